@@ -1,0 +1,88 @@
+"""Set-up behind the Makefile. It starts on whatever Python is at hand, with the standard library alone."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+TOOLS = Path(".tools")
+VENV = Path(".venv")
+
+
+def run(*command: str | Path) -> bool:
+    words = [str(word) for word in command]
+    print("+", shlex.join(words), flush=True)
+    return subprocess.run(words, check=False).returncode == 0
+
+
+def find_uv() -> str:
+    private = TOOLS / "uv" / "bin" / "uv"
+    if found := shutil.which("uv") or shutil.which(str(private)):
+        return found
+    pip = ("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv")
+    # Distributions ship Python without pip, or without venv, so either will do.
+    if run(sys.executable, *pip, "--target", TOOLS / "uv") or (
+        run(sys.executable, "-m", "venv", "--clear", TOOLS / "uv") and run(private.with_name("python"), *pip)
+    ):
+        return str(private)
+    sys.exit("Could not install uv with this Python's pip or venv: install uv yourself and run make again.")
+
+
+def environment() -> None:
+    uv = find_uv()
+    if not (VENV / "bin" / "python").exists() and not run(uv, "venv", "--python", ">=3.11", VENV):
+        sys.exit("Could not create .venv: Stayline needs Python 3.11 or newer.")
+    install = (uv, "pip", "install", "--python", VENV, "--constraint", "constraints.txt")
+    packages = ("--editable", ".[worker]", "--group", "dev")
+    if sys.platform == "linux" and not shutil.which("nvidia-smi"):
+        if run(*install, "--torch-backend", "cpu", *packages):
+            return
+        print("PyTorch's CPU wheels are out of reach; taking the default ones, which are larger.", flush=True)
+    if not run(*install, *packages):
+        sys.exit("Could not install the Python packages: the cause is above.")
+
+
+def redis_installers() -> Iterator[list[list[str]]]:
+    """Yield each way to install Redis that this machine offers, as commands to run in order."""
+    is_root = os.geteuid() == 0
+    sudo = [] if is_root else ["sudo"]
+    if is_root or shutil.which("sudo"):
+        if shutil.which("apt-get"):
+            yield [[*sudo, "apt-get", "update"], [*sudo, "apt-get", "install", "-y", "redis-server"]]
+        if shutil.which("dnf"):
+            yield [[*sudo, "dnf", "install", "-y", "valkey"]]
+            yield [[*sudo, "dnf", "install", "-y", "redis"]]
+    if shutil.which("brew"):
+        yield [["brew", "install", "redis"]]
+    if shutil.which("micromamba"):
+        prefix = (TOOLS / "redis").resolve()
+        yield [
+            ["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", "redis-server"],
+            ["ln", "-sf", str(prefix / "bin" / "redis-server"), str(VENV / "bin")],
+        ]
+
+
+def redis() -> None:
+    from stayline_cli.private_redis import find_server  # This step runs inside the environment.
+
+    if find_server():
+        return
+    for commands in redis_installers():
+        if all(run(*command) for command in commands) and find_server():
+            return
+    sys.exit("Could not install Redis: put redis-server (7.0 or newer) or valkey-server on PATH.")
+
+
+def pins() -> None:
+    compile_ = (find_uv(), "pip", "compile", "--quiet", "--universal", "--no-header", "--no-annotate")
+    inputs = ("pyproject.toml", "--extra", "worker", "--group", "dev", "--python-version", "3.11")
+    sys.exit(not run(*compile_, *inputs, "--output-file", "constraints.txt"))
+
+
+if __name__ == "__main__":
+    {"environment": environment, "redis": redis, "pins": pins}[sys.argv[1]]()
