@@ -1,0 +1,32 @@
+"""The one audio format inside Stayline: 16-bit little-endian mono PCM at 24 kHz."""
+
+import numpy as np
+import numpy.typing as npt
+import soxr
+
+SAMPLE_RATE = 24_000
+SAMPLE_BYTES = 2
+SAMPLES_PER_MS = SAMPLE_RATE // 1000
+BYTES_PER_MS = SAMPLES_PER_MS * SAMPLE_BYTES
+
+Samples = npt.NDArray[np.float32]
+
+
+def to_float(pcm: bytes) -> Samples:
+    return np.frombuffer(pcm, "<i2").astype(np.float32) / np.float32(32768)
+
+
+def to_pcm(samples: Samples) -> bytes:
+    return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
+
+
+def resample(samples: Samples, from_hz: int, to_hz: int) -> Samples:
+    if from_hz == to_hz:
+        return samples
+    return np.asarray(soxr.resample(samples, from_hz, to_hz), np.float32)
+
+
+def split(pcm: bytes, duration_ms: int) -> list[bytes]:
+    """Cut audio into pieces of `duration_ms`, of which the last may be shorter."""
+    size = duration_ms * BYTES_PER_MS
+    return [pcm[start : start + size] for start in range(0, len(pcm), size)]

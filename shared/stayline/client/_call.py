@@ -1,0 +1,216 @@
+"""Keeps a call going over one socket after another."""
+
+import asyncio
+import base64
+import contextlib
+import itertools
+import logging
+import random
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, Self
+
+import orjson
+
+from stayline import audio
+from stayline.client._dial import Json, Line, endpoint, is_final
+from stayline.client._outbox import Outbox
+from stayline.errors import CallError, Problem
+from stayline.tasks import Background, cancel
+
+log = logging.getLogger("stayline.client")
+
+_MAX_QUEUED_EVENTS = 1024
+_MAX_DELAY_S = 2.0
+_FLUSH_WAIT_S = 2.0
+_APPEND_MS = 1000
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    url: str | Sequence[str] = "ws://127.0.0.1:8000",
+    *,
+    api_key: str | None = None,
+    model: str | None = None,
+    resume_token: str | None = None,
+    last_seq: int = 0,
+    silence_timeout_s: float = 3.0,
+    resume_timeout_s: float = 300.0,
+) -> AsyncIterator["Call"]:
+    """Open a call, or with `resume_token` and `last_seq` take one up. Leaving the block hangs up.
+
+    `url` names a server or several gateways, which are tried in turn. A gateway that sends nothing for
+    `silence_timeout_s` is given up. `CallError` is raised if no call can be made, if the server ends it, or if it
+    cannot be resumed within `resume_timeout_s`.
+    """
+    urls = [url] if isinstance(url, str) else list(url)
+    call = Call(urls, api_key, model, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s)
+    await call._open()
+    keeper = asyncio.create_task(call._keep())
+    try:
+        yield call
+        with contextlib.suppress(TimeoutError, CallError):
+            await asyncio.wait_for(call.flush(), _FLUSH_WAIT_S)
+    finally:
+        await cancel([keeper])
+        await call._line.hang_up()
+
+
+class Call:
+    """Iterate over it for the server's events, as dicts, each exactly once and in order. Made by `connect`."""
+
+    # The session as the server last described it.
+    session: Json
+    _line: Line
+
+    def __init__(
+        self,
+        urls: list[str],
+        api_key: str | None,
+        model: str | None,
+        resume_token: str,
+        last_seq: int,
+        silence_timeout_s: float,
+        resume_timeout_s: float,
+    ) -> None:
+        self.resume_token = resume_token
+        # The number of the last event that iteration has yielded.
+        self.last_seq = self._received_seq = last_seq
+        # How often the call has been resumed.
+        self.resumes = 0
+        self._urls = urls
+        self._next_url = itertools.cycle(urls)
+        self._api_key = api_key
+        self._model = model
+        self._silence_timeout_s = silence_timeout_s
+        self._resume_timeout_s = resume_timeout_s
+        self._outbox = Outbox()
+        self._events: deque[Json] = deque()
+        self._changed = asyncio.Event()
+        self._error: BaseException | None = None
+
+    async def send(self, event: Mapping[str, Any]) -> None:
+        """Queue a client event, which the server will get exactly once. Waits while 12 MiB are unconfirmed."""
+        if "type" not in event or "client_event_seq" in event:
+            raise ValueError("an event needs a 'type', and gets its 'client_event_seq' from the client")
+        encoded = orjson.dumps(dict(event))
+        await self._until(lambda: not self._outbox.full and not self._error)
+        self._outbox.put(encoded)
+        self._notify()
+
+    async def send_audio(self, pcm: bytes) -> None:
+        """Append 16-bit little-endian mono audio at 24 kHz, of any length."""
+        for piece in audio.split(pcm, _APPEND_MS):
+            await self.send({"type": "input_audio_buffer.append", "audio": base64.b64encode(piece).decode()})
+
+    async def flush(self) -> None:
+        """Wait until the server has stored all that was sent."""
+        await self._until(lambda: not self._outbox)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Json:
+        """Cancelling is safe: no event is lost."""
+        await self._until(lambda: bool(self._events))
+        event = self._events.popleft()
+        self.last_seq = _number(event) or self.last_seq
+        self._notify()
+        return event
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            if self._error:
+                raise self._error
+            await self._changed.wait()
+
+    async def _open(self) -> None:
+        for attempts_left in reversed(range(len(self._urls))):
+            try:
+                self._events.append(await self._dial())
+                return
+            except CallError as error:
+                if is_final(error) or not attempts_left:
+                    raise
+        raise ValueError("a call needs at least one URL")
+
+    async def _dial(self) -> Json:
+        query: dict[str, object] = {"input_acks": 1}
+        if self.resume_token:
+            query |= {"resume_token": self.resume_token, "last_seq": self._received_seq}
+        elif self._model:
+            query["model"] = self._model
+        url = endpoint(next(self._next_url), query)
+        self._line, greeting = await Line.open(url, self._api_key, self._silence_timeout_s)
+        self.resume_token, self.session = greeting["resume_token"], greeting["session"]
+        if self._outbox.rewind(greeting.get("last_received_client_event_seq", 0)):
+            greeting.setdefault("gap", {"reason": "store_failover", "lost": "input"})
+        self._received_seq = _number(greeting) or self._received_seq
+        return greeting
+
+    async def _keep(self) -> None:
+        try:
+            while True:
+                try:
+                    async with Background() as background:
+                        background.spawn(self._write())
+                        await self._read()
+                except CallError as error:
+                    self._line.abort()
+                    await self._resume(error)
+        except Exception as error:
+            self._error = error
+        finally:
+            self._error = self._error or CallError(Problem("call_closed", "The call has been hung up."))
+            self._notify()
+
+    async def _resume(self, error: CallError) -> None:
+        log.info("Resuming: %s", error)
+        give_up_at = time.monotonic() + self._resume_timeout_s
+        for attempt in itertools.count():
+            if is_final(error) or time.monotonic() >= give_up_at:
+                raise error
+            # Each gateway is tried once at once. After that, clients that were cut off together spread out.
+            if rounds := attempt // len(self._urls):
+                await asyncio.sleep(min(0.05 * 2 ** min(rounds, 10), _MAX_DELAY_S) * random.uniform(0.5, 1))
+            try:
+                greeting = await self._dial()
+            except CallError as failure:
+                error = failure
+                continue
+            self.resumes += 1
+            if "gap" in greeting:
+                self._events.append(greeting)
+            self._notify()
+            return
+
+    async def _write(self) -> None:
+        while True:
+            if (frame := self._outbox.next_frame()) is None:
+                await self._changed.wait()
+            elif not await self._line.send(frame):
+                return
+
+    async def _read(self) -> None:
+        while True:
+            await self._until(lambda: len(self._events) < _MAX_QUEUED_EVENTS)
+            event = await self._line.receive()
+            if event["type"] == "session.input_ack":
+                self._outbox.confirm(event["last_received_client_event_seq"])
+            else:
+                if event["type"] == "session.updated":
+                    self.session = event["session"]
+                self._received_seq = _number(event) or self._received_seq
+                self._events.append(event)
+            self._notify()
+
+
+def _number(event: Json) -> int | None:
+    """Where in the server's log an event leaves its reader."""
+    number: int | None = event.get("server_event_seq") or event.get("gap", {}).get("last_seq")
+    return number

@@ -1,0 +1,125 @@
+"""Opens one socket to one gateway, and reads events from it."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import msgspec
+import orjson
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
+
+from stayline.errors import CallError, CloseCode, Problem
+from stayline.limits import MAX_FRAME_BYTES
+
+Json = dict[str, Any]
+
+_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+_ABNORMAL = 1006
+_BAD_URL = Problem("invalid_url", "A server's URL looks like ws://host:8000.")
+# The gateway's longest wait for Redis and a worker before it says anything.
+_GREETING_WAIT_S = 10.0
+
+
+def is_final(error: CallError) -> bool:
+    """Whether there is no use in trying again."""
+    return error.close_code is None or error.close_code >= 4000 or error.close_code == 1009
+
+
+def endpoint(url: str, query: Mapping[str, object]) -> str:
+    """The socket's URL for a server given as people write it: ws or http, with or without the path."""
+    text = url.strip()
+    try:
+        parts = urlsplit(text if "://" in text else f"ws://{text}")
+        scheme, _ = _SCHEMES[parts.scheme], parts.port
+    except (KeyError, ValueError):
+        raise CallError(_BAD_URL) from None
+    path = parts.path.rstrip("/").removesuffix("/realtime").removesuffix("/v1") + "/v1/realtime"
+    return parts._replace(
+        scheme=scheme, path=path, query=urlencode(dict(parse_qsl(parts.query)) | dict(query))
+    ).geturl()
+
+
+class Line:
+    """One socket. Every way in which it can end raises `CallError`."""
+
+    def __init__(self, socket: ClientConnection, silence_s: float) -> None:
+        self._socket = socket
+        self._silence_s = silence_s
+        self._parting_words: Problem | None = None
+        self._was_refused = False
+
+    @classmethod
+    async def open(cls, url: str, api_key: str | None, silence_s: float) -> "tuple[Line, Json]":
+        """Return the line and the server's first event."""
+        try:
+            socket = await connect(
+                url,
+                additional_headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+                compression=None,
+                max_size=MAX_FRAME_BYTES,
+                open_timeout=silence_s,
+                close_timeout=1,
+                # A pong would queue behind our own upload. The gateway's acknowledgements show that it lives.
+                ping_interval=None,
+            )
+        except InvalidStatus as error:
+            raise _denial(error) from None
+        except InvalidURI:
+            raise CallError(_BAD_URL) from None
+        except (OSError, WebSocketException) as error:
+            server = urlsplit(url).netloc.rpartition("@")[2]
+            raise _lost(f"Cannot connect to {server}: {str(error) or 'no answer'}.") from None
+        line = cls(socket, silence_s)
+        try:
+            return line, await line.receive(_GREETING_WAIT_S)
+        except BaseException:
+            line.abort()
+            raise
+
+    async def receive(self, wait_s: float | None = None) -> Json:
+        try:
+            while True:
+                async with asyncio.timeout(wait_s or self._silence_s):
+                    event: Json = orjson.loads(await self._socket.recv(decode=False))
+                if event["type"] != "error":
+                    return event
+                self._parting_words = msgspec.convert(event["error"], Problem)
+                if "server_event_seq" in event:
+                    return event
+                # An error without a number is about this socket, which is about to close.
+                self._was_refused = True
+        except TimeoutError:
+            raise _lost("The gateway has gone silent.") from None
+        except ConnectionClosed as closed:
+            code = closed.rcvd.code if closed.rcvd else _ABNORMAL
+            if self._parting_words and (self._was_refused or code == CloseCode.FAILED):
+                raise CallError(self._parting_words, code) from None
+            raise _lost(f"The socket closed with {code}.", code) from None
+
+    async def send(self, frame: bytes) -> bool:
+        """Return False once the socket has closed. `receive` says why."""
+        with contextlib.suppress(ConnectionClosed):
+            await self._socket.send(frame, text=True)
+            return True
+        return False
+
+    async def hang_up(self) -> None:
+        await self._socket.close()
+
+    def abort(self) -> None:
+        self._socket.transport.abort()
+
+
+def _lost(message: str, close_code: int = _ABNORMAL) -> CallError:
+    return CallError(Problem("connection_lost", message, "server_error"), close_code)
+
+
+def _denial(error: InvalidStatus) -> CallError:
+    status = error.response.status_code
+    problem = Problem("connection_refused", f"The server answered with HTTP {status}.")
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        problem = msgspec.convert(orjson.loads(error.response.body)["error"], Problem)
+    return CallError(problem, None if status in (400, 401, 403) else CloseCode.TRY_LATER)

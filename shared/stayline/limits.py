@@ -1,0 +1,39 @@
+"""The limits that a caller can meet. `docs/protocol.md` says what happens at each."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# One client event. Up to the frame limit it is refused with an error; past it, the socket closes with 1009.
+MAX_EVENT_BYTES = 15 * MIB
+MAX_FRAME_BYTES = 64 * MIB
+MAX_TEXT_CHARS = 128 * KIB
+MAX_ID_CHARS = 512
+
+# Input that no worker has read yet: about ten seconds of audio.
+MAX_UNREAD_BYTES = 512 * KIB
+
+MIN_TURN_MS = 100
+MAX_TURN_MS = 300_000
+
+# Turns whose audio is still needed, for their transcript or by an engine that hears audio.
+MAX_HELD_TURNS = 16
+MAX_HELD_MS = 600_000
+
+# What Redis keeps so that a successor can rebuild that audio, with whatever else arrived in between.
+MAX_RETAINED_INPUT_BYTES = 96 * MIB
+MAX_INPUT_STREAMS = 256
+
+MAX_ITEMS = 4096
+MAX_CONVERSATION_CHARS = 4 * MIB
+
+# The output log, from which a resume is served. It ages only while a client is attached.
+MAX_LOG_AGE_MS = 60_000
+MAX_LOG_BYTES = 16 * MIB
+
+# How long a caller waits for something that is missing.
+FIRST_MESSAGE_WAIT_S = 10.0
+ADMISSION_WAIT_S = 3.0
+WORKER_WAIT_S = 60.0
+STORE_WAIT_S = 30.0
+SEND_WAIT_S = 30.0
+ENGINE_WAIT_S = 60.0

@@ -1,0 +1,108 @@
+"""Redis URLs.
+
+redis://[user:password@]host[:port][/db]
+unix:///path/to/socket
+redis+sentinel://[user:password@]host[:port][,host[:port]...]/service[/db]
+redis+cluster://[user:password@]host[:port][,host[:port]...]
+
+`rediss` in place of `redis` turns TLS on.
+"""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+from urllib.parse import parse_qsl, unquote
+
+from stayline.errors import StartupError
+from stayline.store.keys import MAX_SHARDS
+
+_URL = re.compile(
+    r"(?P<scheme>unix|rediss?)(?:\+(?P<topology>sentinel|cluster))?://"
+    r"(?:(?P<username>[^:@/]*)(?::(?P<password>[^?]*))?@)?(?P<hosts>[^/?@]*)(?P<path>/[^?]*)?(?:\?(?P<query>.*))?"
+)
+_HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::(?P<port>[0-9]{1,5}))?")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_CLUSTER_SHARDS = 8
+
+
+@dataclass(frozen=True)
+class Address:
+    topology: str
+    hosts: list[tuple[str, int]]
+    # The socket of a `unix` URL, or the service of a Sentinel one.
+    name: str
+    db: int
+    shards: int
+    tls: dict[str, Any]
+    username: str | None
+    password: str | None = field(repr=False)
+    sentinel_password: str | None = field(repr=False)
+
+    def __str__(self) -> str:
+        """Where Redis is, fit for a log."""
+        return ",".join(f"{host}:{port}" for host, port in self.hosts) or self.name
+
+
+def parse(url: str) -> Address:
+    parts = _URL.fullmatch(url.strip())
+    if not parts:
+        _refuse("it must start with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://")
+    options = dict(parse_qsl(parts["query"] or ""))
+    path = unquote(parts["path"] or "")
+    topology = "unix" if parts["scheme"] == "unix" else parts["topology"] or "single"
+
+    if topology == "unix":
+        hosts, name, db = [], path, "0"
+    else:
+        hosts = [_host(text, 26379 if topology == "sentinel" else 6379) for text in parts["hosts"].split(",")]
+        name, _, db = path.strip("/").partition("/") if topology == "sentinel" else ("", "", path.strip("/"))
+    if topology in ("unix", "sentinel") and not name:
+        _refuse("it must end with the socket's path" if topology == "unix" else "it must name the service")
+    if topology == "single" and len(hosts) > 1:
+        _refuse("several hosts need redis+sentinel:// or redis+cluster://")
+
+    address = Address(
+        topology=topology,
+        hosts=hosts,
+        name=name,
+        db=_number("the database", options.pop("db", db or "0"), 0, 0 if topology == "cluster" else 9999),
+        shards=_number(
+            "shards",
+            options.pop("shards", str(_CLUSTER_SHARDS if topology == "cluster" else 1)),
+            1,
+            MAX_SHARDS,
+        ),
+        tls=_tls(options) if parts["scheme"] == "rediss" else {},
+        username=unquote(parts["username"] or "") or None,
+        password=unquote(parts["password"] or "") or None,
+        sentinel_password=options.pop("sentinel_password", None),
+    )
+    if options:
+        _refuse(f"its options are db, shards, sentinel_password and, with rediss://, {', '.join(_TLS_FILES)}")
+    return address
+
+
+def _refuse(reason: str) -> NoReturn:
+    # The URL may hold a password, so no part of it is quoted.
+    raise StartupError(f"The Redis URL is not valid: {reason}.")
+
+
+def _host(text: str, default_port: int) -> tuple[str, int]:
+    if not (match := _HOST.fullmatch(text)):
+        _refuse("a host must be written as name or name:port")
+    return match["ipv6"] or match["name"], _number("a port", match["port"] or str(default_port), 1, 65535)
+
+
+def _number(what: str, text: str, lowest: int, highest: int) -> int:
+    if not (re.fullmatch("[0-9]{1,5}", text) and lowest <= int(text) <= highest):
+        _refuse(f"{what} must be a number from {lowest} to {highest}")
+    return int(text)
+
+
+def _tls(options: dict[str, str]) -> dict[str, Any]:
+    files = {name: options.pop(name) for name in _TLS_FILES if name in options}
+    for name, path in files.items():
+        if not Path(path).is_file():
+            _refuse(f"{name} names no file")
+    return {"ssl": True, **files}

@@ -1,0 +1,124 @@
+"""Runs the operations of one shard, as many as are waiting in each round trip."""
+
+import asyncio
+import hashlib
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, TypeVar
+
+import msgspec
+from redis.exceptions import NoScriptError, ResponseError
+
+from stayline.errors import FencedError, MovedError, SessionGoneError, StoreError, StoreFullError
+from stayline.store.connection import FAILURES, Connection, retry_delays
+
+T = TypeVar("T")
+KeyMap = Mapping[str, str | list[str]]
+
+_LUA = files("stayline.store") / "lua"
+SCRIPT = "".join(
+    (_LUA / f"{name}.lua").read_text() for name in ("prelude", "attachment", "ownership", "pool", "dispatch")
+)
+
+# Redis serves nobody else during a script, so a batch is cut at about these sizes.
+_MAX_BATCH_CALLS = 256
+_MAX_BATCH_BYTES = 4 << 20
+
+_REFUSALS = {b"gone": SessionGoneError, b"fenced": FencedError, b"moved": MovedError, b"full": StoreFullError}
+# A Redis that takes no writes just now fails each operation at its first write, which leaves it undone.
+_NO_WRITES = (b"READONLY", b"MISCONF", b"NOREPLICAS", b"MASTERDOWN")
+
+
+@dataclass(frozen=True)
+class Reply:
+    _result: bytes
+    data: Any
+
+    def result(self, shape: type[T]) -> T:
+        return msgspec.json.decode(self._result, type=shape)
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    keys: KeyMap
+    arguments: Mapping[str, object]
+    blobs: Sequence[bytes]
+    reply: asyncio.Future[Reply]
+
+
+class Batcher:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._script = SCRIPT
+        self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
+        self._waiting: deque[_Call] = deque()
+        self._work = asyncio.Event()
+
+    def call(
+        self, name: str, keys: KeyMap, blobs: Sequence[bytes] = (), /, **arguments: object
+    ) -> asyncio.Future[Reply]:
+        """Queue an operation. It is tried until Redis answers, so bound the wait.
+
+        Cancelling is safe, but the operation may have run all the same.
+        """
+        call = _Call(name, keys, arguments, blobs, asyncio.get_running_loop().create_future())
+        self._waiting.append(call)
+        self._work.set()
+        return call.reply
+
+    async def run(self) -> None:
+        delays = retry_delays()
+        while True:
+            if not (batch := self._take()):
+                self._work.clear()
+                await self._work.wait()
+                continue
+            try:
+                replies = await self._send(batch)
+            except FAILURES as error:
+                self._waiting = deque(call for call in (*batch, *self._waiting) if not call.reply.done())
+                await self._connection.recover(error, delays)
+                continue
+            self._connection.recovered()
+            delays = retry_delays()
+            for call, reply in zip(batch, replies, strict=True):
+                if not call.reply.done():
+                    _settle(call, *reply)
+
+    def _take(self) -> list[_Call]:
+        batch: list[_Call] = []
+        size = 0
+        while self._waiting and len(batch) < _MAX_BATCH_CALLS and size < _MAX_BATCH_BYTES:
+            if not (call := self._waiting.popleft()).reply.done():
+                batch.append(call)
+                size += sum(map(len, call.blobs))
+        return batch
+
+    async def _send(self, batch: list[_Call]) -> list[tuple[bytes, bytes, Any]]:
+        keys: set[str] = set()
+        for call in batch:
+            for value in call.keys.values():
+                keys.update([value] if isinstance(value, str) else value)
+        plan = msgspec.json.encode([(call.name, call.keys, call.arguments, len(call.blobs)) for call in batch])
+        arguments = (len(keys), *keys, plan, *(blob for call in batch for blob in call.blobs))
+        try:
+            replies = await self._connection.redis.evalsha(self._sha, *arguments)
+        except NoScriptError:
+            replies = await self._connection.redis.eval(self._script, *arguments)
+        for status, detail, _ in replies:
+            if status == b"error" and detail.startswith(_NO_WRITES):
+                raise ResponseError(detail.decode())
+        return list(replies)
+
+
+def _settle(call: _Call, status: bytes, detail: bytes, data: Any) -> None:
+    if status == b"ok":
+        call.reply.set_result(Reply(detail, data))
+    elif status == b"error":
+        kind = StoreFullError if detail.startswith(b"OOM") else StoreError
+        call.reply.set_exception(kind(f"{call.name}: {detail.decode(errors='replace')}"))
+    else:
+        call.reply.set_exception(_REFUSALS[status](f"{call.name}: {status.decode()}"))

@@ -1,0 +1,97 @@
+"""A session's output log, as a gateway reads it."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from stayline.store.reader import Entry, Tail, entry_number, range_entries
+from stayline.store.shards import Shard
+
+PAGE_ENTRIES = 32
+
+Loss = Literal["log_trimmed", "store_failover"]
+
+
+class Kind(enum.StrEnum):
+    PLAIN = "p"
+    # Not worth sending once the epoch has moved on.
+    PERISHABLE = "s"
+    # The session's last event.
+    FINAL = "f"
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """One wire event. Number 0 is `session.created`."""
+
+    seq: int
+    epoch: int
+    kind: Kind
+    data: bytes
+
+
+class LogState(Struct, frozen=True):
+    # How often the session has found itself on another Redis.
+    generation: int
+    epoch: int
+    closed: int
+    output_seq: int
+    # The highest number that has been trimmed.
+    output_floor: int
+    # As JSON, the pairs of numbers between which each change of Redis jumped.
+    jumps: str
+
+    def locate(self, cursor: int) -> tuple[int, Loss | None]:
+        """For a reader that has seen `cursor`: after which number to go on, and what it has lost, if anything."""
+        loss: Loss | None = None
+        for start, end in msgspec.json.decode(self.jumps or "[]", type=list[tuple[int, int]]):
+            if start <= cursor < end:
+                loss = "store_failover" if cursor > start else loss
+                cursor = end
+        if cursor < self.output_floor:
+            # The conversation so far stands in for the whole log, but a final error must still be read.
+            return self.output_seq - self.closed, "log_trimmed"
+        return cursor, loss
+
+
+@dataclass(frozen=True)
+class Description:
+    """The session at one instant, with its settings and items as the worker stored them."""
+
+    state: LogState
+    config: bytes
+    items: list[bytes]
+
+
+class OutputLog:
+    def __init__(self, shard: Shard, session_id: str) -> None:
+        self._shard = shard
+        self._session = shard.keys.session(session_id)
+        self._output = shard.keys.output(session_id)
+        self._items = shard.keys.items(session_id)
+
+    def follow(self, after: int, deliver: Callable[[list[Output]], None]) -> Tail:
+        """Follow the log from after the number `after`; from -1, that includes `session.created`."""
+        position = f"{after}-1" if after >= 0 else "0-0"
+        return self._shard.follow(self._output, position, lambda entries: deliver(_outputs(entries)))
+
+    async def page(self, after: int) -> tuple[LogState, list[Output]]:
+        keys = {"session": self._session, "output": self._output}
+        reply = await self._shard.call("page", keys, first=str(after + 1), count=PAGE_ENTRIES)
+        return reply.result(LogState), _outputs(range_entries(reply.data))
+
+    async def describe(self, *, with_items: bool) -> Description:
+        keys = {"session": self._session, "items": self._items}
+        reply = await self._shard.call("describe", keys, with_items=with_items)
+        return Description(reply.result(LogState), *reply.data)
+
+
+def _outputs(entries: list[Entry]) -> list[Output]:
+    return [
+        Output(entry_number(entry_id), int(fields[b"e"]), Kind(fields[b"k"].decode()), fields[b"d"])
+        for entry_id, fields in entries
+    ]

@@ -1,0 +1,32 @@
+-- What the workers of one model do together. See pool.py.
+
+function ops.survey(k, a)
+  redis.call('ZREMRANGEBYSCORE', k.room, '-inf', now)
+  redis.call('ZREM', k.room, a.worker_id)
+  local peers = redis.call('ZCARD', k.room)
+  if a.room_ms > 0 then
+    redis.call('ZADD', k.room, now + a.room_ms, a.worker_id)
+    redis.call('PEXPIRE', k.room, a.room_ms)
+  end
+  return {}, { redis.call('ZRANGE', k.pool, 0, a.count - 1), redis.call('SMEMBERS', k.owned), peers }
+end
+
+function ops.renew(k, a)
+  local previous = tonumber(redis.call('ZSCORE', k.workers, a.worker_id))
+  redis.call('ZADD', k.workers, now + a.lease_ms, a.worker_id)
+  if a.offer_ms > 0 then redis.call('ZADD', k.models, 'GT', now + a.offer_ms, a.model) end
+  redis.call('ZREMRANGEBYSCORE', k.models, '-inf', now - 1)
+  expire_together({ k.workers, k.models, k.owned, k.pool }, SHARED_TTL_MS)
+  return { unbroken = previous ~= nil and previous > now }, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
+end
+
+function ops.reap(k, a)
+  local deadline = tonumber(redis.call('ZSCORE', k.workers, a.worker_id))
+  if not deadline or (deadline > now and not a.certain) then return { sessions = 0 } end
+  local orphans = redis.call('SMEMBERS', k.owned)
+  for _, session_id in ipairs(orphans) do enqueue(k, session_id, true) end
+  redis.call('DEL', k.owned)
+  redis.call('ZREM', k.workers, a.worker_id)
+  return { sessions = #orphans }
+end
+

@@ -1,0 +1,177 @@
+"""A worker's hold on a session: the right to commit to it."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from stayline.store.log import Output
+from stayline.store.reader import Entry, Tail, entry_number, range_entries
+from stayline.store.shards import Shard
+
+_REREAD_ENTRIES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """A normalized input, or without a payload the seal that ends an epoch's stream."""
+
+    seq: int
+    payload: bytes | None
+
+
+class Header(Struct, frozen=True):
+    generation: int
+    commit_no: int
+    epoch: int
+    output_seq: int
+    output_floor: int
+    read_bytes: int
+    age_ms: int
+    attached: bool
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A session as its last commit left it."""
+
+    header: Header
+    dialect: str
+    documents: Mapping[str, bytes]
+    items: Sequence[bytes]
+
+
+@dataclass(frozen=True)
+class Commit:
+    """One atomic step of a session."""
+
+    generation: int
+    number: int
+    epoch: int
+    output: Sequence[Output]
+    output_seq: int
+    output_floor: int
+    # Named parts of the state. Those left out stay as they are.
+    documents: Mapping[str, bytes]
+    # By id; None deletes.
+    items: Mapping[str, bytes | None]
+    # The epochs whose input streams live on, in order and ending with `epoch`, and those that are deleted.
+    streams: Sequence[int]
+    spent_streams: Sequence[int]
+    # The last input that is no longer needed, and the weight of all that have been read.
+    checkpoint: int
+    read_bytes: int
+    closes: bool
+
+
+class Attendance(Struct, frozen=True):
+    """What a commit learns of the client."""
+
+    input_seq: int
+    hung_up: int
+    # Negative while a gateway holds the attachment.
+    detached_ms: int
+
+    @property
+    def attached(self) -> bool:
+        return self.detached_ms < 0
+
+
+class _Parked(Struct):
+    parked: bool
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """Every method but `release` raises `FencedError` once the session has gone to another owner."""
+
+    shard: Shard
+    session_id: str
+    model: str
+    worker_id: str
+    fence: str
+    # How many owners in a row have died soon after taking the session.
+    strikes: int = 0
+
+    async def load(self) -> Stored:
+        reply = await self.shard.call("load", self._keys(), fence=self.fence)
+        flat, items = reply.data
+        fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        documents = {name.removeprefix("doc:"): value for name, value in fields.items() if name.startswith("doc:")}
+        return Stored(reply.result(Header), fields["dialect"].decode(), documents, items)
+
+    async def reread(self, epoch: int, after: int, last: int) -> AsyncIterator[Input]:
+        """Yield the inputs of one stream from after the number `after` up to `last`."""
+        keys = {"stream": self.shard.keys.input(self.session_id, epoch)}
+        while after < last:
+            reply = await self.shard.call(
+                "range", keys, first=f"{after + 1}-0", last=f"{last}-0", count=_REREAD_ENTRIES
+            )
+            inputs = _inputs(range_entries(reply.data))
+            for entry in inputs:
+                yield entry
+            after = inputs[-1].seq if len(inputs) == _REREAD_ENTRIES else last
+
+    def follow(self, epoch: int, after: int, deliver: Callable[[list[Input]], None]) -> Tail:
+        key = self.shard.keys.input(self.session_id, epoch)
+        return self.shard.follow(key, f"{after}-0", lambda entries: deliver(_inputs(entries)))
+
+    async def commit(self, commit: Commit, *, ttl_ms: int, settled: bool = False) -> Attendance:
+        """Write `commit` whole or not at all. `settled` forgives the takeovers so far."""
+        put = {item_id: data for item_id, data in commit.items.items() if data is not None}
+        reply = await self.shard.call(
+            "commit",
+            self._keys(commit.streams) | {"spent_inputs": self._input_keys(commit.spent_streams)},
+            [*commit.documents.values(), *put.values(), *(output.data for output in commit.output)],
+            session_id=self.session_id,
+            fence=self.fence,
+            generation=commit.generation,
+            commit_no=commit.number,
+            epoch=commit.epoch,
+            documents=list(commit.documents),
+            put_items=list(put),
+            drop_items=[item_id for item_id in commit.items if item_id not in put],
+            output=[(output.seq, output.kind) for output in commit.output],
+            output_seq=commit.output_seq,
+            output_floor=commit.output_floor,
+            checkpoint=commit.checkpoint,
+            read_bytes=commit.read_bytes,
+            closes=commit.closes,
+            settled=settled,
+            ttl_ms=ttl_ms,
+        )
+        return reply.result(Attendance)
+
+    async def park(self, last: Commit, *, ttl_ms: int) -> bool:
+        """Leave the session, as of the commit `last`, to wait for a resume. False if a client is attached."""
+        reply = await self.shard.call(
+            "park",
+            self._keys(last.streams),
+            session_id=self.session_id,
+            fence=self.fence,
+            generation=last.generation,
+            ttl_ms=ttl_ms,
+        )
+        return reply.result(_Parked).parked
+
+    async def release(self) -> None:
+        """Put the session back into the pool, if this worker still has it."""
+        keys = self._keys() | self.shard.keys.queue(self.model)
+        await self.shard.call("release", keys, session_id=self.session_id, fence=self.fence)
+
+    def _input_keys(self, epochs: Sequence[int]) -> list[str]:
+        return [self.shard.keys.input(self.session_id, epoch) for epoch in epochs]
+
+    def _keys(self, streams: Sequence[int] = ()) -> dict[str, str | list[str]]:
+        keys = self.shard.keys
+        return {
+            "session": keys.session(self.session_id),
+            "items": keys.items(self.session_id),
+            "output": keys.output(self.session_id),
+            "owned": keys.owned(self.worker_id),
+            "inputs": self._input_keys(streams),
+        }
+
+
+def _inputs(entries: list[Entry]) -> list[Input]:
+    return [Input(entry_number(entry_id), fields.get(b"c")) for entry_id, fields in entries]

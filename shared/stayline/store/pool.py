@@ -1,0 +1,113 @@
+"""One worker's place among the workers of its model, in one shard: its lease, and the sessions on offer."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from msgspec import Struct
+
+from stayline.errors import FencedError, SessionGoneError
+from stayline.store.ownership import Ownership
+from stayline.store.reader import Tail
+from stayline.store.shards import Shard
+
+_SURVEY_SESSIONS = 64
+# How long a worker's word that it has room is believed.
+_ROOM_MS = 1000
+
+
+@dataclass(frozen=True)
+class Survey:
+    # Sessions that need an owner, orphans first.
+    waiting: list[str]
+    # Sessions that Redis takes to be this worker's.
+    owned: set[str]
+    peers_with_room: int
+
+
+@dataclass(frozen=True)
+class Renewal:
+    # False if the lease had run out, or was not there, before this renewal.
+    unbroken: bool
+    lapsed_workers: list[str]
+
+
+class _Renewed(Struct):
+    unbroken: bool
+
+
+class _Claimed(Struct):
+    strikes: int
+
+
+class _Reaped(Struct):
+    sessions: int
+
+
+@dataclass(frozen=True)
+class Pool:
+    shard: Shard
+    model: str
+    worker_id: str
+
+    def watch(self, notify: Callable[[], None]) -> Tail:
+        """Have `notify` called when a session enters the pool."""
+        return self.shard.follow(self.shard.keys.bell(self.model), "0", lambda _: notify())
+
+    async def survey(self, *, has_room: bool) -> Survey:
+        """Look at the pool, and let draining peers know whether this worker could take a call of theirs."""
+        keys = self._keys(self.worker_id) | {"room": self.shard.keys.room(self.model)}
+        reply = await self.shard.call(
+            "survey",
+            keys,
+            worker_id=self.worker_id,
+            room_ms=_ROOM_MS if has_room else 0,
+            count=_SURVEY_SESSIONS,
+        )
+        waiting, owned, peers = reply.data
+        return Survey([name.decode() for name in waiting], {name.decode() for name in owned}, peers)
+
+    async def claim(self, session_id: str, *, shun_strikes: int | None = None) -> Ownership | None:
+        """Take a session from the pool, unless another worker was faster or it would have `shun_strikes`."""
+        ownership = self._ownership(session_id)
+        try:
+            reply = await self.shard.call(
+                "claim",
+                self._keys(self.worker_id) | {"session": self.shard.keys.session(session_id)},
+                session_id=session_id,
+                worker_id=self.worker_id,
+                fence=ownership.fence,
+                shun_strikes=shun_strikes,
+            )
+        except (FencedError, SessionGoneError):
+            return None
+        return replace(ownership, strikes=reply.result(_Claimed).strikes)
+
+    async def disown(self, session_id: str) -> None:
+        """Give back a session that Redis takes to be this worker's, but that it is not running."""
+        await self._ownership(session_id).release()
+
+    async def renew(self, *, lease_ms: int, offer_ms: int) -> Renewal:
+        """Extend the lease, and for `offer_ms` list the model as on offer."""
+        reply = await self.shard.call(
+            "renew",
+            self._keys(self.worker_id),
+            worker_id=self.worker_id,
+            model=self.model,
+            lease_ms=lease_ms,
+            offer_ms=offer_ms,
+        )
+        return Renewal(reply.result(_Renewed).unbroken, [name.decode() for name in reply.data])
+
+    async def reap(self, worker_id: str, *, certain: bool = False) -> int:
+        """Return a worker's sessions to the pool if its lease has lapsed or its death is `certain`. Count them."""
+        reply = await self.shard.call("reap", self._keys(worker_id), worker_id=worker_id, certain=certain)
+        return reply.result(_Reaped).sessions
+
+    def _ownership(self, session_id: str) -> Ownership:
+        return Ownership(self.shard, session_id, self.model, self.worker_id, fence=secrets.token_hex(8))
+
+    def _keys(self, worker_id: str) -> dict[str, str]:
+        keys = self.shard.keys
+        own = {"workers": keys.workers(self.model), "owned": keys.owned(worker_id), "models": keys.models()}
+        return own | keys.queue(self.model)

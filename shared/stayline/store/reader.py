@@ -1,0 +1,88 @@
+"""Follows many streams with one blocking XREAD."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stayline.store.batcher import Batcher, Reply
+from stayline.store.connection import BLOCK_MS, FAILURES, Connection, retry_delays
+from stayline.store.keys import Keys
+
+Entry = tuple[bytes, dict[bytes, bytes]]
+
+_MAX_STREAMS = 256
+_ENTRIES_PER_READ = 64
+_WAKE_TTL_MS = 10_000
+
+
+def entry_number(entry_id: bytes) -> int:
+    return int(entry_id.partition(b"-")[0])
+
+
+def range_entries(data: list[tuple[bytes, list[bytes]]]) -> list[Entry]:
+    """Give entries that came through a script the shape of those that XREAD returns."""
+    return [(entry_id, dict(zip(fields[::2], fields[1::2], strict=True))) for entry_id, fields in data]
+
+
+@dataclass(eq=False)
+class Tail:
+    """One stream being followed. After `stop`, its callback is never called again."""
+
+    _reader: "Reader"
+    key: bytes
+    after: bytes
+    deliver: Callable[[list[Entry]], None]
+
+    def stop(self) -> None:
+        self._reader.forget(self)
+
+
+class Reader:
+    def __init__(self, connection: Connection, batcher: Batcher, keys: Keys) -> None:
+        self._connection = connection
+        self._batcher = batcher
+        self._tails: dict[bytes, Tail] = {}
+        # Cancelling a read would close its connection, so the reader is woken through a stream of its own.
+        self._wake = Tail(self, keys.wake(secrets.token_hex(8)).encode(), b"0", lambda _: None)
+        self._blocked = False
+
+    def has_room_for(self, key: str) -> bool:
+        return len(self._tails) < _MAX_STREAMS and key.encode() not in self._tails
+
+    def follow(self, key: str, after: str, deliver: Callable[[list[Entry]], None]) -> Tail:
+        tail = self._tails[key.encode()] = Tail(self, key.encode(), after.encode(), deliver)
+        if self._blocked:
+            self._blocked = False
+            ring = self._batcher.call("ring", {"bell": self._wake.key.decode()}, ttl_ms=_WAKE_TTL_MS)
+            ring.add_done_callback(_ignore)  # If it fails, the read still ends within BLOCK_MS.
+        return tail
+
+    def forget(self, tail: Tail) -> None:
+        if self._tails.get(tail.key) is tail:
+            del self._tails[tail.key]
+
+    async def run(self) -> None:
+        delays = retry_delays()
+        while True:
+            tails = {self._wake.key: self._wake, **self._tails}
+            cursors = {key: tail.after for key, tail in tails.items()}
+            self._blocked = True
+            try:
+                streams = await self._connection.redis.xread(cursors, count=_ENTRIES_PER_READ, block=BLOCK_MS)
+            except FAILURES as error:
+                self._blocked = False
+                await self._connection.recover(error, delays)
+                continue
+            self._blocked = False
+            delays = retry_delays()
+            for key, entries in streams:
+                tail = tails[key]
+                tail.after = entries[-1][0]
+                if self._tails.get(key) is tail:
+                    tail.deliver(entries)
+
+
+def _ignore(future: asyncio.Future[Reply]) -> None:
+    if not future.cancelled():
+        future.exception()

@@ -1,0 +1,102 @@
+"""A process's handle on Redis: one batcher and a few readers for each shard."""
+
+import asyncio
+import random
+import re
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+from redis import exceptions
+
+from stayline.errors import StartupError
+from stayline.store import address
+from stayline.store.batcher import Batcher
+from stayline.store.connection import FAILURES, Connection
+from stayline.store.keys import Keys, shard_of
+from stayline.store.reader import Entry, Reader, Tail
+from stayline.tasks import Background
+
+OLDEST_REDIS = (7, 0)
+
+Spawn = Callable[[Coroutine[Any, Any, None]], object]
+
+
+class Shard:
+    def __init__(self, number: int, connection: Connection, spawn: Spawn) -> None:
+        self.keys = Keys(number)
+        self._connection = connection
+        self._spawn = spawn
+        self._batcher = Batcher(connection)
+        self._readers: list[Reader] = []
+        self.call = self._batcher.call
+        spawn(self._batcher.run())
+
+    def follow(self, key: str, after: str, deliver: Callable[[list[Entry]], None]) -> Tail:
+        """Have `deliver` called with each run of entries after the id `after`."""
+        reader = next((reader for reader in self._readers if reader.has_room_for(key)), None)
+        if reader is None:
+            reader = Reader(self._connection, self._batcher, self.keys)
+            self._readers.append(reader)
+            self._spawn(reader.run())
+        return reader.follow(key, after, deliver)
+
+    async def models(self) -> list[str]:
+        """The names of the models that have a ready worker, sorted."""
+        reply = await self.call("models", {"models": self.keys.models()})
+        return sorted(name.decode() for name in reply.data)
+
+
+class Store:
+    def __init__(self, shards: list[Shard]) -> None:
+        self.shards = shards
+
+    def any_shard(self) -> Shard:
+        return random.choice(self.shards)
+
+    def shard_of(self, session_id: str) -> Shard | None:
+        number = shard_of(session_id)
+        return self.shards[number] if number is not None and number < len(self.shards) else None
+
+
+@asynccontextmanager
+async def open_store(url: str, *, check: bool = True) -> AsyncIterator[Store]:
+    """Connect to Redis. With `check`, raise `StartupError` unless it is there and fit to hold calls."""
+    connection = Connection(address.parse(url))
+    try:
+        if check:
+            await _check(connection)
+        async with Background() as background:
+            yield Store([Shard(n, connection, background.spawn) for n in range(connection.address.shards)])
+    finally:
+        await connection.close()
+
+
+async def _check(connection: Connection) -> None:
+    where = f"Redis at {connection.address}"
+    for shard in range(connection.address.shards):
+        try:
+            report = await _report(connection, shard)
+        except exceptions.AuthenticationError:
+            raise StartupError(f"{where} refused the user name or password in the URL.") from None
+        except exceptions.MovedError:
+            report = b"cluster_enabled:1"
+        except FAILURES as error:
+            raise StartupError(f"Cannot reach {where}: {str(error).rstrip('.')}.") from None
+        info = dict(re.findall(r"(\w+):(\S+)", report.decode(errors="replace")))
+        if info["cluster_enabled"] == "1" and connection.address.topology != "cluster":
+            raise StartupError(f"{where} is part of a cluster: begin its URL with redis+cluster://.")
+        if tuple(map(int, info["redis_version"].split(".")[:2])) < OLDEST_REDIS:
+            raise StartupError(f"{where} is version {info['redis_version']}, and Stayline needs 7.0 or newer.")
+        if info["maxmemory"] != "0" and info["maxmemory_policy"] != "noeviction":
+            raise StartupError(f"{where} would evict live calls: set its maxmemory-policy to noeviction.")
+
+
+async def _report(connection: Connection, shard: int) -> bytes:
+    """What the Redis that holds `shard` says of itself, once it has loaded its data."""
+    script = "return redis.call('INFO', 'server') .. redis.call('INFO', 'memory') .. redis.call('INFO', 'cluster')"
+    while True:
+        try:
+            return bytes(await connection.redis.eval(script, 1, Keys(shard).models()))
+        except exceptions.BusyLoadingError:
+            await asyncio.sleep(0.1)

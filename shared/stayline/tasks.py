@@ -1,0 +1,64 @@
+"""Small tools for asyncio tasks that belong to a block of code."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
+
+
+class Background:
+    """Tasks that serve a block. They are cancelled when it ends, and one that fails ends it.
+
+    Unlike `asyncio.TaskGroup`, it raises the failure itself rather than a group, and does not wait for loops.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._failure: BaseException | None = None
+        self._owner: asyncio.Task[Any] | None = None
+
+    async def __aenter__(self) -> Self:
+        self._owner = asyncio.current_task()
+        return self
+
+    def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(coroutine, name=getattr(coroutine, "__qualname__", None))
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (failure := task.exception()) and self._owner and not self._failure:
+            self._failure = failure
+            self._owner.cancel()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        owner, self._owner = self._owner, None
+        await cancel(self._tasks)
+        # A cancellation from outside, on top of ours, takes precedence.
+        if self._failure and owner and owner.uncancel() == 0:
+            raise self._failure from None
+
+
+async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancel tasks and wait for their end. A library may swallow a cancellation, so it is repeated."""
+    pending = set(tasks)
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=1)
+
+
+async def pause(wake: asyncio.Event, timeout_s: float) -> None:
+    """Wait until `wake` is set or the time is up, and clear it."""
+    timer = asyncio.get_running_loop().call_later(max(timeout_s, 0), wake.set)
+    try:
+        await wake.wait()
+    finally:
+        timer.cancel()
+    wake.clear()
