@@ -1,0 +1,1 @@
+"""The default engine: Silero VAD, Whisper, a chat model and Piper, one after another."""

@@ -1,0 +1,57 @@
+"""Finds each model's files: in a folder that the operator names, or on the Hugging Face Hub."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, snapshot_download
+
+from stayline.errors import StartupError
+from stayline_worker.engine import EngineOptions
+
+_VOICES = "rhasspy/piper-voices"
+_VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
+# Repositories often hold the same weights in several formats.
+_WANTED = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    asr: Path
+    llm: Path
+    # The voice's model. Its settings lie beside it, with ".json" added to the name.
+    voice: Path
+
+
+def fetch(options: EngineOptions) -> ModelFiles:
+    return ModelFiles(_checkpoint(options.asr_model), _checkpoint(options.llm_model), _voice(options.tts_voice))
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Model libraries fail in many ways and at length. The operator needs what failed, and one line on why."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0].split(". ")[0].rstrip(".") or type(error).__name__
+        raise StartupError(f"Cannot {doing}: {cause}.") from None
+
+
+def _checkpoint(name: str) -> Path:
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    with explained(f"fetch the model {name!r}"):
+        return Path(snapshot_download(name, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
+
+
+def _voice(name: str) -> Path:
+    if (file := Path(name).expanduser()).is_file():
+        return file
+    if not (parts := _VOICE_NAME.fullmatch(name)):
+        raise StartupError(f"The voice {name!r} is neither a file nor a Piper name such as en_US-john-medium.")
+    path = "{language}/{locale}/{speaker}/{quality}/".format_map(parts.groupdict()) + name
+    with explained(f"fetch the voice {name!r}"):
+        hf_hub_download(_VOICES, f"{path}.onnx.json")
+        return Path(hf_hub_download(_VOICES, f"{path}.onnx"))

@@ -1,0 +1,64 @@
+"""Cuts a reply into phrases while it is being written, where a speaker would draw breath."""
+
+import re
+
+# The caller waits for the first phrase in silence, so it is shorter. Each pair is (first, later), in words.
+_CLAUSE_WORDS = (3, 6)
+_MOST_WORDS = (10, 18)
+_MOST_CHARS = 300
+
+# A gap counts once the word after it has begun, because that word can undo a full stop.
+_GAP = re.compile(r"(?<=\S)\s+(?=\S)|(?<=[。！？])(?=[^\s。！？」』）])")  # noqa: RUF001
+_CLOSERS = "\"'”’)]*_`"  # noqa: RUF001
+_ABBREVIATION = re.compile(
+    r"(?:Dr|Mr|Mrs|Ms|Prof|St|Mt|Sr|Jr|Gen|Capt|Rev|vs|approx|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|[A-Z]|(?:[A-Za-z]\.)+[A-Za-z])\."
+)
+_LIST_NUMBER = re.compile(r"\s*(?:#+\s*)?\**\d+\.")
+_OPEN_LINK = re.compile(r"\[[^\]\n]*$|\]\([^)\n]*$")
+
+
+class Phraser:
+    """The phrases add up to the text exactly. Space between two goes with the second, as it does in tokens."""
+
+    def __init__(self) -> None:
+        self._pending = ""
+        self._later = False
+
+    def feed(self, text: str) -> list[str]:
+        self._pending += text
+        phrases = []
+        while cut := self._first_break():
+            phrases.append(self._pending[:cut])
+            self._pending, self._later = self._pending[cut:], True
+        return phrases
+
+    def flush(self) -> str:
+        rest, self._pending = self._pending, ""
+        return rest
+
+    def _first_break(self) -> int | None:
+        text, last_gap = self._pending, None
+        for gap in _GAP.finditer(text, 0, _MOST_CHARS):
+            if self._breaks(text[: gap.start()], gap[0], text[gap.end()]):
+                return gap.start()
+            last_gap = gap.start()
+        return (last_gap or _MOST_CHARS) if len(text) > _MOST_CHARS else None
+
+    def _breaks(self, before: str, gap: str, following: str) -> bool:
+        if not gap or "\n" in gap:
+            return True
+        words = before.split()
+        word = words[-1].rstrip(_CLOSERS).lstrip("\"'“([*_")
+        if _OPEN_LINK.search(before) or _ABBREVIATION.fullmatch(word) or _LIST_NUMBER.fullmatch(before):
+            return False
+        if word.endswith(("!", "?", "…")):
+            return True
+        if word.endswith("."):
+            return not (following.islower() or (word == "No." and following.isdigit())) or self._is_long(words)
+        if word.endswith((",", ";", ":", "—")) and not (word[:-1].isdigit() and following.isdigit()):
+            return len(words) >= _CLAUSE_WORDS[self._later]
+        # A number belongs with the word after it: "5 p.m.", "$2 million".
+        return self._is_long(words) and not word[-1:].isdigit()
+
+    def _is_long(self, words: list[str]) -> bool:
+        return len(words) >= _MOST_WORDS[self._later]

@@ -1,0 +1,34 @@
+"""Text to speech, by Piper."""
+
+from pathlib import Path
+
+import numpy as np
+import orjson
+from piper.config import PiperConfig, SynthesisConfig
+from piper.voice import PiperVoice
+
+from stayline import audio
+from stayline_worker.engines.cascade import runtime
+from stayline_worker.engines.cascade.speakable import speakable
+
+# Piper scales each sentence to full range, and resampling would then clip it.
+_VOLUME = 0.8
+_SENTENCE_PAUSE_MS = 150
+
+
+class Voice:
+    def __init__(self, path: Path) -> None:
+        config = PiperConfig.from_dict(orjson.loads(path.with_name(f"{path.name}.json").read_bytes()))
+        self._piper = PiperVoice(runtime.onnx_session(path, threads=runtime.SPEECH_THREADS, cuda=True), config)
+        self.language = config.espeak_voice.partition("-")[0]
+
+    def speak(self, phrase: str, speed: float = 1.0) -> bytes:
+        """Return the phrase as audio, which is empty if it has no words. Blocks."""
+        words = speakable(phrase, self.language)
+        config = self._piper.config
+        settings = SynthesisConfig(length_scale=config.length_scale / speed, volume=_VOLUME)
+        sentences = [chunk.audio_float_array for chunk in self._piper.synthesize(words, settings)] if words else []
+        if not sentences:
+            return b""
+        pcm = audio.to_pcm(audio.resample(np.concatenate(sentences), config.sample_rate, audio.SAMPLE_RATE))
+        return pcm + bytes(_SENTENCE_PAUSE_MS * audio.BYTES_PER_MS if words.endswith((".", "!", "?")) else 0)

@@ -1,0 +1,132 @@
+"""A worker's proof of life, kept by a process of its own.
+
+Leases are short so that a takeover is quick, and a short lease must never wait for a model or for the
+interpreter lock. So a small keeper process renews it, and the worker only sends the keeper a pulse:
+
+- The worker dies: the pipe closes, and the keeper returns its sessions to the pool at once.
+- The worker freezes: its pulse stops, the keeper stops renewing, and a peer reaps it.
+  After `_GIVE_UP_S` the keeper kills it, so that whatever supervises it starts another.
+- Both die or freeze, as with their machine: the lease lapses, and a peer reaps it.
+
+A wrong guess costs a takeover and no more, because every commit is fenced.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from stayline.errors import StoreError
+from stayline.process import run
+from stayline.store.pool import Pool
+from stayline.store.shards import open_store
+from stayline.tasks import Background
+
+log = logging.getLogger("stayline_worker.lease")
+
+LEASE_S = 0.6
+_RENEW_EVERY_S = LEASE_S / 6
+# How long the worker's event loop may stand still before it counts as frozen.
+_PULSE_TIMEOUT_S = 1.5
+_PULSE_EVERY_S = _PULSE_TIMEOUT_S / 10
+# Longer than the lease, so that a model does not drop off the list for a late renewal.
+_OFFER_S = 3.0
+
+_GIVE_UP_S = 30
+
+_SERVING, _DRAINING = b"s", b"d"
+
+
+@dataclass(frozen=True)
+class Terms:
+    redis_url: str
+    model: str
+    worker_id: str
+
+
+class Lease:
+    """The worker's side."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._terms = terms
+        self.offering = True
+
+    async def keep(self) -> None:
+        """Keep a keeper running and send it the pulse. Cancelling gives up the lease and all sessions."""
+        while True:
+            keeper = await asyncio.create_subprocess_exec(
+                sys.executable, "-P", "-m", __name__, stdin=asyncio.subprocess.PIPE
+            )
+            assert keeper.stdin is not None
+            try:
+                # Not as an argument: the URL may hold a password.
+                keeper.stdin.write(msgspec.json.encode(self._terms) + b"\n")
+                while keeper.returncode is None and not keeper.stdin.is_closing():
+                    keeper.stdin.write(_SERVING if self.offering else _DRAINING)
+                    await asyncio.sleep(_PULSE_EVERY_S)
+            finally:
+                keeper.stdin.close()
+                await keeper.wait()
+            log.warning("The lease keeper ended with status %s; starting another", keeper.returncode)
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self._pulse = _SERVING
+        self._pulsed_at = time.monotonic()
+        self._silent_s = 0
+
+    async def run(self) -> None:
+        worker = asyncio.StreamReader()
+        await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(worker), sys.stdin)
+        if not (line := await worker.readline()):
+            return
+        terms = msgspec.json.decode(line, type=Terms)
+        async with open_store(terms.redis_url, check=False) as store:
+            pools = [Pool(shard, terms.model, terms.worker_id) for shard in store.shards]
+            async with Background() as background:
+                for pool in pools:
+                    background.spawn(self._renew(pool))
+                background.spawn(self._watch(os.getppid()))
+                while pulses := await worker.read(4096):
+                    self._pulse, self._pulsed_at, self._silent_s = pulses[-1:], time.monotonic(), 0
+            with contextlib.suppress(TimeoutError, StoreError):
+                async with asyncio.timeout(LEASE_S):
+                    await asyncio.gather(*(pool.reap(pool.worker_id, certain=True) for pool in pools))
+
+    async def _watch(self, worker_pid: int) -> None:
+        # Counted, not read off the clock: time for which the keeper was frozen too is no fault of the worker's.
+        while self._silent_s < _GIVE_UP_S:
+            await asyncio.sleep(1)
+            self._silent_s += 1
+        log.error("The worker has stood still for %d s; killing it", _GIVE_UP_S)
+        os.kill(worker_pid, signal.SIGKILL)
+
+    async def _renew(self, pool: Pool) -> None:
+        healthy_since = time.monotonic()
+        while True:
+            if time.monotonic() - self._pulsed_at < _PULSE_TIMEOUT_S:
+                with contextlib.suppress(StoreError):
+                    offer_ms = int(_OFFER_S * 1000) if self._pulse == _SERVING else 0
+                    renewal = await pool.renew(lease_ms=int(LEASE_S * 1000), offer_ms=offer_ms)
+                    # If our own lease broke, Redis may have been away, and the others need their time too.
+                    if not renewal.unbroken:
+                        healthy_since = time.monotonic()
+                    if time.monotonic() - healthy_since >= LEASE_S:
+                        for worker_id in renewal.lapsed_workers:
+                            if orphans := await pool.reap(worker_id):
+                                log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)
+            await asyncio.sleep(_RENEW_EVERY_S)
+
+
+if __name__ == "__main__":
+    # A signal to the whole process group is for the worker. The keeper's cue is the end of the pipe.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    run("lease", _Keeper().run())

@@ -1,0 +1,215 @@
+"""Runs one session for as long as this worker owns it."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+from stayline import commands
+from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
+from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
+from stayline.store.ownership import Attendance, Commit, Ownership
+from stayline.tasks import pause
+from stayline_worker.engine import Engine
+from stayline_worker.inbox import Inbox
+from stayline_worker.jobs import Jobs
+from stayline_worker.journal import Journal
+
+log = logging.getLogger(__name__)
+
+# A session whose owners keep dying may be what kills them.
+SUSPECT_STRIKES = 2
+_SETTLED_MS = 10_000
+_POISON = Problem("session_poisoned", "Three workers in a row died while serving this session.", "server_error")
+_INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
+
+_IDLE_COMMIT_MS = 1000
+# A commit that took this long means that Redis was away, and may have kept input from us.
+_STALL_MS = 500
+# One session's share of a turn of the event loop.
+_INPUTS_PER_TICK = 32
+_BYTES_PER_TICK = MAX_UNREAD_BYTES // 4
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    # How long a session whose socket dropped keeps its slot and runs on.
+    detach_grace_s: float
+    # How long after that, or after a clean close, it can still be resumed.
+    resume_window_s: float
+
+    @property
+    def parked_ttl_ms(self) -> int:
+        return int(self.resume_window_s * 1000)
+
+    @property
+    def owned_ttl_ms(self) -> int:
+        """It outlasts a gateway's wait for a worker, so that a caller who gave up can still resume."""
+        return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
+
+
+class Runner:
+    def __init__(self, ownership: Ownership, engine: Engine, lifetimes: Lifetimes) -> None:
+        self._ownership = ownership
+        self._engine = engine
+        self._lifetimes = lifetimes
+        self._wake = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._handing_over = False
+        self._clock_offset_ms = 0
+        self._loaded_ms = 0
+        self._commit_due_ms = 0
+        self.strikes = ownership.strikes
+
+    async def hand_over(self) -> None:
+        """Commit, return the session to the pool, and end. Cancelling only stops the wait."""
+        self._handing_over = True
+        self._wake.set()
+        await self._ended.wait()
+
+    async def run(self) -> None:
+        session_id = self._ownership.session_id
+        try:
+            try:
+                await self._own()
+            except (FencedError, SessionGoneError):
+                raise
+            except Exception:
+                log.exception("Session %s failed", session_id)
+                await self._own(_INTERNAL)
+        except FencedError:
+            log.info("Session %s has gone to another worker", session_id)
+        except SessionGoneError:
+            log.info("Session %s is no longer in Redis", session_id)
+        except Exception:
+            log.exception("Session %s could not be closed", session_id)
+            await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
+        finally:
+            self._ended.set()
+
+    async def _own(self, failure: Problem | None = None) -> None:
+        """Run the session from its last commit, or with `failure` close it there."""
+        while True:
+            try:
+                journal = await self._load()
+                if failure := failure or (_POISON if self.strikes > SUSPECT_STRIKES else None):
+                    log.warning("Closing session %s: %s", self._ownership.session_id, failure.code)
+                    journal.session.fail(failure)
+                    await self._write(journal.commit(self._now_ms()))
+                else:
+                    await self._serve(journal)
+                return
+            except MovedError:
+                log.info("Session %s is on another Redis now; reading it again", self._ownership.session_id)
+
+    async def _load(self) -> Journal:
+        ownership = self._ownership
+        stored = await ownership.load()
+        # The session's clock is its age by Redis, so that it means the same on every worker.
+        self._clock_offset_ms += stored.header.age_ms - self._now_ms()
+        self._loaded_ms = self._commit_due_ms = stored.header.age_ms
+        journal = Journal(
+            stored,
+            session_id=ownership.session_id,
+            model=ownership.model,
+            hears_audio=self._engine.hears_audio,
+        )
+        journal.session.advance(stored.header.age_ms)
+        journal.session.receive(commands.Presence(stored.header.attached))
+        return journal
+
+    async def _serve(self, journal: Journal) -> None:
+        session = journal.session
+        for epoch, after, last in journal.to_reread():
+            async for entry in self._ownership.reread(epoch, after, last):
+                journal.restore(epoch, entry)
+        inbox = Inbox(self._ownership, self._wake.set)
+        jobs = Jobs(session, self._engine, self._now_ms, self._wake.set)
+        try:
+            inbox.open(journal.read_epoch, journal.cursor)
+            while True:
+                await self._take_input(journal, inbox, jobs)
+                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, jobs):
+                    return
+                jobs.reconcile()
+                if inbox and not session.congested:
+                    await asyncio.sleep(0)
+                else:
+                    await pause(self._wake, self._due_in_ms(journal) / 1000)
+        finally:
+            inbox.close()
+            await jobs.close()
+
+    async def _take_input(self, journal: Journal, inbox: Inbox, jobs: Jobs) -> None:
+        session = journal.session
+        session.advance(self._now_ms())
+        for _ in range(_INPUTS_PER_TICK):
+            if not inbox or session.congested or journal.unreported_bytes >= _BYTES_PER_TICK:
+                break
+            entry = inbox.pop()
+            if entry.payload is None:
+                journal.cross_seal()
+                inbox.open(journal.read_epoch, journal.cursor)
+                continue
+            command = commands.unpack(entry.payload)
+            if not isinstance(command, commands.AppendAudio):
+                await jobs.listen()
+            journal.apply(entry.seq, entry.payload, command)
+            if isinstance(command, commands.Presence):
+                self._commit_due_ms = 0
+        await jobs.listen()
+
+    def _due_in_ms(self, journal: Journal) -> int:
+        """How long until the next commit."""
+        session = journal.session
+        if session.has_events or self._handing_over or journal.unreported_bytes >= _BYTES_PER_TICK:
+            return 0
+        return min(self._commit_due_ms, session.mute_deadline_ms() or self._commit_due_ms) - self._now_ms()
+
+    async def _commit(self, journal: Journal, jobs: Jobs) -> bool:
+        """Commit, and act on what that tells of the client. Return whether the session stays here."""
+        session, began_ms = journal.session, self._now_ms()
+        session.advance(began_ms)
+        commit = journal.commit(began_ms)
+        jobs.reconcile()
+        attendance = await self._write(commit)
+        if commit.closes:
+            return False
+        if self._handing_over:
+            await self._ownership.release()
+            return False
+
+        now_ms = self._now_ms()
+        self._commit_due_ms = now_ms + _IDLE_COMMIT_MS
+        session.advance(now_ms)
+        all_read = attendance.input_seq == journal.cursor
+        if attendance.attached != session.state.attached:
+            session.receive(commands.Presence(attendance.attached))
+        if all_read and now_ms - began_ms < _STALL_MS:
+            session.receive_mute()
+        else:
+            session.receive_stall()
+        if self._abandoned(attendance, all_read):
+            return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
+        return True
+
+    def _abandoned(self, attendance: Attendance, all_read: bool) -> bool:
+        if attendance.hung_up and all_read:
+            return True
+        return attendance.detached_ms >= self._lifetimes.detach_grace_s * 1000
+
+    async def _write(self, commit: Commit) -> Attendance:
+        settled = self._now_ms() - self._loaded_ms >= _SETTLED_MS
+        while True:
+            try:
+                attendance = await self._ownership.commit(commit, ttl_ms=self._lifetimes.owned_ttl_ms, settled=settled)
+            except StoreFullError:
+                # The gateway tells the caller. This ends when memory is freed or the session expires.
+                await asyncio.sleep(0.5)
+                continue
+            if settled:
+                self.strikes = 0
+            return attendance
+
+    def _now_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000 + self._clock_offset_ms

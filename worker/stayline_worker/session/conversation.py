@@ -1,0 +1,75 @@
+"""The items of a conversation in order, and which of them have changed since the last commit."""
+
+from collections.abc import Iterable, Iterator
+
+from stayline.errors import Refusal
+from stayline.items import Audio, Item, pack_item
+from stayline.limits import MAX_CONVERSATION_CHARS, MAX_ITEMS
+
+
+class Conversation:
+    def __init__(self, items: Iterable[Item] = ()) -> None:
+        self._items = {item.id: item for item in items}
+        self._order = list(self._items)
+        self._chars = sum(map(_size, self._items.values()))
+        self._changed: set[str] = set()
+
+    def __iter__(self) -> Iterator[Item]:
+        return (self._items[item_id] for item_id in self._order)
+
+    def __contains__(self, item_id: str) -> bool:
+        return item_id in self._items
+
+    @property
+    def last_id(self) -> str | None:
+        return self._order[-1] if self._order else None
+
+    @property
+    def overfull(self) -> bool:
+        return len(self._order) > MAX_ITEMS or self._chars > MAX_CONVERSATION_CHARS
+
+    def get(self, item_id: str, param: str = "item_id") -> Item:
+        if item_id not in self._items:
+            raise Refusal("item_not_found", f"The conversation has no item '{item_id}'.", param)
+        return self._items[item_id]
+
+    def previous_id(self, item_id: str) -> str | None:
+        index = self._order.index(item_id)
+        return self._order[index - 1] if index else None
+
+    def through(self, item_id: str | None) -> list[Item]:
+        """The items up to and including one; none for None."""
+        return [self._items[earlier] for earlier in self._order[: self._after(item_id)]]
+
+    def insert(self, item: Item, previous_id: str | None) -> None:
+        index = self._after(previous_id)
+        self._order.insert(index, item.id)
+        self._items[item.id] = item
+        self._chars += _size(item)
+        self._changed.update(self._order[index : index + 2])
+
+    def replace(self, item: Item) -> None:
+        self._chars += _size(item) - _size(self._items[item.id])
+        self._items[item.id] = item
+        self._changed.add(item.id)
+
+    def remove(self, item_id: str) -> None:
+        index = self._order.index(item_id)
+        self._changed.update(self._order[index : index + 2])
+        del self._order[index]
+        self._chars -= _size(self._items.pop(item_id))
+
+    def take_changes(self) -> dict[str, bytes | None]:
+        """The changed items in their stored form, with None for a deleted one."""
+        changed, self._changed = sorted(self._changed), set()
+        return {
+            item_id: pack_item(self._items[item_id], self.previous_id(item_id)) if item_id in self else None
+            for item_id in changed
+        }
+
+    def _after(self, item_id: str | None) -> int:
+        return 0 if item_id is None else self._order.index(item_id) + 1
+
+
+def _size(item: Item) -> int:
+    return sum(len(part.transcript or "") if isinstance(part, Audio) else len(part.text) for part in item.content)
