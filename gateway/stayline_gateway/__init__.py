@@ -1,0 +1,1 @@
+"""The gateway: sockets and HTTP routes. It holds nothing that another gateway would need."""

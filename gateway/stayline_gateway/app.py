@@ -1,0 +1,92 @@
+"""The routes."""
+
+import asyncio
+from collections.abc import Sequence
+
+from fastapi import FastAPI, Request, WebSocket
+from fastapi.responses import JSONResponse
+
+from stayline.errors import StoreError
+from stayline.store.shards import Store
+from stayline_gateway import call
+from stayline_gateway.auth import ApiKeys
+from stayline_gateway.handshake import Hello
+from stayline_gateway.peer import Peer
+
+_PROBE_WAIT_S = 1.0
+
+
+class Gateway:
+    def __init__(self, store: Store, api_keys: Sequence[str]) -> None:
+        self._store = store
+        self._keys = ApiKeys(api_keys)
+        self._calls: set[asyncio.Future[None]] = set()
+        self._draining = asyncio.Event()
+        self.accepting = True
+
+        self.app = FastAPI(title="Stayline", openapi_url=None)
+        self.app.get("/healthz")(self._healthz)
+        self.app.get("/readyz")(self._readyz)
+        self.app.get("/v1/models")(self._models)
+        self.app.websocket("/v1/realtime")(self._realtime)
+
+    async def drain(self) -> None:
+        """Write what each socket has sent, and close it with the code that asks its client to resume."""
+        self._draining.set()
+        if self._calls:
+            await asyncio.wait(self._calls)
+
+    async def _healthz(self) -> JSONResponse:
+        return JSONResponse({"status": "alive"})
+
+    async def _readyz(self) -> JSONResponse:
+        if not self.accepting:
+            return JSONResponse({"status": "draining"}, 503)
+        if await self._model_names() is None:
+            return JSONResponse({"status": "redis_unreachable"}, 503)
+        return JSONResponse({"status": "ready"})
+
+    async def _models(self, request: Request) -> JSONResponse:
+        if self._keys.tenant(request.headers.get("authorization")) is None:
+            return _unauthorized()
+        if (names := await self._model_names()) is None:
+            return _error(503, "store_unavailable", "Redis does not answer.", "server_error")
+        models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
+        return JSONResponse({"object": "list", "data": models})
+
+    async def _model_names(self) -> list[str] | None:
+        """The first answer from any shard: one primary that is down leaves the others' calls to be served."""
+        asked = [asyncio.ensure_future(shard.models()) for shard in self._store.shards]
+        try:
+            return await next(asyncio.as_completed(asked, timeout=_PROBE_WAIT_S))
+        except (TimeoutError, StoreError):
+            return None
+        finally:
+            for question in asked:
+                question.cancel()
+
+    async def _realtime(self, socket: WebSocket) -> None:
+        hello = Hello(socket.query_params, self._keys.tenant(socket.headers.get("authorization")))
+        if hello.tenant is None and "resume_token" not in hello.query and not hello.client_speaks_first:
+            await socket.send_denial_response(_unauthorized())
+            return
+        if hello.flag("duplex") or "realtime=v1" in socket.headers.get("openai-beta", ""):
+            message = "This server speaks the GA dialect of the Realtime API only."
+            await socket.send_denial_response(_error(400, "unsupported_dialect", message))
+            return
+        if self._draining.is_set():
+            await socket.send_denial_response(_error(503, "draining", "This gateway is stopping.", "server_error"))
+            return
+        await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
+        serving = asyncio.ensure_future(call.serve(Peer(socket), self._store, hello, self._draining))
+        self._calls.add(serving)
+        serving.add_done_callback(self._calls.discard)
+        await serving
+
+
+def _error(status: int, code: str, message: str, kind: str = "invalid_request_error") -> JSONResponse:
+    return JSONResponse({"error": {"message": message, "type": kind, "param": None, "code": code}}, status)
+
+
+def _unauthorized() -> JSONResponse:
+    return _error(401, "invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")

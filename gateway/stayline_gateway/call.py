@@ -1,0 +1,124 @@
+"""One socket from its handshake to its close."""
+
+import asyncio
+import contextlib
+import logging
+
+from stayline import events
+from stayline.dialects import REALTIME
+from stayline.errors import CallError, CloseCode, FencedError, StoreError
+from stayline.store.shards import Store
+from stayline.tasks import Background
+from stayline_gateway import endings
+from stayline_gateway.downlink import Downlink, SessionEnded
+from stayline_gateway.handshake import Hello, Joined, join
+from stayline_gateway.intake import Intake
+from stayline_gateway.peer import Disconnected, Frame, Peer
+from stayline_gateway.recap import Recap
+from stayline_gateway.uplink import Uplink
+
+log = logging.getLogger(__name__)
+
+_NORMAL_CLOSE = 1000
+_ACK_EVERY_S = 0.5
+_LEAVE_WAIT_S = 2.0
+# After a send has failed, how long to go on reading what the client sent before it left.
+_LAST_INPUT_WAIT_S = 5.0
+
+
+async def serve(peer: Peer, store: Store, hello: Hello, draining: asyncio.Event) -> None:
+    close_code: int = CloseCode.GO_ELSEWHERE
+    ending = None
+    try:
+        await _Call(peer, await join(peer, store, hello)).run(draining, acks=hello.flag("input_acks") is True)
+    except Disconnected:
+        close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
+    except SessionEnded:
+        close_code = CloseCode.FAILED
+    except CallError as error:
+        ending = error
+    except StoreError as error:
+        ending = endings.from_store(error)
+    except Exception:
+        log.exception("A call failed")
+        ending = endings.internal()
+    if ending:
+        close_code = ending.close_code or close_code
+        with contextlib.suppress(Disconnected):
+            await peer.notify(*REALTIME.encode(events.Error(ending.problem), ""))
+    await peer.close(close_code)
+
+
+class _Call:
+    def __init__(self, peer: Peer, joined: Joined) -> None:
+        self._peer = peer
+        self._joined = joined
+        self._intake = Intake(joined.dialect, joined.counters.client_seq, joined.counters.audio_bytes)
+        self._recap = Recap(joined.log, joined.dialect, joined.attachment.session_id)
+        self._uplink = Uplink(joined.attachment, joined.counters)
+        self._downlink = Downlink(peer, joined.log, joined.cursor, joined.attachment.generation)
+
+    async def run(self, draining: asyncio.Event, *, acks: bool) -> None:
+        """Return when the gateway drains. Every other end is an exception."""
+        hung_up = False
+        farewell = None
+        try:
+            async with Background() as background:
+                background.spawn(self._read())
+                background.spawn(self._write())
+                background.spawn(self._relay())
+                if acks:
+                    background.spawn(self._acknowledge())
+                await draining.wait()
+        except Disconnected as disconnect:
+            hung_up = disconnect.code == _NORMAL_CLOSE
+            raise
+        except FencedError:
+            farewell = self._joined.attachment.contest()
+            raise
+        finally:
+            with contextlib.suppress(TimeoutError, StoreError):
+                await asyncio.wait_for(farewell or self._uplink.leave(hung_up=hung_up), _LEAVE_WAIT_S)
+
+    async def _read(self) -> None:
+        if self._joined.first_frame is not None:
+            self._take(self._joined.first_frame)
+        while True:
+            await self._uplink.wait_for_room()
+            self._take(await self._peer.receive())
+
+    def _take(self, frame: Frame) -> None:
+        batch = self._intake.take(frame)
+        self._uplink.put(batch, self._intake.client_seq, self._intake.audio_bytes)
+
+    async def _write(self) -> None:
+        await self._uplink.run(
+            on_receipt=lambda receipt: self._downlink.observe(receipt.generation, receipt.epoch),
+            on_loss=self._report_input_loss,
+        )
+
+    async def _relay(self) -> None:
+        try:
+            await self._downlink.run(on_loss=self._report_output_loss)
+        except Disconnected:
+            await asyncio.sleep(_LAST_INPUT_WAIT_S)  # `_read` ends the call sooner, with the close code.
+            raise
+
+    async def _acknowledge(self) -> None:
+        """Tell a client that asked for it what it need not send again. It also shows that this gateway lives."""
+        with contextlib.suppress(Disconnected):
+            while True:
+                await asyncio.sleep(_ACK_EVERY_S)
+                confirmed = self._uplink.confirmed.client_seq
+                await self._peer.notify({"type": "session.input_ack", "last_received_client_event_seq": confirmed})
+
+    async def _report_input_loss(self) -> None:
+        async with endings.store_deadline():
+            fields = await self._recap.after_lost_input()
+        await self._peer.notify({"type": "session.updated", **fields})
+
+    async def _report_output_loss(self, cursor: int) -> int:
+        async with endings.store_deadline():
+            fields, cursor = await self._recap.at(cursor)
+        await self._peer.notify({"type": "session.updated", **fields})
+        return cursor

@@ -1,0 +1,101 @@
+"""Relays a session's output log to one socket, from a cursor, without parsing it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from stayline.limits import KIB
+from stayline.store.log import PAGE_ENTRIES, Kind, Output, OutputLog
+from stayline_gateway import endings
+from stayline_gateway.peer import Peer
+
+_MAX_QUEUE_BYTES = 512 * KIB
+
+
+class SessionEnded(Exception):
+    """The session's last event has been sent."""
+
+
+class Downlink:
+    """It follows the log live while the socket keeps up, and otherwise reads it a page at a time."""
+
+    def __init__(self, peer: Peer, log: OutputLog, cursor: int, generation: int) -> None:
+        self._cursor = cursor
+        self._peer = peer
+        self._log = log
+        self._generation = generation
+        self._epoch = 0
+        self._queue: deque[Output] = deque()
+        self._queued_bytes = 0
+        self._live = False
+        self._wake = asyncio.Event()
+
+    def observe(self, generation: int, epoch: int) -> None:
+        """Take note of what an append has learned of the session."""
+        if generation == self._generation:
+            self._epoch = max(self._epoch, epoch)
+        else:
+            self._fall_behind()
+
+    async def run(self, on_loss: Callable[[int], Awaitable[int]]) -> None:
+        """`on_loss` is given a cursor after which events are gone, and returns the one to go on from."""
+        while True:
+            await self._catch_up(on_loss)
+            await self._follow()
+
+    async def _catch_up(self, on_loss: Callable[[int], Awaitable[int]]) -> None:
+        while True:
+            async with endings.store_deadline():
+                state, page = await self._log.page(self._cursor)
+            # Only a failover can take the epoch back.
+            self._epoch = max(self._epoch, state.epoch) if state.generation == self._generation else state.epoch
+            self._generation = state.generation
+            if state.locate(self._cursor)[1]:
+                self._cursor = await on_loss(self._cursor)
+                continue
+            for output in page:
+                await self._send(output)
+            if len(page) < PAGE_ENTRIES:
+                self._cursor = max(self._cursor, state.output_seq)
+                return
+
+    async def _follow(self) -> None:
+        """Relay events as they come, until the socket lags or the numbers skip."""
+        self._live = True
+        tail = self._log.follow(self._cursor, self._enqueue)
+        try:
+            while self._live:
+                if self._queue:
+                    output = self._queue.popleft()
+                    self._queued_bytes -= len(output.data)
+                    if output.seq != self._cursor + 1:
+                        return
+                    await self._send(output)
+                else:
+                    self._wake.clear()
+                    await self._wake.wait()
+        finally:
+            tail.stop()
+            self._fall_behind()
+
+    def _enqueue(self, outputs: list[Output]) -> None:
+        self._epoch = max(self._epoch, outputs[-1].epoch)
+        if self._live:
+            self._queue += outputs
+            self._queued_bytes += sum(len(output.data) for output in outputs)
+            self._wake.set()
+        if self._queued_bytes > _MAX_QUEUE_BYTES:
+            self._fall_behind()
+
+    def _fall_behind(self) -> None:
+        self._live = False
+        self._queue.clear()
+        self._queued_bytes = 0
+        self._wake.set()
+
+    async def _send(self, output: Output) -> None:
+        if output.kind is not Kind.PERISHABLE or output.epoch >= self._epoch:
+            await self._peer.send(output.data)
+        self._cursor = output.seq
+        if output.kind is Kind.FINAL:
+            raise SessionEnded

@@ -1,0 +1,107 @@
+"""Turns a client's frames into commands, each at most once. No I/O."""
+
+import contextlib
+import re
+from typing import Annotated
+
+import orjson
+from msgspec import Meta, Struct
+
+from stayline import audio, commands
+from stayline.dialects import Dialect, Json
+from stayline.dialects.validation import validate
+from stayline.errors import Refusal
+from stayline.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
+from stayline_gateway.peer import Frame
+
+# A long append becomes inputs of this size, so that every read and every tick of a worker stays small.
+_PIECE_MS = 250
+
+_EVENT_ID = re.compile(rf'"event_id"\s*:\s*("(?:[^"\\]|\\.){{0,{MAX_ID_CHARS}}}")')
+_CLIENT_SEQ = re.compile(r'"client_event_seq"\s*:\s*([1-9][0-9]{0,11})\b')
+_SALVAGE_CHARS = 4096
+
+
+class _Numbered(Struct):
+    client_event_seq: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+
+
+class Intake:
+    def __init__(self, dialect: Dialect, client_seq: int, audio_bytes: int) -> None:
+        self._dialect = dialect
+        # The last number accepted, and the decoded audio accepted, over all sockets of the session.
+        self.client_seq = client_seq
+        self.audio_bytes = audio_bytes
+        self._gap_reported = False
+
+    def take(self, frame: Frame) -> list[commands.Command]:
+        """Return what a frame amounts to. A bad one amounts to its error, and a repeat to nothing."""
+        refusal = None
+        try:
+            event = parse(frame)
+        except Refusal as error:
+            event, refusal = _salvage(frame), error
+        event_id = event.get("event_id")
+        event_id = event_id if isinstance(event_id, str) and len(event_id) <= MAX_ID_CHARS else None
+        try:
+            if not self._is_next(validate(event, _Numbered).client_event_seq):
+                return []
+            if refusal:
+                raise refusal
+            return self._decode(event)
+        except Refusal as error:
+            return [commands.Invalid(error.of_event(event_id))]
+
+    def _is_next(self, number: int | None) -> bool:
+        expected = self.client_seq + 1
+        if number is None:
+            return True
+        if number == expected:
+            self.client_seq, self._gap_reported = number, False
+            return True
+        if number < expected or self._gap_reported:
+            return False
+        self._gap_reported = True
+        raise Refusal(
+            "client_event_seq_gap",
+            f"Expected client_event_seq {expected} but got {number}. Higher numbers are dropped until it comes.",
+            "client_event_seq",
+        )
+
+    def _decode(self, event: Json) -> list[commands.Command]:
+        match event.get("type"):
+            case "session.event_ack":
+                return []
+            case "session.resume":
+                raise Refusal("unsupported_session_resume", "session.resume must be the first message of a socket.")
+        command = self._dialect.decode(event)
+        if not isinstance(command, commands.AppendAudio):
+            return [command]
+        self.audio_bytes += len(command.audio)
+        return [commands.AppendAudio(piece) for piece in audio.split(command.audio, _PIECE_MS)]
+
+
+def parse(frame: Frame) -> Json:
+    if isinstance(frame, bytes):
+        raise Refusal("binary_frame", "Binary frames are not accepted: send each event as JSON in a text frame.")
+    if (size := len(frame) if frame.isascii() else len(frame.encode())) > MAX_EVENT_BYTES:
+        raise Refusal("event_too_large", f"The event has {size} bytes; the limit is {MAX_EVENT_BYTES // MIB} MiB.")
+    try:
+        event = orjson.loads(frame)
+    except orjson.JSONDecodeError as error:
+        raise Refusal("invalid_json", f"The event is not valid JSON: {error}.") from None
+    if not isinstance(event, dict):
+        raise Refusal("invalid_event", "An event must be a JSON object.")
+    return event
+
+
+def _salvage(frame: Frame) -> Json:
+    """Find the id and the number of an event that cannot be parsed, at either end of it."""
+    ends = [frame[:_SALVAGE_CHARS], frame[-_SALVAGE_CHARS:]]
+    text = "\n".join(end if isinstance(end, str) else end.decode(errors="replace") for end in ends)
+    found: Json = {}
+    for name, pattern in (("event_id", _EVENT_ID), ("client_event_seq", _CLIENT_SEQ)):
+        if match := pattern.search(text):
+            with contextlib.suppress(orjson.JSONDecodeError):
+                found[name] = orjson.loads(match[1])
+    return found
