@@ -1,0 +1,3 @@
+from stayline_cli.main import main
+
+main(prog_name="stayline")

@@ -1,0 +1,90 @@
+"""Child processes that are restarted when they die, and that never outlive their parent."""
+
+import asyncio
+import contextlib
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+log = logging.getLogger(__name__)
+
+_PR_SET_PDEATHSIG = 1
+_POLL_S = 0.02
+_STOP_WAIT_S = 8.0
+# A child that dies again sooner than this waits ever longer for its next start.
+_STABLE_S = 10.0
+_MAX_DELAY_S = 10.0
+
+
+class Child:
+    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+        self.name = name
+        self._command = command
+        self._environment = os.environ | dict(environment or {})
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        assert self._process is not None
+        return self._process.pid
+
+    @property
+    def status(self) -> int | None:
+        """The exit status, or None while it runs."""
+        return self._process.poll() if self._process else None
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(
+            self._command,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            # Ctrl-C must reach the parent alone, which stops its children in order.
+            start_new_session=True,
+            preexec_fn=_follow_parent if sys.platform == "linux" else None,
+        )
+
+    def signal(self, number: int) -> None:
+        if self._process:
+            self._process.send_signal(number)
+
+    async def wait(self) -> int:
+        while (status := self.status) is None:  # noqa: ASYNC110 (Popen has nothing to await)
+            await asyncio.sleep(_POLL_S)
+        return status
+
+    async def keep_running(self) -> None:
+        delay_s = 0.0
+        while True:
+            started = time.monotonic()
+            status = await self.wait()
+            delay_s = 0.0 if time.monotonic() - started > _STABLE_S else min(delay_s * 2 or 0.1, _MAX_DELAY_S)
+            log.warning("The %s ended with status %d; starting it again", self.name, status)
+            await asyncio.sleep(delay_s)
+            self.start()
+
+    async def stop(self) -> None:
+        if self._process is None:
+            return
+        self.signal(signal.SIGINT)
+        self.signal(signal.SIGCONT)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.wait(), _STOP_WAIT_S)
+        # With whatever it started itself.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        await self.wait()
+
+
+def _follow_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGINT)
+
+
+def stayline(*arguments: str) -> list[str]:
+    """The command line of one of our own commands."""
+    return [sys.executable, "-P", "-m", "stayline_cli", *arguments]

@@ -1,0 +1,106 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stayline_cli import options
+from stayline_cli.options import option
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="stayline")
+def main() -> None:
+    """Live voice conversations with a model, where the call outlives every process that serves it."""
+
+
+@main.command()
+@options.gateway
+@option("--workers", "How many workers to run.", type=click.IntRange(1, 64), default=1)
+@option("--redis-url", "A Redis to use instead of a private one.")
+@option("--data-dir", "Where the private Redis keeps its files.  [default: your data folder]", type=Path)
+@options.worker
+@options.log_level
+def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
+    """Run Redis, a gateway and workers, and restart any that dies."""
+    from stayline.process import run
+    from stayline_cli.up import run_stack
+
+    run("up", run_stack(workers, redis_url, data_dir, settings), settings["log_level"])
+
+
+@main.command()
+@options.redis_url
+@options.gateway
+@options.drain_delay
+@options.log_level
+def gateway(redis_url: str, host: str, port: int, api_key: tuple[str, ...], drain_delay: float, log_level: str) -> None:
+    """Run a gateway, which serves the sockets."""
+    from stayline.process import run
+    from stayline_gateway.server import GatewaySettings, serve
+
+    run("gateway", serve(GatewaySettings(redis_url, host, port, api_key, drain_delay)), log_level)
+
+
+@main.command()
+@options.redis_url
+@options.worker
+@options.log_level
+def worker(
+    redis_url: str,
+    engine: str,
+    max_sessions: int,
+    detach_grace: float,
+    resume_window: float,
+    drain_timeout: float,
+    log_level: str,
+    **models: str,
+) -> None:
+    """Run a worker, which serves the conversations."""
+    # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from stayline.process import run
+    from stayline_worker.engine import EngineOptions
+    from stayline_worker.host import WorkerSettings, serve
+    from stayline_worker.runner import Lifetimes
+
+    settings = WorkerSettings(redis_url, max_sessions, drain_timeout, Lifetimes(detach_grace, resume_window))
+    run("worker", serve(engine, EngineOptions(**models), settings), log_level)
+
+
+@main.command()
+@options.models
+def download(**models: str) -> None:
+    """Fetch the default engine's models ahead of their first use."""
+    from stayline.process import run
+    from stayline_worker import engines
+    from stayline_worker.engine import EngineOptions
+
+    async def fetch() -> None:
+        engines.download(EngineOptions(**models))
+
+    run("download", fetch())
+
+
+@main.command()
+@click.argument("file", type=Path, required=False)
+@option("--url", "The server.", default="ws://127.0.0.1:8000")
+@option("--out", "Write the answer's speech to this sound file.", type=Path)
+@option("--api-key", "The server's key, if it has one.", multiple=True)
+@option("--model", "The model to ask for.")
+@option("--instructions", "What to tell the model before the conversation.")
+def talk(
+    file: Path | None,
+    url: str,
+    out: Path | None,
+    api_key: tuple[str, ...],
+    model: str | None,
+    instructions: str | None,
+) -> None:
+    """Speak FILE (WAV, FLAC, MP3, Ogg) to a server, or without one the microphone."""
+    from stayline.process import run
+    from stayline_cli.talk import Line, talk
+
+    run("talk", talk(Line(url, next(iter(api_key), None), model, instructions), file, out))

@@ -1,0 +1,86 @@
+"""A Redis of our own: reachable only through a socket in a private folder, and durable across restarts."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from urllib.parse import quote
+
+from stayline.errors import StartupError
+from stayline.store.shards import OLDEST_REDIS, open_store
+from stayline_cli.children import Child
+
+# The shortest limit on a socket's path among the systems that we run on.
+_MAX_SOCKET_PATH = 100
+
+
+def find_server() -> str | None:
+    """The first Redis or Valkey that is new enough, on PATH or beside this Python."""
+    for folders in (os.environ.get("PATH"), str(Path(sys.executable).parent)):
+        for name in ("redis-server", "valkey-server"):
+            if program := shutil.which(name, path=folders):
+                banner = subprocess.run([program, "--version"], capture_output=True, text=True, check=False).stdout
+                version = re.search(r"v=(\d+)\.(\d+)", banner)
+                if version and (int(version[1]), int(version[2])) >= OLDEST_REDIS:
+                    return program
+    return None
+
+
+@contextlib.asynccontextmanager
+async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
+    """Run Redis with its files in `folder`. Yield the process, once it answers, and its URL."""
+    if (program := find_server()) is None:
+        raise StartupError("Redis 7.0 or newer is not installed: run 'make redis', or pass --redis-url.")
+    async with contextlib.AsyncExitStack() as cleanup:
+        folder = _reserve(folder, cleanup)
+        socket = folder / "redis.sock"
+        if len(bytes(socket)) > _MAX_SOCKET_PATH:
+            socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-"))) / socket.name
+        settings = {
+            "port": 0,
+            "unixsocket": socket,
+            "unixsocketperm": 700,
+            "dir": folder,
+            "appendonly": "yes",
+            "save": "",
+            "logfile": folder / "redis.log",
+            "loglevel": "warning",
+        }
+        redis = Child(
+            "Redis",
+            [program, *(str(word) for name, value in settings.items() for word in (f"--{name}", value))],
+        )
+        cleanup.push_async_callback(redis.stop)
+        redis.start()
+        url = f"unix://{quote(str(socket))}"
+        await _until_answering(redis, url, folder)
+        yield redis, url
+
+
+def _reserve(folder: Path, cleanup: contextlib.AsyncExitStack) -> Path:
+    """Two servers that share an append-only file would ruin it."""
+    try:
+        folder = folder.expanduser().resolve()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fcntl.flock(cleanup.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise StartupError(f"Another 'stayline up' is using {folder}: pass a different --data-dir.") from None
+    except OSError as error:
+        raise StartupError(f"Cannot keep Redis's files in {folder}: {error.strerror}.") from None
+    return folder
+
+
+async def _until_answering(redis: Child, url: str, folder: Path) -> None:
+    while redis.status is None:
+        with contextlib.suppress(StartupError):
+            async with open_store(url):
+                return
+        await asyncio.sleep(0.02)
+    raise StartupError(f"Redis could not start: {folder / 'redis.log'} says why.")

@@ -1,0 +1,127 @@
+"""`stayline talk`: a conversation from a sound file or the microphone."""
+
+import asyncio
+import base64
+import contextlib
+import re
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stayline import audio
+from stayline.client import Call, CallError, connect
+from stayline.errors import StartupError
+from stayline.limits import MAX_TURN_MS, MIN_TURN_MS
+from stayline.tasks import Background
+from stayline_cli import sound_files
+from stayline_cli.devices import Headset, open_headset
+
+Json = dict[str, Any]
+
+_FRAME_MS = 20
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Line:
+    url: str
+    api_key: str | None = field(repr=False)
+    model: str | None
+    instructions: str | None
+
+
+async def talk(line: Line, file: Path | None, out: Path | None) -> None:
+    with contextlib.ExitStack() as resources:
+        source = _read_turn(file, out) if file else resources.enter_context(open_headset())
+        try:
+            async with connect(line.url, api_key=line.api_key, model=line.model) as call:
+                listener = _Listener(resources.enter_context(sound_files.create(out)) if out else None)
+                if line.instructions:
+                    await _update(call, {"instructions": line.instructions})
+                if isinstance(source, bytes):
+                    await _say_once(call, source, listener)
+                else:
+                    await _converse(call, source, listener)
+        except CallError as error:
+            raise StartupError(error.problem.message) from None
+
+
+def _read_turn(file: Path, out: Path | None) -> bytes:
+    pcm = sound_files.read(file)
+    if out and out.exists() and out.samefile(file):
+        raise StartupError(f"--out would overwrite {file}: give the answer a name of its own.")
+    if len(pcm) < MIN_TURN_MS * audio.BYTES_PER_MS:
+        raise StartupError(f"{file} is too short: a turn needs {MIN_TURN_MS} ms of sound.")
+    # The server ends a turn at its longest. What remains after that must be enough for a commit.
+    remainder = len(pcm) % (MAX_TURN_MS * audio.BYTES_PER_MS)
+    return pcm + bytes(max(MIN_TURN_MS * audio.BYTES_PER_MS - remainder, 0) if remainder else 0)
+
+
+async def _update(call: Call, settings: Json) -> None:
+    await call.send({"type": "session.update", "session": {"type": "realtime", **settings}})
+
+
+async def _say_once(call: Call, pcm: bytes, listener: "_Listener") -> None:
+    """A file is one turn, whatever pauses it has."""
+    await _update(call, {"audio": {"input": {"turn_detection": None}}})
+    began = time.monotonic()
+    for index, frame in enumerate(audio.split(pcm, _FRAME_MS)):
+        await asyncio.sleep(began + index * _FRAME_MS / 1000 - time.monotonic())
+        await call.send_audio(frame)
+    await call.send({"type": "input_audio_buffer.commit"})
+    await call.send({"type": "response.create"})
+    async for event in call:
+        if problem := listener.take(event):
+            raise StartupError(problem)
+        if event["type"] == "response.done":
+            return
+
+
+async def _converse(call: Call, headset: Headset, listener: "_Listener") -> None:
+    async def speak() -> None:
+        while True:
+            await call.send_audio(await headset.recorded.get())
+
+    print("Speak; Ctrl-C hangs up. Use headphones, or the assistant will interrupt itself.", file=sys.stderr)
+    async with Background() as background:
+        background.spawn(speak())
+        async for event in call:
+            if problem := listener.take(event):
+                print(problem, file=sys.stderr)
+            elif event["type"] == "response.output_audio.delta":
+                headset.play(event["item_id"], base64.b64decode(event["delta"]))
+            elif event["type"] == "input_audio_buffer.speech_started" and (cut := headset.hush()):
+                truncate = {"item_id": cut[0], "content_index": 0, "audio_end_ms": cut[1]}
+                await call.send({"type": "conversation.item.truncate", **truncate})
+
+
+class _Listener:
+    """Prints both sides of the conversation, and records the assistant's speech."""
+
+    def __init__(self, recording: Any) -> None:
+        self._recording = recording
+
+    def take(self, event: Json) -> str | None:
+        """Return what went wrong, if the event says that something did."""
+        match event["type"]:
+            case "conversation.item.input_audio_transcription.completed":
+                _show(f"You: {event['transcript'] or '(no words)'}\n")
+            case "response.output_item.added":
+                _show("Assistant: ")
+            case "response.output_audio_transcript.delta":
+                _show(event["delta"])
+            case "response.output_item.done":
+                _show("\n" if event["item"]["content"][0]["transcript"] else "(no words)\n")
+            case "response.output_audio.delta" if self._recording is not None:
+                self._recording.buffer_write(base64.b64decode(event["delta"]), "int16")
+            case "response.done" if event["response"]["status"] == "failed":
+                return f"The response failed: {event['response']['status_details']['error']['message']}"
+            case "error":
+                return f"The server says: {event['error']['message']}"
+        return None
+
+
+def _show(text: str) -> None:
+    print(_CONTROL.sub("", text), end="", flush=True)
