@@ -37,7 +37,7 @@ def environment() -> None:
     uv = find_uv()
     if not (VENV / "bin" / "python").exists() and not run(uv, "venv", "--python", ">=3.11", VENV):
         sys.exit("Could not create .venv: Stayline needs Python 3.11 or newer.")
-    install = (uv, "pip", "install", "--python", VENV, "--constraint", "constraints.txt")
+    install = (uv, "pip", "install", "--python", VENV, "--constraint", "constraints.txt", "--compile-bytecode")
     packages = ("--editable", ".[worker]", "--group", "dev")
     if sys.platform == "linux" and not shutil.which("nvidia-smi"):
         if run(*install, "--torch-backend", "cpu", *packages):

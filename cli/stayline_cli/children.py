@@ -70,7 +70,7 @@ class Child:
     async def stop(self) -> None:
         if self._process is None:
             return
-        self.signal(signal.SIGINT)
+        self.signal(signal.SIGTERM)
         self.signal(signal.SIGCONT)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.wait(), _STOP_WAIT_S)
@@ -81,8 +81,7 @@ class Child:
 
 
 def _follow_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGINT)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def stayline(*arguments: str) -> list[str]:

@@ -47,6 +47,7 @@ def gateway(redis_url: str, host: str, port: int, api_key: tuple[str, ...], drai
 @main.command()
 @options.redis_url
 @options.worker
+@options.drain_timeout
 @options.log_level
 def worker(
     redis_url: str,

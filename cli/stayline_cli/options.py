@@ -60,14 +60,11 @@ worker: Callable[[Any], Any] = together(
     models,
     option("--detach-grace", "Seconds that a call runs on after its socket drops.", type=_SECONDS, default=30.0),
     option("--resume-window", "Seconds that it can be resumed after that.", type=_SECONDS, default=300.0),
-    option(
-        "--drain-timeout",
-        "Seconds to serve on after SIGTERM while no peer has room.",
-        type=_SECONDS,
-        default=60.0,
-    ),
 )
 
+drain_timeout = option(
+    "--drain-timeout", "Seconds to serve on after SIGTERM while no peer has room.", type=_SECONDS, default=60.0
+)
 drain_delay = option(
     "--drain-delay",
     "Seconds that /readyz fails after SIGTERM before sockets close.",

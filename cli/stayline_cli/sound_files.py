@@ -1,5 +1,6 @@
 """Sound files, to and from the server's format."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ _BLOCK_FRAMES = 1 << 16
 def read(path: Path) -> bytes:
     """Read a file of any rate, depth and number of channels. Its content decides its format, not its name."""
     try:
-        with path.open("rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+        with soundfile.SoundFile(io.BytesIO(_with_length(path.read_bytes()))) as file:
             # Block by block: a file that was recorded into a pipe has no true length in its header.
             blocks = []
             while len(block := file.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
@@ -28,6 +29,13 @@ def read(path: Path) -> bytes:
     if not blocks:
         raise StartupError(f"{path} holds no sound.")
     return audio.to_pcm(audio.resample(np.nan_to_num(np.concatenate(blocks)), rate, audio.SAMPLE_RATE))
+
+
+def _with_length(data: bytes) -> bytes:
+    """Some recorders leave a WAV's length at 0, which libsndfile believes. Mark it unknown, as others do."""
+    if data.startswith(b"RIFF") and (at := data.find(b"data\0\0\0\0", 0, 4096)) > 0:
+        return data[: at + 4] + b"\xff" * 4 + data[at + 8 :]
+    return data
 
 
 def create(path: Path) -> soundfile.SoundFile:

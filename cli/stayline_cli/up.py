@@ -44,7 +44,8 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
                 children.append(redis)
             store = await cleanup.enter_async_context(open_store(redis_url))
 
-            environment = as_environment(settings | {"redis_url": redis_url})
+            # They all stop together, so there is no peer or load balancer for them to wait for.
+            environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
             servers = [Child("worker", stayline("worker"), environment) for _ in range(workers)]
             servers.append(Child("gateway", stayline("gateway"), environment))
             for server in servers:

@@ -74,12 +74,7 @@ class Host:
         async with self._background as background:
             background.spawn(self._lease.keep())
             tenders = [background.spawn(self._tend(pool, wake)) for pool, wake in self._pools.items()]
-            log.info(
-                "Worker %s serves %r, up to %d calls",
-                self._id,
-                self._engine.name,
-                self._settings.max_sessions,
-            )
+            background.spawn(self._announce())
             while self._deadline is None:
                 await pause(self._changed, 3600)
             log.info("Worker %s is stopping, with %d calls", self._id, len(self._runners))
@@ -87,6 +82,13 @@ class Host:
                 await pause(self._changed, self._deadline - time.monotonic())
             await cancel(tenders)
             await self._hand_over(list(self._runners))
+
+    async def _announce(self) -> None:
+        for pool in self._pools:
+            while not await pool.is_leased():  # noqa: ASYNC110 (only Redis knows)
+                await asyncio.sleep(0.02)
+        log.info("Worker %s is ready: %r, up to %d calls", self._id, self._engine.name, self._settings.max_sessions)
+        self._notify()
 
     def _notify(self) -> None:
         for wake in (self._changed, *self._pools.values()):

@@ -20,6 +20,10 @@ function ops.renew(k, a)
   return { unbroken = previous ~= nil and previous > now }, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
 end
 
+function ops.lease(k, a)
+  return {}, redis.call('ZSCORE', k.workers, a.worker_id)
+end
+
 function ops.reap(k, a)
   local deadline = tonumber(redis.call('ZSCORE', k.workers, a.worker_id))
   if not deadline or (deadline > now and not a.certain) then return { sessions = 0 } end

@@ -14,7 +14,7 @@ from stayline_worker.engine import Message, Request
 from stayline_worker.engines.cascade import runtime
 
 # Small models are touchy: told that they are a voice assistant, they deny knowing what the caller has just said.
-DEFAULT_INSTRUCTIONS = "You are a helpful assistant. Keep your answers short."
+DEFAULT_INSTRUCTIONS = "You are a helpful assistant who responds to the user with a short comment or answer."
 # The prompt is read anew for each reply, so its length is what the caller waits for. The oldest turns go first.
 _MAX_PROMPT_TOKENS = 2048
 _DEFAULT_MAX_OUTPUT_TOKENS = 1024

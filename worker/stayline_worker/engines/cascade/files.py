@@ -1,12 +1,15 @@
 """Finds each model's files: in a folder that the operator names, or on the Hugging Face Hub."""
 
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from stayline.errors import StartupError
 from stayline_worker.engine import EngineOptions
@@ -26,6 +29,7 @@ class ModelFiles:
 
 
 def fetch(options: EngineOptions) -> ModelFiles:
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It warns at each retry; `explained` says it once.
     return ModelFiles(_checkpoint(options.asr_model), _checkpoint(options.llm_model), _voice(options.tts_voice))
 
 
@@ -39,11 +43,19 @@ def explained(doing: str) -> Iterator[None]:
         raise StartupError(f"Cannot {doing}: {cause}.") from None
 
 
+def _cached_first(download: Callable[..., object]) -> Path:
+    """A restarted worker has calls waiting for it, and must not wait for the Hub to say that nothing is new."""
+    try:
+        return Path(str(download(local_files_only=True)))
+    except LocalEntryNotFoundError:
+        return Path(str(download()))
+
+
 def _checkpoint(name: str) -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     with explained(f"fetch the model {name!r}"):
-        return Path(snapshot_download(name, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
+        return _cached_first(partial(snapshot_download, name, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
 
 
 def _voice(name: str) -> Path:
@@ -53,5 +65,5 @@ def _voice(name: str) -> Path:
         raise StartupError(f"The voice {name!r} is neither a file nor a Piper name such as en_US-john-medium.")
     path = "{language}/{locale}/{speaker}/{quality}/".format_map(parts.groupdict()) + name
     with explained(f"fetch the voice {name!r}"):
-        hf_hub_download(_VOICES, f"{path}.onnx.json")
-        return Path(hf_hub_download(_VOICES, f"{path}.onnx"))
+        _cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx.json"))
+        return _cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx"))
