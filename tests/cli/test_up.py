@@ -1,0 +1,129 @@
+"""The commands, as a user runs them."""
+
+import signal
+import socket
+
+import psutil
+import pytest
+import soundfile
+
+from stayline.client import connect
+from tests.support.processes import Process, free_port, is_running, run_stayline, stayline
+from tests.support.sounds import noise
+from tests.support.waiting import eventually, until
+from tests.support.wire import MANUAL, audio_of
+
+
+class Up(Process):
+    def __init__(self, folder, port=None):
+        self.port = port or free_port()
+        self.url = f"ws://127.0.0.1:{self.port}"
+        variables = {"XDG_DATA_HOME": str(folder / "data"), "STAYLINE_ENGINE": "echo"}
+        super().__init__(stayline("up", "--port", self.port), folder / f"up-{free_port()}.log", **variables)
+
+    def ready(self):
+        return self.wait_until(lambda: "Stayline is ready" in self.log, "the line that says so")
+
+    def descendants(self):
+        return psutil.Process(self.popen.pid).children(recursive=True)
+
+    def child(self, word):
+        children = psutil.Process(self.popen.pid).children()
+        return next(
+            (c for c in children if is_running(c) and word in " ".join(c.cmdline()).split("/")[-1] + c.name()), None
+        )
+
+
+@pytest.fixture
+def up(deployment):
+    return deployment.add(Up(deployment.folder)).ready()
+
+
+def one_sentence(result):
+    """What a command that cannot run says last."""
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr
+    return result.stderr.splitlines()[-1]
+
+
+def test_talk_streams_a_file_and_writes_the_answer(up, tmp_path):
+    with soundfile.SoundFile(tmp_path / "in.wav", "w", 24000, 1) as file:
+        file.buffer_write(noise(700), "int16")
+    result = run_stayline("talk", tmp_path / "in.wav", "--url", up.url, "--out", tmp_path / "out.wav")
+    assert (result.returncode, result.stdout) == (0, "You: (no words)\nAssistant: (no words)\n"), result.stderr
+    assert soundfile.read(tmp_path / "out.wav", dtype="int16")[0].tobytes() == noise(700)
+    assert list((tmp_path / "data" / "stayline").glob("*/appendonlydir/*.aof"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_is_left_behind(up, number):
+    descendants = up.descendants()
+    assert len(descendants) == 4  # Redis, the gateway, the worker and its lease keeper.
+    up.signal_all(number)
+    assert up.popen.wait(30) == (-number if number == signal.SIGKILL else 0)
+    if number == signal.SIGKILL:
+        until(lambda: not any(map(is_running, descendants)), "the children to follow their parent")
+    assert not any(map(is_running, descendants))
+
+
+async def echo_of(call):
+    await call.send({"type": "input_audio_buffer.commit"})
+    await call.send({"type": "response.create"})
+    events = [await anext(call)]
+    while events[-1]["type"] != "response.done":
+        events.append(await anext(call))
+    return audio_of(events)
+
+
+async def test_a_call_outlives_each_child_and_the_command_itself(deployment, up):
+    pieces = [noise(100, seed) for seed in range(4)]
+    async with connect(up.url) as call:
+        await call.send({"type": "session.update", "session": MANUAL})
+        for name, piece in zip(("worker", "gateway", "redis"), pieces, strict=False):
+            await call.send_audio(piece)
+            await call.flush()
+            (victim := up.child(name)).kill()
+            await eventually(lambda: up.child(name) not in (None, victim), f"another {name}")  # noqa: B023
+        await call.send_audio(pieces[3])
+        await call.flush()
+        up.signal(signal.SIGTERM)
+        await eventually(lambda: not up.alive)
+        deployment.add(Up(deployment.folder, up.port))
+        assert await echo_of(call) == b"".join(pieces)
+
+
+@pytest.mark.parametrize("command", ["up", "gateway"])
+def test_a_taken_port_is_one_sentence(command):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = run_stayline(command, "--port", taken.getsockname()[1])
+    assert "is taken" in one_sentence(result)
+
+
+@pytest.mark.parametrize("command", ["up", "gateway", "worker"])
+def test_an_unreachable_redis_is_one_sentence_without_its_password(command):
+    url = f"redis://:hunter2@127.0.0.1:{free_port()}"
+    result = run_stayline(command, STAYLINE_REDIS_URL=url, STAYLINE_PORT=str(free_port()))
+    assert one_sentence(result).startswith("Cannot reach Redis at 127.0.0.1:")
+    assert "hunter2" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (("--engine", "nonsense"), "There is no engine 'nonsense'"),
+        (("--engine", "no.such.Engine"), "Cannot load the engine 'no.such.Engine'"),
+        (("--asr-model", "nobody/nothing"), "Cannot fetch the model 'nobody/nothing'"),
+    ],
+)
+def test_a_worker_that_cannot_start_is_one_sentence(tmp_path, flags, expected):
+    hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HOME": str(tmp_path / "hub")}
+    result = run_stayline("up", "--port", free_port(), "--data-dir", tmp_path, *flags, **hub)
+    assert one_sentence(result).startswith(expected)
+    assert [line for line in result.stderr.splitlines() if " INFO " not in line] == [one_sentence(result)]
+    assert not (tmp_path / "redis.sock").exists()
+
+
+def test_talk_without_a_server_is_one_sentence(tmp_path):
+    soundfile.write(tmp_path / "in.wav", [0.0] * 8000, 8000)
+    result = run_stayline("talk", tmp_path / "in.wav", "--url", f"http://127.0.0.1:{free_port()}")
+    assert one_sentence(result).startswith("Cannot connect to 127.0.0.1:")

@@ -1,0 +1,39 @@
+import asyncio
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.processes import Deployment  # noqa: E402
+from tests.support.wire import Wire  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    """Nothing runs yet: the test starts what it needs."""
+    with Deployment(tmp_path) as deployment:
+        yield deployment
+
+
+@pytest.fixture
+async def wires():
+    """Makes `Wire`s, and drops their sockets when the test is over."""
+    made = []
+
+    def make():
+        made.append(Wire())
+        return made[-1]
+
+    yield make
+    for wire in made:
+        wire.drop()
+    await asyncio.gather(*(wire.socket.wait_closed() for wire in made if wire.socket))
+
+
+@pytest.fixture
+def wire(wires):
+    return wires()

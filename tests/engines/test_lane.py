@@ -1,0 +1,45 @@
+import asyncio
+import threading
+
+import pytest
+
+from stayline_worker.engines.lane import Lane
+
+
+async def occupy(lane):
+    """Hold the lane's thread until the returned event is set."""
+    began, release = threading.Event(), threading.Event()
+    task = asyncio.ensure_future(lane.run(lambda: (began.set(), release.wait())))
+    await asyncio.to_thread(began.wait)
+    return task, release
+
+
+async def test_the_call_nearest_to_running_dry_goes_first_and_cancelled_steps_never_run():
+    lane, order = Lane("test"), []
+    blocker, release = await occupy(lane)
+    steps = {
+        slack: asyncio.ensure_future(lane.run(lambda slack=slack: order.append(slack), slack_ms=slack))
+        for slack in (90_000, 0, 30_000, 60_000)
+    }
+    await asyncio.sleep(0)
+    steps[30_000].cancel()
+    await asyncio.wait([steps.pop(30_000)])
+    release.set()
+    await asyncio.gather(blocker, *steps.values())
+    assert order == [0, 60_000, 90_000]
+
+
+async def test_a_failure_reaches_its_caller_alone():
+    lane = Lane("test")
+    with pytest.raises(ZeroDivisionError):
+        await lane.run(lambda: 1 / 0)
+    assert await lane.run(lambda: 1) == 1
+
+
+async def test_a_hung_step_fails_and_the_others_go_on():
+    lane = Lane("test", stuck_s=0.2)
+    hung, release = await occupy(lane)
+    assert await lane.run(lambda: "next") == "next"
+    with pytest.raises(TimeoutError):
+        await hung
+    release.set()

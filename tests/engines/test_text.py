@@ -1,0 +1,84 @@
+"""How a reply's text becomes phrases, and phrases become words to say."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stayline_worker.engines.cascade.phrases import Phraser
+from stayline_worker.engines.cascade.speakable import speakable
+
+
+def phrases(text, step=1):
+    phraser = Phraser()
+    early = [phrase for start in range(0, len(text), step) for phrase in phraser.feed(text[start : start + step])]
+    return [*early, phraser.flush()]
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "Hello there.| How are you?| Fine!",
+        "Ask Dr. Lee about it.| She knows.",
+        "It costs $3.50 today.| Buy it.",
+        "Come at 5 p.m. today.| Do not be late.",
+        "Come at 5 p.m. Monday.",
+        "See J. R. Smith at No. 10 in the U.S. Senate.",
+        "Bring fruit etc. and a knife.",
+        'He said "Stop."| Then he left.',
+        "Well, as you know,| it was long ago, and far away.",
+        "It was December 25, 2026 then.",
+        "# Title|\n\n1. First thing|\n2. Second thing",
+        "Read [the docs. All of them](https://example.com/a.b) now.",
+        "你好。|再见。",
+        "one two three four five six seven eight nine $2 million| more",
+    ],
+)
+def test_breaks_fall_where_a_speaker_would_pause(expected):
+    assert phrases(expected.replace("|", "")) == expected.split("|")
+
+
+@pytest.mark.parametrize("word", ["word ", "7 ", "x", "[x "])
+def test_speech_starts_early_in_a_long_reply_without_a_full_stop(word):
+    cut = phrases(word * 400)
+    assert max(map(len, cut)) <= 300
+    if word == "word ":
+        assert len(cut[0].split()) == 10
+
+
+@given(st.text("ab1A .,!?\n*[]()$。", max_size=400), st.integers(1, 50))
+def test_phrases_add_up_to_the_text(text, step):
+    assert "".join(phrases(text, step)) == text
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("This is **bold**, _soft_ and `code`.", "This is bold, soft and code."),
+        ("\n## A heading", "A heading"),
+        ("\n- one\n* two\n> three", "one two three"),
+        ("\n2. Second", "2, Second"),
+        ("See [the docs](https://example.com/a_b).", "See the docs."),
+        ("Go to https://www.example.com/a?b=1.", "Go to example dot com."),
+        ("Great 👍🏽 job ❤️ 👨‍👩‍👧 🇬🇧!", "Great job !"),
+        ("Ask Dr. Lee or Mrs. Day.", "Ask Doctor Lee or Missus Day."),
+        ("It is $3.50.", "It is 3 dollars and 50 cents."),
+        ("$1, $0.01, $1,200.00, £2.5", "1 dollar, 1 cent, 1200 dollars, 2 pounds and 50 pence"),
+        ("€1.5 million", "1.5 million euros"),
+        ("At 5 p.m. today", "At 5 pee em today"),
+        ("9:05am, 10:00 or 6:00 PM", "9 oh 5 eigh em, 10 o'clock or 6 pee em"),
+        ("I am 5 amps short", "I am 5 amps short"),
+        ("e.g. No. 5, or 2 * 3", "for example number 5, or 2 times 3"),
+        ("It is 20°C", "It is 20°C"),
+        ("[[ hɛlo ]]", "hɛlo"),
+        ("...", ""),
+        ("\n---\n", ""),
+        ("\n```python", ""),
+        ("🙂", ""),
+    ],
+)
+def test_words_are_spoken_and_marks_are_not(written, spoken):
+    assert speakable(written, "en") == spoken
+
+
+def test_other_languages_get_no_english_words():
+    assert speakable("**Dr. Lee** zahlt $3", "de") == "Dr. Lee zahlt $3"

@@ -1,0 +1,104 @@
+import orjson
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stayline import commands
+from stayline.config import ConfigPatch, ServerVad, Transcription
+from stayline.dialects import REALTIME
+from stayline_gateway.intake import Intake
+from tests.support.bad_input import BAD_INPUT
+from tests.support.sounds import noise
+from tests.support.wire import append
+
+
+@pytest.fixture
+def intake():
+    return Intake(REALTIME, client_seq=0, audio_bytes=0)
+
+
+def frame(event):
+    return orjson.dumps(event).decode()
+
+
+def clear(number):
+    return frame({"type": "input_audio_buffer.clear", "client_event_seq": number})
+
+
+@pytest.mark.parametrize("case", BAD_INPUT, ids=lambda case: case.name)
+def test_bad_input_becomes_an_error_that_names_the_cause(intake, case):
+    (invalid,) = intake.take(case.frame)
+    problem = invalid.problem
+    assert (problem.code, problem.param, problem.event_id) == (case.code, case.param, case.event_id)
+    assert len(problem.message) < 400
+
+
+@pytest.mark.parametrize(
+    ("session", "patch"),
+    [
+        ({}, {}),
+        ({"instructions": None, "audio": None, "tools": [], "unheard_of": {"x": 1}}, {}),
+        ({"instructions": "", "max_output_tokens": "inf"}, {"instructions": "", "max_output_tokens": None}),
+        ({"output_modalities": ["text"], "max_output_tokens": 7}, {"modality": "text", "max_output_tokens": 7}),
+        ({"audio": {"input": {"turn_detection": None}}}, {"turn_detection": None}),
+        ({"audio": {"input": {"transcription": None}}}, {"transcription": None}),
+        ({"audio": {"input": {"transcription": {}}}}, {"transcription": Transcription()}),
+        (
+            {"audio": {"input": {"turn_detection": {"type": "server_vad", "threshold": 1, "create_response": False}}}},
+            {"turn_detection": ServerVad(threshold=1.0, create_response=False)},
+        ),
+        (
+            {"audio": {"output": {"voice": {"id": "v"}, "speed": 1.2, "format": {"type": "audio/pcm", "rate": 24000}}}},
+            {"voice": "v", "speed": 1.2},
+        ),
+    ],
+)
+def test_an_update_is_a_patch(intake, session, patch):
+    (command,) = intake.take(frame({"type": "session.update", "session": session}))
+    assert commands.unpack(commands.pack(command)) == commands.UpdateSession(ConfigPatch(**patch))
+
+
+def test_a_long_append_is_split_and_counted(intake):
+    pieces = intake.take(frame(append(noise(1100))))
+    assert (len(pieces), b"".join(piece.audio for piece in pieces)) == (5, noise(1100))
+    assert intake.audio_bytes == 1100 * 48
+
+
+def test_acknowledgements_are_swallowed(intake):
+    assert intake.take(frame({"type": "session.event_ack", "server_event_seq": 3})) == []
+
+
+class TestNumbering:
+    def test_repeats_are_ignored(self, intake):
+        assert [len(intake.take(clear(number))) for number in (1, 2, 1, 2, 3)] == [1, 1, 0, 0, 1]
+
+    def test_a_gap_gets_one_error_that_names_the_number_expected(self, intake):
+        intake.take(clear(1))
+        (invalid,) = intake.take(clear(3))
+        assert invalid.problem.code == "client_event_seq_gap"
+        assert "Expected client_event_seq 2" in invalid.problem.message
+        assert intake.take(clear(4)) == []
+        assert intake.take(clear(2)) == [commands.ClearAudio()]
+        assert isinstance(intake.take(clear(4))[0], commands.Invalid)
+
+    @pytest.mark.parametrize(
+        "bad", ['{"type":"nonsense","client_event_seq":1}', '{"client_event_seq":1,', b'{"client_event_seq":1}']
+    )
+    def test_an_invalid_event_uses_up_its_number(self, intake, bad):
+        assert isinstance(intake.take(bad)[0], commands.Invalid)
+        assert intake.take(bad) == []
+        assert intake.take(clear(2)) == [commands.ClearAudio()]
+
+
+_NAMES = "session response item audio input output content text role type id item_id turn_detection format metadata"
+_TYPES = "session.update input_audio_buffer.append conversation.item.create conversation.item.truncate response.create"
+_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(_NAMES.split()), inner, max_size=4),
+)
+
+
+@given(st.sampled_from(_TYPES.split()), st.dictionaries(st.sampled_from(_NAMES.split()), _values, max_size=4))
+def test_any_json_becomes_commands_that_can_be_stored(kind, fields):
+    for command in Intake(REALTIME, 0, 0).take(frame(fields | {"type": kind})):
+        assert commands.unpack(commands.pack(command)) == command

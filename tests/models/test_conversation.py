@@ -1,0 +1,88 @@
+"""Spoken conversations through gateway, Redis and a worker with the real models."""
+
+import base64
+
+import openai
+import pytest
+import soundfile
+
+from stayline import audio
+from stayline_cli import sound_files
+from tests.models.words import real_clips, word_error, words
+from tests.support.processes import run_stayline
+from tests.support.sounds import silence
+from tests.support.wire import (
+    AUDIO_DELTA,
+    MANUAL,
+    TRANSCRIBED,
+    TRANSCRIPT_DELTA,
+    audio_of,
+    check_conformance,
+    of_type,
+    text_of,
+)
+
+pytestmark = pytest.mark.models
+
+QUESTION = "What is the capital of France?"
+
+
+@pytest.mark.parametrize(("clip", "said"), [(None, QUESTION), *real_clips()], ids=lambda value: str(value)[-15:])
+async def test_talk_hears_the_clip_and_its_spoken_answer_says_its_text(stack, cascade, say, tmp_path, clip, said):
+    if clip is None:
+        soundfile.write(clip := tmp_path / "question.flac", audio.to_float(say(said)), audio.SAMPLE_RATE)
+    result = run_stayline("talk", clip, "--url", stack.url, "--out", tmp_path / "reply.wav")
+    assert result.returncode == 0, result.stderr
+    heard, _, answer = result.stdout.removeprefix("You: ").partition("\nAssistant: ")
+    assert word_error(said, heard) <= 0.15
+    assert len(words(answer)) >= 3
+    assert word_error(answer, await cascade.transcribe(sound_files.read(tmp_path / "reply.wav"), None)) <= 0.3
+
+
+async def test_the_openai_sdk_holds_a_spoken_conversation_under_server_vad(stack, cascade, say):
+    events = []
+    async with (
+        openai.AsyncOpenAI(base_url=f"{stack.gateways[0].http}/v1", api_key="any") as client,
+        client.realtime.connect(model="gpt-realtime") as call,
+    ):
+        for frame in audio.split(silence(500) + say(QUESTION) + silence(1000), 20):
+            await call.input_audio_buffer.append(audio=base64.b64encode(frame).decode())
+        async for event in call:
+            events.append(event.to_dict())
+            check_conformance(events[-1])
+            if event.type in ("response.done", "error"):
+                break
+    assert word_error(QUESTION, of_type(events, TRANSCRIBED)[0]["transcript"]) <= 0.2
+    assert "paris" in words(text_of(events[-1]))
+    assert "paris" in words(await cascade.transcribe(audio_of(events), None))
+    assert events[-1]["response"]["usage"]["output_tokens"] > 0
+
+
+async def test_speech_interrupts_the_assistant_and_is_answered(stack, wire, say):
+    await wire.open(stack.url, {"instructions": "You tell long stories."})
+    await wire.ask("Tell me a long story about a lighthouse keeper.")
+    await wire.until(AUDIO_DELTA)
+    await wire.speak(say(QUESTION))
+    await wire.until("input_audio_buffer.speech_started")
+    seen = len(wire.events)
+    cancelled = (await wire.until("response.done"))["response"]
+    assert cancelled["status_details"]["reason"] == "turn_detected"
+    # No silence follows the question, as when a microphone is muted.
+    assert "france" in words((await wire.until(TRANSCRIBED))["transcript"])
+    assert (await wire.until(AUDIO_DELTA))["response_id"] != cancelled["id"]
+    assert audio_of(wire.events[seen:], cancelled["id"]) == b""
+    await wire.hang_up()
+
+
+async def test_a_reply_resumes_on_another_gateway_and_the_model_remembers(stack, wire, say):
+    await wire.open(stack.url, MANUAL)
+    await wire.ask(say("My favorite color is green."), max_output_tokens=40)
+    await wire.until(AUDIO_DELTA)
+    wire.drop()
+    await wire.resume(stack.gateways[1].url)
+    done = await wire.until("response.done")
+    assert "".join(event["delta"] for event in of_type(wire.events, TRANSCRIPT_DELTA)) == text_of(done)
+    numbers = [event["server_event_seq"] for event in wire.events if "server_event_seq" in event]
+    assert numbers == list(range(1, len(numbers) + 1))
+    await wire.ask("What is my favorite color?", output_modalities=["text"], max_output_tokens=40)
+    assert "green" in words(text_of(await wire.until("response.done")))

@@ -1,0 +1,233 @@
+"""The store's operations, on a real Redis."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from stayline.errors import FencedError, MovedError, SessionGoneError, StoreError
+from stayline.store.attachment import Attachment, Counters, identify
+from stayline.store.log import Kind, Output, OutputLog
+from stayline.store.ownership import Commit, Input
+from stayline.store.pool import Pool
+from tests.support.waiting import eventually
+
+TTL_MS = 60_000
+FIRST = Commit(
+    generation=0,
+    number=1,
+    epoch=0,
+    output=[Output(1, 0, Kind.PLAIN, b"one")],
+    output_seq=1,
+    output_floor=0,
+    documents={"config": b"settings"},
+    items={"a": b"item"},
+    streams=[0],
+    spent_streams=[],
+    checkpoint=0,
+    read_bytes=0,
+    closes=False,
+)
+SECOND = replace(FIRST, number=2, output=[Output(2, 0, Kind.PLAIN, b"two")], output_seq=2)
+
+
+async def create(shard):
+    attachment = Attachment.new(shard, "m")
+    await attachment.create(tenant="t", token_hash="h", dialect="realtime")
+    return attachment
+
+
+async def join(shard, worker_id, lease_ms=TTL_MS):
+    pool = Pool(shard, "m", worker_id)
+    await pool.renew(lease_ms=lease_ms, offer_ms=TTL_MS)
+    return pool
+
+
+async def append(attachment, first, *payloads):
+    return await attachment.append(payloads, Counters(first + len(payloads) - 1), expected=first - 1)
+
+
+async def reread(owner, epoch=0):
+    return [entry.payload async for entry in owner.reread(epoch, 0, 10_000)]
+
+
+async def logged(attachment):
+    _, page = await OutputLog(attachment.shard, attachment.session_id).page(0)
+    return [output.data for output in page]
+
+
+async def waiting(pool):
+    return (await pool.survey(has_room=False)).waiting
+
+
+@pytest.fixture
+async def attachment(shard):
+    return await create(shard)
+
+
+@pytest.fixture
+async def pool(shard):
+    return await join(shard, "w1")
+
+
+@pytest.fixture
+async def owner(pool, attachment):
+    owner = await pool.claim(attachment.session_id)
+    await owner.commit(FIRST, ttl_ms=TTL_MS)
+    return owner
+
+
+class TestAppend:
+    async def test_a_repeat_adds_nothing(self, attachment, owner):
+        await append(attachment, 1, b"a", b"b")
+        receipt = await append(attachment, 1, b"a", b"b", b"\x00\xff")
+        assert await reread(owner) == [b"a", b"b", b"\x00\xff"]
+        assert receipt.unread_bytes == 4 + 3 * 128
+
+    async def test_a_replaced_attachment_can_append_nothing(self, shard, attachment, owner):
+        await append(attachment, 1, b"a")
+        successor = Attachment.new(shard, "m", attachment.session_id)
+        assert (await successor.attach(await identify(shard, attachment.session_id))).input_seq == 1
+        with pytest.raises(FencedError):
+            await append(attachment, 2, b"late")
+        assert await reread(owner) == [b"a"]
+
+    async def test_a_resume_that_slept_cannot_undo_a_later_one(self, shard, attachment):
+        seen = await identify(shard, attachment.session_id)
+        await Attachment.new(shard, "m", attachment.session_id).attach(seen)
+        with pytest.raises(FencedError):
+            await Attachment.new(shard, "m", attachment.session_id).attach(seen)
+
+    async def test_input_goes_to_the_new_epoch_and_the_old_stream_is_sealed(self, attachment, owner):
+        await append(attachment, 1, b"before")
+        await owner.commit(replace(SECOND, epoch=2, streams=[0, 2]), ttl_ms=TTL_MS)
+        await append(attachment, 2, b"after")
+        old = []
+        owner.follow(0, 0, old.extend)
+        await eventually(lambda: old)
+        assert old == [Input(1, b"before"), Input(1, None)]
+        assert await reread(owner, epoch=2) == [b"after"]
+
+    async def test_nothing_is_written_after_a_hole(self, attachment, owner):
+        assert not (await append(attachment, 5, b"e")).written
+        assert await reread(owner) == []
+
+    async def test_nothing_brings_a_missing_session_back(self, redis, attachment, owner):
+        redis.client.flushall()
+        for operation in (append(attachment, 1, b"a"), owner.commit(SECOND, ttl_ms=TTL_MS), owner.load()):
+            with pytest.raises(SessionGoneError):
+                await operation
+        await attachment.contest()
+        await owner.release()
+        assert redis.client.keys() == []
+
+
+class TestCommit:
+    async def test_a_repeat_adds_nothing(self, attachment, owner):
+        await owner.commit(SECOND, ttl_ms=TTL_MS)
+        await owner.commit(SECOND, ttl_ms=TTL_MS)
+        assert await logged(attachment) == [b"one", b"two"]
+
+    async def test_one_out_of_order_is_refused(self, attachment, owner):
+        with pytest.raises(FencedError):
+            await owner.commit(replace(SECOND, number=3), ttl_ms=TTL_MS)
+        assert await logged(attachment) == [b"one"]
+
+    async def test_a_former_owner_writes_nothing(self, shard, redis, attachment, owner):
+        peer = await join(shard, "w2")
+        await peer.reap("w1", certain=True)
+        successor = await peer.claim(attachment.session_id)
+        before = {key: redis.client.dump(key) for key in redis.client.scan_iter()}
+        with pytest.raises(FencedError):
+            await owner.commit(SECOND, ttl_ms=TTL_MS)
+        await owner.release()
+        assert {key: redis.client.dump(key) for key in redis.client.scan_iter()} == before
+        stored = await successor.load()
+        assert (stored.documents, stored.items, successor.strikes) == ({"config": b"settings"}, [b"item"], 1)
+
+    async def test_input_and_output_are_trimmed(self, redis, shard, attachment, owner):
+        await append(attachment, 1, b"a", b"b", b"c")
+        await owner.commit(replace(SECOND, checkpoint=2, output_floor=1, items={"a": None}), ttl_ms=TTL_MS)
+        assert (await reread(owner), await logged(attachment), (await owner.load()).items) == ([b"c"], [b"two"], [])
+
+    async def test_a_sessions_keys_expire_together(self, redis, attachment, owner):
+        await owner.commit(replace(SECOND, epoch=1, streams=[0, 1]), ttl_ms=TTL_MS)
+        keys = redis.client.keys(f"*{attachment.session_id}*")
+        assert len(keys) == 5
+        assert len({redis.client.pexpiretime(key) for key in keys}) == 1
+
+    async def test_one_failure_leaves_the_rest_of_its_batch_alone(self, redis, shard, attachment, owner):
+        broken = await create(shard)
+        redis.client.set(shard.keys.session(broken.session_id), "no hash", ex=60)
+        results = await asyncio.gather(append(broken, 1, b"a"), append(attachment, 1, b"a"), return_exceptions=True)
+        assert isinstance(results[0], StoreError)
+        assert await reread(owner) == [b"a"]
+
+
+class TestPool:
+    async def test_of_many_claims_one_wins(self, shard, attachment):
+        pools = [await join(shard, f"w{index}") for index in range(5)]
+        claims = await asyncio.gather(*(pool.claim(attachment.session_id) for pool in pools))
+        assert sum(claim is not None for claim in claims) == 1
+
+    async def test_a_worker_without_a_lease_claims_nothing(self, shard, attachment):
+        assert await Pool(shard, "m", "unknown").claim(attachment.session_id) is None
+
+    async def test_only_a_lapsed_lease_is_reaped_and_orphans_go_first(self, shard, pool, attachment, owner):
+        newcomer, peer = await create(shard), await join(shard, "w2")
+        assert await peer.reap("w1") == 0
+        await pool.renew(lease_ms=0, offer_ms=0)
+        assert (await peer.renew(lease_ms=TTL_MS, offer_ms=0)).lapsed_workers == ["w1"]
+        assert await peer.reap("w1") == 1
+        assert await waiting(peer) == [attachment.session_id, newcomer.session_id]
+        with pytest.raises(FencedError):
+            await owner.commit(SECOND, ttl_ms=TTL_MS)
+
+    async def test_a_hand_over_is_no_strike(self, pool, attachment, owner):
+        await owner.release()
+        assert (await pool.claim(attachment.session_id)).strikes == 0
+
+    async def test_strikes_can_be_shunned_and_are_forgiven(self, shard, pool, attachment, owner):
+        await pool.reap("w1", certain=True)
+        peer = await join(shard, "w2")
+        assert await peer.claim(attachment.session_id, shun_strikes=1) is None
+        successor = await peer.claim(attachment.session_id)
+        await successor.commit(SECOND, ttl_ms=TTL_MS, settled=True)
+        await successor.release()
+        assert (await peer.claim(attachment.session_id)).strikes == 0
+
+    async def test_a_session_is_parked_only_without_a_client_and_an_append_brings_it_back(
+        self, pool, attachment, owner
+    ):
+        assert not await owner.park(FIRST, ttl_ms=TTL_MS)
+        await attachment.append([], Counters(), expected=0, leaving=True)
+        assert await owner.park(FIRST, ttl_ms=TTL_MS)
+        assert await waiting(pool) == []
+        await append(attachment, 1, b"back")
+        assert await waiting(pool) == [attachment.session_id]
+
+
+class TestAnotherRedis:
+    async def test_numbers_jump_and_the_owner_must_read_again(self, redis, attachment, owner):
+        redis.kill()
+        redis.start()
+        with pytest.raises(MovedError):
+            await owner.commit(SECOND, ttl_ms=TTL_MS)
+        header = (await owner.load()).header
+        assert header.generation == 1
+        assert header.output_seq > header.age_ms * 1000 / 2
+        state, _ = await OutputLog(attachment.shard, attachment.session_id).page(0)
+        assert state.locate(0) == (0, None)
+        assert state.locate(1) == (header.output_seq, None)
+        assert state.locate(2) == (header.output_seq, "store_failover")
+
+
+async def test_one_connection_follows_many_streams(redis, shard):
+    received = {f"sl:{{0}}:s{index}": [] for index in range(300)}
+    for key, entries in received.items():
+        shard.follow(key, "0", entries.extend)
+    for key in received:
+        redis.client.pipeline().xadd(key, {"name": key}).expire(key, 60).execute()
+    await eventually(lambda: all(received.values()))
+    assert all([fields[b"name"].decode() for _, fields in entries] == [key] for key, entries in received.items())
+    assert sum(client["cmd"] == "xread" for client in redis.client.client_list()) <= 2

@@ -1,0 +1,53 @@
+"""An engine that does what the caller's last text says, for the cases that no real one shows on demand."""
+
+import asyncio
+import os
+
+from stayline_worker.engine import Phrase
+from stayline_worker.engines.echo import Echo
+from tests.support.sounds import noise
+
+
+def recital(count, start=0):
+    """The phrases of "recite N": each is a word, and a second of audio of its own."""
+    return [Phrase(f" word{index}", noise(1000, seed=index)) for index in range(start, count)]
+
+
+class Scripted(Echo):
+    name = "scripted"
+
+    def detector(self):
+        return _Detector(super().detector())
+
+    async def respond(self, request):
+        order, _, argument = (request.messages[-1].text if request.messages else "").partition(" ")
+        match order:
+            case "recite":
+                for phrase in recital(int(argument), start=len(request.spoken_text.split())):
+                    yield phrase
+            case "history":
+                yield Phrase("|".join(message.text for message in request.messages[:-1]))
+            case "raise":
+                yield Phrase("Well")
+                raise RuntimeError("scripted failure")
+            case "hang":
+                await asyncio.Event().wait()
+            case "crash":
+                await asyncio.sleep(0.1)  # So that the response is committed, and meets each successor.
+                os._exit(70)
+            case _:
+                async for phrase in super().respond(request):
+                    yield phrase
+
+
+DETECTOR_POISON = b"\x01\x80" * 768
+
+
+class _Detector:
+    def __init__(self, real):
+        self._real = real
+
+    async def score(self, pcm):
+        if DETECTOR_POISON in pcm:
+            raise RuntimeError("scripted failure")
+        return await self._real.score(pcm)

@@ -1,0 +1,220 @@
+"""Real Redis servers, gateways and workers, each a process on loopback."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import orjson
+import psutil
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from stayline_cli.private_redis import find_server
+from tests.support.waiting import until
+
+ROOT = Path(__file__).parents[2]
+SCRIPTED = "tests.support.engines.Scripted"
+
+_ports_given = set()
+
+
+def free_port():
+    """A port below the range that the kernel hands to clients, so that none can take it in the meantime."""
+    for port in range(12_000 + os.getpid() % 50 * 100, 22_000):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            if port not in _ports_given:
+                probe.bind(("127.0.0.1", port))
+                _ports_given.add(port)
+                return port
+    raise RuntimeError("no port is free")
+
+
+def environment(**extra):
+    """This process's, without the developer's own settings, and with the test engines importable."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("STAYLINE_")}
+    return own | {"PYTHONPATH": str(ROOT)} | extra
+
+
+def stayline(*arguments):
+    return [sys.executable, "-m", "stayline_cli", *map(str, arguments)]
+
+
+def run_stayline(*arguments, **variables):
+    return subprocess.run(
+        stayline(*arguments), env=environment(**variables), capture_output=True, text=True, timeout=120, check=False
+    )
+
+
+def http(url, **headers):
+    """Return the status and the JSON of a GET, or (None, None) if nothing answers."""
+    try:
+        with urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=10) as response:
+            return response.status, orjson.loads(response.read())
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, orjson.loads(error.read())
+    except OSError:
+        return None, None
+
+
+def is_running(process: psutil.Process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Process:
+    def __init__(self, command, log_path, **variables):
+        self._command = [str(word) for word in command]
+        self._log_path = log_path
+        self._variables = variables
+        self.start()
+
+    def start(self):
+        with self._log_path.open("ab") as log:
+            self.popen = subprocess.Popen(
+                self._command, stdout=log, stderr=log, env=environment(**self._variables), start_new_session=True
+            )
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    def wait_until(self, condition, what, patience_s=120):
+        def check():
+            assert self.alive, f"the process ended while we waited for {what}:\n{self.log}"
+            return condition()
+
+        until(check, what, patience_s)
+        return self
+
+    def signal(self, number):
+        """Signal the process alone, as an out-of-memory kill or a debugger would."""
+        self.popen.send_signal(number)
+
+    def signal_all(self, number):
+        """Signal it with its children, as the loss of a machine would."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, number)
+
+    def kill(self):
+        self.signal_all(signal.SIGKILL)
+        self.popen.wait()
+
+
+class RedisServer(Process):
+    def __init__(self, folder, *settings, program=None, **login):
+        self.port = free_port()
+        self.folder = folder / f"redis-{self.port}"
+        self.folder.mkdir(parents=True)
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis("127.0.0.1", self.port, protocol=2, retry=Retry(NoBackoff(), 0), **login)
+        listen = ("--port", 0, "--tls-port", self.port) if login.get("ssl") else ("--port", self.port)
+        config = self.folder / "redis.conf"
+        config.touch()
+        common = ("--bind", "127.0.0.1", "--dir", self.folder, "--save", "")
+        super().__init__([program or find_server(), config, *listen, *common, *settings], self.folder / "log")
+
+    def start(self):
+        super().start()
+        self.wait_until(self._answers, "Redis")
+
+    def _answers(self):
+        with contextlib.suppress(redis.ConnectionError):
+            return self.client.ping()
+
+    def kill(self):
+        super().kill()
+        self.client.close()
+
+    def keys_without_expiry(self):
+        return [key for key in self.client.scan_iter(count=1000) if self.client.pttl(key) == -1]
+
+
+class Gateway(Process):
+    def __init__(self, folder, redis_url, *flags):
+        self.port = free_port()
+        self.http = f"http://127.0.0.1:{self.port}"
+        self.url = f"ws://127.0.0.1:{self.port}/v1/realtime"
+        command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, "--log-level", "debug", *flags)
+        super().__init__(command, folder / f"gateway-{self.port}.log")
+
+    def ready(self):
+        return self.wait_until(lambda: http(f"{self.http}/readyz")[0] == 200, "the gateway")
+
+
+class Worker(Process):
+    def __init__(self, log_path, redis_url, engine, *flags):
+        command = stayline("worker", "--redis-url", redis_url, "--engine", engine, "--log-level", "debug", *flags)
+        super().__init__(command, log_path)
+
+    def ready(self):
+        return self.wait_until(lambda: " is ready: " in self.log, "the worker")
+
+    @property
+    def id(self):
+        return self.log.split(" is ready: ")[0].split()[-1]
+
+
+class Deployment:
+    """Starts processes on request and ends them all. A traceback in a log fails the test unless it expects one."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.redis_url = None
+        self.expects_traceback = False
+        self._processes = []
+
+    def add(self, process):
+        self._processes.append(process)
+        return process
+
+    def start_redis(self, *settings, **options):
+        self.redis = self.add(RedisServer(self.folder, *settings, **options))
+        self.redis_url = self.redis.url
+        return self.redis
+
+    def gateway(self, *flags):
+        return self.add(Gateway(self.folder, self.redis_url, *flags))
+
+    def worker(self, *flags, engine="echo"):
+        return self.add(Worker(self.folder / f"worker-{len(self._processes)}.log", self.redis_url, engine, *flags))
+
+    def start(self, *, gateways=1, workers=1, engine="echo", worker_flags=()):
+        if self.redis_url is None:
+            self.start_redis("--appendonly", "yes")
+        self.gateways = [self.gateway() for _ in range(gateways)]
+        self.workers = [self.worker(*worker_flags, engine=engine) for _ in range(workers)]
+        for process in (*self.gateways, *self.workers):
+            process.ready()
+        self.url = self.gateways[0].url
+        return self
+
+    @property
+    def logs(self):
+        return "\n".join(process.log for process in self._processes)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            for process in self._processes:
+                if isinstance(process, RedisServer) and process.alive and "--sentinel" not in process.popen.args:
+                    assert process.keys_without_expiry() == []
+        finally:
+            for process in reversed(self._processes):
+                process.kill()
+            print(self.logs)
+        assert self.expects_traceback or "Traceback" not in self.logs
