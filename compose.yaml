@@ -12,7 +12,7 @@ x-stayline: &stayline
 services:
   redis:
     image: redis:7.2
-    command: ["redis-server", "--appendonly", "yes", "--save", "", "--maxmemory", "2gb", "--maxmemory-policy", "noeviction"]
+    command: redis-server --appendonly yes --appendfsync no --save "" --maxmemory 2gb --maxmemory-policy noeviction
     volumes:
       - redis:/data
     healthcheck:

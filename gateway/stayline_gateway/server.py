@@ -12,17 +12,13 @@ from dataclasses import dataclass, field
 import uvicorn
 
 from stayline.errors import StartupError
-from stayline.limits import MAX_FRAME_BYTES, SEND_WAIT_S
+from stayline.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S, SEND_WAIT_S
 from stayline.store.shards import open_store
 from stayline.tasks import Background, pause
 from stayline_gateway.app import Gateway
 
 log = logging.getLogger(__name__)
 
-# Pings find a half-open socket. A pong queues behind the input that a congested call is not reading, so the
-# wait for it is generous.
-_PING_EVERY_S = 5.0
-_PONG_WAIT_S = 20.0
 _CLOSE_WAIT_S = 5
 
 
@@ -88,8 +84,8 @@ def _uvicorn_config(gateway: Gateway) -> uvicorn.Config:
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=MAX_FRAME_BYTES,
-        ws_ping_interval=_PING_EVERY_S,
-        ws_ping_timeout=_PONG_WAIT_S,
+        ws_ping_interval=PING_EVERY_S,
+        ws_ping_timeout=PONG_WAIT_S,
         # Base64 audio shrinks by a quarter at best, for much CPU and memory per socket.
         ws_per_message_deflate=False,
         # Below warnings uvicorn logs each URL, and a resume's URL holds its token.

@@ -2,16 +2,21 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 
+import msgspec
+
 from stayline import commands
-from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
+from stayline.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.store.attachment import RENEW_EVERY_S, Attachment, Counters, Receipt, weight
 from stayline.tasks import pause
 from stayline_gateway import endings
 
 # How often to ask whether the worker has caught up, while the socket is not being read.
 _POLL_S = 0.02
+# Confirmed input that is kept in case a failover loses it: about two seconds, which is far more than usual lag.
+_RECENT_BYTES = 128 * KIB
 
 
 class Uplink:
@@ -21,6 +26,8 @@ class Uplink:
         self.confirmed = self._accepted = counters
         self._held: list[bytes] = []
         self._held_bytes = 0
+        self._recent: deque[bytes] = deque()
+        self._recent_bytes = 0
         self._unread_bytes = 0
         self._work = asyncio.Event()
         self._room = asyncio.Event()
@@ -48,22 +55,31 @@ class Uplink:
         while True:
             await pause(self._work, _POLL_S if self._congested else RENEW_EVERY_S)
             async with endings.store_deadline():
-                receipt = await self._write(self.confirmed.input_seq)
-            if not receipt.written:
+                receipt = await self._write()
+            if not receipt.written and not self._rewind(receipt.input_seq):
                 await on_loss()
-                async with endings.store_deadline():
-                    receipt = await self._write(receipt.input_seq)
             on_receipt(receipt)
             if min(receipt.ownerless_ms / 1000, time.monotonic() - self._started) > WORKER_WAIT_S:
                 raise endings.no_worker()
 
+    def _rewind(self, input_seq: int) -> bool:
+        """A failover has taken Redis back to `input_seq`. Hold again what it lacks; False if that is not all here."""
+        missing = self.confirmed.input_seq - input_seq
+        again = [self._recent.pop() for _ in range(min(missing, len(self._recent)))]
+        self._recent_bytes -= sum(map(weight, again))
+        self._held[:0] = reversed(again)
+        self._held_bytes += sum(map(weight, again))
+        self.confirmed = msgspec.structs.replace(self.confirmed, input_seq=input_seq)
+        self._work.set()
+        return len(again) == missing
+
     async def leave(self, *, hung_up: bool) -> None:
         """Write what is still held, and give up the attachment."""
         self.put([commands.Presence(attached=False)], self._accepted.client_seq, self._accepted.audio_bytes)
-        await self._write(self.confirmed.input_seq, leaving=True, hung_up=hung_up)
+        await self._write(leaving=True, hung_up=hung_up)
 
-    async def _write(self, expected: int, *, leaving: bool = False, hung_up: bool = False) -> Receipt:
-        payloads, after = self._held.copy(), self._accepted
+    async def _write(self, *, leaving: bool = False, hung_up: bool = False) -> Receipt:
+        payloads, after, expected = self._held.copy(), self._accepted, self.confirmed.input_seq
         receipt = await self._attachment.append(payloads, after, expected=expected, leaving=leaving, hung_up=hung_up)
         if receipt.written:
             del self._held[: len(payloads)]
@@ -71,4 +87,11 @@ class Uplink:
             self._unread_bytes = receipt.unread_bytes
             self.confirmed = after
             self._room.set()
+            self._remember(payloads)
         return receipt
+
+    def _remember(self, payloads: list[bytes]) -> None:
+        self._recent += payloads
+        self._recent_bytes += sum(map(weight, payloads))
+        while self._recent_bytes > _RECENT_BYTES:
+            self._recent_bytes -= weight(self._recent.popleft())

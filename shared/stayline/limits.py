@@ -37,3 +37,11 @@ WORKER_WAIT_S = 60.0
 STORE_WAIT_S = 30.0
 SEND_WAIT_S = 30.0
 ENGINE_WAIT_S = 60.0
+
+# Pings find a half-open socket. A pong queues behind the input that a congested call is not reading, so the
+# wait for it is generous.
+PING_EVERY_S = 5.0
+PONG_WAIT_S = 20.0
+
+# A worker whose event loop stands still for this long is killed. Its calls have moved on long before.
+FROZEN_WORKER_WAIT_S = 30

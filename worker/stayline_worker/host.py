@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import secrets
 import signal
 import time
@@ -23,7 +24,9 @@ log = logging.getLogger(__name__)
 # The pool's bell makes claims prompt. This is for what rings none, such as a lease that has just come back.
 _SURVEY_EVERY_S = 0.25
 # A full worker waits this long before it claims, and an empty one not at all, which spreads the calls.
-_COURTESY_S = 0.02
+_COURTESY_S = 0.01
+# Enough to take up a dead worker's calls in a few round trips, and few enough to leave peers their share.
+_CLAIMS_AT_ONCE = 8
 # A draining worker takes back a call that no peer has claimed within this time.
 _TAKE_BACK_S = 0.2
 _LAST_COMMIT_WAIT_S = 2.0
@@ -53,12 +56,13 @@ class Host:
     def __init__(self, store: Store, engine: Engine, settings: WorkerSettings) -> None:
         self._engine = engine
         self._settings = settings
-        self._id = secrets.token_hex(8)
+        self._id = f"{os.getpid()}-{secrets.token_hex(6)}"
         self._lease = Lease(Terms(settings.redis_url, engine.name, self._id))
         self._pools = {Pool(shard, engine.name, self._id): asyncio.Event() for shard in store.shards}
         self._runners: dict[str, Runner] = {}
         # Calls that are on their way to this worker or from it.
         self._in_transit = 0
+        self._may_get_suspect = asyncio.Lock()
         self._deadline: float | None = None
         self._changed = asyncio.Event()
         self._background = Background()
@@ -85,7 +89,7 @@ class Host:
 
     async def _announce(self) -> None:
         for pool in self._pools:
-            while not await pool.is_leased():  # noqa: ASYNC110 (only Redis knows)
+            while self._id not in await pool.shard.workers(pool.model):  # noqa: ASYNC110 (only Redis knows)
                 await asyncio.sleep(0.02)
         log.info("Worker %s is ready: %r, up to %d calls", self._id, self._engine.name, self._settings.max_sessions)
         self._notify()
@@ -128,19 +132,27 @@ class Host:
         # A failover can bring back a session that this worker had let go of.
         for session_id in survey.owned - self._runners.keys():
             await pool.disown(session_id)
-        for session_id in survey.waiting:
-            if self._has_room and session_id not in self._runners:
-                with self._transit():
-                    await asyncio.sleep(self._load * _COURTESY_S / len(survey.waiting))
-                    await self._claim(pool, session_id)
+        if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
+            await asyncio.sleep(self._load * _COURTESY_S)
+            for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
+                await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
         if self._deadline is not None and survey.peers_with_room and (own := survey.owned & self._runners.keys()):
             with self._transit():
                 await self._shed(pool, min(own))
 
+    async def _claim_if_room(self, pool: Pool, session_id: str) -> None:
+        if self._has_room:
+            with self._transit():
+                await self._claim(pool, session_id)
+
     async def _claim(self, pool: Pool, session_id: str) -> None:
         # Two suspects never share a worker, so that the one at fault cannot take the other with it.
-        wary = self._in_transit > 1 or any(runner.strikes == SUSPECT_STRIKES for runner in self._runners.values())
-        if ownership := await pool.claim(session_id, shun_strikes=SUSPECT_STRIKES if wary else None):
+        if self._may_get_suspect.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
+            ownership = await pool.claim(session_id, shun_strikes=SUSPECT_STRIKES)
+        else:
+            async with self._may_get_suspect:
+                ownership = await pool.claim(session_id)
+        if ownership:
             runner = self._runners[session_id] = Runner(ownership, self._engine, self._settings.lifetimes)
             self._background.spawn(self._run(session_id, runner))
             self._notify()
@@ -160,7 +172,7 @@ class Host:
             if time.monotonic() >= give_up_at:
                 await self._claim(pool, session_id)
                 return
-            await asyncio.sleep(_COURTESY_S / 4)
+            await asyncio.sleep(_COURTESY_S / 2)
 
     async def _hand_over(self, session_ids: list[str]) -> None:
         runners = [self._runners[session_id] for session_id in session_ids]

@@ -1,12 +1,25 @@
-"""One session's input, read ahead of the core within a bound."""
+"""One session's input: what an earlier owner has read, and what is new, read ahead of the core within a bound."""
 
 from collections import deque
 from collections.abc import Callable
 
-from stayline.store.ownership import Input, Ownership
+from stayline import commands
+from stayline.store.ownership import Input, Ownership, Stored
 from stayline.store.reader import Tail
+from stayline_worker.journal import Journal
 
 _MAX_ENTRIES = 128
+
+
+async def take_up(ownership: Ownership, stored: Stored, *, hears_audio: bool) -> Journal:
+    """Rebuild a stored session, with the audio that it still needs, up to the present."""
+    journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, hears_audio=hears_audio)
+    for epoch, after, last in journal.to_reread():
+        async for entry in ownership.reread(epoch, after, last):
+            journal.restore(epoch, entry)
+    journal.session.advance(stored.header.age_ms)
+    journal.session.receive(commands.Presence(stored.header.attached))
+    return journal
 
 
 class Inbox:

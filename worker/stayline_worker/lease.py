@@ -5,7 +5,7 @@ interpreter lock. So a small keeper process renews it, and the worker only sends
 
 - The worker dies: the pipe closes, and the keeper returns its sessions to the pool at once.
 - The worker freezes: its pulse stops, the keeper stops renewing, and a peer reaps it.
-  After `_GIVE_UP_S` the keeper kills it, so that whatever supervises it starts another.
+  If that lasts, the keeper kills it, so that whatever supervises it starts another.
 - Both die or freeze, as with their machine: the lease lapses, and a peer reaps it.
 
 A wrong guess costs a takeover and no more, because every commit is fenced.
@@ -23,6 +23,7 @@ from dataclasses import dataclass
 import msgspec
 
 from stayline.errors import StoreError
+from stayline.limits import FROZEN_WORKER_WAIT_S
 from stayline.process import run
 from stayline.store.pool import Pool
 from stayline.store.shards import open_store
@@ -30,15 +31,13 @@ from stayline.tasks import Background
 
 log = logging.getLogger("stayline_worker.lease")
 
-LEASE_S = 0.6
-_RENEW_EVERY_S = LEASE_S / 6
+LEASE_S = 0.5
+_RENEW_EVERY_S = LEASE_S / 8
 # How long the worker's event loop may stand still before it counts as frozen.
 _PULSE_TIMEOUT_S = 1.5
 _PULSE_EVERY_S = _PULSE_TIMEOUT_S / 10
 # Longer than the lease, so that a model does not drop off the list for a late renewal.
 _OFFER_S = 3.0
-
-_GIVE_UP_S = 30
 
 _SERVING, _DRAINING = b"s", b"d"
 
@@ -90,6 +89,7 @@ class _Keeper:
         terms = msgspec.json.decode(line, type=Terms)
         async with open_store(terms.redis_url, check=False) as store:
             pools = [Pool(shard, terms.model, terms.worker_id) for shard in store.shards]
+            log.debug("Process %d keeps the lease of worker %s", os.getpid(), terms.worker_id)
             async with Background() as background:
                 for pool in pools:
                     background.spawn(self._renew(pool))
@@ -102,10 +102,10 @@ class _Keeper:
 
     async def _watch(self, worker_pid: int) -> None:
         # Counted, not read off the clock: time for which the keeper was frozen too is no fault of the worker's.
-        while self._silent_s < _GIVE_UP_S:
+        while self._silent_s < FROZEN_WORKER_WAIT_S:
             await asyncio.sleep(1)
             self._silent_s += 1
-        log.error("The worker has stood still for %d s; killing it", _GIVE_UP_S)
+        log.error("The worker has stood still for %d s; killing it", FROZEN_WORKER_WAIT_S)
         os.kill(worker_pid, signal.SIGKILL)
 
     async def _renew(self, pool: Pool) -> None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from stayline import commands
 from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
-from stayline.store.ownership import Attendance, Commit, Ownership
+from stayline.store.ownership import Attendance, Commit, Ownership, Stored
 from stayline.tasks import pause
 from stayline_worker.engine import Engine
-from stayline_worker.inbox import Inbox
+from stayline_worker.inbox import Inbox, take_up
 from stayline_worker.jobs import Jobs
 from stayline_worker.journal import Journal
 
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 
 # A session whose owners keep dying may be what kills them.
 SUSPECT_STRIKES = 2
-_SETTLED_MS = 10_000
 _POISON = Problem("session_poisoned", "Three workers in a row died while serving this session.", "server_error")
 _INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
 
@@ -43,6 +42,11 @@ class Lifetimes:
         return int(self.resume_window_s * 1000)
 
     @property
+    def closed_ttl_ms(self) -> int:
+        """Long enough for the client to read why, now or on a resume."""
+        return max(self.parked_ttl_ms, 3000)
+
+    @property
     def owned_ttl_ms(self) -> int:
         """It outlasts a gateway's wait for a worker, so that a caller who gave up can still resume."""
         return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
@@ -57,7 +61,6 @@ class Runner:
         self._ended = asyncio.Event()
         self._handing_over = False
         self._clock_offset_ms = 0
-        self._loaded_ms = 0
         self._commit_due_ms = 0
         self.strikes = ownership.strikes
 
@@ -89,40 +92,31 @@ class Runner:
 
     async def _own(self, failure: Problem | None = None) -> None:
         """Run the session from its last commit, or with `failure` close it there."""
+        failure = failure or (_POISON if self.strikes > SUSPECT_STRIKES else None)
         while True:
+            stored = await self._ownership.load()
+            # The session's clock is its age by Redis, so that it means the same on every worker.
+            self._clock_offset_ms += stored.header.age_ms - self._now_ms()
+            self._commit_due_ms = 0
             try:
-                journal = await self._load()
-                if failure := failure or (_POISON if self.strikes > SUSPECT_STRIKES else None):
-                    log.warning("Closing session %s: %s", self._ownership.session_id, failure.code)
-                    journal.session.fail(failure)
-                    await self._write(journal.commit(self._now_ms()))
+                if failure:
+                    await self._close(stored, failure)
                 else:
-                    await self._serve(journal)
+                    await self._serve(await take_up(self._ownership, stored, hears_audio=self._engine.hears_audio))
                 return
             except MovedError:
                 log.info("Session %s is on another Redis now; reading it again", self._ownership.session_id)
 
-    async def _load(self) -> Journal:
+    async def _close(self, stored: Stored, failure: Problem) -> None:
+        """End the session without touching its input or the engine, either of which may be the cause."""
         ownership = self._ownership
-        stored = await ownership.load()
-        # The session's clock is its age by Redis, so that it means the same on every worker.
-        self._clock_offset_ms += stored.header.age_ms - self._now_ms()
-        self._loaded_ms = self._commit_due_ms = stored.header.age_ms
-        journal = Journal(
-            stored,
-            session_id=ownership.session_id,
-            model=ownership.model,
-            hears_audio=self._engine.hears_audio,
-        )
-        journal.session.advance(stored.header.age_ms)
-        journal.session.receive(commands.Presence(stored.header.attached))
-        return journal
+        log.warning("Closing session %s: %s", ownership.session_id, failure.code)
+        journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, hears_audio=False)
+        journal.session.fail(failure)
+        await self._write(journal.commit(self._now_ms()))
 
     async def _serve(self, journal: Journal) -> None:
         session = journal.session
-        for epoch, after, last in journal.to_reread():
-            async for entry in self._ownership.reread(epoch, after, last):
-                journal.restore(epoch, entry)
         inbox = Inbox(self._ownership, self._wake.set)
         jobs = Jobs(session, self._engine, self._now_ms, self._wake.set)
         try:
@@ -199,17 +193,16 @@ class Runner:
         return attendance.detached_ms >= self._lifetimes.detach_grace_s * 1000
 
     async def _write(self, commit: Commit) -> Attendance:
-        settled = self._now_ms() - self._loaded_ms >= _SETTLED_MS
+        ttl_ms = self._lifetimes.closed_ttl_ms if commit.closes else self._lifetimes.owned_ttl_ms
         while True:
             try:
-                attendance = await self._ownership.commit(commit, ttl_ms=self._lifetimes.owned_ttl_ms, settled=settled)
+                attendance = await self._ownership.commit(commit, ttl_ms=ttl_ms)
             except StoreFullError:
                 # The gateway tells the caller. This ends when memory is freed or the session expires.
                 await asyncio.sleep(0.5)
-                continue
-            if settled:
-                self.strikes = 0
-            return attendance
+            else:
+                self.strikes = attendance.strikes
+                return attendance
 
     def _now_ms(self) -> int:
         return time.monotonic_ns() // 1_000_000 + self._clock_offset_ms

@@ -62,6 +62,8 @@ class Call:
 
     # The session as the server last described it.
     session: Json
+    # The one of the URLs that the call is going through.
+    url: str
     _line: Line
 
     def __init__(
@@ -145,8 +147,8 @@ class Call:
             query |= {"resume_token": self.resume_token, "last_seq": self._received_seq}
         elif self._model:
             query["model"] = self._model
-        url = endpoint(next(self._next_url), query)
-        self._line, greeting = await Line.open(url, self._api_key, self._silence_timeout_s)
+        self.url = next(self._next_url)
+        self._line, greeting = await Line.open(endpoint(self.url, query), self._api_key, self._silence_timeout_s)
         self.resume_token, self.session = greeting["resume_token"], greeting["session"]
         if self._outbox.rewind(greeting.get("last_received_client_event_seq", 0)):
             greeting.setdefault("gap", {"reason": "store_failover", "lost": "input"})

@@ -42,6 +42,8 @@ class Identity(LogState, frozen=True):
     dialect: str
     model: str
     attachment: str
+    # The worker that last claimed the session.
+    owner: str
     # How often of late a resume took the session from a client that was still there.
     contests: int
 

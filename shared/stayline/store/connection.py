@@ -1,6 +1,7 @@
 """Clients for each topology of Redis, and which of their failures will pass."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 BLOCK_MS = 1000
 _SOCKET_TIMEOUT_S = 3.0
 _CONNECT_TIMEOUT_S = 1.0
+_ASK_SENTINELS_EVERY_S = 0.25
 # A process holds one connection per shard for writes, and one per reader.
 _MAX_CONNECTIONS = 4096
 
@@ -60,6 +62,16 @@ class Connection:
             case _:
                 host, port = address.hosts[0]
                 return Redis(host=host, port=port, db=address.db, **login)
+
+    async def follow_primary(self) -> None:
+        """Under Sentinel, keep asking where the primary is. redis-py drops its connections when that changes.
+
+        A primary that is replaced while it is healthy goes on taking writes for seconds, and all of them are lost.
+        """
+        while self._sentinel:
+            await asyncio.sleep(_ASK_SENTINELS_EVERY_S)
+            with contextlib.suppress(*FAILURES):
+                await self.redis.connection_pool.get_master_address()
 
     async def recover(self, error: Exception, delays: Iterator[float]) -> None:
         """Note a failure, and wait until it is worth trying again."""

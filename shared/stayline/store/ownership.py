@@ -10,6 +10,7 @@ from stayline.store.reader import Entry, Tail, entry_number, range_entries
 from stayline.store.shards import Shard
 
 _REREAD_ENTRIES = 256
+FORGIVE_MS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +66,11 @@ class Commit:
 
 
 class Attendance(Struct, frozen=True):
-    """What a commit learns of the client."""
+    """What a commit learns of the client, and of the session's standing."""
 
     input_seq: int
     hung_up: int
+    strikes: int
     # Negative while a gateway holds the attachment.
     detached_ms: int
 
@@ -116,8 +118,8 @@ class Ownership:
         key = self.shard.keys.input(self.session_id, epoch)
         return self.shard.follow(key, f"{after}-0", lambda entries: deliver(_inputs(entries)))
 
-    async def commit(self, commit: Commit, *, ttl_ms: int, settled: bool = False) -> Attendance:
-        """Write `commit` whole or not at all. `settled` forgives the takeovers so far."""
+    async def commit(self, commit: Commit, *, ttl_ms: int, forgive_ms: int = FORGIVE_MS) -> Attendance:
+        """Write `commit` whole or not at all. One `forgive_ms` after the last takeover clears the strikes."""
         put = {item_id: data for item_id, data in commit.items.items() if data is not None}
         reply = await self.shard.call(
             "commit",
@@ -137,7 +139,7 @@ class Ownership:
             checkpoint=commit.checkpoint,
             read_bytes=commit.read_bytes,
             closes=commit.closes,
-            settled=settled,
+            forgive_ms=forgive_ms,
             ttl_ms=ttl_ms,
         )
         return reply.result(Attendance)

@@ -99,11 +99,6 @@ class Pool:
         )
         return Renewal(reply.result(_Renewed).unbroken, [name.decode() for name in reply.data])
 
-    async def is_leased(self) -> bool:
-        """Whether this worker has a lease, without which it can claim nothing."""
-        reply = await self.shard.call("lease", self._keys(self.worker_id), worker_id=self.worker_id)
-        return bool(reply.data)
-
     async def reap(self, worker_id: str, *, certain: bool = False) -> int:
         """Return a worker's sessions to the pool if its lease has lapsed or its death is `certain`. Count them."""
         reply = await self.shard.call("reap", self._keys(worker_id), worker_id=worker_id, certain=certain)

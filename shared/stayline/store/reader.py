@@ -65,22 +65,26 @@ class Reader:
     async def run(self) -> None:
         delays = retry_delays()
         while True:
-            tails = {self._wake.key: self._wake, **self._tails}
-            cursors = {key: tail.after for key, tail in tails.items()}
-            self._blocked = True
             try:
-                streams = await self._connection.redis.xread(cursors, count=_ENTRIES_PER_READ, block=BLOCK_MS)
+                await self._read()
             except FAILURES as error:
-                self._blocked = False
                 await self._connection.recover(error, delays)
-                continue
+            else:
+                delays = retry_delays()
+
+    async def _read(self) -> None:
+        tails = {self._wake.key: self._wake, **self._tails}
+        cursors = {key: tail.after for key, tail in tails.items()}
+        self._blocked = True
+        try:
+            streams = await self._connection.redis.xread(cursors, count=_ENTRIES_PER_READ, block=BLOCK_MS)
+        finally:
             self._blocked = False
-            delays = retry_delays()
-            for key, entries in streams:
-                tail = tails[key]
-                tail.after = entries[-1][0]
-                if self._tails.get(key) is tail:
-                    tail.deliver(entries)
+        for key, entries in streams:
+            tail = tails[key]
+            tail.after = entries[-1][0]
+            if self._tails.get(key) is tail:
+                tail.deliver(entries)
 
 
 def _ignore(future: asyncio.Future[Reply]) -> None:

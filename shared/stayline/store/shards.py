@@ -46,6 +46,11 @@ class Shard:
         reply = await self.call("models", {"models": self.keys.models()})
         return sorted(name.decode() for name in reply.data)
 
+    async def workers(self, model: str) -> list[str]:
+        """The ids of a model's workers whose lease is running."""
+        reply = await self.call("workers", {"workers": self.keys.workers(model)})
+        return [name.decode() for name in reply.data]
+
 
 class Store:
     def __init__(self, shards: list[Shard]) -> None:
@@ -67,6 +72,7 @@ async def open_store(url: str, *, check: bool = True) -> AsyncIterator[Store]:
         if check:
             await _check(connection)
         async with Background() as background:
+            background.spawn(connection.follow_primary())
             yield Store([Shard(n, connection, background.spawn) for n in range(connection.address.shards)])
     finally:
         await connection.close()

@@ -28,6 +28,8 @@ class Tape:
         return bytes(memoryview(self._data)[first:last])
 
     def forget_before(self, position: int) -> None:
+        if position > self.end:
+            raise LookupError(f"the tape ends before sample {position}")
         if (count := position * SAMPLE_BYTES - self._start_byte) > 0:
             del self._data[:count]
             self._start_byte += count

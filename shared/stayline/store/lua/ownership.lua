@@ -12,9 +12,10 @@ function ops.claim(k, a)
     return { refused = 'fenced' }
   end
   -- An owner that lets go clears its fence. One that is still there belongs to an owner that died.
-  local strikes = session.strikes + (session.fence == '' and 0 or 1)
+  local orphaned = session.fence ~= ''
+  local strikes = session.strikes + (orphaned and 1 or 0)
   if strikes == a.shun_strikes then return { refused = 'fenced' } end
-  set(k.session, session, { fence = a.fence, strikes = strikes })
+  set(k.session, session, { fence = a.fence, owner = a.worker_id, strikes = strikes, struck_at = orphaned and now or nil })
   redis.call('ZREM', k.pool, a.session_id)
   redis.call('SADD', k.owned, a.session_id)
   redis.call('PEXPIRE', k.owned, SHARED_TTL_MS)
@@ -39,8 +40,8 @@ local function write_commit(k, a, blobs, session)
 
   local changes = {
     commit_no = a.commit_no, committed_at = now, epoch = a.epoch, read_bytes = a.read_bytes,
-    output_seq = a.output_seq, output_floor = a.output_floor, strikes = a.settled and 0 or nil,
-    closed = a.closes and 1 or nil,
+    output_seq = a.output_seq, output_floor = a.output_floor, closed = a.closes and 1 or nil,
+    strikes = now - session.struck_at >= a.forgive_ms and 0 or nil,
   }
   for _, name in ipairs(a.documents) do changes['doc:' .. name] = blob() end
   local old_epoch, old_floor = session.epoch, session.output_floor

@@ -20,8 +20,8 @@ function ops.renew(k, a)
   return { unbroken = previous ~= nil and previous > now }, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
 end
 
-function ops.lease(k, a)
-  return {}, redis.call('ZSCORE', k.workers, a.worker_id)
+function ops.workers(k)
+  return {}, redis.call('ZRANGE', k.workers, now, '+inf', 'BYSCORE')
 end
 
 function ops.reap(k, a)
