@@ -52,6 +52,11 @@ class Child:
         if self._process:
             self._process.send_signal(number)
 
+    def signal_group(self, number: int) -> None:
+        """Signal it together with whatever it has started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
     async def wait(self) -> int:
         while (status := self.status) is None:  # noqa: ASYNC110 (Popen has nothing to await)
             await asyncio.sleep(_POLL_S)
@@ -71,12 +76,10 @@ class Child:
         if self._process is None:
             return
         self.signal(signal.SIGTERM)
-        self.signal(signal.SIGCONT)
+        self.signal_group(signal.SIGCONT)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.wait(), _STOP_WAIT_S)
-        # With whatever it started itself.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        self.signal_group(signal.SIGKILL)
         await self.wait()
 
 

@@ -105,3 +105,24 @@ def talk(
     from stayline_cli.talk import Line, talk
 
     run("talk", talk(Line(url, next(iter(api_key), None), model, instructions), file, out))
+
+
+@main.group()
+def bench() -> None:
+    """Measure Stayline."""
+
+
+@bench.command()
+@option("--calls", "How many calls run at once.", type=click.IntRange(1, 1000), default=50)
+@option("--faults", "How many faults to cause.", type=click.IntRange(1, 10_000), default=200)
+@option("--gateways", "How many gateways to start.", type=click.IntRange(2, 16), default=3)
+@option("--workers", "How many workers to start.", type=click.IntRange(2, 16), default=3)
+@option("--seed", "Decides the order of the faults, their timing, and the calls' turns.", default=0)
+@option("--only", "Cause only this kind of fault. Repeat it for several.", multiple=True, metavar="KIND")
+@option("--json", "Also write the results to this file.", "json_file", type=Path)
+def chaos(json_file: Path | None, **plan: Any) -> None:
+    """Kill, freeze and drain processes under live calls, and check every sample. Exits 1 if any is wrong."""
+    from stayline.process import run
+    from stayline_cli.chaos.run import Plan, run_chaos
+
+    run("chaos", run_chaos(Plan(**plan), json_file), "warning")

@@ -19,8 +19,8 @@ def as_environment(values: Mapping[str, object]) -> dict[str, str]:
     }
 
 
-def option(flag: str, help: str, **details: Any) -> Callable[[F], F]:
-    return click.option(flag, envvar=variable(flag), show_envvar=True, show_default=True, help=help, **details)
+def option(flag: str, help: str, *name: str, **details: Any) -> Callable[[F], F]:
+    return click.option(flag, *name, envvar=variable(flag), show_envvar=True, show_default=True, help=help, **details)
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -30,6 +30,13 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
         return command
 
     return decorate
+
+
+def _keys(context: click.Context, parameter: click.Parameter, keys: tuple[str, ...]) -> tuple[str, ...]:
+    # An unset shell variable must not turn into a server without a key.
+    if any(key.split() != [key] for key in keys):
+        raise click.BadParameter("a key cannot be empty or contain a space")
+    return keys
 
 
 _SECONDS = click.FloatRange(0, 86_400)
@@ -45,7 +52,7 @@ redis_url = option("--redis-url", "The Redis that holds the calls.", default="re
 gateway: Callable[[Any], Any] = together(
     option("--host", "The address to listen on.", default="127.0.0.1"),
     option("--port", "The port to listen on.", type=click.IntRange(1, 65535), default=8000),
-    option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True),
+    option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True, callback=_keys),
 )
 
 models: Callable[[Any], Any] = together(

@@ -49,6 +49,9 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
             "unixsocketperm": 700,
             "dir": folder,
             "appendonly": "yes",
+            # Under "everysec", a slow disk makes Redis hold back writes that it has acknowledged, and a kill
+            # then loses them. This way the kernel has each one first.
+            "appendfsync": "no",
             "save": "",
             "logfile": folder / "redis.log",
             "loglevel": "warning",

@@ -73,14 +73,17 @@ async def _supervise(children: list[Child], store: Store, host: str, port: int) 
 
 
 async def _can_call(store: Store, host: str, port: int) -> bool:
-    """Whether a worker offers its model and the gateway answers."""
-    try:
+    with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(1):
-            if not all([await shard.models() for shard in store.shards]):
-                return False
-            reader, writer = await asyncio.open_connection(host, port)
-            with contextlib.closing(writer):
-                writer.write(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-                return (await reader.readline()).startswith(b"HTTP/1.1 200")
+            return all([await shard.models() for shard in store.shards]) and await gateway_is_ready(host, port)
+    return False
+
+
+async def gateway_is_ready(host: str, port: int) -> bool:
+    try:
+        reader, writer = await asyncio.open_connection(host, port)
+        with contextlib.closing(writer):
+            writer.write(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            return (await reader.readline()).startswith(b"HTTP/1.1 200")
     except OSError:
         return False

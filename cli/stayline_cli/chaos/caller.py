@@ -1,0 +1,75 @@
+"""One call that speaks and listens without a pause, as a client with no knowledge of the faults."""
+
+import asyncio
+import random
+import time
+
+from stayline import audio
+from stayline.client import Call, CallError, connect
+from stayline.tasks import Background
+from stayline_cli.chaos.checker import Checker, Tally
+
+_FRAME_MS = 20
+_MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}
+
+
+class Caller:
+    """It streams each turn while the last one is echoed, so that a fault finds both directions busy."""
+
+    call: Call
+
+    def __init__(self, urls: list[str], tally: Tally, chance: random.Random) -> None:
+        self._urls = urls
+        self._tally = tally
+        self._checker = Checker(tally, chance.randrange(2**32))
+        self._turn_ms = chance.randrange(1500, 3000, _FRAME_MS)
+        self._answered = asyncio.Event()
+        self._answered.set()
+        self._finishing = False
+        # When the call last heard something or began to wait for it, and its longest such wait of late.
+        self._waiting_since = 0.0
+        self.longest_wait_s = 0.0
+        self.heard_at = 0.0
+        self.over = False
+
+    def finish(self) -> None:
+        """Hang up once all that was said has come back."""
+        self._finishing = True
+
+    async def run(self) -> None:
+        lost = True
+        try:
+            async with connect(self._urls) as self.call, Background() as background:
+                background.spawn(self._listen())
+                await self._speak()
+                lost = False
+        except CallError as error:
+            self._tally.complaints.append(f"call ended: {error.code}")
+        finally:
+            self.over = True
+            self._tally.calls_lost += lost
+            self._checker.finish()
+
+    async def _speak(self) -> None:
+        await self.call.send(_MANUAL_TURNS)
+        while not self._finishing:
+            began = time.monotonic()
+            for index, frame in enumerate(audio.split(self._checker.next_turn(self._turn_ms), _FRAME_MS)):
+                await asyncio.sleep(began + index * _FRAME_MS / 1000 - time.monotonic())
+                await self.call.send_audio(frame)
+            await self._answered.wait()
+            self._answered.clear()
+            self._waiting_since = time.monotonic()
+            await self.call.send({"type": "input_audio_buffer.commit"})
+            await self.call.send({"type": "response.create"})
+        await self._answered.wait()
+
+    async def _listen(self) -> None:
+        async for event in self.call:
+            self._checker.take(event)
+            if event["type"] in ("response.output_audio.delta", "response.done"):
+                self.heard_at = time.monotonic()
+                self.longest_wait_s = max(self.longest_wait_s, self.heard_at - self._waiting_since)
+                self._waiting_since = self.heard_at
+            if event["type"] == "response.done":
+                self._answered.set()

@@ -1,0 +1,49 @@
+"""The results, for people and for programs."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stayline_cli.chaos.checker import Tally
+
+# The same calls with no fault, against which the others are read.
+BASELINE = "none"
+
+
+@dataclass
+class Gaps:
+    """For one kind of fault, the longest wait for audio of each call that each fault hit."""
+
+    faults: int = 0
+    waits_s: list[float] = field(default_factory=list)
+
+    def summary(self) -> dict[str, int]:
+        median, p99 = np.percentile(self.waits_s or [0.0], [50, 99]) * 1000
+        return {"faults": self.faults, "calls_hit": len(self.waits_s), "median_ms": round(median), "p99_ms": round(p99)}
+
+
+def results(calls: int, tally: Tally, gaps: dict[str, Gaps]) -> dict[str, Any]:
+    return {
+        "calls": calls,
+        "faults": sum(kind.faults for kind in gaps.values()),
+        **asdict(tally),
+        "clean": tally.clean,
+        "gaps": {name: kind.summary() for name, kind in gaps.items() if kind.waits_s},
+    }
+
+
+def as_text(found: dict[str, Any]) -> str:
+    lines = [f"{'fault':<22}{'count':>6}{'calls hit':>11}{'median gap':>13}{'p99 gap':>11}"]
+    for name, row in found["gaps"].items():
+        lines.append(
+            f"{name:<22}{row['faults']:>6}{row['calls_hit']:>11}{row['median_ms']:>10} ms{row['p99_ms']:>8} ms"
+        )
+    lines += [
+        "",
+        "{calls} calls, {faults} faults, {responses} responses, {samples_checked:,} samples checked".format_map(found),
+        "calls lost: {calls_lost}, responses without exactly one good ending: {bad_endings}".format_map(found),
+        "samples lost: {samples_lost}, repeated: {samples_repeated}, misplaced: {samples_misplaced}".format_map(found),
+        *sorted(set(found["complaints"]))[:20],
+    ]
+    return "\n".join(lines)
