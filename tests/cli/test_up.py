@@ -127,3 +127,7 @@ def test_talk_without_a_server_is_one_sentence(tmp_path):
     soundfile.write(tmp_path / "in.wav", [0.0] * 8000, 8000)
     result = run_stayline("talk", tmp_path / "in.wav", "--url", f"http://127.0.0.1:{free_port()}")
     assert one_sentence(result).startswith("Cannot connect to 127.0.0.1:")
+
+
+def test_an_empty_key_is_refused_rather_than_taken_for_none():
+    assert "a key cannot be empty" in one_sentence(run_stayline("up", "--api-key", ""))

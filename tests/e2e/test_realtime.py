@@ -94,7 +94,7 @@ async def test_speech_interrupts_and_no_stale_audio_follows(stack, wire):
     await wire.until("response.done")
     assert audio_of(wire.events[seen:]) == interruption
     assert len(audio_of(wire.events, cancelled["id"])) < 30_000 * 48, "generation must not run far ahead"
-    assert stack.redis.client.hget(f"sl:{{0}}:{wire.session_id}", "epoch") == b"1"
+    assert stack.field(wire, "epoch") == "1"
 
 
 async def test_input_keeps_its_order_across_many_epochs(stack, wire):

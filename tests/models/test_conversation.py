@@ -86,3 +86,21 @@ async def test_a_reply_resumes_on_another_gateway_and_the_model_remembers(stack,
     assert numbers == list(range(1, len(numbers) + 1))
     await wire.ask("What is my favorite color?", output_modalities=["text"], max_output_tokens=40)
     assert "green" in words(text_of(await wire.until("response.done")))
+
+
+async def test_a_reply_outlives_its_worker_and_the_next_turn_remembers(deployment, wire, say, voice):
+    deployment.start(workers=2, engine="cascade", worker_flags=("--tts-voice", voice))
+    await wire.open(deployment.url, MANUAL)
+    await wire.ask(say("My favorite color is green."), instructions="Answer with a long story.", max_output_tokens=60)
+    first = await wire.until(AUDIO_DELTA)
+    (owner := deployment.owner_of(wire)).kill()
+    assert '"response":null' not in deployment.field(wire, "doc:snapshot"), "the kill must come in mid-reply"
+    done = await wire.until("response.done")
+    assert deployment.owner_of(wire) is not owner
+    assert done["response"]["id"] == first["response_id"]
+    assert done["response"]["status"] in ("completed", "incomplete")
+    phrases = [event["delta"] for event in of_type(wire.events, TRANSCRIPT_DELTA)]
+    assert ("".join(phrases), len(set(phrases))) == (text_of(done), len(phrases))
+    assert len(phrases) > 2
+    await wire.ask("What is my favorite color?", output_modalities=["text"], max_output_tokens=40)
+    assert "green" in words(text_of(await wire.until("response.done")))

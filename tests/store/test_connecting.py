@@ -4,6 +4,8 @@ from stayline.errors import StartupError
 from stayline.store.address import parse
 from stayline.store.shards import open_store
 
+pytestmark = pytest.mark.store
+
 
 @pytest.mark.parametrize(
     ("url", "expected"),

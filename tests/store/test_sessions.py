@@ -12,6 +12,8 @@ from stayline.store.ownership import Commit, Input
 from stayline.store.pool import Pool
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.store
+
 TTL_MS = 60_000
 FIRST = Commit(
     generation=0,
@@ -192,7 +194,7 @@ class TestPool:
         peer = await join(shard, "w2")
         assert await peer.claim(attachment.session_id, shun_strikes=1) is None
         successor = await peer.claim(attachment.session_id)
-        await successor.commit(SECOND, ttl_ms=TTL_MS, settled=True)
+        await successor.commit(SECOND, ttl_ms=TTL_MS, forgive_ms=0)
         await successor.release()
         assert (await peer.claim(attachment.session_id)).strikes == 0
 

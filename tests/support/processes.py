@@ -19,6 +19,7 @@ from stayline_cli.private_redis import find_server
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
+REDIS_SERVER = os.environ.get("STAYLINE_TEST_REDIS") or find_server()
 SCRIPTED = "tests.support.engines.Scripted"
 
 _ports_given = set()
@@ -38,7 +39,7 @@ def free_port():
 def environment(**extra):
     """This process's, without the developer's own settings, and with the test engines importable."""
     own = {name: value for name, value in os.environ.items() if not name.startswith("STAYLINE_")}
-    return own | {"PYTHONPATH": str(ROOT)} | extra
+    return own | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/site"} | extra
 
 
 def stayline(*arguments):
@@ -114,7 +115,7 @@ class Process:
 
 
 class RedisServer(Process):
-    def __init__(self, folder, *settings, program=None, **login):
+    def __init__(self, folder, *settings, **login):
         self.port = free_port()
         self.folder = folder / f"redis-{self.port}"
         self.folder.mkdir(parents=True)
@@ -124,7 +125,7 @@ class RedisServer(Process):
         config = self.folder / "redis.conf"
         config.touch()
         common = ("--bind", "127.0.0.1", "--dir", self.folder, "--save", "")
-        super().__init__([program or find_server(), config, *listen, *common, *settings], self.folder / "log")
+        super().__init__([REDIS_SERVER, config, *listen, *common, *settings], self.folder / "log")
 
     def start(self):
         super().start()
@@ -139,25 +140,27 @@ class RedisServer(Process):
         self.client.close()
 
     def keys_without_expiry(self):
+        if self.client.info("replication").get("role") != "master":  # A replica or a sentinel.
+            return []
         return [key for key in self.client.scan_iter(count=1000) if self.client.pttl(key) == -1]
 
 
 class Gateway(Process):
-    def __init__(self, folder, redis_url, *flags):
+    def __init__(self, folder, redis_url, *flags, **variables):
         self.port = free_port()
         self.http = f"http://127.0.0.1:{self.port}"
         self.url = f"ws://127.0.0.1:{self.port}/v1/realtime"
         command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, "--log-level", "debug", *flags)
-        super().__init__(command, folder / f"gateway-{self.port}.log")
+        super().__init__(command, folder / f"gateway-{self.port}.log", **variables)
 
     def ready(self):
         return self.wait_until(lambda: http(f"{self.http}/readyz")[0] == 200, "the gateway")
 
 
 class Worker(Process):
-    def __init__(self, log_path, redis_url, engine, *flags):
+    def __init__(self, log_path, redis_url, engine, *flags, **variables):
         command = stayline("worker", "--redis-url", redis_url, "--engine", engine, "--log-level", "debug", *flags)
-        super().__init__(command, log_path)
+        super().__init__(command, log_path, **variables)
 
     def ready(self):
         return self.wait_until(lambda: " is ready: " in self.log, "the worker")
@@ -174,6 +177,8 @@ class Deployment:
         self.folder = folder
         self.redis_url = None
         self.expects_traceback = False
+        # Python that each gateway and worker runs first: see site/sitecustomize.py.
+        self.patch = ""
         self._processes = []
 
     def add(self, process):
@@ -186,10 +191,16 @@ class Deployment:
         return self.redis
 
     def gateway(self, *flags):
-        return self.add(Gateway(self.folder, self.redis_url, *flags))
+        return self.add(Gateway(self.folder, self.redis_url, *flags, TEST_PATCH=self.patch))
 
     def worker(self, *flags, engine="echo"):
-        return self.add(Worker(self.folder / f"worker-{len(self._processes)}.log", self.redis_url, engine, *flags))
+        log_path = self.folder / f"worker-{len(self._processes)}.log"
+        return self.add(Worker(log_path, self.redis_url, engine, *flags, TEST_PATCH=self.patch))
+
+    def shorten(self, **limits):
+        """Run with some of `stayline.limits` changed, for the waits that are too long to sit through."""
+        self.patch = f"from stayline import limits; vars(limits).update({limits!r})"
+        return self
 
     def start(self, *, gateways=1, workers=1, engine="echo", worker_flags=()):
         if self.redis_url is None:
@@ -201,6 +212,13 @@ class Deployment:
         self.url = self.gateways[0].url
         return self
 
+    def field(self, wire, name):
+        """A field of the session's hash on a single Redis."""
+        return self.redis.client.hget(f"sl:{{0}}:{wire.session_id}", name).decode()
+
+    def owner_of(self, wire):
+        return next(worker for worker in self.workers if worker.id == self.field(wire, "owner"))
+
     @property
     def logs(self):
         return "\n".join(process.log for process in self._processes)
@@ -211,7 +229,7 @@ class Deployment:
     def __exit__(self, *_):
         try:
             for process in self._processes:
-                if isinstance(process, RedisServer) and process.alive and "--sentinel" not in process.popen.args:
+                if isinstance(process, RedisServer) and process.alive:
                     assert process.keys_without_expiry() == []
         finally:
             for process in reversed(self._processes):

@@ -124,6 +124,10 @@ class Wire:
         while len(audio_of(self.events)) < duration_ms * audio.BYTES_PER_MS:
             await self.until(AUDIO_DELTA)
 
+    async def stored(self):
+        """Wait until all that was sent has been acted on and committed."""
+        await self.update({})
+
     async def ending(self):
         """Read to the close. Return the code of the error before it, if there was one, and the close code."""
         with pytest.raises(ConnectionClosed) as closed:  # noqa: PT012

@@ -1,0 +1,84 @@
+"""Sentinel and Cluster, each with a password and TLS."""
+
+import asyncio
+
+import pytest
+
+from stayline.errors import StartupError
+from stayline.store.shards import open_store
+from tests.faults.scenes import assert_goes_on, assert_told_and_goes_on, mid_call
+from tests.support.sounds import noise
+from tests.support.topologies import PASSWORD, Cluster, Secured, Sentinels, cut_off
+from tests.support.waiting import eventually
+from tests.support.wire import MANUAL, audio_of
+
+pytestmark = pytest.mark.store
+
+LONG_REPLY = noise(6000)
+replicated = pytest.mark.parametrize(
+    "build", [Sentinels, lambda deployment: Cluster(deployment, replicas=True)], ids=["sentinel", "cluster"]
+)
+
+
+async def test_one_redis_with_a_password_and_tls(deployment, wire):
+    secured = Secured(deployment)
+    secured.use("rediss", [secured.node()])
+    await assert_goes_on(await mid_call(wire, deployment.start().url))
+    assert PASSWORD not in deployment.gateways[0].log + deployment.workers[0].log
+    with pytest.raises(StartupError, match="certificate verify failed"):
+        async with open_store(deployment.redis_url.partition("?")[0]):
+            pass
+
+
+@replicated
+async def test_a_failover_that_loses_nothing_goes_unnoticed(deployment, wire, build):
+    topology = build(deployment)
+    await mid_call(wire, deployment.start().url, LONG_REPLY)
+    primary, replica = topology.nodes_of(wire)
+    # Replication is asynchronous. This makes sure that the kill finds nothing on its way.
+    primary.client.client_pause(60_000, all=False)
+    written = primary.client.info("replication")["master_repl_offset"]
+    await eventually(lambda: replica.client.info("replication")["slave_repl_offset"] >= written)
+    primary.kill()
+    await assert_goes_on(wire, LONG_REPLY)
+    assert replica.client.info("replication")["role"] == "master"
+
+
+@replicated
+async def test_a_failover_that_loses_the_tail_is_reported(deployment, wire, build):
+    topology = build(deployment)
+    await mid_call(wire, deployment.start().url, LONG_REPLY)
+    primary, replica = topology.nodes_of(wire)
+    cut_off(replica, primary)
+    await wire.stored()
+    primary.kill()
+    await assert_told_and_goes_on(wire)
+
+
+async def test_a_primary_that_is_replaced_while_healthy_is_left(deployment, wire):
+    topology = Sentinels(deployment)
+    await wire.open(deployment.start().url, MANUAL)
+    topology.sentinel.client.execute_command("SENTINEL", "FAILOVER", "calls")
+    await eventually(lambda: topology.replica.client.hget(f"sl:{{0}}:{wire.session_id}", "generation") == "1")
+    assert topology.primary.client.info("replication")["role"] == "master", "we must not wait for its demotion"
+    await eventually(lambda: "is on another Redis now" in deployment.workers[0].log)
+    await eventually(lambda: not any(c["cmd"] in ("xread", "evalsha") for c in topology.primary.client.client_list()))
+    await wire.ask(noise(300))
+    await wire.until("response.done")
+    assert audio_of(wire.events) == noise(300)
+
+
+async def test_calls_spread_over_three_primaries_and_survive_a_slot_migration_and_a_takeover(deployment, wires):
+    cluster = Cluster(deployment, replicas=False)
+    deployment.start(workers=2, worker_flags=("--max-sessions", 100))
+    calls = await asyncio.gather(*(mid_call(wires(), deployment.url, LONG_REPLY) for _ in range(48)))
+    assert all(primary.client.keys("*:sess_*:out") for primary in cluster.primaries)
+    target = await asyncio.to_thread(cluster.migrate, calls[0])
+    assert target.client.keys(f"*{calls[0].session_id}:out")
+    deployment.workers[0].kill()
+    await asyncio.gather(*(assert_goes_on(wire, LONG_REPLY) for wire in calls))
+
+    cluster.use("rediss", cluster.primaries[:1])
+    with pytest.raises(StartupError, match="is part of a cluster"):
+        async with open_store(deployment.redis_url):
+            pass

@@ -1,0 +1,162 @@
+import signal
+
+import psutil
+import pytest
+
+from tests.faults.scenes import assert_goes_on, mid_call
+from tests.support.engines import DETECTOR_POISON, recital
+from tests.support.processes import SCRIPTED, is_running
+from tests.support.sounds import noise, silence
+from tests.support.waiting import eventually
+from tests.support.wire import MANUAL, audio_of, of_type, text_of
+
+LONG_REPLY = noise(6000)
+
+
+@pytest.mark.parametrize("how", ["signal", "signal_all"], ids=["the process", "its machine"])
+async def test_killed(deployment, wire, how):
+    deployment.start(workers=2)
+    await mid_call(wire, deployment.url)
+    getattr(owner := deployment.owner_of(wire), how)(signal.SIGKILL)
+    await assert_goes_on(wire)
+    assert deployment.owner_of(wire) is not owner
+
+
+async def test_killed_while_the_caller_is_in_mid_sentence(deployment, wire):
+    deployment.start(workers=2)
+    await wire.open(deployment.url)
+    pcm = silence(640) + noise(640) + silence(640)
+    await wire.speak(pcm[:48_001])
+    started = await wire.until("input_audio_buffer.speech_started")
+    deployment.owner_of(wire).kill()
+    await wire.speak(pcm[48_001:])
+    assert (await wire.until("input_audio_buffer.committed"))["item_id"] == started["item_id"]
+    await wire.until("response.done")
+    assert audio_of(wire.events) == pcm[340 * 48 : 1792 * 48]
+
+
+@pytest.mark.parametrize("how", ["signal", "signal_all"], ids=["the process", "its machine"])
+async def test_frozen_and_woken(deployment, wires, how):
+    deployment.start(workers=2, worker_flags=("--max-sessions", 1))
+    wire = await mid_call(wires(), deployment.url, LONG_REPLY)
+    getattr(owner := deployment.owner_of(wire), how)(signal.SIGSTOP)
+    await eventually(lambda: deployment.owner_of(wire) is not owner, "a takeover")
+    owner.signal_all(signal.SIGCONT)
+    await assert_goes_on(wire, LONG_REPLY)
+    assert f"Session {wire.session_id} has gone to another worker" in owner.log
+    assert deployment.owner_of(await wires().open(deployment.url)) is owner
+
+
+async def test_one_that_stays_frozen_is_killed_and_a_lost_keeper_is_replaced(deployment, wire):
+    deployment.shorten(FROZEN_WORKER_WAIT_S=2).start()
+    (worker,) = deployment.workers
+    (keeper,) = psutil.Process(worker.popen.pid).children()
+    keeper.kill()
+    await eventually(lambda: "starting another" in worker.log)
+    await eventually(lambda: "keeps the lease" in worker.log.partition("starting another")[2], "the new keeper")
+    await wire.open(deployment.url)
+    (keeper,) = psutil.Process(worker.popen.pid).children()
+    worker.signal(signal.SIGSTOP)
+    await eventually(lambda: not worker.alive and not is_running(keeper))
+
+
+async def test_sigterm_hands_calls_over_without_a_strike_and_exits_0(deployment, wires):
+    deployment.start(worker_flags=("--drain-timeout", 3600))
+    (first,), peer = deployment.workers, deployment.worker().ready()
+    peer.signal_all(signal.SIGSTOP)
+    calls = [await mid_call(wires(), deployment.url) for _ in range(3)]
+    peer.signal_all(signal.SIGCONT)
+    first.signal(signal.SIGTERM)
+    for wire in calls:
+        await assert_goes_on(wire)
+    await eventually(lambda: not first.alive)
+    assert first.popen.returncode == 0
+    assert {(deployment.field(wire, "owner"), deployment.field(wire, "strikes")) for wire in calls} == {(peer.id, "0")}
+
+
+async def test_sigterm_without_a_peer_that_has_room_serves_on_and_takes_no_new_calls(deployment, wires):
+    deployment.start(workers=2, worker_flags=("--drain-timeout", 3600, "--max-sessions", 1))
+    wire, other = await mid_call(wires(), deployment.url), await wires().open(deployment.url)
+    (owner := deployment.owner_of(wire)).signal(signal.SIGTERM)
+    await assert_goes_on(wire)
+    assert (owner.alive, deployment.owner_of(wire)) == (True, owner)
+    await other.hang_up()
+    await eventually(lambda: not owner.alive, "the hand-over, now that the peer has room")
+    await wire.stored()
+    assert await (await wires().dial(deployment.url)).ending() == ("resource_exhausted", 1013)
+
+
+async def test_a_draining_worker_claims_nothing_though_it_has_room(deployment, wires):
+    deployment.start(worker_flags=("--drain-timeout", 3600))
+    wire = await wires().open(deployment.url)
+    (worker,) = deployment.workers
+    worker.signal(signal.SIGTERM)
+    await eventually(lambda: "is stopping" in worker.log)
+    assert await (await wires().dial(deployment.url)).ending() == ("resource_exhausted", 1013)
+    await wire.hang_up()
+    await eventually(lambda: worker.popen.poll() == 0, "an exit once its last call has ended")
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "drained to the deadline"])
+async def test_all_gone_and_one_starts_later(deployment, wire, number):
+    deployment.start(worker_flags=("--drain-timeout", 0.3))
+    await mid_call(wire, deployment.url)
+    (worker,) = deployment.workers
+    worker.signal_all(number)
+    await eventually(lambda: not worker.alive)
+    assert worker.popen.returncode == (0 if number == signal.SIGTERM else -number)
+    deployment.worker()
+    await assert_goes_on(wire)
+
+
+async def test_a_caller_who_waits_too_long_for_a_worker_is_told_and_can_come_back(deployment, wire):
+    deployment.shorten(WORKER_WAIT_S=3).start()
+    await mid_call(wire, deployment.url)
+    deployment.workers[0].kill()
+    assert await wire.ending() == ("worker_unavailable", 1013)
+    deployment.worker().ready()
+    await wire.resume(deployment.url)
+    await assert_goes_on(wire)
+
+
+class TestEngines:
+    async def test_one_that_raises_or_hangs_fails_that_response_alone(self, deployment, wires):
+        deployment.expects_traceback = True
+        deployment.shorten(ENGINE_WAIT_S=2).start(engine=SCRIPTED)
+        bystander = await mid_call(wires(), deployment.url)
+        wire = await wires().open(deployment.url, MANUAL)
+        for order, code in [("raise", "engine_error"), ("hang", "engine_timeout")]:
+            await wire.ask(order)
+            response = (await wire.until("response.done"))["response"]
+            assert (response["status"], response["status_details"]["error"]["code"]) == ("failed", code)
+        await wire.ask("fine")
+        assert text_of(await wire.until("response.done")) == "fine"
+        await assert_goes_on(bystander)
+
+    async def test_a_detector_that_raises_fails_that_session_alone_and_ends_its_response(self, deployment, wires):
+        deployment.expects_traceback = True
+        deployment.start(engine=SCRIPTED)
+        bystander = await mid_call(wires(), deployment.url)
+        wire = await wires().open(deployment.url)
+        await wire.ask("hang")
+        await wire.until("response.created")
+        await wire.speak(DETECTOR_POISON)
+        assert await wire.ending() == ("internal_error", 4500)
+        assert of_type(wire.events, "response.done")[0]["response"]["status"] == "failed"
+        await wire.dial(deployment.url, resume_token=wire.token, last_seq=wire.last_seq)
+        assert await wire.ending() == ("session_resume_expired", 4404)
+        await assert_goes_on(bystander)
+
+    async def test_one_that_crashes_its_process_is_closed_and_the_pool_survives(self, deployment, wires):
+        deployment.start(engine=SCRIPTED)
+        poison, bystander = await wires().open(deployment.url, MANUAL), await wires().open(deployment.url)
+        peers = [deployment.worker(engine=SCRIPTED) for _ in range(3)]
+        deployment.workers += [peer.ready() for peer in peers]
+        await bystander.ask("recite 6")
+        await bystander.until_audio(1000)
+        await poison.ask("crash")
+        assert await poison.ending() == ("session_poisoned", 4500)
+        assert of_type(poison.events, "response.done")[0]["response"]["status"] == "failed"
+        await bystander.until("response.done")
+        assert audio_of(bystander.events) == b"".join(phrase.audio for phrase in recital(6))
+        assert sum(worker.alive for worker in deployment.workers) == 1
