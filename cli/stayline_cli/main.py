@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import os
 import signal
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,8 @@ def worker(
 
     settings = WorkerSettings(redis_url, max_sessions, drain_timeout, Lifetimes(detach_grace, resume_window))
     run("worker", serve(engine, EngineOptions(**models), settings), log_level)
+    # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.
+    os._exit(0)
 
 
 @main.command()

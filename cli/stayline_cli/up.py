@@ -17,6 +17,7 @@ from stayline.tasks import Background
 from stayline_cli.children import Child, stayline
 from stayline_cli.options import as_environment
 from stayline_cli.private_redis import private_redis
+from stayline_cli.readiness import are_ready
 from stayline_gateway.server import listen
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,8 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
 
 async def _supervise(children: list[Child], store: Store, host: str, port: int) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    while not await _can_call(store, host, port):
+    workers = [child for child in children if child.name == "worker"]
+    while not await are_ready(store, workers, host, [port]):
         for child in children:
             if child.status == EXPLAINED:
                 raise _ChildFailed
@@ -70,20 +72,3 @@ async def _supervise(children: list[Child], store: Store, host: str, port: int) 
         await asyncio.sleep(0.05)
     print(f"Stayline is ready: ws://{f'[{host}]' if ':' in host else host}:{port}/v1/realtime", flush=True)
     await asyncio.gather(*(child.keep_running() for child in children))
-
-
-async def _can_call(store: Store, host: str, port: int) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(1):
-            return all([await shard.models() for shard in store.shards]) and await gateway_is_ready(host, port)
-    return False
-
-
-async def gateway_is_ready(host: str, port: int) -> bool:
-    try:
-        reader, writer = await asyncio.open_connection(host, port)
-        with contextlib.closing(writer):
-            writer.write(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-            return (await reader.readline()).startswith(b"HTTP/1.1 200")
-    except OSError:
-        return False

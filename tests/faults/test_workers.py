@@ -3,6 +3,7 @@ import signal
 import psutil
 import pytest
 
+from stayline_worker.lease import Contact
 from tests.faults.scenes import assert_goes_on, mid_call
 from tests.support.engines import DETECTOR_POISON, recital
 from tests.support.processes import SCRIPTED, is_running
@@ -160,3 +161,11 @@ class TestEngines:
         await bystander.until("response.done")
         assert audio_of(bystander.events) == b"".join(phrase.audio for phrase in recital(6))
         assert sum(worker.alive for worker in deployment.workers) == 1
+
+
+@pytest.mark.parametrize(("outage_s", "grace_s"), [(0.25, 0), (1, 1), (60, 4)])
+def test_peers_are_not_reaped_until_they_have_had_time_to_find_redis_again(outage_s, grace_s):
+    contact = Contact(0)
+    assert [contact.renewed(now_s) for now_s in (0.25, 0.5)] == [False, True]
+    verdicts = [contact.renewed(0.5 + outage_s + step / 4) for step in range(20)]
+    assert verdicts == [step / 4 >= grace_s for step in range(20)]

@@ -179,7 +179,7 @@ class TestPool:
         newcomer, peer = await create(shard), await join(shard, "w2")
         assert await peer.reap("w1") == 0
         await pool.renew(lease_ms=0, offer_ms=0)
-        assert (await peer.renew(lease_ms=TTL_MS, offer_ms=0)).lapsed_workers == ["w1"]
+        assert await peer.renew(lease_ms=TTL_MS, offer_ms=0) == ["w1"]
         assert await peer.reap("w1") == 1
         assert await waiting(peer) == [attachment.session_id, newcomer.session_id]
         with pytest.raises(FencedError):

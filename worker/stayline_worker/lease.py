@@ -38,6 +38,8 @@ _PULSE_TIMEOUT_S = 1.5
 _PULSE_EVERY_S = _PULSE_TIMEOUT_S / 10
 # Longer than the lease, so that a model does not drop off the list for a late renewal.
 _OFFER_S = 3.0
+# The store's timeouts for a read and for a new connection, together.
+_MAX_RECONNECT_S = 4.0
 
 _SERVING, _DRAINING = b"s", b"d"
 
@@ -75,6 +77,22 @@ class Lease:
             log.warning("The lease keeper ended with status %s; starting another", keeper.returncode)
 
 
+class Contact:
+    """Tells whether a peer's lapsed lease says anything about the peer, or only that Redis was away."""
+
+    def __init__(self, now_s: float) -> None:
+        self._renewed_at = now_s
+        self._trusted_from = now_s + LEASE_S
+
+    def renewed(self, now_s: float) -> bool:
+        """Note a renewal of our own. Return whether the peers have had time for theirs."""
+        if (break_s := now_s - self._renewed_at) > LEASE_S:
+            # A peer may still be waiting on a dead connection, for about as long as we did.
+            self._trusted_from = max(self._trusted_from, now_s + min(break_s, _MAX_RECONNECT_S))
+        self._renewed_at = now_s
+        return now_s >= self._trusted_from
+
+
 class _Keeper:
     def __init__(self) -> None:
         self._pulse = _SERVING
@@ -109,19 +127,15 @@ class _Keeper:
         os.kill(worker_pid, signal.SIGKILL)
 
     async def _renew(self, pool: Pool) -> None:
-        healthy_since = time.monotonic()
+        contact = Contact(time.monotonic())
         while True:
             if time.monotonic() - self._pulsed_at < _PULSE_TIMEOUT_S:
                 with contextlib.suppress(StoreError):
                     offer_ms = int(_OFFER_S * 1000) if self._pulse == _SERVING else 0
-                    renewal = await pool.renew(lease_ms=int(LEASE_S * 1000), offer_ms=offer_ms)
-                    # If our own lease broke, Redis may have been away, and the others need their time too.
-                    if not renewal.unbroken:
-                        healthy_since = time.monotonic()
-                    if time.monotonic() - healthy_since >= LEASE_S:
-                        for worker_id in renewal.lapsed_workers:
-                            if orphans := await pool.reap(worker_id):
-                                log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)
+                    lapsed = await pool.renew(lease_ms=int(LEASE_S * 1000), offer_ms=offer_ms)
+                    for worker_id in lapsed if contact.renewed(time.monotonic()) else ():
+                        if orphans := await pool.reap(worker_id):
+                            log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)
             await asyncio.sleep(_RENEW_EVERY_S)
 
 

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from stayline.errors import SessionGoneError, StartupError
 from stayline.store.attachment import identify
-from stayline.store.shards import Shard, open_store
+from stayline.store.shards import Store, open_store
 from stayline_cli.children import Child, stayline
 from stayline_cli.options import as_environment
 from stayline_cli.private_redis import private_redis
-from stayline_cli.up import gateway_is_ready
+from stayline_cli.readiness import are_ready, is_worker
 
 _HOST = "127.0.0.1"
-_ENGINE = "echo"
 _START_WAIT_S = 60
 
 
@@ -27,7 +26,7 @@ class Rig:
     # By port.
     gateways: dict[int, Child]
     workers: list[Child]
-    shard: Shard
+    store: Store
 
     @property
     def urls(self) -> dict[str, Child]:
@@ -35,8 +34,8 @@ class Rig:
 
     async def worker_of(self, session_id: str) -> Child | None:
         with contextlib.suppress(SessionGoneError):
-            owner = (await identify(self.shard, session_id)).owner
-            return next((worker for worker in self.workers if _is(worker, owner)), None)
+            owner = (await identify(self.store.shards[0], session_id)).owner
+            return next((worker for worker in self.workers if is_worker(worker, owner)), None)
         return None
 
     async def mend(self) -> None:
@@ -46,19 +45,10 @@ class Rig:
                 child.start()
         try:
             async with asyncio.timeout(_START_WAIT_S):
-                while not await self._is_ready():  # noqa: ASYNC110 (only the other processes know)
+                while not await are_ready(self.store, self.workers, _HOST, self.gateways):  # noqa: ASYNC110
                     await asyncio.sleep(0.05)
         except TimeoutError:
             raise StartupError(f"The bench's own processes were not ready within {_START_WAIT_S} s.") from None
-
-    async def _is_ready(self) -> bool:
-        leased = await self.shard.workers(_ENGINE)
-        workers_ready = all(any(_is(worker, worker_id) for worker_id in leased) for worker in self.workers)
-        return workers_ready and all([await gateway_is_ready(_HOST, port) for port in self.gateways])
-
-
-def _is(worker: Child, worker_id: str) -> bool:
-    return worker_id.startswith(f"{worker.pid}-")
 
 
 @contextlib.asynccontextmanager
@@ -78,12 +68,12 @@ async def open_rig(*, gateways: int, workers: int, calls: int) -> AsyncIterator[
         room = -(-calls // (workers - 1))
         rig = Rig(
             redis=redis,
-            workers=[start("worker", engine=_ENGINE, max_sessions=room, drain_timeout=5) for _ in range(workers)],
+            workers=[start("worker", engine="echo", max_sessions=room, drain_timeout=5) for _ in range(workers)],
             gateways={
                 port: start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2)
                 for port in _free_ports(gateways)
             },
-            shard=store.shards[0],
+            store=store,
         )
         await rig.mend()
         yield rig

@@ -25,17 +25,6 @@ class Survey:
     peers_with_room: int
 
 
-@dataclass(frozen=True)
-class Renewal:
-    # False if the lease had run out, or was not there, before this renewal.
-    unbroken: bool
-    lapsed_workers: list[str]
-
-
-class _Renewed(Struct):
-    unbroken: bool
-
-
 class _Claimed(Struct):
     strikes: int
 
@@ -87,8 +76,8 @@ class Pool:
         """Give back a session that Redis takes to be this worker's, but that it is not running."""
         await self._ownership(session_id).release()
 
-    async def renew(self, *, lease_ms: int, offer_ms: int) -> Renewal:
-        """Extend the lease, and for `offer_ms` list the model as on offer."""
+    async def renew(self, *, lease_ms: int, offer_ms: int) -> list[str]:
+        """Extend the lease, and for `offer_ms` list the model as on offer. Return the workers that have lapsed."""
         reply = await self.shard.call(
             "renew",
             self._keys(self.worker_id),
@@ -97,7 +86,7 @@ class Pool:
             lease_ms=lease_ms,
             offer_ms=offer_ms,
         )
-        return Renewal(reply.result(_Renewed).unbroken, [name.decode() for name in reply.data])
+        return [name.decode() for name in reply.data]
 
     async def reap(self, worker_id: str, *, certain: bool = False) -> int:
         """Return a worker's sessions to the pool if its lease has lapsed or its death is `certain`. Count them."""

@@ -13,7 +13,6 @@ Entry = tuple[bytes, dict[bytes, bytes]]
 
 _MAX_STREAMS = 256
 _ENTRIES_PER_READ = 64
-_WAKE_TTL_MS = 10_000
 
 
 def entry_number(entry_id: bytes) -> int:
@@ -54,7 +53,7 @@ class Reader:
         tail = self._tails[key.encode()] = Tail(self, key.encode(), after.encode(), deliver)
         if self._blocked:
             self._blocked = False
-            ring = self._batcher.call("ring", {"bell": self._wake.key.decode()}, ttl_ms=_WAKE_TTL_MS)
+            ring = self._batcher.call("ring", {"bell": self._wake.key.decode()})
             ring.add_done_callback(_ignore)  # If it fails, the read still ends within BLOCK_MS.
         return tail
 

@@ -12,12 +12,14 @@ function ops.survey(k, a)
 end
 
 function ops.renew(k, a)
-  local previous = tonumber(redis.call('ZSCORE', k.workers, a.worker_id))
   redis.call('ZADD', k.workers, now + a.lease_ms, a.worker_id)
-  if a.offer_ms > 0 then redis.call('ZADD', k.models, 'GT', now + a.offer_ms, a.model) end
-  redis.call('ZREMRANGEBYSCORE', k.models, '-inf', now - 1)
-  expire_together({ k.workers, k.models, k.owned, k.pool }, SHARED_TTL_MS)
-  return { unbroken = previous ~= nil and previous > now }, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
+  expire_together({ k.workers, k.owned, k.pool }, SHARED_TTL_MS)
+  if a.offer_ms > 0 then
+    redis.call('ZADD', k.models, 'GT', now + a.offer_ms, a.model)
+    redis.call('ZREMRANGEBYSCORE', k.models, '-inf', now)
+    redis.call('PEXPIRE', k.models, a.offer_ms)
+  end
+  return {}, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
 end
 
 function ops.workers(k)

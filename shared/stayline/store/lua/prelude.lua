@@ -12,7 +12,8 @@ local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 -- Keys that are shared between sessions outlast any session that they name.
-local SHARED_TTL_MS = 24 * 3600 * 1000
+local SHARED_TTL_MS = 25 * 3600 * 1000
+local BELL_TTL_MS = 10000
 local JUMP = 1000000
 local JUMPS_KEPT = 8
 
@@ -78,21 +79,21 @@ local function create_stream(key)
   redis.call('XADD', key, 'MAXLEN', 0, '0-1', 'x', '')
 end
 
-local function ring(key, ttl_ms)
+local function ring(key)
   redis.call('XADD', key, 'MAXLEN', 1, '*', 'x', '')
-  redis.call('PEXPIRE', key, ttl_ms)
+  redis.call('PEXPIRE', key, BELL_TTL_MS)
 end
 
 -- Offer a session to the workers. One that is under way goes ahead of every new one.
 local function enqueue(k, session_id, under_way)
   if redis.call('ZADD', k.pool, 'NX', under_way and now - 1e12 or now, session_id) == 1 then
     redis.call('PEXPIRE', k.pool, SHARED_TTL_MS)
-    ring(k.bell, SHARED_TTL_MS)
+    ring(k.bell)
   end
 end
 
-function ops.ring(k, a)
-  ring(k.bell, a.ttl_ms)
+function ops.ring(k)
+  ring(k.bell)
   return {}
 end
 

@@ -1,0 +1,30 @@
+"""Whether the gateways and workers that we started can take a call."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+
+from stayline.store.shards import Store
+from stayline_cli.children import Child
+
+
+def is_worker(child: Child, worker_id: str) -> bool:
+    return worker_id.startswith(f"{child.pid}-")
+
+
+async def are_ready(store: Store, workers: Collection[Child], host: str, ports: Collection[int]) -> bool:
+    with contextlib.suppress(OSError):
+        async with asyncio.timeout(2):
+            for shard in store.shards:
+                leased = [worker_id for model in await shard.models() for worker_id in await shard.workers(model)]
+                if not all(any(is_worker(child, worker_id) for worker_id in leased) for child in workers):
+                    return False
+            return all([await _answers_readyz(host, port) for port in ports])
+    return False
+
+
+async def _answers_readyz(host: str, port: int) -> bool:
+    reader, writer = await asyncio.open_connection(host, port)
+    with contextlib.closing(writer):
+        writer.write(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        return (await reader.readline()).startswith(b"HTTP/1.1 200")
