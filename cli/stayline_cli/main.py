@@ -105,9 +105,9 @@ def talk(
 ) -> None:
     """Speak FILE (WAV, FLAC, MP3, Ogg) to a server, or without one the microphone."""
     from stayline.process import run
-    from stayline_cli.talk import Line, talk
+    from stayline_cli.talk import Server, talk
 
-    run("talk", talk(Line(url, next(iter(api_key), None), model, instructions), file, out))
+    run("talk", talk(Server(url, next(iter(api_key), None), model, instructions), file, out))
 
 
 @main.group()

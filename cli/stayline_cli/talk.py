@@ -25,21 +25,21 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
-class Line:
+class Server:
     url: str
     api_key: str | None = field(repr=False)
     model: str | None
     instructions: str | None
 
 
-async def talk(line: Line, file: Path | None, out: Path | None) -> None:
+async def talk(server: Server, file: Path | None, out: Path | None) -> None:
     with contextlib.ExitStack() as resources:
         source = _read_turn(file, out) if file else resources.enter_context(open_headset())
         try:
-            async with connect(line.url, api_key=line.api_key, model=line.model) as call:
+            async with connect(server.url, api_key=server.api_key, model=server.model) as call:
                 listener = _Listener(resources.enter_context(sound_files.create(out)) if out else None)
-                if line.instructions:
-                    await _update(call, {"instructions": line.instructions})
+                if server.instructions:
+                    await _update(call, {"instructions": server.instructions})
                 if isinstance(source, bytes):
                     await _say_once(call, source, listener)
                 else:

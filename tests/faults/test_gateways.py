@@ -8,7 +8,7 @@ from tests.faults.scenes import FIRST_HALF, REPLY, assert_goes_on, mid_call
 from tests.support.engines import recital
 from tests.support.processes import SCRIPTED, http
 from tests.support.proxy import Proxy
-from tests.support.sounds import noise
+from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
 from tests.support.wire import MANUAL, TRANSCRIBED, Wire, append, audio_of
 
@@ -42,6 +42,19 @@ async def test_frozen_and_woken_it_appends_nothing_and_undoes_no_resume(deployme
     frozen.signal(signal.SIGCONT)
     assert await old.ending() == ("session_replaced", 4409)
     await assert_goes_on(wire)
+
+
+async def test_frozen_in_mid_sentence_it_is_not_taken_for_a_muted_microphone(deployment, wire):
+    frozen, other = deployment.start(gateways=2).gateways
+    await wire.open(frozen.url)
+    await wire.speak(noise(96))
+    await wire.until("input_audio_buffer.speech_started")
+    frozen.signal(signal.SIGSTOP)
+    await eventually(lambda: '"attached":false' in deployment.field(wire, "doc:snapshot"))
+    await wire.resume(other.url)
+    await wire.speak(noise(320, seed=1) + silence(512))
+    await wire.until("response.done")
+    assert audio_of(wire.events) == noise(96) + noise(320, seed=1) + silence(512)
 
 
 async def test_sigterm_fails_readyz_first_then_closes_with_1012(deployment, wire):

@@ -179,7 +179,8 @@ class Runner:
         all_read = attendance.input_seq == journal.cursor
         if attendance.attached != session.state.attached:
             session.receive(commands.Presence(attendance.attached))
-        if all_read and now_ms - began_ms < _STALL_MS:
+        # Silence is the caller's only if nothing on the way could have kept audio from us.
+        if all_read and attendance.renewed_on_time and now_ms - began_ms < _STALL_MS:
             session.receive_mute()
         else:
             session.receive_stall()

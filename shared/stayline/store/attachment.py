@@ -14,7 +14,7 @@ from stayline.store.shards import Shard
 FORMAT = 1
 
 RENEW_EVERY_S = 1.0
-_HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
+HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
 # A new session that no worker has committed to yet.
 _UNCLAIMED_TTL_MS = 15_000
 # New calls are refused past this share of `maxmemory`; the rest is for the calls under way.
@@ -94,7 +94,7 @@ class Attachment:
             dialect=dialect,
             model=self.model,
             attachment=self.id,
-            hold_ms=_HOLD_MS,
+            hold_ms=HOLD_MS,
             ttl_ms=_UNCLAIMED_TTL_MS,
             full_share=_FULL_SHARE,
         )
@@ -108,7 +108,7 @@ class Attachment:
     async def attach(self, identity: Identity) -> Counters:
         """Take the session over, provided that nobody else has since `identity` was read."""
         reply = await self.shard.call(
-            "attach", self._keys(), attachment=self.id, replaces=identity.attachment, hold_ms=_HOLD_MS
+            "attach", self._keys(), attachment=self.id, replaces=identity.attachment, hold_ms=HOLD_MS
         )
         state = reply.result(LogState)
         self.generation, self.epoch = state.generation, state.epoch
@@ -145,7 +145,7 @@ class Attachment:
                 client_seq=after.client_seq,
                 audio_bytes=after.audio_bytes,
                 entry_overhead=ENTRY_OVERHEAD,
-                hold_ms=0 if leaving else _HOLD_MS,
+                hold_ms=0 if leaving else HOLD_MS,
                 hung_up=hung_up,
             )
             receipt = reply.result(Receipt)

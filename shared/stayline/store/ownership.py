@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from stayline.store.attachment import HOLD_MS, RENEW_EVERY_S
 from stayline.store.log import Output
 from stayline.store.reader import Entry, Tail, entry_number, range_entries
 from stayline.store.shards import Shard
@@ -77,6 +78,11 @@ class Attendance(Struct, frozen=True):
     @property
     def attached(self) -> bool:
         return self.detached_ms < 0
+
+    @property
+    def renewed_on_time(self) -> bool:
+        """False for a gateway that may be dead or frozen, though its attachment has not lapsed yet."""
+        return self.detached_ms + HOLD_MS <= 1.2 * RENEW_EVERY_S * 1000
 
 
 class _Parked(Struct):
