@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stayline.store.reader import Entry, Tail, entry_number, range_entries
+from stayline.store.reader import Entry, Tail, entry_number
 from stayline.store.shards import Shard
 
 PAGE_ENTRIES = 32
@@ -82,7 +82,8 @@ class OutputLog:
     async def page(self, after: int) -> tuple[LogState, list[Output]]:
         keys = {"session": self._session, "output": self._output}
         reply = await self._shard.call("page", keys, first=str(after + 1), count=PAGE_ENTRIES)
-        return reply.result(LogState), _outputs(range_entries(reply.data))
+        entries = [(entry_id, dict(zip(flat[::2], flat[1::2], strict=True))) for entry_id, flat in reply.data]
+        return reply.result(LogState), _outputs(entries)
 
     async def describe(self, *, with_items: bool) -> Description:
         keys = {"session": self._session, "items": self._items}

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stayline.store.attachment import HOLD_MS, RENEW_EVERY_S
 from stayline.store.log import Output
-from stayline.store.reader import Entry, Tail, entry_number, range_entries
+from stayline.store.reader import Entry, Tail, entry_number
 from stayline.store.shards import Shard
 
 _REREAD_ENTRIES = 256
@@ -110,12 +110,9 @@ class Ownership:
 
     async def reread(self, epoch: int, after: int, last: int) -> AsyncIterator[Input]:
         """Yield the inputs of one stream from after the number `after` up to `last`."""
-        keys = {"stream": self.shard.keys.input(self.session_id, epoch)}
+        key = self.shard.keys.input(self.session_id, epoch)
         while after < last:
-            reply = await self.shard.call(
-                "range", keys, first=f"{after + 1}-0", last=f"{last}-0", count=_REREAD_ENTRIES
-            )
-            inputs = _inputs(range_entries(reply.data))
+            inputs = _inputs(await self.shard.range(key, f"{after + 1}-0", f"{last}-0", _REREAD_ENTRIES))
             for entry in inputs:
                 yield entry
             after = inputs[-1].seq if len(inputs) == _REREAD_ENTRIES else last

@@ -19,11 +19,6 @@ def entry_number(entry_id: bytes) -> int:
     return int(entry_id.partition(b"-")[0])
 
 
-def range_entries(data: list[tuple[bytes, list[bytes]]]) -> list[Entry]:
-    """Give entries that came through a script the shape of those that XREAD returns."""
-    return [(entry_id, dict(zip(fields[::2], fields[1::2], strict=True))) for entry_id, fields in data]
-
-
 @dataclass(eq=False)
 class Tail:
     """One stream being followed. After `stop`, its callback is never called again."""

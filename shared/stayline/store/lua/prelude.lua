@@ -97,7 +97,3 @@ function ops.ring(k)
   return {}
 end
 
-function ops.range(k, a)
-  return {}, redis.call('XRANGE', k.stream, a.first, a.last, 'COUNT', a.count)
-end
-
