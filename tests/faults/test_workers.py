@@ -87,6 +87,17 @@ async def test_sigterm_without_a_peer_that_has_room_serves_on_and_takes_no_new_c
     assert await (await wires().dial(deployment.url)).ending() == ("resource_exhausted", 1013)
 
 
+async def test_sigterm_takes_a_call_back_from_a_peer_that_claimed_room_and_then_died(deployment, wire):
+    deployment.start(worker_flags=("--drain-timeout", 3600))
+    await mid_call(wire, deployment.url)
+    redis, fence = deployment.redis.client, deployment.field(wire, "fence")
+    redis.pipeline().zadd("sl:{0}:room:echo", {"dead": 2**50}).expire("sl:{0}:room:echo", 60).execute()
+    deployment.workers[0].signal(signal.SIGTERM)
+    await eventually(lambda: deployment.field(wire, "fence") not in ("", fence), "a release and a new claim")
+    redis.delete("sl:{0}:room:echo")
+    await assert_goes_on(wire)
+
+
 async def test_a_draining_worker_claims_nothing_though_it_has_room(deployment, wires):
     deployment.start(worker_flags=("--drain-timeout", 3600))
     wire = await wires().open(deployment.url)
