@@ -37,38 +37,46 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
 
     with contextlib.suppress(_ChildFailed):
         async with contextlib.AsyncExitStack() as cleanup:
-            children = []
+            private = []
             if redis_url is None:
                 folder = data_dir or platformdirs.user_data_path("stayline") / f"port-{port}"
                 redis, redis_url = await cleanup.enter_async_context(private_redis(folder))
                 log.info("Redis is at %s", redis_url)
-                children.append(redis)
+                private.append(redis)
             store = await cleanup.enter_async_context(open_store(redis_url))
 
             # They all stop together, so there is no peer or load balancer for them to wait for.
             environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
-            servers = [Child("worker", stayline("worker"), environment) for _ in range(workers)]
-            servers.append(Child("gateway", stayline("gateway"), environment))
-            for server in servers:
+            pool = [Child("worker", stayline("worker"), environment) for _ in range(workers)]
+            gateway = Child("gateway", stayline("gateway"), environment)
+            for child in (*pool, gateway):
                 # They stop in reverse: the gateway first, so that its last input finds Redis, and Redis last.
-                cleanup.push_async_callback(server.stop)
-                server.start()
+                cleanup.push_async_callback(child.stop)
             async with Background() as background:
-                background.spawn(_supervise(children + servers, store, host, port))
+                background.spawn(_supervise(private, pool, gateway, store, host, port))
                 await stopping.wait()
         return
     sys.exit(EXPLAINED)
 
 
-async def _supervise(children: list[Child], store: Store, host: str, port: int) -> None:
+async def _supervise(redis: list[Child], pool: list[Child], gateway: Child, store: Store, host: str, port: int) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    workers = [child for child in children if child.name == "worker"]
-    while not await are_ready(store, workers, host, [port]):
-        for child in children:
-            if child.status == EXPLAINED:
-                raise _ChildFailed
-            if child.status is not None:
-                raise StartupError(f"The {child.name} ended with status {child.status} before it was ready.")
-        await asyncio.sleep(0.05)
+    children = [*redis, *pool, gateway]
+
+    async def until_ready(workers: list[Child], ports: list[int]) -> None:
+        while not await are_ready(store, workers, host, ports):
+            for child in children:
+                if child.status == EXPLAINED:
+                    raise _ChildFailed
+                if child.status is not None:
+                    raise StartupError(f"The {child.name} ended with status {child.status} before it was ready.")
+            await asyncio.sleep(0.05)
+
+    # One worker goes first. It fetches the models, and if it cannot, its reason is said once and is the last word.
+    pool[0].start()
+    await until_ready(pool[:1], [])
+    for child in (*pool[1:], gateway):
+        child.start()
+    await until_ready(pool, [port])
     print(f"Stayline is ready: ws://{f'[{host}]' if ':' in host else host}:{port}/v1/realtime", flush=True)
     await asyncio.gather(*(child.keep_running() for child in children))

@@ -117,7 +117,7 @@ def test_an_unreachable_redis_is_one_sentence_without_its_password(command):
 )
 def test_a_worker_that_cannot_start_is_one_sentence(tmp_path, flags, expected):
     hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HOME": str(tmp_path / "hub")}
-    result = run_stayline("up", "--port", free_port(), "--data-dir", tmp_path, *flags, **hub)
+    result = run_stayline("up", "--port", free_port(), "--data-dir", tmp_path, "--workers", 2, *flags, **hub)
     assert one_sentence(result).startswith(expected)
     assert [line for line in result.stderr.splitlines() if " INFO " not in line] == [one_sentence(result)]
     assert not (tmp_path / "redis.sock").exists()
