@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
 
 from redis import exceptions
 from redis.asyncio import Redis, RedisCluster, Sentinel
@@ -15,6 +15,8 @@ from redis.backoff import NoBackoff
 from stayline.store.address import Address
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # A blocking read returns this often, so that the socket timeout can tell a quiet Redis from a dead one.
 BLOCK_MS = 1000
@@ -72,6 +74,15 @@ class Connection:
             await asyncio.sleep(_ASK_SENTINELS_EVERY_S)
             with contextlib.suppress(*FAILURES):
                 await self.redis.connection_pool.get_master_address()
+
+    async def insist(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Try `read` until Redis answers."""
+        delays = retry_delays()
+        while True:
+            try:
+                return await read()
+            except FAILURES as error:
+                await self.recover(error, delays)
 
     async def recover(self, error: Exception, delays: Iterator[float]) -> None:
         """Note a failure, and wait until it is worth trying again."""

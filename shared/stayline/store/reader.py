@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stayline.store.batcher import Batcher, Reply
-from stayline.store.connection import BLOCK_MS, FAILURES, Connection, retry_delays
+from stayline.store.connection import BLOCK_MS, Connection
 from stayline.store.keys import Keys
 
 Entry = tuple[bytes, dict[bytes, bytes]]
@@ -57,14 +57,8 @@ class Reader:
             del self._tails[tail.key]
 
     async def run(self) -> None:
-        delays = retry_delays()
         while True:
-            try:
-                await self._read()
-            except FAILURES as error:
-                await self._connection.recover(error, delays)
-            else:
-                delays = retry_delays()
+            await self._connection.insist(self._read)
 
     async def _read(self) -> None:
         tails = {self._wake.key: self._wake, **self._tails}

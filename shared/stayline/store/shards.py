@@ -12,7 +12,7 @@ from redis import exceptions
 from stayline.errors import StartupError
 from stayline.store import address
 from stayline.store.batcher import Batcher
-from stayline.store.connection import FAILURES, Connection, retry_delays
+from stayline.store.connection import FAILURES, Connection
 from stayline.store.keys import Keys, shard_of
 from stayline.store.reader import Entry, Reader, Tail
 from stayline.tasks import Background
@@ -43,12 +43,7 @@ class Shard:
 
     async def range(self, key: str, first: str, last: str, count: int) -> list[Entry]:
         """Read part of a stream. Not as an operation: so much data is slow in Lua, and would hold up a batch."""
-        delays = retry_delays()
-        while True:
-            try:
-                return list(await self._connection.redis.xrange(key, first, last, count))
-            except FAILURES as error:
-                await self._connection.recover(error, delays)
+        return list(await self._connection.insist(lambda: self._connection.redis.xrange(key, first, last, count)))
 
     async def models(self) -> list[str]:
         """The names of the models that have a ready worker, sorted."""

@@ -22,10 +22,18 @@ function ops.claim(k, a)
   return session
 end
 
-function ops.load(k, a)
+-- The session if the caller still owns it, or else a refusal. A load names no generation: it asks for it.
+local function open_owned(k, a)
   local session = open(k.session)
   if not session then return { refused = 'gone' } end
   if session.fence ~= a.fence then return { refused = 'fenced' } end
+  if a.generation and session.generation ~= a.generation then return { refused = 'moved' } end
+  return session
+end
+
+function ops.load(k, a)
+  local session = open_owned(k, a)
+  if session.refused then return session end
   session.age_ms = now - session.created_at
   session.attached = session.attached_until > now
   return session, { redis.call('HGETALL', k.session), redis.call('HVALS', k.items) }
@@ -66,10 +74,8 @@ local function write_commit(k, a, blobs, session)
 end
 
 function ops.commit(k, a, blobs)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  if session.fence ~= a.fence then return { refused = 'fenced' } end
-  if session.generation ~= a.generation then return { refused = 'moved' } end
+  local session = open_owned(k, a)
+  if session.refused then return session end
   if session.commit_no ~= a.commit_no then
     if session.commit_no ~= a.commit_no - 1 or redis.call('SISMEMBER', k.owned, a.session_id) == 0 then
       return { refused = 'fenced' }
@@ -82,10 +88,8 @@ end
 
 -- Let go of a session that nobody is listening to. The next append puts it back into the pool.
 function ops.park(k, a)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  if session.fence ~= a.fence then return { refused = 'fenced' } end
-  if session.generation ~= a.generation then return { refused = 'moved' } end
+  local session = open_owned(k, a)
+  if session.refused then return session end
   if session.attached_until > now then return { parked = false } end
   set(k.session, session, { fence = '' })
   redis.call('SREM', k.owned, a.session_id)
