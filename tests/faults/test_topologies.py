@@ -58,14 +58,14 @@ async def test_a_failover_that_loses_the_tail_is_reported(deployment, wire, buil
 async def test_a_primary_that_is_replaced_while_healthy_is_left(deployment, wire):
     topology = Sentinels(deployment)
     await wire.open(deployment.start().url, MANUAL)
-    topology.sentinel.client.execute_command("SENTINEL", "FAILOVER", "calls")
+    await asyncio.to_thread(topology.promote_replica)
     await eventually(lambda: topology.replica.client.hget(f"sl:{{0}}:{wire.session_id}", "generation") == "1")
-    assert topology.primary.client.info("replication")["role"] == "master", "we must not wait for its demotion"
     await eventually(lambda: "is on another Redis now" in deployment.workers[0].log)
     await eventually(lambda: not any(c["cmd"] in ("xread", "evalsha") for c in topology.primary.client.client_list()))
     await wire.ask(noise(300))
     await wire.until("response.done")
     assert audio_of(wire.events) == noise(300)
+    assert topology.primary.client.info("replication")["role"] == "master", "we must not wait for its demotion"
 
 
 async def test_calls_spread_over_three_primaries_and_survive_a_slot_migration_and_a_takeover(deployment, wires):

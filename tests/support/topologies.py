@@ -66,6 +66,16 @@ class Sentinels(Secured):
     def nodes_of(self, wire):
         return self.primary, self.replica
 
+    def promote_replica(self):
+        """Fail over from a healthy primary, which stays one.
+
+        Sentinel cuts the clients of each node whose role it changes, a test's own included. So this returns only once
+        the promotion is over, and keeps the old primary from being demoted at some later moment.
+        """
+        self.primary.client.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+        self.sentinel.client.execute_command("SENTINEL", "FAILOVER", "calls")
+        until(lambda: self.sentinel.client.sentinel_master("calls")["port"] == self.replica.port, "the promotion")
+
 
 class Cluster(Secured):
     def __init__(self, deployment, *, replicas):
