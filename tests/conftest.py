@@ -24,8 +24,8 @@ async def wires():
     """Makes `Wire`s, and drops their sockets when the test is over."""
     made = []
 
-    def make():
-        made.append(Wire())
+    def make(kind=Wire):
+        made.append(kind())
         return made[-1]
 
     yield make

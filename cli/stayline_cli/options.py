@@ -58,7 +58,16 @@ gateway: Callable[[Any], Any] = together(
 models: Callable[[Any], Any] = together(
     option("--asr-model", "A Whisper checkpoint: a Hub name or a folder.", default="openai/whisper-base"),
     option("--llm-model", "A chat model: a Hub name or a folder.", default="HuggingFaceTB/SmolLM2-360M-Instruct"),
-    option("--tts-voice", "A Piper voice: its name, or its .onnx file.", default="en_US-ljspeech-medium"),
+    option(
+        "--tool-model",
+        "The chat model for responses with tools, if the first cannot call them. Or 'none'.",
+        default="ibm-granite/granite-4.0-350m",
+    ),
+    option(
+        "--tts-voice",
+        "Piper voices, by name or .onnx file, with commas between. The first is the default.",
+        default="en_US-ljspeech-medium,en_US-john-medium",
+    ),
 )
 
 worker: Callable[[Any], Any] = together(

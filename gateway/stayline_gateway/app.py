@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse
 
+from stayline.dialects import FLAT, Dialect
 from stayline.errors import StoreError
 from stayline.store.shards import Store
 from stayline_gateway import call
 from stayline_gateway.auth import ApiKeys
-from stayline_gateway.handshake import Hello
+from stayline_gateway.hello import Hello, realtime_dialect
 from stayline_gateway.peer import Peer
 
 _PROBE_WAIT_S = 1.0
@@ -29,6 +30,7 @@ class Gateway:
         self.app.get("/readyz")(self._readyz)
         self.app.get("/v1/models")(self._models)
         self.app.websocket("/v1/realtime")(self._realtime)
+        self.app.websocket("/v1/duplex")(self._duplex)
 
     async def drain(self) -> None:
         """Write what each socket has sent, and close it with the code that asks its client to resume."""
@@ -66,13 +68,15 @@ class Gateway:
                 question.cancel()
 
     async def _realtime(self, socket: WebSocket) -> None:
-        hello = Hello(socket.query_params, self._keys.tenant(socket.headers.get("authorization")))
+        await self._serve(socket, realtime_dialect(socket))
+
+    async def _duplex(self, socket: WebSocket) -> None:
+        await self._serve(socket, FLAT)
+
+    async def _serve(self, socket: WebSocket, dialect: Dialect) -> None:
+        hello = Hello(dialect, socket.query_params, self._keys.tenant(socket.headers.get("authorization")))
         if hello.tenant is None and "resume_token" not in hello.query and not hello.client_speaks_first:
             await socket.send_denial_response(_unauthorized())
-            return
-        if hello.flag("duplex") or "realtime=v1" in socket.headers.get("openai-beta", ""):
-            message = "This server speaks the GA dialect of the Realtime API only."
-            await socket.send_denial_response(_error(400, "unsupported_dialect", message))
             return
         if self._draining.is_set():
             await socket.send_denial_response(_error(503, "draining", "This gateway is stopping.", "server_error"))

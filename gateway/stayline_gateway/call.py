@@ -4,22 +4,22 @@ import asyncio
 import contextlib
 import logging
 
-from stayline import events
-from stayline.dialects import REALTIME
-from stayline.errors import CallError, CloseCode, FencedError, StoreError
+from stayline import commands, events
+from stayline.dialects import Json
+from stayline.errors import CallError, CloseCode, FencedError, Problem, StoreError
 from stayline.store.shards import Store
 from stayline.tasks import Background
 from stayline_gateway import endings
 from stayline_gateway.downlink import Downlink, SessionEnded
-from stayline_gateway.handshake import Hello, Joined, join
+from stayline_gateway.handshake import Joined, join
+from stayline_gateway.hello import Hello
 from stayline_gateway.intake import Intake
-from stayline_gateway.peer import Disconnected, Frame, Peer
+from stayline_gateway.peer import Disconnected, Peer
 from stayline_gateway.recap import Recap
 from stayline_gateway.uplink import Uplink
 
 log = logging.getLogger(__name__)
 
-_NORMAL_CLOSE = 1000
 _ACK_EVERY_S = 0.5
 _LEAVE_WAIT_S = 2.0
 # After a send has failed, how long to go on reading what the client sent before it left.
@@ -28,13 +28,14 @@ _LAST_INPUT_WAIT_S = 5.0
 
 async def serve(peer: Peer, store: Store, hello: Hello, draining: asyncio.Event) -> None:
     close_code: int = CloseCode.GO_ELSEWHERE
-    ending = None
+    ending = joined = None
     try:
-        await _Call(peer, await join(peer, store, hello)).run(draining, acks=hello.flag("input_acks") is True)
+        joined = await join(peer, store, hello)
+        await _Call(peer, joined).run(draining, acks=hello.wants_input_acks)
     except Disconnected:
         close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
-    except SessionEnded:
-        close_code = CloseCode.FAILED
+    except SessionEnded as end:
+        close_code = CloseCode.FAILED if end.failed else CloseCode.NORMAL
     except CallError as error:
         ending = error
     except StoreError as error:
@@ -45,18 +46,28 @@ async def serve(peer: Peer, store: Store, hello: Hello, draining: asyncio.Event)
     if ending:
         close_code = ending.close_code or close_code
         with contextlib.suppress(Disconnected):
-            await peer.notify(*REALTIME.encode(events.Error(ending.problem), ""))
+            await peer.notify(_last_word(ending.problem, hello, joined))
     await peer.close(close_code)
+
+
+def _last_word(problem: Problem, hello: Hello, joined: Joined | None) -> Json:
+    dialect, session_id = (joined.dialect, joined.attachment.session_id) if joined else (hello.dialect, "")
+    if joined and dialect.knows_resume and problem.code == "session_replaced":
+        return {"type": "session.replaced", "session_id": session_id, "attachment_generation": joined.attachments}
+    (error,) = dialect.encoder(session_id).encode(events.Error(problem))
+    error.pop("epoch", None)  # A gateway does not know it.
+    return error
 
 
 class _Call:
     def __init__(self, peer: Peer, joined: Joined) -> None:
         self._peer = peer
         self._joined = joined
-        self._intake = Intake(joined.dialect, joined.counters.client_seq, joined.counters.audio_bytes)
-        self._recap = Recap(joined.log, joined.dialect, joined.attachment.session_id)
-        self._uplink = Uplink(joined.attachment, joined.counters)
-        self._downlink = Downlink(peer, joined.log, joined.cursor, joined.attachment.generation)
+        counters = joined.counters
+        self._intake = Intake(joined.dialect, counters.client_seq, counters.audio_bytes, lambda: self._downlink.cursor)
+        self._recap = Recap(joined.log, joined.dialect.encoder(joined.attachment.session_id))
+        self._uplink = Uplink(joined.attachment, counters)
+        self._downlink = Downlink(peer, joined.log, joined.cursor, joined.attachment.generation, self._report_skipped)
 
     async def run(self, draining: asyncio.Event, *, acks: bool) -> None:
         """Return when the gateway drains. Every other end is an exception."""
@@ -71,7 +82,7 @@ class _Call:
                     background.spawn(self._acknowledge())
                 await draining.wait()
         except Disconnected as disconnect:
-            hung_up = disconnect.code == _NORMAL_CLOSE
+            hung_up = disconnect.code == CloseCode.NORMAL
             raise
         except FencedError:
             farewell = self._joined.attachment.contest()
@@ -82,14 +93,16 @@ class _Call:
 
     async def _read(self) -> None:
         if self._joined.first_frame is not None:
-            self._take(self._joined.first_frame)
+            self._put(self._intake.take(self._joined.first_frame, self._joined.first_commands))
         while True:
             await self._uplink.wait_for_room()
-            self._take(await self._peer.receive())
+            self._put(self._intake.take(await self._peer.receive()))
 
-    def _take(self, frame: Frame) -> None:
-        batch = self._intake.take(frame)
+    def _put(self, batch: list[commands.Command]) -> None:
         self._uplink.put(batch, self._intake.client_seq, self._intake.audio_bytes)
+
+    def _report_skipped(self, count: int) -> None:
+        self._put([commands.SkippedStale(count)])
 
     async def _write(self) -> None:
         await self._uplink.run(

@@ -15,12 +15,21 @@ _MAX_QUEUE_BYTES = 512 * KIB
 class SessionEnded(Exception):
     """The session's last event has been sent."""
 
+    def __init__(self, *, failed: bool) -> None:
+        self.failed = failed
+
 
 class Downlink:
     """It follows the log live while the socket keeps up, and otherwise reads it a page at a time."""
 
-    def __init__(self, peer: Peer, log: OutputLog, cursor: int, generation: int) -> None:
-        self._cursor = cursor
+    def __init__(
+        self, peer: Peer, log: OutputLog, cursor: int, generation: int, on_skip: Callable[[int], None]
+    ) -> None:
+        """`on_skip` is told how many stale events were left out, before the event that follows them is sent."""
+        # The last event that was sent or skipped.
+        self.cursor = cursor
+        self._on_skip = on_skip
+        self._skipped = 0
         self._peer = peer
         self._log = log
         self._generation = generation
@@ -46,29 +55,29 @@ class Downlink:
     async def _catch_up(self, on_loss: Callable[[int], Awaitable[int]]) -> None:
         while True:
             async with endings.store_deadline():
-                state, page = await self._log.page(self._cursor)
+                state, page = await self._log.page(self.cursor)
             # Only a failover can take the epoch back.
             self._epoch = max(self._epoch, state.epoch) if state.generation == self._generation else state.epoch
             self._generation = state.generation
-            if state.locate(self._cursor)[1]:
-                self._cursor = await on_loss(self._cursor)
+            if state.locate(self.cursor)[1]:
+                self.cursor = await on_loss(self.cursor)
                 continue
             for output in page:
                 await self._send(output)
             if len(page) < PAGE_ENTRIES:
-                self._cursor = max(self._cursor, state.output_seq)
+                self.cursor = max(self.cursor, state.output_seq)
                 return
 
     async def _follow(self) -> None:
         """Relay events as they come, until the socket lags or the numbers skip."""
         self._live = True
-        tail = self._log.follow(self._cursor, self._enqueue)
+        tail = self._log.follow(self.cursor, self._enqueue)
         try:
             while self._live:
                 if self._queue:
                     output = self._queue.popleft()
                     self._queued_bytes -= len(output.data)
-                    if output.seq != self._cursor + 1:
+                    if output.seq != self.cursor + 1:
                         return
                     await self._send(output)
                 else:
@@ -94,8 +103,13 @@ class Downlink:
         self._wake.set()
 
     async def _send(self, output: Output) -> None:
-        if output.kind is not Kind.PERISHABLE or output.epoch >= self._epoch:
-            await self._peer.send(output.data)
-        self._cursor = output.seq
-        if output.kind is Kind.FINAL:
-            raise SessionEnded
+        self.cursor = output.seq
+        if output.kind is Kind.PERISHABLE and output.epoch < self._epoch:
+            self._skipped += 1
+            return
+        if self._skipped:
+            self._on_skip(self._skipped)
+            self._skipped = 0
+        await self._peer.send(output.data)
+        if output.kind in (Kind.FAILURE, Kind.FAREWELL):
+            raise SessionEnded(failed=output.kind is Kind.FAILURE)

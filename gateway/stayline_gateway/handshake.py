@@ -3,43 +3,28 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
 import orjson
 
-from stayline.dialects import DIALECTS, REALTIME, Dialect
-from stayline.errors import FencedError, Refusal, StoreError, StoreFullError
+from stayline.commands import Command
+from stayline.dialects import DIALECTS, Dialect, Json
+from stayline.dialects.base import Opening
+from stayline.errors import CallError, CloseCode, FencedError, Refusal, StoreError, StoreFullError
 from stayline.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
 from stayline.store.attachment import Attachment, Counters, Identity, identify
 from stayline.store.log import Output, OutputLog
 from stayline.store.shards import Store
 from stayline_gateway import auth, endings
+from stayline_gateway.hello import Hello
 from stayline_gateway.intake import parse
 from stayline_gateway.peer import Frame, Peer
 from stayline_gateway.recap import Recap
 
-_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 # Shorter than a live call's patience: a caller who is refused can try another gateway.
 _STORE_WAIT_S = 5.0
 _MAX_CONTESTS = 5
-
-
-@dataclass(frozen=True)
-class Hello:
-    """What a socket's request said."""
-
-    query: Mapping[str, str]
-    # None if it had no valid API key, which leaves it only a resume.
-    tenant: str | None
-
-    def flag(self, name: str) -> bool | None:
-        value = self.query.get(name, "").strip().lower()
-        return True if value in _YES else False if value in _NO else None
-
-    @property
-    def client_speaks_first(self) -> bool:
-        return self.flag("resume") is True or self.flag("autostart") is False
 
 
 @dataclass(frozen=True)
@@ -51,24 +36,38 @@ class Joined:
     dialect: Dialect
     counters: Counters
     cursor: int
-    # An event that came before the session was open.
+    # How many sockets the session has had, with this one.
+    attachments: int
+    # An event that came before the session was open, and its commands if it was what opened the session.
     first_frame: Frame | None = None
+    first_commands: list[Command] | None = None
 
 
 async def join(peer: Peer, store: Store, hello: Hello) -> Joined:
     if "resume_token" in hello.query:
         return await _resume(peer, store, hello.query["resume_token"], hello.query.get("last_seq", 0))
-    first_frame = None
-    if hello.client_speaks_first:
-        first_frame = await _first_frame(peer)
-        with contextlib.suppress(Refusal):
-            if (event := parse(first_frame)).get("type") == "session.resume":
-                return await _resume(
-                    peer, store, event.get("resume_token"), event.get("last_received_server_event_seq", 0)
-                )
+    frame = await _first_frame(peer) if hello.client_speaks_first else None
+    event = None if frame is None else _first_event(frame, strict=hello.dialect.knows_resume)
+    if event and event.get("type") == "session.resume":
+        return await _resume(peer, store, event.get("resume_token"), event.get("last_received_server_event_seq", 0))
     if hello.tenant is None:
         raise endings.bad_handshake("invalid_api_key", "A new session needs a valid API key.")
-    return await _open(peer, store, hello.tenant, hello.query.get("model"), first_frame)
+    try:
+        opening = hello.opening(event)
+    except Refusal as refusal:
+        raise CallError(refusal.problem, CloseCode.BAD_HANDSHAKE) from None
+    attachment, log = await _open(peer, store, hello.tenant, hello.dialect, opening)
+    return Joined(attachment, log, hello.dialect, Counters(), 0, 1, frame, opening.commands)
+
+
+def _first_event(frame: Frame, *, strict: bool) -> Json | None:
+    """Unless `strict`, a frame that cannot be parsed opens a session like any other, and gets its error there."""
+    try:
+        return parse(frame)
+    except Refusal as refusal:
+        if strict:
+            raise CallError(refusal.problem, CloseCode.BAD_HANDSHAKE) from None
+        return None
 
 
 async def _first_frame(peer: Peer) -> Frame:
@@ -79,21 +78,26 @@ async def _first_frame(peer: Peer) -> Frame:
         raise endings.bad_handshake("config_timeout", f"No message came in {FIRST_MESSAGE_WAIT_S:.0f} s.") from None
 
 
-async def _open(peer: Peer, store: Store, tenant: str, model: str | None, first_frame: Frame | None) -> Joined:
-    shard = store.any_shard()
+async def _open(
+    peer: Peer, store: Store, tenant: str, dialect: Dialect, opening: Opening
+) -> tuple[Attachment, OutputLog]:
+    shard, model = store.any_shard(), opening.patch.requested_model
     peer.read_ahead()
     async with endings.store_deadline(_STORE_WAIT_S):
         models = await shard.models()
     if not models:
         raise endings.no_room("No worker is ready to take a call.")
-    attachment = Attachment.new(shard, model if model in models else models[0])
+    attachment = Attachment.new(shard, model if isinstance(model, str) and model in models else models[0])
     log, token = OutputLog(shard, attachment.session_id), auth.new_token(attachment.session_id)
+    settings = msgspec.json.encode(opening.patch)
     try:
         async with endings.store_deadline(_STORE_WAIT_S):
-            await attachment.create(tenant=tenant, token_hash=auth.digest(token), dialect=REALTIME.name)
+            await attachment.create(
+                tenant=tenant, token_hash=auth.digest(token), dialect=dialect.name, opening=settings
+            )
         created = await _admission(log)
         peer.check_present()
-        await peer.send(orjson.dumps(orjson.loads(created.data) | {"resume_token": token}))
+        await peer.send(orjson.dumps(orjson.loads(created.data) | {"resume_token": token, "attachment_generation": 1}))
     except StoreFullError:
         raise endings.no_room("Redis is too full to take another call.") from None
     except BaseException:
@@ -101,7 +105,7 @@ async def _open(peer: Peer, store: Store, tenant: str, model: str | None, first_
         with contextlib.suppress(TimeoutError, StoreError):
             await asyncio.wait_for(attachment.discard(), 1)
         raise
-    return Joined(attachment, log, REALTIME, Counters(), 0, first_frame)
+    return attachment, log
 
 
 async def _admission(log: OutputLog) -> Output:
@@ -137,18 +141,19 @@ async def _resume(peer: Peer, store: Store, token: object, last_seq: object) -> 
                 counters = await attachment.attach(identity)
                 break
         dialect = DIALECTS[identity.dialect]
-        fields, cursor = await Recap(log, dialect, session_id).at(cursor)
+        fields, cursor = await Recap(log, dialect.encoder(session_id)).at(cursor)
     await peer.notify(
         {
             "type": "session.resumed",
             "session_id": session_id,
             "resume_token": token,
+            "attachment_generation": identity.attachments + 1,
             "last_received_client_event_seq": counters.client_seq,
             "input_audio_bytes": counters.audio_bytes,
             **fields,
         }
     )
-    return Joined(attachment, log, dialect, counters, cursor)
+    return Joined(attachment, log, dialect, counters, cursor, identity.attachments + 1)
 
 
 def _check_resume(identity: Identity, token: str, cursor: int) -> None:

@@ -2,20 +2,18 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from typing import Annotated
 
 import orjson
 from msgspec import Meta, Struct
 
-from stayline import audio, commands
+from stayline import commands
 from stayline.dialects import Dialect, Json
 from stayline.dialects.validation import validate
 from stayline.errors import Refusal
 from stayline.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
 from stayline_gateway.peer import Frame
-
-# A long append becomes inputs of this size, so that every read and every tick of a worker stays small.
-_PIECE_MS = 250
 
 _EVENT_ID = re.compile(rf'"event_id"\s*:\s*("(?:[^"\\]|\\.){{0,{MAX_ID_CHARS}}}")')
 _CLIENT_SEQ = re.compile(r'"client_event_seq"\s*:\s*([1-9][0-9]{0,11})\b')
@@ -27,15 +25,20 @@ class _Numbered(Struct):
 
 
 class Intake:
-    def __init__(self, dialect: Dialect, client_seq: int, audio_bytes: int) -> None:
+    def __init__(self, dialect: Dialect, client_seq: int, audio_bytes: int, sent_seq: Callable[[], int]) -> None:
+        """`sent_seq` gives the number of the newest event that the client can have seen."""
         self._dialect = dialect
+        self._sent_seq = sent_seq
         # The last number accepted, and the decoded audio accepted, over all sockets of the session.
         self.client_seq = client_seq
         self.audio_bytes = audio_bytes
         self._gap_reported = False
 
-    def take(self, frame: Frame) -> list[commands.Command]:
-        """Return what a frame amounts to. A bad one amounts to its error, and a repeat to nothing."""
+    def take(self, frame: Frame, decoded: list[commands.Command] | None = None) -> list[commands.Command]:
+        """Return what a frame amounts to. A bad one amounts to its error, and a repeat to nothing.
+
+        One that opened the session is already `decoded`, and only has its number taken.
+        """
         refusal = None
         try:
             event = parse(frame)
@@ -48,7 +51,7 @@ class Intake:
                 return []
             if refusal:
                 raise refusal
-            return self._decode(event)
+            return self._decode(event) if decoded is None else decoded
         except Refusal as error:
             return [commands.Invalid(error.of_event(event_id))]
 
@@ -71,14 +74,19 @@ class Intake:
     def _decode(self, event: Json) -> list[commands.Command]:
         match event.get("type"):
             case "session.event_ack":
+                self._check_ack(event.get("server_event_seq"))
                 return []
             case "session.resume":
                 raise Refusal("unsupported_session_resume", "session.resume must be the first message of a socket.")
-        command = self._dialect.decode(event)
-        if not isinstance(command, commands.AppendAudio):
-            return [command]
-        self.audio_bytes += len(command.audio)
-        return [commands.AppendAudio(piece) for piece in audio.split(command.audio, _PIECE_MS)]
+        batch = self._dialect.decode(event)
+        self.audio_bytes += sum(len(command.audio) for command in batch if isinstance(command, commands.AppendAudio))
+        return batch
+
+    def _check_ack(self, number: object) -> None:
+        """The log is trimmed by age, so an acknowledgement frees nothing and goes no further than this."""
+        if self._dialect.knows_resume and (type(number) is not int or not 0 <= number <= self._sent_seq()):
+            message = f"'server_event_seq' must be a whole number from 0 to {self._sent_seq()}."
+            raise Refusal("invalid_event_ack", message, "server_event_seq")
 
 
 def parse(frame: Frame) -> Json:

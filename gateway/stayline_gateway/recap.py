@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from stayline.config import Config
-from stayline.dialects import Dialect, Json
+from stayline.dialects.base import Encoder, Json
 from stayline.items import unpack_items
 from stayline.store.log import Description, OutputLog
 
@@ -13,8 +13,7 @@ from stayline.store.log import Description, OutputLog
 @dataclass(frozen=True)
 class Recap:
     log: OutputLog
-    dialect: Dialect
-    session_id: str
+    encoder: Encoder
 
     async def at(self, cursor: int) -> tuple[Json, int]:
         """Describe the session to a client that has seen `cursor`. Also return the number to go on after."""
@@ -31,8 +30,8 @@ class Recap:
 
     def _session(self, described: Description) -> Json:
         config = msgspec.json.decode(described.config, type=Config)
-        return {"session": self.dialect.describe_session(config, self.session_id)}
+        return {"session": self.encoder.session(config, described.state.epoch)}
 
     def _gap(self, described: Description, gap: Json) -> Json:
-        conversation = self.dialect.describe_items(unpack_items(described.items))
+        conversation = self.encoder.items(unpack_items(described.items))
         return self._session(described) | {"gap": gap, "conversation": conversation}

@@ -40,7 +40,9 @@ class Uplink:
         self._held += payloads
         self._held_bytes += sum(map(weight, payloads))
         self._accepted = Counters(self._accepted.input_seq + len(payloads), client_seq, audio_bytes)
-        self._work.set()
+        # Some clients acknowledge every event. That amounts to nothing, and is not worth a round trip to Redis.
+        if self._accepted != self.confirmed:
+            self._work.set()
 
     @property
     def _congested(self) -> bool:

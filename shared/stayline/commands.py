@@ -1,15 +1,29 @@
 """Normalized input: what a gateway makes of client events, and all that the session core hears of them."""
 
+from typing import Literal
+
 import msgspec
 from msgspec import Struct
 
 from stayline.config import ConfigPatch
 from stayline.errors import Problem
-from stayline.items import Role, Text
+from stayline.formats import Encoding
+from stayline.items import Item, Reference
 
 
 class _Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     event_id: str | None = None
+
+
+class Hints(Struct, frozen=True, omit_defaults=True):
+    """What a duplex client knows of a chunk of its audio."""
+
+    is_speech: bool | None = None
+    # What to do with it if a response is in progress. "continue" listens and keeps nothing.
+    overlap_action: Literal["barge_in", "listen", "continue", "drop"] | None = None
+    force_barge_in: bool = False
+    force_listen: bool = False
+    transcript: str = ""
 
 
 class UpdateSession(_Command, frozen=True):
@@ -18,10 +32,21 @@ class UpdateSession(_Command, frozen=True):
 
 class AppendAudio(_Command, frozen=True):
     audio: bytes
+    # None for the session's.
+    encoding: Encoding | None = None
+    rate: int | None = None
+    hints: Hints = Hints()
 
 
-class CommitAudio(_Command, frozen=True):
-    pass
+class AppendText(_Command, frozen=True):
+    text: str
+
+
+class Commit(_Command, frozen=True):
+    respond: bool = False
+    # What the client knows of the turn, which saves finding it out.
+    is_speech: bool | None = None
+    transcript: str | None = None
 
 
 class ClearAudio(_Command, frozen=True):
@@ -29,15 +54,18 @@ class ClearAudio(_Command, frozen=True):
 
 
 class CreateItem(_Command, frozen=True):
-    role: Role
-    content: tuple[Text, ...]
-    item_id: str | None = None
+    # With an empty id, if the session is to choose one.
+    item: Item
     # An item's id, "root" for the beginning, or None for the end.
     previous_item_id: str | None = None
+    # The samples of the item's audio part, in the session's input format.
+    audio: bytes = b""
 
 
 class RetrieveItem(_Command, frozen=True):
     item_id: str
+    # The worker fills this in from the store before the core sees the command.
+    recording: bytes = b""
 
 
 class DeleteItem(_Command, frozen=True):
@@ -49,13 +77,46 @@ class TruncateItem(_Command, frozen=True):
     audio_end_ms: int
 
 
+class AckPlayback(_Command, frozen=True):
+    played_ms: int
+    committed_ms: int
+    # None for the assistant's latest speech.
+    item_id: str | None = None
+    # The client will play no more of the item, so this may lower what it has committed to.
+    truncate: bool = False
+
+
 class CreateResponse(_Command, frozen=True):
     overrides: ConfigPatch = ConfigPatch()
     metadata: dict[str, str] | None = None
+    out_of_band: bool = False
+    context: tuple[Item | Reference, ...] | None = None
 
 
 class CancelResponse(_Command, frozen=True):
     response_id: str | None = None
+
+
+class ClearOutput(_Command, frozen=True):
+    """Stop the assistant's speech, whether or not its response has ended."""
+
+    response_id: str | None = None
+
+
+class BargeIn(_Command, frozen=True):
+    """Stop the assistant's speech, and drop the input that it has not taken up."""
+
+
+class SignalTurn(_Command, frozen=True):
+    signal: str
+
+
+class Heartbeat(_Command, frozen=True):
+    pass
+
+
+class CloseSession(_Command, frozen=True):
+    reason: str
 
 
 class Invalid(_Command, frozen=True):
@@ -70,20 +131,37 @@ class Presence(_Command, frozen=True):
     attached: bool
 
 
+class SkippedStale(_Command, frozen=True):
+    """A gateway has left out so many events, which an interruption had overtaken."""
+
+    count: int
+
+
 Command = (
     UpdateSession
     | AppendAudio
-    | CommitAudio
+    | AppendText
+    | Commit
     | ClearAudio
     | CreateItem
     | RetrieveItem
     | DeleteItem
     | TruncateItem
+    | AckPlayback
     | CreateResponse
     | CancelResponse
+    | ClearOutput
+    | BargeIn
+    | SignalTurn
+    | Heartbeat
+    | CloseSession
     | Invalid
     | Presence
+    | SkippedStale
 )
+
+# The commands that give the engine something to work on.
+INPUT_EVENTS = (AppendAudio, AppendText, Commit, CreateResponse)
 
 _decoder: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Command)
 

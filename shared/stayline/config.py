@@ -1,19 +1,55 @@
 """A session's settings, in no dialect's spelling."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
+
+from stayline.audio import SAMPLE_RATE
+from stayline.formats import G711, G711_RATE, AudioFormat, Encoding
+from stayline.items import Item, Reference
 
 Modality = Literal["audio", "text"]
+Eagerness = Literal["low", "medium", "high", "auto"]
+OverlapPolicy = Literal["listen_only", "barge_in_on_speech", "auto"]
+PlaybackPolicy = Literal["commit_all_on_done", "ack_only"]
+
+_DUPLEX_INPUT_RATE = 16_000
 
 
-class ServerVad(Struct, frozen=True, tag="server_vad"):
+class Capabilities(Struct, frozen=True):
+    """What a session's engine can do, beyond detecting speech, transcribing it and responding."""
+
+    # Its replies need the samples of the caller's turns as well as their words.
+    hears_audio: bool = False
+    # It can tell whether a speaker who pauses has finished.
+    judges_turns: bool = False
+    # In auto mode it takes audio as it comes, and decides itself when to speak.
+    streams: bool = False
+
+
+class _Vad(Struct, frozen=True):
     threshold: float = 0.5
     prefix_padding_ms: int = 300
     silence_duration_ms: int = 500
+    # A click or a tap is shorter, and the shortest word is longer.
+    min_speech_duration_ms: int = 96
+    idle_timeout_ms: int | None = None
     create_response: bool = True
     interrupt_response: bool = True
+
+
+class ServerVad(_Vad, frozen=True, tag="server_vad"):
+    """Silence ends a turn."""
+
+
+class SemanticVad(_Vad, frozen=True, tag="semantic_vad"):
+    """Silence ends a turn that sounds finished. One that does not gets longer."""
+
+    eagerness: Eagerness = "auto"
+
+
+TurnDetection = ServerVad | SemanticVad
 
 
 class Transcription(Struct, frozen=True):
@@ -23,29 +59,121 @@ class Transcription(Struct, frozen=True):
     language: str | None = None
 
 
-class ConfigPatch(Struct, frozen=True):
-    instructions: str | UnsetType = UNSET
-    modality: Modality | UnsetType = UNSET
-    voice: str | UnsetType = UNSET
-    speed: float | UnsetType = UNSET
-    max_output_tokens: int | UnsetType | None = UNSET
-    turn_detection: ServerVad | UnsetType | None = UNSET
-    transcription: Transcription | UnsetType | None = UNSET
+class Tool(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str | None = None
+    # A JSON schema.
+    parameters: dict[str, Any] | None = None
+
+
+class NamedTool(Struct, frozen=True):
+    name: str
+
+
+ToolChoice = Literal["auto", "none", "required"] | NamedTool
 
 
 class Config(Struct, frozen=True):
     model: str
+    capabilities: Capabilities = Capabilities()
+    # A transcription session has turns and no responses.
+    kind: Literal["realtime", "transcription"] = "realtime"
+
     instructions: str = ""
     modality: Modality = "audio"
     voice: str = "default"
     speed: float = 1.0
+    temperature: float | None = None
     max_output_tokens: int | None = None
-    turn_detection: ServerVad | None = ServerVad()
+    tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+
+    # A rate of None is the usual one for the encoding.
+    input_encoding: Encoding = "pcm16"
+    input_rate: int | None = None
+    output_encoding: Encoding = "pcm16"
+    output_rate: int | None = None
+    turn_detection: TurnDetection | None = ServerVad()
     transcription: Transcription | None = Transcription()
 
-    def patched(self, patch: ConfigPatch) -> "Config":
+    # The duplex protocol's rules hold: each chunk of audio is judged as it comes, and a commit may be of any length.
+    duplex: bool = False
+    auto_response: bool = False
+    overlap_policy: OverlapPolicy = "listen_only"
+    overlap_short_ack_ms: int = 700
+    overlap_barge_in_ms: int = 1200
+    overlap_silence_rms: float = 0.003
+    playback_commit_policy: PlaybackPolicy = "commit_all_on_done"
+    idle_timeout_s: float | None = None
+    # The name that the client asked for, which `model` is only if a worker serves it.
+    requested_model: str | None = None
+    # For the engine, and for the client itself to read back. An update merges each by key.
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    echoed: dict[str, Any] = field(default_factory=dict)
+
+    def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
+        for name in changes.keys() & {"extra_body", "echoed"}:
+            changes[name] = getattr(self, name) | changes[name]
         return msgspec.structs.replace(self, **changes)
+
+    def input_format(self, encoding: Encoding | None = None, rate: int | None = None) -> AudioFormat:
+        """The format of an append, which may state parts of its own."""
+        encoding = encoding or self.input_encoding
+        usual = G711_RATE if encoding in G711 else _DUPLEX_INPUT_RATE if self.duplex else SAMPLE_RATE
+        return AudioFormat(encoding, rate or self.input_rate or usual)
+
+    @property
+    def output_format(self) -> AudioFormat:
+        usual = G711_RATE if self.output_encoding in G711 else SAMPLE_RATE
+        return AudioFormat(self.output_encoding, self.output_rate or usual)
+
+    @property
+    def streaming(self) -> bool:
+        """Whether audio goes to the engine as it comes, rather than a turn at a time."""
+        return self.auto_response and self.capabilities.streams
+
+    @property
+    def detection(self) -> TurnDetection | None:
+        """How speech is detected. In auto mode that stands in for an engine that cannot decide when to speak."""
+        if self.turn_detection or not self.auto_response:
+            return self.turn_detection
+        interrupts = self.overlap_policy == "barge_in_on_speech"
+        return _AUTO_MODE_VADS[interrupts] if interrupts or not self.streaming else None
+
+
+_AUTO_MODE_VADS = {interrupts: ServerVad(interrupt_response=interrupts) for interrupts in (False, True)}
+
+
+class ConfigPatch(Struct, frozen=True):
+    kind: Literal["realtime", "transcription"] | UnsetType = UNSET
+    instructions: str | UnsetType = UNSET
+    modality: Modality | UnsetType = UNSET
+    voice: str | UnsetType = UNSET
+    speed: float | UnsetType = UNSET
+    temperature: float | UnsetType | None = UNSET
+    max_output_tokens: int | UnsetType | None = UNSET
+    tools: tuple[Tool, ...] | UnsetType = UNSET
+    tool_choice: ToolChoice | UnsetType = UNSET
+    parallel_tool_calls: bool | UnsetType = UNSET
+    input_encoding: Encoding | UnsetType = UNSET
+    input_rate: int | UnsetType | None = UNSET
+    output_encoding: Encoding | UnsetType = UNSET
+    output_rate: int | UnsetType | None = UNSET
+    turn_detection: TurnDetection | UnsetType | None = UNSET
+    transcription: Transcription | UnsetType | None = UNSET
+    duplex: bool | UnsetType = UNSET
+    auto_response: bool | UnsetType = UNSET
+    overlap_policy: OverlapPolicy | UnsetType = UNSET
+    overlap_short_ack_ms: int | UnsetType = UNSET
+    overlap_barge_in_ms: int | UnsetType = UNSET
+    overlap_silence_rms: float | UnsetType = UNSET
+    playback_commit_policy: PlaybackPolicy | UnsetType = UNSET
+    idle_timeout_s: float | UnsetType = UNSET
+    requested_model: str | UnsetType = UNSET
+    extra_body: dict[str, Any] | UnsetType = UNSET
+    echoed: dict[str, Any] | UnsetType = UNSET
 
 
 class ResponseConfig(Struct, frozen=True):
@@ -53,3 +181,9 @@ class ResponseConfig(Struct, frozen=True):
 
     config: Config
     metadata: dict[str, str] | None = None
+    # Its output stays out of the conversation, and it runs beside any other response.
+    out_of_band: bool = False
+    # What the model sees in place of the conversation.
+    context: tuple[Item | Reference, ...] | None = None
+    # The caller has said nothing for the idle timeout, and this response is to prompt them.
+    after_silence: bool = False

@@ -30,6 +30,7 @@ class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
 class CloseCode(enum.IntEnum):
     """Why the server closed a socket. The `openai` SDK reconnects after 1012 and 1013, never after 4xxx."""
 
+    NORMAL = 1000
     GO_ELSEWHERE = 1012
     TRY_LATER = 1013
     BAD_HANDSHAKE = 4400

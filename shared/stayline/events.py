@@ -4,11 +4,17 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stayline.config import Config, ResponseConfig
+from stayline.config import Config, OverlapPolicy, ResponseConfig
 from stayline.errors import Problem
-from stayline.items import Item
+from stayline.formats import AudioFormat
+from stayline.items import FunctionCall, Item, Message
 
 ResponseStatus = Literal["completed", "cancelled", "incomplete", "failed"]
+TurnState = Literal["idle", "user_speaking", "user_committed", "assistant_generating", "assistant_playing"]
+InterruptReason = Literal[
+    "turn_detected", "client_cancelled", "barge_in", "output_audio_buffer_clear", "new_response", "session_close"
+]
+OverlapAction = Literal["barge_in", "listen", "drop"]
 
 
 class Usage(Struct, frozen=True):
@@ -16,137 +22,264 @@ class Usage(Struct, frozen=True):
     output_tokens: int = 0
 
 
-class SessionCreated(Struct, frozen=True):
+class Progress(Struct, frozen=True):
+    """How far the audio of one response has come."""
+
+    sent_ms: int = 0
+    played_ms: int = 0
+    # How much of it history takes as heard.
+    committed_ms: int = 0
+
+
+class Standing(Struct, frozen=True):
+    """Where a session's turn-taking stands."""
+
+    turn_state: TurnState
+    turn_id: int
+    active_response_id: str | None
+    progress: Progress
+    stale_output_dropped: int
+
+
+class _Event(Struct, kw_only=True):
+    # The session's epoch when it said this.
+    epoch: int = 0
+
+
+# The session
+
+
+class SessionCreated(_Event):
     config: Config
+    standing: Standing
 
 
-class SessionUpdated(Struct, frozen=True):
+class SessionUpdated(_Event):
     config: Config
+    standing: Standing
 
 
-class SessionFailed(Struct, frozen=True):
-    """The last event of a session that cannot go on."""
+class HeartbeatAnswered(_Event):
+    config: Config
+    standing: Standing
 
+
+class SessionClosed(_Event):
+    """The last event of a session. One that failed has a problem."""
+
+    reason: str
+    problem: Problem | None = None
+
+
+class Error(_Event):
     problem: Problem
 
 
-class Error(Struct, frozen=True):
-    problem: Problem
+# The caller's turn
 
 
-class SpeechStarted(Struct, frozen=True):
+class SpeechStarted(_Event):
     item_id: str
     audio_start_ms: int
 
 
-class SpeechStopped(Struct, frozen=True):
+class SpeechStopped(_Event):
     item_id: str
     audio_end_ms: int
 
 
-class AudioCommitted(Struct, frozen=True):
+class IdleTimedOut(_Event):
     item_id: str
+    audio_start_ms: int
+    audio_end_ms: int
+
+
+class Committed(_Event):
+    item: Message
     previous_item_id: str | None
+    turn_id: int
+    history_len: int
+    # A response is in progress, and whether this turn will be answered after it.
+    overlaps: bool = False
+    answer_deferred: bool = False
 
 
-class AudioCleared(Struct, frozen=True):
-    pass
+class CommitDiscarded(_Event):
+    """The turn was not worth keeping: it had no speech, or was only a word of assent during a response."""
+
+    turn_id: int
+    history_len: int
+    short_ack: bool
 
 
-class Transcribed(Struct, frozen=True):
+class InputCleared(_Event):
+    # Typed text counts as one chunk.
+    text_chunks: int
+    audio_chunks: int
+    # A barge-in cleared it, and found no speech to stop.
+    barge_in: bool = False
+
+
+class Transcribed(_Event):
     item_id: str
+    content_index: int
     transcript: str
     duration_ms: int
 
 
-class TranscriptionFailed(Struct, frozen=True):
+class TranscriptionFailed(_Event):
     item_id: str
+    content_index: int
     problem: Problem
 
 
-class ItemAdded(Struct, frozen=True):
+class OverlapDecided(_Event):
+    policy: OverlapPolicy
+    action: OverlapAction
+    reason: str
+    kept: bool
+    duration_ms: int
+    overlap_speech_ms: int
+
+
+class Listening(_Event):
+    """Audio came, and nothing is said to it."""
+
+    reason: Literal["silence_or_noise", "model_turn_completed_without_output"]
+    response_id: str | None = None
+
+
+class TurnSignalled(_Event):
+    signal: str
+    turn_state: TurnState
+
+
+# Items
+
+
+class ItemAdded(_Event):
     item: Item
     previous_item_id: str | None
 
 
-class ItemRetrieved(Struct, frozen=True):
+class ItemRetrieved(_Event):
     item: Item
+    # In the format in which that side speaks. Empty if it is no longer kept.
+    audio: bytes = b""
 
 
-class ItemDeleted(Struct, frozen=True):
+class ItemDeleted(_Event):
     item_id: str
 
 
-class ItemTruncated(Struct, frozen=True):
+class ItemTruncated(_Event):
     item_id: str
-    audio_end_ms: int
+    progress: Progress
 
 
-class ResponseCreated(Struct, frozen=True):
+class PlaybackAcknowledged(_Event):
+    item_id: str | None
+    progress: Progress
+    truncate: bool
+    # Whether history now has words of the item.
+    in_history: bool
+
+
+# Responses
+
+
+class OfResponse(_Event):
     response_id: str
     settings: ResponseConfig
 
 
-class OutputStarted(Struct, frozen=True):
-    response_id: str
-    item: Item
+class ResponseCreated(OfResponse):
+    pass
+
+
+class OutputStarted(OfResponse):
+    item: Message
     previous_item_id: str | None
 
 
-class _Delta(Struct, frozen=True):
-    response_id: str
+class SpeechDelta(OfResponse):
+    """A piece of a phrase. The first piece has all its words, and the mark at which they end."""
+
     item_id: str
-    epoch: int
-
-
-class AudioDelta(_Delta, frozen=True):
+    text: str
     audio: bytes
+    format: AudioFormat
+    progress: Progress
+    # As (milliseconds, characters), from the start of the response.
+    mark: tuple[int, int] | None = None
 
 
-class TranscriptDelta(_Delta, frozen=True):
+class TextDelta(OfResponse):
+    item_id: str
     text: str
 
 
-class TextDelta(_Delta, frozen=True):
-    text: str
-
-
-class OutputDone(Struct, frozen=True):
-    response_id: str
-    item: Item
+class OutputDone(OfResponse):
+    item: Message
     previous_item_id: str | None
 
 
-class ResponseDone(Struct, frozen=True):
-    response_id: str
-    settings: ResponseConfig
+class CallIssued(OfResponse):
+    item: FunctionCall
+    previous_item_id: str | None
+    output_index: int
+
+
+class ResponseDone(OfResponse):
     status: ResponseStatus
     output: tuple[Item, ...]
     usage: Usage
+    progress: Progress
+    # Whether history has words of it.
+    in_history: bool
     reason: str | None = None
     problem: Problem | None = None
+
+
+class Interrupted(_Event):
+    """The assistant's speech was stopped. If its response was still open, the end of that follows."""
+
+    # None if there was nothing to stop.
+    response_id: str | None
+    reason: InterruptReason
+    cancelled_epoch: int
+    progress: Progress
+    was_open: bool
 
 
 Event = (
     SessionCreated
     | SessionUpdated
-    | SessionFailed
+    | HeartbeatAnswered
+    | SessionClosed
     | Error
     | SpeechStarted
     | SpeechStopped
-    | AudioCommitted
-    | AudioCleared
+    | IdleTimedOut
+    | Committed
+    | CommitDiscarded
+    | InputCleared
     | Transcribed
     | TranscriptionFailed
+    | OverlapDecided
+    | Listening
+    | TurnSignalled
     | ItemAdded
     | ItemRetrieved
     | ItemDeleted
     | ItemTruncated
+    | PlaybackAcknowledged
     | ResponseCreated
     | OutputStarted
-    | AudioDelta
-    | TranscriptDelta
+    | SpeechDelta
     | TextDelta
     | OutputDone
+    | CallIssued
     | ResponseDone
+    | Interrupted
 )

@@ -1,10 +1,11 @@
 """The items of a conversation, and the form in which they are stored."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 Role = Literal["system", "user", "assistant"]
 ItemStatus = Literal["in_progress", "completed", "incomplete"]
@@ -15,13 +16,18 @@ class Text(Struct, frozen=True, tag="text"):
 
 
 class Audio(Struct, frozen=True, tag="audio", omit_defaults=True):
-    """The words of some speech. The samples themselves are not kept."""
+    """The words of some speech."""
 
     transcript: str | None = None
     # Where each phrase ends, as (samples, characters). Only an assistant's speech has marks.
     marks: tuple[tuple[int, int], ...] = ()
-    # How much was played before an interruption; None if there was none.
+    # How much was played, and how we know. None stands for all of it.
     heard_samples: int | None = None
+    heard_by: Literal["clock", "ack", "truncate"] = "clock"
+    # The highest `played_ms` that the client has reported. It may be ahead of what the client has committed to.
+    played_ms: int = 0
+    # Where its samples begin in the session's recording, if they were put there.
+    recorded_at: int | None = None
 
     @property
     def text(self) -> str:
@@ -45,7 +51,7 @@ def _word_boundary(text: str, lowest: int, position: int) -> int:
     return position
 
 
-class Item(Struct, frozen=True, tag="message"):
+class Message(Struct, frozen=True, tag="message"):
     id: str
     role: Role
     content: tuple[Text | Audio, ...]
@@ -54,6 +60,54 @@ class Item(Struct, frozen=True, tag="message"):
     @property
     def text(self) -> str:
         return "\n".join(part.text for part in self.content)
+
+    @property
+    def audio_index(self) -> int:
+        """Where its last audio part is, which alone can have samples. -1 if it has none."""
+        return max((index for index, part in enumerate(self.content) if isinstance(part, Audio)), default=-1)
+
+    @property
+    def audio(self) -> Audio | None:
+        return next((part for part in reversed(self.content) if isinstance(part, Audio)), None)
+
+    def with_audio(self, **changes: Any) -> "Message":
+        index, content = self.audio_index, self.content
+        return replace(self, content=(*content[:index], replace(content[index], **changes), *content[index + 1 :]))
+
+
+class FunctionCall(Struct, frozen=True, tag="function_call"):
+    id: str
+    call_id: str
+    name: str
+    arguments: str
+    # The response that made it, and so the calls that were made with it. None if the client added it.
+    response_id: str | None = None
+
+
+class FunctionOutput(Struct, frozen=True, tag="function_call_output"):
+    id: str
+    call_id: str
+    output: str
+
+
+Item = Message | FunctionCall | FunctionOutput
+
+
+class Reference(Struct, frozen=True, tag="item_reference"):
+    """Stands for an item of the conversation in a response's own context."""
+
+    id: str
+
+
+def item_id_of(response_id: str) -> str:
+    """The id of a response's message. vllm-omni's client works it out the same way."""
+    return f"item_{response_id}"
+
+
+def chars_of(item: Item) -> int:
+    if isinstance(item, Message):
+        return sum(len(part.transcript or "") if isinstance(part, Audio) else len(part.text) for part in item.content)
+    return len(item.arguments if isinstance(item, FunctionCall) else item.output)
 
 
 class _Link(Struct, frozen=True):

@@ -8,6 +8,15 @@ MAX_EVENT_BYTES = 15 * MIB
 MAX_FRAME_BYTES = 64 * MIB
 MAX_TEXT_CHARS = 128 * KIB
 MAX_ID_CHARS = 512
+MAX_TOOLS = 128
+# JSON whose shape is the client's own: all tools together, or `extra_body`.
+MAX_FREE_JSON_BYTES = 256 * KIB
+MAX_FREE_JSON_DEPTH = 32
+
+MAX_OUT_OF_BAND_RESPONSES = 4
+# The items of a response's own context.
+MAX_CONTEXT_ITEMS = 512
+MAX_CONTEXT_CHARS = 512 * KIB
 
 # Input that no worker has read yet: about ten seconds of audio.
 MAX_UNREAD_BYTES = 512 * KIB
@@ -22,9 +31,12 @@ MAX_HELD_MS = 600_000
 # What Redis keeps so that a successor can rebuild that audio, with whatever else arrived in between.
 MAX_RETAINED_INPUT_BYTES = 96 * MIB
 MAX_INPUT_STREAMS = 256
+MAX_INPUT_CHANGES = 1024
 
 MAX_ITEMS = 4096
 MAX_CONVERSATION_CHARS = 4 * MIB
+# The latest speech of both sides, from which a retrieved item gets its audio.
+MAX_RECORDED_MS = 60_000
 
 # The output log, from which a resume is served. It ages only while a client is attached.
 MAX_LOG_AGE_MS = 60_000

@@ -3,8 +3,6 @@
 import base64
 
 import openai
-import pytest
-from websockets.exceptions import InvalidStatus
 
 from stayline.limits import MAX_FRAME_BYTES
 from tests.support.bad_input import BAD_INPUT
@@ -148,9 +146,3 @@ async def test_a_frame_past_the_hard_limit_closes_the_socket_but_not_the_session
     wire.socket.transport.write(b"\x81\xff" + (MAX_FRAME_BYTES + 1).to_bytes(8) + b"mask")
     assert await wire.ending() == (None, 1009)
     await wire.resume(stack.url)
-
-
-async def test_a_dialect_that_is_not_served_is_refused_by_name(stack, wire):
-    with pytest.raises(InvalidStatus) as refused:
-        await wire.dial(stack.url, headers={"OpenAI-Beta": "realtime=v1"})
-    assert b"unsupported_dialect" in refused.value.response.body

@@ -10,16 +10,17 @@ import msgspec
 import pytest
 
 from stayline import commands
-from stayline.config import ConfigPatch, ServerVad
+from stayline.config import Capabilities, ConfigPatch, ServerVad, Tool
 from stayline.errors import FencedError
-from stayline.items import Text
+from stayline.items import Audio, Message
+from stayline.limits import MAX_RECORDED_MS
 from stayline.store.attachment import Attachment, Counters
 from stayline.store.log import OutputLog
 from stayline.store.pool import Pool
 from stayline.store.shards import open_store
-from stayline_worker.engine import Phrase
+from stayline_worker.engine import EndOfTurn, Phrase, ToolCall
 from stayline_worker.inbox import Inbox, take_up
-from tests.session.driver import scores_of
+from tests.session.driver import scores_of, typed
 from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence
 
@@ -50,29 +51,56 @@ def random_script(seed, length=150):
         (6, lambda: commands.AppendAudio(silence(chance.choice([30, 250, 600])))),
         (14, lambda: "engine"),
         (4, lambda: chance.randrange(300)),
-        (2, commands.CommitAudio),
+        (2, commands.Commit),
         (3, commands.CreateResponse),
         (1, commands.CancelResponse),
         (0.5, commands.ClearAudio),
-        (1, lambda: commands.CreateItem("user", (Text("typed"),), None, chance.choice([None, "root"]))),
+        (1, lambda: typed("typed", None, chance.choice([None, "root"]))),
         (1, lambda: commands.UpdateSession(ConfigPatch(turn_detection=chance.choice(detection)))),
     ]
     weights, makers = zip(*choices, strict=True)
     return [make() for make in chance.choices(makers, weights, k=length)]
 
 
+def duplex_script(seed):
+    """The same, with what a successor must also get right: converted and dropped audio, uploads, auto mode, calls."""
+    chance = random.Random(seed)
+    spoken = Message("", "user", (Audio(),))
+    extras = [
+        lambda: commands.UpdateSession(ConfigPatch(input_encoding=chance.choice(["pcm16", "ulaw"]))),
+        lambda: commands.UpdateSession(ConfigPatch(output_rate=chance.choice([8000, 22_050]), turn_detection=None)),
+        lambda: commands.UpdateSession(ConfigPatch(auto_response=chance.random() < 0.4)),
+        lambda: commands.UpdateSession(ConfigPatch(tools=(Tool("a"), Tool("b")))),
+        lambda: commands.AppendAudio(noise(50)[:-1], rate=44_100, hints=commands.Hints(overlap_action="drop")),
+        lambda: commands.CreateItem(spoken, audio=noise(120, chance.randrange(3))),
+        lambda: commands.CreateResponse(out_of_band=True),
+        lambda: commands.AckPlayback(200, 200),
+        lambda: commands.AppendText("typed"),
+        lambda: commands.Commit(respond=True),
+        commands.BargeIn,
+    ]
+    script = [commands.UpdateSession(ConfigPatch(duplex=True, turn_detection=None))]
+    for step in random_script(seed):
+        script += [step, chance.choice(extras)()] if chance.random() < 0.3 else [step]
+    return script
+
+
 def engine_step(session):
     """An engine whose every word depends on all that it is given, so that any difference shows."""
-    if turn := session.due_transcription():
-        session.receive_transcript(turn.item_id, f"heard {zlib.crc32(session.tape.read(turn.start, turn.end))}")
-    elif response_id := session.due_response():
-        request = session.request()
+    if step := session.stream.due():
+        unit = session.stream.unit(step)
+        session.stream.receive(step, len(unit.audio) // 2, [EndOfTurn() if unit.final else Phrase(audio=unit.audio)])
+    elif turn := session.turns.due_transcription():
+        session.turns.receive_transcript(turn.number, f"heard {zlib.crc32(session.call.audio_of(turn))}")
+    elif attempt := next(iter(session.responses.due()), None):
+        request = session.responses.request(attempt)
         rest = b"".join(message.audio for message in request.messages)[request.spoken_samples * 2 :]
         if rest:
             context = "|".join(message.text for message in request.messages) + request.spoken_text
-            session.receive_phrase(response_id, Phrase(f" said {zlib.crc32(context.encode())}", rest[:14_400]))
+            session.responses.receive_phrase(attempt, Phrase(f" said {zlib.crc32(context.encode())}", rest[:14_400]))
         else:
-            session.receive_end(response_id)
+            calls = [ToolCall(tool.name, "{}") for tool in request.config.tools]
+            session.responses.receive_end(attempt, None, calls)
 
 
 class Simulation:
@@ -91,7 +119,7 @@ class Simulation:
         self.commits = []
 
     async def __aenter__(self):
-        await self._attachment.create(tenant="t", token_hash="h", dialect="realtime")
+        await self._attachment.create(tenant="t", token_hash="h", dialect="omni")
         await self._take_over()
         await self._commit()
         return self
@@ -128,7 +156,9 @@ class Simulation:
         self._owner = await self._pool.claim(self.session_id)
         stored = await self._owner.load()
         header = msgspec.structs.replace(stored.header, age_ms=self._now_ms, attached=True)
-        self.journal = await take_up(self._owner, replace(stored, header=header), hears_audio=True)
+        self.journal = await take_up(
+            self._owner, replace(stored, header=header), Capabilities(hears_audio=True, streams=True)
+        )
         self._inbox = Inbox(self._owner, self._arrived.set)
         self._inbox.open(self.journal.read_epoch, self.journal.cursor)
 
@@ -139,12 +169,12 @@ class Simulation:
             while not self._inbox:
                 self._arrived.clear()
                 await self._arrived.wait()
-            if (entry := self._inbox.pop()).payload is None:
+            if (entry := self._inbox.pop()).command is None:
                 journal.cross_seal()
                 self._inbox.open(journal.read_epoch, journal.cursor)
             else:
-                journal.apply(entry.seq, entry.payload, commands.unpack(entry.payload))
-                session.receive_scores(scores_of(session.unscored_audio()))
+                journal.apply(*entry)
+                session.detection.receive_scores(scores_of(session.detection.unscored_audio()))
         if step == "engine":
             engine_step(session)
 
@@ -157,11 +187,11 @@ class Simulation:
             self.output += [self._anonymous(entry.data.decode()) for entry in page]
 
     def _anonymous(self, text):
-        return text.replace(self.session_id, "").replace(self.session_id[-12:], "")
+        return text.replace(self.session_id.removeprefix("sess_"), "").replace(self.session_id[-12:], "")
 
     @property
     def conversation(self):
-        return self._anonymous(repr(list(self.journal.session.conversation)))
+        return self._anonymous(repr(list(self.journal.session.call.conversation)))
 
 
 async def simulate(shard, script, crashes):
@@ -171,9 +201,10 @@ async def simulate(shard, script, crashes):
     return simulation
 
 
+@pytest.mark.parametrize("make_script", [random_script, duplex_script])
 @pytest.mark.parametrize("seed", range(12))
-async def test_crashes_change_nothing_that_the_caller_hears_or_the_model_sees(shard, seed):
-    script, chance = random_script(seed), random.Random(seed)
+async def test_crashes_change_nothing_that_the_caller_hears_or_the_model_sees(shard, seed, make_script):
+    script, chance = make_script(seed), random.Random(seed)
     calm = await simulate(shard, script, itertools.repeat(None))
     assert calm.journal.session.state.epoch > 0, "the script must have interruptions"
     assert any("output_audio.delta" in event for event in calm.output)
@@ -188,9 +219,13 @@ async def test_a_call_ten_times_longer_costs_no_more_than_its_transcript(redis, 
     speech, quiet = commands.AppendAudio(noise(640)), commands.AppendAudio(silence(640))
     round_ = [speech, quiet, *["engine"] * 3, 100, speech, quiet, *["engine"] * 7, 9900, quiet]
 
+    growing = (b":items", b":audio")  # The recording fills up in the first minute of speech.
+
     async def cost(rounds):
         simulation = await simulate(shard, round_ * rounds, itertools.repeat(None))
-        keys = [key for key in redis.client.keys(f"*{simulation.session_id}*") if not key.endswith(b":items")]
+        keys = [key for key in redis.client.keys(f"*{simulation.session_id}*") if not key.endswith(growing)]
+        recording = redis.client.xrange(f"sl:{{0}}:{simulation.session_id}:audio")
+        assert 0 < sum(len(fields[b"a"]) for _, fields in recording) <= MAX_RECORDED_MS * 48
         last_round = simulation.commits[-len(simulation.commits) // rounds :]
         blobs = [
             blob

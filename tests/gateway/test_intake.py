@@ -14,7 +14,7 @@ from tests.support.wire import append
 
 @pytest.fixture
 def intake():
-    return Intake(REALTIME, client_seq=0, audio_bytes=0)
+    return Intake(REALTIME, client_seq=0, audio_bytes=0, sent_seq=lambda: 0)
 
 
 def frame(event):
@@ -37,7 +37,7 @@ def test_bad_input_becomes_an_error_that_names_the_cause(intake, case):
     ("session", "patch"),
     [
         ({}, {}),
-        ({"instructions": None, "audio": None, "tools": [], "unheard_of": {"x": 1}}, {}),
+        ({"instructions": None, "audio": None, "tools": None, "unheard_of": {"x": 1}}, {}),
         ({"instructions": "", "max_output_tokens": "inf"}, {"instructions": "", "max_output_tokens": None}),
         ({"output_modalities": ["text"], "max_output_tokens": 7}, {"modality": "text", "max_output_tokens": 7}),
         ({"audio": {"input": {"turn_detection": None}}}, {"turn_detection": None}),
@@ -49,7 +49,7 @@ def test_bad_input_becomes_an_error_that_names_the_cause(intake, case):
         ),
         (
             {"audio": {"output": {"voice": {"id": "v"}, "speed": 1.2, "format": {"type": "audio/pcm", "rate": 24000}}}},
-            {"voice": "v", "speed": 1.2},
+            {"voice": "v", "speed": 1.2, "output_encoding": "pcm16"},
         ),
     ],
 )
@@ -100,5 +100,5 @@ _values = st.recursive(
 
 @given(st.sampled_from(_TYPES.split()), st.dictionaries(st.sampled_from(_NAMES.split()), _values, max_size=4))
 def test_any_json_becomes_commands_that_can_be_stored(kind, fields):
-    for command in Intake(REALTIME, 0, 0).take(frame(fields | {"type": kind})):
+    for command in Intake(REALTIME, 0, 0, int).take(frame(fields | {"type": kind})):
         assert commands.unpack(commands.pack(command)) == command

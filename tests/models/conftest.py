@@ -19,7 +19,7 @@ DEFAULTS = EngineOptions(**{option.name: option.default for option in download.p
 @pytest.fixture(scope="package")
 def voice(tmp_path_factory):
     """The default voice without its random variation, so that every run hears the same speech."""
-    original, copy = files.fetch(DEFAULTS).voice, tmp_path_factory.mktemp("voice") / "steady.onnx"
+    original, copy = files.fetch(DEFAULTS).voices["ljspeech"], tmp_path_factory.mktemp("voice") / "steady.onnx"
     copy.symlink_to(original)
     settings = orjson.loads(Path(f"{original}.json").read_bytes())
     settings["inference"] |= {"noise_scale": 0.0, "noise_w": 0.0}
@@ -29,7 +29,7 @@ def voice(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def cascade(voice):
-    engine = engines.load("cascade", replace(DEFAULTS, tts_voice=voice))
+    engine = engines.load("cascade", replace(DEFAULTS, tts_voice=f"{voice},alloy=en_US-john-medium"))
     asyncio.run(engine.start())
     return engine
 

@@ -9,6 +9,7 @@ import soundfile
 from stayline import audio
 from stayline_cli import sound_files
 from tests.models.words import real_clips, word_error, words
+from tests.support.conformance import check_conformance
 from tests.support.processes import run_stayline
 from tests.support.sounds import silence
 from tests.support.wire import (
@@ -17,7 +18,6 @@ from tests.support.wire import (
     TRANSCRIBED,
     TRANSCRIPT_DELTA,
     audio_of,
-    check_conformance,
     of_type,
     text_of,
 )
@@ -94,7 +94,7 @@ async def test_a_reply_outlives_its_worker_and_the_next_turn_remembers(deploymen
     await wire.ask(say("My favorite color is green."), instructions="Answer with a long story.", max_output_tokens=60)
     first = await wire.until(AUDIO_DELTA)
     (owner := deployment.owner_of(wire)).kill()
-    assert '"response":null' not in deployment.field(wire, "doc:snapshot"), "the kill must come in mid-reply"
+    assert first["response_id"] in deployment.field(wire, "doc:responses"), "the kill must come in mid-reply"
     done = await wire.until("response.done")
     assert deployment.owner_of(wire) is not owner
     assert done["response"]["id"] == first["response_id"]

@@ -1,13 +1,16 @@
 """Plays the host's part for a session core, by hand."""
 
 from stayline import commands, events
-from stayline.config import Config
-from stayline.items import Text
+from stayline.config import Capabilities, Config
+from stayline.items import Message, Text
 from stayline_worker.engine import FRAME_SAMPLES, Phrase
 from stayline_worker.session.core import Session
+from stayline_worker.session.state import Notes
 from tests.support.sounds import noise
 
 FRAME_MS = 32
+# The settings with which the duplex dialects open, but at our own rate, so that no sample changes.
+DUPLEX = {"duplex": True, "turn_detection": None, "input_rate": 24_000}
 
 
 def scores_of(pcm):
@@ -25,45 +28,80 @@ def only(said, kind):
     return event
 
 
+def typed(text, item_id=None, previous_item_id=None, **fields):
+    return commands.CreateItem(Message(item_id or "", "user", (Text(text),)), previous_item_id, **fields)
+
+
 class Driver:
     """Each method returns the events that it caused."""
 
-    def __init__(self, *, hears_audio=False, **settings):
-        self.session = Session(id_tag="t", hears_audio=hears_audio, config=Config("model", **settings))
+    def __init__(self, *, hears_audio=False, judges_turns=False, streams=False, **settings):
+        config = Config("model", Capabilities(hears_audio, judges_turns, streams), **settings)
+        self.session = Session("t", Notes(config))
         self.now_ms = 0
         assert kinds(self.session.take_events()) == ["SessionCreated"]
 
     def send(self, *sent):
+        detection = self.session.detection
         for command in sent:
             self.session.receive(command)
-            self.session.receive_scores(scores_of(self.session.unscored_audio()))
+            detection.receive_scores(scores_of(detection.unscored_audio()))
         return self.session.take_events()
 
-    def hear(self, pcm):
-        return self.send(commands.AppendAudio(pcm))
+    def hear(self, pcm, **hints):
+        return self.send(commands.AppendAudio(pcm, hints=commands.Hints(**hints)))
 
     def type(self, text, **fields):
-        return self.send(commands.CreateItem("user", (Text(text),), **fields))
+        return self.send(typed(text, **fields))
 
     def wait(self, duration_ms):
         self.now_ms += duration_ms
         self.session.advance(self.now_ms)
 
+    def keep_quiet(self, duration_ms):
+        self.wait(duration_ms)
+        self.session.receive_quiet()
+        return self.send()
+
     def transcribe(self, result):
-        self.session.receive_transcript(self.session.due_transcription().item_id, result)
-        return self.session.take_events()
+        turns = self.session.turns
+        turns.receive_transcript(turns.due_transcription().number, result)
+        return self.send()
 
-    def respond(self):
-        return only(self.send(commands.CreateResponse()), events.ResponseCreated).response_id
+    def respond(self, **fields):
+        return only(self.send(commands.CreateResponse(**fields)), events.ResponseCreated).response_id
 
-    def say(self, text, duration_ms=1000):
-        self.session.receive_phrase(self.session.due_response(), Phrase(text, noise(duration_ms)))
-        return self.session.take_events()
+    @property
+    def due(self):
+        """The attempt that the engine should make first, if any."""
+        return next(iter(self.session.responses.due()), None)
 
-    def finish(self, outcome=None):
-        self.session.receive_end(self.session.due_response(), outcome)
-        return self.session.take_events()
+    @property
+    def request(self):
+        return self.session.responses.request(self.due)
+
+    def say(self, text, duration_ms=1000, attempt=None):
+        self.session.responses.receive_phrase(attempt or self.due, Phrase(text, noise(duration_ms)))
+        return self.send()
+
+    def finish(self, outcome=None, calls=(), attempt=None):
+        self.session.responses.receive_end(attempt or self.due, outcome, calls)
+        return self.send()
+
+    @property
+    def turn_audio(self):
+        return self.session.call.audio_of(self.session.turns.due_transcription())
 
     @property
     def history(self):
-        return [item.text for item in self.session.conversation]
+        return [item.text for item in self.session.call.conversation]
+
+
+def speaking(**settings):
+    """A session whose assistant has made two seconds of speech, none of it played yet."""
+    driver = Driver(**settings)
+    driver.type("hi")
+    driver.response_id = driver.respond()
+    driver.item_id = only(driver.say("One two three four."), events.OutputStarted).item.id
+    driver.say(" Five six seven eight.")
+    return driver

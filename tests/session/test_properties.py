@@ -4,81 +4,139 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stayline import commands, events
-from stayline.config import ConfigPatch, ServerVad
-from stayline.dialects import REALTIME
+from stayline.config import ConfigPatch, SemanticVad, ServerVad
+from stayline.dialects import BETA, FLAT, OMNI, REALTIME
 from stayline.errors import Problem
-from stayline.items import Text, unpack_items
-from stayline_worker.engine import CutShort
-from tests.session.driver import Driver
+from stayline.items import Audio, FunctionOutput, Message, Reference, unpack_items
+from stayline_worker.engine import CutShort, EndOfTurn, Judgement, Phrase, ToolCall
+from tests.session.driver import DUPLEX, Driver, typed
+from tests.support.conformance import check_conformance
 from tests.support.sounds import noise, silence
-from tests.support.wire import check_conformance
 
-item_ids = st.integers(1, 12).map("item_t_{}".format)
+numbers = st.integers(1, 12)
+response_ids = numbers.map("resp_t_{}".format)
+item_ids = numbers.map("item_t_{}".format) | response_ids.map("item_{}".format)
 durations = st.sampled_from([1, 40, 130, 600])
 client = st.one_of(
     durations.map(lambda ms: commands.AppendAudio(noise(ms))),
     durations.map(lambda ms: commands.AppendAudio(silence(ms))),
-    st.sampled_from([commands.CommitAudio(), commands.ClearAudio(), commands.AppendAudio(b"\1")]),
-    st.sampled_from([commands.CreateResponse(), commands.CreateResponse(), commands.CancelResponse()]),
+    st.sampled_from([commands.Commit(), commands.ClearAudio(), commands.AppendAudio(b"\1"), commands.ClearOutput()]),
+    st.sampled_from([commands.CreateResponse(), commands.CreateResponse(), commands.CreateResponse(out_of_band=True)]),
+    item_ids.map(lambda item_id: commands.CreateResponse(context=(Reference(item_id),))),
+    st.builds(commands.CancelResponse, st.none() | response_ids),
     st.builds(commands.Presence, st.booleans()),
-    st.builds(commands.CreateItem, st.just("user"), st.just((Text("hi"),)), st.none() | item_ids, st.none() | item_ids),
+    st.builds(typed, st.just("hi"), st.none() | item_ids, st.none() | item_ids),
+    numbers.map(lambda number: commands.CreateItem(FunctionOutput("", f"call_t_{number}", "out"))),
+    durations.map(lambda ms: commands.CreateItem(Message("", "user", (Audio(),)), audio=noise(ms))),
     st.builds(commands.DeleteItem, item_ids),
+    st.builds(commands.RetrieveItem, item_ids),
     st.builds(commands.TruncateItem, item_ids, durations),
     st.sampled_from(
         [
             ConfigPatch(turn_detection=None),
-            ConfigPatch(turn_detection=ServerVad()),
+            ConfigPatch(turn_detection=ServerVad(idle_timeout_ms=500)),
+            ConfigPatch(turn_detection=SemanticVad()),
             ConfigPatch(turn_detection=ServerVad(interrupt_response=False, silence_duration_ms=0)),
             ConfigPatch(modality="text"),
+            ConfigPatch(input_encoding="alaw", output_encoding="ulaw"),
         ]
     ).map(commands.UpdateSession),
 )
-engine = st.sampled_from(["phrase", "phrase", "phrase", "transcript", "transcript", "end", "cut", "fail"])
-scripts = st.lists(st.one_of(client, client, engine, st.integers(1, 2000)), min_size=20, max_size=80)
+duplex_client = st.one_of(
+    st.sampled_from([commands.BargeIn(), commands.AppendText("typed"), commands.Heartbeat(), commands.Commit(True)]),
+    st.sampled_from(["barge_in", "drop"]).map(
+        lambda to: commands.AppendAudio(noise(99), hints=commands.Hints(None, to))
+    ),
+    st.builds(commands.AckPlayback, durations, durations, st.none() | item_ids, st.booleans()),
+    st.sampled_from(
+        [
+            ConfigPatch(auto_response=True),
+            ConfigPatch(auto_response=False),
+            ConfigPatch(overlap_policy="barge_in_on_speech"),
+            ConfigPatch(playback_commit_policy="ack_only"),
+        ]
+    ).map(commands.UpdateSession),
+)
+engine = st.sampled_from(["phrase", "phrase", "phrase", "transcript", "transcript", "end", "calls", "cut", "fail"])
+FAILURE = Problem("engine_error", "no")
+
+
+def scripts(*clients):
+    return st.lists(st.one_of(*clients, engine, st.integers(1, 2000)), min_size=20, max_size=80)
 
 
 def play(driver, step):
     session = driver.session
     if isinstance(step, int):
-        driver.wait(step)
-        session.receive_mute()
-        return driver.send()
+        return driver.keep_quiet(step)
     if not isinstance(step, str):
         return driver.send(step)
-    if (turn := session.due_transcription()) and step in ("transcript", "fail"):
-        assert session.tape.read(turn.start, turn.end)
-        return driver.transcribe("words" if step == "transcript" else Problem("engine_error", "no"))
-    if not session.due_response():
-        return []
-    session.request()
-    if step == "phrase":
-        return driver.say(" some more words", 300)
-    return driver.finish({"cut": CutShort(), "fail": Problem("engine_error", "no")}.get(step))
+    if pause := session.detection.due_judgement():
+        assert session.detection.audio_before(pause)
+        session.detection.receive_judgement(pause, Judgement(float(step == "phrase"), "words"))
+    elif unit := session.stream.due():
+        pcm = session.stream.unit(unit).audio
+        session.stream.receive(
+            unit, len(pcm) // 2, {"fail": FAILURE, "end": [EndOfTurn()]}.get(step, [Phrase("", pcm)])
+        )
+    elif session.turns.due_transcription() and step in ("transcript", "fail"):
+        assert driver.turn_audio is not None
+        return driver.transcribe("words" if step == "transcript" else FAILURE)
+    elif driver.due and driver.request:
+        if step == "phrase":
+            return driver.say(" some more words", 300)
+        calls = [ToolCall("f", "{}")] * 2 if step == "calls" else []
+        return driver.finish({"cut": CutShort(), "fail": FAILURE}.get(step), calls)
+    return driver.send()
+
+
+def run(driver, script):
+    """Play the script and end the session. Check that its responses pair up, and return all that it said."""
+    said, stored, conversation = [], {}, driver.session.call.conversation
+    for step in script:
+        said += play(driver, step)
+        stored |= conversation.take_changes()
+    assert unpack_items(filter(None, stored.values())) == list(conversation)
+    driver.session.close("over")
+    said += driver.send()
+
+    active, ids = {}, []
+    for event in said:
+        if isinstance(event, events.ResponseCreated):
+            ids.append(event.response_id)
+            active[event.response_id] = event.settings.out_of_band
+            assert list(active.values()).count(False) <= 1
+        assert not isinstance(event, events.OfResponse) or event.response_id in active
+        if isinstance(event, events.ResponseDone):
+            del active[event.response_id]
+    assert (active, len(set(ids))) == ({}, len(ids))
+    assert driver.session.call.notes.responses == driver.session.call.notes.drafts == {}
+    return said
+
+
+def on_the_wire(dialect, said):
+    return [wire for event in said for wire in dialect.encoder("sess").encode(event)]
 
 
 @settings(max_examples=300)
-@given(scripts, st.booleans())
-def test_responses_pair_up_and_nothing_follows_their_end(script, hears_audio):
-    driver, said, stored = Driver(hears_audio=hears_audio), [], {}
-    for step in script:
-        said += play(driver, step)
-        stored |= driver.session.conversation.take_changes()
-    assert unpack_items(filter(None, stored.values())) == list(driver.session.conversation)
-    driver.session.fail(Problem("over", "The test is over."))
-    said += driver.send()
+@given(scripts(client, client), st.booleans(), st.booleans())
+def test_responses_pair_up_and_every_event_has_the_sdks_types(script, hears_audio, judges_turns):
+    said = run(Driver(hears_audio=hears_audio, judges_turns=judges_turns), script)
+    for dialect in (REALTIME, BETA):
+        for wire in on_the_wire(dialect, said):
+            check_conformance(wire | {"event_id": "e"}, beta=dialect is BETA)
 
-    active, ids = None, []
-    for event in said:
-        if isinstance(event, events.ResponseCreated):
-            assert active is None
-            ids.append(active := event.response_id)
-        assert getattr(event, "response_id", active) == active
-        if isinstance(event, events.ResponseDone):
-            active = None
-        for wire in REALTIME.encode(event, "sess"):
-            check_conformance(wire | {"event_id": "e"})
-    assert active is None
-    assert len(set(ids)) == len(ids)
+
+@settings(max_examples=300)
+@given(scripts(client, duplex_client), st.booleans())
+def test_in_the_duplex_dialects_each_response_has_one_terminal_event(script, streams):
+    said = run(Driver(hears_audio=True, streams=streams, **DUPLEX), script)
+    ids = sorted(event.response_id for event in said if isinstance(event, events.ResponseCreated))
+    projected = [wire["response_id"] for wire in on_the_wire(OMNI, said) if wire["type"] == "response.done"]
+    # A response that has ended can still be cancelled once, while it plays.
+    ended = [event for event in said if not isinstance(event, events.Interrupted) or event.was_open]
+    flat = [w["response_id"] for w in on_the_wire(FLAT, ended) if w["type"] in ("response.done", "audio.cancelled")]
+    assert sorted(projected) == sorted(flat) == ids
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 900)), max_size=10), st.integers(100, 30_000))

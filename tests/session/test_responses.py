@@ -5,21 +5,11 @@ from stayline.config import ConfigPatch, ServerVad
 from stayline.errors import Problem
 from stayline.items import Audio, unpack_items
 from stayline.limits import MAX_ITEMS
-from stayline_worker.engine import CutShort, Phrase
-from tests.session.driver import Driver, kinds, only
+from stayline_worker.engine import CutShort
+from tests.session.driver import Driver, kinds, only, speaking, typed
 from tests.support.sounds import noise, silence
 
 SPEECH = commands.AppendAudio(noise(128))
-
-
-def speaking(**settings):
-    """A session whose assistant has made two seconds of speech, none of it played yet."""
-    driver = Driver(**settings)
-    driver.type("hi")
-    driver.respond()
-    driver.item_id = only(driver.say("One two three four."), events.OutputStarted).item.id
-    driver.say(" Five six seven eight.")
-    return driver
 
 
 class TestLifecycle:
@@ -27,8 +17,8 @@ class TestLifecycle:
         driver = Driver()
         driver.respond()
         said = driver.say("Hello.", 300)
-        assert kinds(said) == ["OutputStarted", "TranscriptDelta", "AudioDelta", "AudioDelta"]
-        assert said[2].audio + said[3].audio == noise(300)
+        assert kinds(said) == ["OutputStarted", "SpeechDelta", "SpeechDelta"]
+        assert (said[1].text, said[2].text, said[1].audio + said[2].audio) == ("Hello.", "", noise(300))
 
     def test_a_text_response_has_no_audio(self):
         driver = Driver(modality="text")
@@ -51,17 +41,17 @@ class TestLifecycle:
     def test_a_failed_session_ends_its_response_first_and_then_says_nothing(self):
         driver = speaking()
         driver.session.fail(Problem("internal_error", "no"))
-        assert kinds(driver.send(commands.CreateResponse())) == ["OutputDone", "ResponseDone", "SessionFailed"]
+        assert kinds(driver.send(commands.CreateResponse())) == ["OutputDone", "ResponseDone", "SessionClosed"]
 
     def test_overrides_hold_for_one_response_and_updates_from_the_next(self):
         driver = Driver(instructions="session")
         driver.send(commands.CreateResponse(ConfigPatch(instructions="once")))
         driver.send(commands.UpdateSession(ConfigPatch(speed=1.5)))
-        config = driver.session.request().config
+        config = driver.request.config
         assert (config.instructions, config.speed) == ("once", 1.0)
         driver.finish()
         driver.respond()
-        config = driver.session.request().config
+        config = driver.request.config
         assert (config.instructions, config.speed) == ("session", 1.5)
 
     def test_its_item_follows_what_it_answers_though_more_has_come(self):
@@ -73,7 +63,7 @@ class TestLifecycle:
         assert driver.history == ["first", "answer", "second"]
 
     def test_a_successor_is_asked_to_go_on_from_the_last_phrase(self):
-        request = speaking().session.request()
+        request = speaking().request
         assert (request.spoken_text, request.spoken_samples) == ("One two three four. Five six seven eight.", 48_000)
         assert [message.text for message in request.messages] == ["hi"]
 
@@ -82,11 +72,11 @@ class TestLifecycle:
         [
             (commands.CreateResponse(event_id="e"), "conversation_already_has_active_response"),
             (commands.CancelResponse("resp_other", event_id="e"), "response_cancel_not_active"),
-            (commands.RetrieveItem("nothing", event_id="e"), "item_not_found"),
-            (commands.DeleteItem("item_t_3", event_id="e"), "item_in_progress"),
+            (commands.RetrieveItem("nothing", event_id="e"), "item_retrieve_invalid_item_id"),
+            (commands.DeleteItem("item_resp_t_2", event_id="e"), "item_in_progress"),
             (commands.TruncateItem("item_t_1", 0, event_id="e"), "invalid_value"),
-            (commands.CreateItem("user", (), "item_t_1", event_id="e"), "item_id_in_use"),
-            (commands.CreateItem("user", (), None, "nothing", event_id="e"), "item_not_found"),
+            (typed("x", "item_t_1", event_id="e"), "item_id_in_use"),
+            (typed("x", None, "nothing", event_id="e"), "item_not_found"),
         ],
     )
     def test_a_refusal_names_its_event_and_changes_nothing(self, command, code):
@@ -103,12 +93,10 @@ class TestInterruption:
     )
     def test_it_cancels_the_response_and_raises_the_epoch(self, command, reason):
         driver = speaking()
-        response_id = driver.session.due_response()
+        attempt = driver.due
         done = only(driver.send(command), events.ResponseDone)
         assert (done.status, done.reason, driver.session.state.epoch) == ("cancelled", reason, 1)
-        driver.session.receive_phrase(response_id, Phrase("late", noise(100)))
-        driver.session.receive_end(response_id)
-        assert driver.send() == []
+        assert driver.say("late", attempt=attempt) + driver.finish(attempt=attempt) == []
 
     @pytest.mark.parametrize(
         ("played_ms", "heard"),
@@ -154,7 +142,7 @@ class TestInterruption:
         driver.wait(500)
         driver.send(SPEECH)
         (truncated,) = driver.send(commands.TruncateItem(driver.item_id, claimed_ms))
-        assert (truncated.audio_end_ms, driver.history[1]) == (acknowledged_ms, heard)
+        assert (truncated.progress.committed_ms, driver.history[1]) == (acknowledged_ms, heard)
 
     def test_without_interrupt_response_the_turn_is_answered_afterwards(self):
         driver = speaking(turn_detection=ServerVad(interrupt_response=False))
@@ -172,7 +160,7 @@ class TestPacing:
         driver = speaking(**settings)
         driver.say(" More.", 3000)
         driver.wait(played_ms)
-        assert driver.session.phrase_due_in_ms() == due_in_ms
+        assert driver.session.responses.phrase_due_in_ms(driver.due) == due_in_ms
 
 
 class TestItems:
@@ -186,7 +174,7 @@ class TestItems:
             lambda: driver.send(commands.DeleteItem("b")),
         ]:
             step()
-            changes = driver.session.conversation.take_changes()
+            changes = driver.session.call.conversation.take_changes()
             assert len(changes) <= 2
             stored |= changes
         assert [item.id for item in unpack_items(filter(None, stored.values()))] == ["a", "c", "d"]

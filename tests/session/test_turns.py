@@ -7,17 +7,12 @@ from stayline.limits import MAX_HELD_TURNS, MAX_TURN_MS
 from tests.session.driver import FRAME_MS, Driver, kinds, only
 from tests.support.sounds import noise, silence
 
-TURN = ["SpeechStarted", "SpeechStopped", "AudioCommitted", "ItemAdded"]
+TURN = ["SpeechStarted", "SpeechStopped", "Committed"]
 
 
 def frames(pattern):
     """One frame for each character: "#" is speech and "." is quiet."""
     return b"".join(noise(FRAME_MS) if char == "#" else silence(FRAME_MS) for char in pattern)
-
-
-def turn_audio(driver):
-    turn = driver.session.due_transcription()
-    return driver.session.tape.read(turn.start, turn.end)
 
 
 class TestServerVad:
@@ -43,13 +38,13 @@ class TestServerVad:
         said = driver.hear(pcm)
         started, stopped = only(said, events.SpeechStarted), only(said, events.SpeechStopped)
         assert (started.audio_start_ms, stopped.audio_end_ms) == (640 - 300, 960 + 512)
-        assert started.item_id == stopped.item_id == only(said, events.ItemAdded).item.id
-        assert turn_audio(driver) == pcm[340 * 48 : 1472 * 48]
+        assert started.item_id == stopped.item_id == only(said, events.Committed).item.id
+        assert driver.turn_audio == pcm[340 * 48 : 1472 * 48]
 
     def test_quiet_audio_is_not_kept(self):
         driver = Driver()
         driver.hear(silence(32_000))
-        assert driver.session.tape.end - driver.session.oldest_needed == 300 * 24
+        assert driver.session.call.tape.end - driver.session.call.oldest_needed == 300 * 24
 
     def test_speech_that_never_pauses_is_cut_at_the_longest_turn(self):
         said = Driver().hear(noise(1000) * (MAX_TURN_MS // 1000 + 1))
@@ -58,17 +53,17 @@ class TestServerVad:
     def test_a_commit_in_mid_speech_ends_the_turn_under_its_announced_id(self):
         driver = Driver()
         started = only(driver.hear(noise(320)), events.SpeechStarted)
-        said = driver.send(commands.CommitAudio())
+        said = driver.send(commands.Commit())
         assert kinds(said) == TURN[1:]
-        assert only(said, events.AudioCommitted).item_id == started.item_id
+        assert only(said, events.Committed).item.id == started.item_id
 
     def test_turning_detection_off_keeps_the_half_spoken_turn(self):
         driver = Driver()
         driver.hear(noise(320))
         driver.send(commands.UpdateSession(ConfigPatch(turn_detection=None)))
         driver.hear(silence(2000))
-        driver.send(commands.CommitAudio())
-        assert turn_audio(driver) == noise(320) + silence(2000)
+        driver.send(commands.Commit())
+        assert driver.turn_audio == noise(320) + silence(2000)
 
 
 class TestMutedMicrophone:
@@ -88,62 +83,62 @@ class TestMutedMicrophone:
         driver.hear(noise(330))
         for step in steps:
             driver.wait(step) if isinstance(step, int) else driver.send(step)
-        driver.session.receive_mute()
+        driver.session.receive_quiet()
         assert kinds(driver.send()) == ([*TURN[1:], "ResponseCreated"] if ends else [])
         if ends:
-            assert turn_audio(driver) == noise(330)
+            assert driver.turn_audio == noise(330)
 
 
 class TestManualTurns:
     def test_a_commit_makes_an_item_and_no_response(self):
         driver = Driver(turn_detection=None)
         assert driver.hear(noise(500)) == []
-        assert kinds(driver.send(commands.CommitAudio())) == ["AudioCommitted", "ItemAdded"]
+        assert kinds(driver.send(commands.Commit())) == ["Committed"]
         assert only(driver.transcribe("hello"), events.Transcribed).duration_ms == 500
         assert driver.history == ["hello"]
 
     def test_a_short_commit_is_refused_and_keeps_its_audio(self):
         driver = Driver(turn_detection=None)
         driver.hear(noise(40))
-        problem = only(driver.send(commands.CommitAudio(event_id="c1")), events.Error).problem
+        problem = only(driver.send(commands.Commit(event_id="c1")), events.Error).problem
         assert (problem.code, problem.event_id) == ("input_audio_buffer_commit_empty", "c1")
-        driver.send(commands.AppendAudio(noise(60, seed=1)), commands.CommitAudio())
-        assert turn_audio(driver) == noise(40) + noise(60, seed=1)
+        driver.send(commands.AppendAudio(noise(60, seed=1)), commands.Commit())
+        assert driver.turn_audio == noise(40) + noise(60, seed=1)
 
     def test_clear_drops_the_buffer(self):
         driver = Driver(turn_detection=None)
-        assert kinds(driver.send(commands.AppendAudio(noise(500)), commands.ClearAudio())) == ["AudioCleared"]
-        driver.send(commands.AppendAudio(noise(200, seed=1)), commands.CommitAudio())
-        assert turn_audio(driver) == noise(200, seed=1)
+        assert kinds(driver.send(commands.AppendAudio(noise(500)), commands.ClearAudio())) == ["InputCleared"]
+        driver.send(commands.AppendAudio(noise(200, seed=1)), commands.Commit())
+        assert driver.turn_audio == noise(200, seed=1)
 
     def test_a_sample_may_be_split_between_appends(self):
         driver, pcm = Driver(turn_detection=None), noise(1000)
         for start in range(0, len(pcm), 4801):
             driver.hear(pcm[start : start + 4801])
-        driver.send(commands.CommitAudio())
-        assert turn_audio(driver) == pcm
+        driver.send(commands.Commit())
+        assert driver.turn_audio == pcm
 
     def test_a_full_buffer_is_committed_and_loses_nothing(self):
         driver = Driver(turn_detection=None)
-        assert kinds(driver.hear(silence(MAX_TURN_MS) + noise(200))) == ["AudioCommitted", "ItemAdded"]
+        assert kinds(driver.hear(silence(MAX_TURN_MS) + noise(200))) == ["Committed"]
         driver.transcribe("")
-        driver.send(commands.CommitAudio())
-        assert turn_audio(driver) == noise(200)
+        driver.send(commands.Commit())
+        assert driver.turn_audio == noise(200)
 
 
 class TestTranscripts:
     def commit(self, driver):
-        return driver.send(commands.AppendAudio(noise(100)), commands.CommitAudio())
+        return driver.send(commands.AppendAudio(noise(100)), commands.Commit())
 
     def test_a_response_waits_for_the_turns_that_it_answers(self):
         driver = Driver(turn_detection=None)
         self.commit(driver)
         response_id = driver.respond()
         self.commit(driver)
-        assert driver.session.due_response() is None
+        assert driver.due is None
         driver.transcribe("first")
-        assert driver.session.due_response() == response_id
-        assert [message.text for message in driver.session.request().messages] == ["first"]
+        assert driver.due.response_id == response_id
+        assert [message.text for message in driver.request.messages] == ["first"]
 
     def test_they_are_kept_from_a_client_that_turned_them_off(self):
         driver = Driver(turn_detection=None, transcription=None)

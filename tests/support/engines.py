@@ -2,10 +2,16 @@
 
 import asyncio
 import os
+from pathlib import Path
 
-from stayline_worker.engine import Phrase
+import msgspec
+import orjson
+
+from stayline.events import Usage
+from stayline_worker.engine import Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
 from tests.support.sounds import noise
+from tests.support.waiting import eventually
 
 
 def recital(count, start=0):
@@ -20,11 +26,26 @@ class Scripted(Echo):
         return _Detector(super().detector())
 
     async def respond(self, request):
-        order, _, argument = (request.messages[-1].text if request.messages else "").partition(" ")
+        last = request.messages[-1] if request.messages else Message("user", "")
+        order, _, argument = ("report", "", "") if last.role == "tool" else last.text.partition(" ")
         match order:
             case "recite":
                 for phrase in recital(int(argument), start=len(request.spoken_text.split())):
                     yield phrase
+            case "call":
+                for name in argument.split():
+                    yield ToolCall(name, orjson.dumps({"asked": last.text}).decode())
+            case "stall":
+                # It makes its first call, and its second once the file that the caller names exists.
+                if not request.spoken_text:
+                    yield Phrase("One moment.", noise(100))
+                yield ToolCall("first", "{}")
+                await eventually(Path(argument).exists)
+                yield ToolCall("second", "{}")
+            case "report":
+                yield Phrase("|".join(message.text for message in request.messages if message.role == "tool"))
+            case "settings":
+                yield Phrase(msgspec.json.encode(request.config).decode(), usage=Usage(3, 4))
             case "history":
                 yield Phrase("|".join(message.text for message in request.messages[:-1]))
             case "raise":

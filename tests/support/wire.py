@@ -6,30 +6,29 @@ import contextlib
 from urllib.parse import urlencode
 
 import orjson
-import pydantic
 import pytest
-from openai.types.realtime import RealtimeServerEvent
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 from stayline import audio
+from tests.support.conformance import check_conformance
 from tests.support.waiting import PATIENCE_S
 
-_SDK_TYPES = pydantic.TypeAdapter(RealtimeServerEvent)
 MANUAL = {"audio": {"input": {"turn_detection": None}}}
 AUDIO_DELTA = "response.output_audio.delta"
+_NATIVE = {"sample_rate_hz": 24_000, "response_format": "pcm"}
+_AUDIO_DELTAS = (AUDIO_DELTA, "response.audio.delta")
 TRANSCRIPT_DELTA = "response.output_audio_transcript.delta"
 TRANSCRIBED = "conversation.item.input_audio_transcription.completed"
 
 
-def check_conformance(event):
-    if event["type"] != "session.resumed":
-        assert _SDK_TYPES.validate_python(event, strict=True).type == event["type"]
-
-
 def audio_of(events, response_id=None):
-    deltas = [e for e in events if e["type"] == AUDIO_DELTA and response_id in (None, e["response_id"])]
-    return b"".join(base64.b64decode(event["delta"]) for event in deltas)
+    deltas = [e for e in events if e["type"] in _AUDIO_DELTAS and response_id in (None, e["response_id"])]
+    return b"".join(base64.b64decode(event.get("delta", event.get("audio"))) for event in deltas)
+
+
+def types_of(events):
+    return [event["type"] for event in events]
 
 
 def of_type(events, kind):
@@ -38,7 +37,7 @@ def of_type(events, kind):
 
 def text_of(done):
     """The words of a `response.done`."""
-    parts = [part for item in done["response"]["output"] for part in item["content"]]
+    parts = [part for item in done["response"]["output"] for part in item.get("content", ())]
     return "".join(part.get("transcript") or part.get("text", "") for part in parts)
 
 
@@ -48,6 +47,11 @@ def append(pcm, **fields):
 
 def user_text(text, **fields):
     item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}], **fields}
+    return {"type": "conversation.item.create", "item": item}
+
+
+def tool_output(call_id, output):
+    item = {"type": "function_call_output", "call_id": call_id, "output": output}
     return {"type": "conversation.item.create", "item": item}
 
 
@@ -68,18 +72,23 @@ class Wire:
 
     async def open(self, url, settings=None, **options):
         await self.dial(url, **options)
-        created = await self.receive()
-        assert created["type"] == "session.created", created
-        self.token, self.session_id = created["resume_token"], created["session"]["id"]
+        self.adopt(await self.receive())
         if settings:
             await self.update(settings)
         return self
+
+    def adopt(self, created):
+        assert created["type"] == "session.created", created
+        self.token, self.session_id = created["resume_token"], created["session"]["id"]
 
     async def resume(self, url):
         await self.dial(url, resume_token=self.token, last_seq=self.last_seq)
         resumed = await self.receive()
         assert resumed["type"] == "session.resumed", resumed
         return resumed
+
+    def check(self, event):
+        check_conformance(event)
 
     def drop(self):
         """Lose the socket without a word, as a phone in a tunnel does."""
@@ -108,7 +117,7 @@ class Wire:
 
     async def receive(self, patience_s=3 * PATIENCE_S):
         event = orjson.loads(await asyncio.wait_for(self.socket.recv(), patience_s))
-        check_conformance(event)
+        self.check(event)
         if seq := event.get("server_event_seq"):
             assert seq > self.last_seq, "numbers must never repeat or go backwards"
             self.last_seq = seq
@@ -142,3 +151,49 @@ class Wire:
             async for _ in self.socket:
                 pass
         await closing
+
+
+class BetaWire(Wire):
+    async def dial(self, url, headers=None, **query):
+        return await super().dial(url, {"OpenAI-Beta": "realtime=v1"} | (headers or {}), **query)
+
+    def check(self, event):
+        check_conformance(event, beta=True)
+
+
+class FlatWire(Wire):
+    """Unless a test says otherwise, it speaks and hears our own format, so that `echo` changes no sample."""
+
+    async def dial(self, url, headers=None, **query):
+        return await super().dial(url.replace("/v1/realtime", "/v1/duplex"), headers, **query)
+
+    async def open(self, url, settings=None, first="session.create"):
+        await self.dial(url)
+        await self.send({"type": first, "session": _NATIVE | (settings or {})})
+        self.adopt(await self.receive())
+        return self
+
+    def check(self, event):
+        """The SDK has no types for the duplex dialects."""
+
+    async def stored(self):
+        await self.send({"type": "session.heartbeat"})
+        return (await self.until("session.heartbeat_ack"))["session"]
+
+    async def exchange(self, *events):
+        """Return what the server says to these events before it answers a heartbeat behind them."""
+        seen = len(self.events)
+        await self.send(*events, {"type": "session.heartbeat"})
+        while (await self.receive())["type"] != "session.heartbeat_ack":
+            pass
+        return self.events[seen:-1]
+
+
+class OmniWire(FlatWire):
+    async def dial(self, url, headers=None, **query):
+        return await Wire.dial(self, url, headers, duplex=1, **query)
+
+    async def open(self, url, settings=None, first="session.update"):
+        await super().open(url, settings, first)
+        await self.until("session.updated")
+        return self

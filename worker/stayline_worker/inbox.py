@@ -2,18 +2,24 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
 
 from stayline import commands
+from stayline.config import Capabilities
+from stayline.errors import Problem
 from stayline.store.ownership import Input, Ownership, Stored
 from stayline.store.reader import Tail
 from stayline_worker.journal import Journal
 
 _MAX_ENTRIES = 128
+_UNREADABLE = Problem("internal_error", "The worker cannot read an event that the gateway stored.", "server_error")
 
 
-async def take_up(ownership: Ownership, stored: Stored, *, hears_audio: bool) -> Journal:
+async def take_up(ownership: Ownership, stored: Stored, capabilities: Capabilities) -> Journal:
     """Rebuild a stored session, with the audio that it still needs, up to the present."""
-    journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, hears_audio=hears_audio)
+    journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, capabilities=capabilities)
     for epoch, after, last in journal.to_reread():
         async for entry in ownership.reread(epoch, after, last):
             journal.restore(epoch, entry)
@@ -22,15 +28,28 @@ async def take_up(ownership: Ownership, stored: Stored, *, hears_audio: bool) ->
     return journal
 
 
+class Letter(NamedTuple):
+    """An input and its command. A seal has neither payload nor command."""
+
+    seq: int
+    payload: bytes
+    command: commands.Command | None
+
+
 class Inbox:
-    """Follows one epoch's stream up to its seal. After the seal, `open` the next."""
+    """The session's one mailbox: first in, first out, so that not even a cancel overtakes.
+
+    It follows one epoch's stream up to its seal. After the seal, `open` the next.
+    """
 
     def __init__(self, ownership: Ownership, notify: Callable[[], None]) -> None:
         self._ownership = ownership
         self._notify = notify
-        self._entries: deque[Input] = deque()
+        self._entries: deque[Letter] = deque()
         self._tail: Tail | None = None
-        self._epoch = self._last_seq = 0
+        self._epoch = self.last_seq = 0
+        # How many of the waiting commands are input events. While any is, the caller is not silent.
+        self.queued_inputs = 0
         self._sealed = False
 
     def __bool__(self) -> bool:
@@ -38,7 +57,7 @@ class Inbox:
 
     def open(self, epoch: int, after: int) -> None:
         self.close()
-        self._epoch, self._last_seq, self._sealed = epoch, after, False
+        self._epoch, self.last_seq, self._sealed = epoch, after, False
         self._tail = self._ownership.follow(epoch, after, self._deliver)
 
     def close(self) -> None:
@@ -46,15 +65,27 @@ class Inbox:
             self._tail.stop()
             self._tail = None
 
-    def pop(self) -> Input:
+    def pop(self) -> Letter:
         entry = self._entries.popleft()
+        self.queued_inputs -= isinstance(entry.command, commands.INPUT_EVENTS)
         if self._tail is None and not self._sealed and len(self._entries) <= _MAX_ENTRIES // 2:
-            self.open(self._epoch, self._last_seq)
+            self.open(self._epoch, self.last_seq)
         return entry
 
     def _deliver(self, entries: list[Input]) -> None:
-        self._entries += entries
-        self._last_seq, self._sealed = entries[-1].seq, entries[-1].payload is None
+        for entry in entries:
+            command = _read(entry.payload) if entry.payload else None
+            self._entries.append(Letter(entry.seq, entry.payload or b"", command))
+            self.queued_inputs += isinstance(command, commands.INPUT_EVENTS)
+        self.last_seq, self._sealed = entries[-1].seq, entries[-1].payload is None
         if self._sealed or len(self._entries) >= _MAX_ENTRIES:
             self.close()
         self._notify()
+
+
+def _read(payload: bytes) -> commands.Command:
+    """This runs in the reader that all sessions share, which must not fail for one of them."""
+    try:
+        return commands.unpack(payload)
+    except msgspec.DecodeError:
+        return commands.Invalid(_UNREADABLE)

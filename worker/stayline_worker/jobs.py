@@ -2,24 +2,33 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
-from contextlib import aclosing
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextlib import aclosing, suppress
+from typing import Any, TypeVar
 
-from stayline.audio import SAMPLE_RATE
+from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.errors import Problem, Refusal
 from stayline.limits import ENGINE_WAIT_S
-from stayline.tasks import cancel, pause
-from stayline_worker.engine import CutShort, Engine
+from stayline.tasks import cancel
+from stayline_worker.engine import CutShort, Engine, Judgement, Phrase, ToolCall
 from stayline_worker.session.core import Session
+from stayline_worker.session.detection import Pause
+from stayline_worker.session.responses import Attempt
+from stayline_worker.session.stream import Step
 
 log = logging.getLogger(__name__)
 
-_Job = Callable[[str], Coroutine[Any, Any, None]]
+T = TypeVar("T")
+# A coroutine function, and what it is to work on.
+_Job = tuple[Callable[[Any], Coroutine[Any, Any, None]], Hashable]
 
 
 class Jobs:
-    """An engine's failure ends the response or the transcription that it was working on, and nothing else."""
+    """The work runs in the background, so input is read meanwhile, and it belongs to the session, not to a socket.
+
+    Work that is no longer wanted is cancelled and not waited for: the core ignores a result that it did not ask for.
+    An engine's failure ends what it was working on, and nothing else.
+    """
 
     def __init__(self, session: Session, engine: Engine, now_ms: Callable[[], int], notify: Callable[[], None]) -> None:
         self._session = session
@@ -33,80 +42,127 @@ class Jobs:
 
     async def listen(self) -> None:
         """Have the detector score the audio that has come. A call cannot do without it, so failure is raised."""
-        if pcm := self._session.unscored_audio():
+        if pcm := self._session.detection.unscored_audio():
             async with asyncio.timeout(ENGINE_WAIT_S):
                 scores = await self._detector.score(pcm)
             self._session.advance(self._now_ms())
-            self._session.receive_scores(scores)
+            self._session.detection.receive_scores(scores)
 
     def reconcile(self) -> None:
         """Start the work that has become due, and cancel what is no longer wanted."""
-        turn, response_id = self._session.due_transcription(), self._session.due_response()
-        self._keep(self._transcribe, turn.item_id if turn else None)
-        self._keep(self._respond, response_id)
-        self._changed.set()
-
-    def _keep(self, job: _Job, subject: str | None) -> None:
-        """Have `job` run for `subject` and for nothing else."""
-        if (task := self._running.get(job)) and task.get_name() != subject:
+        due = self._due()
+        for job in self._running.keys() - due:
             self._running.pop(job).cancel()
-        if subject and job not in self._running:
-            task = self._running[job] = asyncio.create_task(job(subject), name=subject)
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+        for job in due:
+            if job not in self._running:
+                task = self._running[job] = asyncio.create_task(self._run(job))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+        self._changed.set()
+        self._changed.clear()
 
     async def close(self) -> None:
         await cancel(self._tasks)
 
-    async def _transcribe(self, item_id: str) -> None:
+    def _due(self) -> list[_Job]:
         session = self._session
-        if (turn := session.due_transcription()) is None or turn.item_id != item_id:
-            return
-        language = session.config.transcription.language if session.config.transcription else None
-        pcm = session.tape.read(turn.start, turn.end)
-        result: str | Problem
-        try:
-            # A long turn may take as long again as it lasted.
-            async with asyncio.timeout(ENGINE_WAIT_S + (turn.end - turn.start) / SAMPLE_RATE):
-                result = await self._engine.transcribe(pcm, language)
-        except (Exception, asyncio.CancelledError) as error:
-            result = _problem(error, item_id)
-        session.advance(self._now_ms())
-        session.receive_transcript(item_id, result)
+        turn = session.turns.due_transcription()
+        jobs: list[_Job] = [
+            (self._transcribe, turn.number if turn else None),
+            (self._judge, session.detection.due_judgement()),
+            (self._feed, session.stream.due()),
+            *((self._respond, attempt) for attempt in session.responses.due()),
+        ]
+        return [job for job in jobs if job[1] is not None]
+
+    async def _run(self, job: _Job) -> None:
+        work, subject = job
+        if job in self._due():  # Input may have withdrawn it before this task's first step.
+            await work(subject)
+        if self._running.get(job) is asyncio.current_task():
+            del self._running[job]
         self._notify()
 
-    async def _respond(self, response_id: str) -> None:
-        if self._session.due_response() != response_id:
-            return
-        outcome: CutShort | Problem | None
+    async def _ask(self, question: Callable[[], Awaitable[T]], about: str, wait_s: float | None) -> T | Problem:
+        """Return the engine's answer or its failure, with the session's clock brought up to that moment."""
+        result: T | Problem
         try:
-            outcome = await self._speak(response_id)
+            async with asyncio.timeout(wait_s):
+                result = await question()
         except (Exception, asyncio.CancelledError) as error:
-            outcome = _problem(error, response_id)
+            result = _problem(error, about)
         self._session.advance(self._now_ms())
-        self._session.receive_end(response_id, outcome)
-        self._notify()
+        return result
 
-    async def _speak(self, response_id: str) -> CutShort | None:
-        async with aclosing(self._engine.respond(self._session.request())) as phrases:
+    @property
+    def _language(self) -> str | None:
+        transcription = self._session.call.config.transcription
+        return transcription.language if transcription else None
+
+    async def _transcribe(self, number: int) -> None:
+        turn = self._session.turns.due_transcription()
+        assert turn is not None
+        pcm = self._session.call.audio_of(turn)
+        result = await self._ask(lambda: self._engine.transcribe(pcm, self._language), "a transcript", _patience(pcm))
+        self._session.turns.receive_transcript(number, result)
+
+    async def _judge(self, pause: Pause) -> None:
+        pcm = self._session.detection.audio_before(pause)
+        result = await self._ask(lambda: self._engine.judge(pcm, self._language), "a pause", _patience(pcm))
+        # Without a judgement, silence decides. If the fault lasts, the turn's transcription will report it.
+        self._session.detection.receive_judgement(pause, Judgement(1.0) if isinstance(result, Problem) else result)
+
+    async def _feed(self, step: Step) -> None:
+        stream, unit = self._session.stream, self._session.stream.unit(step)
+
+        async def hear() -> list[Any]:
+            return [_whole(said) if isinstance(said, Phrase) else said for said in await self._engine.hear(unit)]
+
+        result = await self._ask(hear, "a unit of audio", ENGINE_WAIT_S)
+        stream.receive(step, len(unit.audio) // SAMPLE_BYTES, result)
+
+    async def _respond(self, attempt: Attempt) -> None:
+        calls: list[ToolCall] = []
+        outcome = await self._ask(lambda: self._speak(attempt, calls), attempt.response_id, None)
+        self._session.responses.receive_end(attempt, outcome, calls)
+
+    async def _speak(self, attempt: Attempt, calls: list[ToolCall]) -> CutShort | None:
+        responses = self._session.responses
+        async with aclosing(self._engine.respond(responses.request(attempt))) as reply:
             while True:
-                await self._until_phrase_due()
+                await self._until_phrase_due(attempt)
                 async with asyncio.timeout(ENGINE_WAIT_S):
-                    phrase = await anext(phrases, None)
-                if phrase is None or isinstance(phrase, CutShort):
-                    return phrase
+                    said = await anext(reply, None)
+                if said is None or isinstance(said, CutShort):
+                    return said
+                if isinstance(said, ToolCall):
+                    calls.append(said)
+                    continue
                 self._session.advance(self._now_ms())
-                self._session.receive_phrase(response_id, phrase)
+                responses.receive_phrase(attempt, _whole(said))
                 self._notify()
 
-    async def _until_phrase_due(self) -> None:
+    async def _until_phrase_due(self, attempt: Attempt) -> None:
         """Wait for playback to draw near, and for a commit to take the last phrase, so that none pile up."""
         while True:
             self._session.advance(self._now_ms())
-            due_in_ms = self._session.phrase_due_in_ms()
+            due_in_ms = self._session.responses.phrase_due_in_ms(attempt)
             if not due_in_ms and not self._session.has_events:
                 return
-            await pause(self._changed, due_in_ms / 1000 or 1.0)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due_in_ms / 1000 or 1.0):
+                    await self._changed.wait()
+
+
+def _patience(pcm: bytes) -> float:
+    """A long turn may take as long again as it lasted."""
+    return ENGINE_WAIT_S + len(pcm) / SAMPLE_BYTES / SAMPLE_RATE
+
+
+def _whole(phrase: Phrase) -> Phrase:
+    if len(phrase.audio) % SAMPLE_BYTES:
+        raise ValueError("a phrase's audio must be whole 16-bit samples")
+    return phrase
 
 
 def _problem(error: BaseException, about: str) -> Problem:

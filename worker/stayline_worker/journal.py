@@ -1,5 +1,6 @@
 """Stands between a session core and the store: feeds it inputs, and turns its changes into commits. No I/O."""
 
+import copy
 from collections import deque
 from dataclasses import dataclass
 
@@ -8,18 +9,25 @@ import orjson
 from msgspec import Struct, field
 
 from stayline import commands, events
-from stayline.audio import SAMPLE_BYTES
-from stayline.config import Config, ResponseConfig
+from stayline.config import Capabilities, Config, ConfigPatch
 from stayline.dialects import DIALECTS
 from stayline.errors import Problem
+from stayline.formats import AudioFormat
 from stayline.items import unpack_items
-from stayline.limits import MAX_INPUT_STREAMS, MAX_LOG_AGE_MS, MAX_LOG_BYTES, MAX_RETAINED_INPUT_BYTES
+from stayline.limits import (
+    MAX_INPUT_CHANGES,
+    MAX_INPUT_STREAMS,
+    MAX_LOG_AGE_MS,
+    MAX_LOG_BYTES,
+    MAX_RETAINED_INPUT_BYTES,
+)
 from stayline.store.attachment import weight
 from stayline.store.log import Kind, Output
 from stayline.store.ownership import Commit, Input, Stored
+from stayline_worker.session.call import digest_of
 from stayline_worker.session.core import Session
-from stayline_worker.session.state import State
-from stayline_worker.session.tape import Tape
+from stayline_worker.session.state import Notes, State
+from stayline_worker.session.tape import Mark
 
 # The log is trimmed in spans of about this much, which keeps their list short enough for the snapshot.
 _SPAN_MS = MAX_LOG_AGE_MS // 6
@@ -40,6 +48,13 @@ class _Span(Struct, array_like=True):
     written_ms: int
 
 
+class _Treatment(Struct, frozen=True, array_like=True):
+    """What the core did with appends, which a successor cannot tell from the appends themselves."""
+
+    format: AudioFormat
+    retracted: bool
+
+
 class _Ledger(Struct):
     """Where the session stands in its streams."""
 
@@ -47,9 +62,11 @@ class _Ledger(Struct):
     cursor: int = 0
     read_epoch: int = 0
     streams: list[int] = field(default_factory=lambda: [0])
-    # The last input that a successor can do without, and where on the tape the audio after it begins.
+    # The last input that a successor can do without, and the tape as it stood then.
     checkpoint: int = 0
-    checkpoint_byte: int = 0
+    mark: Mark = Mark()
+    # Each holds from the input with that number on.
+    treatments: list[tuple[int, _Treatment]] = field(default_factory=list)
     attended_ms: int = 0
     spans: list[_Span] = field(default_factory=list)
 
@@ -61,38 +78,39 @@ class _Snapshot(Struct):
 
 @dataclass(frozen=True, slots=True)
 class _Chunk:
-    """An input whose audio is still on the tape."""
+    """An input with audio that may still be needed: an append, which ends on the tape at `end`, or an upload."""
 
     seq: int
     epoch: int
-    start_byte: int
-    end_byte: int
+    before: Mark
+    end: int
+    upload: str | None
     read_bytes: int
 
 
 class Journal:
-    def __init__(self, stored: Stored, *, session_id: str, model: str, hears_audio: bool) -> None:
+    def __init__(self, stored: Stored, *, session_id: str, model: str, capabilities: Capabilities) -> None:
         """Take up a stored session. Before anything else, give `restore` the inputs that `to_reread` names."""
         self._header = header = stored.header
-        self._session_id = session_id
-        self._dialect = DIALECTS[stored.dialect]
+        self._encoder = DIALECTS[stored.dialect].encoder(session_id)
         # A failover can take the session back in time. The generation keeps it from issuing an id twice.
         self._id_tag = f"{session_id[-12:]}{header.generation:x}"
 
         documents = stored.documents
-        snapshot = msgspec.json.decode(documents["snapshot"], type=_Snapshot) if documents else None
-        self._ledger = snapshot.ledger if snapshot else _Ledger()
-        self.session = Session(
-            id_tag=self._id_tag,
-            hears_audio=hears_audio,
-            config=msgspec.json.decode(documents["config"], type=Config) if documents else Config(model),
-            response_config=msgspec.json.decode(documents["response"], type=ResponseConfig) if documents else None,
-            state=snapshot.state if snapshot else None,
-            items=unpack_items(stored.items),
-            tape=Tape(self._ledger.checkpoint_byte),
-            now_ms=header.age_ms,
-        )
-        self._written: dict[str, object] = self._settings() if documents else {}
+        self._written: dict[str, object] = {}
+        if "snapshot" in documents:
+            snapshot = msgspec.json.decode(documents["snapshot"], type=_Snapshot)
+            fields = msgspec.structs.fields(Notes)
+            notes = Notes(**{part.name: msgspec.json.decode(documents[part.name], type=part.type) for part in fields})
+            self._ledger, items = snapshot.ledger, unpack_items(stored.items)
+            self.session = Session(self._id_tag, notes, snapshot.state, items, self._ledger.mark, header.age_ms)
+            self._changed_notes()
+        else:
+            opening = msgspec.json.decode(documents["config"], type=ConfigPatch)
+            self._ledger = _Ledger()
+            self.session = Session(
+                self._id_tag, Notes(Config(model, capabilities).patched(opening)), now_ms=header.age_ms
+            )
         self._chunks: deque[_Chunk] = deque()
         self._commit_no = header.commit_no
         self._committed_ms = header.age_ms
@@ -122,9 +140,16 @@ class Journal:
 
     def restore(self, epoch: int, entry: Input) -> None:
         """Put back the audio of an input that an earlier owner has already acted on."""
-        if entry.payload and isinstance(command := commands.unpack(entry.payload), commands.AppendAudio):
-            self._note_audio(entry.seq, epoch, command)
-            self.session.tape.append(command.audio)
+        call, command = self.session.call, commands.unpack(entry.payload) if entry.payload else None
+        before = call.tape.mark
+        if isinstance(command, commands.AppendAudio):
+            treatment = next(treatment for seq, treatment in reversed(self._ledger.treatments) if seq <= entry.seq)
+            call.tape.append(command.audio, treatment.format)
+            if treatment.retracted:
+                call.tape.retract()
+        elif isinstance(command, commands.CreateItem) and command.audio:
+            call.uploads[digest_of(command.audio)] = command.audio
+        self._note_audio(entry.seq, epoch, command, before)
 
     def cross_seal(self) -> None:
         """The stream being read has ended: go on with the next."""
@@ -132,15 +157,21 @@ class Journal:
         ledger.read_epoch = ledger.streams[ledger.streams.index(ledger.read_epoch) + 1]
 
     def apply(self, seq: int, payload: bytes, command: commands.Command) -> None:
-        self._ledger.cursor = seq
-        if isinstance(command, commands.AppendAudio):
-            self._note_audio(seq, self._ledger.read_epoch, command)
+        ledger, tape = self._ledger, self.session.call.tape
+        ledger.cursor, before = seq, tape.mark
         self._read_bytes += weight(payload)
         self.session.receive(command)
+        self._note_audio(seq, ledger.read_epoch, command, before)
+        if isinstance(command, commands.AppendAudio):
+            treatment = _Treatment(tape.mark.conversion.source, tape.retracted)
+            if not ledger.treatments or ledger.treatments[-1][1] != treatment:
+                ledger.treatments.append((seq, treatment))
 
-    def _note_audio(self, seq: int, epoch: int, command: commands.AppendAudio) -> None:
-        start = self.session.tape.end_byte
-        self._chunks.append(_Chunk(seq, epoch, start, start + len(command.audio), self._read_bytes))
+    def _note_audio(self, seq: int, epoch: int, command: commands.Command | None, before: Mark) -> None:
+        if isinstance(command, commands.AppendAudio):
+            self._chunks.append(_Chunk(seq, epoch, before, self.session.call.tape.end, None, self._read_bytes))
+        elif isinstance(command, commands.CreateItem) and command.audio:
+            self._chunks.append(_Chunk(seq, epoch, before, 0, digest_of(command.audio), self._read_bytes))
 
     # Commits
 
@@ -149,7 +180,11 @@ class Journal:
         session, ledger = self.session, self._ledger
         spent_streams = self._move_checkpoint()
         retained = self._read_bytes - self._chunks[0].read_bytes if self._chunks else 0
-        if retained > MAX_RETAINED_INPUT_BYTES or len(ledger.streams) > MAX_INPUT_STREAMS:
+        if (
+            retained > MAX_RETAINED_INPUT_BYTES
+            or len(ledger.streams) > MAX_INPUT_STREAMS
+            or len(ledger.treatments) > MAX_INPUT_CHANGES
+        ):
             session.fail(_BACKLOG)
         if session.state.epoch != ledger.streams[-1]:
             ledger.streams.append(session.state.epoch)
@@ -159,12 +194,9 @@ class Journal:
             ledger.attended_ms += now_ms - self._committed_ms
         self._trim_log(sum(len(entry.data) for entry in output))
 
-        settings = self._settings()
-        documents = {
-            name: msgspec.json.encode(value) for name, value in settings.items() if self._written.get(name) != value
-        }
+        documents = {name: msgspec.json.encode(value) for name, value in self._changed_notes().items()}
         documents["snapshot"] = msgspec.json.encode(_Snapshot(ledger, session.state))
-        self._written = settings
+        recorded, session.call.recorded = session.call.recorded, []
         self._commit_no += 1
         self._committed_ms = now_ms
         self._committed_read_bytes = self._read_bytes
@@ -176,24 +208,31 @@ class Journal:
             output_seq=self._output_seq,
             output_floor=self._output_floor,
             documents=documents,
-            items=session.conversation.take_changes(),
+            items=session.call.conversation.take_changes(),
             streams=list(ledger.streams),
             spent_streams=spent_streams,
             checkpoint=ledger.checkpoint,
             read_bytes=self._read_bytes,
             closes=session.state.closed,
+            recorded=recorded,
+            recording_floor=session.call.recording_floor,
         )
 
-    def _settings(self) -> dict[str, object]:
-        return {"config": self.session.config, "response": self.session.response_config}
+    def _changed_notes(self) -> dict[str, object]:
+        notes = msgspec.structs.asdict(self.session.call.notes)
+        changed = {name: copy.copy(value) for name, value in notes.items() if self._written.get(name) != value}
+        self._written |= changed
+        return changed
 
     def _move_checkpoint(self) -> list[int]:
         """Let go of the input that is no longer needed. Return the epochs whose streams can go with it."""
-        ledger, chunks = self._ledger, self._chunks
-        while chunks and chunks[0].end_byte <= self.session.oldest_needed * SAMPLE_BYTES:
+        ledger, chunks, call = self._ledger, self._chunks, self.session.call
+        while chunks and chunks[0].end <= call.oldest_needed and chunks[0].upload not in call.uploads:
             chunks.popleft()
         ledger.checkpoint = chunks[0].seq - 1 if chunks else ledger.cursor
-        ledger.checkpoint_byte = chunks[0].start_byte if chunks else self.session.tape.end_byte
+        ledger.mark = chunks[0].before if chunks else call.tape.mark
+        while len(ledger.treatments) > 1 and ledger.treatments[1][0] <= ledger.checkpoint + 1:
+            del ledger.treatments[0]
         if ledger.streams[0] == ledger.read_epoch:
             return []
         with_audio = {chunk.epoch for chunk in chunks}
@@ -202,20 +241,20 @@ class Journal:
         return spent
 
     def _encode(self, event: events.Event) -> list[Output]:
-        epoch = self.session.state.epoch
-        fresh_in = self._dialect.stale_after(event)
-        if fresh_in not in (None, epoch):
+        state, wires = self.session.state, self._encoder.encode(event)
+        kind = Kind.PERISHABLE if self._encoder.perishes(event) else Kind.PLAIN
+        if kind is Kind.PERISHABLE and event.epoch != state.epoch:
+            state.stale_output_dropped += len(wires)
             return []
-        kind = Kind.PLAIN if fresh_in is None else Kind.PERISHABLE
-        if isinstance(event, events.SessionFailed):
-            kind = Kind.FINAL
         entries = []
-        for wire in self._dialect.encode(event, self._session_id):
+        for wire in wires:
             seq = 0
-            if not isinstance(event, events.SessionCreated):
+            if wire["type"] != "session.created":
                 seq = wire["server_event_seq"] = self._output_seq = self._output_seq + 1
+            if isinstance(event, events.SessionClosed) and wire is wires[-1]:
+                kind = Kind.FAILURE if event.problem else Kind.FAREWELL
             wire["event_id"] = f"event_{self._id_tag}_{seq}"
-            entries.append(Output(seq, epoch, kind, orjson.dumps(wire)))
+            entries.append(Output(seq, state.epoch, kind, orjson.dumps(wire)))
         return entries
 
     def _trim_log(self, added_bytes: int) -> None:

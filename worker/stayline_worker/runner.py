@@ -5,7 +5,10 @@ import logging
 import time
 from dataclasses import dataclass
 
+import msgspec
+
 from stayline import commands
+from stayline.config import Capabilities
 from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.store.ownership import Attendance, Commit, Ownership, Stored
@@ -14,6 +17,7 @@ from stayline_worker.engine import Engine
 from stayline_worker.inbox import Inbox, take_up
 from stayline_worker.jobs import Jobs
 from stayline_worker.journal import Journal
+from stayline_worker.session.core import Session
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +106,7 @@ class Runner:
                 if failure:
                     await self._close(stored, failure)
                 else:
-                    await self._serve(await take_up(self._ownership, stored, hears_audio=self._engine.hears_audio))
+                    await self._serve(await take_up(self._ownership, stored, self._engine.capabilities))
                 return
             except MovedError:
                 log.info("Session %s is on another Redis now; reading it again", self._ownership.session_id)
@@ -111,7 +115,7 @@ class Runner:
         """End the session without touching its input or the engine, either of which may be the cause."""
         ownership = self._ownership
         log.warning("Closing session %s: %s", ownership.session_id, failure.code)
-        journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, hears_audio=False)
+        journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, capabilities=Capabilities())
         journal.session.fail(failure)
         await self._write(journal.commit(self._now_ms()))
 
@@ -123,7 +127,7 @@ class Runner:
             inbox.open(journal.read_epoch, journal.cursor)
             while True:
                 await self._take_input(journal, inbox, jobs)
-                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, jobs):
+                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, jobs):
                     return
                 jobs.reconcile()
                 if inbox and not session.congested:
@@ -140,27 +144,34 @@ class Runner:
         for _ in range(_INPUTS_PER_TICK):
             if not inbox or session.congested or journal.unreported_bytes >= _BYTES_PER_TICK:
                 break
-            entry = inbox.pop()
-            if entry.payload is None:
+            seq, payload, command = inbox.pop()
+            if command is None:
                 journal.cross_seal()
                 inbox.open(journal.read_epoch, journal.cursor)
                 continue
-            command = commands.unpack(entry.payload)
             if not isinstance(command, commands.AppendAudio):
                 await jobs.listen()
-            journal.apply(entry.seq, entry.payload, command)
+            if isinstance(command, commands.RetrieveItem):
+                journal.apply(seq, payload, await self._with_recording(command, session))
+                break  # The answer can be large, so each gets a commit of its own.
+            journal.apply(seq, payload, command)
             if isinstance(command, commands.Presence):
                 self._commit_due_ms = 0
         await jobs.listen()
+
+    async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
+        if (position := session.editing.recorded_at(command.item_id)) is None:
+            return command
+        return msgspec.structs.replace(command, recording=await self._ownership.recording(command.item_id, position))
 
     def _due_in_ms(self, journal: Journal) -> int:
         """How long until the next commit."""
         session = journal.session
         if session.has_events or self._handing_over or journal.unreported_bytes >= _BYTES_PER_TICK:
             return 0
-        return min(self._commit_due_ms, session.mute_deadline_ms() or self._commit_due_ms) - self._now_ms()
+        return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
 
-    async def _commit(self, journal: Journal, jobs: Jobs) -> bool:
+    async def _commit(self, journal: Journal, inbox: Inbox, jobs: Jobs) -> bool:
         """Commit, and act on what that tells of the client. Return whether the session stays here."""
         session, began_ms = journal.session, self._now_ms()
         session.advance(began_ms)
@@ -180,10 +191,10 @@ class Runner:
         if attendance.attached != session.state.attached:
             session.receive(commands.Presence(attendance.attached))
         # Silence is the caller's only if nothing on the way could have kept audio from us.
-        if all_read and attendance.renewed_on_time and now_ms - began_ms < _STALL_MS:
-            session.receive_mute()
-        else:
+        if inbox.queued_inputs or session.congested or not attendance.renewed_on_time or now_ms - began_ms >= _STALL_MS:
             session.receive_stall()
+        elif inbox.last_seq >= attendance.input_seq:
+            session.receive_quiet()
         if self._abandoned(attendance, all_read):
             return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
         return True

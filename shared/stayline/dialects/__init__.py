@@ -1,38 +1,18 @@
-"""Wire protocols, as codecs around `stayline.commands` and `stayline.events`."""
+"""Wire protocols, as codecs around `stayline.commands` and `stayline.events`. Gateways decode, workers encode."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from stayline.dialects.base import Dialect, Json
+from stayline.dialects.duplex import decode as duplex_decode
+from stayline.dialects.duplex.flat import FlatEncoder
+from stayline.dialects.duplex.projection import ProjectionEncoder
+from stayline.dialects.realtime import decode as realtime_decode
+from stayline.dialects.realtime.beta import BetaEncoder
+from stayline.dialects.realtime.encode import RealtimeEncoder
 
-from stayline.commands import Command
-from stayline.config import Config
-from stayline.dialects import realtime_decode, realtime_encode
-from stayline.events import Event
-from stayline.items import Item
+__all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "Dialect", "Json"]
 
-Json = dict[str, Any]
+REALTIME = Dialect("realtime", realtime_decode.opening, realtime_decode.decode, RealtimeEncoder)
+BETA = Dialect("beta", realtime_decode.opening, realtime_decode.decode, BetaEncoder)
+FLAT = Dialect("flat", duplex_decode.flat_opening, duplex_decode.decode, FlatEncoder, knows_resume=True)
+OMNI = Dialect("omni", duplex_decode.omni_opening, duplex_decode.decode, ProjectionEncoder, knows_resume=True)
 
-
-@dataclass(frozen=True)
-class Dialect:
-    name: str
-    # A client event as a command, or `Refusal`. Gateways call this.
-    decode: Callable[[Json], Command]
-    # An event of the session with the given id, as wire events that still lack their ids and numbers.
-    encode: Callable[[Event, str], list[Json]]
-    # The epoch after which an event is no longer worth sending, if there is one.
-    stale_after: Callable[[Event], int | None]
-    describe_session: Callable[[Config, str], Json]
-    describe_items: Callable[[Sequence[Item]], list[Json]]
-
-
-REALTIME = Dialect(
-    name="realtime",
-    decode=realtime_decode.decode,
-    encode=realtime_encode.encode,
-    stale_after=realtime_encode.stale_after,
-    describe_session=realtime_encode.describe_session,
-    describe_items=realtime_encode.describe_items,
-)
-
-DIALECTS = {dialect.name: dialect for dialect in [REALTIME]}
+DIALECTS = {dialect.name: dialect for dialect in (REALTIME, BETA, FLAT, OMNI)}

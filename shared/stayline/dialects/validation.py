@@ -1,12 +1,13 @@
 """Check client JSON against a schema, and word the failure for the client."""
 
+import binascii
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import msgspec
 
 from stayline.errors import Refusal
-from stayline.limits import MAX_ID_CHARS, MAX_TEXT_CHARS
+from stayline.limits import KIB, MAX_FREE_JSON_BYTES, MAX_FREE_JSON_DEPTH, MAX_ID_CHARS, MAX_TEXT_CHARS
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARS)]
 Name = Annotated[str, msgspec.Meta(max_length=MAX_ID_CHARS)]
@@ -14,23 +15,59 @@ LongText = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
 
 T = TypeVar("T")
 
-_LOCATION = re.compile(r" - at (?:`key` in )?`\$\.?([^`]*)`$")
+_LOCATION = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
 
 
-def validate(value: Any, schema: type[T]) -> T:
-    """Return `value` as a `schema`, without the fields that the schema does not know."""
+def validate(value: Any, schema: type[T], within: str = "") -> T:
+    """Return `value` as a `schema`, without the fields that the schema does not know. `within` is its place."""
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError as error:
-        reason, param = str(error), ""
+        reason, param = str(error), within
         if location := _LOCATION.search(reason):
-            reason, param = reason[: location.start()], location[1]
-        if missing := _MISSING.match(reason):
-            param = f"{param}.{missing[1]}".lstrip(".")
-            raise Refusal("missing_required_parameter", f"Missing required parameter '{param}'.", param) from None
+            reason, param = reason[: location.start()], (within + location[1]).lstrip(".")
+        if absent := _MISSING.match(reason):
+            missing(f"{param}.{absent[1]}".lstrip("."))
         code = "invalid_type" if ", got `" in reason else "invalid_value"
         raise Refusal(code, f"Invalid '{param}': {shorten(reason, 200)}.", param) from None
+
+
+def missing(param: str) -> NoReturn:
+    raise Refusal("missing_required_parameter", f"Missing required parameter '{param}'.", param) from None
+
+
+def unsupported(what: str, param: str, code: str = "unsupported_parameter") -> NoReturn:
+    raise Refusal(code, f"This server does not support {what}.", param)
+
+
+def base64_bytes(text: str, param: str) -> bytes:
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError as error:
+        raise Refusal("invalid_base64", f"'{param}' is not valid base64: {error}.", param) from None
+
+
+def free_json(value: T, param: str) -> T:
+    """Return JSON of the client's own design, if it is small and shallow enough to store and to send back."""
+    too_large = Refusal("invalid_value", f"'{param}' may hold {MAX_FREE_JSON_BYTES // KIB} KiB of JSON.", param)
+    level: list[Any] = [value]
+    for _ in range(MAX_FREE_JSON_DEPTH + 1):
+        containers = (node for node in level if isinstance(node, dict | list))
+        level = [child for node in containers for child in (node.values() if isinstance(node, dict) else node)]
+        if len(level) > MAX_FREE_JSON_BYTES:
+            raise too_large
+    if level:
+        raise Refusal("invalid_value", f"'{param}' may be nested {MAX_FREE_JSON_DEPTH} deep.", param)
+    if len(msgspec.json.encode(value)) > MAX_FREE_JSON_BYTES:
+        raise too_large
+    return value
+
+
+def given(struct: msgspec.Struct, *but: str) -> dict[str, Any]:
+    """The fields that are not null."""
+    fields = msgspec.structs.asdict(struct)
+    return {name: value for name, value in fields.items() if value is not None and name not in but}
 
 
 def shorten(text: str, length: int = 80) -> str:

@@ -46,6 +46,8 @@ class Identity(LogState, frozen=True):
     owner: str
     # How often of late a resume took the session from a client that was still there.
     contests: int
+    # How many sockets the session has had.
+    attachments: int
 
 
 class Receipt(Struct, frozen=True):
@@ -83,10 +85,12 @@ class Attachment:
         """An attachment that holds nothing until `create` or `attach`."""
         return cls(shard, session_id or new_session_id(shard.keys.shard), model, secrets.token_hex(8))
 
-    async def create(self, *, tenant: str, token_hash: str, dialect: str) -> None:
+    async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
+        """`opening` is the document "config" until the session's first owner has made whole settings of it."""
         await self.shard.call(
             "create",
             self._keys(),
+            [opening],
             session_id=self.session_id,
             format=FORMAT,
             tenant=tenant,

@@ -37,6 +37,9 @@ class Keys:
     def items(self, session_id: str) -> str:
         return self._key(f"{session_id}:items")
 
+    def recording(self, session_id: str) -> str:
+        return self._key(f"{session_id}:audio")
+
     def pool(self, model: str) -> str:
         return self._key(f"pool:{model}")
 

@@ -20,8 +20,9 @@ class Kind(enum.StrEnum):
     PLAIN = "p"
     # Not worth sending once the epoch has moved on.
     PERISHABLE = "s"
-    # The session's last event.
-    FINAL = "f"
+    # The last event of a session that has failed, and of one that has ended in good order.
+    FAILURE = "f"
+    FAREWELL = "c"
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,6 +64,9 @@ class Commit:
     checkpoint: int
     read_bytes: int
     closes: bool
+    # Speech to add to the recording, as (position, item id, samples), and the first position to keep.
+    recorded: Sequence[tuple[int, str, bytes]] = ()
+    recording_floor: int = 0
 
 
 class Attendance(Struct, frozen=True):
@@ -117,6 +120,14 @@ class Ownership:
                 yield entry
             after = inputs[-1].seq if len(inputs) == _REREAD_ENTRIES else last
 
+    async def recording(self, item_id: str, position: int) -> bytes:
+        """Return what the recording has of one item, from `position` on."""
+        key, pieces = self.shard.keys.recording(self.session_id), []
+        while entries := await self.shard.range(key, str(position), "+", _REREAD_ENTRIES):
+            pieces += [fields[b"a"] for _, fields in entries if fields[b"i"] == item_id.encode()]
+            position = entry_number(entries[-1][0]) + 1
+        return b"".join(pieces)
+
     def follow(self, epoch: int, after: int, deliver: Callable[[list[Input]], None]) -> Tail:
         key = self.shard.keys.input(self.session_id, epoch)
         return self.shard.follow(key, f"{after}-0", lambda entries: deliver(_inputs(entries)))
@@ -124,10 +135,11 @@ class Ownership:
     async def commit(self, commit: Commit, *, ttl_ms: int, forgive_ms: int = FORGIVE_MS) -> Attendance:
         """Write `commit` whole or not at all. One `forgive_ms` after the last takeover clears the strikes."""
         put = {item_id: data for item_id, data in commit.items.items() if data is not None}
+        said = [output.data for output in commit.output]
         reply = await self.shard.call(
             "commit",
             self._keys(commit.streams) | {"spent_inputs": self._input_keys(commit.spent_streams)},
-            [*commit.documents.values(), *put.values(), *(output.data for output in commit.output)],
+            [*commit.documents.values(), *put.values(), *said, *(pcm for _, _, pcm in commit.recorded)],
             session_id=self.session_id,
             fence=self.fence,
             generation=commit.generation,
@@ -139,6 +151,8 @@ class Ownership:
             output=[(output.seq, output.kind) for output in commit.output],
             output_seq=commit.output_seq,
             output_floor=commit.output_floor,
+            recorded=[(position, item_id) for position, item_id, _ in commit.recorded],
+            recording_floor=commit.recording_floor,
             checkpoint=commit.checkpoint,
             read_bytes=commit.read_bytes,
             closes=commit.closes,
@@ -173,6 +187,7 @@ class Ownership:
             "session": keys.session(self.session_id),
             "items": keys.items(self.session_id),
             "output": keys.output(self.session_id),
+            "recording": keys.recording(self.session_id),
             "owned": keys.owned(self.worker_id),
             "inputs": self._input_keys(streams),
         }

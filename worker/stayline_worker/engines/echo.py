@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 
 import numpy as np
 
 from stayline import audio
-from stayline_worker.engine import FRAME_SAMPLES, EngineOptions, Phrase, Request
+from stayline.config import Capabilities
+from stayline_worker.engine import FRAME_SAMPLES, EndOfTurn, EngineOptions, Phrase, Request, Unit
 
 _DELTA_MS = 100
 # The loudness that scores 0.5, the default threshold: about -46 dBFS.
@@ -22,7 +23,7 @@ class LoudnessDetector:
 
 class Echo:
     name = "echo"
-    hears_audio = True
+    capabilities = Capabilities(hears_audio=True, streams=True)
 
     def __init__(self, options: EngineOptions) -> None:
         pass
@@ -48,3 +49,6 @@ class Echo:
         for index, piece in enumerate(audio.split(heard[request.spoken_samples * audio.SAMPLE_BYTES :], _DELTA_MS)):
             await asyncio.sleep(began + index * _DELTA_MS / 1000 - time.monotonic())
             yield Phrase(audio=piece)
+
+    async def hear(self, unit: Unit) -> Sequence[Phrase | EndOfTurn]:
+        return [EndOfTurn() if unit.final else Phrase(audio=unit.audio)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from stayline.errors import Refusal
-from stayline.items import Audio, Item, pack_item
+from stayline.items import Item, chars_of, pack_item
 from stayline.limits import MAX_CONVERSATION_CHARS, MAX_ITEMS
 
 
@@ -11,11 +11,17 @@ class Conversation:
     def __init__(self, items: Iterable[Item] = ()) -> None:
         self._items = {item.id: item for item in items}
         self._order = list(self._items)
-        self._chars = sum(map(_size, self._items.values()))
+        self._chars = sum(map(chars_of, self._items.values()))
         self._changed: set[str] = set()
 
     def __iter__(self) -> Iterator[Item]:
         return (self._items[item_id] for item_id in self._order)
+
+    def __reversed__(self) -> Iterator[Item]:
+        return (self._items[item_id] for item_id in reversed(self._order))
+
+    def __len__(self) -> int:
+        return len(self._order)
 
     def __contains__(self, item_id: str) -> bool:
         return item_id in self._items
@@ -28,9 +34,12 @@ class Conversation:
     def overfull(self) -> bool:
         return len(self._order) > MAX_ITEMS or self._chars > MAX_CONVERSATION_CHARS
 
-    def get(self, item_id: str, param: str = "item_id") -> Item:
+    def find(self, item_id: str) -> Item | None:
+        return self._items.get(item_id)
+
+    def get(self, item_id: str, param: str = "item_id", code: str = "item_not_found") -> Item:
         if item_id not in self._items:
-            raise Refusal("item_not_found", f"The conversation has no item '{item_id}'.", param)
+            raise Refusal(code, f"The conversation has no item '{item_id}'.", param)
         return self._items[item_id]
 
     def previous_id(self, item_id: str) -> str | None:
@@ -45,11 +54,11 @@ class Conversation:
         index = self._after(previous_id)
         self._order.insert(index, item.id)
         self._items[item.id] = item
-        self._chars += _size(item)
+        self._chars += chars_of(item)
         self._changed.update(self._order[index : index + 2])
 
     def replace(self, item: Item) -> None:
-        self._chars += _size(item) - _size(self._items[item.id])
+        self._chars += chars_of(item) - chars_of(self._items[item.id])
         self._items[item.id] = item
         self._changed.add(item.id)
 
@@ -57,7 +66,7 @@ class Conversation:
         index = self._order.index(item_id)
         self._changed.update(self._order[index : index + 2])
         del self._order[index]
-        self._chars -= _size(self._items.pop(item_id))
+        self._chars -= chars_of(self._items.pop(item_id))
 
     def take_changes(self) -> dict[str, bytes | None]:
         """The changed items in their stored form, with None for a deleted one."""
@@ -69,7 +78,3 @@ class Conversation:
 
     def _after(self, item_id: str | None) -> int:
         return 0 if item_id is None else self._order.index(item_id) + 1
-
-
-def _size(item: Item) -> int:
-    return sum(len(part.transcript or "") if isinstance(part, Audio) else len(part.text) for part in item.content)

@@ -1,17 +1,15 @@
 """Finds the caller's turns in the detector's scores.
 
-quiet --(ONSET_FRAMES of speech)--> speaking --(silence_duration_ms of quiet)--> quiet
+quiet --(min_speech_duration_ms of speech)--> speaking --(silence_ms of quiet)--> quiet
 """
 
 import enum
 
 from stayline.audio import SAMPLES_PER_MS
-from stayline.config import ServerVad
+from stayline.config import TurnDetection
 from stayline_worker.engine import FRAME_SAMPLES
 from stayline_worker.session.state import Listening
 
-# About 100 ms: a click or a tap is shorter, and the shortest word is longer.
-ONSET_FRAMES = 3
 # Speech goes on until the score is this far under the threshold, so that a wavering one does not end it.
 _HYSTERESIS = 0.15
 
@@ -21,14 +19,14 @@ class Edge(enum.Enum):
     STOPPED = enum.auto()
 
 
-def step(state: Listening, vad: ServerVad, score: float) -> Edge | None:
+def step(state: Listening, vad: TurnDetection, score: float, silence_ms: int) -> Edge | None:
     """Take the next frame's score. The caller sets and clears `state.speech` when an edge is returned."""
     state.scored += FRAME_SAMPLES
     if (speech := state.speech) is None:
         state.run = state.run + 1 if score >= vad.threshold else 0
         onset = state.scored - state.run * FRAME_SAMPLES
         state.open_start = max(state.open_start, onset - vad.prefix_padding_ms * SAMPLES_PER_MS)
-        if state.run < ONSET_FRAMES:
+        if state.run * FRAME_SAMPLES < max(vad.min_speech_duration_ms * SAMPLES_PER_MS, 1):
             return None
         state.run = 0
         return Edge.STARTED
@@ -39,7 +37,7 @@ def step(state: Listening, vad: ServerVad, score: float) -> Edge | None:
         speech.quiet_since = state.scored - FRAME_SAMPLES
     if speech.quiet_since is None:
         return None
-    return Edge.STOPPED if state.scored - speech.quiet_since >= vad.silence_duration_ms * SAMPLES_PER_MS else None
+    return Edge.STOPPED if state.scored - speech.quiet_since >= silence_ms * SAMPLES_PER_MS else None
 
 
 def restart(state: Listening, position: int) -> None:
@@ -48,3 +46,4 @@ def restart(state: Listening, position: int) -> None:
     state.scored = max(state.scored, position)
     state.run = 0
     state.speech = None
+    state.chunks = state.speech_ms = state.overlap_ms = 0

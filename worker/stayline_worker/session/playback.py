@@ -28,6 +28,16 @@ def unplayed_ms(state: Playback) -> int:
     return -((state.played - sum(clip.samples for clip in state.clips)) // SAMPLES_PER_MS)
 
 
+def position(state: Playback, item_id: str) -> int | None:
+    """How many samples of an item have been played. None if it is not among those still to be finished."""
+    played = state.played
+    for clip in state.clips:
+        if clip.item_id == item_id:
+            return min(max(played, 0), clip.samples)
+        played -= clip.samples
+    return None
+
+
 def stop(state: Playback) -> dict[str, int]:
     """Drop what is left to play. Return how many samples were heard of each item that this cuts short."""
     heard = {}

@@ -1,35 +1,58 @@
 """The input audio that is still needed. It is never stored: a successor reads it again from the input."""
 
+from msgspec import Struct
+
 from stayline.audio import SAMPLE_BYTES
+from stayline.formats import AudioFormat, Conversion
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    """A tape's end at some moment. A new tape that starts from it and gets the same appends has the same samples."""
+
+    position: int = 0
+    conversion: Conversion = Conversion()
 
 
 class Tape:
-    """Holds bytes, so a sample that is split between two appends is whole once both have come."""
+    """Holds samples in Stayline's own format, whatever they came in."""
 
-    def __init__(self, start_byte: int = 0) -> None:
-        self._start_byte = start_byte
+    def __init__(self, mark: Mark) -> None:
+        self._start = mark.position
+        self._conversion = mark.conversion
         self._data = bytearray()
-
-    @property
-    def end_byte(self) -> int:
-        return self._start_byte + len(self._data)
+        self._last_append_at = mark.position
+        self.retracted = False
 
     @property
     def end(self) -> int:
-        return self.end_byte // SAMPLE_BYTES
+        return self._start + len(self._data) // SAMPLE_BYTES
 
-    def append(self, audio: bytes) -> None:
-        self._data += audio
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.end, self._conversion)
+
+    def append(self, audio: bytes, source: AudioFormat) -> bytes:
+        """Return the samples that this adds. One that is split between two appends comes with the second."""
+        conversion = self._conversion if self._conversion.source == source else Conversion(source)
+        self._conversion, pcm = conversion.feed(audio)
+        self._last_append_at, self.retracted = self.end, False
+        self._data += pcm
+        return pcm
+
+    def retract(self) -> None:
+        """Take back the samples of the last append."""
+        del self._data[(self._last_append_at - self._start) * SAMPLE_BYTES :]
+        self.retracted = True
 
     def read(self, start: int, end: int) -> bytes:
-        first, last = (position * SAMPLE_BYTES - self._start_byte for position in (start, end))
-        if not 0 <= first <= last <= len(self._data):
+        if not self._start <= start <= end <= self.end:
             raise LookupError(f"samples {start} to {end} are not on the tape")
+        first, last = ((position - self._start) * SAMPLE_BYTES for position in (start, end))
         return bytes(memoryview(self._data)[first:last])
 
     def forget_before(self, position: int) -> None:
         if position > self.end:
             raise LookupError(f"the tape ends before sample {position}")
-        if (count := position * SAMPLE_BYTES - self._start_byte) > 0:
-            del self._data[:count]
-            self._start_byte += count
+        if position > self._start:
+            del self._data[: (position - self._start) * SAMPLE_BYTES]
+            self._start = position

@@ -6,13 +6,13 @@ local function nearly_full(share)
   return limit > 0 and tonumber(string.match(memory, '\nused_memory:(%d+)')) > share * limit
 end
 
-function ops.create(k, a)
+function ops.create(k, a, blobs)
   if redis.call('EXISTS', k.session) == 1 then return {} end
   if nearly_full(a.full_share) then return { refused = 'full' } end
   set(k.session, {}, {
     format = a.format, run_id = this_redis(), created_at = now, committed_at = now,
     tenant = a.tenant, token_hash = a.token_hash, dialect = a.dialect, model = a.model,
-    attachment = a.attachment, attached_until = now + a.hold_ms,
+    attachment = a.attachment, attached_until = now + a.hold_ms, attachments = 1, ['doc:config'] = blobs[1],
   })
   create_stream(k.input)
   expire_together({ k.session, k.input }, a.ttl_ms)
@@ -42,7 +42,9 @@ function ops.attach(k, a)
   if not session then return { refused = 'gone' } end
   if session.attachment ~= a.attachment then
     if session.attachment ~= a.replaces then return { refused = 'fenced' } end
-    set(k.session, session, { attachment = a.attachment, attached_until = now + a.hold_ms, hung_up = 0 })
+    set(k.session, session, {
+      attachment = a.attachment, attached_until = now + a.hold_ms, attachments = session.attachments + 1, hung_up = 0,
+    })
   end
   return session
 end

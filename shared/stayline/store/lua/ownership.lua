@@ -60,6 +60,10 @@ local function write_commit(k, a, blobs, session)
   for _, entry in ipairs(a.output) do
     redis.call('XADD', k.output, entry[1] .. '-1', 'e', a.epoch, 'k', entry[2], 'd', blob())
   end
+  for _, piece in ipairs(a.recorded) do
+    redis.call('XADD', k.recording, piece[1] .. '-1', 'i', piece[2], 'a', blob())
+  end
+  if #a.recorded > 0 then redis.call('XTRIM', k.recording, 'MINID', a.recording_floor) end
   if a.output_floor > old_floor then redis.call('XTRIM', k.output, 'MINID', a.output_floor + 1) end
 
   if a.epoch > old_epoch then
@@ -69,7 +73,7 @@ local function write_commit(k, a, blobs, session)
   for _, key in ipairs(k.spent_inputs) do redis.call('DEL', key) end
   redis.call('XTRIM', k.inputs[1], 'MINID', a.checkpoint .. '-1')
 
-  expire_together({ k.session, k.items, k.output, unpack(k.inputs) }, a.ttl_ms)
+  expire_together({ k.session, k.items, k.output, k.recording, unpack(k.inputs) }, a.ttl_ms)
   if a.closes then redis.call('SREM', k.owned, a.session_id) end
 end
 
@@ -93,7 +97,7 @@ function ops.park(k, a)
   if session.attached_until > now then return { parked = false } end
   set(k.session, session, { fence = '' })
   redis.call('SREM', k.owned, a.session_id)
-  expire_together({ k.session, k.items, k.output, unpack(k.inputs) }, a.ttl_ms)
+  expire_together({ k.session, k.items, k.output, k.recording, unpack(k.inputs) }, a.ttl_ms)
   return { parked = true }
 end
 

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 import transformers
 
-from stayline.config import Config
-from stayline_worker.engine import CutShort, EngineOptions, Message, Phrase, Request
-from stayline_worker.engines.cascade import files, runtime, vad
+from stayline.config import Capabilities, Config
+from stayline.errors import Refusal
+from stayline_worker.engine import CutShort, EngineOptions, Judgement, Message, Phrase, Request, ToolCall
+from stayline_worker.engines.cascade import files, runtime, tool_calls, vad
 from stayline_worker.engines.cascade.chat import ChatModel, Draft
+from stayline_worker.engines.cascade.finality import Finality
 from stayline_worker.engines.cascade.phrases import Phraser
 from stayline_worker.engines.cascade.recognizer import Recognizer
 from stayline_worker.engines.cascade.voice import Voice
@@ -19,10 +22,12 @@ from stayline_worker.engines.lane import Lane
 
 log = logging.getLogger(__name__)
 
+_AFTER_SILENCE = Message("user", "Please ask me whether I am still there.")
+
 
 class Cascade:
     name = "cascade"
-    hears_audio = False
+    capabilities = Capabilities(judges_turns=True)
 
     def __init__(self, options: EngineOptions) -> None:
         self._options = options
@@ -47,15 +52,23 @@ class Cascade:
         self._silero = vad.Silero()
         # Each model runs once: a first call is slow, and a model that cannot run should fail here.
         with files.explained(f"load the voice {options.tts_voice!r}"):
-            self._voice = Voice(found.voice)
-            self._voice.speak("Hello.")
+            loaded = {path: Voice(path) for path in set(found.voices.values())}
+            self._voices = {name: loaded[path] for name, path in found.voices.items()}
+            self._voice = next(iter(self._voices.values()))
+            for voice in loaded.values():
+                voice.speak("Hello.")
         with files.explained(f"load the model {options.asr_model!r}"):
             self._recognizer = Recognizer(found.asr, self._silero)
             language = self._recognizer.language_code(self._voice.language)
             self._recognizer.recognize(np.zeros(vad.RATE, np.float32), language)
         with files.explained(f"load the model {options.llm_model!r}"):
-            self._chat = ChatModel(found.llm)
-            Draft(self._chat, Request(Config(self.name), [Message("user", "Hello.")])).step()
+            self._chat = self._tool_chat = _warm(ChatModel(found.llm))
+            self._finality = Finality(self._chat)
+        if found.tool_llm:
+            with files.explained(f"load the model {options.tool_model!r}"):
+                self._tool_chat = _warm(ChatModel(found.tool_llm))
+                if not self._tool_chat.prompter.knows_tools:
+                    raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
 
     def detector(self) -> vad.SileroDetector:
         return vad.SileroDetector(self._silero, self._detecting)
@@ -66,26 +79,48 @@ class Cascade:
         parts = await self._thinking.run(partial(self._recognizer.split, pcm))
         return " ".join([await self._thinking.run(partial(self._recognizer.recognize, part, code)) for part in parts])
 
-    async def respond(self, request: Request) -> AsyncGenerator[Phrase | CutShort, None]:
-        if _only_noise(request):
+    async def judge(self, pcm: bytes, language: str | None) -> Judgement:
+        transcript = await self.transcribe(pcm, language)
+        return Judgement(await self._thinking.run(partial(self._finality.of, transcript)), transcript)
+
+    async def respond(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | CutShort, None]:
+        if request.after_silence:
+            request = replace(request, messages=[*request.messages, _AFTER_SILENCE])
+        elif _only_noise(request):
             return
-        draft = await self._thinking.run(partial(Draft, self._chat, request), slack_ms=request.slack_ms())
-        phraser = Phraser()
-        while not (draft.complete or draft.out_of_tokens):
-            text = await self._thinking.run(draft.step, slack_ms=request.slack_ms())
-            if request.config.modality == "text":
-                yield Phrase(text, usage=draft.usage)
-            else:
-                for phrase in phraser.feed(text):
-                    yield Phrase(phrase, await self._speak(phrase, request), draft.usage)
-        rest = phraser.flush()
-        yield Phrase(rest, await self._speak(rest, request), draft.usage)
-        if not draft.complete:
+        draft = await self._thinking.run(partial(Draft, self._model_for(request), request), slack_ms=request.slack_ms())
+        yield Phrase(usage=draft.usage)
+        reader, phraser = tool_calls.CallReader(request.config), Phraser()
+        while not (draft.complete or draft.out_of_tokens or reader.has_enough):
+            text = reader.feed(await self._thinking.run(draft.step, slack_ms=request.slack_ms()))
+            for phrase in [text] if request.config.modality == "text" else phraser.feed(text):
+                yield await self._say(phrase, request, draft)
+        yield await self._say(phraser.flush() + reader.flush(), request, draft)
+        complete = draft.complete or reader.has_enough
+        for call in reader.calls(complete=complete):
+            yield call
+        if not complete:
             yield CutShort("max_output_tokens")
 
-    async def _speak(self, phrase: str, request: Request) -> bytes:
-        step = partial(self._voice.speak, phrase, request.config.speed)
-        return await self._speaking.run(step, slack_ms=request.slack_ms())
+    def _model_for(self, request: Request) -> ChatModel:
+        if not tool_calls.offered(request.config):
+            # The model that made a call is also the one that knows what to make of its output.
+            return self._tool_chat if request.messages and request.messages[-1].role == "tool" else self._chat
+        if not self._tool_chat.prompter.knows_tools:
+            raise Refusal("unsupported_parameter", "This server's chat model cannot call tools.", "tools")
+        return self._tool_chat
+
+    async def _say(self, phrase: str, request: Request, draft: Draft) -> Phrase:
+        config = request.config
+        if config.modality == "text" or not phrase:
+            return Phrase(phrase, usage=draft.usage)
+        step = partial(self._voices.get(config.voice.lower(), self._voice).speak, phrase, config.speed)
+        return Phrase(phrase, await self._speaking.run(step, slack_ms=request.slack_ms()), draft.usage)
+
+
+def _warm(chat: ChatModel) -> ChatModel:
+    Draft(chat, Request(Config(Cascade.name), [Message("user", "Hello.")])).step()
+    return chat
 
 
 def _only_noise(request: Request) -> bool:
@@ -93,5 +128,5 @@ def _only_noise(request: Request) -> bool:
     messages = [message for message in request.messages if message.role != "system"]
     if not messages or messages[-1].role != "user":
         return False
-    worded = [message for message in messages if message.text.strip()]
+    worded = [message for message in messages if message.text.strip() or message.calls]
     return not worded or worded[-1].role == "assistant"

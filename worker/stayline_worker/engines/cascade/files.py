@@ -13,6 +13,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from stayline.errors import StartupError
 from stayline_worker.engine import EngineOptions
+from stayline_worker.engines.cascade import tool_calls
 
 _VOICES = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
@@ -24,13 +25,36 @@ _WANTED = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
 class ModelFiles:
     asr: Path
     llm: Path
-    # The voice's model. Its settings lie beside it, with ".json" added to the name.
-    voice: Path
+    # None if there is none, or if the chat model can call tools itself.
+    tool_llm: Path | None
+    # The voices by each name that a client may use, the default first. A voice's settings lie beside its model, with
+    # ".json" added to the name.
+    voices: dict[str, Path]
 
 
 def fetch(options: EngineOptions) -> ModelFiles:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It warns at each retry; `explained` says it once.
-    return ModelFiles(_checkpoint(options.asr_model), _checkpoint(options.llm_model), _voice(options.tts_voice))
+    asr, llm = _checkpoint(options.asr_model), _checkpoint(options.llm_model)
+    needs_help = options.tool_model not in ("", "none") and not _knows_tools(llm)
+    return ModelFiles(asr, llm, _checkpoint(options.tool_model) if needs_help else None, _voices(options.tts_voice))
+
+
+def _knows_tools(folder: Path) -> bool:
+    templates = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
+    return any(tool_calls.OPEN.encode() in file.read_bytes() for file in templates if file.is_file())
+
+
+def _voices(listed: str) -> dict[str, Path]:
+    """Each entry is a voice, or NAME=VOICE. A Piper voice also answers to its speaker's name."""
+    voices: dict[str, Path] = {}
+    for entry in listed.split(","):
+        alias, _, name = entry.strip().rpartition("=")
+        path = _voice(name)
+        parts = _VOICE_NAME.fullmatch(path.stem)
+        voices |= dict.fromkeys(
+            (key.lower() for key in (alias, path.stem, parts["speaker"] if parts else "") if key), path
+        )
+    return voices
 
 
 @contextmanager

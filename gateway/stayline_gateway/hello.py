@@ -1,0 +1,55 @@
+"""What a socket's request says: its dialect, who speaks first, and whom it is from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import msgspec
+from starlette.websockets import WebSocket
+
+from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect, Json
+from stayline.dialects.base import Opening
+from stayline.limits import MAX_ID_CHARS
+
+_YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+
+
+def _flag(query: Mapping[str, str], name: str) -> bool | None:
+    value = query.get(name, "").strip().lower()
+    return True if value in _YES else False if value in _NO else None
+
+
+def realtime_dialect(socket: WebSocket) -> Dialect:
+    """Which of the three dialects of `/v1/realtime` a request asks for. Browsers can only say so by subprotocol."""
+    if _flag(socket.query_params, "duplex"):
+        return OMNI
+    by_header = any("realtime=v1" in value for value in socket.headers.getlist("openai-beta"))
+    return BETA if by_header or "openai-beta.realtime-v1" in socket.scope["subprotocols"] else REALTIME
+
+
+@dataclass(frozen=True)
+class Hello:
+    # The dialect of a new session. One that is resumed keeps its own.
+    dialect: Dialect
+    query: Mapping[str, str]
+    # None if it had no valid API key, which leaves it only a resume.
+    tenant: str | None
+
+    @property
+    def wants_input_acks(self) -> bool:
+        return _flag(self.query, "input_acks") is True
+
+    @property
+    def client_speaks_first(self) -> bool:
+        if self.dialect is FLAT or (self.dialect is OMNI and "model" not in self.query):
+            return True
+        return _flag(self.query, "resume") is True or _flag(self.query, "autostart") is False
+
+    def opening(self, first_event: Json | None) -> Opening:
+        """The settings of a new session: those of the first message, over those of the URL."""
+        opening = self.dialect.opening(first_event)
+        patch = opening.patch
+        if (model := self.query.get("model")) and patch.requested_model is msgspec.UNSET:
+            patch = msgspec.structs.replace(patch, requested_model=model[:MAX_ID_CHARS])
+        if self.query.get("intent") == "transcription":
+            patch = msgspec.structs.replace(patch, kind="transcription")
+        return replace(opening, patch=patch)

@@ -1,0 +1,48 @@
+"""What every dialect provides."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from stayline.commands import Command
+from stayline.config import Config, ConfigPatch
+from stayline.events import Event, Standing
+from stayline.items import Item
+
+Json = dict[str, Any]
+
+
+class Encoder(Protocol):
+    """Writes the events of one session. It keeps no state, so any process can go on where another stopped."""
+
+    def encode(self, event: Event) -> list[Json]:
+        """The wire events, which still lack their ids and numbers."""
+
+    def perishes(self, event: Event) -> bool:
+        """Whether the event is not worth sending once its epoch has passed."""
+
+    def session(self, config: Config, epoch: int, standing: Standing | None = None) -> Json:
+        """The `session` object. A gateway does not know the standing."""
+
+    def items(self, items: Sequence[Item]) -> list[Json]: ...
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The settings with which a session is created."""
+
+    patch: ConfigPatch
+    # If a message gave them, what else it amounts to. None if it is an event like any other.
+    commands: list[Command] | None = None
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    # From the socket's first message, if the client spoke first. Both raise `Refusal`.
+    opening: Callable[[Json | None], Opening]
+    decode: Callable[[Json], list[Command]]
+    # From a session's id.
+    encoder: Callable[[str], Encoder]
+    # Whether its clients expect `session.replaced`, and to have a bad `session.event_ack` refused.
+    knows_resume: bool = False

@@ -1,0 +1,62 @@
+"""A duplex client's audio appends, each with its own format and with hints about its content."""
+
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct
+
+from stayline import formats
+from stayline.commands import AppendAudio, Command, Hints
+from stayline.dialects.base import Json
+from stayline.dialects.duplex.fields import Fields, Rate
+from stayline.dialects.validation import base64_bytes, missing, validate
+from stayline.errors import Refusal
+
+# A longer append counts as several chunks. This is 1 s of float samples at 16 kHz, the longest unit in use.
+_CHUNK_BYTES = 64_000
+_Hint = Annotated[str, Meta(max_length=4096)]
+_ACTIONS: dict[str, Any] = {
+    **dict.fromkeys(("barge_in", "interrupt", "cancel"), "barge_in"),
+    "listen": "listen",
+    **dict.fromkeys(("continue", "continue_output", "ack"), "continue"),
+    **dict.fromkeys(("drop", "ignore", "silence"), "drop"),
+}
+
+
+class _Rates(Struct):
+    sample_rate_hz: Rate | None = None
+    sample_rate: Rate | None = None
+
+
+def read_append(event: Json) -> list[Command]:
+    fields = Fields(event)
+    if event.get("video_frames"):
+        raise Refusal("invalid_input_modality", "This server takes no video.", "video_frames")
+    if (encoded := fields.first(str, "audio", "data", "delta")) is UNSET:
+        missing("audio")
+    audio, encoding = base64_bytes(encoded, "audio"), fields.encoding("format")
+    rates = validate(event, _Rates)
+    rate = rates.sample_rate_hz or rates.sample_rate or fields.first(Rate, "format.rate") or None
+    if encoding == "wav":
+        try:
+            audio, rate = formats.read_wav(audio)
+        except ValueError as error:
+            raise Refusal("bad_audio", f"'audio' is not a WAV file of PCM: {error}.", "audio") from None
+        encoding, rate = "pcm16", validate({"sample_rate_hz": rate}, _Rates).sample_rate_hz
+    hints, starts = _hints(fields), range(0, len(audio), _CHUNK_BYTES)
+    # The words belong to the append, not to each part of it.
+    wordless = Hints(hints.is_speech, hints.overlap_action, hints.force_barge_in, hints.force_listen)
+    return [AppendAudio(audio[at : at + _CHUNK_BYTES], encoding, rate, wordless if at else hints) for at in starts]
+
+
+def _hints(fields: Fields) -> Hints:
+    is_speech = fields.first(bool, "is_speech", "speech", "vad.is_speech")
+    if is_speech is UNSET:
+        chance = fields.first(float, "vad.speech_probability", "vad.probability", "speech_probability")
+        is_speech = None if chance is UNSET else chance >= 0.5
+    return Hints(
+        is_speech=is_speech,
+        overlap_action=_ACTIONS.get((fields.first(_Hint, "overlap_action", "overlap") or "").strip().lower()),
+        force_barge_in=fields.first(bool, "force_barge_in") is True,
+        force_listen=fields.first(bool, "force_listen") is True,
+        transcript=fields.first(_Hint, "transcript", "text") or "",
+    )

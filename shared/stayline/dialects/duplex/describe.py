@@ -1,0 +1,87 @@
+"""The objects that both duplex dialects write the same way."""
+
+from msgspec.structs import replace
+
+from stayline.config import Config
+from stayline.dialects.base import Json
+from stayline.dialects.duplex.fields import FORMAT_NAMES
+from stayline.errors import Problem
+from stayline.events import Progress, Standing
+
+_CODES = {
+    **dict.fromkeys(("invalid_event", "binary_frame", "missing_required_parameter"), "bad_event"),
+    **dict.fromkeys(("invalid_type", "invalid_value"), "bad_event"),
+    "invalid_base64": "bad_audio",
+    "input_audio_buffer_commit_empty": "input_audio_buffer_empty",
+    "conversation_already_has_active_response": "response_already_active",
+    "response_cancel_not_active": "response_not_active",
+    "item_retrieve_invalid_item_id": "item_not_found",
+    "invalid_tool_call_id": "invalid_function_call_output",
+}
+
+
+def translate(problem: Problem) -> Problem:
+    """The problem under the code that duplex clients know."""
+    code = _CODES.get(problem.code, problem.code)
+    if (problem.code, problem.param) == ("missing_required_parameter", "item_id"):
+        code = "missing_item_id"
+    elif code == "bad_event" and problem.param in ("item.output", "item.call_id"):
+        code = "invalid_function_call_output"
+    return replace(problem, code=code)
+
+
+def describe_progress(progress: Progress) -> Json:
+    """Audio is sent as soon as it is made, so those two cursors are one."""
+    sent_ms, played_ms, committed_ms = progress.sent_ms, progress.played_ms, progress.committed_ms
+    return {"generated_ms": sent_ms, "sent_ms": sent_ms, "played_ms": played_ms, "committed_ms": committed_ms}
+
+
+def describe_modalities(config: Config) -> list[str]:
+    return ["text", "audio"] if config.modality == "audio" else ["text"]
+
+
+def describe_session(session_id: str, config: Config, epoch: int, standing: Standing | None) -> Json:
+    described = {
+        "id": session_id,
+        "state": "open",
+        "epoch": epoch,
+        "model": config.model,
+        "modalities": describe_modalities(config),
+        "instructions": config.instructions or None,
+        "voice": config.voice,
+        "response_format": "pcm" if config.output_encoding == "pcm16" else FORMAT_NAMES[config.output_encoding],
+        "temperature": config.temperature,
+        "speed": config.speed,
+        "max_tokens": config.max_output_tokens,
+        "idle_timeout_s": config.idle_timeout_s,
+        "overlap_policy": config.overlap_policy,
+        "overlap_short_ack_ms": config.overlap_short_ack_ms,
+        "overlap_barge_in_ms": config.overlap_barge_in_ms,
+        "overlap_silence_rms": config.overlap_silence_rms,
+        "playback_commit_policy": config.playback_commit_policy,
+        "capabilities": _capabilities(config),
+    }
+    if standing is None:
+        return described
+    return described | {
+        "turn_state": standing.turn_state,
+        "turn_id": standing.turn_id,
+        "active_request_id": standing.active_response_id,
+        "active_response_id": standing.active_response_id,
+        "active_response_turn_id": standing.turn_id if standing.active_response_id else None,
+        "playback": describe_progress(standing.progress),
+        "stale_output_dropped": standing.stale_output_dropped,
+    }
+
+
+def _capabilities(config: Config) -> Json:
+    native = config.capabilities.streams
+    always = "barge_in session_resume session_lease audio_truncate realtime_endpoint client_commit playback_ack"
+    return {
+        "implementation_level": "model_native_duplex" if native else "serving_session_adapter",
+        "input_modes": ["append_audio_chunk" if native else "turn_commit_only"],
+        "chunk_period_ms": 1000,
+        "supports_input_append": native,
+        "supports_model_native_turn_policy": native,
+        **{f"supports_{name}": True for name in (*always.split(), "external_turn_signal", "multi_session")},
+    }

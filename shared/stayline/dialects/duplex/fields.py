@@ -1,0 +1,53 @@
+"""Reads the duplex protocol's optional fields, in which a value of the wrong JSON type counts as absent."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta
+
+from stayline.dialects.base import Json
+from stayline.dialects.validation import shorten, unsupported, validate
+from stayline.errors import Refusal
+from stayline.formats import MAX_RATE, MIN_RATE, Encoding
+
+Rate = Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+
+_NAMES: dict[Encoding, tuple[str, ...]] = {
+    "pcm16": ("pcm16", "pcm_s16le", "s16le", "pcm", "audio/pcm", "audio/pcm16"),
+    "f32": ("pcm_f32le", "f32le", "audio/pcm_f32le"),
+    "ulaw": ("g711_ulaw", "ulaw", "mulaw", "g711-ulaw", "audio/g711_ulaw", "audio/pcmu"),
+    "alaw": ("g711_alaw", "alaw", "g711-alaw", "audio/g711_alaw", "audio/pcma"),
+    "wav": ("wav", "audio/wav"),
+}
+FORMAT_NAMES = {encoding: names[0] for encoding, names in _NAMES.items()}
+_ENCODINGS = {name: encoding for encoding, names in _NAMES.items() for name in names}
+
+
+@dataclass(frozen=True)
+class Fields:
+    json: Json
+    # Its place in the event, for errors: empty, or a path that ends in a dot.
+    within: str = ""
+
+    def first(self, schema: Any, *paths: str) -> Any:
+        """The first value of the right type at any of the dotted `paths`, or UNSET. One out of range is refused."""
+        for path in paths:
+            value: Any = self.json
+            for name in path.split("."):
+                value = value.get(name, UNSET) if isinstance(value, dict) else UNSET
+            if value is not UNSET:
+                try:
+                    return validate(value, schema, self.within + path)
+                except Refusal as refusal:
+                    if refusal.problem.code != "invalid_type":
+                        raise
+        return UNSET
+
+    def encoding(self, *paths: str, but: Encoding | None = None) -> Encoding | None:
+        """A format is a name, or an object with that as its `type`."""
+        for path in paths:
+            if name := self.first(str, path, f"{path}.type"):
+                if (encoding := _ENCODINGS.get(name.strip().lower())) in (None, but):
+                    unsupported(f"audio as '{shorten(name)}' here", self.within + path, "unsupported_audio_format")
+                return encoding
+        return None

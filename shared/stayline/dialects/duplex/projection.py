@@ -1,0 +1,124 @@
+"""vllm-omni's Realtime dialect: OpenAI's events, with the flat dialect's beside them and inside them."""
+
+from stayline import events
+from stayline.config import Config
+from stayline.dialects.base import Json
+from stayline.dialects.duplex.describe import translate
+from stayline.dialects.duplex.fields import FORMAT_NAMES
+from stayline.dialects.duplex.flat import FlatEncoder
+from stayline.dialects.realtime.encode import RealtimeEncoder
+from stayline.errors import Problem
+from stayline.formats import AudioFormat
+
+_DELTA_METADATA = "session_id epoch model_speak end_of_turn playback audio_duration_ms audio_text_marks"
+
+
+class ProjectionEncoder(RealtimeEncoder):
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._flat = FlatEncoder(session_id)
+
+    def encode(self, event: events.Event) -> list[Json]:
+        usual = super().encode(event)
+        match event:
+            case events.SessionCreated():
+                return [*usual, usual[0] | {"type": "session.updated"}]
+            case events.HeartbeatAnswered() | events.TurnSignalled():
+                return self._flat.encode(event)
+            case events.SessionClosed():
+                return [*usual, self._wrapped(event, "session_id", "reason")]
+
+            case events.Committed():
+                committed, *added, done = usual
+                return [*added, committed | {"event": self._as_flat(event)}, done]
+            case events.CommitDiscarded():
+                return [self._wrapped(event) | {"type": "input_audio_buffer.committed", "item_id": None}]
+            case events.Transcribed():
+                return usual[1:]  # Without the delta, and so nothing if there are no words.
+            case events.OverlapDecided():
+                flat = self._as_flat(event)
+                return [_some(flat, "type session_id epoch policy action reason") | {"metadata": flat}]
+            case events.Listening():
+                return [self._listen(event)]
+
+            case events.ItemTruncated(item_id, progress):
+                heard = events.PlaybackAcknowledged(
+                    item_id, progress, True, progress.committed_ms > 0, epoch=event.epoch
+                )
+                return [*usual, self._wrapped(heard)]
+            case events.PlaybackAcknowledged():
+                return [self._wrapped(event)]
+
+            case events.ResponseCreated():
+                return [self._with_metadata(usual[0], event, {"duplex_event": self._as_flat(event)})]
+            case events.OutputStarted(item=item) if item.audio:
+                metadata = _some(self._as_flat(event), "session_id epoch model_speak")
+                return [*usual, self._in_part("response.speak", event, item.id, metadata=metadata)]
+            case events.ResponseDone():
+                flat = self._as_flat(event) if event.status != "cancelled" else {}
+                done = self._with_metadata(usual[0], event, flat)
+                return [done, {"type": "rate_limits.updated", "rate_limits": []}]
+            case events.Interrupted(response_id) if response_id and not event.was_open:
+                return [{"type": "output_audio_buffer.cleared", "response_id": response_id}]
+        return usual
+
+    def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
+        realtime = super().session(config, epoch)
+        heard = realtime["audio"]["input"]
+        return {
+            **config.echoed,
+            **realtime,
+            **self._flat.session(config, epoch, standing),
+            "input_audio_format": FORMAT_NAMES[config.input_encoding],
+            "output_audio_format": FORMAT_NAMES[config.output_encoding],
+            "sample_rate_hz": config.input_format().rate,
+            "turn_detection": heard["turn_detection"],
+            "input_audio_transcription": heard["transcription"],
+        }
+
+    def _format(self, audio_format: AudioFormat) -> Json:
+        name = "pcm" if audio_format.encoding == "pcm16" else FORMAT_NAMES[audio_format.encoding]
+        return {"type": f"audio/{name}", "rate": audio_format.rate}
+
+    def _error(self, problem: Problem) -> Json:
+        return super()._error(translate(problem))
+
+    def _reason(self, event: events.ResponseDone) -> str | None:
+        return event.problem.code if event.problem else event.reason
+
+    def _item_added(self, item: Json, previous_id: str | None) -> list[Json]:
+        (added,) = super()._item_added(item, previous_id)
+        return [added, added | {"type": "conversation.item.created"}]
+
+    def _open_item(self, event: events.OfResponse, item: Json, previous_id: str | None, index: int = 0) -> list[Json]:
+        to_output, *to_conversation = super()._open_item(event, item, previous_id, index)
+        return [*to_conversation, to_output]
+
+    def _speech(self, event: events.SpeechDelta) -> list[Json]:
+        flat = self._as_flat(event)
+        about = {"format": FORMAT_NAMES[event.format.encoding], "sample_rate_hz": event.format.rate}
+        about["metadata"] = _some(flat, _DELTA_METADATA)
+        return [
+            self._in_part("response.output_audio.delta", event, event.item_id, delta=flat["audio"], **about),
+            self._in_part("response.output_audio_transcript.delta", event, event.item_id, delta=event.text),
+        ]
+
+    def _listen(self, event: events.Listening) -> Json:
+        flat = self._as_flat(event)
+        response = {"id": event.response_id, "object": "realtime.response", "status": "listening", "metadata": flat}
+        return _some(flat, "type session_id epoch response_id") | {"response": response}
+
+    def _as_flat(self, event: events.Event) -> Json:
+        return self._flat.encode(event)[-1]
+
+    def _wrapped(self, event: events.Event, *also: str) -> Json:
+        flat = self._as_flat(event)
+        return _some(flat, " ".join(("type", *also))) | {"event": flat}
+
+    def _with_metadata(self, wire: Json, event: events.OfResponse, extra: Json) -> Json:
+        response = wire["response"] | {"metadata": extra | (event.settings.metadata or {})}
+        return wire | {"response_id": event.response_id, "response": response}
+
+
+def _some(wire: Json, names: str) -> Json:
+    return {name: wire[name] for name in names.split() if name in wire}

@@ -1,0 +1,103 @@
+"""The settings of a duplex session or response, as a patch."""
+
+from typing import Annotated, Any, get_args
+
+from msgspec import UNSET, Meta
+
+from stayline.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
+from stayline.dialects.base import Json
+from stayline.dialects.duplex.fields import Fields, Rate
+from stayline.dialects.realtime.settings import (
+    DetectionFields,
+    Speed,
+    Temperature,
+    TranscriptionFields,
+    read_tool_choice,
+    read_tools,
+)
+from stayline.dialects.validation import Id, LongText, Name, free_json
+from stayline.errors import Refusal
+
+_HOUR_MS = 3_600_000
+_Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]
+_TokenLimit = Annotated[int, Meta(ge=1, le=2**31)] | str | None
+# Settings that mean nothing here, which a client expects to read back.
+_ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduction")
+
+
+def read_settings(session: Json, param: str) -> dict[str, Any]:
+    """The fields of a `ConfigPatch`."""
+    fields = Fields(session, f"{param}.")
+    changes = _reply(fields) | _formats(fields) | _turn_taking(fields)
+    changes["requested_model"] = fields.first(Id, "model")
+    changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
+    transcription = fields.first(TranscriptionFields | None, "audio.input.transcription", "input_audio_transcription")
+    changes["transcription"] = transcription and transcription.setting()
+    if extra_body := fields.first(Json, "extra_body"):
+        changes["extra_body"] = free_json(extra_body, f"{param}.extra_body")
+    if echoed := {name: session[name] for name in _ECHOED if name in session}:
+        changes["echoed"] = free_json(echoed, param)
+    return {name: value for name, value in changes.items() if value is not UNSET}
+
+
+def read_update(session: Json) -> ConfigPatch:
+    if Fields(session).first(str, "ref_audio"):
+        raise Refusal("ref_audio_update_unsupported", "'ref_audio' can only be set at the start.", "session.ref_audio")
+    return ConfigPatch(**read_settings(session, "session"))
+
+
+def _reply(fields: Fields) -> dict[str, Any]:
+    changes = {
+        "voice": fields.first(Id, "voice", "audio.output.voice"),
+        "speed": fields.first(Speed, "speed", "audio.output.speed"),
+        "temperature": fields.first(Temperature | None, "temperature"),
+        "parallel_tool_calls": fields.first(bool, "parallel_tool_calls"),
+    }
+    if (instructions := fields.first(LongText | None, "instructions")) is not UNSET:
+        changes["instructions"] = instructions or ""
+    if modalities := fields.first(list[str], "modalities", "output_modalities"):
+        changes["modality"] = "audio" if "audio" in modalities else "text"
+    limit = fields.first(_TokenLimit, "max_response_output_tokens", "max_output_tokens", "max_tokens")
+    if not isinstance(limit, str) or limit == "inf":
+        changes["max_output_tokens"] = None if limit == "inf" else limit
+    if (tools := fields.first(list[Any], "tools", "extra_body.realtime_tools")) is not UNSET:
+        changes["tools"] = read_tools(tools, f"{fields.within}tools")
+    if choice := fields.first(Name | Json, "tool_choice", "extra_body.realtime_tool_choice"):
+        changes["tool_choice"] = read_tool_choice(choice, f"{fields.within}tool_choice")
+    return changes
+
+
+def _formats(fields: Fields) -> dict[str, Any]:
+    heard, said = ("input_audio_format", "audio.input.format"), ("output_audio_format", "audio.output.format")
+    input_rates = ("sample_rate_hz", "sample_rate", "audio.input.sample_rate_hz", *(f"{path}.rate" for path in heard))
+    return {
+        "input_encoding": fields.encoding(*heard, but="wav") or UNSET,
+        "input_rate": fields.first(Rate, *input_rates),
+        "output_encoding": fields.encoding(*said, "response_format", but="f32") or UNSET,
+        "output_rate": fields.first(Rate, "audio.output.sample_rate_hz", *(f"{path}.rate" for path in said)),
+    }
+
+
+def _turn_taking(fields: Fields) -> dict[str, Any]:
+    def either(schema: Any, name: str) -> Any:
+        return fields.first(schema, f"extra_body.{name}", name)
+
+    changes = {"auto_response": fields.first(bool, "extra_body.auto_response", "extra_body.full_duplex")}
+    for name in ("overlap_short_ack_ms", "overlap_barge_in_ms"):
+        if (duration_ms := either(_Milliseconds, name)) is not UNSET:
+            changes[name] = int(max(duration_ms, 0))
+    changes["overlap_silence_rms"] = either(Annotated[float, Meta(ge=0, le=1)], "overlap_silence_rms")
+    if (playback_policy := either(str, "playback_commit_policy")) in get_args(PlaybackPolicy):
+        changes["playback_commit_policy"] = playback_policy
+
+    param = f"{fields.within}turn_detection"
+    detection = fields.first(DetectionFields | None, "audio.input.turn_detection", "turn_detection")
+    detection = changes["turn_detection"] = detection and detection.setting(param)
+    implied = "barge_in_on_speech" if detection and detection.interrupt_response else "listen_only"
+    if policy := either(str, "overlap_policy"):
+        changes["overlap_policy"] = policy if policy in get_args(OverlapPolicy) else "listen_only"
+        if detection and changes["overlap_policy"] != implied:
+            raise Refusal("unsupported_turn_detection", f"This turn detection implies the policy '{implied}'.", param)
+    elif detection is not UNSET:
+        changes["overlap_policy"] = implied
+    return changes

@@ -1,0 +1,58 @@
+"""Where the beta dialect of OpenAI Realtime spells things otherwise than GA."""
+
+import msgspec
+
+from stayline import events
+from stayline.config import Config, NamedTool
+from stayline.dialects.base import Json
+from stayline.dialects.realtime.encode import RealtimeEncoder, describe_detection, describe_tools
+from stayline.dialects.realtime.settings import BETA_FORMATS
+
+
+class BetaEncoder(RealtimeEncoder):
+    _OUTPUT = ""
+
+    def encode(self, event: events.Event) -> list[Json]:
+        if isinstance(event, events.IdleTimedOut):
+            return []
+        if isinstance(event, events.SessionUpdated) and event.config.kind == "transcription":
+            return [{"type": "transcription_session.updated", "session": self.session(event.config, event.epoch)}]
+        return super().encode(event)
+
+    def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
+        heard = {
+            "id": self._session_id,
+            "model": config.model,
+            "input_audio_format": BETA_FORMATS[config.input_encoding],
+            "input_audio_transcription": msgspec.to_builtins(config.transcription),
+            "input_audio_noise_reduction": None,
+            "turn_detection": describe_detection(config),
+        }
+        if config.kind == "transcription":
+            # The SDK's type requires a secret, though only a session made over HTTP has one.
+            secret = {"value": "", "expires_at": 0}
+            return heard | {"object": "realtime.transcription_session", "modalities": ["text"], "client_secret": secret}
+        choice = config.tool_choice
+        return heard | {
+            "object": "realtime.session",
+            "instructions": config.instructions,
+            "speed": config.speed,
+            "max_response_output_tokens": config.max_output_tokens or "inf",
+            "tools": describe_tools(config),
+            "tool_choice": choice.name if isinstance(choice, NamedTool) else choice,
+            **self._response_settings(config),
+        }
+
+    def _response_settings(self, config: Config) -> Json:
+        return {
+            "modalities": ["text", "audio"] if config.modality == "audio" else ["text"],
+            "voice": config.voice,
+            "output_audio_format": BETA_FORMATS[config.output_encoding],
+            "temperature": config.temperature or 0.0,
+        }
+
+    def _item_added(self, item: Json, previous_id: str | None) -> list[Json]:
+        return [{"type": "conversation.item.created", "previous_item_id": previous_id, "item": item}]
+
+    def _item_done(self, item: Json, previous_id: str | None) -> list[Json]:
+        return []

@@ -1,0 +1,87 @@
+"""Conversation items as clients write them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from stayline.dialects.validation import Id, LongText, Name, base64_bytes, missing, shorten, unsupported
+from stayline.errors import Refusal
+from stayline.items import Audio, FunctionCall, FunctionOutput, Item, Message, Reference, Role, Text, chars_of
+from stayline.limits import MAX_CONTEXT_CHARS, MAX_TEXT_CHARS
+
+
+class _Part(Struct):
+    type: Name
+    text: LongText | None = None
+    transcript: LongText | None = None
+    audio: str | None = None
+
+    def read(self, role: Role, param: str) -> Text | Audio:
+        if self.type in ("input_text", "output_text", "text"):
+            return Text(missing(f"{param}.text") if self.text is None else self.text)
+        if self.type not in ("input_audio", "output_audio", "audio"):
+            unsupported(f"content of type '{shorten(self.type)}'", f"{param}.type")
+        if role != "user":
+            # Clients replay an earlier conversation this way. Its words are all that the model needs.
+            return Text(missing(f"{param}.transcript") if self.transcript is None else self.transcript)
+        if self.transcript is None and not self.audio:
+            missing(f"{param}.audio")
+        return Audio(self.transcript)
+
+
+class ItemFields(Struct):
+    type: Name = "message"
+    id: Id | None = None
+    role: Role | None = None
+    content: Annotated[list[_Part], Meta(max_length=64)] | None = None
+    call_id: Id | None = None
+    name: Id | None = None
+    arguments: LongText | None = None
+    output: LongText | None = None
+
+    def item(self, param: str) -> Item:
+        """With an empty id, and a call with an empty `call_id`, where the client gave none."""
+        if self.id == "root":
+            raise Refusal("invalid_value", "'root' names the start of the conversation, not an item.", f"{param}.id")
+        item_id = self.id or ""
+        if self.type == "function_call":
+            name = self.name or missing(f"{param}.name")
+            return FunctionCall(item_id, self.call_id or "", name, self.arguments or "{}")
+        if self.type == "function_call_output":
+            call_id = self.call_id or missing(f"{param}.call_id")
+            return FunctionOutput(item_id, call_id, missing(f"{param}.output") if self.output is None else self.output)
+        if self.type != "message":
+            unsupported(f"items of type '{shorten(self.type)}'", f"{param}.type")
+        return self._message(item_id, param)
+
+    def _message(self, item_id: str, param: str) -> Message:
+        role, parts = self.role or missing(f"{param}.role"), self.content or missing(f"{param}.content")
+        content = tuple(part.read(role, f"{param}.content[{index}]") for index, part in enumerate(parts))
+        if chars_of(message := Message(item_id, role, content)) > MAX_TEXT_CHARS:
+            raise Refusal("invalid_value", f"An item holds at most {MAX_TEXT_CHARS} characters.", f"{param}.content")
+        return message
+
+    def samples(self, param: str) -> bytes:
+        """The audio that a user's message comes with."""
+        if self.type != "message" or self.role != "user":
+            return b""
+        spoken = [(index, part) for index, part in enumerate(self.content or ()) if part.type.endswith("audio")]
+        if any(part.audio for _, part in spoken[:-1]):
+            unsupported("samples in any but the last audio part of an item", f"{param}.content")
+        return b"".join(base64_bytes(part.audio or "", f"{param}.content[{index}].audio") for index, part in spoken)
+
+
+def read_context(listed: list[ItemFields], param: str) -> tuple[Item | Reference, ...]:
+    context: list[Item | Reference] = []
+    for index, fields in enumerate(listed):
+        where = f"{param}[{index}]"
+        if fields.type == "item_reference":
+            context.append(Reference(fields.id or missing(f"{where}.id")))
+            continue
+        item = fields.item(where)
+        if isinstance(item, Message) and any(isinstance(p, Audio) and p.transcript is None for p in item.content):
+            unsupported("audio without a transcript here: create the item, and refer to it", where)
+        context.append(item)
+    if sum(chars_of(item) for item in context if not isinstance(item, Reference)) > MAX_CONTEXT_CHARS:
+        raise Refusal("invalid_value", f"'{param}' holds at most {MAX_CONTEXT_CHARS} characters.", param)
+    return tuple(context)

@@ -1,0 +1,16 @@
+"""Checks a server event against the `openai` SDK's own types, strictly: its parser accepts nearly anything."""
+
+import pydantic
+from openai.types.beta.realtime import RealtimeServerEvent as BetaServerEvent
+from openai.types.realtime import RealtimeServerEvent
+
+_TYPES = {False: pydantic.TypeAdapter(RealtimeServerEvent), True: pydantic.TypeAdapter(BetaServerEvent)}
+
+
+def check_conformance(event, *, beta=False):
+    if event["type"] == "session.resumed":  # Ours, and only sent to a client that asked to resume.
+        event = event | {"type": "session.created"}
+    if beta and "session" in event:
+        # The beta types allow no model but OpenAI's own, and a session must say which of ours it has.
+        event = event | {"session": event["session"] | {"model": "gpt-realtime"}}
+    assert _TYPES[beta].validate_python(event, strict=True).type == event["type"]

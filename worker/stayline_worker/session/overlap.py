@@ -1,0 +1,65 @@
+"""What to do with a duplex client's chunk of audio that comes while the assistant has the floor."""
+
+import re
+from typing import NamedTuple
+
+from stayline.commands import Hints
+from stayline.config import Config
+from stayline.events import OverlapAction
+
+# Words by which a listener says no more than "I am listening".
+_BACKCHANNELS = {
+    *("yes", "yeah", "yep", "ok", "okay", "right", "continue", "go on", "keep going", "please continue"),
+    *("嗯", "嗯嗯", "对", "对的", "好", "好的", "继续", "继续说", "可以", "是的"),
+}
+
+
+class Decision(NamedTuple):
+    action: OverlapAction
+    reason: str
+    keep: bool
+
+
+def is_backchannel(words: str) -> bool:
+    return " ".join(re.findall(r"\w+", words.lower())) in _BACKCHANNELS
+
+
+def decide(config: Config, hints: Hints, *, is_speech: bool, duration_ms: int, overlap_ms: int) -> Decision | None:
+    """The first rule that applies, or None if it is left to a detector or the engine.
+
+    `overlap_ms` is all the speech over this response, with this chunk's.
+    """
+    match hints.overlap_action:
+        case "barge_in":
+            return Decision("barge_in", "client_overlap_action", True)
+        case "listen":
+            return Decision("listen", "client_overlap_action", is_speech and duration_ms > config.overlap_short_ack_ms)
+        case "continue":
+            return Decision("listen", "client_overlap_action", False)
+        case "drop":
+            return Decision("drop", "client_overlap_action", False)
+    if hints.force_barge_in:
+        return Decision("barge_in", "client_force_barge_in", True)
+    if config.auto_response:
+        return Decision("listen", "auto_response_continuous", True) if hints.force_listen else None
+    # A detector needs the silence too.
+    detected = config.detection is not None
+    if hints.force_listen:
+        return Decision("listen", "client_force_listen", is_speech or detected)
+    if not is_speech:
+        return None if detected else Decision("drop", "silence_or_noise", False)
+    if is_backchannel(hints.transcript):
+        return Decision("listen", "short_ack_transcript", False)
+    return None if detected else _by_policy(config, duration_ms, overlap_ms)
+
+
+def _by_policy(config: Config, duration_ms: int, overlap_ms: int) -> Decision:
+    if config.overlap_policy == "listen_only":
+        return Decision("listen", "policy_listen_only", True)
+    if config.overlap_policy == "barge_in_on_speech":
+        return Decision("barge_in", "policy_barge_in_on_speech", True)
+    if max(duration_ms, overlap_ms) <= config.overlap_short_ack_ms:
+        return Decision("listen", "short_ack", True)
+    if overlap_ms >= config.overlap_barge_in_ms:
+        return Decision("barge_in", "long_overlap_speech", True)
+    return Decision("listen", "accumulating_overlap_speech", True)
