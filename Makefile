@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test lint install redis pins
+.PHONY: up test lint install clients redis pins
 
 up: install redis  ## Serve on port 8000. Pass flags as ARGS="--engine echo".
 	@exec $(BIN)/stayline up $(ARGS)
 
-test: install redis  ## Run every test. Pass pytest's arguments as ARGS.
+test: install clients redis  ## Run every test. Pass pytest's arguments as ARGS.
 	$(BIN)/stayline download
 	$(BIN)/pytest $(ARGS)
 
@@ -22,8 +22,14 @@ install: .venv/.installed
 	@$(PYTHON) scripts/bootstrap.py environment
 	@touch $@
 
+clients: .tools/clients/.installed  ## The third-party clients that the examples use, each in its own environment.
+
+.tools/clients/.installed: $(wildcard examples/requirements/*.txt) | .venv/.installed
+	@$(PYTHON) scripts/bootstrap.py clients
+	@touch $@
+
 redis: install
 	@$(BIN)/python scripts/bootstrap.py redis
 
-pins:  ## Compile constraints.txt again after a change to the dependencies.
+pins:  ## Compile constraints.txt and examples/requirements again after a change to the dependencies.
 	@$(PYTHON) scripts/bootstrap.py pins

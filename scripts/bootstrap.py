@@ -12,6 +12,16 @@ from pathlib import Path
 
 TOOLS = Path(".tools")
 VENV = Path(".venv")
+REQUIREMENTS = Path("examples/requirements")
+# Each third-party client gets an environment of its own, from the packages that its example imports.
+CLIENTS = {
+    "agents": ["openai-agents"],
+    "livekit": ["livekit-plugins-openai"],
+    "pipecat": ["pipecat-ai[openai,websocket]"],
+    "vllm_omni": ["pybase64", "websockets"],
+}
+# Installed without their dependencies, which are those of a GPU server.
+BARE = {"vllm_omni": "vllm-omni==0.30.0"}
 
 
 def run(*command: str | Path) -> bool:
@@ -47,6 +57,15 @@ def environment() -> None:
         sys.exit("Could not install the Python packages: the cause is above.")
 
 
+def clients() -> None:
+    uv = find_uv()
+    for name in CLIENTS:
+        folder = TOOLS / "clients" / name
+        install = ("pip", "install", "--quiet", "--no-deps", "--python", folder, "-r", REQUIREMENTS / f"{name}.txt")
+        if not (run(uv, "venv", "--quiet", "--clear", "--python", VENV, folder) and run(uv, *install)):
+            sys.exit(f"Could not install the {name} client: the cause is above.")
+
+
 def redis_installers() -> Iterator[list[list[str]]]:
     """Yield each way to install Redis that this machine offers, as commands to run in order."""
     is_root = os.geteuid() == 0
@@ -80,9 +99,15 @@ def redis() -> None:
 
 def pins() -> None:
     compile_ = (find_uv(), "pip", "compile", "--quiet", "--universal", "--no-header", "--no-annotate")
-    inputs = ("pyproject.toml", "--extra", "worker", "--group", "dev", "--python-version", "3.11")
-    sys.exit(not run(*compile_, *inputs, "--output-file", "constraints.txt"))
+    compile_for = (*compile_, "--python-version", "3.11", "--output-file")
+    if not run(*compile_for, "constraints.txt", "pyproject.toml", "--extra", "worker", "--group", "dev"):
+        sys.exit(1)
+    for name, packages in CLIENTS.items():
+        pinned = REQUIREMENTS / f"{name}.txt"
+        subprocess.run([*compile_for, pinned, "-"], input="\n".join(packages), text=True, check=True)
+        if name in BARE:
+            pinned.write_text(f"{pinned.read_text()}{BARE[name]}\n")
 
 
 if __name__ == "__main__":
-    {"environment": environment, "redis": redis, "pins": pins}[sys.argv[1]]()
+    {"environment": environment, "clients": clients, "redis": redis, "pins": pins}[sys.argv[1]]()

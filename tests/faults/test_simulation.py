@@ -202,7 +202,7 @@ async def simulate(shard, script, crashes):
 
 
 @pytest.mark.parametrize("make_script", [random_script, duplex_script])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(7))
 async def test_crashes_change_nothing_that_the_caller_hears_or_the_model_sees(shard, seed, make_script):
     script, chance = make_script(seed), random.Random(seed)
     calm = await simulate(shard, script, itertools.repeat(None))

@@ -1,11 +1,11 @@
 import orjson
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stayline import commands
 from stayline.config import ConfigPatch, ServerVad, Transcription
-from stayline.dialects import REALTIME
+from stayline.dialects import FLAT, REALTIME
 from stayline_gateway.intake import Intake
 from tests.support.bad_input import BAD_INPUT
 from tests.support.sounds import noise
@@ -90,15 +90,20 @@ class TestNumbering:
         assert intake.take(clear(2)) == [commands.ClearAudio()]
 
 
-_NAMES = "session response item audio input output content text role type id item_id turn_detection format metadata"
-_TYPES = "session.update input_audio_buffer.append conversation.item.create conversation.item.truncate response.create"
+_NAMES = """session response item audio input output content text role type id item_id turn_detection format metadata
+    tools tool_choice function name extra_body event payload played_ms rate sample_rate_hz vad modalities"""
+_TYPES = """session.update input_audio_buffer.append conversation.item.create conversation.item.truncate response.create
+    turn.signal playback.ack input.commit push_chunk session.create"""
+_words = st.sampled_from([*_TYPES.split(), "user", "input_audio", "wav", "AAAA", "function_call", "item_reference"])
 _values = st.recursive(
-    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=8),
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=8) | _words,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(_NAMES.split()), inner, max_size=4),
 )
 
 
+@settings(max_examples=500)
 @given(st.sampled_from(_TYPES.split()), st.dictionaries(st.sampled_from(_NAMES.split()), _values, max_size=4))
 def test_any_json_becomes_commands_that_can_be_stored(kind, fields):
-    for command in Intake(REALTIME, 0, 0, int).take(frame(fields | {"type": kind})):
-        assert commands.unpack(commands.pack(command)) == command
+    for dialect in (REALTIME, FLAT):
+        for command in Intake(dialect, 0, 0, int).take(frame(fields | {"type": kind})):
+            assert commands.unpack(commands.pack(command)) == command

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 
 from stayline import audio
+from stayline.formats import NATIVE, AudioFormat, convert
 from stayline_cli import sound_files
 from tests.models.words import real_clips, word_error, words
 from tests.support.conformance import check_conformance
@@ -104,3 +105,20 @@ async def test_a_reply_outlives_its_worker_and_the_next_turn_remembers(deploymen
     assert len(phrases) > 2
     await wire.ask("What is my favorite color?", output_modalities=["text"], max_output_tokens=40)
     assert "green" in words(text_of(await wire.until("response.done")))
+
+
+async def test_under_semantic_vad_a_pause_in_mid_sentence_does_not_end_the_turn(stack, wire, say):
+    await wire.open(stack.url, {"audio": {"input": {"turn_detection": {"type": "semantic_vad", "eagerness": "low"}}}})
+    await wire.speak(say("I would like to know the name of the") + silence(1500))
+    await wire.speak(say("capital of France.") + silence(700))
+    heard = (await wire.until(TRANSCRIBED))["transcript"]
+    assert {"name", "france"} <= set(words(heard))
+    await wire.hang_up()
+
+
+async def test_a_telephone_call_is_understood_in_both_directions(stack, wire, cascade, say):
+    named, telephone = {"type": "audio/pcmu"}, AudioFormat("ulaw", 8000)
+    await wire.open(stack.url, {"audio": {"input": {"format": named}, "output": {"format": named}}})
+    await wire.speak(convert(silence(300) + say(QUESTION) + silence(1000), NATIVE, telephone))
+    await wire.until("response.done")
+    assert "paris" in words(await cascade.transcribe(convert(audio_of(wire.events), telephone, NATIVE), None))

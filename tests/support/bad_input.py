@@ -23,6 +23,14 @@ def _update(**session):
     return _event("session.update", session=session)
 
 
+def _create(**item):
+    return _event("conversation.item.create", item=item)
+
+
+def _nested(depth):
+    return {"x": _nested(depth - 1)} if depth else {}
+
+
 _APPEND = "input_audio_buffer.append"
 
 BAD_INPUT = [
@@ -48,6 +56,25 @@ BAD_INPUT = [
         _update(audio={"input": {"format": {"type": "audio/pcm", "rate": 16000}}}),
         "unsupported_audio_format",
         "session.audio.input.format",
+    ),
+    Case("tool of another kind", _update(tools=[{"type": "mcp"}]), "unsupported_parameter", "session.tools[0].type"),
+    Case("tool without a name", _update(tools=[{}]), "missing_required_parameter", "session.tools[0].name"),
+    Case("too many tools", _update(tools=[{"name": "f"}] * 129), "invalid_value", "session.tools"),
+    Case(
+        "schema too deep", _update(tools=[{"name": "f", "parameters": _nested(40)}]), "invalid_value", "session.tools"
+    ),
+    Case(
+        "image",
+        _create(role="user", content=[{"type": "input_image"}]),
+        "unsupported_parameter",
+        "item.content[0].type",
+    ),
+    Case("output of no call", _create(type="function_call_output"), "missing_required_parameter", "item.call_id"),
+    Case(
+        "other conversation",
+        _event("response.create", response={"conversation": "conv_1"}),
+        "invalid_value",
+        "response.conversation",
     ),
     Case("item without a role", _event("conversation.item.create", item={}), "missing_required_parameter", "item.role"),
     Case("id a number", '{"type": "response.create", "event_id": 5}', "invalid_type", "event_id", None),

@@ -11,6 +11,11 @@ def check_conformance(event, *, beta=False):
     if event["type"] == "session.resumed":  # Ours, and only sent to a client that asked to resume.
         event = event | {"type": "session.created"}
     if beta and "session" in event:
-        # The beta types allow no model but OpenAI's own, and a session must say which of ours it has.
-        event = event | {"session": event["session"] | {"model": "gpt-realtime"}}
+        # The beta types allow no models but OpenAI's own, and a session must say which of ours it has.
+        session = event["session"] | {"model": "gpt-realtime"}
+        if (transcription := session["input_audio_transcription"]) and transcription["model"] == event["session"][
+            "model"
+        ]:
+            session["input_audio_transcription"] = transcription | {"model": "whisper-1"}
+        event = event | {"session": session}
     assert _TYPES[beta].validate_python(event, strict=True).type == event["type"]

@@ -42,6 +42,13 @@ def environment(**extra):
     return own | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/site"} | extra
 
 
+def client_python(name):
+    """The interpreter of the environment that `make clients` has made for a third-party client."""
+    python = ROOT / ".tools/clients" / name / "bin/python"
+    assert python.exists(), "run `make clients` first"
+    return python
+
+
 def stayline(*arguments):
     return [sys.executable, "-m", "stayline_cli", *map(str, arguments)]
 

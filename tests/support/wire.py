@@ -142,8 +142,10 @@ class Wire:
         with pytest.raises(ConnectionClosed) as closed:  # noqa: PT012
             while True:
                 await self.receive()
-        error = self.events[-1].get("error", {}) if self.events else {}
-        return error.get("code"), closed.value.rcvd.code if closed.value.rcvd else 1006
+        last = self.events[-1] if self.events else {}
+        return last.get("code") or last.get("error", {}).get(
+            "code"
+        ), closed.value.rcvd.code if closed.value.rcvd else 1006
 
     async def hang_up(self):
         with contextlib.suppress(ConnectionClosed):

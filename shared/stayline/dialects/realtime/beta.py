@@ -1,11 +1,14 @@
 """Where the beta dialect of OpenAI Realtime spells things otherwise than GA."""
 
-import msgspec
-
 from stayline import events
 from stayline.config import Config, NamedTool
 from stayline.dialects.base import Json
-from stayline.dialects.realtime.encode import RealtimeEncoder, describe_detection, describe_tools
+from stayline.dialects.realtime.encode import (
+    RealtimeEncoder,
+    describe_detection,
+    describe_tools,
+    describe_transcription,
+)
 from stayline.dialects.realtime.settings import BETA_FORMATS
 
 
@@ -24,7 +27,7 @@ class BetaEncoder(RealtimeEncoder):
             "id": self._session_id,
             "model": config.model,
             "input_audio_format": BETA_FORMATS[config.input_encoding],
-            "input_audio_transcription": msgspec.to_builtins(config.transcription),
+            "input_audio_transcription": describe_transcription(config),
             "input_audio_noise_reduction": None,
             "turn_detection": describe_detection(config),
         }

@@ -99,7 +99,7 @@ class RealtimeEncoder:
     def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
         heard = {
             "format": self._format(config.input_format()),
-            "transcription": msgspec.to_builtins(config.transcription),
+            "transcription": describe_transcription(config),
             "noise_reduction": None,
             "turn_detection": describe_detection(config),
         }
@@ -256,6 +256,13 @@ def describe_detection(config: Config) -> Json | None:
         return {"type": "semantic_vad", "eagerness": vad.eagerness, **flags}
     timing = ("threshold", "prefix_padding_ms", "silence_duration_ms", "idle_timeout_ms")
     return {"type": "server_vad", **{name: getattr(vad, name) for name in timing}, **flags}
+
+
+def describe_transcription(config: Config) -> Json | None:
+    if (transcription := config.transcription) is None:
+        return None
+    # Pipecat's client dies on a model of null.
+    return {"model": transcription.model or config.model, "language": transcription.language}
 
 
 def describe_tools(config: Config) -> list[Json]:

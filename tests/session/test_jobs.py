@@ -1,0 +1,53 @@
+"""The engine's work runs beside the mailbox, and is cancelled without being waited for."""
+
+import asyncio
+
+from stayline import commands
+from stayline.store.ownership import Input
+from stayline_worker.engines.echo import Echo
+from stayline_worker.inbox import Inbox
+from stayline_worker.jobs import Jobs
+from tests.session.driver import DUPLEX, Driver, kinds
+from tests.support.sounds import noise
+from tests.support.waiting import eventually
+
+
+class Stubborn(Echo):
+    """It never finishes a unit, and after a cancellation takes its time until it is let go."""
+
+    def __init__(self):
+        self.begun, self.cancelled, self.let_go = [], [], asyncio.Event()
+
+    async def hear(self, unit):
+        self.begun.append(unit.audio)
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            self.cancelled.append(unit.audio)
+            await self.let_go.wait()
+        return await super().hear(unit)
+
+
+async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_dropped():
+    driver, engine = Driver(**DUPLEX, streams=True, auto_response=True), Stubborn()
+    jobs = Jobs(driver.session, engine, lambda: 0, lambda: None)
+    driver.hear(noise(20))
+    jobs.reconcile()
+    await eventually(lambda: engine.begun)
+    assert kinds(driver.send(commands.Heartbeat())) == ["HeartbeatAnswered"]
+    driver.send(commands.BargeIn(), commands.AppendAudio(noise(30)))
+    jobs.reconcile()
+    await eventually(lambda: (engine.begun, engine.cancelled) == ([noise(20), noise(30)], [noise(20)]))
+    engine.let_go.set()
+    await eventually(lambda: len(jobs._tasks) == 1, "the cancelled task to be forgotten")
+    assert driver.send() == []
+    await jobs.close()
+
+
+def test_the_mailbox_counts_the_input_events_that_are_queued():
+    others = [commands.Heartbeat(), commands.BargeIn(), commands.AckPlayback(0, 0)]
+    inputs = [commands.AppendAudio(b"ab"), commands.AppendText("a"), commands.Commit(), commands.CreateResponse()]
+    inbox = Inbox(None, lambda: None)
+    inbox._deliver([*(Input(seq, commands.pack(each)) for seq, each in enumerate(others + inputs, 1)), Input(7, None)])
+    counts = [(inbox.pop().command, inbox.queued_inputs) for _ in range(8)]
+    assert counts == list(zip([*others, *inputs, None], [4, 4, 4, 3, 2, 1, 0, 0], strict=True))
