@@ -39,7 +39,7 @@ def say(cascade):
     return cascade._voice.speak
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def stack(tmp_path_factory, voice):
     with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
         yield deployment.start(gateways=2, engine="cascade", worker_flags=("--max-sessions", 32, "--tts-voice", voice))

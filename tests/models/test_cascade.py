@@ -217,10 +217,8 @@ async def test_a_temperature_varies_the_reply(cascade):
     assert len({text_of(await reply(cascade, STORY, temperature=2, **settings)) for _ in range(2)}) == 2
 
 
-async def test_after_a_long_silence_it_says_something(cascade):
+async def test_after_a_long_silence_it_asks_whether_the_caller_is_there(cascade):
     request = Request(
         Config("cascade", modality="text", max_output_tokens=30), [Message("user", "")], after_silence=True
     )
-    said = text_of([piece async for piece in cascade.respond(request)])
-    print(said)
-    assert "there" in words(said)
+    assert "there" in words(text_of([piece async for piece in cascade.respond(request)]))

@@ -41,7 +41,9 @@ def test_it_interrupts_an_answer_and_gets_a_tool_called(stack, clips, example):
 
     (log,) = set(redis.keys("*:out")) - earlier
     sent = [orjson.loads(fields[b"d"]) for _, fields in redis.xrange(log)]
-    assert "error" not in types_of(sent)
+    # LiveKit cancels when it hears of speech, by when the server has. It expects this error, as from OpenAI.
+    harmless = {"response_cancel_not_active"} if client == "livekit" else set()
+    assert {event["error"]["code"] for event in of_type(sent, "error")} <= harmless
     assert len(of_type(sent, "response.function_call_arguments.done")) == 1
     assert ("playback.acknowledged" if client == "vllm_omni" else "conversation.item.truncated") in types_of(sent)
     assert "sunny" in words(text_of(of_type(sent, "response.done")[-1]))

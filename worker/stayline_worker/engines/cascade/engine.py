@@ -22,7 +22,9 @@ from stayline_worker.engines.lane import Lane
 
 log = logging.getLogger(__name__)
 
-_AFTER_SILENCE = Message("user", "Please ask me whether I am still there.")
+_AFTER_SILENCE = Message(
+    "user", 'The user has been silent for a while. Reply with "Are you still there?" or a similar short question.'
+)
 
 
 class Cascade:
