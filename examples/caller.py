@@ -43,8 +43,9 @@ class Caller:
     async def microphone(self):
         """Frames of 20 ms, in real time and for ever."""
         speech, interruption, due = self._arguments.first, self._arguments.second, time.monotonic()
+        greeting_ms = self._received_ms
         while True:
-            if not speech and self._received_ms - self.unplayed_ms > 800:
+            if not speech and self._received_ms - greeting_ms - self.unplayed_ms > 800:
                 speech, interruption = interruption, b""
             yield speech[:FRAME_BYTES].ljust(FRAME_BYTES, b"\0")
             speech, due = speech[FRAME_BYTES:], due + 0.02

@@ -33,7 +33,7 @@ class Loudspeaker(FrameProcessor):
 
 
 async def main():
-    caller = Caller()
+    caller, greeted = Caller(), asyncio.Event()
     logger.disable("pipecat")
     schema = WEATHER["parameters"]
     weather = FunctionSchema(WEATHER["name"], WEATHER["description"], schema["properties"], schema["required"])
@@ -45,6 +45,9 @@ async def main():
         await params.result_callback(caller.get_weather(**params.arguments))
 
     async def speak():
+        await worker.queue_frame(frames.LLMRunFrame())  # A Pipecat bot speaks first.
+        await greeted.wait()
+        await asyncio.sleep(caller.unplayed_ms / 1000)
         async for pcm in caller.microphone():
             await worker.queue_frame(frames.InputAudioRawFrame(pcm, RATE, num_channels=1))
             if caller.satisfied.is_set():
@@ -52,9 +55,10 @@ async def main():
         await worker.cancel()
 
     llm.register_function("get_weather", get_weather)
-    user, assistant = LLMContextAggregatorPair(LLMContext(tools=tools))
+    user, assistant = LLMContextAggregatorPair(LLMContext([{"role": "user", "content": "Hello."}], tools=tools))
     user.add_event_handler("on_user_turn_message_added", lambda _, message: caller.said(message.content))
     assistant.add_event_handler("on_assistant_turn_stopped", lambda _, message: caller.heard(message.content))
+    assistant.add_event_handler("on_assistant_turn_stopped", lambda *_: greeted.set())
     worker = PipelineWorker(Pipeline([user, llm, Loudspeaker(caller), assistant]), enable_rtvi=False)
     worker.add_event_handler("on_pipeline_error", lambda _, frame: print("Error:", frame.error))
     runner = WorkerRunner()
