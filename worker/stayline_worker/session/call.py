@@ -99,6 +99,8 @@ class Call:
     def release_audio(self) -> None:
         """Let go of the audio that nothing is waiting for."""
         state = self.state
+        if state.closed:
+            return  # A session that is only taken up to be closed has no tape.
         turns = state.turns
         turns[:] = [turn for turn in turns if turn.awaits_transcript or turn.awaits_answer]
         # A turn that nobody has asked an answer to must not hold up the input for ever.

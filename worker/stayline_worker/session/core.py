@@ -229,7 +229,7 @@ class Session:
         state = self.state
         if state.closed:
             return
-        state.answer_due = False
+        state.closed, state.answer_due = True, False
         for response in self.responses.open:
             if problem:
                 self.responses.end(response, "failed", problem=problem)
@@ -240,7 +240,6 @@ class Session:
         if problem is None:
             state.epoch += 1  # A client that has said goodbye wants no more speech.
         state.turns.clear()
-        state.closed = True
         self.call.emit(events.SessionClosed(reason, problem))
 
     def fail(self, problem: Problem) -> None:
