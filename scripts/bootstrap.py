@@ -13,12 +13,24 @@ from pathlib import Path
 TOOLS = Path(".tools")
 VENV = Path(".venv")
 REQUIREMENTS = Path("examples/requirements")
+# What vllm-omni's session stack imports, which the tests run as MiniCPM-o's sidecar.
+_OMNI_SERVER = [
+    "fastapi",
+    "msgspec",
+    "numpy",
+    "pillow",
+    "prettytable",
+    "prometheus-client",
+    "regex",
+    "tokenizers<1",
+    "uvicorn",
+]
 # Each third-party client gets an environment of its own, from the packages that its example imports.
 CLIENTS = {
     "agents": ["openai-agents"],
     "livekit": ["livekit-plugins-openai"],
     "pipecat": ["pipecat-ai[openai,websocket]"],
-    "vllm_omni": ["pybase64", "websockets"],
+    "vllm_omni": ["pybase64", "websockets", *_OMNI_SERVER],
 }
 # Installed without their dependencies, which are those of a GPU server.
 BARE = {"vllm_omni": "vllm-omni==0.30.0"}

@@ -22,7 +22,11 @@ _MAX_DELAY_S = 10.0
 
 
 class Child:
-    def __init__(self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None, *, sweep: bool = False
+    ) -> None:
+        """With `sweep`, whatever it had started is killed before it is started again."""
+        self._sweep = sweep
         self.name = name
         self._command = command
         self._environment = os.environ | dict(environment or {})
@@ -69,6 +73,8 @@ class Child:
             status = await self.wait()
             delay_s = 0.0 if time.monotonic() - started > _STABLE_S else min(delay_s * 2 or 0.1, _MAX_DELAY_S)
             log.warning("The %s ended with status %d; starting it again", self.name, status)
+            if self._sweep:
+                self.signal_group(signal.SIGKILL)
             await asyncio.sleep(delay_s)
             self.start()
 

@@ -22,6 +22,10 @@ def main() -> None:
 @option("--workers", "How many workers to run.", type=click.IntRange(1, 64), default=1)
 @option("--redis-url", "A Redis to use instead of a private one.")
 @option("--data-dir", "Where the private Redis keeps its files.  [default: your data folder]", type=Path)
+@option(
+    "--vllm", "Also run vLLM with this model, as the chat model. It needs a GPU and the 'vllm' extra.", metavar="MODEL"
+)
+@option("--vllm-args", "More arguments for `vllm serve`, as a shell would split them.")
 @options.worker
 @options.log_level
 def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
@@ -53,12 +57,13 @@ def gateway(redis_url: str, host: str, port: int, api_key: tuple[str, ...], drai
 def worker(
     redis_url: str,
     engine: str,
+    model_name: str | None,
     max_sessions: int,
     detach_grace: float,
     resume_window: float,
     drain_timeout: float,
     log_level: str,
-    **models: str,
+    **models: Any,
 ) -> None:
     """Run a worker, which serves the conversations."""
     # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
@@ -68,7 +73,9 @@ def worker(
     from stayline_worker.host import WorkerSettings, serve
     from stayline_worker.runner import Lifetimes
 
-    settings = WorkerSettings(redis_url, max_sessions, drain_timeout, Lifetimes(detach_grace, resume_window))
+    settings = WorkerSettings(
+        redis_url, max_sessions, drain_timeout, Lifetimes(detach_grace, resume_window), model_name
+    )
     run("worker", serve(engine, EngineOptions(**models), settings), log_level)
     # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.
     os._exit(0)
@@ -76,7 +83,7 @@ def worker(
 
 @main.command()
 @options.models
-def download(**models: str) -> None:
+def download(**models: Any) -> None:
     """Fetch the default engine's models ahead of their first use."""
     from stayline.process import run
     from stayline_worker import engines
@@ -86,6 +93,19 @@ def download(**models: str) -> None:
         engines.download(EngineOptions(**models))
 
     run("download", fetch())
+
+
+@main.command("check-engine")
+@click.argument("file", type=Path, required=False)
+@options.engine
+@options.models
+def check_engine(file: Path | None, engine: str, **models: Any) -> None:
+    """Check that an engine keeps the contract, takeover included. FILE is a spoken question for it to hear."""
+    from stayline.process import run
+    from stayline_cli.check_engine import report
+    from stayline_worker.engine import EngineOptions
+
+    run("check-engine", report(engine, EngineOptions(**models), file), "warning")
 
 
 @main.command()

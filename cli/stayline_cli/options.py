@@ -1,9 +1,14 @@
 """The flags that commands share. Each flag is also STAYLINE_<NAME> in the environment."""
 
+import contextlib
+import json
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
+
+from stayline.limits import MODEL_NAME
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,9 +19,13 @@ def variable(flag: str) -> str:
 
 def as_environment(values: Mapping[str, object]) -> dict[str, str]:
     """Settings for a child process. Unlike arguments, they are not on show to other users."""
-    return {
-        variable(name): " ".join(value) if isinstance(value, tuple) else str(value) for name, value in values.items()
-    }
+    return {variable(name): _as_text(value) for name, value in values.items() if value is not None}
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict):
+        return json.dumps(value)
+    return " ".join(value) if isinstance(value, tuple) else str(value)
 
 
 def option(flag: str, help: str, *name: str, **details: Any) -> Callable[[F], F]:
@@ -39,6 +48,19 @@ def _keys(context: click.Context, parameter: click.Parameter, keys: tuple[str, .
     return keys
 
 
+def _json_object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise click.BadParameter("it must be a JSON object")
+
+
+def _name(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(MODEL_NAME, name):
+        raise click.BadParameter("a name has up to 200 letters, digits and . : / @ + - _")
+    return name
+
+
 _SECONDS = click.FloatRange(0, 86_400)
 
 log_level = option(
@@ -55,23 +77,34 @@ gateway: Callable[[Any], Any] = together(
     option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True, callback=_keys),
 )
 
+# The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.
 models: Callable[[Any], Any] = together(
-    option("--asr-model", "A Whisper checkpoint: a Hub name or a folder.", default="openai/whisper-base"),
-    option("--llm-model", "A chat model: a Hub name or a folder.", default="HuggingFaceTB/SmolLM2-360M-Instruct"),
+    option("--language", "The callers' language, for sessions that name none.  [default: the voice's]"),
+    option("--asr-model", "The recognizer: a Hub name, a folder, or its name at --asr-url."),
+    option("--asr-url", "An OpenAI-compatible server for recognition, in place of a local model."),
+    option("--asr-api-key", "That server's key."),
+    option("--llm-model", "The chat model: a Hub name, a folder, or its name at --llm-url."),
+    option("--llm-url", "An OpenAI-compatible server for chat, in place of a local model."),
+    option("--llm-api-key", "That server's key."),
+    option("--llm-context", "That model's context in tokens, if its server does not say.", type=click.IntRange(256)),
+    option("--tool-model", "The local model for responses with tools, if the chat model cannot call them. Or 'none'."),
+    option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
+    option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
+    option("--tts-model", "The model at that server."),
+    option("--tts-api-key", "That server's key."),
+    option("--sidecar-url", "For minicpm-o: the vllm-omni server."),
+    option("--ref-voice", "For minicpm-o: sound files of voices, each as NAME=FILE, with commas between."),
+    option("--ref-audio-hosts", "For minicpm-o: the hosts from which a client's ref_audio may be fetched."),
     option(
-        "--tool-model",
-        "The chat model for responses with tools, if the first cannot call them. Or 'none'.",
-        default="ibm-granite/granite-4.0-350m",
-    ),
-    option(
-        "--tts-voice",
-        "Piper voices, by name or .onnx file, with commas between. The first is the default.",
-        default="en_US-ljspeech-medium,en_US-john-medium",
+        "--engine-options", "For a plugin: its own settings, as a JSON object.", default="{}", callback=_json_object
     ),
 )
 
+engine = option("--engine", "cascade, echo, omni, minicpm-o, an installed plugin, or a dotted path.", default="cascade")
+
 worker: Callable[[Any], Any] = together(
-    option("--engine", "cascade, echo, or the dotted path of an engine class.", default="cascade"),
+    engine,
+    option("--model-name", "The name under which clients ask for this model.  [default: the engine's]", callback=_name),
     option("--max-sessions", "The most calls that one worker takes.", type=click.IntRange(1), default=8),
     models,
     option("--detach-grace", "Seconds that a call runs on after its socket drops.", type=_SECONDS, default=30.0),

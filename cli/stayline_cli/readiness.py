@@ -19,12 +19,12 @@ async def are_ready(store: Store, workers: Collection[Child], host: str, ports: 
                 leased = [worker_id for model in await shard.models() for worker_id in await shard.workers(model)]
                 if not all(any(is_worker(child, worker_id) for worker_id in leased) for child in workers):
                     return False
-            return all([await _answers_readyz(host, port) for port in ports])
+            return all([await answers(host, port, "/readyz") for port in ports])
     return False
 
 
-async def _answers_readyz(host: str, port: int) -> bool:
+async def answers(host: str, port: int, path: str) -> bool:
     reader, writer = await asyncio.open_connection(host, port)
     with contextlib.closing(writer):
-        writer.write(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-        return (await reader.readline()).startswith(b"HTTP/1.1 200")
+        writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n".encode())
+        return (await reader.readline()).split()[1:2] == [b"200"]

@@ -18,6 +18,7 @@ from stayline_cli.children import Child, stayline
 from stayline_cli.options import as_environment
 from stayline_cli.private_redis import private_redis
 from stayline_cli.readiness import are_ready
+from stayline_cli.vllm import Vllm, plan_vllm
 from stayline_gateway.server import listen
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     host, port = settings["host"], settings["port"]
     listen(host, port).close()
+    vllm, settings = plan_vllm(settings)
 
     with contextlib.suppress(_ChildFailed):
         async with contextlib.AsyncExitStack() as cleanup:
@@ -49,17 +51,19 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
             environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
             pool = [Child("worker", stayline("worker"), environment) for _ in range(workers)]
             gateway = Child("gateway", stayline("gateway"), environment)
-            for child in (*pool, gateway):
+            for child in (*([vllm.child] if vllm else []), *pool, gateway):
                 # They stop in reverse: the gateway first, so that its last input finds Redis, and Redis last.
                 cleanup.push_async_callback(child.stop)
             async with Background() as background:
-                background.spawn(_supervise(private, pool, gateway, store, host, port))
+                background.spawn(_supervise(private, vllm, pool, gateway, store, host, port))
                 await stopping.wait()
         return
     sys.exit(EXPLAINED)
 
 
-async def _supervise(redis: list[Child], pool: list[Child], gateway: Child, store: Store, host: str, port: int) -> None:
+async def _supervise(
+    redis: list[Child], vllm: Vllm | None, pool: list[Child], gateway: Child, store: Store, host: str, port: int
+) -> None:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     children = [*redis, *pool, gateway]
 
@@ -72,6 +76,9 @@ async def _supervise(redis: list[Child], pool: list[Child], gateway: Child, stor
                     raise StartupError(f"The {child.name} ended with status {child.status} before it was ready.")
             await asyncio.sleep(0.05)
 
+    if vllm:
+        await vllm.start()
+        children.append(vllm.child)
     # One worker goes first. It fetches the models, and if it cannot, its reason is said once and is the last word.
     pool[0].start()
     await until_ready(pool[:1], [])

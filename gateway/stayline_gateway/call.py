@@ -35,7 +35,7 @@ async def serve(peer: Peer, store: Store, hello: Hello, draining: asyncio.Event)
     except Disconnected:
         close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
     except SessionEnded as end:
-        close_code = CloseCode.FAILED if end.failed else CloseCode.NORMAL
+        close_code = end.close_code
     except CallError as error:
         ending = error
     except StoreError as error:

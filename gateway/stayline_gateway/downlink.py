@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
+from stayline.errors import CloseCode
 from stayline.limits import KIB
 from stayline.store.log import PAGE_ENTRIES, Kind, Output, OutputLog
 from stayline_gateway import endings
@@ -15,8 +16,8 @@ _MAX_QUEUE_BYTES = 512 * KIB
 class SessionEnded(Exception):
     """The session's last event has been sent."""
 
-    def __init__(self, *, failed: bool) -> None:
-        self.failed = failed
+    def __init__(self, close_code: CloseCode) -> None:
+        self.close_code = close_code
 
 
 class Downlink:
@@ -112,4 +113,4 @@ class Downlink:
             self._skipped = 0
         await self._peer.send(output.data)
         if output.kind in (Kind.FAILURE, Kind.FAREWELL):
-            raise SessionEnded(failed=output.kind is Kind.FAILURE)
+            raise SessionEnded(CloseCode.FAILED if output.kind is Kind.FAILURE else CloseCode.NORMAL)

@@ -17,6 +17,7 @@ from stayline.store.attachment import Attachment, Counters, Identity, identify
 from stayline.store.log import Output, OutputLog
 from stayline.store.shards import Store
 from stayline_gateway import auth, endings
+from stayline_gateway.downlink import SessionEnded
 from stayline_gateway.hello import Hello
 from stayline_gateway.intake import parse
 from stayline_gateway.peer import Frame, Peer
@@ -97,6 +98,9 @@ async def _open(
             )
         created = await _admission(log)
         peer.check_present()
+        if created.seq:
+            await peer.send(created.data)
+            raise SessionEnded(CloseCode.BAD_HANDSHAKE)
         await peer.send(orjson.dumps(orjson.loads(created.data) | {"resume_token": token, "attachment_generation": 1}))
     except StoreFullError:
         raise endings.no_room("Redis is too full to take another call.") from None
@@ -109,7 +113,7 @@ async def _open(
 
 
 async def _admission(log: OutputLog) -> Output:
-    """Wait for `session.created`, which a worker commits as soon as it has claimed the session."""
+    """Wait for a worker's first word: `session.created`, or the error with which its engine refuses the settings."""
     arrivals: asyncio.Queue[list[Output]] = asyncio.Queue()
     tail = log.follow(-1, arrivals.put_nowait)
     try:

@@ -11,6 +11,8 @@ from stayline.dialects.base import Opening
 from stayline.limits import MAX_ID_CHARS
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+# Keys of `extra_body` that vllm-omni also takes from the URL.
+_NATIVE_FLAGS = ("minicpmo45_native_duplex", "native_duplex")
 
 
 def _flag(query: Mapping[str, str], name: str) -> bool | None:
@@ -52,4 +54,7 @@ class Hello:
             patch = msgspec.structs.replace(patch, requested_model=model[:MAX_ID_CHARS])
         if self.query.get("intent") == "transcription":
             patch = msgspec.structs.replace(patch, kind="transcription")
+        for name in _NATIVE_FLAGS:
+            if (native := _flag(self.query, name)) is not None:
+                patch = msgspec.structs.replace(patch, extra_body={name: native, **(patch.extra_body or {})})
         return replace(opening, patch=patch)

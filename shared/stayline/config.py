@@ -22,10 +22,16 @@ class Capabilities(Struct, frozen=True):
 
     # Its replies need the samples of the caller's turns as well as their words.
     hears_audio: bool = False
+    # Its replies need their words, and so wait for their transcripts.
+    needs_words: bool = True
     # It can tell whether a speaker who pauses has finished.
     judges_turns: bool = False
-    # In auto mode it takes audio as it comes, and decides itself when to speak.
+    # It can take audio as it comes, and decide itself when to speak.
     streams: bool = False
+    # A stream's turns are to be found and transcribed, as any other's are.
+    transcribes_stream: bool = False
+    # Its model speaks one period for each that it hears, and so is fed silence when the client sends nothing.
+    chunk_period_ms: int | None = None
 
 
 class _Vad(Struct, frozen=True):
@@ -78,6 +84,8 @@ class Config(Struct, frozen=True):
     capabilities: Capabilities = Capabilities()
     # A transcription session has turns and no responses.
     kind: Literal["realtime", "transcription"] = "realtime"
+    # Audio goes to the engine as it comes, rather than a turn at a time. The engine decides.
+    streaming: bool = False
 
     instructions: str = ""
     modality: Modality = "audio"
@@ -108,6 +116,8 @@ class Config(Struct, frozen=True):
     idle_timeout_s: float | None = None
     # The name that the client asked for, which `model` is only if a worker serves it.
     requested_model: str | None = None
+    # A sample of the voice to speak in, as a URL. It is there only until the engine has prepared the session.
+    ref_audio: str | None = None
     # For the engine, and for the client itself to read back. An update merges each by key.
     extra_body: dict[str, Any] = field(default_factory=dict)
     echoed: dict[str, Any] = field(default_factory=dict)
@@ -130,17 +140,17 @@ class Config(Struct, frozen=True):
         return AudioFormat(self.output_encoding, self.output_rate or usual)
 
     @property
-    def streaming(self) -> bool:
-        """Whether audio goes to the engine as it comes, rather than a turn at a time."""
-        return self.auto_response and self.capabilities.streams
+    def keeps_turns(self) -> bool:
+        """Whether the audio of a turn is held until its end, to be transcribed."""
+        return not self.streaming or self.capabilities.transcribes_stream
 
     @property
     def detection(self) -> TurnDetection | None:
-        """How speech is detected. In auto mode that stands in for an engine that cannot decide when to speak."""
+        """How speech is detected. In auto mode that finds the turns for an engine that needs them."""
         if self.turn_detection or not self.auto_response:
             return self.turn_detection
         interrupts = self.overlap_policy == "barge_in_on_speech"
-        return _AUTO_MODE_VADS[interrupts] if interrupts or not self.streaming else None
+        return _AUTO_MODE_VADS[interrupts] if interrupts or self.keeps_turns else None
 
 
 _AUTO_MODE_VADS = {interrupts: ServerVad(interrupt_response=interrupts) for interrupts in (False, True)}
@@ -172,6 +182,7 @@ class ConfigPatch(Struct, frozen=True):
     playback_commit_policy: PlaybackPolicy | UnsetType = UNSET
     idle_timeout_s: float | UnsetType = UNSET
     requested_model: str | UnsetType = UNSET
+    ref_audio: str | UnsetType = UNSET
     extra_body: dict[str, Any] | UnsetType = UNSET
     echoed: dict[str, Any] | UnsetType = UNSET
 

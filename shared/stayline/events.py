@@ -1,6 +1,6 @@
 """What the session core says. A dialect turns each of these into any number of wire events."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -12,7 +12,13 @@ from stayline.items import FunctionCall, Item, Message
 ResponseStatus = Literal["completed", "cancelled", "incomplete", "failed"]
 TurnState = Literal["idle", "user_speaking", "user_committed", "assistant_generating", "assistant_playing"]
 InterruptReason = Literal[
-    "turn_detected", "client_cancelled", "barge_in", "output_audio_buffer_clear", "new_response", "session_close"
+    "turn_detected",
+    "client_cancelled",
+    "barge_in",
+    "output_audio_buffer_clear",
+    "new_response",
+    "session_close",
+    "continuation_limit",
 ]
 OverlapAction = Literal["barge_in", "listen", "drop"]
 
@@ -145,7 +151,7 @@ class OverlapDecided(_Event):
 class Listening(_Event):
     """Audio came, and nothing is said to it."""
 
-    reason: Literal["silence_or_noise", "model_turn_completed_without_output"]
+    reason: Literal["silence_or_noise", "model_listen", "model_turn_completed_without_output"]
     response_id: str | None = None
 
 
@@ -222,6 +228,8 @@ class TextDelta(OfResponse):
 class OutputDone(OfResponse):
     item: Message
     previous_item_id: str | None
+    # As Chat Completions words it, if it was the model that stopped.
+    finish_reason: str | None = None
 
 
 class CallIssued(OfResponse):
@@ -239,6 +247,13 @@ class ResponseDone(OfResponse):
     in_history: bool
     reason: str | None = None
     problem: Problem | None = None
+    stage_metrics: dict[str, Any] | None = None
+
+
+class BackendMessage(OfResponse):
+    """Something that the model's server sent, and that only the client may understand."""
+
+    payload: dict[str, Any]
 
 
 class Interrupted(_Event):
@@ -281,5 +296,6 @@ Event = (
     | OutputDone
     | CallIssued
     | ResponseDone
+    | BackendMessage
     | Interrupted
 )

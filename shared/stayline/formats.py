@@ -114,6 +114,8 @@ def _encode(samples: _Pcm, target: AudioFormat) -> bytes:
     if target.encoding in G711:
         return _g711(target.encoding)[1][samples.view(np.uint16)].tobytes()
     pcm = samples.tobytes()
+    if target.encoding == "f32":
+        return audio.to_float(pcm).astype("<f4").tobytes()
     if target.encoding == "wav":
         layout = (b"fmt ", 16, 1, 1, target.rate, 2 * target.rate, 2, 16)
         return struct.pack("<4sI4s4sIHHIIHH4sI", b"RIFF", 36 + len(pcm), b"WAVE", *layout, b"data", len(pcm)) + pcm

@@ -8,10 +8,18 @@ MAX_EVENT_BYTES = 15 * MIB
 MAX_FRAME_BYTES = 64 * MIB
 MAX_TEXT_CHARS = 128 * KIB
 MAX_ID_CHARS = 512
+# A model's name goes into Redis keys, URLs and logs.
+MODEL_NAME = r"[\w.:/@+-]{1,200}"
 MAX_TOOLS = 128
 # JSON whose shape is the client's own: all tools together, or `extra_body`.
 MAX_FREE_JSON_BYTES = 256 * KIB
 MAX_FREE_JSON_DEPTH = 32
+
+# A reference voice, as a data URL or as a file.
+MAX_REF_AUDIO_BYTES = 8 * MIB
+# What a streaming engine saves of a session, and the metrics that a backend reports of a response.
+MAX_ENGINE_STATE_BYTES = 64 * KIB
+MAX_METRICS_BYTES = 4 * KIB
 
 MAX_OUT_OF_BAND_RESPONSES = 4
 # The items of a response's own context.

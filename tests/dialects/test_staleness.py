@@ -4,17 +4,20 @@ import orjson
 import pytest
 
 from stayline import commands
-from stayline.config import Capabilities
+from stayline.config import Capabilities, Config
 from stayline.store.log import Kind
 from stayline.store.ownership import Header, Stored
 from stayline_worker.engine import Phrase
+from stayline_worker.engines.echo import Echo
 from stayline_worker.journal import Journal
+from stayline_worker.policy import Policy
+from stayline_worker.session.state import Notes
 from tests.support.sounds import noise
 
 
 def journal_for(dialect):
-    stored = Stored(Header(0, 0, 0, 0, 0, 0, 0, True), dialect, {"config": b'{"duplex": true}'}, [])
-    journal = Journal(stored, session_id="sess_0", model="m", capabilities=Capabilities())
+    stored, rules = Stored(Header(0, 0, 0, 0, 0, 0, 0, True), dialect, {}, []), Policy(Echo(None), Capabilities())
+    journal = Journal(stored, session_id="sess_0", rules=rules, fresh=Notes(Config("m", duplex=True)))
     journal.commit(0)
     return journal
 

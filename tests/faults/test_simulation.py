@@ -18,8 +18,9 @@ from stayline.store.attachment import Attachment, Counters
 from stayline.store.log import OutputLog
 from stayline.store.pool import Pool
 from stayline.store.shards import open_store
-from stayline_worker.engine import EndOfTurn, Phrase, ToolCall
+from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
 from stayline_worker.inbox import Inbox, take_up
+from stayline_worker.policy import Policy
 from tests.session.driver import scores_of, typed
 from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence
@@ -27,6 +28,7 @@ from tests.support.sounds import noise, silence
 pytestmark = pytest.mark.store
 
 TTL_MS = 600_000
+POLICY = Policy(BaseEngine(EngineOptions()), Capabilities(hears_audio=True, streams=True))
 CRASHES = ["before the commit", "after the commit", "losing the reply", "waking late"]
 
 
@@ -89,7 +91,7 @@ def engine_step(session):
     """An engine whose every word depends on all that it is given, so that any difference shows."""
     if step := session.stream.due():
         unit = session.stream.unit(step)
-        session.stream.receive(step, len(unit.audio) // 2, [EndOfTurn() if unit.final else Phrase(audio=unit.audio)])
+        session.stream.receive_answer(step, len(unit.audio) // 2, [Output(audio=unit.audio, end_of_turn=unit.final)])
     elif turn := session.turns.due_transcription():
         session.turns.receive_transcript(turn.number, f"heard {zlib.crc32(session.call.audio_of(turn))}")
     elif attempt := next(iter(session.responses.due()), None):
@@ -156,9 +158,7 @@ class Simulation:
         self._owner = await self._pool.claim(self.session_id)
         stored = await self._owner.load()
         header = msgspec.structs.replace(stored.header, age_ms=self._now_ms, attached=True)
-        self.journal = await take_up(
-            self._owner, replace(stored, header=header), Capabilities(hears_audio=True, streams=True)
-        )
+        self.journal = await take_up(self._owner, replace(stored, header=header), POLICY)
         self._inbox = Inbox(self._owner, self._arrived.set)
         self._inbox.open(self.journal.read_epoch, self.journal.cursor)
 

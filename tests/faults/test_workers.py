@@ -166,6 +166,8 @@ class TestEngines:
         deployment.workers += [peer.ready() for peer in peers]
         await bystander.ask("recite 6")
         await bystander.until_audio(1000)
+        await poison.speak(noise(200))  # It is closed without its input being read, so there must be some.
+        await poison.send({"type": "input_audio_buffer.commit"})
         await poison.ask("crash")
         assert await poison.ending() == ("session_poisoned", 4500)
         assert of_type(poison.events, "response.done")[0]["response"]["status"] == "failed"

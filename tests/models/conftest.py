@@ -1,25 +1,21 @@
 """These tests run the default models. Their speech is made by Piper, plus any real clips in STAYLINE_TEST_SPEECH."""
 
 import asyncio
-from dataclasses import replace
 from pathlib import Path
 
 import orjson
 import pytest
 
-from stayline_cli.main import download
 from stayline_worker import engines
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import files
 from tests.support.processes import Deployment
 
-DEFAULTS = EngineOptions(**{option.name: option.default for option in download.params})
-
 
 @pytest.fixture(scope="package")
 def voice(tmp_path_factory):
     """The default voice without its random variation, so that every run hears the same speech."""
-    original, copy = files.fetch(DEFAULTS).voices["ljspeech"], tmp_path_factory.mktemp("voice") / "steady.onnx"
+    original, copy = files.voices(EngineOptions())["ljspeech"], tmp_path_factory.mktemp("voice") / "steady.onnx"
     copy.symlink_to(original)
     settings = orjson.loads(Path(f"{original}.json").read_bytes())
     settings["inference"] |= {"noise_scale": 0.0, "noise_w": 0.0}
@@ -29,14 +25,14 @@ def voice(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def cascade(voice):
-    engine = engines.load("cascade", replace(DEFAULTS, tts_voice=f"{voice},alloy=en_US-john-medium"))
+    engine = engines.load("cascade", EngineOptions(tts_voice=f"{voice},alloy=en_US-john-medium"))
     asyncio.run(engine.start())
     return engine
 
 
 @pytest.fixture(scope="package")
 def say(cascade):
-    return cascade._voice.speak
+    return cascade._speech._default.speak
 
 
 @pytest.fixture(scope="package")

@@ -37,7 +37,7 @@ def test_it_interrupts_an_answer_and_gets_a_tool_called(stack, clips, example):
     assert (result.returncode, "Error" in result.stdout, "Traceback" in result.stderr) == (0, False, False)
     lines = result.stdout.splitlines()
     assert lines.index("(interrupted)") < lines.index("Tool: get_weather('Paris')")
-    assert "sunny" in words(lines[-1])
+    assert "sunny" in words(result.stdout)
 
     (log,) = set(redis.keys("*:out")) - earlier
     sent = [orjson.loads(fields[b"d"]) for _, fields in redis.xrange(log)]

@@ -3,7 +3,8 @@
 from stayline import commands, events
 from stayline.config import Capabilities, Config
 from stayline.items import Message, Text
-from stayline_worker.engine import FRAME_SAMPLES, Phrase
+from stayline_worker.engine import FRAME_SAMPLES, BaseEngine, EngineOptions, Phrase
+from stayline_worker.policy import Policy
 from stayline_worker.session.core import Session
 from stayline_worker.session.state import Notes
 from tests.support.sounds import noise
@@ -35,9 +36,10 @@ def typed(text, item_id=None, previous_item_id=None, **fields):
 class Driver:
     """Each method returns the events that it caused."""
 
-    def __init__(self, *, hears_audio=False, judges_turns=False, streams=False, **settings):
-        config = Config("model", Capabilities(hears_audio, judges_turns, streams), **settings)
-        self.session = Session("t", Notes(config))
+    def __init__(self, *, hears_audio=False, judges_turns=False, streams=False, can=None, engine=None, **settings):
+        capabilities = Capabilities(hears_audio=hears_audio, judges_turns=judges_turns, streams=streams, **(can or {}))
+        policy = Policy(engine or BaseEngine(EngineOptions()), capabilities)
+        self.session = Session(policy, "t", Notes(*policy.update(Config("model", capabilities, **settings), {})))
         self.now_ms = 0
         assert kinds(self.session.take_events()) == ["SessionCreated"]
 

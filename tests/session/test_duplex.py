@@ -5,7 +5,7 @@ import pytest
 from stayline import commands, events
 from stayline.config import ConfigPatch, ServerVad
 from stayline.errors import Problem
-from stayline_worker.engine import EndOfTurn, Phrase
+from stayline_worker.engine import Output
 from tests.session.driver import DUPLEX, Driver, kinds, only, speaking
 from tests.support.sounds import noise, silence
 
@@ -250,8 +250,8 @@ class TestAutoMode:
         stream, units = driver.session.stream, []
         while step := stream.due():
             units.append(unit := stream.unit(step))
-            stream.receive(
-                step, len(unit.audio) // 2, result or [EndOfTurn() if unit.final else Phrase("", unit.audio)]
+            stream.receive_answer(
+                step, len(unit.audio) // 2, result or [Output(audio=unit.audio, end_of_turn=unit.final)]
             )
         return [unit.audio or "final" for unit in units], driver.send()
 
@@ -280,10 +280,10 @@ class TestAutoMode:
         driver.hear(noise(20))
         step = driver.session.stream.due()
         driver.send(commands.BargeIn(), commands.AppendAudio(noise(30)))
-        driver.session.stream.receive(step, 480, [Phrase("late", noise(20))])
+        driver.session.stream.receive_answer(step, 480, [Output("late", noise(20))])
         assert (driver.send(), self.feed(driver)[0]) == ([], [noise(30)])
 
-    def test_a_failed_unit_fails_the_response_and_the_call_goes_on(self):
+    def test_a_refused_unit_fails_the_response_and_the_call_goes_on(self):
         driver = self.streaming()
         driver.hear(noise(20))
         self.feed(driver)

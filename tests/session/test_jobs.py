@@ -4,7 +4,7 @@ import asyncio
 
 from stayline import commands
 from stayline.store.ownership import Input
-from stayline_worker.engines.echo import Echo
+from stayline_worker.engines.echo import Echo, Mirror
 from stayline_worker.inbox import Inbox
 from stayline_worker.jobs import Jobs
 from tests.session.driver import DUPLEX, Driver, kinds
@@ -12,25 +12,27 @@ from tests.support.sounds import noise
 from tests.support.waiting import eventually
 
 
-class Stubborn(Echo):
+class Stubborn(Mirror):
     """It never finishes a unit, and after a cancellation takes its time until it is let go."""
 
     def __init__(self):
         self.begun, self.cancelled, self.let_go = [], [], asyncio.Event()
 
-    async def hear(self, unit):
+    async def append(self, unit):
         self.begun.append(unit.audio)
         try:
             await asyncio.Event().wait()
         except asyncio.CancelledError:
             self.cancelled.append(unit.audio)
             await self.let_go.wait()
-        return await super().hear(unit)
+        return await super().append(unit)
 
 
 async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_dropped():
     driver, engine = Driver(**DUPLEX, streams=True, auto_response=True), Stubborn()
-    jobs = Jobs(driver.session, engine, lambda: 0, lambda: None)
+    echo = Echo(None)
+    echo.create_session_state = lambda saved: engine
+    jobs = Jobs(driver.session, echo, lambda: 0, lambda: None)
     driver.hear(noise(20))
     jobs.reconcile()
     await eventually(lambda: engine.begun)
@@ -39,9 +41,9 @@ async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_droppe
     jobs.reconcile()
     await eventually(lambda: (engine.begun, engine.cancelled) == ([noise(20), noise(30)], [noise(20)]))
     engine.let_go.set()
-    await eventually(lambda: len(jobs._tasks) == 1, "the cancelled task to be forgotten")
+    await eventually(lambda: len(jobs._tasks) == len(jobs._running), "the cancelled task to be forgotten")
     assert driver.send() == []
-    await jobs.close()
+    await jobs.close(ended=True)
 
 
 def test_the_mailbox_counts_the_input_events_that_are_queued():

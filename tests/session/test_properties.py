@@ -8,7 +8,7 @@ from stayline.config import ConfigPatch, SemanticVad, ServerVad
 from stayline.dialects import BETA, FLAT, OMNI, REALTIME
 from stayline.errors import Problem
 from stayline.items import Audio, FunctionOutput, Message, Reference, unpack_items
-from stayline_worker.engine import CutShort, EndOfTurn, Judgement, Phrase, ToolCall
+from stayline_worker.engine import CutShort, Judgement, Output, ToolCall
 from tests.session.driver import DUPLEX, Driver, typed
 from tests.support.conformance import check_conformance
 from tests.support.sounds import noise, silence
@@ -76,8 +76,8 @@ def play(driver, step):
         session.detection.receive_judgement(pause, Judgement(float(step == "phrase"), "words"))
     elif unit := session.stream.due():
         pcm = session.stream.unit(unit).audio
-        session.stream.receive(
-            unit, len(pcm) // 2, {"fail": FAILURE, "end": [EndOfTurn()]}.get(step, [Phrase("", pcm)])
+        session.stream.receive_answer(
+            unit, len(pcm) // 2, {"fail": FAILURE, "end": [Output(end_of_turn=True)]}.get(step, [Output("", pcm)])
         )
     elif session.turns.due_transcription() and step in ("transcript", "fail"):
         assert driver.turn_audio is not None
@@ -128,9 +128,10 @@ def test_responses_pair_up_and_every_event_has_the_sdks_types(script, hears_audi
 
 
 @settings(max_examples=300)
-@given(scripts(client, duplex_client), st.booleans())
-def test_in_the_duplex_dialects_each_response_has_one_terminal_event(script, streams):
-    said = run(Driver(hears_audio=True, streams=streams, **DUPLEX), script)
+@given(scripts(client, duplex_client), st.booleans(), st.booleans())
+def test_in_the_duplex_dialects_each_response_has_one_terminal_event(script, streams, native):
+    can = {"transcribes_stream": True, "chunk_period_ms": 1000} if native else {}
+    said = run(Driver(hears_audio=True, streams=streams, can=can, **DUPLEX), script)
     ids = sorted(event.response_id for event in said if isinstance(event, events.ResponseCreated))
     projected = [wire["response_id"] for wire in on_the_wire(OMNI, said) if wire["type"] == "response.done"]
     # A response that has ended can still be cancelled once, while it plays.

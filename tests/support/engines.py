@@ -8,7 +8,8 @@ import msgspec
 import orjson
 
 from stayline.events import Usage
-from stayline_worker.engine import Message, Phrase, ToolCall
+from stayline_worker import engines
+from stayline_worker.engine import LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
@@ -20,7 +21,7 @@ def recital(count, start=0):
 
 
 class Scripted(Echo):
-    name = "scripted"
+    adapter_id = "scripted"
 
     def detector(self):
         return _Detector(super().detector())
@@ -72,3 +73,22 @@ class _Detector:
         if DETECTOR_POISON in pcm:
             raise RuntimeError("scripted failure")
         return await self._real.score(pcm)
+
+
+def _loud(engine):
+    """Let noise count as speech, which to Silero it does not."""
+    engine.detector = LoudnessDetector
+    engine._silero.hears_speech = any
+    return engine
+
+
+def loud_minicpm(options):
+    return _loud(engines.load("minicpm-o", options))
+
+
+def loud_omni(options):
+    return _loud(engines.load("omni", options))
+
+
+def loud_cascade(options):
+    return _loud(engines.load("cascade", options))

@@ -1,30 +1,96 @@
-"""What a worker asks of an engine.
+"""The contract between a worker and its engine. With `stayline_worker.pcm`, it is all that a plugin may import.
 
-An engine keeps nothing that a call depends on. Each request carries the whole conversation and what has been
-said of the reply so far, so any worker can take up any reply. All audio is 16-bit mono PCM at 24 kHz. No method
-but `start` may block the event loop, and each may be cancelled.
+A call can move to another worker at any moment, so an engine keeps nothing that a call depends on. A reply's `Request`
+carries the whole conversation and what has been said of the reply so far, and a stream's `SessionState` is saved with
+every commit. All audio is 16-bit mono PCM at 24 kHz. No method but `start` may block the event loop, and each may be
+cancelled.
 """
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
+import numpy as np
+
+from stayline import audio
 from stayline.config import Capabilities, Config
+from stayline.errors import Problem, Refusal, StartupError, StaylineError
 from stayline.events import Usage
 from stayline.items import Role
+
+__all__ = [
+    "FRAME_SAMPLES",
+    "BaseEngine",
+    "Capabilities",
+    "Config",
+    "CutShort",
+    "Engine",
+    "EngineError",
+    "EngineOptions",
+    "Judgement",
+    "Message",
+    "Notice",
+    "Output",
+    "Phrase",
+    "Refusal",
+    "Request",
+    "ServingRuntimeConfigError",
+    "SessionState",
+    "SpeechDetector",
+    "StartupError",
+    "ToolCall",
+    "Unit",
+    "Usage",
+    "turn_id_of",
+]
 
 # Speech is detected in frames of 32 ms.
 FRAME_SAMPLES = 768
 
+Json = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class EngineOptions:
-    """The worker's flags that concern its engine."""
+    """The worker's flags that concern its engine. None leaves the choice to the engine."""
 
-    asr_model: str
-    llm_model: str
-    tool_model: str
-    tts_voice: str
+    language: str | None = None
+    asr_model: str | None = None
+    asr_url: str | None = None
+    asr_api_key: str | None = field(default=None, repr=False)
+    llm_model: str | None = None
+    llm_url: str | None = None
+    llm_api_key: str | None = field(default=None, repr=False)
+    llm_context: int | None = None
+    tool_model: str | None = None
+    tts_voice: str | None = None
+    tts_model: str | None = None
+    tts_url: str | None = None
+    tts_api_key: str | None = field(default=None, repr=False)
+    sidecar_url: str | None = None
+    ref_voice: str | None = None
+    ref_audio_hosts: str | None = None
+    # A plugin's own.
+    engine_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+class ServingRuntimeConfigError(ValueError):
+    """A client's settings cannot hold. It is told the message and the code, and nothing changes."""
+
+    def __init__(self, message: str, *, code: str = "invalid_duplex_runtime_config") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class EngineError(StaylineError):
+    """A failure that the engine can explain. Unlike that of any other exception, its message reaches the client."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.problem = Problem(code, message, "server_error")
+
+
+# Replies
 
 
 @dataclass(frozen=True)
@@ -45,6 +111,8 @@ class Message:
     # The calls that an assistant made after its text, and the call whose output a tool's text is.
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
+    # The part of the text that was not spoken.
+    typed: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +124,8 @@ class Request:
     spoken_samples: int = 0
     # The caller has said nothing for a long time, and is to be prompted.
     after_silence: bool = False
+    response_id: str = ""
+    runtime_config: Mapping[str, Any] = field(default_factory=dict)
     # Milliseconds until the caller has nothing left to play. Serve the smallest first.
     slack_ms: Callable[[], float] = field(default=lambda: 0.0, compare=False)
 
@@ -68,6 +138,17 @@ class Phrase:
     audio: bytes = b""
     # For the whole reply so far.
     usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something of a backend's for the client, after which the reply goes on. Only a problem reaches OpenAI's."""
+
+    problem: Problem | None = None
+    # A message that we do not understand.
+    payload: Json | None = None
+    # By stage. Each replaces what was known of that stage, and the end of the response has them all.
+    stage_metrics: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -87,18 +168,70 @@ class Judgement:
     transcript: str | None = None
 
 
+# Streams
+
+
 @dataclass(frozen=True)
 class Unit:
-    """The next input of a stream: some audio, or without any the end of the caller's turn."""
+    """The next input of a stream: up to 100 ms of the caller's audio, some filler silence, or the end of a turn."""
 
     config: Config
     audio: bytes
-    final: bool
+    # The caller's turn ends here, and wants an answer. There is no audio.
+    final: bool = False
+    # The model must not speak to this audio.
+    force_listen: bool = False
+    # It rises with each interruption.
+    epoch: int = 0
+    runtime_config: Mapping[str, Any] = field(default_factory=dict)
+    # The conversation so far, from which a model that has lost its memory can start again.
+    history: Callable[[], Sequence[Message]] = field(default=list, compare=False)
 
 
 @dataclass(frozen=True)
-class EndOfTurn:
-    """A streaming engine has said all that it has to say for now."""
+class Output:
+    """What a streaming model has said, or that it chose to listen."""
+
+    text: str = ""
+    audio: bytes = b""
+    is_listen: bool = False
+    end_of_turn: bool = False
+    # With `end_of_turn`: the turn broke off.
+    cut_short: bool = False
+    # The epoch of the input that it answers. Output of an older one is dropped.
+    epoch: int | None = None
+    # Output of a turn that has ended is dropped, and that of a later turn ends the open one.
+    turn_id: int | None = None
+
+
+def turn_id_of(payload: object) -> int | None:
+    """The turn that one of vllm-omni's payloads belongs to, if it says."""
+    if not isinstance(payload, Mapping):
+        return None
+    try:
+        return int(payload["duplex_turn_id" if "duplex_turn_id" in payload else "model_turn_id"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+
+
+class SessionState(Protocol):
+    """One call's stream on this worker.
+
+    What `append` or `receive` returns is committed together with what `save` gives at that moment, so a successor
+    neither misses nor repeats output. A `Refusal` from `append` costs that unit. Any other exception ends the call.
+    """
+
+    async def append(self, unit: Unit) -> Sequence[Output]:
+        """Take a unit, and return whatever the model has said at once."""
+
+    async def receive(self) -> Sequence[Output]:
+        """Wait for output that comes between units. It runs beside `append`. Return none to have `save` called."""
+
+    def save(self) -> bytes:
+        """All that a successor needs, in 64 KiB at most."""
+
+    async def close(self, *, ended: bool) -> None:
+        """This worker is done with the call. Unless it has `ended`, another may go on from what was saved."""
 
 
 class SpeechDetector(Protocol):
@@ -107,12 +240,29 @@ class SpeechDetector(Protocol):
 
 
 class Engine(Protocol):
+    """One object serves all of a worker's calls. It needs no base class, though `BaseEngine` saves most of this."""
+
     # The model name that clients ask for. A session only ever moves between engines of the same name.
-    name: str
-    capabilities: Capabilities
+    adapter_id: str
+    # The keys that are the server's to set, and are refused in a client's `extra_body`.
+    private_runtime_config_keys: frozenset[str]
 
     async def start(self) -> None:
         """Load and warm the models. Raise `StartupError` for a cause that the operator can fix."""
+
+    def capabilities(self, *, max_sessions: int) -> Capabilities: ...
+
+    def is_enabled(self, config: Config) -> bool:
+        """Whether a session with these settings is a stream, rather than a series of turns and replies."""
+
+    def validate_client_extra_body(self, extra_body: Json) -> None:
+        """Raise `ServingRuntimeConfigError` for what a client may not ask."""
+
+    async def prepare_runtime_config(self, config: Config) -> Json:
+        """Return what the engine makes of a new session's settings, within 2 s. No client ever sees it."""
+
+    def runtime_config_for_update(self, config: Config, current: Json) -> Json:
+        """Return the same for changed settings."""
 
     def detector(self) -> SpeechDetector:
         """Return a detector for one session."""
@@ -120,7 +270,7 @@ class Engine(Protocol):
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
         """Return the words of one turn. Raise `Refusal` for a language that the engine does not have."""
 
-    def respond(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | CutShort, None]:
+    def respond(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | Notice | CutShort, None]:
         """Yield the reply. The next phrase is only asked for when the caller will soon need it.
 
         Calls reach the client together when the reply ends. So a request never has to say which were already made.
@@ -129,5 +279,50 @@ class Engine(Protocol):
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
         """Only for an engine that `judges_turns`."""
 
-    async def hear(self, unit: Unit) -> Sequence[Phrase | EndOfTurn]:
-        """Only for an engine that `streams`: return what it says on hearing a unit, which may be nothing."""
+    def create_session_state(self, saved: bytes | None) -> SessionState:
+        """Only for an engine that `streams`. Return a state of its own: fresh, or as another worker saved it."""
+
+
+class LoudnessDetector:
+    # The loudness that scores 0.5, the default threshold: about -46 dBFS.
+    _SPEECH_RMS = 0.005
+
+    async def score(self, pcm: bytes) -> list[float]:
+        rms = np.sqrt(np.mean(np.square(audio.to_float(pcm).reshape(-1, FRAME_SAMPLES)), axis=1))
+        return [float(level / (level + self._SPEECH_RMS)) for level in rms]
+
+
+class BaseEngine:
+    """An engine that takes turns, has no settings, detects speech by loudness and knows no words.
+
+    A subclass adds `adapter_id` and `respond`.
+    """
+
+    private_runtime_config_keys: frozenset[str] = frozenset()
+
+    def __init__(self, options: EngineOptions) -> None:
+        self.options = options
+
+    async def start(self) -> None:
+        pass
+
+    def capabilities(self, *, max_sessions: int) -> Capabilities:
+        return Capabilities()
+
+    def is_enabled(self, config: Config) -> bool:
+        return config.auto_response and config.capabilities.streams
+
+    def validate_client_extra_body(self, extra_body: Json) -> None:
+        pass
+
+    async def prepare_runtime_config(self, config: Config) -> Json:
+        return {}
+
+    def runtime_config_for_update(self, config: Config, current: Json) -> Json:
+        return current
+
+    def detector(self) -> SpeechDetector:
+        return LoudnessDetector()
+
+    async def transcribe(self, pcm: bytes, language: str | None) -> str:
+        return ""

@@ -15,8 +15,9 @@ from stayline.store.pool import Pool
 from stayline.store.shards import Store, open_store
 from stayline.tasks import Background, cancel, pause
 from stayline_worker import engines
-from stayline_worker.engine import Engine, EngineOptions
+from stayline_worker.engine import EngineOptions
 from stayline_worker.lease import Lease, Terms
+from stayline_worker.policy import Policy
 from stayline_worker.runner import SUSPECT_STRIKES, Lifetimes, Runner
 
 log = logging.getLogger(__name__)
@@ -38,14 +39,14 @@ class WorkerSettings:
     max_sessions: int
     drain_timeout_s: float
     lifetimes: Lifetimes
+    # What clients ask for, if not the engine's own name.
+    model_name: str | None = None
 
 
 async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettings) -> None:
     """Serve until SIGTERM, which drains, or SIGINT, which hands every call back at once."""
     async with open_store(settings.redis_url) as store:
-        engine = engines.load(engine_name, options)
-        await engine.start()
-        host = Host(store, engine, settings)
+        host = Host(store, Policy(*await engines.start(engine_name, options, settings.max_sessions)), settings)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, host.stop, settings.drain_timeout_s)
         loop.add_signal_handler(signal.SIGINT, host.stop, 0)
@@ -53,12 +54,13 @@ async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettin
 
 
 class Host:
-    def __init__(self, store: Store, engine: Engine, settings: WorkerSettings) -> None:
-        self._engine = engine
+    def __init__(self, store: Store, policy: Policy, settings: WorkerSettings) -> None:
+        self._policy = policy
+        self._model = settings.model_name or policy.engine.adapter_id
         self._settings = settings
         self._id = f"{os.getpid()}-{secrets.token_hex(6)}"
-        self._lease = Lease(Terms(settings.redis_url, engine.name, self._id))
-        self._pools = {Pool(shard, engine.name, self._id): asyncio.Event() for shard in store.shards}
+        self._lease = Lease(Terms(settings.redis_url, self._model, self._id))
+        self._pools = {Pool(shard, self._model, self._id): asyncio.Event() for shard in store.shards}
         self._runners: dict[str, Runner] = {}
         # Calls that are on their way to this worker or from it.
         self._in_transit = 0
@@ -91,7 +93,7 @@ class Host:
         for pool in self._pools:
             while self._id not in await pool.shard.workers(pool.model):  # noqa: ASYNC110 (only Redis knows)
                 await asyncio.sleep(0.02)
-        log.info("Worker %s is ready: %r, up to %d calls", self._id, self._engine.name, self._settings.max_sessions)
+        log.info("Worker %s is ready: %r, up to %d calls", self._id, self._model, self._settings.max_sessions)
         self._notify()
 
     def _notify(self) -> None:
@@ -153,7 +155,7 @@ class Host:
             async with self._may_get_suspect:
                 ownership = await pool.claim(session_id)
         if ownership:
-            runner = self._runners[session_id] = Runner(ownership, self._engine, self._settings.lifetimes)
+            runner = self._runners[session_id] = Runner(ownership, self._policy, self._settings.lifetimes)
             self._background.spawn(self._run(session_id, runner))
             self._notify()
 

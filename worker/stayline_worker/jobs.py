@@ -2,15 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.errors import Problem, Refusal
-from stayline.limits import ENGINE_WAIT_S
+from stayline.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.tasks import cancel
-from stayline_worker.engine import CutShort, Engine, Judgement, Phrase, ToolCall
+from stayline_worker.engine import (
+    CutShort,
+    Engine,
+    EngineError,
+    Judgement,
+    Notice,
+    Output,
+    Phrase,
+    SessionState,
+    ToolCall,
+)
+from stayline_worker.engines.validation import validate_state
 from stayline_worker.session.core import Session
 from stayline_worker.session.detection import Pause
 from stayline_worker.session.responses import Attempt
@@ -18,7 +29,10 @@ from stayline_worker.session.stream import Step
 
 log = logging.getLogger(__name__)
 
+_CLOSE_WAIT_S = 2.0
+
 T = TypeVar("T")
+Said = TypeVar("Said", Phrase, Output)
 # A coroutine function, and what it is to work on.
 _Job = tuple[Callable[[Any], Coroutine[Any, Any, None]], Hashable]
 
@@ -27,7 +41,7 @@ class Jobs:
     """The work runs in the background, so input is read meanwhile, and it belongs to the session, not to a socket.
 
     Work that is no longer wanted is cancelled and not waited for: the core ignores a result that it did not ask for.
-    An engine's failure ends what it was working on, and nothing else.
+    An engine's failure ends what it was working on, and nothing else. For a stream, that is the session.
     """
 
     def __init__(self, session: Session, engine: Engine, now_ms: Callable[[], int], notify: Callable[[], None]) -> None:
@@ -36,6 +50,7 @@ class Jobs:
         self._now_ms = now_ms
         self._notify = notify
         self._detector = engine.detector()
+        self._stream_state: SessionState | None = None
         self._running: dict[_Job, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
@@ -61,8 +76,12 @@ class Jobs:
         self._changed.set()
         self._changed.clear()
 
-    async def close(self) -> None:
+    async def close(self, *, ended: bool) -> None:
+        """`ended` says that no other worker is about to take the session up."""
         await cancel(self._tasks)
+        state, self._stream_state = self._stream_state, None
+        if state:
+            await self._ask(lambda: state.close(ended=ended), "the end of a stream", _CLOSE_WAIT_S)
 
     def _due(self) -> list[_Job]:
         session = self._session
@@ -71,9 +90,10 @@ class Jobs:
             (self._transcribe, turn.number if turn else None),
             (self._judge, session.detection.due_judgement()),
             (self._feed, session.stream.due()),
+            (self._await_output, session.call.config.streaming or None),
             *((self._respond, attempt) for attempt in session.responses.due()),
         ]
-        return [job for job in jobs if job[1] is not None]
+        return [job for job in jobs if job[1] is not None and not session.state.closed]
 
     async def _run(self, job: _Job) -> None:
         work, subject = job
@@ -114,12 +134,32 @@ class Jobs:
 
     async def _feed(self, step: Step) -> None:
         stream, unit = self._session.stream, self._session.stream.unit(step)
+        result = await self._ask_stream(lambda state: state.append(unit), ENGINE_WAIT_S)
+        if isinstance(result, Problem) and result.type == "server_error":
+            self._session.fail(result)
+        else:
+            stream.receive_answer(step, len(unit.audio) // SAMPLE_BYTES, result)
 
-        async def hear() -> list[Any]:
-            return [_whole(said) if isinstance(said, Phrase) else said for said in await self._engine.hear(unit)]
+    async def _await_output(self, _streaming: bool) -> None:
+        """This job ends with each result and starts again after the commit, so that no output piles up."""
+        result = await self._ask_stream(lambda state: state.receive(), None)
+        self._session.fail(result) if isinstance(result, Problem) else self._session.stream.receive(result)
 
-        result = await self._ask(hear, "a unit of audio", ENGINE_WAIT_S)
-        stream.receive(step, len(unit.audio) // SAMPLE_BYTES, result)
+    async def _ask_stream(
+        self, question: Callable[[SessionState], Awaitable[Sequence[Output]]], wait_s: float | None
+    ) -> Sequence[Output] | Problem:
+        notes = self._session.call.notes
+
+        async def ask_and_save() -> Sequence[Output]:
+            if self._stream_state is None:
+                self._stream_state = validate_state(self._engine.create_session_state(notes.engine_state))
+            outputs = [_whole(output) for output in await question(self._stream_state)]
+            if len(saved := bytes(self._stream_state.save())) > MAX_ENGINE_STATE_BYTES:
+                raise ValueError(f"a session's saved state has {len(saved)} bytes")
+            notes.engine_state = saved
+            return outputs
+
+        return await self._ask(ask_and_save, "a stream", wait_s)
 
     async def _respond(self, attempt: Attempt) -> None:
         calls: list[ToolCall] = []
@@ -135,11 +175,13 @@ class Jobs:
                     said = await anext(reply, None)
                 if said is None or isinstance(said, CutShort):
                     return said
+                self._session.advance(self._now_ms())
                 if isinstance(said, ToolCall):
                     calls.append(said)
-                    continue
-                self._session.advance(self._now_ms())
-                responses.receive_phrase(attempt, _whole(said))
+                elif isinstance(said, Notice):
+                    responses.receive_notice(attempt, said)
+                else:
+                    responses.receive_phrase(attempt, _whole(said))
                 self._notify()
 
     async def _until_phrase_due(self, attempt: Attempt) -> None:
@@ -159,7 +201,7 @@ def _patience(pcm: bytes) -> float:
     return ENGINE_WAIT_S + len(pcm) / SAMPLE_BYTES / SAMPLE_RATE
 
 
-def _whole(phrase: Phrase) -> Phrase:
+def _whole(phrase: Said) -> Said:
     if len(phrase.audio) % SAMPLE_BYTES:
         raise ValueError("a phrase's audio must be whole 16-bit samples")
     return phrase
@@ -170,6 +212,9 @@ def _problem(error: BaseException, about: str) -> Problem:
     if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
         raise error
     if isinstance(error, Refusal):
+        return error.problem
+    if isinstance(error, EngineError):
+        log.error("The engine failed on %s: %s", about, error.problem.code)
         return error.problem
     if isinstance(error, TimeoutError):
         log.error("The engine did not answer in time for %s", about)

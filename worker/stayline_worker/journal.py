@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import msgspec
 import orjson
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, field
 
 from stayline import commands, events
-from stayline.config import Capabilities, Config, ConfigPatch
+from stayline.config import Config, ConfigPatch
 from stayline.dialects import DIALECTS
 from stayline.errors import Problem
 from stayline.formats import AudioFormat
@@ -25,7 +25,7 @@ from stayline.store.attachment import weight
 from stayline.store.log import Kind, Output
 from stayline.store.ownership import Commit, Input, Stored
 from stayline_worker.session.call import digest_of
-from stayline_worker.session.core import Session
+from stayline_worker.session.core import Rules, Session
 from stayline_worker.session.state import Notes, State
 from stayline_worker.session.tape import Mark
 
@@ -88,9 +88,19 @@ class _Chunk:
     read_bytes: int
 
 
+def opening_config(stored: Stored, model: str) -> Config | None:
+    """The settings that a session was asked for with, if no worker has begun it yet."""
+    if "snapshot" in stored.documents:
+        return None
+    return Config(model).patched(msgspec.json.decode(stored.documents["config"], type=ConfigPatch))
+
+
 class Journal:
-    def __init__(self, stored: Stored, *, session_id: str, model: str, capabilities: Capabilities) -> None:
-        """Take up a stored session. Before anything else, give `restore` the inputs that `to_reread` names."""
+    def __init__(self, stored: Stored, *, session_id: str, rules: Rules, fresh: Notes | None = None) -> None:
+        """Take up a stored session, or begin one that has no snapshot yet with the notes `fresh`.
+
+        Before anything else, give `restore` the inputs that `to_reread` names.
+        """
         self._header = header = stored.header
         self._encoder = DIALECTS[stored.dialect].encoder(session_id)
         # A failover can take the session back in time. The generation keeps it from issuing an id twice.
@@ -98,19 +108,16 @@ class Journal:
 
         documents = stored.documents
         self._written: dict[str, object] = {}
-        if "snapshot" in documents:
+        if fresh is None:
             snapshot = msgspec.json.decode(documents["snapshot"], type=_Snapshot)
             fields = msgspec.structs.fields(Notes)
             notes = Notes(**{part.name: msgspec.json.decode(documents[part.name], type=part.type) for part in fields})
             self._ledger, items = snapshot.ledger, unpack_items(stored.items)
-            self.session = Session(self._id_tag, notes, snapshot.state, items, self._ledger.mark, header.age_ms)
+            self.session = Session(rules, self._id_tag, notes, snapshot.state, items, self._ledger.mark, header.age_ms)
             self._changed_notes()
         else:
-            opening = msgspec.json.decode(documents["config"], type=ConfigPatch)
             self._ledger = _Ledger()
-            self.session = Session(
-                self._id_tag, Notes(Config(model, capabilities).patched(opening)), now_ms=header.age_ms
-            )
+            self.session = Session(rules, self._id_tag, fresh, now_ms=header.age_ms)
         self._chunks: deque[_Chunk] = deque()
         self._commit_no = header.commit_no
         self._committed_ms = header.age_ms
@@ -132,6 +139,11 @@ class Journal:
     def unreported_bytes(self) -> int:
         """Input that has been read since the last commit, and that the gateway still counts as unread."""
         return self._read_bytes - self._committed_read_bytes
+
+    @property
+    def engine_has_moved(self) -> bool:
+        """Whether a stream has saved a new state. What it stands for may be outside the fence, so it cannot wait."""
+        return self._written.get("engine_state") != self.session.call.notes.engine_state
 
     def to_reread(self) -> list[tuple[int, int, int]]:
         """The stretches of input to restore, each as its epoch, the number before it, and its last number."""
@@ -220,7 +232,7 @@ class Journal:
 
     def _changed_notes(self) -> dict[str, object]:
         notes = msgspec.structs.asdict(self.session.call.notes)
-        changed = {name: copy.copy(value) for name, value in notes.items() if self._written.get(name) != value}
+        changed = {name: copy.copy(value) for name, value in notes.items() if self._written.get(name, UNSET) != value}
         self._written |= changed
         return changed
 

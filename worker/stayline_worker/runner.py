@@ -8,15 +8,14 @@ from dataclasses import dataclass
 import msgspec
 
 from stayline import commands
-from stayline.config import Capabilities
 from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.store.ownership import Attendance, Commit, Ownership, Stored
 from stayline.tasks import pause
-from stayline_worker.engine import Engine
-from stayline_worker.inbox import Inbox, take_up
+from stayline_worker.inbox import Inbox, take_up, to_close
 from stayline_worker.jobs import Jobs
 from stayline_worker.journal import Journal
+from stayline_worker.policy import Policy
 from stayline_worker.session.core import Session
 
 log = logging.getLogger(__name__)
@@ -57,9 +56,9 @@ class Lifetimes:
 
 
 class Runner:
-    def __init__(self, ownership: Ownership, engine: Engine, lifetimes: Lifetimes) -> None:
+    def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes) -> None:
         self._ownership = ownership
-        self._engine = engine
+        self._policy = policy
         self._lifetimes = lifetimes
         self._wake = asyncio.Event()
         self._ended = asyncio.Event()
@@ -106,7 +105,7 @@ class Runner:
                 if failure:
                     await self._close(stored, failure)
                 else:
-                    await self._serve(await take_up(self._ownership, stored, self._engine.capabilities))
+                    await self._serve(await take_up(self._ownership, stored, self._policy))
                 return
             except MovedError:
                 log.info("Session %s is on another Redis now; reading it again", self._ownership.session_id)
@@ -115,19 +114,21 @@ class Runner:
         """End the session without touching its input or the engine, either of which may be the cause."""
         ownership = self._ownership
         log.warning("Closing session %s: %s", ownership.session_id, failure.code)
-        journal = Journal(stored, session_id=ownership.session_id, model=ownership.model, capabilities=Capabilities())
+        journal = to_close(ownership, stored, self._policy)
         journal.session.fail(failure)
         await self._write(journal.commit(self._now_ms()))
 
     async def _serve(self, journal: Journal) -> None:
         session = journal.session
         inbox = Inbox(self._ownership, self._wake.set)
-        jobs = Jobs(session, self._engine, self._now_ms, self._wake.set)
+        jobs = Jobs(session, self._policy.engine, self._now_ms, self._wake.set)
+        ended = False
         try:
             inbox.open(journal.read_epoch, journal.cursor)
             while True:
                 await self._take_input(journal, inbox, jobs)
                 if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, jobs):
+                    ended = session.state.closed or not self._handing_over
                     return
                 jobs.reconcile()
                 if inbox and not session.congested:
@@ -136,7 +137,7 @@ class Runner:
                     await pause(self._wake, self._due_in_ms(journal) / 1000)
         finally:
             inbox.close()
-            await jobs.close()
+            await jobs.close(ended=ended)
 
     async def _take_input(self, journal: Journal, inbox: Inbox, jobs: Jobs) -> None:
         session = journal.session
@@ -167,7 +168,12 @@ class Runner:
     def _due_in_ms(self, journal: Journal) -> int:
         """How long until the next commit."""
         session = journal.session
-        if session.has_events or self._handing_over or journal.unreported_bytes >= _BYTES_PER_TICK:
+        if (
+            session.has_events
+            or journal.engine_has_moved
+            or self._handing_over
+            or journal.unreported_bytes >= _BYTES_PER_TICK
+        ):
             return 0
         return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
 
@@ -181,6 +187,7 @@ class Runner:
         if commit.closes:
             return False
         if self._handing_over:
+            await jobs.close(ended=False)  # A successor must find a sidecar's session free of us.
             await self._ownership.release()
             return False
 

@@ -4,39 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Sequence
 
-import numpy as np
-
 from stayline import audio
-from stayline.config import Capabilities
-from stayline_worker.engine import FRAME_SAMPLES, EndOfTurn, EngineOptions, Phrase, Request, Unit
+from stayline_worker.engine import BaseEngine, Capabilities, Output, Phrase, Request, Unit
 
 _DELTA_MS = 100
-# The loudness that scores 0.5, the default threshold: about -46 dBFS.
-_SPEECH_RMS = 0.005
 
 
-class LoudnessDetector:
-    async def score(self, pcm: bytes) -> list[float]:
-        rms = np.sqrt(np.mean(np.square(audio.to_float(pcm).reshape(-1, FRAME_SAMPLES)), axis=1))
-        return [float(level / (level + _SPEECH_RMS)) for level in rms]
+class Echo(BaseEngine):
+    adapter_id = "echo"
 
-
-class Echo:
-    name = "echo"
-    capabilities = Capabilities(hears_audio=True, streams=True)
-
-    def __init__(self, options: EngineOptions) -> None:
-        pass
-
-    async def start(self) -> None:
-        pass
-
-    def detector(self) -> LoudnessDetector:
-        return LoudnessDetector()
-
-    async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        """It knows no words."""
-        return ""
+    def capabilities(self, *, max_sessions: int) -> Capabilities:
+        return Capabilities(hears_audio=True, streams=True)
 
     async def respond(self, request: Request) -> AsyncGenerator[Phrase, None]:
         last = request.messages[-1] if request.messages else None
@@ -50,5 +28,21 @@ class Echo:
             await asyncio.sleep(began + index * _DELTA_MS / 1000 - time.monotonic())
             yield Phrase(audio=piece)
 
-    async def hear(self, unit: Unit) -> Sequence[Phrase | EndOfTurn]:
-        return [EndOfTurn() if unit.final else Phrase(audio=unit.audio)]
+    def create_session_state(self, saved: bytes | None) -> "Mirror":
+        return Mirror()
+
+
+class Mirror:
+    """Returns each unit at once, and so has nothing to remember."""
+
+    async def append(self, unit: Unit) -> Sequence[Output]:
+        return [Output(audio=unit.audio, end_of_turn=unit.final)]
+
+    async def receive(self) -> Sequence[Output]:
+        return await asyncio.Future[Sequence[Output]]()
+
+    def save(self) -> bytes:
+        return b""
+
+    async def close(self, *, ended: bool) -> None:
+        pass

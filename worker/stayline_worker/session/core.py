@@ -5,7 +5,7 @@ Its parts share one `Call`, and each may drive only those below it:
 - `editing`: the client's changes to items, and its reports of playback.
 - `detection`: finds the start and the end of speech.
 - `turns`: buffers the caller's turn, commits it as an item, and awaits its transcript.
-- `stream`: in auto mode, feeds the input to an engine that decides itself when to speak.
+- `stream`: feeds the input to an engine that decides itself when to speak.
 - `responses`: starts, speaks and ends responses.
 
 An interruption ties them together. Speech or a cancel stops playback, cuts the history to what was heard, ends
@@ -17,13 +17,13 @@ successor asks the same questions, so a takeover needs no code of its own.
 """
 
 from collections.abc import Iterable
-from typing import assert_never
+from typing import Any, Protocol, assert_never
 
 import msgspec
 from msgspec import UNSET
 
 from stayline import commands, events
-from stayline.config import ConfigPatch, ResponseConfig
+from stayline.config import Config, ConfigPatch, ResponseConfig
 from stayline.errors import Problem, Refusal
 from stayline.items import Item
 from stayline.limits import KIB, MAX_FREE_JSON_BYTES
@@ -45,9 +45,18 @@ _SIGNALLED_STATES: dict[str, events.TurnState] = {
 }
 
 
+class Rules(Protocol):
+    """The engine's say in the settings. An answer takes no time, and depends on nothing but the question."""
+
+    def update(self, config: Config, runtime: dict[str, Any]) -> tuple[Config, dict[str, Any]]: ...
+
+    def for_response(self, config: Config) -> Config: ...
+
+
 class Session:
     def __init__(
         self,
+        rules: Rules,
         id_tag: str,
         notes: Notes,
         state: State | None = None,
@@ -61,8 +70,9 @@ class Session:
         self.responses = Responses(call)
         self.stream = Stream(call, self.responses)
         self.turns = Turns(call, self.responses, self.stream)
-        self.detection = Detection(call, self.turns, self.responses)
+        self.detection = Detection(call, self.turns, self.stream, self.responses)
         self.editing = Editing(call, self.turns, self.responses)
+        self._rules = rules
         self._last_message_ms = now_ms
         if state is None:
             call.emit(events.SessionCreated(call.config, self._standing()))
@@ -87,7 +97,8 @@ class Session:
     def deadline_ms(self) -> int | None:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
         held_until_ms = self.state.response.held_until_ms if self.state.response else None
-        return min(filter(None, (self.detection.deadline_ms(), self._timeout_ms(), held_until_ms)), default=None)
+        deadlines = (self.detection.deadline_ms(), self.stream.deadline_ms(), self._timeout_ms(), held_until_ms)
+        return min(filter(None, deadlines), default=None)
 
     def _timeout_ms(self) -> int | None:
         timeout_s = self.call.config.idle_timeout_s
@@ -106,12 +117,14 @@ class Session:
         if (timeout_ms := self._timeout_ms()) is not None and self.call.now_ms >= timeout_ms:
             self.close("timeout")
         self.detection.receive_quiet()
+        self.stream.receive_quiet()
         self.call.release_audio()
 
     def receive_stall(self) -> None:
         """Input could not have reached us until now, so its absence says nothing of the client."""
         self._last_message_ms = self.call.now_ms
         self.detection.note_audio()
+        self.stream.note_input()
 
     # The client
 
@@ -131,6 +144,7 @@ class Session:
         match command:
             case commands.AppendAudio():
                 self.detection.note_audio()
+                self.stream.note_input()
                 self.turns.append_audio(command)
             case commands.AppendText(text):
                 self.turns.append_text(text)
@@ -177,17 +191,15 @@ class Session:
                 assert_never(command)
 
     def _create_response(self, command: commands.CreateResponse) -> None:
-        config = self.call.config
-        if config.streaming and not command.out_of_band:
-            self.stream.end_turn(self.call.tape.end)
-            return
-        settings = ResponseConfig(
-            config.patched(command.overrides), command.metadata, command.out_of_band, command.context
-        )
+        config = self._rules.for_response(self.call.config.patched(command.overrides))
+        settings = ResponseConfig(config, command.metadata, command.out_of_band, command.context)
         self.responses.check(settings)
         if not command.out_of_band:
             self.turns.commit_pending()
-        self.responses.start(settings)
+        if config.streaming and not command.out_of_band:
+            self.stream.open_response(settings)
+        else:
+            self.responses.start(settings)
 
     def _cancel(self, command: commands.CancelResponse | commands.ClearOutput) -> None:
         """These keep the input, and take back only what asks the engine for a response."""
@@ -216,6 +228,7 @@ class Session:
             raise Refusal(
                 "invalid_value", f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB.", "session.extra_body"
             )
+        new, call.notes.runtime = self._rules.update(new, call.notes.runtime)
         call.notes.config = new
         if old.streaming != new.streaming:
             self.stream.switch()
@@ -241,6 +254,11 @@ class Session:
             state.epoch += 1  # A client that has said goodbye wants no more speech.
         state.turns.clear()
         self.call.emit(events.SessionClosed(reason, problem))
+
+    def refuse(self, problem: Problem) -> None:
+        """End a session that has just been made, so that its client hears only why."""
+        self.call.events.clear()
+        self.fail(problem)
 
     def fail(self, problem: Problem) -> None:
         self.close(problem.code, problem)

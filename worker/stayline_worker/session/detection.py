@@ -10,6 +10,7 @@ from stayline_worker.engine import FRAME_SAMPLES, Judgement
 from stayline_worker.session import listening, playback
 from stayline_worker.session.call import Call
 from stayline_worker.session.responses import Responses
+from stayline_worker.session.stream import Stream
 from stayline_worker.session.turns import MAX_TURN_SAMPLES, Turns
 
 # How much longer than the closing silence the microphone may send nothing before the turn ends.
@@ -40,7 +41,8 @@ class Pause(NamedTuple):
 
 
 class Detection:
-    def __init__(self, call: Call, turns: Turns, responses: Responses) -> None:
+    def __init__(self, call: Call, turns: Turns, stream: Stream, responses: Responses) -> None:
+        self._stream = stream
         self._call = call
         self._turns = turns
         self._responses = responses
@@ -86,19 +88,21 @@ class Detection:
         if config.duplex and self._turns.assistant_has_floor:
             reason, overlap_ms = "server_vad_speech_started", self._open.overlap_ms
             call.emit(events.OverlapDecided(config.overlap_policy, "barge_in", reason, True, overlap_ms, overlap_ms))
-        self._responses.interrupt("turn_detected")
+        if self._responses.interrupt("turn_detected") and self._open.speech:
+            self._open.speech.interrupts = True
 
     def _end_speech(self, vad: TurnDetection, end: int) -> None:
         call = self._call
-        if call.config.streaming:
-            # The engine decides when to speak, so this only tells the client.
+        if not call.config.keeps_turns:
             if speech := self._open.speech:
                 call.emit(events.SpeechStopped(speech.item_id, end // SAMPLES_PER_MS))
             listening.restart(self._open, end)
             return
         judgement = self._judgement
         transcript = call.notes.hinted or (judgement.transcript if judgement else None)
-        self._turns.end_turn(end, transcript=transcript, answer=vad.create_response)
+        self._turns.end_turn(end, transcript=transcript, answer=vad.create_response and not call.config.streaming)
+        if vad.create_response and call.config.streaming:
+            self._stream.await_answer()  # The model has heard the silence too, and needs no telling.
 
     # Pauses
 

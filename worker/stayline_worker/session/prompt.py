@@ -18,16 +18,17 @@ def messages_for(call: Call, response: Response) -> list[Message]:
         found = (call.conversation.find(item.id) if isinstance(item, Reference) else item for item in own)
         context = [item for item in found if item]
     held = (turn for turn in call.state.turns if turn.awaits_answer and turn.number <= response.last_turn)
-    return _messages(context, {turn.item_id: call.audio_of(turn) for turn in held})
+    return as_messages(context, {turn.item_id: call.audio_of(turn) for turn in held})
 
 
-def _messages(context: Iterable[Item], audio: Mapping[str, bytes]) -> list[Message]:
+def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = None) -> list[Message]:
     """As in a chat, the calls of one reply belong to its message."""
     messages: list[Message] = []
     for item in context:
         match item:
             case items.Message():
-                messages.append(Message(item.role, item.text, audio.get(item.id, b"")))
+                typed = "\n".join(part.text for part in item.content if isinstance(part, items.Text))
+                messages.append(Message(item.role, item.text, (audio or {}).get(item.id, b""), typed=typed))
             case FunctionOutput():
                 messages.append(Message("tool", item.output, call_id=item.call_id))
             case FunctionCall():

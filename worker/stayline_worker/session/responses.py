@@ -7,23 +7,26 @@ their speech have anything to do with playback or the epoch.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from stayline import audio, events
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.config import NamedTool, ResponseConfig
 from stayline.errors import Problem, Refusal
 from stayline.formats import Conversion
 from stayline.items import FunctionCall, Item, Message, Reference, item_id_of
-from stayline.limits import MAX_OUT_OF_BAND_RESPONSES
-from stayline_worker.engine import CutShort, Phrase, Request, ToolCall
+from stayline.limits import MAX_METRICS_BYTES, MAX_OUT_OF_BAND_RESPONSES
+from stayline_worker.engine import CutShort, Notice, Phrase, Request, ToolCall
 from stayline_worker.session import heard, playback, prompt, reply
 from stayline_worker.session.call import Call
-from stayline_worker.session.state import Response
+from stayline_worker.session.state import Response, Turn
 
 # Where speech can interrupt it, a reply is made this far ahead: enough to cover a takeover, little to waste.
 LEAD_MS = 3000
 # Some clients ask for a response after each output of parallel calls. The first waits this long for the others.
 OUTPUT_WAIT_MS = 1000
 _DELTA_MS = 200
+_FINISH_REASONS: dict[str | None, str] = {"max_output_tokens": "length", "content_filter": "content_filter"}
 _CLEAR: events.InterruptReason = "output_audio_buffer_clear"
 
 
@@ -88,7 +91,7 @@ class Responses:
         """Respond to the caller's turn: now, or when the response in progress has ended."""
         if self._state.response:
             self._state.answer_due = True
-        elif self._call.config.kind != "transcription":
+        elif self._call.config.kind == "realtime":
             self.start(ResponseConfig(self._call.config, after_silence=after_silence))
 
     def take_in_output(self) -> None:
@@ -108,12 +111,16 @@ class Responses:
 
     def due(self) -> list[Attempt]:
         """The responses that the engine should be working on."""
-        unread = next((turn.number for turn in self._state.turns if turn.awaits_transcript), None)
+        unread = next((turn.number for turn in self._state.turns if self.depends_on_words(turn)), None)
         return [
             Attempt(response.id, response.revision)
             for response in self.open
             if not (response.streamed or response.held_until_ms) and (unread is None or unread > response.last_turn)
         ]
+
+    def depends_on_words(self, turn: Turn) -> bool:
+        """Whether a response to this turn has nothing to go on until it is transcribed."""
+        return turn.awaits_transcript and (self._call.config.capabilities.needs_words or not turn.awaits_answer)
 
     def request(self, attempt: Attempt) -> Request:
         response = self._find(attempt)
@@ -125,6 +132,8 @@ class Responses:
             spoken_text=reply.spoken_text(self._message(response)) if response.has_message else "",
             spoken_samples=response.samples,
             after_silence=settings.after_silence,
+            response_id=response.id,
+            runtime_config=self._call.notes.runtime,
             # Nobody is known to be waiting in silence for a response that is out of band.
             slack_ms=(lambda: LEAD_MS) if response.out_of_band else self._slack_ms,
         )
@@ -152,6 +161,18 @@ class Responses:
         elif phrase.text:
             self._keep(response, reply.extended(self._open_message(response), phrase.text, 0))
             self._call.emit(events.TextDelta(response.id, settings, response.item_id, phrase.text))
+
+    def receive_notice(self, attempt: Attempt, notice: Notice) -> None:
+        if (response := self._find(attempt)) is None:
+            return
+        if notice.problem:
+            self._call.emit(events.Error(notice.problem))
+        if notice.payload is not None:
+            self._call.emit(events.BackendMessage(response.id, self._settings(response), notice.payload))
+        if notice.stage_metrics:
+            metrics = (response.stage_metrics or {}) | notice.stage_metrics
+            if len(msgspec.json.encode(metrics)) <= MAX_METRICS_BYTES:
+                response.stage_metrics = metrics
 
     def _speak(self, response: Response, phrase: Phrase) -> None:
         call, item = self._call, self._open_message(response)
@@ -271,7 +292,10 @@ class Responses:
             self._keep(response, item)
             output.append(item := item if status == "cancelled" else reply.as_spoken(item))
             previous_id = None if response.out_of_band else call.conversation.previous_id(item.id)
-            call.emit(events.OutputDone(response.id, settings, item, previous_id))
+            finish_reason = (
+                ("tool_calls" if calls else "stop") if status == "completed" else _FINISH_REASONS.get(reason)
+            )
+            call.emit(events.OutputDone(response.id, settings, item, previous_id, finish_reason))
         for made in calls:
             output.append(self._issue(response, made, output))
         if status == "completed" and not output and not response.out_of_band:
@@ -280,7 +304,16 @@ class Responses:
         progress, in_history = heard.progress(call, response.item_id), heard.in_history(call, response.item_id)
         call.emit(
             events.ResponseDone(
-                response.id, settings, status, tuple(output), response.usage, progress, in_history, reason, problem
+                response.id,
+                settings,
+                status,
+                tuple(output),
+                response.usage,
+                progress,
+                in_history,
+                reason,
+                problem,
+                response.stage_metrics,
             )
         )
         del call.notes.responses[response.id]

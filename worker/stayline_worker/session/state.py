@@ -1,5 +1,7 @@
 """What a successor needs besides the items. Positions count samples of input from 0."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 from stayline.config import Config, ResponseConfig
@@ -34,6 +36,8 @@ class Speech(Struct):
     item_id: str
     # Where the present run of quiet frames began.
     quiet_since: int | None = None
+    # It stopped the assistant's speech.
+    interrupts: bool = False
 
 
 class Listening(Struct):
@@ -51,7 +55,7 @@ class Listening(Struct):
     idle_from: int | None = None
 
 
-class Feed(Struct):
+class Feed(Struct, omit_defaults=True):
     """How far a streaming engine has taken the input."""
 
     fed: int = 0
@@ -59,6 +63,14 @@ class Feed(Struct):
     # Where the caller's open turn began, and where turns end that the engine has yet to be told of.
     turn_start: int = 0
     turn_ends: list[int] = field(default_factory=list)
+    # The model must listen to the audio before this, and has so many more samples in which to begin an answer.
+    listen_until: int = 0
+    patience: int = 0
+    # A unit of silence is to be fed, and so many have been since the caller's last audio.
+    silence_due: bool = False
+    continuation_units: int = 0
+    # The lowest of the engine's turn ids that has not ended.
+    turn_id: int = 0
 
 
 class Clip(Struct):
@@ -89,6 +101,7 @@ class Response(Struct, omit_defaults=True):
     samples: int = 0
     conversion: Conversion = Conversion()
     usage: Usage = Usage()
+    stage_metrics: dict[str, Any] | None = None
 
     @property
     def item_id(self) -> str:
@@ -124,6 +137,9 @@ class Notes(Struct):
     """The parts that can be large and seldom change. Each is stored when it does."""
 
     config: Config
+    # The engine's own, which no client sees: what it made of the settings, and what its stream last saved.
+    runtime: dict[str, Any] = field(default_factory=dict)
+    engine_state: bytes | None = None
     # By response: its settings, and the message of one that is out of band.
     responses: dict[str, ResponseConfig] = field(default_factory=dict)
     drafts: dict[str, Message] = field(default_factory=dict)

@@ -37,7 +37,7 @@ class Turns:
         if config.duplex and pcm:
             self._judge_chunk(pcm, start, command.hints)
         if config.detection is None:
-            if config.streaming:
+            if not config.keeps_turns:
                 self._open.open_start = self._open.scored = call.tape.end
             elif call.tape.end - self._open.open_start > MAX_TURN_SAMPLES:
                 self.end_turn(self._open.open_start + MAX_TURN_SAMPLES)
@@ -69,6 +69,8 @@ class Turns:
         if not keep:
             call.tape.retract()
             return
+        if hints.force_listen:
+            self._stream.force_listen()
         if hints.transcript and len(call.notes.hinted) < MAX_TEXT_CHARS:
             call.notes.hinted = f"{call.notes.hinted} {hints.transcript.strip()}".lstrip()
         if is_speech:
@@ -84,7 +86,7 @@ class Turns:
     def append_text(self, text: str) -> None:
         notes = self._call.notes
         if notes.config.streaming:
-            raise Refusal("native_text_append_unsupported", "In auto mode this model takes audio alone.")
+            raise Refusal("native_text_append_unsupported", "A model that streams takes audio alone.")
         if len(notes.typed) + len(text) > MAX_TEXT_CHARS:
             raise Refusal("input_backpressure", f"A turn holds at most {MAX_TEXT_CHARS} characters.", "text")
         notes.typed += text
@@ -106,7 +108,7 @@ class Turns:
     @property
     def _buffered_samples(self) -> int:
         call = self._call
-        return call.tape.end - (self._state.feed.turn_start if call.config.streaming else self._open.open_start)
+        return call.tape.end - (self._open.open_start if call.config.keeps_turns else self._state.feed.turn_start)
 
     # Committing
 
@@ -114,11 +116,13 @@ class Turns:
         call, config = self._call, self._call.config
         if not config.duplex:
             self._commit_at_least(MIN_TURN_MS)
-        elif config.streaming and self._buffered_samples:
+        elif not config.keeps_turns and self._buffered_samples:
             self.end_turn(call.tape.end, transcript=command.transcript, answer=True)
         elif self._worth_keeping(command):
             transcript = command.transcript or call.notes.hinted or None
             self.end_turn(call.tape.end, transcript=transcript, answer=command.respond or config.auto_response)
+        elif config.streaming and config.auto_response and config.keeps_turns:
+            self._stream.end_turn(call.tape.end)  # The turn is an item already, and the model may not have all of it.
 
     def _commit_at_least(self, least_ms: int) -> None:
         if (buffered_ms := self._buffered_samples // SAMPLES_PER_MS) < least_ms:
@@ -175,12 +179,11 @@ class Turns:
         overlaps = state.response is not None and not streaming
         history_len = len(call.conversation)
         call.emit(events.Committed(item, previous_id, state.model_turns, history_len, overlaps, overlaps and answer))
-        if streaming:
-            self._stream.end_turn(end)
-            return
-        if spoken:
+        if spoken and call.config.keeps_turns:
             self._hold(item, start, end)
-        if answer:
+        if answer and streaming:
+            self._stream.end_turn(end)
+        elif answer:
             self._responses.answer()
 
     def hold_upload(self, item: Message, upload: bytes) -> None:
@@ -194,7 +197,8 @@ class Turns:
         state, known = self._state, item.audio.transcript if item.audio else None
         state.caller_turns += 1
         turn = Turn(state.caller_turns, item.id, start, end, upload, awaits_transcript=known is None)
-        turn.awaits_answer = self._call.config.capabilities.hears_audio and self._call.config.kind == "realtime"
+        config = self._call.config
+        turn.awaits_answer = config.capabilities.hears_audio and config.kind == "realtime" and not config.streaming
         state.turns.append(turn)
         if known is not None:
             self._report_transcript(turn, item, known)
@@ -209,13 +213,13 @@ class Turns:
         call, turn = self._call, self.due_transcription()
         if turn is None or turn.number != number:
             return
-        turn.awaits_transcript = False
+        needed, turn.awaits_transcript = self._responses.depends_on_words(turn), False
         item = call.conversation.get(turn.item_id)
         assert isinstance(item, Message)
         if isinstance(result, Problem):
             call.emit(events.TranscriptionFailed(item.id, item.audio_index, result))
             for response in self._responses.open:
-                if response.last_turn >= turn.number:
+                if needed and response.last_turn >= turn.number and not response.streamed:
                     self._responses.end(response, "failed", problem=result)
         else:
             call.conversation.replace(item.with_audio(transcript=result))

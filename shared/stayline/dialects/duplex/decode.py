@@ -9,7 +9,7 @@ from stayline.config import ConfigPatch
 from stayline.dialects.base import Json, Opening
 from stayline.dialects.duplex.chunks import read_append
 from stayline.dialects.duplex.fields import Fields
-from stayline.dialects.duplex.settings import read_settings, read_update
+from stayline.dialects.duplex.settings import read_ref_audio, read_settings, read_update
 from stayline.dialects.realtime.decode import SHARED_EVENTS, ClientEvent, ResponseFields, type_of
 from stayline.dialects.validation import Id, LongText, Name, missing, shorten, validate
 from stayline.errors import Refusal
@@ -53,7 +53,7 @@ def omni_opening(event: Json | None) -> Opening:
 
 
 def _opening(session: Json, **defaults: Any) -> Opening:
-    patch = ConfigPatch(**_DEFAULTS | defaults | read_settings(session, "session"))
+    patch = ConfigPatch(**_DEFAULTS | defaults | read_settings(session, "session"), ref_audio=read_ref_audio(session))
     if not (text := Fields(session, "session.").first(LongText, "initial_user_text")):
         return Opening(patch, [])
     turn = commands.CreateItem(Message("", "user", (Text(text),)))

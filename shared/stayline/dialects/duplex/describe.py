@@ -80,7 +80,7 @@ def _capabilities(config: Config) -> Json:
     return {
         "implementation_level": "model_native_duplex" if native else "serving_session_adapter",
         "input_modes": ["append_audio_chunk" if native else "turn_commit_only"],
-        "chunk_period_ms": 1000,
+        "chunk_period_ms": config.capabilities.chunk_period_ms or 1000,
         "supports_input_append": native,
         "supports_model_native_turn_policy": native,
         **{f"supports_{name}": True for name in (*always.split(), "external_turn_signal", "multi_session")},

@@ -14,7 +14,14 @@ from stayline.errors import Problem
 from stayline.items import Item, Message, Text
 
 # Model output, which an interruption makes stale. The terminal events are not here, for they are always sent.
-_PERISHABLE = (events.ResponseCreated, events.OutputStarted, events.SpeechDelta, events.TextDelta, events.OutputDone)
+_PERISHABLE = (
+    events.ResponseCreated,
+    events.OutputStarted,
+    events.SpeechDelta,
+    events.TextDelta,
+    events.OutputDone,
+    events.BackendMessage,
+)
 
 
 class FlatEncoder:
@@ -92,20 +99,26 @@ class FlatEncoder:
 
             case events.ResponseCreated(settings=settings):
                 extras = {"metadata": settings.metadata, "conversation": "none" if settings.out_of_band else None}
-                created = {"type": "response.created", "modalities": describe_modalities(settings.config)}
+                created = {
+                    "type": "response.created",
+                    "request_id": event.response_id,
+                    "modalities": describe_modalities(settings.config),
+                }
                 return [created | {name: value for name, value in extras.items() if value}]
             case events.OutputStarted(item=item):
                 speak = {"type": "response.speak", "text": "", "end_of_turn": False, "model_speak": True}
                 return [speak] if item.audio else []
             case events.OutputDone(item=item):
-                done = {"type": "response.output_item.done", "finish_reason": "stop", "modality": "text"}
-                return [done] if item.status == "completed" and not item.audio else []
+                done = {"type": "response.output_item.done", "finish_reason": event.finish_reason, "modality": "text"}
+                return [done] if event.finish_reason and not item.audio else []
             case events.CallIssued():
                 calls = self._realtime.encode(event)
                 return [wire for wire in calls if wire["type"] == "response.function_call_arguments.done"]
             case events.ResponseDone():
                 # A cancelled response has ended with `audio.cancelled`.
                 return [] if event.status == "cancelled" else [*_errors(event.problem), _done(event)]
+            case events.BackendMessage(payload=payload):
+                return [{"type": "response.message", "payload": payload}]
             case events.Interrupted():
                 return [_cancelled(event)]
 
@@ -194,6 +207,8 @@ def _done(event: events.ResponseDone) -> Json:
         "playback": describe_progress(event.progress),
         "usage": describe_usage(event.usage),
     }
+    if event.stage_metrics:
+        done["vllm_omni"] = {"stage_metrics": event.stage_metrics}
     if event.status != "completed":
         done["status_details"] = {"type": event.status, "reason": event.problem.code if event.problem else event.reason}
     return done

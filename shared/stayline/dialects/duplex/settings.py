@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, get_args
 
-from msgspec import UNSET, Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from stayline.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
 from stayline.dialects.base import Json
@@ -17,10 +17,12 @@ from stayline.dialects.realtime.settings import (
 )
 from stayline.dialects.validation import Id, LongText, Name, free_json
 from stayline.errors import Refusal
+from stayline.limits import MAX_REF_AUDIO_BYTES
 
 _HOUR_MS = 3_600_000
 _Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=2**31)] | str | None
+_CLIPS = ("ref_audio", "tts_ref_audio")
 # Settings that mean nothing here, which a client expects to read back.
 _ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduction")
 
@@ -33,15 +35,24 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
     transcription = fields.first(TranscriptionFields | None, "audio.input.transcription", "input_audio_transcription")
     changes["transcription"] = transcription and transcription.setting()
-    if extra_body := fields.first(Json, "extra_body"):
+    # The clip has a setting of its own, wherever the client put it.
+    extra_body = {key: value for key, value in (fields.first(Json, "extra_body") or {}).items() if key not in _CLIPS}
+    if (use_tts_template := fields.first(bool, "use_tts_template")) is not UNSET:
+        extra_body["use_tts_template"] = use_tts_template
+    if extra_body:
         changes["extra_body"] = free_json(extra_body, f"{param}.extra_body")
     if echoed := {name: session[name] for name in _ECHOED if name in session}:
         changes["echoed"] = free_json(echoed, param)
     return {name: value for name, value in changes.items() if value is not UNSET}
 
 
+def read_ref_audio(session: Json) -> str | UnsetType:
+    clip = Annotated[str, Meta(max_length=MAX_REF_AUDIO_BYTES)]
+    return Fields(session, "session.").first(clip, "ref_audio", *(f"extra_body.{key}" for key in _CLIPS)) or UNSET
+
+
 def read_update(session: Json) -> ConfigPatch:
-    if Fields(session).first(str, "ref_audio"):
+    if read_ref_audio(session):
         raise Refusal("ref_audio_update_unsupported", "'ref_audio' can only be set at the start.", "session.ref_audio")
     return ConfigPatch(**read_settings(session, "session"))
 

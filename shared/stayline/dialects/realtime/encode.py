@@ -91,6 +91,7 @@ class RealtimeEncoder:
                 | events.Listening()
                 | events.TurnSignalled()
                 | events.PlaybackAcknowledged()
+                | events.BackendMessage()
             ):
                 return []  # The protocol has no such event, and some clients die on a type that they do not know.
             case _:

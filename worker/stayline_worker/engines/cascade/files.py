@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,28 +14,32 @@ from stayline.errors import StartupError
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import tool_calls
 
+DEFAULT_ASR = "openai/whisper-base"
+DEFAULT_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_DEFAULT_TOOL_LLM = "ibm-granite/granite-4.0-350m"
+_DEFAULT_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
+
 _VOICES = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
 # Repositories often hold the same weights in several formats.
 _WANTED = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
 
 
-@dataclass(frozen=True)
-class ModelFiles:
-    asr: Path
-    llm: Path
-    # None if there is none, or if the chat model can call tools itself.
-    tool_llm: Path | None
-    # The voices by each name that a client may use, the default first. A voice's settings lie beside its model, with
-    # ".json" added to the name.
-    voices: dict[str, Path]
+def fetch(options: EngineOptions) -> None:
+    """Have the files of each model that is not behind a URL."""
+    if not options.asr_url:
+        checkpoint(options.asr_model or DEFAULT_ASR)
+    if not options.llm_url:
+        chat_models(options)
+    if not options.tts_url:
+        voices(options)
 
 
-def fetch(options: EngineOptions) -> ModelFiles:
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It warns at each retry; `explained` says it once.
-    asr, llm = _checkpoint(options.asr_model), _checkpoint(options.llm_model)
-    needs_help = options.tool_model not in ("", "none") and not _knows_tools(llm)
-    return ModelFiles(asr, llm, _checkpoint(options.tool_model) if needs_help else None, _voices(options.tts_voice))
+def chat_models(options: EngineOptions) -> tuple[Path, Path | None]:
+    """The chat model, and one for tools if that is wanted and the first cannot call them."""
+    llm = checkpoint(options.llm_model or DEFAULT_LLM)
+    helped = options.tool_model != "none" and not _knows_tools(llm)
+    return llm, checkpoint(options.tool_model or _DEFAULT_TOOL_LLM) if helped else None
 
 
 def _knows_tools(folder: Path) -> bool:
@@ -44,17 +47,17 @@ def _knows_tools(folder: Path) -> bool:
     return any(tool_calls.OPEN.encode() in file.read_bytes() for file in templates if file.is_file())
 
 
-def _voices(listed: str) -> dict[str, Path]:
-    """Each entry is a voice, or NAME=VOICE. A Piper voice also answers to its speaker's name."""
-    voices: dict[str, Path] = {}
-    for entry in listed.split(","):
+def voices(options: EngineOptions) -> dict[str, Path]:
+    """Each voice's model by every name that a client may use, the default first. Its settings lie beside it."""
+    found: dict[str, Path] = {}
+    for entry in (options.tts_voice or _DEFAULT_VOICES).split(","):
         alias, _, name = entry.strip().rpartition("=")
         path = _voice(name)
         parts = _VOICE_NAME.fullmatch(path.stem)
-        voices |= dict.fromkeys(
+        found |= dict.fromkeys(
             (key.lower() for key in (alias, path.stem, parts["speaker"] if parts else "") if key), path
         )
-    return voices
+    return found
 
 
 @contextmanager
@@ -67,19 +70,20 @@ def explained(doing: str) -> Iterator[None]:
         raise StartupError(f"Cannot {doing}: {cause}.") from None
 
 
-def _cached_first(download: Callable[..., object]) -> Path:
+def cached_first(download: Callable[..., object]) -> Path:
     """A restarted worker has calls waiting for it, and must not wait for the Hub to say that nothing is new."""
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It warns at each retry; `explained` says it once.
     try:
         return Path(str(download(local_files_only=True)))
     except LocalEntryNotFoundError:
         return Path(str(download()))
 
 
-def _checkpoint(name: str) -> Path:
+def checkpoint(name: str) -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     with explained(f"fetch the model {name!r}"):
-        return _cached_first(partial(snapshot_download, name, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
+        return cached_first(partial(snapshot_download, name, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
 
 
 def _voice(name: str) -> Path:
@@ -89,5 +93,5 @@ def _voice(name: str) -> Path:
         raise StartupError(f"The voice {name!r} is neither a file nor a Piper name such as en_US-john-medium.")
     path = "{language}/{locale}/{speaker}/{quality}/".format_map(parts.groupdict()) + name
     with explained(f"fetch the voice {name!r}"):
-        _cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx.json"))
-        return _cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx"))
+        cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx.json"))
+        return cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx"))

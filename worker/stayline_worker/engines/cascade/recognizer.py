@@ -1,67 +1,97 @@
-"""Speech to text, by Whisper."""
+"""Speech to text, by a local checkpoint: Whisper, or a model with a CTC head such as wav2vec 2.0."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torchaudio
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
+from transformers import AutoConfig, AutoModelForCTC, AutoProcessor, WhisperForConditionalGeneration, WhisperProcessor
 
 from stayline import audio
-from stayline.errors import Refusal
-from stayline_worker.engines.cascade import runtime, vad
+from stayline_worker.engine import EngineOptions, Refusal
+from stayline_worker.engines.cascade import files, runtime, vad
+from stayline_worker.engines.lane import Lane
 
 # Whisper hears 30 s at a time. A longer turn is cut at its quietest moment in the last third of that.
 _WINDOW_FRAMES = 30 * vad.RATE // vad.FRAME
 _QUIET_SPAN_FRAMES = 5
-# Given silence or noise, Whisper makes words up. So it only gets windows with this much speech in them.
-_SPEECH_SCORE, _SPEECH_FRAMES = 0.5, 2
 # More than anyone can say. It stops a decoder that has begun to repeat itself.
 _TOKENS_PER_S, _MAX_TOKENS = 12, 440
 
 
 def windows(scores: Sequence[float]) -> list[tuple[int, int]]:
-    """Split scored frames into spans that fit Whisper, and leave out those without speech."""
+    """Split scored frames into spans that fit Whisper, and leave out those without speech: it would make words up."""
     spans, start = [], 0
     while len(scores) - start >= _WINDOW_FRAMES:
         earliest = start + _WINDOW_FRAMES * 2 // 3
         loudness = np.convolve(scores[earliest : start + _WINDOW_FRAMES], np.ones(_QUIET_SPAN_FRAMES), "valid")
         spans.append((start, start := earliest + int(np.argmin(loudness)) + _QUIET_SPAN_FRAMES // 2))
     spans.append((start, len(scores) + 1))  # With the samples after the last whole frame.
-    return [(a, b) for a, b in spans if sum(score >= _SPEECH_SCORE for score in scores[a:b]) >= _SPEECH_FRAMES]
+    return [(a, b) for a, b in spans if vad.has_speech(scores[a:b])]
 
 
-class Recognizer:
-    """Its methods block."""
-
-    def __init__(self, folder: Path, silero: vad.Silero) -> None:
-        self._silero = silero
+class Whisper:
+    def __init__(self, folder: Path) -> None:
         self._processor: Any = WhisperProcessor.from_pretrained(folder)
         model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=runtime.dtype())
         self._model = model.to(runtime.device())
         self._languages = {token.strip("<|>") for token in getattr(model.generation_config, "lang_to_id", None) or ()}
 
-    def language_code(self, language: str) -> str:
-        code = language.replace("_", "-").partition("-")[0].lower()
-        if code not in (self._languages or {"en"}):
-            raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
-        return code
-
-    def split(self, pcm: bytes) -> list[audio.Samples]:
-        """Return the parts of a turn that hold speech, each short enough for `recognize`."""
-        waveform = torch.from_numpy(audio.to_float(pcm))
-        samples = torchaudio.functional.resample(waveform, audio.SAMPLE_RATE, vad.RATE).numpy()
-        scores = self._silero.stream().score(samples)
-        return [samples[start * vad.FRAME : end * vad.FRAME] for start, end in windows(scores)]
-
     @torch.inference_mode()
-    def recognize(self, samples: audio.Samples, language_code: str) -> str:
+    def recognize(self, samples: audio.Samples, language: str | None) -> str:
+        if language and language not in (self._languages or {"en"}):
+            raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
         inputs = self._processor(samples, sampling_rate=vad.RATE, return_tensors="pt", return_attention_mask=True)
         inputs = inputs.to(self._model.device, self._model.dtype)
         # An English-only checkpoint refuses to be told the language.
-        task = {"language": language_code, "task": "transcribe"} if self._languages else {}
+        task = {"language": language, "task": "transcribe"} if self._languages else {}
         budget = min(16 + _TOKENS_PER_S * len(samples) // vad.RATE, _MAX_TOKENS)
         tokens = self._model.generate(**inputs, **task, max_new_tokens=budget)
         return str(self._processor.decode(tokens[0], skip_special_tokens=True)).strip()
+
+
+class Ctc:
+    """Such a model has one language, and cannot be told another."""
+
+    def __init__(self, folder: Path) -> None:
+        self._processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+        self._model: Any = AutoModelForCTC.from_pretrained(folder).to(runtime.device())
+
+    @torch.inference_mode()
+    def recognize(self, samples: audio.Samples, language: str | None) -> str:
+        inputs = self._processor(samples, sampling_rate=vad.RATE, return_tensors="pt").to(self._model.device)
+        text = str(self._processor.batch_decode(self._model(**inputs).logits.argmax(-1))[0]).strip()
+        return text.capitalize() if text.isupper() else text
+
+
+class LocalRecognition:
+    def __init__(self, options: EngineOptions, silero: vad.Silero, lane: Lane) -> None:
+        self._name = options.asr_model or files.DEFAULT_ASR
+        self._silero = silero
+        self._lane = lane
+
+    async def start(self) -> None:
+        runtime.prepare()
+        folder = files.checkpoint(self._name)
+        with files.explained(f"load the model {self._name!r}"):
+            is_whisper = AutoConfig.from_pretrained(folder).model_type == "whisper"
+            self._model = Whisper(folder) if is_whisper else Ctc(folder)
+            self._model.recognize(np.zeros(vad.RATE, np.float32), None)
+
+    async def transcribe(self, pcm: bytes, language: str | None) -> str:
+        parts = await self._lane.run(partial(self._split, pcm))
+        return " ".join([await self._lane.run(partial(self._model.recognize, part, language)) for part in parts])
+
+    def _split(self, pcm: bytes) -> list[audio.Samples]:
+        """Return the parts of a turn that hold speech, each short enough for the model."""
+        if not pcm:
+            return []
+        samples = torchaudio.functional.resample(
+            torch.from_numpy(audio.to_float(pcm)), audio.SAMPLE_RATE, vad.RATE
+        ).numpy()
+        return [
+            samples[start * vad.FRAME : end * vad.FRAME] for start, end in windows(self._silero.stream().score(samples))
+        ]

@@ -1,15 +1,15 @@
-"""Where the models run, at what precision, and on how many threads."""
+"""Where torch's models run, at what precision, and on how many threads."""
 
-import os
-from pathlib import Path
-
-import onnxruntime
 import torch
+import transformers
 
-# torch and ONNX Runtime would each start a thread per core, and starve each other and the event loop.
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-TORCH_THREADS = min(max(_CORES - 1, 1), 8)
-SPEECH_THREADS = min(max(_CORES // 4, 1), 4)
+from stayline_worker.engines.cascade.onnx import CORES
+
+
+def prepare() -> None:
+    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    torch.set_num_threads(min(max(CORES - 1, 1), 8))  # One core is left for speech and the event loop.
 
 
 def device() -> torch.device:
@@ -22,13 +22,3 @@ def dtype() -> torch.dtype:
     # Without instructions of its own, bfloat16 is emulated and much slower than float32.
     features = torch.cpu.get_capabilities()
     return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
-
-
-def onnx_session(path: Path, *, threads: int, cuda: bool = False) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.inter_op_num_threads = 1
-    providers = ["CPUExecutionProvider"]
-    if cuda and torch.cuda.is_available() and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        providers.insert(0, "CUDAExecutionProvider")
-    return onnxruntime.InferenceSession(str(path), options, providers=providers)

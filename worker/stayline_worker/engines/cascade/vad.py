@@ -1,12 +1,13 @@
 """Voice activity, by Silero's model."""
 
+from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
 
 from stayline import audio
-from stayline_worker.engines.cascade.runtime import onnx_session
+from stayline_worker.engines.cascade.onnx import onnx_session
 from stayline_worker.engines.lane import Lane
 
 RATE = 16_000
@@ -17,6 +18,10 @@ _CONTEXT = 64
 _OVERLAP_IN, _MARGIN_OUT = 96, 32
 
 
+def has_speech(scores: Sequence[float]) -> bool:
+    return sum(score >= 0.5 for score in scores) >= 2
+
+
 class Silero:
     def __init__(self) -> None:
         # Not through the package's own loader: importing it sets torch's thread count for the whole process.
@@ -25,6 +30,9 @@ class Silero:
 
     def stream(self) -> "Stream":
         return Stream(self)
+
+    def hears_speech(self, pcm: bytes) -> bool:
+        return has_speech(self.stream().score(audio.resample(audio.to_float(pcm), audio.SAMPLE_RATE, RATE)))
 
     def step(self, window: audio.Samples, state: audio.Samples) -> tuple[float, audio.Samples]:
         score, state = self._session.run(None, {"input": window[None], "state": state, "sr": np.array(RATE, np.int64)})

@@ -1,0 +1,20 @@
+"""`stayline check-engine`: prints what the conformance check finds."""
+
+import os
+import sys
+from pathlib import Path
+
+from stayline_cli import sound_files
+from stayline_worker import conformance, engines
+from stayline_worker.engine import EngineOptions
+
+
+async def report(name: str, options: EngineOptions, file: Path | None) -> None:
+    question = sound_files.read(file) if file else None
+    failures = 0
+    async for result in conformance.check(lambda: engines.start(name, options, max_sessions=2), question):
+        print(f"{result.verdict:5} {result.name}: {result.detail}", flush=True)
+        failures += result.verdict == "FAIL"
+    print(f"{failures} of the checks failed." if failures else "The engine keeps the contract.", flush=True)
+    sys.stderr.flush()
+    os._exit(min(failures, 1))  # As a worker does: a model may still be in mid-step on its thread.

@@ -1,0 +1,65 @@
+"""The vLLM server that `stayline up --vllm` runs beside its workers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import shlex
+import shutil
+import socket
+import sysconfig
+from dataclasses import dataclass
+from typing import Any
+
+from stayline.errors import StartupError
+from stayline_cli.children import Child
+from stayline_cli.readiness import answers
+
+log = logging.getLogger(__name__)
+
+_HOST = "127.0.0.1"
+# The operator's own arguments come after these, and so override them. Recognition needs some of the GPU too.
+_DEFAULTS = ("--gpu-memory-utilization", "0.7", "--enable-auto-tool-choice", "--tool-call-parser", "hermes")
+
+
+@dataclass(frozen=True)
+class Vllm:
+    child: Child
+    port: int
+
+    async def start(self) -> None:
+        """Return when it serves. It may first download and compile for many minutes, and shows how that goes."""
+        log.info("Starting vLLM")
+        self.child.start()
+        while self.child.status is None:
+            with contextlib.suppress(OSError):
+                if await asyncio.wait_for(answers(_HOST, self.port, "/health"), 5):
+                    return
+            await asyncio.sleep(0.25)
+        raise StartupError(f"vLLM ended with status {self.child.status} before it was ready: its reason is above.")
+
+
+def plan_vllm(settings: dict[str, Any]) -> tuple[Vllm | None, dict[str, Any]]:
+    """The server that the settings ask for, if any, and the settings with which workers then use it."""
+    settings = dict(settings)
+    model, arguments = settings.pop("vllm"), settings.pop("vllm_args")
+    if model is None:
+        return None, settings
+    if settings["llm_url"]:
+        raise StartupError("--vllm starts a chat server of its own, so it cannot go with --llm-url.")
+    program = shutil.which("vllm", path=os.pathsep.join((sysconfig.get_path("scripts"), *os.get_exec_path())))
+    if program is None:
+        raise StartupError("--vllm needs Stayline's 'vllm' extra, or vLLM's `vllm` command on PATH.")
+    try:
+        extra = shlex.split(arguments or "")
+    except ValueError as error:
+        raise StartupError(f"Cannot split --vllm-args: {error}.") from None
+    with socket.create_server((_HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    # The key keeps other users of this machine off the GPU.
+    key = secrets.token_urlsafe(24)
+    command = [program, "serve", model, *_DEFAULTS, *extra, "--host", _HOST, "--port", str(port)]
+    # Its engine is a process of its own, which would keep the GPU's memory after the server's death.
+    child = Child("vLLM server", command, {"VLLM_API_KEY": key}, sweep=True)
+    return Vllm(child, port), settings | {"llm_url": f"http://{_HOST}:{port}/v1", "llm_api_key": key}

@@ -1,0 +1,11 @@
+import pytest
+
+from stayline_worker.engines.remote import endpoint
+from tests.support.backend import Backend
+
+
+@pytest.fixture
+def backend(monkeypatch):
+    monkeypatch.setattr(endpoint, "_DELAYS_S", (0, 0))
+    with Backend() as backend:
+        yield backend

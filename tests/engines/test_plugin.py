@@ -1,0 +1,49 @@
+"""The example engine, built and installed as a package of its own."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.processes import ROOT, run_stayline
+from tests.support.wire import TRANSCRIPT_DELTA, FlatWire, audio_of, text_of
+
+EXAMPLE = ROOT / "examples/engine"
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Python that puts it on a process's path."""
+    uv, target = shutil.which("uv") or ROOT / ".tools/uv/bin/uv", tmp_path_factory.mktemp("plugin")
+    subprocess.run(
+        [uv, "pip", "install", "--quiet", "--no-deps", "--python", sys.executable, "--target", target, EXAMPLE],
+        check=True,
+    )
+    return f"import sys; sys.path.append({str(target)!r})"
+
+
+def test_it_is_short_found_by_its_entry_point_and_passes_the_check(installed):
+    assert len((EXAMPLE / "stayline_morse.py").read_text().splitlines()) < 100
+    assert "There is no engine 'morse'" in run_stayline("check-engine", "--engine", "morse").stderr
+    result = run_stayline("check-engine", "--engine", "morse", TEST_PATCH=installed)
+    assert (result.returncode, "ok    reply takeover" in result.stdout) == (0, True), result
+
+
+async def test_a_call_keeps_its_runtime_config_on_a_worker_with_other_options(deployment, wires, installed):
+    deployment.patch = installed
+    deployment.start(engine="morse", worker_flags=("--engine-options", '{"pitch_hz": 500}'))
+    calm, moved = await wires().open(deployment.url), await wires().open(deployment.url)
+    await calm.ask("paris paris", max_output_tokens=9)
+    await calm.until("response.done")
+    await calm.hang_up()
+    deployment.worker(engine="morse").ready()
+    await moved.ask("paris paris paris")
+    await moved.until(TRANSCRIPT_DELTA)
+    deployment.workers[0].kill()
+    assert text_of(await moved.until("response.done")) == "paris paris paris "
+    assert audio_of(moved.events) * 2 == audio_of(calm.events) * 3
+
+    refused = await wires(FlatWire).dial(deployment.url)
+    await refused.send({"type": "session.create", "extra_body": {"words_per_minute": 1000}})
+    assert await refused.ending() == ("invalid_speed", 4400)

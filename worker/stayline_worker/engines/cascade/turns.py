@@ -1,0 +1,23 @@
+"""Two kinds of turn that have no words of their own."""
+
+from dataclasses import replace
+
+from stayline_worker.engine import Message, Request
+
+_AFTER_SILENCE = Message(
+    "user", 'The user has been silent for a while. Reply with "Are you still there?" or a similar short question.'
+)
+
+
+def with_prompting(request: Request) -> Request:
+    """The request, with something for the model to answer if the caller has been silent for too long."""
+    return replace(request, messages=[*request.messages, _AFTER_SILENCE]) if request.after_silence else request
+
+
+def only_noise(request: Request) -> bool:
+    """Whether the caller's last turn had no words, and no earlier one is waiting for an answer."""
+    messages = [message for message in request.messages if message.role != "system"]
+    if not messages or messages[-1].role != "user" or messages[-1].text.strip():
+        return False
+    worded = [message for message in messages if message.text.strip() or message.calls]
+    return not worded or worded[-1].role == "assistant"

@@ -1,0 +1,66 @@
+"""Replies from local chat models: one for talk and, if that one cannot call tools, another for those."""
+
+import logging
+from collections.abc import AsyncGenerator
+from functools import partial
+from pathlib import Path
+
+from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Phrase, Refusal, Request, ToolCall
+from stayline_worker.engines.cascade import files, runtime, tool_calls
+from stayline_worker.engines.cascade.chat import ChatModel, Draft
+from stayline_worker.engines.cascade.finality import Finality
+from stayline_worker.engines.lane import Lane
+
+log = logging.getLogger(__name__)
+
+
+class LocalChat:
+    def __init__(self, options: EngineOptions, lane: Lane) -> None:
+        self._options = options
+        self._lane = lane
+        self.model = options.llm_model or files.DEFAULT_LLM
+
+    async def start(self) -> None:
+        runtime.prepare()
+        log.info("Loading %s on %s", self.model, runtime.device())
+        llm, tool_llm = files.chat_models(self._options)
+        with files.explained(f"load the model {self.model!r}"):
+            self._chat = self._tool_chat = _warm(llm)
+            self._finality = Finality(self._chat)
+        if tool_llm:
+            with files.explained("load the model for tools"):
+                self._tool_chat = _warm(tool_llm)
+                if not self._tool_chat.prompter.knows_tools:
+                    raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
+
+    async def finality(self, transcript: str) -> float:
+        return await self._lane.run(partial(self._finality.of, transcript))
+
+    async def write(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | CutShort, None]:
+        """Yield the reply's text a token at a time, and then its calls."""
+        draft = await self._lane.run(partial(Draft, self._model_for(request), request), slack_ms=request.slack_ms())
+        yield Phrase(usage=draft.usage)
+        reader = tool_calls.CallReader(request.config)
+        while not (draft.complete or draft.out_of_tokens or reader.has_enough):
+            yield Phrase(reader.feed(await self._lane.run(draft.step, slack_ms=request.slack_ms())), usage=draft.usage)
+        yield Phrase(reader.flush(), usage=draft.usage)
+        complete = draft.complete or reader.has_enough
+        for call in reader.calls(complete=complete):
+            yield call
+        if not complete:
+            yield CutShort("max_output_tokens")
+
+    def _model_for(self, request: Request) -> ChatModel:
+        if not tool_calls.offered(request.config):
+            # The model that made a call is also the one that knows what to make of its output.
+            return self._tool_chat if request.messages and request.messages[-1].role == "tool" else self._chat
+        if not self._tool_chat.prompter.knows_tools:
+            raise Refusal("unsupported_parameter", "This server's chat model cannot call tools.", "tools")
+        return self._tool_chat
+
+
+def _warm(folder: Path) -> ChatModel:
+    """A first step is slow, and a model that cannot run should fail here."""
+    chat = ChatModel(folder)
+    Draft(chat, Request(Config(""), [Message("user", "Hello.")])).step()
+    return chat

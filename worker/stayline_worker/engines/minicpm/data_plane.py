@@ -1,0 +1,62 @@
+"""Turns the sidecar's events into a session's outputs. Its cursors are part of what the session saves."""
+
+import base64
+from typing import Any
+
+from msgspec import Struct
+
+from stayline.formats import AudioFormat, Conversion
+from stayline_worker.engine import Output, turn_id_of
+
+Json = dict[str, Any]
+
+
+class DataPlane(Struct):
+    last_seq: int = 0
+    # The epoch that the model's speech belongs to. It lags the session's until the model has been made to listen, and
+    # so the worker drops all that the model still says of an interrupted reply.
+    epoch: int = 0
+    # Each of the sidecar's sessions counts turns from 0, and ours go on from the last.
+    first_turn: int = 0
+    turn: int = 0
+    speaking: bool = False
+    spoken_units: int = 0
+    conversion: Conversion = Conversion()
+
+    def restart(self) -> list[Output]:
+        """The sidecar's session is over. Return the end of the turn that the model was in, if any."""
+        broken = (
+            [Output(end_of_turn=True, cut_short=True, epoch=self.epoch, turn_id=self.turn)] if self.speaking else []
+        )
+        self.first_turn = self.turn = self.turn + 1
+        self.last_seq, self.speaking, self.spoken_units = 0, False, 0
+        return broken
+
+    def project(self, event: Json, audio_event: Json | None) -> list[Output]:
+        """`audio_event` is the audio delta just before `event`, if there was one: its words come in the next event."""
+        self.last_seq = event.get("server_event_seq", self.last_seq)
+        kind, outputs = event["type"], []
+        words = event.get("delta", "") if kind in _WORDS else ""
+        if audio_event or words:
+            pcm = self._take_audio(audio_event) if audio_event else b""
+            outputs.append(Output(words, pcm, epoch=self.epoch, turn_id=self.turn))
+            self.speaking = True
+        if kind == "response.listen":
+            outputs.append(Output(is_listen=True, epoch=self.epoch))
+        elif kind == "response.done":
+            cut_short = event["response"].get("status") != "completed"
+            outputs.append(Output(end_of_turn=True, cut_short=cut_short, epoch=self.epoch, turn_id=self.turn))
+            self.turn, self.speaking = self.turn + 1, False
+        return outputs
+
+    def _take_audio(self, event: Json) -> bytes:
+        if (turn := turn_id_of((event.get("metadata") or {}).get("vllm_omni"))) is not None:
+            self.turn = max(self.turn, self.first_turn + turn)
+        self.spoken_units += 1
+        source = AudioFormat("pcm16", event.get("sample_rate_hz") or 24_000)
+        conversion = self.conversion if self.conversion.source == source else Conversion(source)
+        self.conversion, pcm = conversion.feed(base64.b64decode(event["delta"]))
+        return pcm
+
+
+_WORDS = ("response.output_audio_transcript.delta", "response.output_text.delta")

@@ -1,0 +1,115 @@
+"""One socket to a vllm-omni server."""
+
+import asyncio
+import contextlib
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import orjson
+from msgspec import Struct
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import WebSocketException
+
+from stayline.limits import MAX_FRAME_BYTES
+from stayline_worker.engine import StartupError
+
+Json = dict[str, Any]
+
+_ANSWER_WAIT_S = 15.0
+# Its sessions expire after 300 s without a message.
+_HEARTBEAT_S = 30.0
+_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+
+
+class Lost(Exception):
+    """The socket is gone. The session may not be."""
+
+
+class Declined(Exception):
+    """The sidecar will not open that session, or no longer has it."""
+
+    def __init__(self, event: Json) -> None:
+        error = event.get("error") or {}
+        self.code: str = error.get("code") or event["type"]
+        super().__init__(error.get("message") or self.code)
+
+
+class Ticket(Struct, frozen=True):
+    """All that is needed to resume. The token changes each time."""
+
+    session_id: str
+    token: str
+
+
+def socket_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in _SCHEMES or not parts.netloc:
+        raise StartupError("--sidecar-url must be a URL such as ws://127.0.0.1:8099.")
+    path = parts.path.rstrip("/").removesuffix("/realtime").removesuffix("/v1") + "/v1/realtime"
+    # Without `autostart=0`, it may open a default session before it has read our settings.
+    query = "&".join(filter(None, (parts.query, "duplex=1&autostart=0")))
+    return parts._replace(scheme=_SCHEMES[parts.scheme], path=path, query=query).geturl()
+
+
+class Line:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
+
+    @classmethod
+    async def open(cls, url: str, settings: Json) -> tuple[Self, Ticket]:
+        return await cls._dial(url, {"type": "session.update", "session": settings}, "session.created")
+
+    @classmethod
+    async def resume(cls, url: str, ticket: Ticket, last_seq: int) -> tuple[Self, Ticket]:
+        cursor = {"resume_token": ticket.token, "last_received_server_event_seq": last_seq}
+        return await cls._dial(
+            url, {"type": "session.resume", "session_id": ticket.session_id, **cursor}, "session.resumed"
+        )
+
+    @classmethod
+    async def _dial(cls, url: str, first: Json, expected: str) -> tuple[Self, Ticket]:
+        try:
+            line = cls(await connect(url, max_size=MAX_FRAME_BYTES, compression=None, proxy=None, ping_interval=5))
+        except (OSError, WebSocketException) as error:
+            raise Lost(type(error).__name__) from None
+        try:
+            async with asyncio.timeout(_ANSWER_WAIT_S):
+                await line.send(first)
+                if (answer := await line.receive())["type"] != expected:
+                    raise Declined(answer)
+            return line, Ticket(answer["session"]["id"], answer["resume_token"])
+        except BaseException as error:
+            line.drop()
+            raise Lost("no answer") if isinstance(error, TimeoutError) else error from None
+
+    async def send(self, event: Json) -> None:
+        try:
+            await self._socket.send(orjson.dumps(event), text=True)
+        except WebSocketException as error:
+            raise Lost(type(error).__name__) from None
+
+    async def receive(self) -> Json:
+        """Cancelling is safe."""
+        while True:
+            try:
+                async with asyncio.timeout(_HEARTBEAT_S):
+                    event: Json = orjson.loads(await self._socket.recv())
+                    return event
+            except TimeoutError:
+                await self.send({"type": "session.heartbeat"})
+            except WebSocketException as error:
+                raise Lost(type(error).__name__) from None
+
+    def drop(self) -> None:
+        """Leave the session for a resume."""
+        self._socket.transport.abort()
+
+    async def end(self) -> None:
+        """End the session, so that its place is free at once."""
+        try:
+            with contextlib.suppress(Lost, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self.send({"type": "session.close"})
+                    await self._socket.wait_closed()
+        finally:
+            self.drop()

@@ -1,0 +1,78 @@
+"""An engine's say in a session's settings: it may refuse them, and derives a runtime config that no client sees."""
+
+import asyncio
+import copy
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from stayline.config import Capabilities, Config
+from stayline.errors import Refusal
+from stayline.limits import ADMISSION_WAIT_S
+from stayline_worker.engine import Engine, ServingRuntimeConfigError
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+# The caller must hear of a failure before its gateway gives up waiting for a worker.
+_PREPARE_WAIT_S = ADMISSION_WAIT_S - 0.5
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Both of its questions raise `Refusal`, and return the settings as they hold with their runtime config."""
+
+    engine: Engine
+    capabilities: Capabilities
+
+    async def open(self, config: Config) -> tuple[Config, Json]:
+        config = replace(config, capabilities=self.capabilities)
+        with _refusing():
+            config = self._checked(config)
+            async with asyncio.timeout(_PREPARE_WAIT_S):
+                runtime = _storable(await self.engine.prepare_runtime_config(config))
+        # The clip is large, and the engine has taken from it what it needs.
+        return replace(config, ref_audio=None), runtime
+
+    def update(self, config: Config, runtime: Json) -> tuple[Config, Json]:
+        with _refusing():
+            config = self._checked(config)
+            return config, _storable(self.engine.runtime_config_for_update(config, copy.deepcopy(runtime)))
+
+    def for_response(self, config: Config) -> Config:
+        private = self.engine.private_runtime_config_keys
+        return replace(
+            config, extra_body={key: value for key, value in config.extra_body.items() if key not in private}
+        )
+
+    def _checked(self, config: Config) -> Config:
+        self.engine.validate_client_extra_body(config.extra_body)
+        if private := sorted(self.engine.private_runtime_config_keys & config.extra_body.keys()):
+            raise ServingRuntimeConfigError(
+                f"These keys of 'extra_body' are the server's to set: {', '.join(private)}."
+            )
+        return replace(config, streaming=config.kind == "realtime" and self.engine.is_enabled(config))
+
+
+def _storable(runtime: Json) -> Json:
+    """As a successor will read it."""
+    return msgspec.json.decode(msgspec.json.encode(runtime), type=Json)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except ServingRuntimeConfigError as error:
+        raise Refusal(error.code, str(error)) from None
+    except Refusal:
+        raise
+    except Exception as error:
+        log.exception("The engine failed on a session's settings")
+        raise Refusal("engine_error", f"The engine failed on these settings with {type(error).__name__}.") from None
