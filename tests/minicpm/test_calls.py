@@ -41,7 +41,9 @@ async def call(native, wires):
         await wire.hang_up()
     # Hanging up frees the sidecar's place at once.
     sidecar = native.sidecar
-    await eventually(lambda: {c["context"] for c in sidecar.saw("context")} <= {e["ended"] for e in sidecar.saw("ended")})
+    await eventually(
+        lambda: {c["context"] for c in sidecar.saw("context")} <= {e["ended"] for e in sidecar.saw("ended")}
+    )
 
 
 @contextlib.asynccontextmanager

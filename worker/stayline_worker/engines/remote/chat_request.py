@@ -24,9 +24,12 @@ _WITHHELD = frozenset(
         # With these a client could rewrite the prompt, jump the queue, or have the server contact a host of its choice.
         *("chat_template", "chat_template_kwargs", "documents", "priority", "kv_transfer_params", "ec_transfer_params"),
         *("vllm_xargs", "logits_processors", "mm_processor_kwargs", "media_io_kwargs", "lora", "extra_body"),
+        *("mm_payload", "session_id"),
+        # The reply would swell with what no caller is shown.
+        "prompt_logprobs",
     }
 )
-_WITHHELD_PREFIXES = ("realtime_", "overlap_", "duplex_")
+_WITHHELD_PREFIXES = ("realtime_", "overlap_", "duplex_", "return_")
 _NO_OUTPUT_YET = "(No result yet.)"
 # What an omni model is sent. Its encoder takes no more, and the request is a third smaller.
 _TURN_AUDIO = AudioFormat("wav", 16_000)

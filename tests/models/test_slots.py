@@ -1,0 +1,97 @@
+"""Other models in the cascade's slots: a real chat server, a recognizer of another kind, and another language."""
+
+import sys
+from pathlib import Path
+
+import orjson
+import pytest
+
+from stayline_worker.engine import EngineOptions
+from stayline_worker.engines.cascade import files
+from stayline_worker.engines.cascade.voice import Voice
+from stayline_worker.engines.hearing import HearingEngine
+from tests.models.words import word_error, words
+from tests.support.processes import Process, free_port, http
+from tests.support.wire import AUDIO_DELTA, MANUAL, audio_of, text_of, tool_output
+
+pytestmark = pytest.mark.models
+
+WEATHER = {
+    "type": "function",
+    "name": "get_weather",
+    "description": "Get the current weather in a city.",
+    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+}
+
+
+def granite_for_serving(folder):
+    """`transformers serve` finds calls in a reply only if the tokenizer says how they look, and Granite's does not."""
+    folder.mkdir()
+    for file in files.chat_models(EngineOptions())[1].iterdir():
+        (folder / file.name).symlink_to(file)
+    calls = {"open": "<tool_call>", "close": "</tool_call>", "repeats": True, "content": "json"}
+    fields = {
+        "tool_calls": calls | {"transform": {"type": "function", "function": "{content}"}},
+        "content": {"close": "<|end_of_text|>", "content": "text"},
+    }
+    template = {"start_anchor": "<|start_of_role|>assistant<|end_of_role|>", "fields": fields}
+    settings = folder / "tokenizer_config.json"
+    extended = orjson.loads(settings.read_bytes()) | {"response_template": template}
+    settings.unlink()
+    settings.write_bytes(orjson.dumps(extended))
+    return str(folder)
+
+
+async def test_a_conversation_through_transformers_serve(deployment, wire, cascade, say, voice, tmp_path):
+    model, port = granite_for_serving(tmp_path / "granite"), free_port()
+    command = [Path(sys.executable).with_name("transformers"), "serve", model, "--port", port, "--host", "127.0.0.1"]
+    server = Process(command, tmp_path / "serve.log", OMP_NUM_THREADS="1")
+    try:
+        flags = ("--llm-url", f"http://127.0.0.1:{port}", "--llm-model", model, "--tts-voice", voice)
+        deployment.start(engine="cascade", worker_flags=flags)
+        server.wait_until(lambda: http(f"http://127.0.0.1:{port}/health")[0] == 200, "the chat server")
+        await wire.open(deployment.url, MANUAL | {"temperature": 0, "max_output_tokens": 200})
+
+        await wire.ask(say("What is the capital of France?"))
+        done = await wire.until("response.done")
+        assert "paris" in words(await cascade.transcribe(audio_of(wire.events), None)), done
+        assert min(done["response"]["usage"][side] for side in ("input_tokens", "output_tokens")) > 3
+
+        await wire.ask("Explain in detail what a computer is.")
+        await wire.until(AUDIO_DELTA)
+        await wire.send({"type": "response.cancel"})
+        assert (await wire.until("response.done"))["response"]["status"] == "cancelled"
+
+        await wire.update({"tools": [WEATHER], "output_modalities": ["text"]})
+        await wire.ask("What is the weather in Paris?")
+        (call,) = (await wire.until("response.done"))["response"]["output"]
+        assert (call["name"], orjson.loads(call["arguments"])) == ("get_weather", {"city": "Paris"})
+        await wire.send(tool_output(call["call_id"], "Sunny, 21 degrees."), {"type": "response.create"})
+        assert "sunny" in words(text_of(await wire.until("response.done")))
+    finally:
+        server.kill()
+        print(server.log)
+
+
+async def test_a_recognizer_that_is_not_whisper(say):
+    engine = HearingEngine(EngineOptions(asr_model="facebook/wav2vec2-base-960h"))
+    await engine.start()
+    said = "The farmer walked down to the river before the sun went down."
+    assert word_error(said, await engine.transcribe(say(said), "en")) <= 0.2
+
+
+@pytest.fixture
+def german(tmp_path):
+    """An English voice that is told to read German, and so has an accent."""
+    original = files.voices(EngineOptions())["john"]
+    settings = orjson.loads(Path(f"{original}.json").read_bytes()) | {"espeak": {"voice": "de"}}
+    settings["inference"] |= {"noise_scale": 0.0, "noise_w": 0.0}
+    (tmp_path / "de.onnx").symlink_to(original)
+    (tmp_path / "de.onnx.json").write_bytes(orjson.dumps(settings))
+    return Voice(tmp_path / "de.onnx")
+
+
+async def test_german_is_spoken_and_recognized(cascade, german):
+    assert german.language == "de"
+    speech = german.speak("Guten Morgen. Ich habe ein großes Haus in der Stadt.")
+    assert {"guten", "morgen", "haus"} <= set(words(await cascade.transcribe(speech, "de-DE")))
