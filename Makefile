@@ -15,6 +15,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@$(PYTHON) scripts/bootstrap.py extras
 
 install: .venv/.installed
 

@@ -109,6 +109,14 @@ def redis() -> None:
     sys.exit("Could not install Redis: put redis-server (7.0 or newer) or valkey-server on PATH.")
 
 
+def extras() -> None:
+    """vLLM pins its own torch and transformers, which the `worker` extra must admit."""
+    target = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
+    install = (find_uv(), "pip", "install", "--quiet", "--dry-run", *target, "--target", TOOLS / "extras")
+    if not run(*install, "--requirement", "pyproject.toml", "--all-extras"):
+        sys.exit("The extras do not resolve together: the cause is above.")
+
+
 def pins() -> None:
     compile_ = (find_uv(), "pip", "compile", "--quiet", "--universal", "--no-header", "--no-annotate")
     compile_for = (*compile_, "--python-version", "3.11", "--output-file")
@@ -122,4 +130,4 @@ def pins() -> None:
 
 
 if __name__ == "__main__":
-    {"environment": environment, "clients": clients, "redis": redis, "pins": pins}[sys.argv[1]]()
+    {"environment": environment, "clients": clients, "redis": redis, "extras": extras, "pins": pins}[sys.argv[1]]()
