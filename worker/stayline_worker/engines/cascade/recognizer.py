@@ -40,10 +40,11 @@ class Whisper:
         self._model = model.to(runtime.device())
         self._languages = {token.strip("<|>") for token in getattr(model.generation_config, "lang_to_id", None) or ()}
 
+    def knows(self, language: str) -> bool:
+        return language in (self._languages or {"en"})
+
     @torch.inference_mode()
     def recognize(self, samples: audio.Samples, language: str | None) -> str:
-        if language and language not in (self._languages or {"en"}):
-            raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
         inputs = self._processor(samples, sampling_rate=vad.RATE, return_tensors="pt", return_attention_mask=True)
         inputs = inputs.to(self._model.device, self._model.dtype)
         # An English-only checkpoint refuses to be told the language.
@@ -82,6 +83,8 @@ class LocalRecognition:
             self._model.recognize(np.zeros(vad.RATE, np.float32), None)
 
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
+        if language and isinstance(self._model, Whisper) and not self._model.knows(language):
+            raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
         parts = await self._lane.run(partial(self._split, pcm))
         return " ".join([await self._lane.run(partial(self._model.recognize, part, language)) for part in parts])
 
