@@ -8,7 +8,7 @@ up: install redis  ## Serve on port 8000. Pass flags as ARGS="--engine echo".
 
 test: install clients redis  ## Run every test. Pass pytest's arguments as ARGS.
 	$(BIN)/stayline download
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

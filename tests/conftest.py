@@ -12,6 +12,14 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Most tests mostly wait, so two run at once. Those with models need the cores, so they come last, one by one."""
+    items.sort(key=lambda item: item.get_closest_marker("models") is not None)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("models" if item.get_closest_marker("models") else item.path.stem))
+
+
 @pytest.fixture
 def deployment(tmp_path):
     """Nothing runs yet: the test starts what it needs."""

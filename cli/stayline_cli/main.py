@@ -41,12 +41,20 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @options.gateway
 @options.drain_delay
 @options.log_level
-def gateway(redis_url: str, host: str, port: int, api_key: tuple[str, ...], drain_delay: float, log_level: str) -> None:
+def gateway(
+    redis_url: str,
+    host: str,
+    port: int,
+    api_key: tuple[str, ...],
+    response_ttl: float,
+    drain_delay: float,
+    log_level: str,
+) -> None:
     """Run a gateway, which serves the sockets."""
     from stayline.process import run
     from stayline_gateway.server import GatewaySettings, serve
 
-    run("gateway", serve(GatewaySettings(redis_url, host, port, api_key, drain_delay)), log_level)
+    run("gateway", serve(GatewaySettings(redis_url, host, port, api_key, drain_delay, response_ttl)), log_level)
 
 
 @main.command()
@@ -59,6 +67,8 @@ def worker(
     engine: str,
     model_name: str | None,
     max_sessions: int,
+    max_responses: int,
+    tool_servers: Path | None,
     detach_grace: float,
     resume_window: float,
     drain_timeout: float,
@@ -74,7 +84,13 @@ def worker(
     from stayline_worker.runner import Lifetimes
 
     settings = WorkerSettings(
-        redis_url, max_sessions, drain_timeout, Lifetimes(detach_grace, resume_window), model_name
+        redis_url,
+        max_sessions,
+        drain_timeout,
+        Lifetimes(detach_grace, resume_window),
+        model_name,
+        max_responses,
+        tool_servers,
     )
     run("worker", serve(engine, EngineOptions(**models), settings), log_level)
     # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -75,6 +76,9 @@ gateway: Callable[[Any], Any] = together(
     option("--host", "The address to listen on.", default="127.0.0.1"),
     option("--port", "The port to listen on.", type=click.IntRange(1, 65535), default=8000),
     option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True, callback=_keys),
+    option(
+        "--response-ttl", "Seconds that a stored response is kept.", type=click.FloatRange(1, 10**8), default=86_400
+    ),
 )
 
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.
@@ -87,6 +91,7 @@ models: Callable[[Any], Any] = together(
     option("--llm-url", "An OpenAI-compatible server for chat, in place of a local model."),
     option("--llm-api-key", "That server's key."),
     option("--llm-context", "That model's context in tokens, if its server does not say.", type=click.IntRange(256)),
+    option("--llm-features", "What that server can do for the Responses API, with commas between."),
     option("--tool-model", "The local model for responses with tools, if the chat model cannot call them. Or 'none'."),
     option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
     option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
@@ -106,6 +111,8 @@ worker: Callable[[Any], Any] = together(
     engine,
     option("--model-name", "The name under which clients ask for this model.  [default: the engine's]", callback=_name),
     option("--max-sessions", "The most calls that one worker takes.", type=click.IntRange(1), default=8),
+    option("--max-responses", "The most Responses jobs that one worker runs.", type=click.IntRange(0), default=4),
+    option("--tool-servers", "A JSON file of the MCP servers that responses may use.", type=Path),
     models,
     option("--detach-grace", "Seconds that a call runs on after its socket drops.", type=_SECONDS, default=30.0),
     option("--resume-window", "Seconds that it can be resumed after that.", type=_SECONDS, default=300.0),

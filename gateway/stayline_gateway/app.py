@@ -5,22 +5,26 @@ from collections.abc import Sequence
 
 from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 
 from stayline.dialects import FLAT, Dialect
-from stayline.errors import StoreError
+from stayline.errors import Problem, StoreError
 from stayline.store.shards import Store
 from stayline_gateway import call
 from stayline_gateway.auth import ApiKeys
 from stayline_gateway.hello import Hello, realtime_dialect
+from stayline_gateway.http_errors import DRAINING, UNAUTHORIZED, error_response, unrouted
 from stayline_gateway.peer import Peer
+from stayline_gateway.responses.routes import ResponsesApi
 
 _PROBE_WAIT_S = 1.0
 
 
 class Gateway:
-    def __init__(self, store: Store, api_keys: Sequence[str]) -> None:
+    def __init__(self, store: Store, api_keys: Sequence[str], response_ttl_s: float) -> None:
         self._store = store
         self._keys = ApiKeys(api_keys)
+        self._responses = ResponsesApi(store, self._keys, response_ttl_s)
         self._calls: set[asyncio.Future[None]] = set()
         self._draining = asyncio.Event()
         self.accepting = True
@@ -31,10 +35,13 @@ class Gateway:
         self.app.get("/v1/models")(self._models)
         self.app.websocket("/v1/realtime")(self._realtime)
         self.app.websocket("/v1/duplex")(self._duplex)
+        self._responses.mount(self.app)
+        self.app.add_exception_handler(HTTPException, unrouted)
 
     async def drain(self) -> None:
         """Write what each socket has sent, and close it with the code that asks its client to resume."""
         self._draining.set()
+        await self._responses.drain()
         if self._calls:
             await asyncio.wait(self._calls)
 
@@ -50,9 +57,9 @@ class Gateway:
 
     async def _models(self, request: Request) -> JSONResponse:
         if self._keys.tenant(request.headers.get("authorization")) is None:
-            return _unauthorized()
+            return error_response(UNAUTHORIZED)
         if (names := await self._model_names()) is None:
-            return _error(503, "store_unavailable", "Redis does not answer.", "server_error")
+            return error_response(Problem("store_unavailable", "Redis does not answer.", "server_error"))
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
         return JSONResponse({"object": "list", "data": models})
 
@@ -76,21 +83,13 @@ class Gateway:
     async def _serve(self, socket: WebSocket, dialect: Dialect) -> None:
         hello = Hello(dialect, socket.query_params, self._keys.tenant(socket.headers.get("authorization")))
         if hello.tenant is None and "resume_token" not in hello.query and not hello.client_speaks_first:
-            await socket.send_denial_response(_unauthorized())
+            await socket.send_denial_response(error_response(UNAUTHORIZED))
             return
         if self._draining.is_set():
-            await socket.send_denial_response(_error(503, "draining", "This gateway is stopping.", "server_error"))
+            await socket.send_denial_response(error_response(DRAINING))
             return
         await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
         serving = asyncio.ensure_future(call.serve(Peer(socket), self._store, hello, self._draining))
         self._calls.add(serving)
         serving.add_done_callback(self._calls.discard)
         await serving
-
-
-def _error(status: int, code: str, message: str, kind: str = "invalid_request_error") -> JSONResponse:
-    return JSONResponse({"error": {"message": message, "type": kind, "param": None, "code": code}}, status)
-
-
-def _unauthorized() -> JSONResponse:
-    return _error(401, "invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")

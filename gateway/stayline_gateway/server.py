@@ -16,10 +16,11 @@ from stayline.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S, SEND_WAI
 from stayline.store.shards import open_store
 from stayline.tasks import Background, pause
 from stayline_gateway.app import Gateway
+from stayline_gateway.responses.routes import FINISH_WAIT_S
 
 log = logging.getLogger(__name__)
 
-_CLOSE_WAIT_S = 5
+_CLOSE_WAIT_S = FINISH_WAIT_S + 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class GatewaySettings:
     api_keys: Sequence[str] = field(repr=False)
     # How long `/readyz` fails before sockets are closed, for the load balancer to notice.
     drain_delay_s: float
+    response_ttl_s: float
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -56,7 +58,7 @@ async def serve(settings: GatewaySettings) -> None:
     """Serve until SIGTERM, which drains, or SIGINT, which drains without the delay."""
     with listen(settings.host, settings.port) as listener:
         async with open_store(settings.redis_url) as store, Background() as background:
-            gateway = Gateway(store, settings.api_keys)
+            gateway = Gateway(store, settings.api_keys, settings.response_ttl_s)
             server = _Server(_uvicorn_config(gateway))
             stopping, hurry = asyncio.Event(), asyncio.Event()
 

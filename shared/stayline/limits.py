@@ -1,4 +1,4 @@
-"""The limits that a caller can meet. `docs/protocol.md` says what happens at each."""
+"""The limits that a caller can meet. `docs/protocol.md` and `docs/responses.md` say what happens at each."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -49,6 +49,18 @@ MAX_RECORDED_MS = 60_000
 # The output log, from which a resume is served. It ages only while a client is attached.
 MAX_LOG_AGE_MS = 60_000
 MAX_LOG_BYTES = 16 * MIB
+
+# The Responses API. A request's body is limited as an event is.
+MAX_QUEUED_RESPONSES = 1024
+MAX_RESPONSE_S = 3600
+MAX_RESPONSE_LOG_BYTES = 8 * MIB
+MAX_RESPONSE_ITEMS = 1024
+MAX_RESPONSE_READERS = 16
+MAX_CHAIN_RESPONSES = 1024
+MAX_CHAIN_BYTES = 16 * MIB
+MAX_SERVER_CALLS = 128
+USUAL_SERVER_CALLS = 16
+BODY_WAIT_S = 30.0
 
 # How long a caller waits for something that is missing.
 FIRST_MESSAGE_WAIT_S = 10.0

@@ -43,3 +43,19 @@ async def test_a_hung_step_fails_and_the_others_go_on():
     with pytest.raises(TimeoutError):
         await hung
     release.set()
+
+
+async def test_steps_for_idle_time_never_come_between_those_of_a_call(monkeypatch):
+    monkeypatch.setattr("stayline_worker.engines.lane._LINGER_S", 0.5)
+    lane, order = Lane("test"), []
+
+    async def job():
+        for _ in range(2):
+            await lane.run_when_idle(lambda: order.append("job"))
+
+    await lane.run(lambda: order.append("call"))
+    jobs = asyncio.gather(job(), job())
+    for _ in range(20):
+        await lane.run(lambda: order.append("call"), slack_ms=60_000)
+    await jobs
+    assert order == ["call"] * 21 + ["job"] * 4

@@ -10,6 +10,7 @@ from stayline_worker import engines
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import files
 from tests.support.processes import Deployment
+from tests.support.responses import start_tool_servers
 
 
 @pytest.fixture(scope="package")
@@ -38,4 +39,6 @@ def say(cascade):
 @pytest.fixture(scope="package")
 def stack(tmp_path_factory, voice):
     with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
-        yield deployment.start(gateways=2, engine="cascade", worker_flags=("--max-sessions", 32, "--tts-voice", voice))
+        tools, deployment.tool_calls = start_tool_servers(deployment)
+        flags = ("--max-sessions", 32, "--tts-voice", voice, *tools)
+        yield deployment.start(gateways=2, engine="cascade", worker_flags=flags)

@@ -12,16 +12,10 @@ from stayline_worker.engines.cascade.voice import Voice
 from stayline_worker.engines.hearing import HearingEngine
 from tests.models.words import word_error, words
 from tests.support.processes import Process, free_port, http
+from tests.support.responses import WEATHER, client_of, whole
 from tests.support.wire import AUDIO_DELTA, MANUAL, audio_of, text_of, tool_output
 
 pytestmark = pytest.mark.models
-
-WEATHER = {
-    "type": "function",
-    "name": "get_weather",
-    "description": "Get the current weather in a city.",
-    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
-}
 
 
 def granite_for_serving(folder):
@@ -68,6 +62,16 @@ async def test_a_conversation_through_transformers_serve(deployment, wire, casca
         assert (call["name"], orjson.loads(call["arguments"])) == ("get_weather", {"city": "Paris"})
         await wire.send(tool_output(call["call_id"], "Sunny, 21 degrees."), {"type": "response.create"})
         assert "sunny" in words(text_of(await wire.until("response.done")))
+
+        with client_of(deployment.gateways[0]) as client:
+            settings = {"tools": [WEATHER], "temperature": 0}
+            asked = whole(client.responses.create(input="What is the weather in Rome?", stream=True, **settings))
+            output = {"type": "function_call_output", "call_id": asked.output[0].call_id, "output": "Rainy."}
+            answer = client.responses.create(input=[output], previous_response_id=asked.id, **settings)
+        assert ("rainy" in words(answer.output_text), answer.usage.input_tokens > asked.usage.total_tokens) == (
+            True,
+            True,
+        )
     finally:
         server.kill()
         print(server.log)

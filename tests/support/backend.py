@@ -36,6 +36,12 @@ def says(*pieces, finish_reason="stop"):
     ]
 
 
+def calls(**arguments):
+    functions = [{"name": name, "arguments": json.dumps(given)} for name, given in arguments.items()]
+    fragments = [delta(tool_calls=[{"index": index, "function": function}]) for index, function in enumerate(functions)]
+    return [*fragments, delta("tool_calls"), DONE]
+
+
 @dataclass
 class Plain:
     """A reply that is not a stream."""

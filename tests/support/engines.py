@@ -11,6 +11,8 @@ from stayline.events import Usage
 from stayline_worker import engines
 from stayline_worker.engine import LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
+from stayline_worker.engines.remote.completion import RemoteText
+from stayline_worker.engines.remote.server import ChatServer
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 
@@ -73,6 +75,17 @@ class _Detector:
         if DETECTOR_POISON in pcm:
             raise RuntimeError("scripted failure")
         return await self._real.score(pcm)
+
+
+class Texting(Echo):
+    """Responses come from `--llm-url` as in the cascade, whose speech models would take long to load."""
+
+    async def start(self):
+        self._server = ChatServer(self.options)
+        await self._server.start()
+
+    def text_model(self):
+        return RemoteText(self._server)
 
 
 def _loud(engine):

@@ -27,7 +27,8 @@ _ports_given = set()
 
 def free_port():
     """A port below the range that the kernel hands to clients, so that none can take it in the meantime."""
-    for port in range(12_000 + os.getpid() % 50 * 100, 22_000):
+    first = 12_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) * 5000
+    for port in range(first + os.getpid() % 25 * 100, first + 5000):
         with contextlib.suppress(OSError), socket.socket() as probe:
             if port not in _ports_given:
                 probe.bind(("127.0.0.1", port))

@@ -1,4 +1,4 @@
-"""The contract between a worker and its engine. With `stayline_worker.pcm`, it is all that a plugin may import.
+"""The contract between a worker and its engine. With the modules `pcm` and `text`, it is all that a plugin may import.
 
 A call can move to another worker at any moment, so an engine keeps nothing that a call depends on. A reply's `Request`
 carries the whole conversation and what has been said of the reply so far, and a stream's `SessionState` is saved with
@@ -62,6 +62,7 @@ class EngineOptions:
     llm_url: str | None = None
     llm_api_key: str | None = field(default=None, repr=False)
     llm_context: int | None = None
+    llm_features: str | None = None
     tool_model: str | None = None
     tts_voice: str | None = None
     tts_model: str | None = None

@@ -33,6 +33,16 @@ def validate(value: Any, schema: type[T], within: str = "") -> T:
         raise Refusal(code, f"Invalid '{param}': {shorten(reason, 200)}.", param) from None
 
 
+def objects(value: Any, most: int, param: str) -> list[dict[str, Any]]:
+    if isinstance(value, list) and len(value) > most:
+        raise Refusal("invalid_value", f"'{param}' may have {most} entries.", param)
+    return validate(value, list[dict[str, Any]], param)
+
+
+def fields_of(struct: msgspec.Struct) -> dict[str, Any]:
+    return dict(msgspec.to_builtins(struct))
+
+
 def missing(param: str) -> NoReturn:
     raise Refusal("missing_required_parameter", f"Missing required parameter '{param}'.", param) from None
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from stayline.store.keys import new_session_id
+from stayline.store.keys import SESSION, new_id
 from stayline.store.log import LogState
 from stayline.store.shards import Shard
 
@@ -83,7 +83,7 @@ class Attachment:
     @classmethod
     def new(cls, shard: Shard, model: str, session_id: str | None = None) -> Self:
         """An attachment that holds nothing until `create` or `attach`."""
-        return cls(shard, session_id or new_session_id(shard.keys.shard), model, secrets.token_hex(8))
+        return cls(shard, session_id or new_id(SESSION, shard.keys.shard), model, secrets.token_hex(8))
 
     async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
         """`opening` is the document "config" until the session's first owner has made whole settings of it."""

@@ -19,7 +19,7 @@ KeyMap = Mapping[str, str | list[str]]
 
 _LUA = files("stayline.store") / "lua"
 SCRIPT = "".join(
-    (_LUA / f"{name}.lua").read_text() for name in ("prelude", "attachment", "ownership", "pool", "dispatch")
+    (_LUA / f"{name}.lua").read_text() for name in ("prelude", "attachment", "ownership", "pool", "jobs", "dispatch")
 )
 
 # Redis serves nobody else during a script, so a batch is cut at about these sizes.

@@ -4,18 +4,25 @@ import re
 import secrets
 from dataclasses import dataclass
 
-_SESSION_ID = re.compile(r"sess_([0-9a-f]{2})[0-9a-f]{22}")
+_ID = re.compile(r"([a-z]+)_([0-9a-f]{2})[0-9a-f]{22}")
 MAX_SHARDS = 256
+SESSION = "sess"
+JOBS = "#jobs"
 
 
-def new_session_id(shard: int) -> str:
-    return f"sess_{shard:02x}{secrets.token_hex(11)}"
+def new_id(prefix: str, shard: int) -> str:
+    return f"{prefix}_{shard:02x}{secrets.token_hex(11)}"
 
 
-def shard_of(session_id: str) -> int | None:
-    """Return the shard that an id names, or None for text that is no session id and must not enter a key."""
-    match = _SESSION_ID.fullmatch(session_id)
-    return int(match[1], 16) if match else None
+def shard_of(text: str, prefix: str = SESSION) -> int | None:
+    """Return the shard that an id names, or None for text that is no such id and must not enter a key."""
+    match = _ID.fullmatch(text)
+    return int(match[2], 16) if match and match[1] == prefix else None
+
+
+def for_jobs(name: str) -> str:
+    """Responses jobs have pools, leases and owners of their own, under a model's or a worker's name with this mark."""
+    return name + JOBS
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,9 @@ class Keys:
 
     def models(self) -> str:
         return self._key("models")
+
+    def offer(self, model: str) -> str:
+        return self._key(f"offer:{model}")
 
     def wake(self, reader_id: str) -> str:
         return self._key(f"wake:{reader_id}")

@@ -76,13 +76,14 @@ class Pool:
         """Give back a session that Redis takes to be this worker's, but that it is not running."""
         await self._ownership(session_id).release()
 
-    async def renew(self, *, lease_ms: int, offer_ms: int) -> list[str]:
+    async def renew(self, *, lease_ms: int, offer_ms: int, offer: str = "") -> list[str]:
         """Extend the lease, and for `offer_ms` list the model as on offer. Return the workers that have lapsed."""
         reply = await self.shard.call(
             "renew",
-            self._keys(self.worker_id),
+            self._keys(self.worker_id) | {"offer": self.shard.keys.offer(self.model)},
             worker_id=self.worker_id,
             model=self.model,
+            offer=offer,
             lease_ms=lease_ms,
             offer_ms=offer_ms,
         )

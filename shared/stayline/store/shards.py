@@ -13,7 +13,7 @@ from stayline.errors import StartupError
 from stayline.store import address
 from stayline.store.batcher import Batcher
 from stayline.store.connection import FAILURES, Connection
-from stayline.store.keys import Keys, shard_of
+from stayline.store.keys import JOBS, SESSION, Keys, shard_of
 from stayline.store.reader import Entry, Reader, Tail
 from stayline.tasks import Background
 
@@ -45,10 +45,11 @@ class Shard:
         """Read part of a stream. Not as an operation: so much data is slow in Lua, and would hold up a batch."""
         return list(await self._connection.insist(lambda: self._connection.redis.xrange(key, first, last, count)))
 
-    async def models(self) -> list[str]:
-        """The names of the models that have a ready worker, sorted."""
+    async def models(self, *, jobs: bool = False) -> list[str]:
+        """The names of the models that have a worker ready for calls, or for Responses jobs, sorted."""
         reply = await self.call("models", {"models": self.keys.models()})
-        return sorted(name.decode() for name in reply.data)
+        names = (name.decode() for name in reply.data)
+        return sorted(name.removesuffix(JOBS) for name in names if name.endswith(JOBS) == jobs)
 
     async def workers(self, model: str) -> list[str]:
         """The ids of a model's workers whose lease is running."""
@@ -63,8 +64,8 @@ class Store:
     def any_shard(self) -> Shard:
         return random.choice(self.shards)
 
-    def shard_of(self, session_id: str) -> Shard | None:
-        number = shard_of(session_id)
+    def shard_of(self, text: str, prefix: str = SESSION) -> Shard | None:
+        number = shard_of(text, prefix)
         return self.shards[number] if number is not None and number < len(self.shards) else None
 
 

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from stayline.errors import StartupError
 from stayline_worker.engine import Capabilities, Engine, EngineOptions
-from stayline_worker.engines.validation import capabilities_of, validate_engine
+from stayline_worker.engines.validation import capabilities_of, validate_engine, validate_text_model
+from stayline_worker.text import TextModel
 
 T = TypeVar("T")
 
@@ -45,6 +46,12 @@ async def start(name: str, options: EngineOptions, max_sessions: int) -> tuple[E
     await engine.start()
     # Its name may have come from a backend.
     return engine, _explained(name, lambda: capabilities_of(validate_engine(engine), max_sessions))
+
+
+def text_model_of(engine: Engine) -> TextModel | None:
+    """What serves the Responses API for an engine that has started, if anything does."""
+    model = getattr(engine, "text_model", lambda: None)()
+    return None if model is None else _explained(engine.adapter_id, lambda: validate_text_model(model))
 
 
 def download(options: EngineOptions) -> None:

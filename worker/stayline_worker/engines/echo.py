@@ -1,11 +1,13 @@
 """An engine without a model: it says back what it was told. For checking a deployment and measuring transport."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, Sequence
 
 from stayline import audio
-from stayline_worker.engine import BaseEngine, Capabilities, Output, Phrase, Request, Unit
+from stayline_worker.engine import BaseEngine, Capabilities, CutShort, Output, Phrase, Request, Unit
+from stayline_worker.text import Offer, Piece, Prompt, Tokens
 
 _DELTA_MS = 100
 
@@ -30,6 +32,24 @@ class Echo(BaseEngine):
 
     def create_session_state(self, saved: bytes | None) -> "Mirror":
         return Mirror()
+
+    def text_model(self) -> "Parrot":
+        return Parrot()
+
+
+class Parrot:
+    """Repeats the last message, with a word for a token."""
+
+    offer = Offer(frozenset(), temperature=0.0)
+
+    async def complete(self, prompt: Prompt) -> AsyncGenerator[Piece | CutShort, None]:
+        read, written = sum(message["content"].count(" ") + 1 for message in prompt.messages), prompt.used.output
+        for word in re.finditer(r"\s*\S+|\s+", prompt.messages[-1]["content"][len(prompt.said) :]):
+            if written == prompt.max_tokens:
+                yield CutShort("max_output_tokens")
+                return
+            written += 1
+            yield Piece(word[0], usage=Tokens(read, written))
 
 
 class Mirror:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 # Steps take a few seconds at most. One that takes this long has hung.
 _STUCK_S = 25.0
+# A call asks for its next step only when it has the last one's result, so the lane is not idle until this has passed.
+_LINGER_S = 0.05
 
 
 class Lane:
@@ -26,10 +28,28 @@ class Lane:
         self._steps: queue.PriorityQueue[tuple[float, int, Callable[[], Any], Future[Any]]] = queue.PriorityQueue()
         self._order = itertools.count()
         self._running: tuple[float, Future[Any]] | None = None
+        self._wanted = 0
+        self._idle_from = 0.0
+        self._spare = asyncio.Lock()
         self._start_thread()
 
     async def run(self, step: Callable[[], T], *, slack_ms: float = 0.0) -> T:
         """Run `step`, ahead of all steps that are due later. Cancelling drops it unless it has begun."""
+        self._wanted += 1
+        try:
+            return await self._run(step, slack_ms)
+        finally:
+            self._wanted -= 1
+            self._idle_from = time.monotonic() + _LINGER_S
+
+    async def run_when_idle(self, step: Callable[[], T]) -> T:
+        """Run `step` when no call needs the lane. So a call waits for one such step at most, however many are due."""
+        async with self._spare:
+            while self._wanted or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
+                await asyncio.sleep(_LINGER_S / 2)
+            return await self._run(step, 0.0)
+
+    async def _run(self, step: Callable[[], T], slack_ms: float) -> T:
         future: Future[T] = Future()
         self._steps.put((time.monotonic() + slack_ms / 1000, next(self._order), step, future))
         result = asyncio.wrap_future(future)

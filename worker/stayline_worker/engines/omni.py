@@ -11,6 +11,7 @@ from stayline_worker.engines.cascade.turns import with_prompting
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.naming import model_name
 from stayline_worker.engines.remote.chat import RemoteChat, Said
+from stayline_worker.engines.remote.completion import RemoteText
 
 # The text comes long before its audio, with nothing to align the two. People say about this much in a second.
 _CHARS_PER_S = 15
@@ -37,6 +38,13 @@ class Omni(HearingEngine):
 
     def respond(self, request: Request) -> AsyncGenerator[Said, None]:
         return omni_reply(self._chat, request)
+
+    def text_model(self) -> RemoteText:
+        return omni_text(self._chat)
+
+
+def omni_text(chat: RemoteChat) -> RemoteText:
+    return RemoteText(chat.server, {"modalities": ["text"]})
 
 
 def omni_chat(options: EngineOptions) -> RemoteChat:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from stayline.limits import MODEL_NAME
 from stayline_worker.engine import Capabilities, Engine, SessionState
+from stayline_worker.text import Offer, TextModel
 
 _ENGINE_METHODS = (
     "start",
@@ -44,6 +45,12 @@ def capabilities_of(engine: Engine, max_sessions: int) -> Capabilities:
 def validate_state(state: Any) -> SessionState:
     _raise(state, _lacks(state, _STATE_METHODS))
     return cast(SessionState, state)
+
+
+def validate_text_model(model: Any) -> TextModel:
+    offers = isinstance(getattr(model, "offer", None), Offer)
+    _raise(model, _lacks(model, ("complete",)) + ([] if offers else ["offer must be an Offer"]))
+    return cast(TextModel, model)
 
 
 def _lacks(subject: object, methods: tuple[str, ...]) -> list[str]:

@@ -18,6 +18,7 @@ function ops.renew(k, a)
     redis.call('ZADD', k.models, 'GT', now + a.offer_ms, a.model)
     redis.call('ZREMRANGEBYSCORE', k.models, '-inf', now)
     redis.call('PEXPIRE', k.models, a.offer_ms)
+    if a.offer ~= '' then redis.call('SET', k.offer, a.offer, 'PX', a.offer_ms) end
   end
   return {}, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
 end

@@ -11,18 +11,15 @@ from stayline.events import Usage
 from stayline_worker.engine import Request
 from stayline_worker.engines.cascade import runtime, tool_calls
 from stayline_worker.engines.cascade.prompts import Prompter
+from stayline_worker.engines.cascade.sampling import REPETITION_PENALTY, Sampler
 
 _USUAL_CONTEXT_TOKENS = 4096
 _DEFAULT_MAX_OUTPUT_TOKENS = 1024
 _PREFILL_TOKENS_PER_STEP = 256
-# Decoding is greedy unless a temperature is set, and this keeps it out of loops. A call's JSON must repeat itself.
-_REPETITION_PENALTY = 1.1
-# Under this, sampling is greedy in effect and the division overflows.
-_LEAST_TEMPERATURE = 0.01
 
 
 class ChatModel:
-    """Its methods, and those of `Draft`, block."""
+    """Its methods, and those of `Decoding`, block."""
 
     def __init__(self, folder: Path) -> None:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
@@ -38,64 +35,70 @@ class ChatModel:
         self.prompter = Prompter(self.tokenizer, self.context_tokens)
 
 
-class Draft:
-    """One reply being written, from wherever an earlier owner left it."""
+class Decoding:
+    """A prompt, and the tokens that follow it so far."""
 
-    def __init__(self, chat: ChatModel, request: Request) -> None:
+    def __init__(self, chat: ChatModel, prompt: list[int], said: list[int], max_tokens: int) -> None:
         self._chat = chat
-        config, prompter = request.config, chat.prompter
-        tools = config.tools if tool_calls.offered(config) else ()
-        prompt = prompter.prompt(config.instructions, request.messages, tools)
-        self._prompt_tokens = len(prompt)
-        self._reply = prompter.encode(request.spoken_text)
-        self._told_chars = len(self._text())
-        self._reply += prompter.encode_raw(tool_calls.forced_opening(config))
-        self._unread = prompt + self._reply
+        self.prompt_tokens = len(prompt)
+        self.reply = said
+        self._told_chars = len(self.text())
+        self._unread = prompt + said
         self._cache = DynamicCache(config=chat.model.config)
-        self._penalty = 1.0 if tools else _REPETITION_PENALTY
-        self._temperature = config.temperature or 0.0
-        self._max_tokens = min(
-            request.config.max_output_tokens or _DEFAULT_MAX_OUTPUT_TOKENS, chat.context_tokens - len(prompt)
-        )
+        self._max_tokens = min(max_tokens, chat.context_tokens - len(prompt))
         self.complete = False
 
     @property
     def out_of_tokens(self) -> bool:
-        return len(self._reply) >= self._max_tokens
+        return len(self.reply) >= self._max_tokens
+
+    def read(self, most_tokens: int) -> torch.Tensor | None:
+        """Have the model read on. Once it has read all, return its logits for the next token."""
+        model, tokens, self._unread = self._chat.model, self._unread[:most_tokens], self._unread[most_tokens:]
+        cache = {self._chat.cache_argument: self._cache}
+        output = model(torch.tensor([tokens], device=model.device), use_cache=True, logits_to_keep=1, **cache)
+        return None if self._unread else output.logits[0, -1].float()
+
+    def force(self, text: str) -> None:
+        """Write markup on the model's behalf. It is told with the next token."""
+        tokens = self._chat.prompter.encode_raw(text)
+        self.reply += tokens
+        self._unread += tokens
+
+    def write(self, token: int) -> str:
+        """Return the text that the token adds."""
+        if token in self._chat.stop_tokens:
+            self.complete = True
+        else:
+            self.reply.append(token)
+            self._unread.append(token)
+        # A character can span tokens, and until its last one it decodes as U+FFFD.
+        text = self.text().rstrip("\ufffd")
+        added, self._told_chars = text[self._told_chars :], max(len(text), self._told_chars)
+        return added
+
+    def text(self) -> str:
+        return str(self._chat.tokenizer.decode(self.reply, skip_special_tokens=True))
+
+
+class Draft(Decoding):
+    """One reply to a caller, from wherever an earlier owner left it."""
+
+    def __init__(self, chat: ChatModel, request: Request) -> None:
+        config, prompter = request.config, chat.prompter
+        tools = config.tools if tool_calls.offered(config) else ()
+        prompt = prompter.prompt(config.instructions, request.messages, tools)
+        said = prompter.encode(request.spoken_text)
+        super().__init__(chat, prompt, said, config.max_output_tokens or _DEFAULT_MAX_OUTPUT_TOKENS)
+        self.force(tool_calls.forced_opening(config))
+        self._sampler = Sampler(config.temperature or 0.0, repetition_penalty=1.0 if tools else REPETITION_PENALTY)
 
     @property
     def usage(self) -> Usage:
-        return Usage(self._prompt_tokens, len(self._reply))
+        return Usage(self.prompt_tokens, len(self.reply))
 
     @torch.inference_mode()
     def step(self) -> str:
         """Read some of the prompt, or write one token. Return the text that this adds."""
-        model = self._chat.model
-        tokens, self._unread = (
-            self._unread[:_PREFILL_TOKENS_PER_STEP],
-            self._unread[_PREFILL_TOKENS_PER_STEP:],
-        )
-        cache = {self._chat.cache_argument: self._cache}
-        output = model(torch.tensor([tokens], device=model.device), use_cache=True, logits_to_keep=1, **cache)
-        if self._unread:
-            return ""
-
-        logits = output.logits[0, -1].float()
-        used = logits[self._reply]
-        logits[self._reply] = torch.where(used > 0, used / self._penalty, used * self._penalty)
-        if self._temperature < _LEAST_TEMPERATURE:
-            token = int(logits.argmax())
-        else:
-            token = int(torch.multinomial((logits / self._temperature).softmax(-1), 1))
-        if token in self._chat.stop_tokens:
-            self.complete = True
-            return ""
-        self._reply.append(token)
-        self._unread = [token]
-        # A character can span tokens, and until its last one it decodes as U+FFFD.
-        text = self._text().rstrip("\ufffd")
-        added, self._told_chars = text[self._told_chars :], max(len(text), self._told_chars)
-        return added
-
-    def _text(self) -> str:
-        return str(self._chat.tokenizer.decode(self._reply, skip_special_tokens=True))
+        logits = self.read(_PREFILL_TOKENS_PER_STEP)
+        return "" if logits is None else self.write(self._sampler.pick(logits, self.reply))

@@ -11,7 +11,9 @@ from stayline_worker.engines.cascade.turns import only_noise, with_prompting
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.naming import model_name
 from stayline_worker.engines.remote.chat import RemoteChat, Said
+from stayline_worker.engines.remote.completion import RemoteText
 from stayline_worker.engines.remote.speech import RemoteSpeech
+from stayline_worker.text import TextModel
 
 if TYPE_CHECKING:
     from stayline_worker.engines.cascade.voice import LocalSpeech
@@ -51,6 +53,9 @@ class Cascade(HearingEngine):
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
         return Capabilities(judges_turns=not isinstance(self._chat, RemoteChat))
+
+    def text_model(self) -> TextModel:
+        return RemoteText(self._chat.server) if isinstance(self._chat, RemoteChat) else self._chat.text_model()
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
         assert not isinstance(self._chat, RemoteChat)

@@ -1,6 +1,7 @@
 """Writes a conversation as a chat model's prompt, within a budget of tokens."""
 
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ class Prompter:
 
     def prompt(self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
         """When the budget is spent, the oldest turns are left out."""
-        listed = self._plain(msgspec.json.encode([{"type": "function", "function": tool} for tool in tools]).decode())
+        listed = self._listed(tools)
         room = self._context_tokens // 2 - (len(self.encode_raw(listed)) if tools else 0)
         if tools and room < _LEAST_PROMPT_TOKENS:
             raise Refusal("context_length_exceeded", "The tools do not fit into the model's context.")
@@ -51,13 +52,22 @@ class Prompter:
         notes = [instructions or DEFAULT_INSTRUCTIONS, *(m.text for m in messages if m.role == "system")]
         system = self.encode("\n\n".join(notes))[: budget * 3 // 4]
         turns = self._latest_turns(messages, budget - len(system) - 2 * _TOKENS_PER_MESSAGE)
-        rendered = self._tokenizer.apply_chat_template(
-            [{"role": "system", "content": self._tokenizer.decode(system)}, *turns],
-            tools=msgspec.json.decode(listed) or None,
-            add_generation_prompt=True,
-            tokenize=False,
+        return self._render(self._tokenizer.decode(system), turns, listed)
+
+    def whole_prompt(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
+        """With nothing left out, and no instructions of ours."""
+        system = self._plain("\n\n".join(message.text for message in messages if message.role == "system"))
+        return self._render(system, self._latest_turns(messages, sys.maxsize), self._listed(tools))
+
+    def _listed(self, tools: Sequence[Tool]) -> str:
+        return self._plain(msgspec.json.encode([{"type": "function", "function": tool} for tool in tools]).decode())
+
+    def _render(self, system: str, turns: list[_Json], listed: str) -> list[int]:
+        messages = [{"role": "system", "content": system}, *turns] if system or not turns else turns
+        tools = msgspec.json.decode(listed) or None
+        return self.encode_raw(
+            self._tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
         )
-        return self.encode_raw(rendered)
 
     def _latest_turns(self, messages: Sequence[Message], budget: int) -> list[_Json]:
         turns: list[_Json] = []

@@ -8,6 +8,7 @@ from pathlib import Path
 from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Phrase, Refusal, Request, ToolCall
 from stayline_worker.engines.cascade import files, runtime, tool_calls
 from stayline_worker.engines.cascade.chat import ChatModel, Draft
+from stayline_worker.engines.cascade.completion import LocalText
 from stayline_worker.engines.cascade.finality import Finality
 from stayline_worker.engines.lane import Lane
 
@@ -32,6 +33,9 @@ class LocalChat:
                 self._tool_chat = _warm(tool_llm)
                 if not self._tool_chat.prompter.knows_tools:
                     raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
+
+    def text_model(self) -> LocalText:
+        return LocalText(self._chat, self._tool_chat, self._lane)
 
     async def finality(self, transcript: str) -> float:
         return await self._lane.run(partial(self._finality.of, transcript))

@@ -22,8 +22,9 @@ from stayline_worker.engines.minicpm import context
 from stayline_worker.engines.minicpm.session import NativeSession
 from stayline_worker.engines.minicpm.sidecar import socket_url
 from stayline_worker.engines.minicpm.voices import Voices
-from stayline_worker.engines.omni import omni_chat, omni_reply
+from stayline_worker.engines.omni import omni_chat, omni_reply, omni_text
 from stayline_worker.engines.remote.chat import Said
+from stayline_worker.engines.remote.completion import RemoteText
 
 Json = dict[str, Any]
 
@@ -133,6 +134,9 @@ class MiniCpm(HearingEngine):
 
     def create_session_state(self, saved: bytes | None) -> NativeSession:
         return NativeSession(self._url, saved, self._counter, self._clip_for)
+
+    def text_model(self) -> RemoteText | None:
+        return omni_text(self._fallback) if self._fallback else None
 
     async def respond(self, request: Request) -> AsyncGenerator[Said, None]:
         if self._fallback is None:

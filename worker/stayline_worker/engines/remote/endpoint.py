@@ -31,6 +31,8 @@ class BackendError(EngineError):
         super().__init__(code, message)
         self.transient = transient
         self.retry_after_s = retry_after_s
+        # Set if the server found fault with the request: to the field that it named, or to "".
+        self.param: str | None = None
 
 
 class Endpoint:
@@ -133,7 +135,10 @@ class Endpoint:
         code = kind if isinstance(kind, str) and kind.isidentifier() and len(kind) < 64 else "chat_error"
         if _says_too_long(f"{fields.get('code')} {kind} {message}".lower()):
             return BackendError("context_length_exceeded", message)
-        return BackendError(code, message, transient=status in (408, 429) or status >= 500)
+        failure = BackendError(code, message, transient=status in (408, 429) or status >= 500)
+        if status in (400, 413, 422):
+            failure.param = str(fields.get("param") or "")
+        return failure
 
 
 def _says_too_long(text: str) -> bool:

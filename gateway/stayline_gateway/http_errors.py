@@ -1,0 +1,38 @@
+"""HTTP errors in OpenAI's shape."""
+
+import msgspec
+from fastapi import Request
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from stayline.errors import Problem
+
+# Any other is 400 if the client is at fault, and otherwise 500.
+_STATUSES = {
+    "invalid_api_key": 401,
+    **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found"), 404),
+    "request_timeout": 408,
+    "request_too_large": 413,
+    **dict.fromkeys(("too_many_responses", "too_many_readers"), 429),
+    "responses_unsupported": 501,
+    **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable"), 503),
+    **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
+}
+
+UNAUTHORIZED = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
+DRAINING = Problem("draining", "This gateway is stopping.", "server_error")
+
+
+def described(problem: Problem) -> dict[str, str | None]:
+    return {name: value for name, value in msgspec.structs.asdict(problem).items() if name != "event_id"}
+
+
+def error_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
+    status = _STATUSES.get(problem.code, 400 if problem.type == "invalid_request_error" else 500)
+    return JSONResponse({"error": described(problem)}, status, headers)
+
+
+async def unrouted(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, HTTPException)
+    problem = Problem("unknown_route", f"This server has no {request.method} for that path.")
+    return JSONResponse({"error": described(problem)}, error.status_code, error.headers)

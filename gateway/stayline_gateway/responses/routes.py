@@ -1,0 +1,184 @@
+"""The routes under /v1/responses."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import orjson
+from fastapi import FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
+
+from stayline.errors import CallError, Problem, Refusal, SessionGoneError, StoreError
+from stayline.limits import MAX_RESPONSE_READERS
+from stayline.responses import stored
+from stayline.store.jobs import Job, Standing
+from stayline.store.shards import Store
+from stayline_gateway import endings
+from stayline_gateway.auth import ApiKeys
+from stayline_gateway.http_errors import DRAINING, UNAUTHORIZED, error_response
+from stayline_gateway.responses.delivery import Delivery
+from stayline_gateway.responses.feed import Feed
+from stayline_gateway.responses.submission import read_body, submit
+
+Handler = Callable[[Request, str], Awaitable[Response]]
+
+_STORE_WAIT_S = 10.0
+# How long a gateway that drains waits for the end of the foreground responses that it is sending.
+FINISH_WAIT_S = 8.0
+
+
+class ResponsesApi:
+    def __init__(self, store: Store, keys: ApiKeys, ttl_s: float) -> None:
+        self._store = store
+        self._keys = keys
+        self._ttl_ms = int(ttl_s * 1000)
+        self._readers: Counter[str] = Counter()
+        self._draining_since: float | None = None
+        self._reader_left = asyncio.Event()
+
+    def mount(self, app: FastAPI) -> None:
+        routes: list[tuple[str, str, Handler]] = [
+            ("POST", "", self._create),
+            ("GET", "/{id}", self._retrieve),
+            ("DELETE", "/{id}", self._delete),
+            ("POST", "/{id}/cancel", self._cancel),
+            ("GET", "/{id}/input_items", self._input_items),
+        ]
+        for method, path, handler in routes:
+            app.add_route(f"/v1/responses{path}", self._guarded(handler), [method])
+
+    async def drain(self) -> None:
+        self._draining_since = time.monotonic()
+        while self._readers:
+            self._reader_left.clear()
+            await self._reader_left.wait()
+
+    def _guarded(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+        async def serve(request: Request) -> Response:
+            if (tenant := self._keys.tenant(request.headers.get("authorization"))) is None:
+                return error_response(UNAUTHORIZED)
+            if self._draining_since is not None:
+                return error_response(DRAINING)
+            try:
+                if handler == self._create:
+                    request.state.body = await read_body(request)
+                async with endings.store_deadline(_STORE_WAIT_S):
+                    return await handler(request, tenant)
+            except (Refusal, CallError) as error:
+                return error_response(error.problem)
+            except SessionGoneError:
+                return error_response(stored.not_found(request.path_params.get("id", "")).problem)
+            except StoreError as error:
+                return error_response(endings.from_store(error).problem)
+            except ClientDisconnect:
+                return Response(status_code=400)
+
+        return serve
+
+    async def _create(self, http: Request, tenant: str) -> Response:
+        job, request, response = await submit(self._store, tenant, http.state.body, self._ttl_ms)
+        if request.background:
+            return self._reading(job, -1) if request.stream else _json(response)
+        self._readers[job.id] += 1
+        return Delivery(
+            Feed(job, -1, impatient=True),
+            streamed=request.stream,
+            admitted=False,
+            must_go=partial(self._has_drained_for, FINISH_WAIT_S),
+            afterwards=partial(self._after_foreground, job, request.model, request.store),
+        )
+
+    async def _after_foreground(self, job: Job, model: str, keep: bool, delivery: Delivery) -> None:
+        """If we were the one to leave, the client has a moment to resume elsewhere."""
+        try:
+            with contextlib.suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_STORE_WAIT_S):
+                    if not (keep and delivery.announced):
+                        await job.delete(model)
+                    elif delivery.left:
+                        await job.stop(stored.CANCELLED)
+                        await stored.settled(job)
+        finally:
+            await self._leave(job, delivery)
+
+    async def _retrieve(self, http: Request, tenant: str) -> Response:
+        job, standing = await self._find(http, tenant)
+        if _choice(http, "stream", "false", "true", "0", "1") in ("true", "1"):
+            return self._reading(job, _number(http, "starting_after", -1, range(-1, 10**15)))
+        return _json(await stored.response_now(job, standing))
+
+    async def _cancel(self, http: Request, tenant: str) -> Response:
+        job, standing = await self._find(http, tenant)
+        if standing.closed or (await job.stop(stored.CANCELLED)).stop != stored.CANCELLED:
+            raise Refusal("response_not_active", "The response has already ended.", "response_id")
+        return _json(await stored.response_now(job, await stored.settled(job)))
+
+    async def _delete(self, http: Request, tenant: str) -> Response:
+        job, standing = await self._find(http, tenant)
+        await job.stop(stored.CANCELLED)
+        await stored.settled(job)  # So that its readers get a last event.
+        await job.delete(standing.model)
+        return _json({"id": job.id, "object": "response.deleted", "deleted": True})
+
+    async def _input_items(self, http: Request, tenant: str) -> Response:
+        job, _ = await self._find(http, tenant)
+        _, (listed,) = await job.look("input")
+        items = orjson.loads(listed)[:: -1 if _choice(http, "order", "desc", "asc") == "desc" else 1]
+        if after := http.query_params.get("after"):
+            if after not in (ids := [item["id"] for item in items]):
+                raise Refusal("item_not_found", "'after' names no item of this response's input.", "after")
+            items = items[len(ids) - ids[::-1].index(after) :]
+        page = items[: _number(http, "limit", 20, range(1, 101))]
+        ends = {"first_id": page[0]["id"] if page else "", "last_id": page[-1]["id"] if page else ""}
+        return _json({"object": "list", "data": page, **ends, "has_more": len(items) > len(page)})
+
+    async def _find(self, http: Request, tenant: str) -> tuple[Job, Standing]:
+        job = Job.find(self._store, http.path_params["id"], tenant)
+        if not (standing := await stored.settled(job)).listed:
+            raise stored.not_found(job.id)
+        return job, standing
+
+    def _reading(self, job: Job, after: int) -> Delivery:
+        """Each reader of one log takes a connection to Redis of its own."""
+        if self._readers[job.id] >= MAX_RESPONSE_READERS:
+            message = f"A response can have {MAX_RESPONSE_READERS} readers on one gateway."
+            raise CallError(Problem("too_many_readers", message, "rate_limit_error"))
+        self._readers[job.id] += 1
+        return Delivery(
+            Feed(job, after, impatient=False),
+            streamed=True,
+            admitted=True,
+            must_go=partial(self._has_drained_for, 0),
+            afterwards=partial(self._leave, job),
+        )
+
+    def _has_drained_for(self, seconds: float) -> bool:
+        return self._draining_since is not None and time.monotonic() - self._draining_since >= seconds
+
+    async def _leave(self, job: Job, _: Delivery) -> None:
+        self._readers[job.id] -= 1
+        if not self._readers[job.id]:
+            del self._readers[job.id]
+        self._reader_left.set()
+
+
+def _json(value: object) -> Response:
+    return Response(orjson.dumps(value), media_type="application/json")
+
+
+def _choice(http: Request, name: str, *values: str) -> str:
+    """The first of `values` is the default."""
+    if (value := http.query_params.get(name, values[0]).lower()) not in values:
+        raise Refusal("invalid_value", f"'{name}' must be '{values[0]}' or '{values[1]}'.", name)
+    return value
+
+
+def _number(http: Request, name: str, default: int, allowed: range) -> int:
+    text = http.query_params.get(name, str(default))
+    if not re.fullmatch("-?[0-9]{1,18}", text) or int(text) not in allowed:
+        raise Refusal("invalid_value", f"'{name}' must be a number from {allowed[0]} to {allowed[-1]}.", name)
+    return int(text)

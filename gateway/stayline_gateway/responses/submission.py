@@ -1,0 +1,87 @@
+"""Turns the body of a POST into a queued job, or refuses it."""
+
+import asyncio
+
+import msgspec
+import orjson
+from fastapi import Request as HttpRequest
+
+from stayline.dialects.validation import missing, shorten
+from stayline.errors import CallError, Problem, Refusal
+from stayline.limits import BODY_WAIT_S, MAX_EVENT_BYTES, MAX_QUEUED_RESPONSES, MIB
+from stayline.responses import stored
+from stayline.responses.items import parse_input
+from stayline.responses.offer import Offer
+from stayline.responses.request import Request, new_response, parse_request
+from stayline.responses.task import prepare
+from stayline.responses.tools import Json
+from stayline.responses.transcript import Transcript
+from stayline.store.jobs import LIFETIME_MS, Job, offer_of
+from stayline.store.shards import Shard, Store
+from stayline_gateway.responses.feed import HOLD_MS
+
+# One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.
+_UNLISTED_TTL_MS = 60_000
+
+
+async def read_body(http: HttpRequest) -> Json:
+    """A page on another site can send a form, but not JSON by its name."""
+    if http.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise Refusal("invalid_content_type", "The content type must be 'application/json'.")
+    too_large = Refusal("request_too_large", f"A request may have {MAX_EVENT_BYTES // MIB} MiB.")
+    if int(http.headers.get("content-length", 0)) > MAX_EVENT_BYTES:
+        raise too_large
+    data = bytearray()
+    try:
+        async with asyncio.timeout(BODY_WAIT_S):
+            async for chunk in http.stream():
+                data += chunk
+                if len(data) > MAX_EVENT_BYTES:
+                    raise too_large
+        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
+    except TimeoutError:
+        raise Refusal("request_timeout", f"The body did not come within {BODY_WAIT_S:.0f} s.") from None
+    except orjson.JSONDecodeError as error:
+        raise Refusal("invalid_json", f"The body is not valid JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise Refusal("invalid_json", "The body must be a JSON object.")
+    return body
+
+
+async def submit(store: Store, tenant: str, body: Json, ttl_ms: int) -> tuple[Job, Request, Json]:
+    """Return the job, its request, and the response as it is at first."""
+    job, request = Job.new(store.any_shard(), tenant), parse_request(body)
+    if body.get("input") is None and not request.previous_response_id:
+        missing("input")
+    items = parse_input([] if body.get("input") is None else body["input"], job.id)
+    request.model, offer = await _served(job.shard, request.model)
+    request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
+    items = await stored.dereferenced(store, tenant, items)
+    # A response is of no use without those before it, so they must outlast it.
+    earlier = await stored.earlier_items(store, tenant, request, keep_ms=ttl_ms + LIFETIME_MS if request.store else 0)
+    prepare(request, earlier, items, offer)
+
+    transcript = Transcript.begin(new_response(request, job.id, offer.temperature))
+    if not await job.submit(
+        request.model,
+        stored.opening(request, items, transcript),
+        listed=request.store,
+        hold_ms=LIFETIME_MS if request.background else HOLD_MS,
+        ttl_ms=ttl_ms if request.store else _UNLISTED_TTL_MS,
+    ):
+        message = f"{MAX_QUEUED_RESPONSES} responses are waiting for this model: try again later."
+        raise CallError(Problem("too_many_responses", message, "rate_limit_error"))
+    return job, request, transcript.response
+
+
+async def _served(shard: Shard, wanted: str) -> tuple[str, Offer]:
+    for_text, for_calls = await asyncio.gather(shard.models(jobs=True), shard.models())
+    model = wanted or next(iter(for_text + for_calls), "")
+    if model in for_text and (offer := await offer_of(shard, model)):
+        return model, msgspec.json.decode(offer, type=Offer)
+    if model in for_calls and model not in for_text:
+        raise Refusal("responses_unsupported", f"The model '{model}' is served for calls only.", "model")
+    if model in for_text or not (for_text or for_calls):
+        raise CallError(Problem("worker_unavailable", "No worker is ready.", "server_error"))
+    served = ", ".join(for_text) or "none"
+    raise Refusal("model_not_found", f"There is no model '{shorten(model)}'. Served are: {served}.", "model")

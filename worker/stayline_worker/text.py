@@ -1,0 +1,61 @@
+"""What an engine adds in order to serve the Responses API: a method `text_model`, which returns a `TextModel`."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from stayline.responses.offer import FEATURES, Offer
+from stayline.responses.tokens import Tokens
+from stayline_worker.engine import CutShort, ToolCall
+
+__all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """It asks for nothing but the features of the model's `Offer`. Its JSON is that of a chat-completions request."""
+
+    response_id: str
+    messages: Sequence[Json]
+    # Each is the `function` of a tool.
+    tools: Sequence[Json] = ()
+    must_call: bool = False
+    parallel_calls: bool = True
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    # For the whole reply, `said` included.
+    max_tokens: int | None = None
+    response_format: Json | None = None
+    # How many alternatives each token needs, if it needs a log probability at all.
+    top_logprobs: int | None = None
+    reasoning_effort: str | None = None
+    # Old messages may go, so refuse a prompt that leaves little room for the reply.
+    may_truncate: bool = False
+    # The client's own beginning of the reply.
+    prefill: str = ""
+    # What an earlier owner wrote after that, whether it had reasoned first, and its usage. Go on from there.
+    said: str = ""
+    reasoned: bool = False
+    used: Tokens = field(default_factory=Tokens)
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str = ""
+    reasoning: str = ""
+    # For the tokens of `text`: token, logprob, bytes and top_logprobs.
+    logprobs: Sequence[Json] = ()
+    # For the whole reply so far.
+    usage: Tokens = field(default_factory=Tokens)
+
+
+class TextModel(Protocol):
+    offer: Offer
+
+    def complete(self, prompt: Prompt) -> AsyncGenerator[Piece | ToolCall | CutShort, None]:
+        """Yield the reply, and its calls last. It must give way to calls, and not wait for ever.
+
+        A `Refusal` before the first piece becomes a 400. One with the code `context_length_exceeded` may be followed
+        by a shorter prompt.
+        """
