@@ -1,25 +1,27 @@
 # Two images: `gateway`, which has no torch, and `worker`.
 FROM python:3.11-slim AS base
-RUN pip install --no-cache-dir uv && useradd --create-home stayline
-ENV UV_SYSTEM_PYTHON=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 UV_CONSTRAINT=/src/constraints.txt
+RUN useradd --create-home --uid 10001 stayline && install -d -o stayline /models
+RUN pip install --no-cache-dir uv
+ENV UV_SYSTEM_PYTHON=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 WORKDIR /src
 # Dependencies come before the source, so that a change to the source does not fetch them again.
 COPY pyproject.toml constraints.txt ./
-RUN uv pip install --requirement pyproject.toml
+RUN uv pip install --constraint constraints.txt --requirement pyproject.toml
 
 FROM base AS worker
-# For a GPU, build with the backend that matches its driver, such as cu130.
+# Empty for PyPI's own wheels, which are those for CUDA.
 ARG TORCH_BACKEND=cpu
-RUN uv pip install --torch-backend "$TORCH_BACKEND" --requirement pyproject.toml --extra worker
+RUN uv pip install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} --constraint constraints.txt --requirement pyproject.toml --extra worker
 COPY . .
-RUN uv pip install --no-deps . && install -d -o stayline /models
+RUN uv pip install --no-deps .
 ENV HF_HOME=/models
-USER stayline
+USER 10001
 CMD ["stayline", "worker"]
 
 FROM base AS gateway
 COPY . .
 RUN uv pip install --no-deps .
-USER stayline
+ENV STAYLINE_HOST=0.0.0.0
+USER 10001
 EXPOSE 8000
-CMD ["stayline", "gateway", "--host", "0.0.0.0"]
+CMD ["stayline", "gateway"]

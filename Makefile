@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test lint install clients redis pins
+.PHONY: up test lint install clients redis programs pins
 
 up: install redis  ## Serve on port 8000. Pass flags as ARGS="--engine echo".
 	@exec $(BIN)/stayline up $(ARGS)
 
-test: install clients redis  ## Run every test. Pass pytest's arguments as ARGS.
+test: install clients redis programs  ## Run every test. Pass pytest's arguments as ARGS.
 	$(BIN)/stayline download
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
@@ -31,6 +31,9 @@ clients: .tools/clients/.installed  ## The third-party clients that the examples
 
 redis: install
 	@$(BIN)/python scripts/bootstrap.py redis
+
+programs: install  ## What the tests need beside Redis: HAProxy, Chromium and Docker Compose.
+	@$(BIN)/python scripts/bootstrap.py programs
 
 pins:  ## Compile constraints.txt and examples/requirements again after a change to the dependencies.
 	@$(PYTHON) scripts/bootstrap.py pins

@@ -1,8 +1,15 @@
+# Any STAYLINE_ setting in a file `.env` beside this one reaches the gateways and the workers. See docs/deploy.md.
 name: stayline
 
+x-environment: &environment
+  STAYLINE_REDIS_URL: redis://redis:6379
+  STAYLINE_LOG_FORMAT: ${STAYLINE_LOG_FORMAT:-json}
+
 x-stayline: &stayline
-  environment:
-    STAYLINE_REDIS_URL: redis://redis:6379
+  env_file:
+    - path: .env
+      required: false
+  networks: [default, store]
   depends_on:
     redis:
       condition: service_healthy
@@ -12,7 +19,9 @@ x-stayline: &stayline
 services:
   redis:
     image: redis:7.2
-    command: redis-server --appendonly yes --appendfsync no --save "" --maxmemory 2gb --maxmemory-policy noeviction
+    user: redis
+    command: [redis-server, --appendonly, "yes", --appendfsync, "no", --save, "", --maxmemory, "${REDIS_MAXMEMORY:-2gb}", --maxmemory-policy, noeviction]
+    networks: [store]
     volumes:
       - redis:/data
     healthcheck:
@@ -21,17 +30,39 @@ services:
       retries: 30
     restart: unless-stopped
 
+  balancer:
+    image: haproxy:3.0-alpine
+    user: haproxy
+    command: [haproxy, -db, -f, /etc/stayline/haproxy.cfg]
+    volumes:
+      - ./deploy/haproxy.cfg:/etc/stayline/haproxy.cfg:ro
+    # This machine only, so it is safe without a key. deploy/compose.public.yaml opens it, and insists on one.
+    ports:
+      - "127.0.0.1:${PORT:-8000}:8000"
+    depends_on: [gateway]
+    healthcheck:
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:8000/readyz"]
+      interval: 5s
+    restart: unless-stopped
+
   gateway:
     <<: *stayline
     build:
       context: .
       target: gateway
-    # Loopback only, because this gateway has no API key.
-    ports:
-      - "127.0.0.1:8000:8000"
+    command: [stayline, gateway]
+    environment:
+      <<: *environment
+      STAYLINE_HOST: 0.0.0.0
+      STAYLINE_PORT: 8000
+      STAYLINE_API_KEY: ${STAYLINE_API_KEY:-}
+      STAYLINE_ALLOW_KEYLESS: "true"
+    deploy:
+      replicas: 2
     healthcheck:
       test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 5s
+    # Longer than --drain-delay, and the wait for responses after it.
     stop_grace_period: 15s
 
   worker:
@@ -39,10 +70,27 @@ services:
     build:
       context: .
       target: worker
+    command: [stayline, worker]
+    environment:
+      <<: *environment
+      STAYLINE_ENGINE: ${STAYLINE_ENGINE:-cascade}
+      STAYLINE_METRICS_HOST: 0.0.0.0
+      STAYLINE_METRICS_PORT: 9100
     volumes:
       - models:/models
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9100/readyz')"]
+      interval: 5s
+      timeout: 5s
+      # The first start downloads the models.
+      start_period: 30m
     # Longer than --drain-timeout, so that the worker is not killed while it waits for a peer.
     stop_grace_period: 70s
+
+networks:
+  # Redis has no password, so only the gateways and the workers can reach it.
+  store:
+    internal: true
 
 volumes:
   redis:

@@ -46,7 +46,7 @@ async def never_read(socket: ClientConnection, size_mib: int) -> None:
 
 
 async def peaks(client, size_mib: int) -> dict[str, int]:
-    async with open_rig(gateways=1, workers=2, calls=1) as rig, Background() as background:
+    async with open_rig(gateways=1, workers=2, calls=1, max_audio_rate=10**6) as rig, Background() as background:
         groups = {"gateway": rig.gateways.values(), "worker": rig.workers, "redis": [rig.redis]}
         found = dict.fromkeys(groups, 0)
 

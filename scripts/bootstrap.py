@@ -7,8 +7,10 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 TOOLS = Path(".tools")
 VENV = Path(".venv")
@@ -34,6 +36,33 @@ CLIENTS = {
 }
 # Installed without their dependencies, which are those of a GPU server.
 BARE = {"vllm_omni": "vllm-omni==0.30.0"}
+
+
+class Packages(NamedTuple):
+    """A program's names with each package manager."""
+
+    apt: tuple[str, ...]
+    dnf: tuple[str, ...]
+    brew: str
+    conda: str = ""
+
+
+REDIS = Packages(("redis-server",), ("valkey", "redis"), "redis", "redis-server")
+# What the tests need: the commands that may be it, the arguments with which it shows that it works, and its packages.
+PROGRAMS = {
+    "haproxy": ([["haproxy"]], ["-v"], Packages(("haproxy",), ("haproxy",), "haproxy")),
+    "chromium": (
+        [["chromium"], ["chromium-browser"], ["google-chrome"]],
+        ["--version"],
+        Packages(("chromium", "chromium-browser"), ("chromium",), "chromium"),
+    ),
+    # Version 1, which Debian 12 has, is too old, and lacks this flag.
+    "docker-compose": (
+        [["docker", "compose"], ["docker-compose"]],
+        ["version", "--format", "json"],
+        Packages(("docker-compose-v2",), ("docker-compose",), "docker-compose", "docker-compose"),
+    ),
+}
 
 
 def run(*command: str | Path) -> bool:
@@ -78,35 +107,52 @@ def clients() -> None:
             sys.exit(f"Could not install the {name} client: the cause is above.")
 
 
-def redis_installers() -> Iterator[list[list[str]]]:
-    """Yield each way to install Redis that this machine offers, as commands to run in order."""
+def installers(packages: Packages) -> Iterator[list[list[str]]]:
+    """Yield each way to install a program that this machine offers, as commands to run in order."""
     is_root = os.geteuid() == 0
     sudo = [] if is_root else ["sudo"]
     if is_root or shutil.which("sudo"):
-        if shutil.which("apt-get"):
-            yield [[*sudo, "apt-get", "update"], [*sudo, "apt-get", "install", "-y", "redis-server"]]
-        if shutil.which("dnf"):
-            yield [[*sudo, "dnf", "install", "-y", "valkey"]]
-            yield [[*sudo, "dnf", "install", "-y", "redis"]]
-    if shutil.which("brew"):
-        yield [["brew", "install", "redis"]]
-    if shutil.which("micromamba"):
-        prefix = (TOOLS / "redis").resolve()
+        for name in packages.apt if shutil.which("apt-get") else ():
+            yield [[*sudo, "apt-get", "update"], [*sudo, "apt-get", "install", "-y", "--no-install-recommends", name]]
+        for name in packages.dnf if shutil.which("dnf") else ():
+            yield [[*sudo, "dnf", "install", "-y", name]]
+    if packages.brew and shutil.which("brew"):
+        yield [["brew", "install", packages.brew]]
+    if packages.conda and shutil.which("micromamba"):
+        prefix = (TOOLS / packages.conda).resolve()
         yield [
-            ["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", "redis-server"],
-            ["ln", "-sf", str(prefix / "bin" / "redis-server"), str(VENV / "bin")],
+            ["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", packages.conda],
+            ["ln", "-sf", str(prefix / "bin" / packages.conda), str(VENV / "bin")],
         ]
+
+
+def install(packages: Packages, is_there: Callable[[], object]) -> bool:
+    ways = installers(packages)
+    return bool(is_there()) or any(all(run(*command) for command in commands) and is_there() for commands in ways)
 
 
 def redis() -> None:
     from stayline_cli.private_redis import find_server  # This step runs inside the environment.
 
-    if find_server():
-        return
-    for commands in redis_installers():
-        if all(run(*command) for command in commands) and find_server():
-            return
-    sys.exit("Could not install Redis: put redis-server (7.0 or newer) or valkey-server on PATH.")
+    if not install(REDIS, find_server):
+        sys.exit("Could not install Redis: put redis-server (7.0 or newer) or valkey-server on PATH.")
+
+
+def find_program(name: str) -> list[str]:
+    """The command for one of `PROGRAMS`, or an empty list."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/sbin"])
+    for program, *words in PROGRAMS[name][0]:
+        if (found := shutil.which(program, path=path)) and subprocess.run(
+            [found, *words, *PROGRAMS[name][1]], capture_output=True, check=False
+        ).returncode == 0:
+            return [found, *words]
+    return []
+
+
+def programs() -> None:
+    for name, (_, _, packages) in PROGRAMS.items():
+        if not install(packages, partial(find_program, name)):
+            sys.exit(f"Could not install {name}, which the tests need: put it on PATH.")
 
 
 def extras() -> None:
@@ -130,4 +176,11 @@ def pins() -> None:
 
 
 if __name__ == "__main__":
-    {"environment": environment, "clients": clients, "redis": redis, "extras": extras, "pins": pins}[sys.argv[1]]()
+    {
+        "environment": environment,
+        "clients": clients,
+        "redis": redis,
+        "programs": programs,
+        "extras": extras,
+        "pins": pins,
+    }[sys.argv[1]]()

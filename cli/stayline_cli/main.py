@@ -27,7 +27,7 @@ def main() -> None:
 )
 @option("--vllm-args", "More arguments for `vllm serve`, as a shell would split them.")
 @options.worker
-@options.log_level
+@options.logging
 def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
     """Run Redis, a gateway and workers, and restart any that dies."""
     from stayline.process import run
@@ -40,28 +40,21 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @options.redis_url
 @options.gateway
 @options.drain_delay
-@options.log_level
-def gateway(
-    redis_url: str,
-    host: str,
-    port: int,
-    api_key: tuple[str, ...],
-    response_ttl: float,
-    drain_delay: float,
-    log_level: str,
-) -> None:
+@options.logging
+def gateway(log_level: str, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""
     from stayline.process import run
-    from stayline_gateway.server import GatewaySettings, serve
+    from stayline_gateway.server import serve
+    from stayline_gateway.settings import GatewaySettings
 
-    run("gateway", serve(GatewaySettings(redis_url, host, port, api_key, drain_delay, response_ttl)), log_level)
+    run("gateway", serve(GatewaySettings(**settings)), log_level)
 
 
 @main.command()
 @options.redis_url
 @options.worker
 @options.drain_timeout
-@options.log_level
+@options.logging
 def worker(
     redis_url: str,
     engine: str,
@@ -71,6 +64,10 @@ def worker(
     tool_servers: Path | None,
     detach_grace: float,
     resume_window: float,
+    max_session_length: float,
+    max_idle: float,
+    metrics_host: str,
+    metrics_port: int | None,
     drain_timeout: float,
     log_level: str,
     **models: Any,
@@ -83,14 +80,17 @@ def worker(
     from stayline_worker.host import WorkerSettings, serve
     from stayline_worker.runner import Lifetimes
 
+    lifetimes = Lifetimes(detach_grace, resume_window, max_session_length, max_idle)
     settings = WorkerSettings(
         redis_url,
         max_sessions,
         drain_timeout,
-        Lifetimes(detach_grace, resume_window),
+        lifetimes,
         model_name,
         max_responses,
         tool_servers,
+        metrics_host,
+        metrics_port,
     )
     run("worker", serve(engine, EngineOptions(**models), settings), log_level)
     # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.
@@ -144,6 +144,34 @@ def talk(
     from stayline_cli.talk import Server, talk
 
     run("talk", talk(Server(url, next(iter(api_key), None), model, instructions), file, out))
+
+
+@main.command()
+@options.any_redis
+def status(redis_url: str | None) -> None:
+    """Show the workers, their load and Redis's health. Exits 1 if something is wrong, and says what."""
+    from stayline.process import run
+    from stayline_cli.status import status
+
+    run("status", status(redis_url), "error")
+
+
+@main.command()
+@click.argument("action", type=click.Choice(["list", "show", "follow", "close"]), default="list")
+@click.argument("session_id", required=False)
+@options.any_redis
+@click.option("--json", "as_json", is_flag=True, help="Write the list as JSON.")
+def sessions(action: str, session_id: str | None, redis_url: str | None, as_json: bool) -> None:
+    """List the live calls; or show one with its conversation, follow its events, or close it."""
+    from stayline.process import run
+    from stayline_cli import sessions
+
+    if (action == "list") != (session_id is None):
+        raise click.UsageError("show, follow and close need a session's id, and list takes none.")
+    if session_id is None:
+        run("sessions", sessions.list_sessions(redis_url, as_json), "error")
+    else:
+        run("sessions", getattr(sessions, action)(redis_url, session_id), "error")
 
 
 @main.group()

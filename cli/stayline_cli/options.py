@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -62,20 +63,55 @@ def _name(context: click.Context, parameter: click.Parameter, name: str | None) 
     return name
 
 
-_SECONDS = click.FloatRange(0, 86_400)
+def _origins(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    """As browsers write them."""
+    origins = [origin.lower().rstrip("/") for text in given for origin in text.replace(",", " ").split()]
+    if not all(re.fullmatch(r"\*|[a-z][\w+.-]*://[^/?#*]+", origin) for origin in origins):
+        raise click.BadParameter("an origin looks like https://app.example.com, or is *")
+    return tuple(re.sub(r"^(http://.+):80$|^(https://.+):443$", r"\1\2", origin) for origin in origins)
 
-log_level = option(
-    "--log-level",
-    "How much to log.",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
+
+def _export(context: click.Context, parameter: click.Parameter, value: str) -> None:
+    os.environ[variable(parameter.name or "")] = value
+
+
+DEFAULT_PORT = 8000
+DEFAULT_REDIS = "redis://127.0.0.1:6379"
+_SECONDS = click.FloatRange(0, 86_400)
+_POSITIVE = click.FloatRange(0, 10**9, min_open=True)
+_PORT = click.IntRange(1, 65535)
+
+logging: Callable[[Any], Any] = together(
+    option(
+        "--log-level",
+        "How much to log.",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+    ),
+    option(
+        "--log-format",
+        "Lines of text, or of JSON.",
+        type=click.Choice(["text", "json"], case_sensitive=False),
+        default="text",
+        callback=_export,
+        expose_value=False,
+    ),
 )
-redis_url = option("--redis-url", "The Redis that holds the calls.", default="redis://127.0.0.1:6379")
+redis_url = option("--redis-url", "The Redis that holds the calls.", default=DEFAULT_REDIS)
+any_redis = option("--redis-url", "The Redis that holds the calls.  [default: that of `stayline up`, or the local one]")
 
 gateway: Callable[[Any], Any] = together(
     option("--host", "The address to listen on.", default="127.0.0.1"),
-    option("--port", "The port to listen on.", type=click.IntRange(1, 65535), default=8000),
+    option("--port", "The port to listen on.", type=_PORT, default=DEFAULT_PORT),
     option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True, callback=_keys),
+    option("--allow-keyless", "Listen beyond loopback even without an API key.", is_flag=True),
+    option(
+        "--allow-origin", "An origin whose pages may connect. Repeat it for several.", multiple=True, callback=_origins
+    ),
+    option("--max-sessions-per-key", "Calls at once, over all gateways.", type=click.IntRange(1), default=1000),
+    option("--max-request-rate", "New calls and HTTP requests a second, for each key.", type=_POSITIVE, default=100),
+    option("--max-event-rate", "Events a second, for each socket.", type=_POSITIVE, default=500),
+    option("--max-audio-rate", "How many times faster than real time a socket may send.", type=_POSITIVE, default=32),
     option(
         "--response-ttl", "Seconds that a stored response is kept.", type=click.FloatRange(1, 10**8), default=86_400
     ),
@@ -116,6 +152,12 @@ worker: Callable[[Any], Any] = together(
     models,
     option("--detach-grace", "Seconds that a call runs on after its socket drops.", type=_SECONDS, default=30.0),
     option("--resume-window", "Seconds that it can be resumed after that.", type=_SECONDS, default=300.0),
+    option("--max-session-length", "Seconds that a call may last.", type=_POSITIVE, default=14_400),
+    option(
+        "--max-idle", "Seconds that a call may go without an event in either direction.", type=_POSITIVE, default=600
+    ),
+    option("--metrics-host", "The address for a worker's /metrics and health checks.", default="127.0.0.1"),
+    option("--metrics-port", "Their port. Under `up`, further workers take the next ones.", type=_PORT),
 )
 
 drain_timeout = option(

@@ -13,11 +13,14 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import quote
 
+import platformdirs
+
 from stayline.errors import StartupError
 from stayline.store.shards import OLDEST_REDIS, open_store
 from stayline_cli.children import Child
 
 # The shortest limit on a socket's path among the systems that we run on.
+SOCKET = "redis.sock"
 _MAX_SOCKET_PATH = 100
 
 
@@ -33,6 +36,10 @@ def find_server() -> str | None:
     return None
 
 
+def default_folder(port: int) -> Path:
+    return platformdirs.user_data_path("stayline") / f"port-{port}"
+
+
 @contextlib.asynccontextmanager
 async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
     """Run Redis with its files in `folder`. Yield the process, once it answers, and its URL."""
@@ -40,7 +47,7 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
         raise StartupError("Redis 7.0 or newer is not installed: run 'make redis', or pass --redis-url.")
     async with contextlib.AsyncExitStack() as cleanup:
         folder = _reserve(folder, cleanup)
-        socket = folder / "redis.sock"
+        socket = folder / SOCKET
         if len(bytes(socket)) > _MAX_SOCKET_PATH:
             socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-"))) / socket.name
         settings = {

@@ -8,18 +8,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from stayline.errors import StartupError
+from stayline.listening import listen
 from stayline.process import EXPLAINED
 from stayline.store.shards import Store, open_store
 from stayline.tasks import Background
 from stayline_cli.children import Child, stayline
 from stayline_cli.options import as_environment
-from stayline_cli.private_redis import private_redis
+from stayline_cli.private_redis import default_folder, private_redis
 from stayline_cli.readiness import are_ready
 from stayline_cli.vllm import Vllm, plan_vllm
-from stayline_gateway.server import listen
+from stayline_gateway.settings import check_exposure
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +33,15 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     host, port = settings["host"], settings["port"]
-    listen(host, port).close()
+    with listen(host, port) as listener:
+        check_exposure(listener, has_keys=bool(settings["api_key"]), allow_keyless=settings["allow_keyless"])
     vllm, settings = plan_vllm(settings)
 
     with contextlib.suppress(_ChildFailed):
         async with contextlib.AsyncExitStack() as cleanup:
             private = []
             if redis_url is None:
-                folder = data_dir or platformdirs.user_data_path("stayline") / f"port-{port}"
+                folder = data_dir or default_folder(port)
                 redis, redis_url = await cleanup.enter_async_context(private_redis(folder))
                 log.info("Redis is at %s", redis_url)
                 private.append(redis)
@@ -49,7 +49,15 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
 
             # They all stop together, so there is no peer or load balancer for them to wait for.
             environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
-            pool = [Child("worker", stayline("worker"), environment) for _ in range(workers)]
+            first_port = settings["metrics_port"]
+            pool = [
+                Child(
+                    "worker",
+                    stayline("worker"),
+                    environment | as_environment({"metrics_port": first_port and first_port + number}),
+                )
+                for number in range(workers)
+            ]
             gateway = Child("gateway", stayline("gateway"), environment)
             for child in (*([vllm.child] if vllm else []), *pool, gateway):
                 # They stop in reverse: the gateway first, so that its last input finds Redis, and Redis last.
@@ -85,5 +93,7 @@ async def _supervise(
     for child in (*pool[1:], gateway):
         child.start()
     await until_ready(pool, [port])
-    print(f"Stayline is ready: ws://{f'[{host}]' if ':' in host else host}:{port}/v1/realtime", flush=True)
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    log.info("The browser console is at http://%s", address)
+    print(f"Stayline is ready: ws://{address}/v1/realtime", flush=True)
     await asyncio.gather(*(child.keep_running() for child in children))

@@ -1,46 +1,76 @@
 """The routes."""
 
 import asyncio
-from collections.abc import Sequence
+import os
+import socket
+from functools import partial
 
-from fastapi import FastAPI, Request, WebSocket
+from fastapi import FastAPI, Response, WebSocket
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
-from stayline.dialects import FLAT, Dialect
-from stayline.errors import Problem, StoreError
+from stayline.dialects import FLAT, Dialect, Json
+from stayline.errors import CallError, Problem, StoreError
+from stayline.store import overview
 from stayline.store.shards import Store
-from stayline_gateway import call
+from stayline_gateway import call, client_secrets, metrics, pages
+from stayline_gateway.access import Access, Grant, Rules
 from stayline_gateway.auth import ApiKeys
 from stayline_gateway.hello import Hello, realtime_dialect
-from stayline_gateway.http_errors import DRAINING, UNAUTHORIZED, error_response, unrouted
+from stayline_gateway.http_errors import DRAINING, error_response, unrouted
 from stayline_gateway.peer import Peer
+from stayline_gateway.rates import SocketRates
 from stayline_gateway.responses.routes import ResponsesApi
+from stayline_gateway.routing import Asked, guarded
+from stayline_gateway.settings import GatewaySettings
+from stayline_gateway.venue import Venue
 
 _PROBE_WAIT_S = 1.0
 
 
 class Gateway:
-    def __init__(self, store: Store, api_keys: Sequence[str], response_ttl_s: float) -> None:
+    def __init__(self, store: Store, settings: GatewaySettings) -> None:
         self._store = store
-        self._keys = ApiKeys(api_keys)
-        self._responses = ResponsesApi(store, self._keys, response_ttl_s)
+        self._access = Access(store, Rules(ApiKeys(settings.api_key), settings.allow_origin, settings.max_request_rate))
+        self._responses = ResponsesApi(store, settings.response_ttl)
         self._calls: set[asyncio.Future[None]] = set()
-        self._draining = asyncio.Event()
+        self._venue = Venue(
+            store,
+            self._access,
+            name=f"{socket.gethostname()}/{os.getpid()}",
+            rates=SocketRates(settings.max_event_rate, settings.max_audio_rate),
+            sessions_per_key=settings.max_sessions_per_key,
+        )
         self.accepting = True
 
-        self.app = FastAPI(title="Stayline", openapi_url=None)
-        self.app.get("/healthz")(self._healthz)
-        self.app.get("/readyz")(self._readyz)
-        self.app.get("/v1/models")(self._models)
-        self.app.websocket("/v1/realtime")(self._realtime)
-        self.app.websocket("/v1/duplex")(self._duplex)
-        self._responses.mount(self.app)
-        self.app.add_exception_handler(HTTPException, unrouted)
+        self.app = app = FastAPI(title="Stayline", openapi_url=None)
+        app.get("/healthz")(self._healthz)
+        app.get("/readyz")(self._readyz)
+        app.get("/metrics")(self._metrics)
+        app.add_route("/v1/models", guarded(self._access, self._models))
+        app.websocket("/v1/realtime")(self._realtime)
+        app.websocket("/v1/duplex")(self._duplex)
+        for route, kind in (
+            ("client_secrets", None),
+            ("sessions", "realtime"),
+            ("transcription_sessions", "transcription"),
+        ):
+            app.add_route(
+                f"/v1/realtime/{route}", guarded(self._access, partial(self._secret, kind), with_body=True), ["POST"]
+            )
+        self._responses.mount(app, self._access)
+        pages.mount(app)
+        app.add_exception_handler(HTTPException, unrouted)
+        if settings.allow_origin:
+            app.add_middleware(
+                CORSMiddleware, allow_origins=settings.allow_origin, allow_methods=["*"], allow_headers=["*"]
+            )
 
     async def drain(self) -> None:
         """Write what each socket has sent, and close it with the code that asks its client to resume."""
-        self._draining.set()
+        self._venue.draining.set()
         await self._responses.drain()
         if self._calls:
             await asyncio.wait(self._calls)
@@ -55,13 +85,18 @@ class Gateway:
             return JSONResponse({"status": "redis_unreachable"}, 503)
         return JSONResponse({"status": "ready"})
 
-    async def _models(self, request: Request) -> JSONResponse:
-        if self._keys.tenant(request.headers.get("authorization")) is None:
-            return error_response(UNAUTHORIZED)
+    async def _metrics(self) -> Response:
+        try:
+            pools = await asyncio.wait_for(overview.pools(self._store), _PROBE_WAIT_S)
+        except (TimeoutError, StoreError):
+            pools = None
+        return Response(metrics.exposition(pools), media_type=CONTENT_TYPE_LATEST)
+
+    async def _models(self, _: Asked) -> Json:
         if (names := await self._model_names()) is None:
-            return error_response(Problem("store_unavailable", "Redis does not answer.", "server_error"))
+            raise CallError(Problem("store_unavailable", "Redis does not answer.", "server_error"))
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
-        return JSONResponse({"object": "list", "data": models})
+        return {"object": "list", "data": models}
 
     async def _model_names(self) -> list[str] | None:
         """The first answer from any shard: one primary that is down leaves the others' calls to be served."""
@@ -74,6 +109,11 @@ class Gateway:
             for question in asked:
                 question.cancel()
 
+    async def _secret(self, beta_kind: str | None, asked: Asked) -> Json:
+        if beta_kind:
+            return await client_secrets.issue_beta(self._store, asked.tenant, asked.body, beta_kind)
+        return await client_secrets.issue(self._store, asked.tenant, asked.body)
+
     async def _realtime(self, socket: WebSocket) -> None:
         await self._serve(socket, realtime_dialect(socket))
 
@@ -81,15 +121,18 @@ class Gateway:
         await self._serve(socket, FLAT)
 
     async def _serve(self, socket: WebSocket, dialect: Dialect) -> None:
-        hello = Hello(dialect, socket.query_params, self._keys.tenant(socket.headers.get("authorization")))
-        if hello.tenant is None and "resume_token" not in hello.query and not hello.client_speaks_first:
-            await socket.send_denial_response(error_response(UNAUTHORIZED))
-            return
-        if self._draining.is_set():
-            await socket.send_denial_response(error_response(DRAINING))
+        try:
+            self._access.check_origin(socket)
+            hello = Hello(dialect, socket.query_params, await self._access.grant(socket))
+            if not (isinstance(hello.grant, Grant) or "resume_token" in hello.query or hello.client_speaks_first):
+                raise CallError(hello.grant)
+            if self._venue.draining.is_set():
+                raise CallError(DRAINING)
+        except CallError as error:
+            await socket.send_denial_response(error_response(error.problem))
             return
         await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
-        serving = asyncio.ensure_future(call.serve(Peer(socket), self._store, hello, self._draining))
+        serving = asyncio.ensure_future(call.serve(Peer(socket), self._venue, hello))
         self._calls.add(serving)
         serving.add_done_callback(self._calls.discard)
         await serving

@@ -1,10 +1,11 @@
-"""API keys and resume tokens. Only their hashes are kept or stored."""
+"""API keys, client secrets and resume tokens. Only their hashes are kept or stored."""
 
 import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable
 
+SECRET_PREFIX = "ek_"
 _OPEN_TENANT = "open"
 
 
@@ -13,16 +14,26 @@ def digest(secret: str) -> str:
 
 
 class ApiKeys:
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._digests = {digest(key) for key in keys}
+    """Each is a tenant. Without any, everyone is the same tenant."""
 
-    def tenant(self, authorization: str | None) -> str | None:
-        """Return whom an Authorization header stands for, or None if it is refused."""
-        if not self._digests:
-            return _OPEN_TENANT
-        scheme, _, key = (authorization or "").partition(" ")
-        offered = digest(key.strip())
-        return offered[:16] if scheme.lower() == "bearer" and offered in self._digests else None
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._tenants = {hashed: hashed[:16] for hashed in map(digest, keys)}
+
+    def __bool__(self) -> bool:
+        return bool(self._tenants)
+
+    def has(self, key: str) -> bool:
+        return digest(key) in self._tenants
+
+    def tenant(self, key: str) -> str | None:
+        return self._tenants.get(digest(key)) if self else _OPEN_TENANT
+
+    def knows(self, tenant: str) -> bool:
+        return tenant in self._tenants.values() if self else tenant == _OPEN_TENANT
+
+
+def new_secret() -> str:
+    return f"{SECRET_PREFIX}{secrets.token_hex(24)}"
 
 
 def new_token(session_id: str) -> str:

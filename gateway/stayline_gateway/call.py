@@ -7,16 +7,19 @@ import logging
 from stayline import commands, events
 from stayline.dialects import Json
 from stayline.errors import CallError, CloseCode, FencedError, Problem, StoreError
-from stayline.store.shards import Store
+from stayline.store.attachment import Receipt
 from stayline.tasks import Background
-from stayline_gateway import endings
+from stayline_gateway import endings, metrics
 from stayline_gateway.downlink import Downlink, SessionEnded
 from stayline_gateway.handshake import Joined, join
 from stayline_gateway.hello import Hello
 from stayline_gateway.intake import Intake
-from stayline_gateway.peer import Disconnected, Peer
+from stayline_gateway.peer import Disconnected, Frame, Peer
+from stayline_gateway.rates import Throttle
 from stayline_gateway.recap import Recap
+from stayline_gateway.seating import Seating
 from stayline_gateway.uplink import Uplink
+from stayline_gateway.venue import Venue
 
 log = logging.getLogger(__name__)
 
@@ -26,16 +29,20 @@ _LEAVE_WAIT_S = 2.0
 _LAST_INPUT_WAIT_S = 5.0
 
 
-async def serve(peer: Peer, store: Store, hello: Hello, draining: asyncio.Event) -> None:
+async def serve(peer: Peer, venue: Venue, hello: Hello) -> None:
     close_code: int = CloseCode.GO_ELSEWHERE
     ending = joined = None
+    seating = Seating(venue.store, venue.sessions_per_key)
     try:
-        joined = await join(peer, store, hello)
-        await _Call(peer, joined).run(draining, acks=hello.wants_input_acks)
+        joined = await join(peer, venue, hello, seating)
+        log.info("Call %s, in the %s dialect", "resumed" if joined.attachments > 1 else "opened", joined.dialect.name)
+        with metrics.SOCKETS.track_inprogress():
+            await _Call(peer, venue, joined, seating).run(acks=hello.wants_input_acks)
     except Disconnected:
         close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
     except SessionEnded as end:
         close_code = end.close_code
+        await seating.leave()
     except CallError as error:
         ending = error
     except StoreError as error:
@@ -45,6 +52,8 @@ async def serve(peer: Peer, store: Store, hello: Hello, draining: asyncio.Event)
         ending = endings.internal()
     if ending:
         close_code = ending.close_code or close_code
+        metrics.ERRORS.labels(ending.code).inc()
+        log.info("Socket closed: %s", ending.code)
         with contextlib.suppress(Disconnected):
             await peer.notify(_last_word(ending.problem, hello, joined))
     await peer.close(close_code)
@@ -60,7 +69,10 @@ def _last_word(problem: Problem, hello: Hello, joined: Joined | None) -> Json:
 
 
 class _Call:
-    def __init__(self, peer: Peer, joined: Joined) -> None:
+    def __init__(self, peer: Peer, venue: Venue, joined: Joined, seating: Seating) -> None:
+        self._venue = venue
+        self._seating = seating
+        self._worker = ""
         self._peer = peer
         self._joined = joined
         counters = joined.counters
@@ -69,7 +81,7 @@ class _Call:
         self._uplink = Uplink(joined.attachment, counters)
         self._downlink = Downlink(peer, joined.log, joined.cursor, joined.attachment.generation, self._report_skipped)
 
-    async def run(self, draining: asyncio.Event, *, acks: bool) -> None:
+    async def run(self, *, acks: bool) -> None:
         """Return when the gateway drains. Every other end is an exception."""
         hung_up = False
         farewell = None
@@ -78,11 +90,15 @@ class _Call:
                 background.spawn(self._read())
                 background.spawn(self._write())
                 background.spawn(self._relay())
+                background.spawn(self._seating.keep())
                 if acks:
                     background.spawn(self._acknowledge())
-                await draining.wait()
+                await self._venue.draining.wait()
         except Disconnected as disconnect:
             hung_up = disconnect.code == CloseCode.NORMAL
+            log.info("Call %s", "hung up" if hung_up else f"dropped, with {disconnect.code}")
+            if hung_up:
+                await self._seating.leave()
             raise
         except FencedError:
             farewell = self._joined.attachment.contest()
@@ -94,21 +110,29 @@ class _Call:
     async def _read(self) -> None:
         if self._joined.first_frame is not None:
             self._put(self._intake.take(self._joined.first_frame, self._joined.first_commands))
+        throttle = Throttle(self._venue.rates, lambda problem: self._put([commands.Invalid(problem)]))
         while True:
             await self._uplink.wait_for_room()
-            self._put(self._intake.take(await self._peer.receive()))
+            size = self._take(await self._peer.receive())
+            await throttle.after(size)
+
+    def _take(self, frame: Frame) -> int:
+        self._put(self._intake.take(frame))
+        return len(frame)
 
     def _put(self, batch: list[commands.Command]) -> None:
         self._uplink.put(batch, self._intake.client_seq, self._intake.audio_bytes)
 
     def _report_skipped(self, count: int) -> None:
+        metrics.STALE.inc(count)
         self._put([commands.SkippedStale(count)])
 
     async def _write(self) -> None:
-        await self._uplink.run(
-            on_receipt=lambda receipt: self._downlink.observe(receipt.generation, receipt.epoch),
-            on_loss=self._report_input_loss,
-        )
+        await self._uplink.run(on_receipt=self._observe, on_loss=self._report_input_loss)
+
+    def _observe(self, receipt: Receipt) -> None:
+        self._worker = receipt.owner
+        self._downlink.observe(receipt.generation, receipt.epoch)
 
     async def _relay(self) -> None:
         try:
@@ -122,8 +146,8 @@ class _Call:
         with contextlib.suppress(Disconnected):
             while True:
                 await asyncio.sleep(_ACK_EVERY_S)
-                confirmed = self._uplink.confirmed.client_seq
-                await self._peer.notify({"type": "session.input_ack", "last_received_client_event_seq": confirmed})
+                ack = {"type": "session.input_ack", "last_received_client_event_seq": self._uplink.confirmed.client_seq}
+                await self._peer.notify(ack | {"gateway": self._venue.name, "worker": self._worker})
 
     async def _report_input_loss(self) -> None:
         async with endings.store_deadline():

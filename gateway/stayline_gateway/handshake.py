@@ -4,24 +4,29 @@ import asyncio
 import contextlib
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import msgspec
 import orjson
 
+from stayline import logs
 from stayline.commands import Command
 from stayline.dialects import DIALECTS, Dialect, Json
 from stayline.dialects.base import Opening
-from stayline.errors import CallError, CloseCode, FencedError, Refusal, StoreError, StoreFullError
+from stayline.errors import CallError, CloseCode, FencedError, Problem, Refusal, StoreError, StoreFullError
 from stayline.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
 from stayline.store.attachment import Attachment, Counters, Identity, identify
 from stayline.store.log import Output, OutputLog
 from stayline.store.shards import Store
-from stayline_gateway import auth, endings
+from stayline_gateway import auth, endings, metrics
+from stayline_gateway.access import Grant
 from stayline_gateway.downlink import SessionEnded
 from stayline_gateway.hello import Hello
 from stayline_gateway.intake import parse
 from stayline_gateway.peer import Frame, Peer
 from stayline_gateway.recap import Recap
+from stayline_gateway.seating import Seating
+from stayline_gateway.venue import Venue
 
 # Shorter than a live call's patience: a caller who is refused can try another gateway.
 _STORE_WAIT_S = 5.0
@@ -44,20 +49,23 @@ class Joined:
     first_commands: list[Command] | None = None
 
 
-async def join(peer: Peer, store: Store, hello: Hello) -> Joined:
+async def join(peer: Peer, venue: Venue, hello: Hello, seating: Seating) -> Joined:
+    resume = partial(_resume, peer, venue.store, seating, hello.grant)
     if "resume_token" in hello.query:
-        return await _resume(peer, store, hello.query["resume_token"], hello.query.get("last_seq", 0))
+        return await resume(hello.query["resume_token"], hello.query.get("last_seq", 0))
     frame = await _first_frame(peer) if hello.client_speaks_first else None
     event = None if frame is None else _first_event(frame, strict=hello.dialect.knows_resume)
     if event and event.get("type") == "session.resume":
-        return await _resume(peer, store, event.get("resume_token"), event.get("last_received_server_event_seq", 0))
-    if hello.tenant is None:
-        raise endings.bad_handshake("invalid_api_key", "A new session needs a valid API key.")
+        return await resume(event.get("resume_token"), event.get("last_received_server_event_seq", 0))
+    if isinstance(grant := hello.grant, Problem):
+        raise CallError(grant, CloseCode.TRY_LATER if grant.type == "server_error" else CloseCode.BAD_HANDSHAKE)
+    venue.access.charge(grant.tenant)
     try:
         opening = hello.opening(event)
     except Refusal as refusal:
         raise CallError(refusal.problem, CloseCode.BAD_HANDSHAKE) from None
-    attachment, log = await _open(peer, store, hello.tenant, hello.dialect, opening)
+    attachment, log = await _open(peer, venue.store, seating, grant.tenant, hello.dialect, opening)
+    metrics.OPENED.labels(hello.dialect.name).inc()
     return Joined(attachment, log, hello.dialect, Counters(), 0, 1, frame, opening.commands)
 
 
@@ -80,7 +88,7 @@ async def _first_frame(peer: Peer) -> Frame:
 
 
 async def _open(
-    peer: Peer, store: Store, tenant: str, dialect: Dialect, opening: Opening
+    peer: Peer, store: Store, seating: Seating, tenant: str, dialect: Dialect, opening: Opening
 ) -> tuple[Attachment, OutputLog]:
     shard, model = store.any_shard(), opening.patch.requested_model
     peer.read_ahead()
@@ -91,6 +99,8 @@ async def _open(
     attachment = Attachment.new(shard, model if isinstance(model, str) and model in models else models[0])
     log, token = OutputLog(shard, attachment.session_id), auth.new_token(attachment.session_id)
     settings = msgspec.json.encode(opening.patch)
+    logs.session_id.set(attachment.session_id)
+    await seating.take(tenant, attachment.session_id)
     try:
         async with endings.store_deadline(_STORE_WAIT_S):
             await attachment.create(
@@ -102,12 +112,13 @@ async def _open(
             await peer.send(created.data)
             raise SessionEnded(CloseCode.BAD_HANDSHAKE)
         await peer.send(orjson.dumps(orjson.loads(created.data) | {"resume_token": token, "attachment_generation": 1}))
-    except StoreFullError:
-        raise endings.no_room("Redis is too full to take another call.") from None
-    except BaseException:
+    except BaseException as error:
         # Nobody has the token, so nobody can come back. If Redis is away, the session expires.
         with contextlib.suppress(TimeoutError, StoreError):
             await asyncio.wait_for(attachment.discard(), 1)
+        await seating.leave()
+        if isinstance(error, StoreFullError):
+            raise endings.no_room("Redis is too full to take another call.") from None
         raise
     return attachment, log
 
@@ -124,7 +135,9 @@ async def _admission(log: OutputLog) -> Output:
         tail.stop()
 
 
-async def _resume(peer: Peer, store: Store, token: object, last_seq: object) -> Joined:
+async def _resume(
+    peer: Peer, store: Store, seating: Seating, grant: Grant | Problem, token: object, last_seq: object
+) -> Joined:
     if not isinstance(token, str):
         raise endings.bad_handshake("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
     if not isinstance(last_seq, int | str) or not re.fullmatch("[0-9]{1,18}", str(last_seq)):
@@ -137,7 +150,9 @@ async def _resume(peer: Peer, store: Store, token: object, last_seq: object) -> 
     async with endings.store_deadline(_STORE_WAIT_S):
         while True:
             identity = await identify(shard, session_id)
-            _check_resume(identity, token, cursor)
+            _check_resume(identity, grant, token, cursor)
+            logs.session_id.set(session_id)
+            await seating.take(identity.tenant, session_id)
             # A gateway that was frozen may only now be reading a request whose client went elsewhere long ago.
             peer.check_present()
             attachment = Attachment.new(shard, identity.model, session_id)
@@ -157,11 +172,14 @@ async def _resume(peer: Peer, store: Store, token: object, last_seq: object) -> 
             **fields,
         }
     )
+    metrics.RESUMES.inc()
     return Joined(attachment, log, dialect, counters, cursor, identity.attachments + 1)
 
 
-def _check_resume(identity: Identity, token: str, cursor: int) -> None:
-    if not auth.token_matches(token, identity.token_hash):
+def _check_resume(identity: Identity, grant: Grant | Problem, token: str, cursor: int) -> None:
+    """The token alone is enough, but not in the hands of another tenant."""
+    is_anothers = isinstance(grant, Grant) and grant.tenant != identity.tenant
+    if is_anothers or not auth.token_matches(token, identity.token_hash):
         raise endings.bad_token()
     if cursor > identity.output_seq:
         raise endings.conflict(f"Event {cursor} was never sent: the newest is {identity.output_seq}.", "last_seq")

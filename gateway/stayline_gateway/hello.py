@@ -8,7 +8,9 @@ from starlette.websockets import WebSocket
 
 from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect, Json
 from stayline.dialects.base import Opening
+from stayline.errors import Problem
 from stayline.limits import MAX_ID_CHARS
+from stayline_gateway.access import Grant
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 # Keys of `extra_body` that vllm-omni also takes from the URL.
@@ -33,8 +35,8 @@ class Hello:
     # The dialect of a new session. One that is resumed keeps its own.
     dialect: Dialect
     query: Mapping[str, str]
-    # None if it had no valid API key, which leaves it only a resume.
-    tenant: str | None
+    # A problem leaves it only a resume.
+    grant: Grant | Problem
 
     @property
     def wants_input_acks(self) -> bool:
@@ -47,7 +49,7 @@ class Hello:
         return _flag(self.query, "resume") is True or _flag(self.query, "autostart") is False
 
     def opening(self, first_event: Json | None) -> Opening:
-        """The settings of a new session: those of the first message, over those of the URL."""
+        """The settings of a new session: those of the first message, over the URL's, over a client secret's."""
         opening = self.dialect.opening(first_event)
         patch = opening.patch
         if (model := self.query.get("model")) and patch.requested_model is msgspec.UNSET:
@@ -57,4 +59,8 @@ class Hello:
         for name in _NATIVE_FLAGS:
             if (native := _flag(self.query, name)) is not None:
                 patch = msgspec.structs.replace(patch, extra_body={name: native, **(patch.extra_body or {})})
+        if isinstance(self.grant, Grant):
+            granted = msgspec.structs.asdict(self.grant.patch)
+            unset = {name: value for name, value in granted.items() if getattr(patch, name) is msgspec.UNSET}
+            patch = msgspec.structs.replace(patch, **unset)
         return replace(opening, patch=patch)

@@ -6,20 +6,21 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from stayline.errors import Problem
+from stayline_gateway import metrics
 
 # Any other is 400 if the client is at fault, and otherwise 500.
 _STATUSES = {
     "invalid_api_key": 401,
+    "origin_not_allowed": 403,
     **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found"), 404),
     "request_timeout": 408,
     "request_too_large": 413,
-    **dict.fromkeys(("too_many_responses", "too_many_readers"), 429),
+    **dict.fromkeys(("too_many_responses", "too_many_readers", "rate_limit_exceeded"), 429),
     "responses_unsupported": 501,
     **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable"), 503),
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
 
-UNAUTHORIZED = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
 DRAINING = Problem("draining", "This gateway is stopping.", "server_error")
 
 
@@ -28,6 +29,7 @@ def described(problem: Problem) -> dict[str, str | None]:
 
 
 def error_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
+    metrics.ERRORS.labels(problem.code).inc()
     status = _STATUSES.get(problem.code, 400 if problem.type == "invalid_request_error" else 500)
     return JSONResponse({"error": described(problem)}, status, headers)
 

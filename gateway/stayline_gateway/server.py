@@ -2,50 +2,23 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 import signal
-import socket
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import uvicorn
 
-from stayline.errors import StartupError
-from stayline.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S, SEND_WAIT_S
+from stayline.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S
+from stayline.listening import listen
 from stayline.store.shards import open_store
 from stayline.tasks import Background, pause
 from stayline_gateway.app import Gateway
 from stayline_gateway.responses.routes import FINISH_WAIT_S
+from stayline_gateway.settings import GatewaySettings, check_exposure
 
 log = logging.getLogger(__name__)
 
 _CLOSE_WAIT_S = FINISH_WAIT_S + 2
-
-
-@dataclass(frozen=True)
-class GatewaySettings:
-    redis_url: str = field(repr=False)
-    host: str
-    port: int
-    api_keys: Sequence[str] = field(repr=False)
-    # How long `/readyz` fails before sockets are closed, for the load balancer to notice.
-    drain_delay_s: float
-    response_ttl_s: float
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address[:2], family=family, backlog=2048)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise StartupError(f"Port {port} on {host} is taken: stop what uses it, or pass another --port.") from None
-        raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # Without it, a closed socket with output that its client never takes would linger for good.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2 * SEND_WAIT_S * 1000))
-    return listener
 
 
 class _Server(uvicorn.Server):
@@ -57,8 +30,9 @@ class _Server(uvicorn.Server):
 async def serve(settings: GatewaySettings) -> None:
     """Serve until SIGTERM, which drains, or SIGINT, which drains without the delay."""
     with listen(settings.host, settings.port) as listener:
+        check_exposure(listener, has_keys=bool(settings.api_key), allow_keyless=settings.allow_keyless)
         async with open_store(settings.redis_url) as store, Background() as background:
-            gateway = Gateway(store, settings.api_keys, settings.response_ttl_s)
+            gateway = Gateway(store, settings)
             server = _Server(_uvicorn_config(gateway))
             stopping, hurry = asyncio.Event(), asyncio.Event()
 
@@ -73,7 +47,7 @@ async def serve(settings: GatewaySettings) -> None:
             await stopping.wait()
 
             gateway.accepting = False
-            await pause(hurry, settings.drain_delay_s)
+            await pause(hurry, settings.drain_delay)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(gateway.drain(), _CLOSE_WAIT_S)
             server.should_exit = True
@@ -95,5 +69,7 @@ def _uvicorn_config(gateway: Gateway) -> uvicorn.Config:
         log_level="warning",
         access_log=False,
         server_header=False,
+        # Longer than a load balancer keeps an idle connection, or a request could meet our closing of it.
+        timeout_keep_alive=75,
         timeout_graceful_shutdown=1,
     )

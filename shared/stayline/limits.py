@@ -1,4 +1,4 @@
-"""The limits that a caller can meet. `docs/protocol.md` and `docs/responses.md` say what happens at each."""
+"""The limits that a caller can meet. `docs/limits.md` says what happens at each."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -26,6 +26,9 @@ MAX_OUT_OF_BAND_RESPONSES = 4
 MAX_CONTEXT_ITEMS = 512
 MAX_CONTEXT_CHARS = 512 * KIB
 
+# A client that has kept under a rate may then send so many seconds' worth at once.
+BURST_S = 30
+
 # Input that no worker has read yet: about ten seconds of audio.
 MAX_UNREAD_BYTES = 512 * KIB
 
@@ -51,7 +54,8 @@ MAX_LOG_AGE_MS = 60_000
 MAX_LOG_BYTES = 16 * MIB
 
 # The Responses API. A request's body is limited as an event is.
-MAX_QUEUED_RESPONSES = 1024
+MAX_QUEUED_RESPONSES = 4096
+MAX_QUEUED_RESPONSES_PER_KEY = 256
 MAX_RESPONSE_S = 3600
 MAX_RESPONSE_LOG_BYTES = 8 * MIB
 MAX_RESPONSE_ITEMS = 1024

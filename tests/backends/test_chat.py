@@ -171,7 +171,7 @@ class TestTheStream:
         ("writes", "text"),
         [
             ([delta(reasoning="Hm."), delta(reasoning_content="So."), *says("Yes.")], "Yes."),
-            (says("\n<th", "ink>Hm, so", " what?</th", "ink>", "\n\nYes."), "\n\nYes."),
+            (says("\n<th", "ink>Hm, so", " what?</th", "ink>", "\n\nYes."), "Yes."),
             (says("<", "b>"), "<b>"),
             (says("<th"), "<th"),
         ],

@@ -66,12 +66,14 @@ async def test_a_conversation_through_transformers_serve(deployment, wire, casca
         with client_of(deployment.gateways[0]) as client:
             settings = {"tools": [WEATHER], "temperature": 0}
             asked = whole(client.responses.create(input="What is the weather in Rome?", stream=True, **settings))
-            output = {"type": "function_call_output", "call_id": asked.output[0].call_id, "output": "Rainy."}
+            output = {
+                "type": "function_call_output",
+                "call_id": asked.output[0].call_id,
+                "output": "Rainy, 37 degrees.",
+            }
             answer = client.responses.create(input=[output], previous_response_id=asked.id, **settings)
-        assert ("rainy" in words(answer.output_text), answer.usage.input_tokens > asked.usage.total_tokens) == (
-            True,
-            True,
-        )
+        assert "37" in answer.output_text
+        assert answer.usage.input_tokens > asked.usage.total_tokens
     finally:
         server.kill()
         print(server.log)

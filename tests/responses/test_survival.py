@@ -212,7 +212,7 @@ def test_a_chain_spreads_over_a_cluster(scene):
 
 
 async def test_jobs_wait_for_slots_of_their_own_within_limits_and_calls_go_on(scene, wire):
-    scene.deployment.shorten(MAX_QUEUED_RESPONSES=2, WORKER_WAIT_S=1)
+    scene.deployment.shorten(MAX_QUEUED_RESPONSES_PER_KEY=2, WORKER_WAIT_S=1)
     scene.start("--max-responses", 1, "--max-sessions", 1)
     scene.begin(STALLS)
     with pytest.raises(openai.InternalServerError) as impatient:
@@ -234,9 +234,7 @@ async def test_jobs_wait_for_slots_of_their_own_within_limits_and_calls_go_on(sc
 @pytest.mark.store
 async def test_responses_are_refused_before_calls_when_redis_fills(scene, wire):
     scene.start()
-    redis = scene.deployment.redis.client
-    redis.set("ballast", bytes(20 << 20), ex=600)
-    redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] / 0.7))
+    scene.deployment.redis.fill_to(0.7)
     with pytest.raises(openai.InternalServerError, match="out of memory"):
         scene.api.create(input="Go")
     await wire.open(scene.deployment.url)

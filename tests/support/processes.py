@@ -147,6 +147,11 @@ class RedisServer(Process):
         super().kill()
         self.client.close()
 
+    def fill_to(self, share):
+        """With enough ballast that all else hardly counts."""
+        self.client.pipeline().setrange("ballast", 50 << 20, "x").expire("ballast", 600).execute()
+        self.client.config_set("maxmemory", int(self.client.info("memory")["used_memory"] / share))
+
     def keys_without_expiry(self):
         if self.client.info("replication").get("role") != "master":  # A replica or a sentinel.
             return []
@@ -217,7 +222,7 @@ class Deployment:
         self.workers = [self.worker(*worker_flags, engine=engine) for _ in range(workers)]
         for process in (*self.gateways, *self.workers):
             process.ready()
-        self.url = self.gateways[0].url
+        self.url = self.gateways[0].url if gateways else None
         return self
 
     def field(self, wire, name):

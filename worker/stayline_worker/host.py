@@ -1,10 +1,12 @@
 """A worker process: its engine, its lease, its calls and its Responses jobs, and the order in which they stop."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import secrets
 import signal
+import socket
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +15,10 @@ from pathlib import Path
 
 import msgspec
 
+from stayline.errors import StoreError
+from stayline.listening import listen
 from stayline.store.keys import for_jobs
+from stayline.store.overview import Card
 from stayline.store.pool import Pool
 from stayline.store.shards import Store, open_store
 from stayline.tasks import Background, cancel, pause
@@ -21,6 +26,7 @@ from stayline_worker import engines
 from stayline_worker.engine import EngineOptions
 from stayline_worker.lease import Lease, Terms
 from stayline_worker.policy import Policy
+from stayline_worker.probes import serve_probes
 from stayline_worker.responses.runner import JobRunner, Workshop
 from stayline_worker.responses.servers import ToolServer, read_servers
 from stayline_worker.roster import Roster
@@ -39,16 +45,21 @@ class WorkerSettings:
     model_name: str | None
     max_responses: int
     tool_servers: Path | None
+    metrics_host: str
+    metrics_port: int | None
 
 
 async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettings) -> None:
     """Serve until SIGTERM, which drains, or SIGINT, which hands every call back at once."""
     servers = read_servers(settings.tool_servers) if settings.tool_servers else {}
-    async with open_store(settings.redis_url) as store:
+    listener = listen(settings.metrics_host, settings.metrics_port, "--metrics-port") if settings.metrics_port else None
+    async with open_store(settings.redis_url) as store, Background() as background:
         host = Host(store, Policy(*await engines.start(engine_name, options, settings.max_sessions)), servers, settings)
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, host.stop, settings.drain_timeout_s)
         loop.add_signal_handler(signal.SIGINT, host.stop, 0)
+        if listener:
+            background.spawn(serve_probes(listener, host.is_ready))
         await host.run()
 
 
@@ -66,15 +77,15 @@ class Host:
         roster = partial(Roster, background=self._background, changed=self._changed)
         pools = [Pool(shard, model, self._id) for shard in store.shards]
         run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes)
-        self._rosters = [roster(pools, settings.max_sessions, run_call, sheds=True)]
+        self._rosters = [roster(pools, settings.max_sessions, run_call, kind="calls")]
         offer = ""
         if settings.max_responses and (text_model := engines.text_model_of(policy.engine)):
             workshop = Workshop(store, text_model, servers)
             offer = msgspec.json.encode(workshop.offer).decode()
             pools = [Pool(shard, for_jobs(model), for_jobs(self._id)) for shard in store.shards]
-            # A job is short, and a tool's call cannot move. So a worker that drains finishes its own if there is time.
-            self._rosters.append(roster(pools, settings.max_responses, partial(JobRunner, workshop), sheds=False))
-        self._lease = Lease(Terms(settings.redis_url, model, self._id, offer))
+            self._rosters.append(roster(pools, settings.max_responses, partial(JobRunner, workshop), kind="responses"))
+        card = Card(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
+        self._lease = Lease(Terms(settings.redis_url, model, self._id, offer, card))
 
     def stop(self, within_s: float) -> None:
         """Take no new work, and end once the present work is done or has moved to peers, or after `within_s`."""
@@ -97,10 +108,18 @@ class Host:
             await cancel(tenders)
             await asyncio.gather(*(roster.hand_over_all() for roster in self._rosters))
 
+    async def is_ready(self) -> bool:
+        """Whether it takes calls: it is not draining, and Redis knows of its lease."""
+        with contextlib.suppress(TimeoutError, StoreError):
+            async with asyncio.timeout(1):
+                pools = [pool for roster in self._rosters for pool in roster.pools]
+                leases = [pool.worker_id in await pool.shard.workers(pool.model) for pool in pools]
+                return self._deadline is None and all(leases)
+        return False
+
     async def _announce(self) -> None:
+        while not await self.is_ready():  # noqa: ASYNC110 (only Redis knows)
+            await asyncio.sleep(0.02)
         for roster in self._rosters:
-            for pool in roster.pools:
-                while pool.worker_id not in await pool.shard.workers(pool.model):  # noqa: ASYNC110 (only Redis knows)
-                    await asyncio.sleep(0.02)
             roster.notify()
         log.info("Worker %s is ready: %r, up to %d calls", self._id, self._model, self._settings.max_sessions)

@@ -22,6 +22,7 @@ from stayline_worker.engine import (
     ToolCall,
 )
 from stayline_worker.engines.validation import validate_state
+from stayline_worker.metrics import Stopwatch
 from stayline_worker.session.core import Session
 from stayline_worker.session.detection import Pause
 from stayline_worker.session.responses import Attempt
@@ -122,8 +123,9 @@ class Jobs:
     async def _transcribe(self, number: int) -> None:
         turn = self._session.turns.due_transcription()
         assert turn is not None
-        pcm = self._session.call.audio_of(turn)
+        pcm, watch = self._session.call.audio_of(turn), Stopwatch()
         result = await self._ask(lambda: self._engine.transcribe(pcm, self._language), "a transcript", _patience(pcm))
+        watch.lap("recognition")
         self._session.turns.receive_transcript(number, result)
 
     async def _judge(self, pause: Pause) -> None:
@@ -167,7 +169,7 @@ class Jobs:
         self._session.responses.receive_end(attempt, outcome, calls)
 
     async def _speak(self, attempt: Attempt, calls: list[ToolCall]) -> CutShort | None:
-        responses = self._session.responses
+        responses, watch, stages = self._session.responses, Stopwatch(), ["first_token", "first_phrase"]
         async with aclosing(self._engine.respond(responses.request(attempt))) as reply:
             while True:
                 await self._until_phrase_due(attempt)
@@ -181,6 +183,9 @@ class Jobs:
                 elif isinstance(said, Notice):
                     responses.receive_notice(attempt, said)
                 else:
+                    reached = 2 if said.text or said.audio else 1 if said.usage.output_tokens else 0
+                    while len(stages) > 2 - reached:
+                        watch.lap(stages.pop(0))
                     responses.receive_phrase(attempt, _whole(said))
                 self._notify()
 

@@ -119,6 +119,8 @@ class Journal:
             self._ledger = _Ledger()
             self.session = Session(rules, self._id_tag, fresh, now_ms=header.age_ms)
         self._chunks: deque[_Chunk] = deque()
+        # The events of the last commit.
+        self.said: list[events.Event] = []
         self._commit_no = header.commit_no
         self._committed_ms = header.age_ms
         self._output_seq = header.output_seq
@@ -201,7 +203,8 @@ class Journal:
         if session.state.epoch != ledger.streams[-1]:
             ledger.streams.append(session.state.epoch)
 
-        output = [entry for event in session.take_events() for entry in self._encode(event)]
+        self.said = session.take_events()
+        output = [entry for event in self.said for entry in self._encode(event)]
         if session.state.attached:
             ledger.attended_ms += now_ms - self._committed_ms
         self._trim_log(sum(len(entry.data) for entry in output))

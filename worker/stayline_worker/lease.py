@@ -26,6 +26,7 @@ from stayline.errors import StoreError
 from stayline.limits import FROZEN_WORKER_WAIT_S
 from stayline.process import run
 from stayline.store.keys import for_jobs
+from stayline.store.overview import Card
 from stayline.store.pool import Pool
 from stayline.store.shards import open_store
 from stayline.tasks import Background
@@ -52,6 +53,7 @@ class Terms:
     worker_id: str
     # What it can do for Responses jobs, as JSON. Empty if it takes none.
     offer: str
+    card: Card
 
 
 class Lease:
@@ -115,7 +117,7 @@ class _Keeper:
             log.debug("Process %d keeps the lease of worker %s", os.getpid(), terms.worker_id)
             async with Background() as background:
                 for pool, offer in pools.items():
-                    background.spawn(self._renew(pool, offer))
+                    background.spawn(self._renew(pool, offer, terms.card))
                 background.spawn(self._watch(os.getppid()))
                 while pulses := await worker.read(4096):
                     self._pulse, self._pulsed_at, self._silent_s = pulses[-1:], time.monotonic(), 0
@@ -131,13 +133,19 @@ class _Keeper:
         log.error("The worker has stood still for %d s; killing it", FROZEN_WORKER_WAIT_S)
         os.kill(worker_pid, signal.SIGKILL)
 
-    async def _renew(self, pool: Pool, offer: str) -> None:
+    async def _renew(self, pool: Pool, offer: str, card: Card) -> None:
         contact = Contact(time.monotonic())
         while True:
             if time.monotonic() - self._pulsed_at < _PULSE_TIMEOUT_S:
                 with contextlib.suppress(StoreError):
                     offer_ms = int(_OFFER_S * 1000) if self._pulse == _SERVING else 0
-                    lapsed = await pool.renew(lease_ms=int(LEASE_S * 1000), offer_ms=offer_ms, offer=offer)
+                    card = msgspec.structs.replace(card, draining=self._pulse == _DRAINING)
+                    lapsed = await pool.renew(
+                        lease_ms=int(LEASE_S * 1000),
+                        offer_ms=offer_ms,
+                        offer=offer,
+                        card=msgspec.json.encode(card).decode(),
+                    )
                     for worker_id in lapsed if contact.renewed(time.monotonic()) else ():
                         if orphans := await pool.reap(worker_id):
                             log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)

@@ -5,12 +5,13 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import Literal, Protocol
 
 from stayline.errors import StoreError
 from stayline.store.ownership import Ownership
 from stayline.store.pool import Pool
 from stayline.tasks import Background, pause
+from stayline_worker import metrics
 from stayline_worker.runner import SUSPECT_STRIKES
 
 log = logging.getLogger(__name__)
@@ -43,15 +44,19 @@ class Roster:
         background: Background,
         changed: asyncio.Event,
         *,
-        sheds: bool,
+        kind: Literal["calls", "responses"],
     ) -> None:
-        """`changed` is set when its load may have. While it drains, one that `sheds` passes its sessions to peers."""
+        """`changed` is set when its load may have."""
         self.pools = {pool: asyncio.Event() for pool in pools}
         self._slots = slots
         self._make_runner = make_runner
         self._background = background
         self._changed = changed
-        self._sheds = sheds
+        # A job is short, and a tool's call cannot move. So a worker that drains finishes its own if there is time.
+        self._sheds = kind == "calls"
+        self._takeovers = metrics.TAKEOVERS.labels(kind)
+        metrics.SLOTS.labels(kind).set(slots)
+        metrics.RUNNING.labels(kind).set_function(lambda: len(self._runners))
         self._runners: dict[str, Running] = {}
         # Sessions that are on their way to this worker or from it.
         self._in_transit = 0
@@ -130,6 +135,7 @@ class Roster:
             async with self._may_get_suspect:
                 ownership = await pool.claim(session_id)
         if ownership:
+            self._takeovers.inc(ownership.orphaned)
             runner = self._runners[session_id] = self._make_runner(ownership)
             self._background.spawn(self._run(session_id, runner))
             self.notify()

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from stayline import commands
+from stayline import commands, logs
 from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.store.ownership import Attendance, Commit, Ownership, Stored
 from stayline.tasks import pause
+from stayline_worker import metrics
 from stayline_worker.inbox import Inbox, take_up, to_close
 from stayline_worker.jobs import Jobs
 from stayline_worker.journal import Journal
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 SUSPECT_STRIKES = 2
 _POISON = Problem("session_poisoned", "Three workers in a row died while serving this session.", "server_error")
 _INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
+_EVICTED = Problem("session_terminated", "The operator has closed this session.")
 
 _IDLE_COMMIT_MS = 1000
 # A commit that took this long means that Redis was away, and may have kept input from us.
@@ -39,6 +41,9 @@ class Lifetimes:
     detach_grace_s: float
     # How long after that, or after a clean close, it can still be resumed.
     resume_window_s: float
+    # How long it may last in all, and with nothing said by either side.
+    max_length_s: float = 14_400.0
+    max_idle_s: float = 600.0
 
     @property
     def parked_ttl_ms(self) -> int:
@@ -65,6 +70,7 @@ class Runner:
         self._handing_over = False
         self._clock_offset_ms = 0
         self._commit_due_ms = 0
+        self._active_ms = 0
         self.strikes = ownership.strikes
 
     async def hand_over(self) -> None:
@@ -74,21 +80,22 @@ class Runner:
         await self._ended.wait()
 
     async def run(self) -> None:
-        session_id = self._ownership.session_id
+        logs.session_id.set(self._ownership.session_id)
+        log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
         try:
             try:
                 await self._own()
             except (FencedError, SessionGoneError):
                 raise
             except Exception:
-                log.exception("Session %s failed", session_id)
+                log.exception("Session failed")
                 await self._own(_INTERNAL)
         except FencedError:
-            log.info("Session %s has gone to another worker", session_id)
+            log.info("Session has gone to another worker")
         except SessionGoneError:
-            log.info("Session %s is no longer in Redis", session_id)
+            log.info("Session is no longer in Redis")
         except Exception:
-            log.exception("Session %s could not be closed", session_id)
+            log.exception("Session could not be closed")
             await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
         finally:
             self._ended.set()
@@ -108,12 +115,13 @@ class Runner:
                     await self._serve(await take_up(self._ownership, stored, self._policy))
                 return
             except MovedError:
-                log.info("Session %s is on another Redis now; reading it again", self._ownership.session_id)
+                log.info("Session is on another Redis now; reading it again")
 
     async def _close(self, stored: Stored, failure: Problem) -> None:
         """End the session without touching its input or the engine, either of which may be the cause."""
         ownership = self._ownership
-        log.warning("Closing session %s: %s", ownership.session_id, failure.code)
+        log.warning("Closing the session: %s", failure.code)
+        metrics.ERRORS.labels(failure.code).inc()
         journal = to_close(ownership, stored, self._policy)
         journal.session.fail(failure)
         await self._write(journal.commit(self._now_ms()))
@@ -122,6 +130,7 @@ class Runner:
         session = journal.session
         inbox = Inbox(self._ownership, self._wake.set)
         jobs = Jobs(session, self._policy.engine, self._now_ms, self._wake.set)
+        self._meter, self._active_ms = metrics.CallMeter(session.state.stale_output_dropped), self._now_ms()
         ended = False
         try:
             inbox.open(journal.read_epoch, journal.cursor)
@@ -150,6 +159,7 @@ class Runner:
                 journal.cross_seal()
                 inbox.open(journal.read_epoch, journal.cursor)
                 continue
+            self._active_ms = session.call.now_ms
             if not isinstance(command, commands.AppendAudio):
                 await jobs.listen()
             if isinstance(command, commands.RetrieveItem):
@@ -158,6 +168,8 @@ class Runner:
             journal.apply(seq, payload, command)
             if isinstance(command, commands.Presence):
                 self._commit_due_ms = 0
+            elif isinstance(command, commands.SkippedStale):
+                self._meter.pass_over(command.count)
         await jobs.listen()
 
     async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
@@ -184,7 +196,9 @@ class Runner:
         commit = journal.commit(began_ms)
         jobs.reconcile()
         attendance = await self._write(commit)
+        self._meter.note(journal.said, session.state.stale_output_dropped)
         if commit.closes:
+            log.info("Session closed")
             return False
         if self._handing_over:
             await jobs.close(ended=False)  # A successor must find a sidecar's session free of us.
@@ -200,11 +214,24 @@ class Runner:
         # Silence is the caller's only if nothing on the way could have kept audio from us.
         if inbox.queued_inputs or session.congested or not attendance.renewed_on_time or now_ms - began_ms >= _STALL_MS:
             session.receive_stall()
+            self._active_ms = now_ms
         elif inbox.last_seq >= attendance.input_seq:
             session.receive_quiet()
-        if self._abandoned(attendance, all_read):
+        if commit.output or session.responses.open:
+            self._active_ms = now_ms
+        if problem := _EVICTED if attendance.evicted else self._overdue(now_ms):
+            session.fail(problem)
+        elif self._abandoned(attendance, all_read):
             return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
         return True
+
+    def _overdue(self, now_ms: int) -> Problem | None:
+        limits = self._lifetimes
+        if now_ms > limits.max_length_s * 1000:
+            return Problem("session_expired", f"A session may last {limits.max_length_s:g} s.")
+        if now_ms - self._active_ms > limits.max_idle_s * 1000:
+            return Problem("session_idle", f"The client has sent nothing for {limits.max_idle_s:g} s.")
+        return None
 
     def _abandoned(self, attendance: Attendance, all_read: bool) -> bool:
         if attendance.hung_up and all_read:

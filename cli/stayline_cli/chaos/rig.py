@@ -23,6 +23,7 @@ _START_WAIT_S = 60
 @dataclass(frozen=True)
 class Rig:
     redis: Child
+    redis_url: str
     # By port.
     gateways: dict[int, Child]
     workers: list[Child]
@@ -52,7 +53,7 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def open_rig(*, gateways: int, workers: int, calls: int) -> AsyncIterator[Rig]:
+async def open_rig(*, gateways: int, workers: int, calls: int, **limits: object) -> AsyncIterator[Rig]:
     async with contextlib.AsyncExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-chaos-")))
         redis, url = await cleanup.enter_async_context(private_redis(folder))
@@ -68,9 +69,10 @@ async def open_rig(*, gateways: int, workers: int, calls: int) -> AsyncIterator[
         room = -(-calls // (workers - 1))
         rig = Rig(
             redis=redis,
+            redis_url=url,
             workers=[start("worker", engine="echo", max_sessions=room, drain_timeout=5) for _ in range(workers)],
             gateways={
-                port: start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2)
+                port: start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **limits)
                 for port in _free_ports(gateways)
             },
             store=store,

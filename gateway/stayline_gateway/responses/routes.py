@@ -5,42 +5,37 @@ import contextlib
 import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import orjson
 from fastapi import FastAPI, Request, Response
-from starlette.requests import ClientDisconnect
 
+from stayline.dialects import Json
 from stayline.errors import CallError, Problem, Refusal, SessionGoneError, StoreError
 from stayline.limits import MAX_RESPONSE_READERS
 from stayline.responses import stored
 from stayline.store.jobs import Job, Standing
 from stayline.store.shards import Store
-from stayline_gateway import endings
-from stayline_gateway.auth import ApiKeys
-from stayline_gateway.http_errors import DRAINING, UNAUTHORIZED, error_response
+from stayline_gateway.access import Access
+from stayline_gateway.http_errors import DRAINING
 from stayline_gateway.responses.delivery import Delivery
 from stayline_gateway.responses.feed import Feed
-from stayline_gateway.responses.submission import read_body, submit
+from stayline_gateway.responses.submission import submit
+from stayline_gateway.routing import STORE_WAIT_S, Asked, Handler, guarded
 
-Handler = Callable[[Request, str], Awaitable[Response]]
-
-_STORE_WAIT_S = 10.0
 # How long a gateway that drains waits for the end of the foreground responses that it is sending.
 FINISH_WAIT_S = 8.0
 
 
 class ResponsesApi:
-    def __init__(self, store: Store, keys: ApiKeys, ttl_s: float) -> None:
+    def __init__(self, store: Store, ttl_s: float) -> None:
         self._store = store
-        self._keys = keys
         self._ttl_ms = int(ttl_s * 1000)
         self._readers: Counter[str] = Counter()
         self._draining_since: float | None = None
         self._reader_left = asyncio.Event()
 
-    def mount(self, app: FastAPI) -> None:
+    def mount(self, app: FastAPI, access: Access) -> None:
         routes: list[tuple[str, str, Handler]] = [
             ("POST", "", self._create),
             ("GET", "/{id}", self._retrieve),
@@ -49,7 +44,8 @@ class ResponsesApi:
             ("GET", "/{id}/input_items", self._input_items),
         ]
         for method, path, handler in routes:
-            app.add_route(f"/v1/responses{path}", self._guarded(handler), [method])
+            endpoint = guarded(access, partial(self._handle, handler), with_body=not path)
+            app.add_route(f"/v1/responses{path}", endpoint, [method])
 
     async def drain(self) -> None:
         self._draining_since = time.monotonic()
@@ -57,32 +53,18 @@ class ResponsesApi:
             self._reader_left.clear()
             await self._reader_left.wait()
 
-    def _guarded(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-        async def serve(request: Request) -> Response:
-            if (tenant := self._keys.tenant(request.headers.get("authorization"))) is None:
-                return error_response(UNAUTHORIZED)
-            if self._draining_since is not None:
-                return error_response(DRAINING)
-            try:
-                if handler == self._create:
-                    request.state.body = await read_body(request)
-                async with endings.store_deadline(_STORE_WAIT_S):
-                    return await handler(request, tenant)
-            except (Refusal, CallError) as error:
-                return error_response(error.problem)
-            except SessionGoneError:
-                return error_response(stored.not_found(request.path_params.get("id", "")).problem)
-            except StoreError as error:
-                return error_response(endings.from_store(error).problem)
-            except ClientDisconnect:
-                return Response(status_code=400)
+    async def _handle(self, handler: Handler, asked: Asked) -> Response | Json:
+        if self._draining_since is not None:
+            raise CallError(DRAINING)
+        try:
+            return await handler(asked)
+        except SessionGoneError:
+            raise stored.not_found(asked.http.path_params.get("id", "")) from None
 
-        return serve
-
-    async def _create(self, http: Request, tenant: str) -> Response:
-        job, request, response = await submit(self._store, tenant, http.state.body, self._ttl_ms)
+    async def _create(self, asked: Asked) -> Response | Json:
+        job, request, response = await submit(self._store, asked.tenant, asked.body, self._ttl_ms)
         if request.background:
-            return self._reading(job, -1) if request.stream else _json(response)
+            return self._reading(job, -1) if request.stream else response
         self._readers[job.id] += 1
         return Delivery(
             Feed(job, -1, impatient=True),
@@ -96,7 +78,7 @@ class ResponsesApi:
         """If we were the one to leave, the client has a moment to resume elsewhere."""
         try:
             with contextlib.suppress(StoreError, TimeoutError):
-                async with asyncio.timeout(_STORE_WAIT_S):
+                async with asyncio.timeout(STORE_WAIT_S):
                     if not (keep and delivery.announced):
                         await job.delete(model)
                     elif delivery.left:
@@ -105,39 +87,39 @@ class ResponsesApi:
         finally:
             await self._leave(job, delivery)
 
-    async def _retrieve(self, http: Request, tenant: str) -> Response:
-        job, standing = await self._find(http, tenant)
-        if _choice(http, "stream", "false", "true", "0", "1") in ("true", "1"):
-            return self._reading(job, _number(http, "starting_after", -1, range(-1, 10**15)))
-        return _json(await stored.response_now(job, standing))
+    async def _retrieve(self, asked: Asked) -> Response | Json:
+        job, standing = await self._find(asked)
+        if _choice(asked.http, "stream", "false", "true", "0", "1") in ("true", "1"):
+            return self._reading(job, _number(asked.http, "starting_after", -1, range(-1, 10**15)))
+        return await stored.response_now(job, standing)
 
-    async def _cancel(self, http: Request, tenant: str) -> Response:
-        job, standing = await self._find(http, tenant)
+    async def _cancel(self, asked: Asked) -> Response | Json:
+        job, standing = await self._find(asked)
         if standing.closed or (await job.stop(stored.CANCELLED)).stop != stored.CANCELLED:
             raise Refusal("response_not_active", "The response has already ended.", "response_id")
-        return _json(await stored.response_now(job, await stored.settled(job)))
+        return await stored.response_now(job, await stored.settled(job))
 
-    async def _delete(self, http: Request, tenant: str) -> Response:
-        job, standing = await self._find(http, tenant)
+    async def _delete(self, asked: Asked) -> Response | Json:
+        job, standing = await self._find(asked)
         await job.stop(stored.CANCELLED)
         await stored.settled(job)  # So that its readers get a last event.
         await job.delete(standing.model)
-        return _json({"id": job.id, "object": "response.deleted", "deleted": True})
+        return {"id": job.id, "object": "response.deleted", "deleted": True}
 
-    async def _input_items(self, http: Request, tenant: str) -> Response:
-        job, _ = await self._find(http, tenant)
+    async def _input_items(self, asked: Asked) -> Response | Json:
+        job, _ = await self._find(asked)
         _, (listed,) = await job.look("input")
-        items = orjson.loads(listed)[:: -1 if _choice(http, "order", "desc", "asc") == "desc" else 1]
-        if after := http.query_params.get("after"):
+        items = orjson.loads(listed)[:: -1 if _choice(asked.http, "order", "desc", "asc") == "desc" else 1]
+        if after := asked.http.query_params.get("after"):
             if after not in (ids := [item["id"] for item in items]):
                 raise Refusal("item_not_found", "'after' names no item of this response's input.", "after")
             items = items[len(ids) - ids[::-1].index(after) :]
-        page = items[: _number(http, "limit", 20, range(1, 101))]
+        page = items[: _number(asked.http, "limit", 20, range(1, 101))]
         ends = {"first_id": page[0]["id"] if page else "", "last_id": page[-1]["id"] if page else ""}
-        return _json({"object": "list", "data": page, **ends, "has_more": len(items) > len(page)})
+        return {"object": "list", "data": page, **ends, "has_more": len(items) > len(page)}
 
-    async def _find(self, http: Request, tenant: str) -> tuple[Job, Standing]:
-        job = Job.find(self._store, http.path_params["id"], tenant)
+    async def _find(self, asked: Asked) -> tuple[Job, Standing]:
+        job = Job.find(self._store, asked.http.path_params["id"], asked.tenant)
         if not (standing := await stored.settled(job)).listed:
             raise stored.not_found(job.id)
         return job, standing
@@ -164,10 +146,6 @@ class ResponsesApi:
         if not self._readers[job.id]:
             del self._readers[job.id]
         self._reader_left.set()
-
-
-def _json(value: object) -> Response:
-    return Response(orjson.dumps(value), media_type="application/json")
 
 
 def _choice(http: Request, name: str, *values: str) -> str:

@@ -3,12 +3,9 @@
 import asyncio
 
 import msgspec
-import orjson
-from fastapi import Request as HttpRequest
 
 from stayline.dialects.validation import missing, shorten
 from stayline.errors import CallError, Problem, Refusal
-from stayline.limits import BODY_WAIT_S, MAX_EVENT_BYTES, MAX_QUEUED_RESPONSES, MIB
 from stayline.responses import stored
 from stayline.responses.items import parse_input
 from stayline.responses.offer import Offer
@@ -22,30 +19,6 @@ from stayline_gateway.responses.feed import HOLD_MS
 
 # One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.
 _UNLISTED_TTL_MS = 60_000
-
-
-async def read_body(http: HttpRequest) -> Json:
-    """A page on another site can send a form, but not JSON by its name."""
-    if http.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal("invalid_content_type", "The content type must be 'application/json'.")
-    too_large = Refusal("request_too_large", f"A request may have {MAX_EVENT_BYTES // MIB} MiB.")
-    if int(http.headers.get("content-length", 0)) > MAX_EVENT_BYTES:
-        raise too_large
-    data = bytearray()
-    try:
-        async with asyncio.timeout(BODY_WAIT_S):
-            async for chunk in http.stream():
-                data += chunk
-                if len(data) > MAX_EVENT_BYTES:
-                    raise too_large
-        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
-    except TimeoutError:
-        raise Refusal("request_timeout", f"The body did not come within {BODY_WAIT_S:.0f} s.") from None
-    except orjson.JSONDecodeError as error:
-        raise Refusal("invalid_json", f"The body is not valid JSON: {error}.") from None
-    if not isinstance(body, dict):
-        raise Refusal("invalid_json", "The body must be a JSON object.")
-    return body
 
 
 async def submit(store: Store, tenant: str, body: Json, ttl_ms: int) -> tuple[Job, Request, Json]:
@@ -69,7 +42,7 @@ async def submit(store: Store, tenant: str, body: Json, ttl_ms: int) -> tuple[Jo
         hold_ms=LIFETIME_MS if request.background else HOLD_MS,
         ttl_ms=ttl_ms if request.store else _UNLISTED_TTL_MS,
     ):
-        message = f"{MAX_QUEUED_RESPONSES} responses are waiting for this model: try again later."
+        message = "Too many responses are waiting for this model: try again later."
         raise CallError(Problem("too_many_responses", message, "rate_limit_error"))
     return job, request, transcript.response
 

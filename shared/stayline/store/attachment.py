@@ -18,7 +18,7 @@ HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
 # A new session that no worker has committed to yet.
 _UNCLAIMED_TTL_MS = 15_000
 # New calls are refused past this share of `maxmemory`; the rest is for the calls under way.
-_FULL_SHARE = 0.8
+FULL_SHARE = 0.8
 _CONTEST_WINDOW_MS = 15_000
 
 # What an input costs beyond its payload, so that a flood of tiny ones meets the same limits.
@@ -38,6 +38,7 @@ class Counters(Struct, frozen=True):
 
 
 class Identity(LogState, frozen=True):
+    tenant: str
     token_hash: str
     dialect: str
     model: str
@@ -58,6 +59,7 @@ class Receipt(Struct, frozen=True):
     input_bytes: int
     read_bytes: int
     ownerless_ms: int
+    owner: str
 
     @property
     def unread_bytes(self) -> int:
@@ -100,7 +102,7 @@ class Attachment:
             attachment=self.id,
             hold_ms=HOLD_MS,
             ttl_ms=_UNCLAIMED_TTL_MS,
-            full_share=_FULL_SHARE,
+            full_share=FULL_SHARE,
         )
 
     async def discard(self) -> None:

@@ -19,7 +19,8 @@ KeyMap = Mapping[str, str | list[str]]
 
 _LUA = files("stayline.store") / "lua"
 SCRIPT = "".join(
-    (_LUA / f"{name}.lua").read_text() for name in ("prelude", "attachment", "ownership", "pool", "jobs", "dispatch")
+    (_LUA / f"{name}.lua").read_text()
+    for name in ("prelude", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
 )
 
 # Redis serves nobody else during a script, so a batch is cut at about these sizes.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct
 
 from stayline.errors import SessionGoneError
-from stayline.limits import MAX_QUEUED_RESPONSES, MAX_RESPONSE_S
+from stayline.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
 from stayline.store.attachment import FORMAT
 from stayline.store.batcher import Reply
 from stayline.store.keys import for_jobs, new_id
@@ -19,7 +19,7 @@ PREFIX = "resp"
 LIFETIME_MS = int(MAX_RESPONSE_S * 1000)
 
 # Calls are taken until Redis is fuller than this, so stored responses cannot crowd them out.
-_FULL_SHARE = 0.6
+FULL_SHARE = 0.6
 _PAGE_ENTRIES = 256
 
 
@@ -79,7 +79,7 @@ class Job:
         """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end."""
         reply = await self._write(
             "submit",
-            self.shard.keys.queue(for_jobs(model)),
+            self.shard.keys.queue(for_jobs(model)) | {"turns": self.shard.keys.turns(self.tenant or "", model)},
             entries,
             format=FORMAT,
             model=model,
@@ -87,7 +87,8 @@ class Job:
             hold_ms=hold_ms,
             ttl_ms=ttl_ms,
             lifetime_ms=LIFETIME_MS,
-            full_share=_FULL_SHARE,
+            full_share=FULL_SHARE,
+            most_of_tenant=MAX_QUEUED_RESPONSES_PER_KEY,
             most_waiting=MAX_QUEUED_RESPONSES,
         )
         return reply.result(_Submitted).queued
@@ -148,8 +149,7 @@ class Job:
 
 async def offer_of(shard: Shard, model: str) -> bytes:
     """What the workers of a model last said that they can do for a job. Empty if none is ready."""
-    reply = await shard.call("offer", {"offer": shard.keys.offer(for_jobs(model))})
-    return bytes(reply.data[0])
+    return await shard.get(shard.keys.offer(for_jobs(model)))
 
 
 def _events(entries: list[Entry]) -> list[Event]:

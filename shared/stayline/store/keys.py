@@ -72,5 +72,20 @@ class Keys:
     def offer(self, model: str) -> str:
         return self._key(f"offer:{model}")
 
+    def pools(self) -> str:
+        return self._key("pools")
+
+    def card(self, worker_id: str) -> str:
+        return self._key(f"card:{worker_id}")
+
+    def seats(self, tenant: str) -> str:
+        return self._key(f"seats:{tenant}")
+
+    def turns(self, tenant: str, model: str) -> str:
+        return self._key(f"turns:{tenant}:{model}")
+
+    def secret(self, digest: str) -> str:
+        return self._key(f"secret:{digest}")
+
     def wake(self, reader_id: str) -> str:
         return self._key(f"wake:{reader_id}")

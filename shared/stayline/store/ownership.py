@@ -74,6 +74,8 @@ class Attendance(Struct, frozen=True):
 
     input_seq: int
     hung_up: int
+    # An operator wants it closed.
+    evicted: int
     strikes: int
     # Negative while a gateway holds the attachment.
     detached_ms: int
@@ -103,6 +105,8 @@ class Ownership:
     fence: str
     # How many owners in a row have died soon after taking the session.
     strikes: int = 0
+    # Whether the last owner died.
+    orphaned: bool = False
 
     async def load(self) -> Stored:
         reply = await self.shard.call("load", self._keys(), fence=self.fence)

@@ -27,6 +27,7 @@ class Survey:
 
 class _Claimed(Struct):
     strikes: int
+    orphaned: bool = False
 
 
 class _Reaped(Struct):
@@ -70,20 +71,24 @@ class Pool:
             )
         except (FencedError, SessionGoneError):
             return None
-        return replace(ownership, strikes=reply.result(_Claimed).strikes)
+        claimed = reply.result(_Claimed)
+        return replace(ownership, strikes=claimed.strikes, orphaned=claimed.orphaned)
 
     async def disown(self, session_id: str) -> None:
         """Give back a session that Redis takes to be this worker's, but that it is not running."""
         await self._ownership(session_id).release()
 
-    async def renew(self, *, lease_ms: int, offer_ms: int, offer: str = "") -> list[str]:
+    async def renew(self, *, lease_ms: int, offer_ms: int, offer: str = "", card: str = "") -> list[str]:
         """Extend the lease, and for `offer_ms` list the model as on offer. Return the workers that have lapsed."""
+        keys = self.shard.keys
         reply = await self.shard.call(
             "renew",
-            self._keys(self.worker_id) | {"offer": self.shard.keys.offer(self.model)},
+            self._keys(self.worker_id)
+            | {"offer": keys.offer(self.model), "card": keys.card(self.worker_id), "pools": keys.pools()},
             worker_id=self.worker_id,
             model=self.model,
             offer=offer,
+            card=card,
             lease_ms=lease_ms,
             offer_ms=offer_ms,
         )

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import re
+import zlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
@@ -45,6 +46,10 @@ class Shard:
         """Read part of a stream. Not as an operation: so much data is slow in Lua, and would hold up a batch."""
         return list(await self._connection.insist(lambda: self._connection.redis.xrange(key, first, last, count)))
 
+    async def get(self, key: str) -> bytes:
+        """Empty if there is no such key."""
+        return bytes((await self.call("get", {"key": key})).data[0])
+
     async def models(self, *, jobs: bool = False) -> list[str]:
         """The names of the models that have a worker ready for calls, or for Responses jobs, sorted."""
         reply = await self.call("models", {"models": self.keys.models()})
@@ -63,6 +68,10 @@ class Store:
 
     def any_shard(self) -> Shard:
         return random.choice(self.shards)
+
+    def shard_for(self, name: str) -> Shard:
+        """The shard of something that has none in its name."""
+        return self.shards[zlib.crc32(name.encode()) % len(self.shards)]
 
     def shard_of(self, text: str, prefix: str = SESSION) -> Shard | None:
         number = shard_of(text, prefix)

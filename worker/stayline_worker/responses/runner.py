@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
+from stayline import logs
 from stayline.errors import FencedError, Problem, Refusal, SessionGoneError, StoreFullError
 from stayline.responses import stored
 from stayline.responses.offer import Offer
@@ -18,6 +19,7 @@ from stayline.store.jobs import Job, Standing
 from stayline.store.ownership import Ownership
 from stayline.store.shards import Store
 from stayline.tasks import Background, cancel, pause
+from stayline_worker import metrics
 from stayline_worker.engine import EngineError
 from stayline_worker.responses.loop import Progress, ToolLoop
 from stayline_worker.responses.servers import ToolServer
@@ -68,6 +70,7 @@ class JobRunner:
         await self._ended.wait()
 
     async def run(self) -> None:
+        logs.session_id.set(self._job.id)
         try:
             try:
                 await self._own()
@@ -76,14 +79,14 @@ class JobRunner:
             except _Stopped:
                 pass
             except Exception:
-                log.exception("Response %s failed", self._job.id)
+                log.exception("Response failed")
                 await self._job.stop("internal_error")
             await stored.settled(self._job)
             await self._ownership.release()
         except (FencedError, SessionGoneError):
-            log.info("Response %s has gone to another worker, or is no longer in Redis", self._job.id)
+            log.info("Response has gone to another worker, or is no longer in Redis")
         except Exception:
-            log.exception("Response %s could not be closed", self._job.id)
+            log.exception("Response could not be closed")
             await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
         finally:
             self._ended.set()
@@ -104,6 +107,8 @@ class JobRunner:
             if self._handing_over:
                 await cancel([work])
                 await self._commit()
+        if self._transcript.has_ended:
+            metrics.RESPONSES.labels("responses", self._transcript.response["status"]).inc()
 
     async def _work(self, standing: Standing, request: Request, own: bytes) -> None:
         workshop, transcript = self._workshop, self._transcript
@@ -122,11 +127,12 @@ class JobRunner:
             except (FencedError, SessionGoneError, _Stopped):
                 raise
             except Exception as error:
-                log.exception("The engine failed on response %s", self._job.id)
+                log.exception("The engine failed on a response")
                 self._fail(Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error"))
 
     def _fail(self, problem: Problem) -> None:
         if not self._transcript.has_ended:
+            metrics.ERRORS.labels(problem.code).inc()
             self._transcript.end("failed", self._progress.usage, problem=problem)
         self._wake.set()
 

@@ -29,8 +29,8 @@ end
 function ops.identify(k)
   local session = open(k.session)
   if not session then return { refused = 'gone' } end
-  session.token_hash, session.dialect, session.model, session.contests, session.contested_until =
-    unpack(redis.call('HMGET', k.session, 'token_hash', 'dialect', 'model', 'contests', 'contested_until'))
+  session.tenant, session.token_hash, session.dialect, session.model, session.contests, session.contested_until =
+    unpack(redis.call('HMGET', k.session, 'tenant', 'token_hash', 'dialect', 'model', 'contests', 'contested_until'))
   session.contests = (tonumber(session.contested_until) or 0) > now and tonumber(session.contests) or 0
   session.contested_until = nil
   return session

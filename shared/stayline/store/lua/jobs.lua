@@ -30,10 +30,23 @@ local function write_job(k, a, blobs, job)
   if a.closes then expire_together({ k.session, k.output }, job.ttl_ms) end
 end
 
+local TURN_MS = 60000
+
+-- How many jobs of the tenant are waiting, and the place of its next in the pool. That is a turn behind its last,
+-- so one tenant's backlog does not hold up the others.
+local function own_waiting(k)
+  for _, id in ipairs(redis.call('ZRANGE', k.turns, 0, -1)) do
+    if not redis.call('ZSCORE', k.pool, id) then redis.call('ZREM', k.turns, id) end
+  end
+  local last = redis.call('ZRANGE', k.turns, -1, -1, 'WITHSCORES')[2]
+  return redis.call('ZCARD', k.turns), last and math.max(last + TURN_MS, now) or now
+end
+
 function ops.submit(k, a, blobs)
   if redis.call('EXISTS', k.session) == 1 then return { queued = true } end
   if nearly_full(a.full_share) then return { refused = 'full' } end
-  if redis.call('ZCARD', k.pool) >= a.most_waiting then return { queued = false } end
+  local waiting, turn = own_waiting(k)
+  if waiting >= a.most_of_tenant or redis.call('ZCARD', k.pool) >= a.most_waiting then return { queued = false } end
   set(k.session, {}, {
     format = a.format, run_id = this_redis(), created_at = now, deadline = now + a.lifetime_ms, ttl_ms = a.ttl_ms,
     tenant = a.tenant, model = a.model, listed = a.listed and 1 or 0, stop = '', attached_until = now + a.hold_ms,
@@ -41,6 +54,9 @@ function ops.submit(k, a, blobs)
   write_job(k, a, blobs, { events = 0 })
   expire_together({ k.session, k.output }, a.lifetime_ms + a.ttl_ms)
   enqueue(k, a.session_id, false)
+  redis.call('ZADD', k.pool, turn, a.session_id)
+  redis.call('ZADD', k.turns, turn, a.session_id)
+  redis.call('PEXPIRE', k.turns, a.lifetime_ms)
   return { queued = true }
 end
 
@@ -88,9 +104,5 @@ function ops.conclude(k, a, blobs)
     redis.call('ZREM', k.pool, a.session_id)
   end
   return job
-end
-
-function ops.offer(k)
-  return {}, { redis.call('GET', k.offer) or '' }
 end
 

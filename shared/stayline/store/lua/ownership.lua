@@ -19,6 +19,7 @@ function ops.claim(k, a)
   redis.call('ZREM', k.pool, a.session_id)
   redis.call('SADD', k.owned, a.session_id)
   redis.call('PEXPIRE', k.owned, SHARED_TTL_MS)
+  session.orphaned = orphaned
   return session
 end
 
@@ -94,7 +95,7 @@ end
 function ops.park(k, a)
   local session = open_owned(k, a)
   if session.refused then return session end
-  if session.attached_until > now then return { parked = false } end
+  if session.attached_until > now or session.evicted == 1 then return { parked = false } end
   set(k.session, session, { fence = '' })
   redis.call('SREM', k.owned, a.session_id)
   expire_together({ k.session, k.items, k.output, k.recording, unpack(k.inputs) }, a.ttl_ms)

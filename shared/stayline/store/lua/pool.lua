@@ -1,5 +1,8 @@
 -- What the workers of one model do together. See pool.py.
 
+-- How long a pool stays in an operator's view after its last worker.
+local REMEMBER_MS = 3600 * 1000
+
 function ops.survey(k, a)
   redis.call('ZREMRANGEBYSCORE', k.room, '-inf', now)
   redis.call('ZREM', k.room, a.worker_id)
@@ -14,6 +17,10 @@ end
 function ops.renew(k, a)
   redis.call('ZADD', k.workers, now + a.lease_ms, a.worker_id)
   expire_together({ k.workers, k.owned, k.pool }, SHARED_TTL_MS)
+  redis.call('ZADD', k.pools, now + REMEMBER_MS, a.model)
+  redis.call('ZREMRANGEBYSCORE', k.pools, '-inf', now)
+  redis.call('PEXPIRE', k.pools, REMEMBER_MS)
+  if a.card ~= '' then redis.call('SET', k.card, a.card, 'PX', 4 * a.lease_ms) end
   if a.offer_ms > 0 then
     redis.call('ZADD', k.models, 'GT', now + a.offer_ms, a.model)
     redis.call('ZREMRANGEBYSCORE', k.models, '-inf', now)

@@ -25,7 +25,7 @@ end
 
 local TEXTS = { 'run_id', 'fence', 'owner', 'attachment', 'jumps' }
 local NUMBERS = {
-  'created_at', 'generation', 'epoch', 'closed', 'strikes', 'struck_at',
+  'created_at', 'generation', 'epoch', 'closed', 'evicted', 'strikes', 'struck_at',
   'attached_until', 'attachments', 'hung_up', 'input_seq', 'input_bytes', 'client_seq', 'audio_bytes',
   'commit_no', 'committed_at', 'read_bytes', 'output_seq', 'output_floor',
 }

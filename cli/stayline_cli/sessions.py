@@ -1,0 +1,110 @@
+"""`stayline sessions`: lists, shows, follows and closes live calls."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import orjson
+
+from stayline.errors import SessionGoneError
+from stayline.items import FunctionCall, Item, Message, unpack_items
+from stayline.store import overview
+from stayline.store.log import PAGE_ENTRIES, OutputLog
+from stayline.store.overview import SessionView
+from stayline_cli.inspecting import deployment
+from stayline_cli.tables import duration, printable, table
+
+_POLL_S = 0.1
+# The fields that hold words, in any dialect.
+_WORDS = ("transcript", "text", "arguments")
+
+
+def _described(session_id: str, session: SessionView) -> dict[str, Any]:
+    state = "closed" if session.closed else "attached" if session.attached else "detached"
+    return {
+        "id": session_id,
+        "model": session.model,
+        "dialect": session.dialect,
+        "tenant": session.tenant,
+        "worker": session.owner if session.fence else None,
+        "state": state,
+        "age": duration(session.age_ms),
+        "resumes": session.attachments - 1,
+    }
+
+
+async def list_sessions(redis_url: str | None, as_json: bool) -> None:
+    """Those that have a worker or wait for one. A parked one has neither a client nor a slot."""
+    async with deployment(redis_url) as store:
+        pools = [pool for pool in await overview.pools(store) if not pool.jobs]
+        ids = [name for pool in pools for held in (pool.waiting, *(m.running for m in pool.members)) for name in held]
+        found = await asyncio.gather(*(overview.inspect(store, name) for name in ids), return_exceptions=True)
+    live = [(name, session) for name, session in zip(ids, found, strict=True) if isinstance(session, SessionView)]
+    rows = [_described(*pair) for pair in sorted(live, key=lambda pair: -pair[1].age_ms)]
+    if as_json:
+        print(orjson.dumps(rows).decode())
+    elif rows:
+        print(
+            table(
+                [name.upper() for name in rows[0]], *(["-" if v is None else v for v in row.values()] for row in rows)
+            )
+        )
+    else:
+        print("No call is under way.")
+
+
+async def show(redis_url: str | None, session_id: str) -> None:
+    async with deployment(redis_url) as store:
+        session = await overview.inspect(store, session_id)
+        description = await OutputLog(overview.shard_holding(store, session_id), session_id).describe(with_items=True)
+    counts = {
+        "interruptions": session.epoch,
+        "recent crashes": session.strikes,
+        "inputs": session.input_seq,
+        "unread bytes": session.input_bytes - session.read_bytes,
+        "events": session.output_seq,
+    }
+    print(table(*(_described(session_id, session) | counts).items()))
+    for item in unpack_items(description.items):
+        print(printable(_line(item)))
+
+
+def _line(item: Item) -> str:
+    if isinstance(item, Message):
+        return f"{item.role}: {' '.join(part.text for part in item.content)}"
+    return f"call: {item.name}({item.arguments})" if isinstance(item, FunctionCall) else f"output: {item.output}"
+
+
+async def follow(redis_url: str | None, session_id: str) -> None:
+    """Print its events from now on, without their audio. Reading does not touch the call."""
+    async with deployment(redis_url, None) as store:
+        cursor = (await overview.inspect(store, session_id)).output_seq
+        log = OutputLog(overview.shard_holding(store, session_id), session_id)
+        print(f"Following {session_id} from event {cursor}.", flush=True)
+        with contextlib.suppress(SessionGoneError):
+            while True:
+                state, page = await log.page(cursor)
+                for output in page:
+                    cursor = output.seq
+                    if line := _event_line(orjson.loads(output.data)):
+                        print(cursor, printable(line), flush=True)
+                if len(page) < PAGE_ENTRIES:
+                    if state.closed:
+                        return
+                    await asyncio.sleep(_POLL_S)
+
+
+def _event_line(event: dict[str, Any]) -> str:
+    kind, words = event["type"], next((event[name] for name in _WORDS if event.get(name)), "")
+    if kind.endswith(".delta") and not words:
+        return ""
+    error = event.get("error")
+    return f"{kind} {error['message'] if isinstance(error, dict) else error or words}".rstrip()
+
+
+async def close(redis_url: str | None, session_id: str) -> None:
+    async with deployment(redis_url) as store:
+        await overview.evict(store, session_id)
+        while not (await overview.inspect(store, session_id)).closed:  # noqa: ASYNC110 (only Redis knows)
+            await asyncio.sleep(_POLL_S)
+    print(f"Closed {session_id}.")

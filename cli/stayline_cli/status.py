@@ -1,0 +1,75 @@
+"""`stayline status`: the workers, their load and Redis's health, and what is wrong with them."""
+
+import sys
+from collections.abc import Iterator
+
+from stayline.limits import MIB
+from stayline.store import attachment, jobs, overview
+from stayline.store.overview import PoolView
+from stayline_cli.inspecting import deployment
+from stayline_cli.tables import table
+
+Report = dict[str, str]
+
+
+async def status(redis_url: str | None) -> None:
+    async with deployment(redis_url) as store:
+        pools, reports = await overview.pools(store), await overview.redis_reports(store)
+    print(table(("REDIS", "VERSION", "MEMORY", "APPEND-ONLY FILE", "REPLICAS"), *map(_redis_row, reports)))
+    if workers := list(_worker_rows(pools)):
+        print(f"\n{table(('WORKER', 'HOST', 'MODEL', 'CALLS', 'RESPONSES', 'STATE'), *workers)}")
+    problems = [*(problem for report in reports for problem in _redis_problems(report)), *_pool_problems(pools)]
+    print("", *problems or ["All is well."], sep="\n")
+    if problems:
+        sys.exit(1)
+
+
+def _name(report: Report) -> str:
+    return f"{report['run_id'][:8]}" + (f" (port {report['tcp_port']})" if report["tcp_port"] != "0" else "")
+
+
+def _redis_row(report: Report) -> tuple[str, ...]:
+    used, most = int(report["used_memory"]) // MIB, int(report["maxmemory"]) // MIB
+    version = f"Valkey {report['valkey_version']}" if "valkey_version" in report else report["redis_version"]
+    persisted = "on" if report["aof_enabled"] == "1" else "off"
+    return (
+        _name(report),
+        version,
+        f"{used} of {most} MiB" if most else f"{used} MiB",
+        persisted,
+        report["connected_slaves"],
+    )
+
+
+def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
+    writing = {member.id: len(member.running) for pool in pools if pool.jobs for member in pool.members}
+    for pool in pools:
+        for member in () if pool.jobs else pool.members:
+            card = member.card
+            loads = f"{len(member.running)} of {card.sessions}", f"{writing.get(member.id, 0)} of {card.responses}"
+            yield member.id, card.host, pool.model, *loads, "draining" if card.draining else "serving"
+
+
+def _redis_problems(report: Report) -> Iterator[str]:
+    name, most = f"Redis {_name(report)}", int(report["maxmemory"])
+    share = int(report["used_memory"]) / most if most else 0.0
+    if share > jobs.FULL_SHARE:
+        refused = "calls and responses" if share > attachment.FULL_SHARE else "responses"
+        yield f"{name} is {share:.0%} full, so new {refused} are refused: raise its maxmemory, or lower --response-ttl."
+    if report["aof_enabled"] != "1" and report["connected_slaves"] == "0":
+        yield f"{name} has no append-only file and no replica, so its restart ends every call: set appendonly yes."
+    if report.get("aof_last_write_status", "ok") != "ok":
+        yield f"{name} cannot write its append-only file, and so takes no writes: look at its disk."
+
+
+def _pool_problems(pools: list[PoolView]) -> Iterator[str]:
+    if not any(pool.slots for pool in pools):
+        yield "No worker is serving: start one with `stayline worker`, or see whether it is still loading its models."
+    for pool in pools:
+        waiting, kind = len(pool.waiting), "responses" if pool.jobs else "calls"
+        if waiting and not pool.slots:
+            yield f"The model {pool.model!r} has no worker, and {kind} are waiting for one: {waiting}."
+        elif pool.slots and not pool.jobs and pool.pressure >= 1:
+            yield f"Every slot of {pool.model!r} is taken, so new calls are refused and none can move: add a worker."
+        elif pool.slots and waiting > pool.slots:
+            yield f"{waiting} {kind} are waiting for {pool.model!r}: add a worker, or raise --max-responses."

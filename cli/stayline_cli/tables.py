@@ -1,0 +1,19 @@
+"""Text for a terminal."""
+
+from collections.abc import Sequence
+
+
+def table(*rows: Sequence[object]) -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def printable(text: str) -> str:
+    """A caller's words must not be able to steer the operator's terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def duration(milliseconds: int) -> str:
+    minutes, seconds = divmod(milliseconds // 1000, 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

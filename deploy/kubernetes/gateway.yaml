@@ -1,0 +1,76 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: stayline-gateway
+spec:
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: { app: stayline-gateway }
+  template:
+    metadata:
+      labels: { app: stayline-gateway }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8000" }
+    spec:
+      # Kubernetes would set variables for each Service, and those that begin with STAYLINE_ are our settings.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      # Longer than the drain's delay, and the wait for responses after it.
+      terminationGracePeriodSeconds: 25
+      securityContext: { runAsNonRoot: true, seccompProfile: { type: RuntimeDefault } }
+      containers:
+        - name: gateway
+          image: stayline-gateway
+          env:
+            - name: REDIS_PASSWORD
+              valueFrom: { secretKeyRef: { name: stayline, key: redis-password } }
+            - name: STAYLINE_API_KEY
+              valueFrom: { secretKeyRef: { name: stayline, key: api-key } }
+            - { name: STAYLINE_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@stayline-redis" }
+            - { name: STAYLINE_LOG_FORMAT, value: json }
+            # For the pod to leave every load balancer's list before its sockets close.
+            - { name: STAYLINE_DRAIN_DELAY, value: "10" }
+          ports:
+            - { name: http, containerPort: 8000 }
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            timeoutSeconds: 5
+          resources:
+            requests: { cpu: "1", memory: 256Mi }
+          securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: stayline
+spec:
+  selector: { app: stayline-gateway }
+  ports:
+    - { name: http, port: 80, targetPort: http }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: stayline-gateway
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app: stayline-gateway }
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: stayline-gateway
+spec:
+  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: stayline-gateway }
+  minReplicas: 2
+  maxReplicas: 16
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: { type: Utilization, averageUtilization: 50 }

@@ -1,0 +1,7 @@
+# See docs/deploy.md. It needs your images, and a Secret `stayline` with the keys `api-key` and `redis-password`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [redis.yaml, gateway.yaml, worker.yaml]
+images:
+  - { name: stayline-gateway, newName: registry.example.com/stayline-gateway, newTag: 0.1.0 }
+  - { name: stayline-worker, newName: registry.example.com/stayline-worker, newTag: 0.1.0 }

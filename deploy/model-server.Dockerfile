@@ -1,0 +1,7 @@
+# vLLM's images run as root. This is one of them with a user of its own.
+ARG BASE=vllm/vllm-openai:v0.33.0
+FROM $BASE
+RUN useradd --create-home --uid 10001 stayline && install -d -o stayline /home/stayline/.cache
+USER 10001
+WORKDIR /home/stayline
+ENTRYPOINT ["vllm", "serve"]

@@ -1,0 +1,94 @@
+// Acts on a call's events: plays its speech, stops that on an interruption, and keeps the transcript.
+
+import { samplesOf } from "./stayline.js";
+import { lineOf } from "./transcript.js";
+
+const isShown = (item) => item.role === "user" || item.role === "assistant";
+
+export class Conversation {
+  #call;
+  #speaker;
+  #transcript;
+  #turnEndedAt = null;
+  #responding;
+  #silencedItem = null;
+
+  constructor(call, speaker, transcript) {
+    this.#call = call;
+    this.#speaker = speaker;
+    this.#transcript = transcript;
+    // A call that an earlier page began may be in mid-reply.
+    this.#responding = Boolean(call.ticket);
+    call.addEventListener("event", ({ detail }) => this.#take(detail));
+  }
+
+  say(text) {
+    if (this.#responding) this.#call.send({ type: "response.cancel" });
+    this.#silence();
+    const item = { type: "message", role: "user", content: [{ type: "input_text", text }] };
+    this.#call.send({ type: "conversation.item.create", item });
+    this.#call.send({ type: "response.create" });
+    this.#responding = true;
+    this.#turnEndedAt = performance.now();
+  }
+
+  /** The server is told how much was played, so that the model knows what the caller has heard. */
+  #silence() {
+    const cut = this.#speaker.stop();
+    if (!cut) return;
+    this.#silencedItem = cut.itemId;
+    this.#transcript.set(cut.itemId, { role: "assistant", interrupted: true });
+    const where = { item_id: cut.itemId, content_index: 0, audio_end_ms: cut.playedMs };
+    this.#call.send({ type: "conversation.item.truncate", ...where });
+  }
+
+  #take(event) {
+    const transcript = this.#transcript;
+    const id = event.item_id;
+    if (event.gap) {
+      transcript.replace(event.conversation.filter(isShown).map(lineOf));
+      transcript.notice("Some of the call was lost on the way. This is what the server has of it.");
+    }
+    switch (event.type) {
+      case "input_audio_buffer.speech_started":
+        this.#silence();
+        return transcript.set(id, { role: "user" });
+      case "input_audio_buffer.speech_stopped":
+        this.#turnEndedAt = performance.now();
+        return;
+      case "conversation.item.added":
+        return isShown(event.item) && transcript.set(event.item.id, lineOf(event.item));
+      case "conversation.item.input_audio_transcription.completed":
+        return transcript.set(id, { role: "user", text: event.transcript || "(no words)" });
+      case "response.created":
+        this.#responding = true;
+        return;
+      case "response.output_audio.delta":
+        if (id !== this.#silencedItem) this.#speaker.play(id, samplesOf(event.delta));
+        return this.#answered(id);
+      case "response.output_audio_transcript.delta":
+        transcript.set(id, { role: "assistant", text: (transcript.get(id)?.text ?? "") + event.delta });
+        return this.#answered(id);
+      case "response.done":
+        this.#responding = false;
+        for (const item of event.response.output.filter(isShown)) {
+          if (!transcript.get(item.id)?.text) transcript.set(item.id, { role: "assistant", text: "(no words)" });
+        }
+        return this.#report(event.response.status_details?.error);
+      case "conversation.item.input_audio_transcription.failed":
+      case "error":
+        return this.#report(event.error);
+    }
+  }
+
+  #answered(id) {
+    if (this.#turnEndedAt === null) return;
+    this.#transcript.set(id, { role: "assistant", latencyMs: performance.now() - this.#turnEndedAt });
+    this.#turnEndedAt = null;
+  }
+
+  #report(error) {
+    // A response can end while our cancel is on its way.
+    if (error && error.code !== "response_cancel_not_active") this.#transcript.notice(error.message ?? error.code);
+  }
+}

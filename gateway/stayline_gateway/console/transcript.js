@@ -1,0 +1,65 @@
+// The conversation on the page. Whatever is said stays text.
+
+const MAX_LINES = 500;
+const SPEAKERS = { user: "You", assistant: "Assistant", notice: "Notice" };
+
+export class Transcript {
+  #list;
+  #lines = new Map();
+
+  constructor(list) {
+    this.#list = list;
+    // As when a phone's keyboard comes up.
+    new ResizeObserver(() => (list.scrollTop = list.scrollHeight)).observe(list);
+  }
+
+  /** As `replace` takes them. */
+  get lines() {
+    return [...this.#lines.values()].map(({ element, ...line }) => line);
+  }
+
+  replace(lines) {
+    this.#lines.clear();
+    this.#list.replaceChildren();
+    for (const { id, ...fields } of lines) this.set(id, fields);
+  }
+
+  get(id) {
+    return this.#lines.get(id);
+  }
+
+  /** Add a line, or change some of its fields: role, text, latencyMs, interrupted. */
+  set(id, fields) {
+    const list = this.#list;
+    const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 60;
+    if (!this.#lines.has(id)) {
+      this.#lines.set(id, { id, text: "", element: list.appendChild(document.createElement("li")) });
+      if (this.#lines.size > MAX_LINES) this.remove(this.#lines.keys().next().value);
+    }
+    const line = Object.assign(this.#lines.get(id), fields);
+    const notes = [SPEAKERS[line.role]];
+    if (line.latencyMs !== undefined) notes.push(`answered in ${(line.latencyMs / 1000).toFixed(2)} s`);
+    if (line.interrupted) notes.push("interrupted");
+    line.element.className = line.role;
+    line.element.replaceChildren(textIn("small", notes.join(" · ")), textIn("p", line.text.trim() || "…"));
+    if (atEnd) list.scrollTop = list.scrollHeight;
+  }
+
+  remove(id) {
+    this.#lines.get(id)?.element.remove();
+    this.#lines.delete(id);
+  }
+
+  notice(text) {
+    this.set(`notice-${Date.now()}-${Math.random()}`, { role: "notice", text });
+  }
+}
+
+function textIn(tag, text) {
+  return Object.assign(document.createElement(tag), { textContent: text });
+}
+
+/** A line for a message of the server's. */
+export function lineOf({ id, role, content }) {
+  return { id, role, text: content.map((part) => part.transcript ?? part.text ?? "").join(" ") };
+}

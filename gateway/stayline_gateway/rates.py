@@ -1,0 +1,64 @@
+"""Limits on how fast a client may send."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stayline.errors import Problem
+from stayline.limits import BURST_S
+
+# One second of our own audio, in base64.
+_REAL_TIME_BYTES = 64_000
+# Frames that are already waiting are read without a pause, and other calls must get their turn between them.
+_FRAMES_PER_TICK = 16
+
+
+class Bucket:
+    """A rate, with room for a burst."""
+
+    def __init__(self, per_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._per_s = per_s
+        self._clock = clock
+        # When all that has been taken will have been made up for.
+        self._full_at = 0.0
+
+    def take(self, amount: float) -> float:
+        """Take it even on credit, and return the seconds until that is paid off."""
+        now = self._clock()
+        self._full_at = max(self._full_at, now) + amount / self._per_s
+        return max(self._full_at - now - BURST_S, 0.0)
+
+    def try_take(self, amount: float) -> bool:
+        if refused := self.take(amount) > 0:
+            self._full_at -= amount / self._per_s
+        return not refused
+
+
+@dataclass(frozen=True)
+class SocketRates:
+    events_per_s: float
+    # As a multiple of real time. Every byte of every event counts, as if it were audio.
+    audio: float
+
+
+class Throttle:
+    """Slows the reading of one socket to its rates, so that nothing which the client has sent is lost."""
+
+    def __init__(self, rates: SocketRates, complain: Callable[[Problem], None]) -> None:
+        self._events, self._bytes = Bucket(rates.events_per_s), Bucket(rates.audio * _REAL_TIME_BYTES)
+        self._rates = rates
+        self._complain: Callable[[Problem], None] | None = complain
+        self._frames = 0
+
+    async def after(self, size: int) -> None:
+        self._frames += 1
+        wait_s = max(self._events.take(1), self._bytes.take(size))
+        if wait_s and self._complain:
+            rates = f"{self._rates.events_per_s:g} events a second, and audio at {self._rates.audio:g} times real time"
+            self._complain(
+                Problem("rate_limit_exceeded", f"From now on this socket is read at {rates}.", "rate_limit_error")
+            )
+            self._complain = None
+        if wait_s or self._frames % _FRAMES_PER_TICK == 0:
+            await asyncio.sleep(wait_s)

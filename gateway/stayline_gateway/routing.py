@@ -1,0 +1,81 @@
+"""What every route of the HTTP API has in common: its key, its body, its patience with Redis, and its errors."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import orjson
+from fastapi import Request, Response
+from starlette.requests import ClientDisconnect
+
+from stayline.dialects import Json
+from stayline.errors import CallError, Refusal, StoreError
+from stayline.limits import BODY_WAIT_S, MAX_EVENT_BYTES, MIB
+from stayline_gateway import endings
+from stayline_gateway.access import Access
+from stayline_gateway.http_errors import error_response
+
+STORE_WAIT_S = 10.0
+
+
+@dataclass(frozen=True)
+class Asked:
+    http: Request
+    tenant: str
+    body: Json
+
+
+Handler = Callable[[Asked], Awaitable[Response | Json]]
+
+
+def guarded(access: Access, handler: Handler, *, with_body: bool = False) -> Callable[[Request], Awaitable[Response]]:
+    async def serve(request: Request) -> Response:
+        try:
+            tenant, body = access.tenant(request), {}
+            if with_body:
+                data = await _read(request)
+                access.charge_body(tenant, len(data))
+                body = _parse(data)
+            async with endings.store_deadline(STORE_WAIT_S):
+                answer = await handler(Asked(request, tenant, body))
+            return (
+                answer
+                if isinstance(answer, Response)
+                else Response(orjson.dumps(answer), media_type="application/json")
+            )
+        except (Refusal, CallError) as error:
+            return error_response(error.problem)
+        except StoreError as error:
+            return error_response(endings.from_store(error).problem)
+        except ClientDisconnect:
+            return Response(status_code=400)
+
+    return serve
+
+
+async def _read(http: Request) -> bytearray:
+    too_large = Refusal("request_too_large", f"A request may have {MAX_EVENT_BYTES // MIB} MiB.")
+    if int(http.headers.get("content-length", 0)) > MAX_EVENT_BYTES:
+        raise too_large
+    data = bytearray()
+    try:
+        async with asyncio.timeout(BODY_WAIT_S):
+            async for chunk in http.stream():
+                data += chunk
+                if len(data) > MAX_EVENT_BYTES:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal("request_timeout", f"The body did not come within {BODY_WAIT_S:.0f} s.") from None
+    if data and http.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise Refusal("invalid_content_type", "The content type must be 'application/json'.")
+    return data
+
+
+def _parse(data: bytearray) -> Json:
+    try:
+        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf") or b"{}")
+    except orjson.JSONDecodeError as error:
+        raise Refusal("invalid_json", f"The body is not valid JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise Refusal("invalid_json", "The body must be a JSON object.")
+    return body

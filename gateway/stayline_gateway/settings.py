@@ -1,0 +1,31 @@
+"""A gateway's flags."""
+
+import ipaddress
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from stayline.errors import StartupError
+
+
+@dataclass(frozen=True)
+class GatewaySettings:
+    redis_url: str = field(repr=False)
+    host: str
+    port: int
+    api_key: Sequence[str] = field(repr=False)
+    allow_keyless: bool
+    allow_origin: Sequence[str]
+    max_sessions_per_key: int
+    max_request_rate: float
+    max_event_rate: float
+    max_audio_rate: float
+    response_ttl: float
+    # How long `/readyz` fails before sockets are closed, for the load balancer to notice.
+    drain_delay: float
+
+
+def check_exposure(listener: socket.socket, *, has_keys: bool, allow_keyless: bool) -> None:
+    address = listener.getsockname()[0]
+    if not (has_keys or allow_keyless or ipaddress.ip_address(address).is_loopback):
+        raise StartupError(f"On {address}, anyone who reaches the port could call: set --api-key, or --allow-keyless.")

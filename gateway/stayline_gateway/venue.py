@@ -1,0 +1,18 @@
+"""What all sockets of one gateway share."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from stayline.store.shards import Store
+from stayline_gateway.access import Access
+from stayline_gateway.rates import SocketRates
+
+
+@dataclass(frozen=True)
+class Venue:
+    store: Store
+    access: Access
+    name: str
+    rates: SocketRates
+    sessions_per_key: int
+    draining: asyncio.Event = field(default_factory=asyncio.Event)

@@ -1,0 +1,21 @@
+"""A socket to listen on."""
+
+import errno
+import socket
+
+from stayline.errors import StartupError
+from stayline.limits import SEND_WAIT_S
+
+
+def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address[:2], family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(f"Port {port} on {host} is taken: stop what uses it, or pass another {flag}.") from None
+        raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # Without it, a closed socket with output that its client never takes would linger for good.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2 * SEND_WAIT_S * 1000))
+    return listener

@@ -1,0 +1,46 @@
+"""What is kept for an API key, so that all gateways agree on it: its calls, and its client secrets."""
+
+from dataclasses import dataclass
+
+from stayline.errors import FencedError
+from stayline.store.jobs import FULL_SHARE
+from stayline.store.shards import Store
+
+# A dropped call keeps a worker's slot for a while, so it keeps its seat for about as long.
+SEAT_HOLD_S = 40
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One call's place among those of its tenant. It lapses unless it is taken again."""
+
+    store: Store
+    tenant: str
+    session_id: str
+
+    async def take(self, most: int = 0) -> bool:
+        """False if the call has no seat and `most` others have."""
+        try:
+            await self._call("seat", most=most, hold_ms=SEAT_HOLD_S * 1000)
+        except FencedError:
+            return False
+        return True
+
+    async def leave(self) -> None:
+        await self._call("unseat")
+
+    async def _call(self, name: str, **arguments: int) -> None:
+        shard = self.store.shard_for(self.tenant)
+        await shard.call(name, {"seats": shard.keys.seats(self.tenant)}, session_id=self.session_id, **arguments)
+
+
+async def keep_secret(store: Store, digest: str, grant: bytes, ttl_s: int) -> None:
+    shard = store.shard_for(digest)
+    await shard.call(
+        "keep_secret", {"secret": shard.keys.secret(digest)}, [grant], ttl_ms=ttl_s * 1000, full_share=FULL_SHARE
+    )
+
+
+async def find_secret(store: Store, digest: str) -> bytes:
+    shard = store.shard_for(digest)
+    return await shard.get(shard.keys.secret(digest))

@@ -1,0 +1,137 @@
+"""The console and its connection module in Chromium, against a scripted engine."""
+
+import asyncio
+import itertools
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.support.browser import chromium, console, lines, type_in
+from tests.support.processes import SCRIPTED, Deployment
+from tests.support.waiting import eventually
+
+# A microphone that hums when the test says so, and a note of what is played and sent.
+SPY = """
+navigator.mediaDevices.getUserMedia = async () => {
+  const context = new AudioContext(), sink = context.createMediaStreamDestination();
+  const tone = new OscillatorNode(context), gain = new GainNode(context, { gain: 0 });
+  tone.connect(gain).connect(sink);
+  tone.start();
+  window.hum = (level) => (gain.gain.value = level);
+  return sink.stream;
+};
+Object.assign(window, { played: [], stopped: 0, cuts: [] });
+const { start, stop } = AudioBufferSourceNode.prototype, { send } = WebSocket.prototype;
+AudioBufferSourceNode.prototype.start = function (at) {
+  played.push([at * 24000, this.buffer.length]);
+  start.call(this, at);
+};
+AudioBufferSourceNode.prototype.stop = function () { stopped++; stop.call(this); };
+WebSocket.prototype.send = function (text) {
+  if (text.includes("truncate")) cuts.push(JSON.parse(text));
+  send.call(this, text);
+};
+"""
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
+        yield deployment.start(gateways=2, engine=SCRIPTED, worker_flags=("--max-sessions", 100))
+
+
+@pytest.fixture
+async def browser():
+    async with chromium() as browser:
+        yield browser
+
+
+async def test_playback_is_gapless_and_speech_stops_it_and_says_how_much_was_heard(stack, browser):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await type_in(page, "recite 60")
+        await expect(lines(page, "assistant")).to_contain_text("word5")
+        await eventually(lambda: page.locator("#spoken").evaluate("meter => meter.value > 0.3"), "the meter")
+        played = await page.evaluate("hum(0.3), played")
+        assert all(round(a + length) == round(b) for (a, length), (b, _) in itertools.pairwise(played))
+
+        await expect(page.locator("#transcript .assistant small")).to_have_text(
+            re.compile(r"answered in .* s · interrupted")
+        )
+        assert await page.evaluate("stopped") > 0
+        await eventually(lambda: page.evaluate("spoken.value === 0 && heard.value > 0.5"), "the meters")
+        (cut,) = await page.evaluate("cuts")
+        assert 1000 < cut["audio_end_ms"] < sum(length for _, length in await page.evaluate("played")) / 24 - 1000
+
+        await page.get_by_role("button", name="Mute").click()
+        await expect(lines(page, "assistant")).to_have_count(2)
+
+
+async def test_a_drop_and_a_reload_lose_and_repeat_nothing(stack, browser):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await type_in(page, "recite 8")
+        await expect(page.locator("#worker")).to_have_text(stack.workers[0].id)
+        await expect(page.locator("#gateway")).to_contain_text(f"/{stack.gateways[0].popen.pid}")
+        await page.get_by_role("button", name="Drop my connection").click()
+        await expect(page.get_by_role("status")).to_contain_text("Resuming")
+        await expect(page.locator("#resumes")).to_have_text("1")
+        await page.reload()
+        await expect(page.locator("#resumes")).to_have_text("2")
+        await expect(lines(page, "assistant")).to_have_text(" ".join(f"word{number}" for number in range(8)))
+        await type_in(page, "history")
+        await expect(lines(page, "assistant").last).to_contain_text("recite 8|")
+
+        await page.get_by_role("button", name="End call").click()
+        await page.reload()
+        await expect(page.get_by_role("status")).to_have_text("No call")
+
+
+async def test_on_a_phone_by_keyboard_with_a_key_and_without_a_microphone(stack, browser):
+    gateway = stack.gateway("--api-key", "a/key=").ready()
+    phone = {"viewport": {"width": 360, "height": 720}, "color_scheme": "dark"}
+    async with console(browser, gateway, microphone=False, **phone) as page:
+        await expect(page.get_by_role("alert")).to_have_text("This server needs an API key.")
+        await page.get_by_label("API key").fill("a/key=")
+        await page.get_by_label("Instructions").fill("Be brief.")
+        await expect(page.get_by_role("alert", include_hidden=True)).to_be_empty()
+        await page.get_by_role("button", name="Start talking").press("Enter")
+        await expect(page.get_by_role("alert")).to_contain_text("The microphone is blocked")
+        await expect(page.get_by_role("status")).to_have_text("Connected")
+
+        markup = "<img src=x onerror=alert(1)>" + "w" * 200
+        for text in (markup, "settings"):
+            await type_in(page, text)
+            await expect(lines(page, "assistant").last).to_contain_text(markup if text == markup else "Be brief.")
+        assert await page.evaluate("[transcript.querySelector('img'), document.documentElement.scrollWidth]") == [
+            None,
+            360,
+        ]
+
+
+async def test_the_module_delivers_each_event_once_to_a_page_of_an_allowed_origin_only(stack, browser):
+    home, other = stack.gateways
+    friend = await asyncio.to_thread(lambda: stack.gateway("--allow-origin", f"{home.http}/").ready())
+    page = await browser.new_page()
+    await page.goto(f"{home.http}/healthz")
+    program = """async (url) => {
+      const { Call } = await import(`${url}/console/stayline.js`);
+      const call = new Call({ url }), added = [];
+      const say = (text) => call.send({
+        type: "conversation.item.create", item: { role: "user", content: [{ type: "input_text", text }] },
+      });
+      for (let number = 0; number < 50; number++) say(`${number}`);
+      return new Promise((resolve) => {
+        call.addEventListener("state", () => {
+          if (call.state === "closed") resolve([added, call.resumes, call.error?.code]);
+        });
+        call.addEventListener("event", ({ detail }) => {
+          if (detail.type !== "conversation.item.added") return;
+          const count = added.push(detail.item.content[0].text);
+          if (count <= 50) say(`${49 + count}`);
+          if (count === 100) call.hangUp();
+          else if (count % 10 === 0) call.drop(count === 50 ? 100 : 0);
+        });
+      });
+    }"""
+    assert await page.evaluate(program, friend.http) == [[str(number) for number in range(100)], 9, None]
+    assert await page.evaluate(program, other.http) == [[], 0, "connection_lost"]

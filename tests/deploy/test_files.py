@@ -1,0 +1,76 @@
+"""The files for Docker and Kubernetes, as far as they can be checked without either."""
+
+import itertools
+import re
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+from prometheus_client import generate_latest
+
+from stayline_cli.main import main
+from stayline_gateway import metrics as gateway_metrics
+from stayline_gateway.responses.routes import FINISH_WAIT_S
+from stayline_worker import metrics as worker_metrics
+from tests.support.processes import ROOT
+
+VARIANTS = sorted(path.name.split(".")[1] for path in ROOT.glob("deploy/compose.*.yaml"))
+MANIFESTS = [
+    document
+    for name in yaml.safe_load((ROOT / "deploy/kubernetes/kustomization.yaml").read_text())["resources"]
+    for document in yaml.safe_load_all((ROOT / "deploy/kubernetes" / name).read_text())
+]
+
+
+def check_settings(role, variables, grace_s):
+    """Each variable is a setting of that command, and the process has the time to drain."""
+    parameters = {parameter.envvar: parameter for parameter in main.commands[role].params}
+    assert {name for name in variables if name.startswith("STAYLINE_")} <= parameters.keys()
+    name, more_s = ("STAYLINE_DRAIN_DELAY", FINISH_WAIT_S + 3) if role == "gateway" else ("STAYLINE_DRAIN_TIMEOUT", 3)
+    assert grace_s > float(variables.get(name, parameters[name].default)) + more_s
+
+
+@pytest.mark.parametrize("overrides", [c for n in range(4) for c in itertools.combinations(VARIANTS, n)], ids="+".join)
+def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer(compose, overrides):
+    services = compose(*overrides, STAYLINE_API_KEY="k", REF_VOICE="./voice.wav")
+    ((name, (port,)),) = [(name, service["ports"]) for name, service in services.items() if "ports" in service]
+    assert (name, port.get("host_ip")) == ("balancer", None if "public" in overrides else "127.0.0.1")
+    assert list(services["redis"]["networks"]) == ["store"]
+    for service in services.values():
+        assert ("healthcheck" in service, "container_name" in service) == (True, False)
+        if build := service.get("build"):
+            file = ROOT / "Dockerfile" if "target" in build else Path(build["context"], build["dockerfile"])
+            assert "\nUSER 10001\n" in file.read_text().split(f" AS {build.get('target')}\n")[-1].split("\n\n")[0]
+        else:
+            assert service["user"] != "root"
+        if service["command"][0] == "stayline":
+            minutes, seconds = re.fullmatch(r"(?:(\d+)m)?(\d+)s", service["stop_grace_period"]).groups(0)
+            check_settings(service["command"][1], service["environment"], int(minutes) * 60 + int(seconds))
+
+
+def test_a_public_server_insists_on_a_key_and_settings_come_from_a_file(compose, tmp_path):
+    with pytest.raises(ValueError, match="needs a key"):
+        compose("public")
+    (tmp_path / ".env").write_bytes(b"STAYLINE_API_KEY=one two\r\nSTAYLINE_MAX_SESSIONS=3\r\n")
+    services = compose("public")
+    assert services["gateway"]["environment"]["STAYLINE_API_KEY"] == "one two"
+    assert services["worker"]["environment"]["STAYLINE_MAX_SESSIONS"] == "3"
+
+
+@pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda m: f"{m['kind']}-{m['metadata']['name']}")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_manifest_fits_the_schema(manifest):
+    kubernetes_validate.validate(manifest, "1.33", strict=True)
+    if manifest["kind"] == "Deployment":
+        pod = manifest["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        variables = {entry["name"]: entry.get("value") for entry in container["env"]}
+        check_settings(container["name"], variables, pod["terminationGracePeriodSeconds"])
+
+
+def test_every_metric_that_is_named_exists_and_every_one_is_described():
+    exposed = gateway_metrics.exposition([]) + generate_latest(worker_metrics.REGISTRY)
+    names = {name for name in re.findall(r"# TYPE (stayline_\w+)", exposed.decode()) if not name.endswith("_created")}
+    text = (ROOT / "docs/operations.md").read_text() + str(MANIFESTS)
+    assert {name.removesuffix("_bucket") for name in re.findall(r"stayline_[a-z_]+", text)} == names
