@@ -21,6 +21,7 @@ FLOODS = {
     "events without effect": {"type": "session.event_ack"},
     "audio": {"type": "input_audio_buffer.append", "audio": "A" * 64_000},
     "huge JSON": {"type": "input_audio_buffer.clear", "junk": [[]] * 4_000_000},
+    "JSON at the limit": {"type": "input_audio_buffer.clear", "junk": [[]] * 49_000},
 }
 
 

@@ -14,7 +14,6 @@ from starlette.requests import HTTPConnection
 
 from stayline.config import ConfigPatch
 from stayline.errors import CallError, CloseCode, Problem, StoreError
-from stayline.limits import KIB
 from stayline.store.shards import Store
 from stayline.store.tenants import find_secret
 from stayline_gateway.auth import SECRET_PREFIX, ApiKeys, digest
@@ -25,8 +24,6 @@ _FOREIGN = Problem("origin_not_allowed", "A page of that origin may not use this
 _NO_STORE = Problem("store_unavailable", "Redis does not answer.", "server_error")
 _SUBPROTOCOL = "openai-insecure-api-key."
 _SECRET_WAIT_S = 2.0
-# A request counts once more for each so much of its body.
-_BYTES_PER_REQUEST = 64 * KIB
 
 
 class Grant(Struct, frozen=True):
@@ -86,8 +83,9 @@ class Access:
             message = f"A key may make {self._rules.requests_per_s:g} requests a second on each gateway."
             raise CallError(Problem("rate_limit_exceeded", message, "rate_limit_error"), CloseCode.TRY_LATER)
 
-    def charge_body(self, tenant: str, size: int) -> None:
-        self._buckets[tenant].take(size // _BYTES_PER_REQUEST)
+    def surcharge(self, tenant: str, requests: int) -> None:
+        """A request has turned out to cost as much as so many more. The next ones pay for that."""
+        self._buckets[tenant].take(requests)
 
     def check_origin(self, request: HTTPConnection) -> None:
         """Any page can open a socket to any server. That is harmless only where it needs a key as well."""

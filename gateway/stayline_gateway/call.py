@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 
 from stayline import commands, events
 from stayline.dialects import Json
@@ -113,12 +114,13 @@ class _Call:
         throttle = Throttle(self._venue.rates, lambda problem: self._put([commands.Invalid(problem)]))
         while True:
             await self._uplink.wait_for_room()
-            size = self._take(await self._peer.receive())
-            await throttle.after(size)
+            await throttle.after(*self._take(await self._peer.receive()))
 
-    def _take(self, frame: Frame) -> int:
+    def _take(self, frame: Frame) -> tuple[int, float]:
+        """Return the frame's size, and the time that it has cost."""
+        began = time.thread_time()
         self._put(self._intake.take(frame))
-        return len(frame)
+        return len(frame), time.thread_time() - began
 
     def _put(self, batch: list[commands.Command]) -> None:
         self._uplink.put(batch, self._intake.client_seq, self._intake.audio_bytes)

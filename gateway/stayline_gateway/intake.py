@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from stayline import commands
 from stayline.dialects import Dialect, Json
-from stayline.dialects.validation import validate
+from stayline.dialects.validation import parse_json, validate
 from stayline.errors import Refusal
 from stayline.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
 from stayline_gateway.peer import Frame
@@ -92,12 +92,9 @@ class Intake:
 def parse(frame: Frame) -> Json:
     if isinstance(frame, bytes):
         raise Refusal("binary_frame", "Binary frames are not accepted: send each event as JSON in a text frame.")
-    if (size := len(frame) if frame.isascii() else len(frame.encode())) > MAX_EVENT_BYTES:
+    if (size := len(data := frame.encode())) > MAX_EVENT_BYTES:
         raise Refusal("event_too_large", f"The event has {size} bytes; the limit is {MAX_EVENT_BYTES // MIB} MiB.")
-    try:
-        event = orjson.loads(frame)
-    except orjson.JSONDecodeError as error:
-        raise Refusal("invalid_json", f"The event is not valid JSON: {error}.") from None
+    event = parse_json(data, "event_too_large")
     if not isinstance(event, dict):
         raise Refusal("invalid_event", "An event must be a JSON object.")
     return event

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stayline.errors import Problem
-from stayline.limits import BURST_S
+from stayline.limits import BURST_S, KIB
 
 # One second of our own audio, in base64.
 _REAL_TIME_BYTES = 64_000
 # Frames that are already waiting are read without a pause, and other calls must get their turn between them.
 _FRAMES_PER_TICK = 16
+# After a large frame, the socket rests for a multiple of the time that it took, whatever made that long.
+_LARGE_BYTES = 16 * KIB
+_REST = 9
 
 
 class Bucket:
@@ -51,7 +54,7 @@ class Throttle:
         self._complain: Callable[[Problem], None] | None = complain
         self._frames = 0
 
-    async def after(self, size: int) -> None:
+    async def after(self, size: int, spent_s: float) -> None:
         self._frames += 1
         wait_s = max(self._events.take(1), self._bytes.take(size))
         if wait_s and self._complain:
@@ -60,5 +63,7 @@ class Throttle:
                 Problem("rate_limit_exceeded", f"From now on this socket is read at {rates}.", "rate_limit_error")
             )
             self._complain = None
+        if size > _LARGE_BYTES:
+            wait_s = max(wait_s, _REST * spent_s)
         if wait_s or self._frames % _FRAMES_PER_TICK == 0:
             await asyncio.sleep(wait_s)

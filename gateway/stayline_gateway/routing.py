@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 import orjson
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
 from stayline.dialects import Json
+from stayline.dialects.validation import parse_json
 from stayline.errors import CallError, Refusal, StoreError
-from stayline.limits import BODY_WAIT_S, MAX_EVENT_BYTES, MIB
+from stayline.limits import BODY_WAIT_S, KIB, MAX_EVENT_BYTES, MIB
 from stayline_gateway import endings
 from stayline_gateway.access import Access
 from stayline_gateway.http_errors import error_response
@@ -23,6 +25,7 @@ class Asked:
     http: Request
     tenant: str
     body: Json
+    surcharge: Callable[[int], None]
 
 
 Handler = Callable[[Asked], Awaitable[Response | Json]]
@@ -34,10 +37,10 @@ def guarded(access: Access, handler: Handler, *, with_body: bool = False) -> Cal
             tenant, body = access.tenant(request), {}
             if with_body:
                 data = await _read(request)
-                access.charge_body(tenant, len(data))
+                access.surcharge(tenant, len(data) // (64 * KIB) + data.count(b",") // 100)
                 body = _parse(data)
             async with endings.store_deadline(STORE_WAIT_S):
-                answer = await handler(Asked(request, tenant, body))
+                answer = await handler(Asked(request, tenant, body, partial(access.surcharge, tenant)))
             return (
                 answer
                 if isinstance(answer, Response)
@@ -72,10 +75,7 @@ async def _read(http: Request) -> bytearray:
 
 
 def _parse(data: bytearray) -> Json:
-    try:
-        body = orjson.loads(data.removeprefix(b"\xef\xbb\xbf") or b"{}")
-    except orjson.JSONDecodeError as error:
-        raise Refusal("invalid_json", f"The body is not valid JSON: {error}.") from None
+    body = parse_json(bytes(data).removeprefix(b"\xef\xbb\xbf") or b"{}", "request_too_large")
     if not isinstance(body, dict):
         raise Refusal("invalid_json", "The body must be a JSON object.")
     return body

@@ -6,6 +6,8 @@ MIB = 1024 * KIB
 # One client event. Up to the frame limit it is refused with an error; past it, the socket closes with 1009.
 MAX_EVENT_BYTES = 15 * MIB
 MAX_FRAME_BYTES = 64 * MIB
+# A JSON document of millions of tiny values takes seconds to parse, during which no other call is served.
+MAX_JSON_VALUES = 100_000
 MAX_TEXT_CHARS = 128 * KIB
 MAX_ID_CHARS = 512
 # A model's name goes into Redis keys, URLs and logs.

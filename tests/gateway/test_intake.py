@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from stayline import commands
 from stayline.config import ConfigPatch, ServerVad, Transcription
 from stayline.dialects import FLAT, REALTIME
-from stayline_gateway.intake import Intake
+from stayline.errors import Refusal
+from stayline.limits import MAX_JSON_VALUES
+from stayline_gateway.intake import Intake, parse
 from tests.support.bad_input import BAD_INPUT
 from tests.support.sounds import noise
 from tests.support.wire import append
@@ -107,3 +109,12 @@ def test_any_json_becomes_commands_that_can_be_stored(kind, fields):
     for dialect in (REALTIME, FLAT):
         for command in Intake(dialect, 0, 0, int).take(frame(fields | {"type": kind})):
             assert commands.unpack(commands.pack(command)) == command
+
+
+@pytest.mark.parametrize("value", [0, [], "a", '\\"'])
+def test_too_many_values_are_refused_unparsed_and_marks_within_strings_do_not_count(value):
+    text = '\\"[{,\\' * MAX_JSON_VALUES
+    assert parse(orjson.dumps({"text": text, "few": [value] * (MAX_JSON_VALUES // 3)}).decode())["text"] == text
+    for count in (MAX_JSON_VALUES, 10 * MAX_JSON_VALUES):
+        with pytest.raises(Refusal, match="over 100000 values"):
+            parse(orjson.dumps({"text": text, "many": [value] * count}).decode())

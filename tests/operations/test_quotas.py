@@ -72,6 +72,10 @@ async def test_a_key_has_so_many_requests_and_another_key_has_its_own(deployment
     assert await (await wires().dial(gateway.url, api_key="ann")).ending() == ("rate_limit_exceeded", 1013)
     await call.resume(gateway.url)
     await wires().open(gateway.url, api_key="bob")
+    with client_of(deployment.gateway("--max-request-rate", 0.1).ready()) as client:
+        client.responses.create(input="," * 1000)
+        with pytest.raises(openai.RateLimitError):
+            client.models.list()
 
 
 def test_one_keys_backlog_of_responses_does_not_hold_up_anothers(deployment):

@@ -237,8 +237,9 @@ def test_what_cannot_be_done_is_refused_at_once_even_in_the_background(stack, se
 
 def test_a_body_that_is_no_request(stack):
     assert post(stack, b'{"input": "Hi"}', "text/plain").json()["error"]["code"] == "invalid_content_type"
-    for body in (b" ", b"[]", b"\xff", b'{"input": "\\ud800"}', b"[" * 100_000):
+    for body in (b" ", b"[]", b"\xff", b'{"input": "\\ud800"}', b"[" * 50_000):
         assert post(stack, body).json()["error"]["code"] == "invalid_json"
+    assert post(stack, orjson.dumps({"input": "Hi", "junk": [[]] * 100_000})).status_code == 413
     assert post(stack, iter([b" " * (1 << 20)] * 16)).status_code == 413
     assert post(stack, b'\xef\xbb\xbf{"model": "echo", "input": "Hi", "unknown": 1, "top_p": null}').status_code == 200
     assert (

@@ -36,7 +36,7 @@ _APPEND = "input_audio_buffer.append"
 BAD_INPUT = [
     Case("invalid JSON", '{"event_id": "e1", "type": ', "invalid_json"),
     Case("empty frame", "", "invalid_json", event_id=None),
-    Case("deep nesting", '{"event_id":"e1","x":' + "[" * 100_000, "invalid_json"),
+    Case("deep nesting", '{"event_id":"e1","x":' + "[" * 10_000, "invalid_json"),
     Case("lone surrogate", '{"event_id":"e1","type":"\\ud800"}', "invalid_json"),
     Case("array", "[1, 2]", "invalid_event", event_id=None),
     Case("null", "null", "invalid_event", event_id=None),

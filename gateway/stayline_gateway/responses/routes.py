@@ -62,7 +62,7 @@ class ResponsesApi:
             raise stored.not_found(asked.http.path_params.get("id", "")) from None
 
     async def _create(self, asked: Asked) -> Response | Json:
-        job, request, response = await submit(self._store, asked.tenant, asked.body, self._ttl_ms)
+        job, request, response = await submit(self._store, asked, self._ttl_ms)
         if request.background:
             return self._reading(job, -1) if request.stream else response
         self._readers[job.id] += 1

@@ -16,13 +16,15 @@ from stayline.responses.transcript import Transcript
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.shards import Shard, Store
 from stayline_gateway.responses.feed import HOLD_MS
+from stayline_gateway.routing import Asked
 
 # One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.
 _UNLISTED_TTL_MS = 60_000
 
 
-async def submit(store: Store, tenant: str, body: Json, ttl_ms: int) -> tuple[Job, Request, Json]:
+async def submit(store: Store, asked: Asked, ttl_ms: int) -> tuple[Job, Request, Json]:
     """Return the job, its request, and the response as it is at first."""
+    tenant, body = asked.tenant, asked.body
     job, request = Job.new(store.any_shard(), tenant), parse_request(body)
     if body.get("input") is None and not request.previous_response_id:
         missing("input")
@@ -32,6 +34,7 @@ async def submit(store: Store, tenant: str, body: Json, ttl_ms: int) -> tuple[Jo
     items = await stored.dereferenced(store, tenant, items)
     # A response is of no use without those before it, so they must outlast it.
     earlier = await stored.earlier_items(store, tenant, request, keep_ms=ttl_ms + LIFETIME_MS if request.store else 0)
+    asked.surcharge(len(earlier) // 50)
     prepare(request, earlier, items, offer)
 
     transcript = Transcript.begin(new_response(request, job.id, offer.temperature))

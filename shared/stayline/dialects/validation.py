@@ -5,9 +5,10 @@ import re
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import msgspec
+import orjson
 
 from stayline.errors import Refusal
-from stayline.limits import KIB, MAX_FREE_JSON_BYTES, MAX_FREE_JSON_DEPTH, MAX_ID_CHARS, MAX_TEXT_CHARS
+from stayline.limits import KIB, MAX_FREE_JSON_BYTES, MAX_FREE_JSON_DEPTH, MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARS)]
 Name = Annotated[str, msgspec.Meta(max_length=MAX_ID_CHARS)]
@@ -17,6 +18,24 @@ T = TypeVar("T")
 
 _LOCATION = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
+
+
+def parse_json(data: bytes, too_large: str) -> Any:
+    """`too_large` is the code for a document with too many values."""
+    if len(data) > MAX_JSON_VALUES and _marks(data) > MAX_JSON_VALUES:
+        # Those within strings do not count.
+        *pieces, rest = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_JSON_VALUES)
+        if _marks(b"".join(pieces[::2]) + rest) > MAX_JSON_VALUES:
+            raise Refusal(too_large, f"The JSON has over {MAX_JSON_VALUES} values.")
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        raise Refusal("invalid_json", f"That is not valid JSON: {error}.") from None
+
+
+def _marks(data: bytes) -> int:
+    """One of these comes before each value but the first."""
+    return len(data) - len(data.translate(None, b"[{,"))
 
 
 def validate(value: Any, schema: type[T], within: str = "") -> T:
