@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import ipaddress
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -48,7 +47,7 @@ class Access:
     def __init__(self, store: Store, rules: Rules) -> None:
         self._store = store
         self._rules = rules
-        self._buckets: defaultdict[str, Bucket] = defaultdict(lambda: Bucket(rules.requests_per_s))
+        self._buckets = {tenant: Bucket(rules.requests_per_s) for tenant in rules.keys.tenants}
 
     def tenant(self, request: HTTPConnection) -> str:
         """For HTTP, which takes only a real key, and only from a header."""
@@ -74,7 +73,7 @@ class Access:
         except (TimeoutError, StoreError):
             return _NO_STORE
         # A secret goes with the key that made it.
-        if found and keys.knows((grant := msgspec.json.decode(found, type=Grant)).tenant):
+        if found and (grant := msgspec.json.decode(found, type=Grant)).tenant in self._buckets:
             return grant
         return Problem(UNAUTHORIZED.code, "This client secret has expired, or was never valid.")
 

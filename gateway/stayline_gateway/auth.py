@@ -28,8 +28,9 @@ class ApiKeys:
     def tenant(self, key: str) -> str | None:
         return self._tenants.get(digest(key)) if self else _OPEN_TENANT
 
-    def knows(self, tenant: str) -> bool:
-        return tenant in self._tenants.values() if self else tenant == _OPEN_TENANT
+    @property
+    def tenants(self) -> list[str]:
+        return list(self._tenants.values()) or [_OPEN_TENANT]
 
 
 def new_secret() -> str:

@@ -44,7 +44,7 @@ async def test_frozen_and_woken(deployment, wires, how):
     await eventually(lambda: deployment.owner_of(wire) is not owner, "a takeover")
     owner.signal_all(signal.SIGCONT)
     await assert_goes_on(wire, LONG_REPLY)
-    assert f"Session {wire.session_id} has gone to another worker" in owner.log
+    assert f"[{wire.session_id}] Session has gone to another worker" in owner.log
     assert deployment.owner_of(await wires().open(deployment.url)) is owner
 
 
@@ -182,3 +182,10 @@ def test_peers_are_not_reaped_until_they_have_had_time_to_find_redis_again(outag
     assert [contact.renewed(now_s) for now_s in (0.25, 0.5)] == [False, True]
     verdicts = [contact.renewed(0.5 + outage_s + step / 4) for step in range(20)]
     assert verdicts == [step / 4 >= grace_s for step in range(20)]
+
+
+def test_a_restart_of_redis_that_is_shorter_than_a_lease_is_no_reason_to_reap():
+    contact = Contact(0.0)
+    assert [contact.renewed(now_s) for now_s in (0.3, 0.6)] == [False, True]
+    assert not contact.renewed(1.05, retried=True)
+    assert [contact.renewed(now_s) for now_s in (1.3, 1.6)] == [False, True]

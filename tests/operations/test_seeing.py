@@ -45,6 +45,7 @@ async def test_metrics_and_logs_follow_a_call_through_a_resume_an_interruption_a
     await wire.resume(gateway.url)
     await wire.until("error")
     await wire.stored()
+    await wire.stored()  # After the gateway's report of what it has left out.
     with client_of(gateway, "sk-secret") as client:
         client.responses.create(input="confidential")
     assert get(gateway.port, "/v1/models").status_code == 401
@@ -71,7 +72,9 @@ async def test_metrics_and_logs_follow_a_call_through_a_resume_an_interruption_a
     )
     stages = ("recognition", "first_token", "first_phrase", "turn")
     assert pick(seen, *(f"turn_latency_seconds_count {stage}" for stage in stages)) == [1, 2, 2, 1]
-    assert pick(seen, "worker_takeovers_total calls", "worker_stale_dropped_total") == [0, 0]
+    assert seen["worker_takeovers_total", "calls"] == 0
+    dropped = seen["worker_stale_dropped_total",] + scrape(gateway.port)["gateway_stale_dropped_total",]
+    assert dropped == orjson.loads(deployment.field(wire, "doc:snapshot"))["state"]["stale_output_dropped"]
 
     first.kill()
     second = deployment.worker(*json, "--metrics-port", ports[1], engine=SCRIPTED).ready()

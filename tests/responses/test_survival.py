@@ -256,4 +256,4 @@ def test_a_response_has_a_lifetime_and_then_expires_but_not_before_those_that_fo
             scene.api.create(input="Go", previous_response_id=chain[-1])
         scene.api.create(input="Go", previous_response_id=chain[-1], truncation="auto")
         assert len(scene.backend.requests[-1]["messages"]) == 5
-    until(lambda: not redis.keys("*resp_*") and not redis.keys("*owned*") and not redis.keys("*pool*"))
+    until(lambda: not redis.keys("*resp_*") and not redis.keys("*owned*") and not redis.keys("*:pool:*"))

@@ -113,8 +113,9 @@ class Host:
         with contextlib.suppress(TimeoutError, StoreError):
             async with asyncio.timeout(1):
                 pools = [pool for roster in self._rosters for pool in roster.pools]
-                leases = [pool.worker_id in await pool.shard.workers(pool.model) for pool in pools]
-                return self._deadline is None and all(leases)
+                leased = await asyncio.gather(*(pool.shard.workers(pool.model) for pool in pools))
+                known = all(pool.worker_id in ids for pool, ids in zip(pools, leased, strict=True))
+                return known and self._deadline is None
         return False
 
     async def _announce(self) -> None:

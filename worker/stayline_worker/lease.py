@@ -89,11 +89,14 @@ class Contact:
         self._renewed_at = now_s
         self._trusted_from = now_s + LEASE_S
 
-    def renewed(self, now_s: float) -> bool:
-        """Note a renewal of our own. Return whether the peers have had time for theirs."""
-        if (break_s := now_s - self._renewed_at) > LEASE_S:
+    def renewed(self, now_s: float, *, retried: bool = False) -> bool:
+        """Note a renewal of our own. Return whether the peers have had time for theirs.
+
+        One that had to be `retried` may have made it just within our lease, where a peer's did not.
+        """
+        if (break_s := now_s - self._renewed_at) > LEASE_S or retried:
             # A peer may still be waiting on a dead connection, for about as long as we did.
-            self._trusted_from = max(self._trusted_from, now_s + min(break_s, _MAX_RECONNECT_S))
+            self._trusted_from = max(self._trusted_from, now_s + min(max(break_s, LEASE_S), _MAX_RECONNECT_S))
         self._renewed_at = now_s
         return now_s >= self._trusted_from
 
@@ -140,13 +143,15 @@ class _Keeper:
                 with contextlib.suppress(StoreError):
                     offer_ms = int(_OFFER_S * 1000) if self._pulse == _SERVING else 0
                     card = msgspec.structs.replace(card, draining=self._pulse == _DRAINING)
+                    failures = pool.shard.failures
                     lapsed = await pool.renew(
                         lease_ms=int(LEASE_S * 1000),
                         offer_ms=offer_ms,
                         offer=offer,
                         card=msgspec.json.encode(card).decode(),
                     )
-                    for worker_id in lapsed if contact.renewed(time.monotonic()) else ():
+                    trusted = contact.renewed(time.monotonic(), retried=pool.shard.failures > failures)
+                    for worker_id in lapsed if trusted else ():
                         if orphans := await pool.reap(worker_id):
                             log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)
             await asyncio.sleep(_RENEW_EVERY_S)

@@ -57,6 +57,7 @@ class Batcher:
         self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
         self._waiting: deque[_Call] = deque()
         self._work = asyncio.Event()
+        self.failures = 0
 
     def call(
         self, name: str, keys: KeyMap, blobs: Sequence[bytes] = (), /, **arguments: object
@@ -80,6 +81,7 @@ class Batcher:
             try:
                 replies = await self._send(batch)
             except FAILURES as error:
+                self.failures += 1
                 self._waiting = deque(call for call in (*batch, *self._waiting) if not call.reply.done())
                 await self._connection.recover(error, delays)
                 continue

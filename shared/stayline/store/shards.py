@@ -33,6 +33,11 @@ class Shard:
         self.call = self._batcher.call
         spawn(self._batcher.run())
 
+    @property
+    def failures(self) -> int:
+        """How often operations have had to be sent again."""
+        return self._batcher.failures
+
     def follow(self, key: str, after: str, deliver: Callable[[list[Entry]], None]) -> Tail:
         """Have `deliver` called with each run of entries after the id `after`."""
         reader = next((reader for reader in self._readers if reader.has_room_for(key)), None)

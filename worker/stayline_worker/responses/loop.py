@@ -58,7 +58,7 @@ class ToolLoop:
     # Called when the model has taken the prompt, and after each change from then on.
     changed: Callable[[], None]
     # Returns once everything so far is in Redis.
-    commit: Callable[[], Awaitable[None]]
+    commit: Callable[[], Awaitable[object]]
 
     async def run(self) -> None:
         await self.toolbox.open(self.request.tools)

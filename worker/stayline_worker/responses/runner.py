@@ -120,7 +120,7 @@ class JobRunner:
                 task = prepare(request, earlier, orjson.loads(own), workshop.offer)
                 toolbox = Toolbox(workshop.servers, links)
                 await ToolLoop(
-                    request, task, workshop.model, toolbox, transcript, self._progress, self._wake.set, self._checkpoint
+                    request, task, workshop.model, toolbox, transcript, self._progress, self._wake.set, self._commit
                 ).run()
             except (Refusal, EngineError) as error:
                 self._fail(error.problem)
@@ -136,9 +136,6 @@ class JobRunner:
             self._transcript.end("failed", self._progress.usage, problem=problem)
         self._wake.set()
 
-    async def _checkpoint(self) -> None:
-        await self._commit()
-
     async def _commit(self) -> Standing:
         """If a failover has lost the end of the log, write that again: readers may have seen it."""
         async with self._committing:
@@ -152,7 +149,7 @@ class JobRunner:
                 except StoreFullError:
                     await asyncio.sleep(0.5)  # This ends when memory is freed, or the job's time is up.
                     continue
-                if standing.stop:
+                if standing.stop or (standing.closed and not entries.closes):
                     raise _Stopped
                 self._recorded, self._recorded_progress = standing.events, progress
                 if standing.events >= entries.first:
