@@ -16,11 +16,11 @@ from stayline.errors import CallError, CloseCode, Problem, StoreError
 from stayline.store.shards import Store
 from stayline.store.tenants import find_secret
 from stayline_gateway.auth import SECRET_PREFIX, ApiKeys, digest
+from stayline_gateway.http_errors import NO_STORE
 from stayline_gateway.rates import Bucket
 
 UNAUTHORIZED = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
 _FOREIGN = Problem("origin_not_allowed", "A page of that origin may not use this server: see --allow-origin.")
-_NO_STORE = Problem("store_unavailable", "Redis does not answer.", "server_error")
 _SUBPROTOCOL = "openai-insecure-api-key."
 _SECRET_WAIT_S = 2.0
 
@@ -71,7 +71,7 @@ class Access:
         try:
             found = await asyncio.wait_for(find_secret(self._store, digest(key)), _SECRET_WAIT_S)
         except (TimeoutError, StoreError):
-            return _NO_STORE
+            return NO_STORE
         # A secret goes with the key that made it.
         if found and (grant := msgspec.json.decode(found, type=Grant)).tenant in self._buckets:
             return grant

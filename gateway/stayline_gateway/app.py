@@ -12,14 +12,14 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from stayline.dialects import FLAT, Dialect, Json
-from stayline.errors import CallError, Problem, StoreError
+from stayline.errors import CallError, StoreError
 from stayline.store import overview
 from stayline.store.shards import Store
 from stayline_gateway import call, client_secrets, metrics, pages
 from stayline_gateway.access import Access, Grant, Rules
 from stayline_gateway.auth import ApiKeys
 from stayline_gateway.hello import Hello, realtime_dialect
-from stayline_gateway.http_errors import DRAINING, error_response, unrouted
+from stayline_gateway.http_errors import DRAINING, NO_STORE, error_response, unrouted
 from stayline_gateway.peer import Peer
 from stayline_gateway.rates import SocketRates
 from stayline_gateway.responses.routes import ResponsesApi
@@ -94,7 +94,7 @@ class Gateway:
 
     async def _models(self, _: Asked) -> Json:
         if (names := await self._model_names()) is None:
-            raise CallError(Problem("store_unavailable", "Redis does not answer.", "server_error"))
+            raise CallError(NO_STORE)
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
         return {"object": "list", "data": models}
 

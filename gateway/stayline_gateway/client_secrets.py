@@ -4,7 +4,7 @@ import time
 from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct
 
 from stayline import commands
 from stayline.config import Config, ConfigPatch
@@ -37,7 +37,7 @@ class _Ga(_Lifetime):
 
 
 class _Beta(Struct):
-    client_secret: _Lifetime | None = field(default_factory=_Lifetime)
+    client_secret: _Lifetime | None = None
 
 
 class _Named(Struct):

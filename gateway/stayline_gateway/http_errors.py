@@ -21,6 +21,7 @@ _STATUSES = {
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
 
+NO_STORE = Problem("store_unavailable", "Redis does not answer.", "server_error")
 DRAINING = Problem("draining", "This gateway is stopping.", "server_error")
 
 

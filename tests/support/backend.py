@@ -5,9 +5,10 @@ import json
 import os
 import select
 import sys
-import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.serving import InBackground
 
 # In a script: keep the connection open and say nothing more, until the client leaves.
 HANG = object()
@@ -55,7 +56,7 @@ def failure(status, message="It broke.", kind="InternalServerError", **headers):
     return Plain(status, {"error": {"message": message, "type": kind, "param": None, "code": status}}, headers)
 
 
-class Backend(ThreadingHTTPServer):
+class Backend(InBackground, ThreadingHTTPServer):
     """A request takes the next of `replies`: a `Plain`, a list of writes, or a function of its body giving one."""
 
     daemon_threads = True
@@ -70,14 +71,6 @@ class Backend(ThreadingHTTPServer):
 
     def reset(self):
         self.replies, self.requests, self.headers, self.abandoned = [], [], [], 0
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -3,23 +3,16 @@
 import socket
 import socketserver
 import struct
-import threading
+
+from tests.support.serving import InBackground
 
 _A = b"\0\1"
 
 
-class Dns(socketserver.UDPServer):
+class Dns(InBackground, socketserver.UDPServer):
     def __init__(self, addresses_of):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.addresses_of = addresses_of
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(socketserver.BaseRequestHandler):

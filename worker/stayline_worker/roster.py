@@ -5,14 +5,14 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 from stayline.errors import StoreError
 from stayline.store.ownership import Ownership
 from stayline.store.pool import Pool
 from stayline.tasks import Background, pause
 from stayline_worker import metrics
-from stayline_worker.runner import SUSPECT_STRIKES
+from stayline_worker.owner import SUSPECT_STRIKES, Owner
 
 log = logging.getLogger(__name__)
 
@@ -27,20 +27,12 @@ _TAKE_BACK_S = 0.2
 _LAST_COMMIT_WAIT_S = 2.0
 
 
-class Running(Protocol):
-    strikes: int
-
-    async def run(self) -> None: ...
-
-    async def hand_over(self) -> None: ...
-
-
 class Roster:
     def __init__(
         self,
         pools: Sequence[Pool],
         slots: int,
-        make_runner: Callable[[Ownership], Running],
+        make_runner: Callable[[Ownership], Owner],
         background: Background,
         changed: asyncio.Event,
         *,
@@ -57,7 +49,7 @@ class Roster:
         self._takeovers = metrics.TAKEOVERS.labels(kind)
         metrics.SLOTS.labels(kind).set(slots)
         metrics.RUNNING.labels(kind).set_function(lambda: len(self._runners))
-        self._runners: dict[str, Running] = {}
+        self._runners: dict[str, Owner] = {}
         # Sessions that are on their way to this worker or from it.
         self._in_transit = 0
         self._may_get_suspect = asyncio.Lock()
@@ -140,7 +132,7 @@ class Roster:
             self._background.spawn(self._run(session_id, runner))
             self.notify()
 
-    async def _run(self, session_id: str, runner: Running) -> None:
+    async def _run(self, session_id: str, runner: Owner) -> None:
         try:
             await runner.run()
         finally:

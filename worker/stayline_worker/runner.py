@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from stayline import commands, logs
+from stayline import commands
 from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.store.ownership import Attendance, Commit, Ownership, Stored
@@ -16,13 +16,12 @@ from stayline_worker import metrics
 from stayline_worker.inbox import Inbox, take_up, to_close
 from stayline_worker.jobs import Jobs
 from stayline_worker.journal import Journal
+from stayline_worker.owner import SUSPECT_STRIKES, Owner
 from stayline_worker.policy import Policy
 from stayline_worker.session.core import Session
 
 log = logging.getLogger(__name__)
 
-# A session whose owners keep dying may be what kills them.
-SUSPECT_STRIKES = 2
 _POISON = Problem("session_poisoned", "Three workers in a row died while serving this session.", "server_error")
 _INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
 _EVICTED = Problem("session_terminated", "The operator has closed this session.")
@@ -42,8 +41,8 @@ class Lifetimes:
     # How long after that, or after a clean close, it can still be resumed.
     resume_window_s: float
     # How long it may last in all, and with nothing said by either side.
-    max_length_s: float = 14_400.0
-    max_idle_s: float = 600.0
+    max_length_s: float
+    max_idle_s: float
 
     @property
     def parked_ttl_ms(self) -> int:
@@ -60,45 +59,26 @@ class Lifetimes:
         return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
 
 
-class Runner:
+class Runner(Owner):
+    _NOUN = "Session"
+
     def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes) -> None:
-        self._ownership = ownership
+        super().__init__(ownership)
         self._policy = policy
         self._lifetimes = lifetimes
-        self._wake = asyncio.Event()
-        self._ended = asyncio.Event()
-        self._handing_over = False
         self._clock_offset_ms = 0
         self._commit_due_ms = 0
         self._active_ms = 0
-        self.strikes = ownership.strikes
 
-    async def hand_over(self) -> None:
-        """Commit, return the session to the pool, and end. Cancelling only stops the wait."""
-        self._handing_over = True
-        self._wake.set()
-        await self._ended.wait()
-
-    async def run(self) -> None:
-        logs.session_id.set(self._ownership.session_id)
+    async def _see_through(self) -> None:
         log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
         try:
-            try:
-                await self._own()
-            except (FencedError, SessionGoneError):
-                raise
-            except Exception:
-                log.exception("Session failed")
-                await self._own(_INTERNAL)
-        except FencedError:
-            log.info("Session has gone to another worker")
-        except SessionGoneError:
-            log.info("Session is no longer in Redis")
+            await self._own()
+        except (FencedError, SessionGoneError):
+            raise
         except Exception:
-            log.exception("Session could not be closed")
-            await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
-        finally:
-            self._ended.set()
+            log.exception("Session failed")
+            await self._own(_INTERNAL)
 
     async def _own(self, failure: Problem | None = None) -> None:
         """Run the session from its last commit, or with `failure` close it there."""

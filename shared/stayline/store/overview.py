@@ -1,7 +1,6 @@
 """The whole deployment as an operator sees it: its pools, its workers and its sessions."""
 
 import asyncio
-import re
 from dataclasses import dataclass
 
 import msgspec
@@ -9,7 +8,7 @@ from msgspec import Struct
 
 from stayline.errors import SessionGoneError
 from stayline.store.keys import JOBS, for_jobs
-from stayline.store.shards import Shard, Store
+from stayline.store.shards import Shard, Store, parse_info
 
 
 class Card(Struct, frozen=True):
@@ -63,7 +62,6 @@ class SessionView(Struct, frozen=True):
     attachments: int
     strikes: int
     epoch: int
-    items: int
     input_seq: int
     output_seq: int
     input_bytes: int
@@ -109,7 +107,7 @@ def shard_holding(store: Store, session_id: str) -> Shard:
 
 async def inspect(store: Store, session_id: str) -> SessionView:
     shard = shard_holding(store, session_id)
-    keys = {"session": shard.keys.session(session_id), "items": shard.keys.items(session_id)}
+    keys = {"session": shard.keys.session(session_id)}
     return (await shard.call("inspect", keys)).result(SessionView)
 
 
@@ -124,5 +122,5 @@ async def evict(store: Store, session_id: str) -> None:
 async def redis_reports(store: Store) -> list[dict[str, str]]:
     """The `INFO` of each primary."""
     replies = await asyncio.gather(*(shard.call("info", {"key": shard.keys.models()}) for shard in store.shards))
-    reports = (dict(re.findall(r"(\w+):(\S+)", reply.data[0].decode(errors="replace"))) for reply in replies)
+    reports = (parse_info(reply.data[0]) for reply in replies)
     return list({report["run_id"]: report for report in reports}.values())

@@ -97,6 +97,10 @@ async def open_store(url: str, *, check: bool = True) -> AsyncIterator[Store]:
         await connection.close()
 
 
+def parse_info(report: bytes) -> dict[str, str]:
+    return dict(re.findall(r"(\w+):(\S+)", report.decode(errors="replace")))
+
+
 async def _check(connection: Connection) -> None:
     where = f"Redis at {connection.address}"
     for shard in range(connection.address.shards):
@@ -108,7 +112,7 @@ async def _check(connection: Connection) -> None:
             report = b"cluster_enabled:1"
         except FAILURES as error:
             raise StartupError(f"Cannot reach {where}: {str(error).rstrip('.')}.") from None
-        info = dict(re.findall(r"(\w+):(\S+)", report.decode(errors="replace")))
+        info = parse_info(report)
         if info["cluster_enabled"] == "1" and connection.address.topology != "cluster":
             raise StartupError(f"{where} is part of a cluster: begin its URL with redis+cluster://.")
         if tuple(map(int, info["redis_version"].split(".")[:2])) < OLDEST_REDIS:

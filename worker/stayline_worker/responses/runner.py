@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from stayline import logs
 from stayline.errors import FencedError, Problem, Refusal, SessionGoneError, StoreFullError
 from stayline.responses import stored
 from stayline.responses.offer import Offer
@@ -21,10 +20,10 @@ from stayline.store.shards import Store
 from stayline.tasks import Background, cancel, pause
 from stayline_worker import metrics
 from stayline_worker.engine import EngineError
+from stayline_worker.owner import SUSPECT_STRIKES, Owner
 from stayline_worker.responses.loop import Progress, ToolLoop
 from stayline_worker.responses.servers import ToolServer
 from stayline_worker.responses.toolbox import Toolbox
-from stayline_worker.runner import SUSPECT_STRIKES
 from stayline_worker.text import TextModel
 
 log = logging.getLogger(__name__)
@@ -52,44 +51,28 @@ class _Stopped(Exception):
     """The job is to end, and not by its owner's hand."""
 
 
-class JobRunner:
+class JobRunner(Owner):
+    _NOUN = "Response"
+
     def __init__(self, workshop: Workshop, ownership: Ownership) -> None:
+        super().__init__(ownership)
         self._workshop = workshop
-        self._ownership = ownership
         self._job = Job(ownership.shard, ownership.session_id)
-        self.strikes = ownership.strikes
-        self._wake = asyncio.Event()
-        self._ended = asyncio.Event()
         self._committing = asyncio.Lock()
-        self._handing_over = False
         self._detached_since: float | None = None
 
-    async def hand_over(self) -> None:
-        self._handing_over = True
-        self._wake.set()
-        await self._ended.wait()
-
-    async def run(self) -> None:
-        logs.session_id.set(self._job.id)
+    async def _see_through(self) -> None:
         try:
-            try:
-                await self._own()
-            except (FencedError, SessionGoneError):
-                raise
-            except _Stopped:
-                pass
-            except Exception:
-                log.exception("Response failed")
-                await self._job.stop("internal_error")
-            await stored.settled(self._job)
-            await self._ownership.release()
+            await self._own()
         except (FencedError, SessionGoneError):
-            log.info("Response has gone to another worker, or is no longer in Redis")
+            raise
+        except _Stopped:
+            pass
         except Exception:
-            log.exception("Response could not be closed")
-            await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
-        finally:
-            self._ended.set()
+            log.exception("Response failed")
+            await self._job.stop("internal_error")
+        await stored.settled(self._job)
+        await self._ownership.release()
 
     async def _own(self) -> None:
         if self.strikes > SUSPECT_STRIKES:

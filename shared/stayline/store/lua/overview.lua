@@ -21,7 +21,6 @@ function ops.inspect(k)
   if not session then return { refused = 'gone' } end
   session.tenant, session.dialect, session.model = unpack(redis.call('HMGET', k.session, 'tenant', 'dialect', 'model'))
   session.age_ms, session.attached = now - session.created_at, session.attached_until > now
-  session.items = redis.call('HLEN', k.items)
   return session
 end
 

@@ -1,0 +1,51 @@
+"""What the runner of a call and that of a Responses job have in common: how each begins, is handed over and ends."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from stayline import logs
+from stayline.errors import FencedError, SessionGoneError
+from stayline.store.ownership import Ownership
+
+log = logging.getLogger(__name__)
+
+# A session whose owners keep dying may be what kills them.
+SUSPECT_STRIKES = 2
+
+
+class Owner(ABC):
+    # What the logs call it.
+    _NOUN: ClassVar[str]
+
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership = ownership
+        self.strikes = ownership.strikes
+        self._wake = asyncio.Event()
+        self._ended = asyncio.Event()
+        self._handing_over = False
+
+    async def hand_over(self) -> None:
+        """Commit, return it to the pool, and end. Cancelling only stops the wait."""
+        self._handing_over = True
+        self._wake.set()
+        await self._ended.wait()
+
+    async def run(self) -> None:
+        logs.session_id.set(self._ownership.session_id)
+        try:
+            await self._see_through()
+        except FencedError:
+            log.info("%s has gone to another worker", self._NOUN)
+        except SessionGoneError:
+            log.info("%s is no longer in Redis", self._NOUN)
+        except Exception:
+            log.exception("%s could not be closed", self._NOUN)
+            await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
+        finally:
+            self._ended.set()
+
+    @abstractmethod
+    async def _see_through(self) -> None:
+        """Serve it, and if that fails, close it with an error."""
