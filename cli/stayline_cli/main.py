@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from stayline_cli import options
+from stayline_cli.bench.commands import bench
 from stayline_cli.options import option
 
 
@@ -126,11 +127,8 @@ def check_engine(file: Path | None, engine: str, **models: Any) -> None:
 
 @main.command()
 @click.argument("file", type=Path, required=False)
-@option("--url", "The server.", default="ws://127.0.0.1:8000")
+@options.server
 @option("--out", "Write the answer's speech to this sound file.", type=Path)
-@option("--api-key", "The server's key, if it has one.", multiple=True)
-@option("--model", "The model to ask for.")
-@option("--instructions", "What to tell the model before the conversation.")
 def talk(
     file: Path | None,
     url: str,
@@ -174,22 +172,4 @@ def sessions(action: str, session_id: str | None, redis_url: str | None, as_json
         run("sessions", getattr(sessions, action)(redis_url, session_id), "error")
 
 
-@main.group()
-def bench() -> None:
-    """Measure Stayline."""
-
-
-@bench.command()
-@option("--calls", "How many calls run at once.", type=click.IntRange(1, 1000), default=50)
-@option("--faults", "How many faults to cause.", type=click.IntRange(1, 10_000), default=200)
-@option("--gateways", "How many gateways to start.", type=click.IntRange(2, 16), default=3)
-@option("--workers", "How many workers to start.", type=click.IntRange(2, 16), default=3)
-@option("--seed", "Decides the order of the faults, their timing, and the calls' turns.", default=0)
-@option("--only", "Cause only this kind of fault. Repeat it for several.", multiple=True, metavar="KIND")
-@option("--json", "Also write the results to this file.", "json_file", type=Path)
-def chaos(json_file: Path | None, **plan: Any) -> None:
-    """Kill, freeze and drain processes under live calls, and check every sample. Exits 1 if any is wrong."""
-    from stayline.process import run
-    from stayline_cli.chaos.run import Plan, run_chaos
-
-    run("chaos", run_chaos(Plan(**plan), json_file), "warning")
+main.add_command(bench)

@@ -100,6 +100,13 @@ logging: Callable[[Any], Any] = together(
 redis_url = option("--redis-url", "The Redis that holds the calls.", default=DEFAULT_REDIS)
 any_redis = option("--redis-url", "The Redis that holds the calls.  [default: that of `stayline up`, or the local one]")
 
+server: Callable[[Any], Any] = together(
+    option("--url", "The server.", default="ws://127.0.0.1:8000"),
+    option("--api-key", "The server's key, if it has one.", multiple=True),
+    option("--model", "The model to ask for."),
+    option("--instructions", "What to tell the model before the conversation."),
+)
+
 gateway: Callable[[Any], Any] = together(
     option("--host", "The address to listen on.", default="127.0.0.1"),
     option("--port", "The port to listen on.", type=_PORT, default=DEFAULT_PORT),
@@ -133,6 +140,14 @@ models: Callable[[Any], Any] = together(
     option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
     option("--tts-model", "The model at that server."),
     option("--tts-api-key", "That server's key."),
+    option("--turn-model", "The Smart Turn model for semantic_vad: a file, OWNER/REPO/FILE on the Hub, or 'none'."),
+    option(
+        "--precision",
+        "Of local models on a CPU.",
+        type=click.Choice(["int8", "full"], case_sensitive=False),
+        default="int8",
+    ),
+    option("--head-start", "Begin the reply at a pause, before the turn has ended.", type=click.BOOL, default=True),
     option("--sidecar-url", "For minicpm-o: the vllm-omni server."),
     option("--ref-voice", "For minicpm-o: sound files of voices, each as NAME=FILE, with commas between."),
     option("--ref-audio-hosts", "For minicpm-o: the hosts from which a client's ref_audio may be fetched."),

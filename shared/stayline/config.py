@@ -26,6 +26,8 @@ class Capabilities(Struct, frozen=True):
     needs_words: bool = True
     # It can tell whether a speaker who pauses has finished.
     judges_turns: bool = False
+    # It may be asked for a transcript and a reply at a mere pause, though either may then be thrown away.
+    starts_early: bool = False
     # It can take audio as it comes, and decide itself when to speak.
     streams: bool = False
     # A stream's turns are to be found and transcribed, as any other's are.
@@ -149,7 +151,8 @@ class Config(Struct, frozen=True):
         """How speech is detected. In auto mode that finds the turns for an engine that needs them."""
         if self.turn_detection or not self.auto_response:
             return self.turn_detection
-        interrupts = self.overlap_policy == "barge_in_on_speech"
+        tells_backchannels = self.overlap_policy == "auto" and self.capabilities.judges_turns and not self.streaming
+        interrupts = self.overlap_policy == "barge_in_on_speech" or tells_backchannels
         return _AUTO_MODE_VADS[interrupts] if interrupts or self.keeps_turns else None
 
 
@@ -198,3 +201,5 @@ class ResponseConfig(Struct, frozen=True):
     context: tuple[Item | Reference, ...] | None = None
     # The caller has said nothing for the idle timeout, and this response is to prompt them.
     after_silence: bool = False
+    # It answers a turn that cut the assistant off.
+    after_interruption: bool = False

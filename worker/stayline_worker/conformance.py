@@ -146,7 +146,8 @@ class _Trial:
         )
         _require(isinstance(words := await self.engine.transcribe(self._question, None), str), "it must give a string")
         if self.policy.capabilities.judges_turns:
-            _require(0 <= (await self.engine.judge(self._question, None)).finished <= 1, "a judgement is from 0 to 1")
+            finished = (await self.engine.judge(self._question, None)).finished
+            _require(finished is None or 0 <= finished <= 1, "a judgement is from 0 to 1")
         return repr(words)
 
     async def _request(self) -> Request:

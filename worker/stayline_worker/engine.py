@@ -71,6 +71,9 @@ class EngineOptions:
     sidecar_url: str | None = None
     ref_voice: str | None = None
     ref_audio_hosts: str | None = None
+    turn_model: str | None = None
+    precision: Literal["int8", "full"] | None = None
+    head_start: bool = True
     # A plugin's own.
     engine_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -125,7 +128,12 @@ class Request:
     spoken_samples: int = 0
     # The caller has said nothing for a long time, and is to be prompted.
     after_silence: bool = False
+    # The caller's last turn cut the assistant off.
+    after_interruption: bool = False
+    # Empty for a reply that is begun before the turn has ended, and may be thrown away.
     response_id: str = ""
+    # The same for all replies that continue one conversation, and so a key for a cache. Otherwise empty.
+    conversation_id: str = ""
     runtime_config: Mapping[str, Any] = field(default_factory=dict)
     # Milliseconds until the caller has nothing left to play. Serve the smallest first.
     slack_ms: Callable[[], float] = field(default=lambda: 0.0, compare=False)
@@ -163,8 +171,8 @@ class CutShort:
 class Judgement:
     """What an engine makes of a turn so far, at a pause."""
 
-    # The probability that the speaker has finished.
-    finished: float
+    # The probability that the speaker has finished. None leaves it to the silence.
+    finished: float | None
     # Its words, if finding that out gave them.
     transcript: str | None = None
 
@@ -279,6 +287,12 @@ class Engine(Protocol):
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
         """Only for an engine that `judges_turns`."""
+
+    async def read_ahead(self, request: Request) -> None:
+        """Only for an engine that `starts_early`. The next request is likely to be this one and a turn more."""
+
+    def overdue_ms(self) -> float:
+        """Optional: how long work that a caller needs has been waiting. While that stays high, no new call comes."""
 
     def create_session_state(self, saved: bytes | None) -> SessionState:
         """Only for an engine that `streams`. Return a state of its own: fresh, or as another worker saved it."""

@@ -31,6 +31,7 @@ from stayline_worker.responses.runner import JobRunner, Workshop
 from stayline_worker.responses.servers import ToolServer, read_servers
 from stayline_worker.roster import Roster
 from stayline_worker.runner import Lifetimes, Runner
+from stayline_worker.strain import Strain
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,8 @@ class Host:
         self._changed = asyncio.Event()
         self._background = Background()
 
-        roster = partial(Roster, background=self._background, changed=self._changed)
+        self._strain = Strain(getattr(policy.engine, "overdue_ms", lambda: 0.0))
+        roster = partial(Roster, strain=self._strain, background=self._background, changed=self._changed)
         pools = [Pool(shard, model, self._id) for shard in store.shards]
         run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes)
         self._rosters = [roster(pools, settings.max_sessions, run_call, kind="calls")]
@@ -98,6 +100,7 @@ class Host:
     async def run(self) -> None:
         async with self._background as background:
             background.spawn(self._lease.keep())
+            background.spawn(self._strain.watch())
             tenders = [tender for roster in self._rosters for tender in roster.start()]
             background.spawn(self._announce())
             while self._deadline is None:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
-from contextlib import aclosing, suppress
 from typing import Any, TypeVar
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
@@ -11,20 +10,17 @@ from stayline.errors import Problem, Refusal
 from stayline.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.tasks import cancel
 from stayline_worker.engine import (
-    CutShort,
     Engine,
     EngineError,
     Judgement,
-    Notice,
     Output,
-    Phrase,
     SessionState,
-    ToolCall,
 )
 from stayline_worker.engines.validation import validate_state
 from stayline_worker.metrics import Stopwatch
+from stayline_worker.replies import Reply, whole
 from stayline_worker.session.core import Session
-from stayline_worker.session.detection import Pause
+from stayline_worker.session.pauses import Excerpt
 from stayline_worker.session.responses import Attempt
 from stayline_worker.session.stream import Step
 
@@ -33,7 +29,6 @@ log = logging.getLogger(__name__)
 _CLOSE_WAIT_S = 2.0
 
 T = TypeVar("T")
-Said = TypeVar("Said", Phrase, Output)
 # A coroutine function, and what it is to work on.
 _Job = tuple[Callable[[Any], Coroutine[Any, Any, None]], Hashable]
 
@@ -55,17 +50,20 @@ class Jobs:
         self._running: dict[_Job, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
+        self._rehearsal: tuple[_Job, Reply] | None = None
+        self._read_ahead_to: int | None = None
 
     async def listen(self) -> None:
         """Have the detector score the audio that has come. A call cannot do without it, so failure is raised."""
         if pcm := self._session.detection.unscored_audio():
             async with asyncio.timeout(ENGINE_WAIT_S):
                 scores = await self._detector.score(pcm)
-            self._session.advance(self._now_ms())
+            self._tick()
             self._session.detection.receive_scores(scores)
 
     def reconcile(self) -> None:
         """Start the work that has become due, and cancel what is no longer wanted."""
+        self._adopt_rehearsal()
         due = self._due()
         for job in self._running.keys() - due:
             self._running.pop(job).cancel()
@@ -77,6 +75,18 @@ class Jobs:
         self._changed.set()
         self._changed.clear()
 
+    def _adopt_rehearsal(self) -> None:
+        """Let a rehearsal go on as the job of a response that asks for the same."""
+        if self._rehearsal is None:
+            return
+        (job, reply), responses = self._rehearsal, self._session.responses
+        for attempt in responses.due() if job in self._running else ():
+            if (self._respond, attempt) not in self._running and reply.answers(responses.request(attempt)):
+                self._running[self._respond, attempt] = self._running.pop(job)
+                reply.attempt.set_result(attempt)
+        if job not in self._running:
+            self._rehearsal = None
+
     async def close(self, *, ended: bool) -> None:
         """`ended` says that no other worker is about to take the session up."""
         await cancel(self._tasks)
@@ -86,10 +96,12 @@ class Jobs:
 
     def _due(self) -> list[_Job]:
         session = self._session
-        turn = session.turns.due_transcription()
+        turn, pauses, reading = session.turns.due_transcription(), session.detection.pauses, session.due_reading()
         jobs: list[_Job] = [
-            (self._transcribe, turn.number if turn else None),
-            (self._judge, session.detection.due_judgement()),
+            (self._transcribe, turn.number if turn and not pauses.stands_for(turn) else None),
+            (self._judge, pauses.due()),
+            (self._rehearse, session.detection.due_rehearsal()),
+            (self._read_ahead, None if reading == self._read_ahead_to else reading),
             (self._feed, session.stream.due()),
             (self._await_output, session.call.config.streaming or None),
             *((self._respond, attempt) for attempt in session.responses.due()),
@@ -100,8 +112,8 @@ class Jobs:
         work, subject = job
         if job in self._due():  # Input may have withdrawn it before this task's first step.
             await work(subject)
-        if self._running.get(job) is asyncio.current_task():
-            del self._running[job]
+        task = asyncio.current_task()
+        self._running = {other: its for other, its in self._running.items() if its is not task}
         self._notify()
 
     async def _ask(self, question: Callable[[], Awaitable[T]], about: str, wait_s: float | None) -> T | Problem:
@@ -112,7 +124,7 @@ class Jobs:
                 result = await question()
         except (Exception, asyncio.CancelledError) as error:
             result = _problem(error, about)
-        self._session.advance(self._now_ms())
+        self._tick()
         return result
 
     @property
@@ -128,11 +140,23 @@ class Jobs:
         watch.lap("recognition")
         self._session.turns.receive_transcript(number, result)
 
-    async def _judge(self, pause: Pause) -> None:
-        pcm = self._session.detection.audio_before(pause)
-        result = await self._ask(lambda: self._engine.judge(pcm, self._language), "a pause", _patience(pcm))
+    async def _judge(self, excerpt: Excerpt) -> None:
+        pcm, watch = self._session.detection.audio_of(excerpt), Stopwatch()
+
+        async def judge() -> Judgement:
+            if excerpt.wants_verdict:
+                return await self._engine.judge(pcm, self._language)
+            return Judgement(None, await self._engine.transcribe(pcm, self._language))
+
+        result = await self._ask(judge, "a pause", _patience(pcm))
+        watch.lap("recognition")
         # Without a judgement, silence decides. If the fault lasts, the turn's transcription will report it.
-        self._session.detection.receive_judgement(pause, Judgement(1.0) if isinstance(result, Problem) else result)
+        self._session.detection.receive_judgement(excerpt, Judgement(None) if isinstance(result, Problem) else result)
+
+    async def _read_ahead(self, reading: int) -> None:
+        """If it fails, so will the response, which then says why."""
+        await self._ask(lambda: self._engine.read_ahead(self._session.responses.foreseen()), "reading", ENGINE_WAIT_S)
+        self._read_ahead_to = reading
 
     async def _feed(self, step: Step) -> None:
         stream, unit = self._session.stream, self._session.stream.unit(step)
@@ -155,7 +179,7 @@ class Jobs:
         async def ask_and_save() -> Sequence[Output]:
             if self._stream_state is None:
                 self._stream_state = validate_state(self._engine.create_session_state(notes.engine_state))
-            outputs = [_whole(output) for output in await question(self._stream_state)]
+            outputs = [whole(output) for output in await question(self._stream_state)]
             if len(saved := bytes(self._stream_state.save())) > MAX_ENGINE_STATE_BYTES:
                 raise ValueError(f"a session's saved state has {len(saved)} bytes")
             notes.engine_state = saved
@@ -164,52 +188,26 @@ class Jobs:
         return await self._ask(ask_and_save, "a stream", wait_s)
 
     async def _respond(self, attempt: Attempt) -> None:
-        calls: list[ToolCall] = []
-        outcome = await self._ask(lambda: self._speak(attempt, calls), attempt.response_id, None)
-        self._session.responses.receive_end(attempt, outcome, calls)
+        reply = Reply(self._session, self._session.responses.request(attempt), self._changed, self._tick)
+        reply.attempt.set_result(attempt)
+        await self._see_through(reply, attempt.response_id)
 
-    async def _speak(self, attempt: Attempt, calls: list[ToolCall]) -> CutShort | None:
-        responses, watch, stages = self._session.responses, Stopwatch(), ["first_token", "first_phrase"]
-        async with aclosing(self._engine.respond(responses.request(attempt))) as reply:
-            while True:
-                await self._until_phrase_due(attempt)
-                async with asyncio.timeout(ENGINE_WAIT_S):
-                    said = await anext(reply, None)
-                if said is None or isinstance(said, CutShort):
-                    return said
-                self._session.advance(self._now_ms())
-                if isinstance(said, ToolCall):
-                    calls.append(said)
-                elif isinstance(said, Notice):
-                    responses.receive_notice(attempt, said)
-                else:
-                    reached = 2 if said.text or said.audio else 1 if said.usage.output_tokens else 0
-                    while len(stages) > 2 - reached:
-                        watch.lap(stages.pop(0))
-                    responses.receive_phrase(attempt, _whole(said))
-                self._notify()
+    async def _rehearse(self, pause: Excerpt) -> None:
+        reply = Reply(self._session, self._session.detection.rehearsal(), self._changed, self._tick)
+        self._rehearsal = ((self._rehearse, pause), reply)
+        await self._see_through(reply, "an early reply")
 
-    async def _until_phrase_due(self, attempt: Attempt) -> None:
-        """Wait for playback to draw near, and for a commit to take the last phrase, so that none pile up."""
-        while True:
-            self._session.advance(self._now_ms())
-            due_in_ms = self._session.responses.phrase_due_in_ms(attempt)
-            if not due_in_ms and not self._session.has_events:
-                return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(due_in_ms / 1000 or 1.0):
-                    await self._changed.wait()
+    async def _see_through(self, reply: Reply, about: str) -> None:
+        outcome = await self._ask(lambda: reply.run(self._engine, self._notify), about, None)
+        self._session.responses.receive_end(await reply.attempt, outcome, reply.calls)
+
+    def _tick(self) -> None:
+        self._session.advance(self._now_ms())
 
 
 def _patience(pcm: bytes) -> float:
     """A long turn may take as long again as it lasted."""
     return ENGINE_WAIT_S + len(pcm) / SAMPLE_BYTES / SAMPLE_RATE
-
-
-def _whole(phrase: Said) -> Said:
-    if len(phrase.audio) % SAMPLE_BYTES:
-        raise ValueError("a phrase's audio must be whole 16-bit samples")
-    return phrase
 
 
 def _problem(error: BaseException, about: str) -> Problem:

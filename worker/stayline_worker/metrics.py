@@ -13,6 +13,7 @@ ProcessCollector(registry=REGISTRY)
 
 RUNNING = Gauge("stayline_worker_running", "Calls or responses on this worker.", ["kind"], registry=REGISTRY)
 SLOTS = Gauge("stayline_worker_slots", "How many it can run at once.", ["kind"], registry=REGISTRY)
+BEHIND = Gauge("stayline_worker_behind", "1 while it takes no new calls, being too slow.", registry=REGISTRY)
 TAKEOVERS = Counter("stayline_worker_takeovers", "Taken up from a worker that died.", ["kind"], registry=REGISTRY)
 RESPONSES = Counter("stayline_worker_responses", "Responses that have ended.", ["kind", "status"], registry=REGISTRY)
 STALE = Counter("stayline_worker_stale_dropped", "Output that an interruption overtook.", registry=REGISTRY)

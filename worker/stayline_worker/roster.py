@@ -13,6 +13,7 @@ from stayline.store.pool import Pool
 from stayline.tasks import Background, pause
 from stayline_worker import metrics
 from stayline_worker.owner import SUSPECT_STRIKES, Owner
+from stayline_worker.strain import Strain
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 _SURVEY_EVERY_S = 0.25
 # A full worker waits this long before it claims, and an empty one not at all, which spreads the calls.
 _COURTESY_S = 0.01
+_BEHIND_COURTESY_S = 0.05
 # Enough to take up a dead worker's calls in a few round trips, and few enough to leave peers their share.
 _CLAIMS_AT_ONCE = 8
 # A draining worker takes back a call that no peer has claimed within this time.
@@ -35,6 +37,7 @@ class Roster:
         make_runner: Callable[[Ownership], Owner],
         background: Background,
         changed: asyncio.Event,
+        strain: Strain,
         *,
         kind: Literal["calls", "responses"],
     ) -> None:
@@ -44,6 +47,7 @@ class Roster:
         self._make_runner = make_runner
         self._background = background
         self._changed = changed
+        self._strain = strain
         # A job is short, and a tool's call cannot move. So a worker that drains finishes its own if there is time.
         self._sheds = kind == "calls"
         self._takeovers = metrics.TAKEOVERS.labels(kind)
@@ -102,12 +106,14 @@ class Roster:
             bell.stop()
 
     async def _look_at(self, pool: Pool) -> None:
-        survey = await pool.survey(has_room=self._has_room)
+        # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
+        is_behind = self._strain.is_behind
+        survey = await pool.survey(has_room=self._has_room and not is_behind, with_new=not is_behind)
         # A failover can bring back a session that this worker had let go of.
         for session_id in survey.owned - self._runners.keys():
             await pool.disown(session_id)
         if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
-            await asyncio.sleep(self._load * _COURTESY_S)
+            await asyncio.sleep(_BEHIND_COURTESY_S if is_behind else self._load * _COURTESY_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
         if self._draining and self._sheds and survey.peers_with_room and (own := survey.owned & self._runners.keys()):

@@ -66,7 +66,7 @@ async def open_rig(*, gateways: int, workers: int, calls: int, **limits: object)
             return child
 
         # Any one worker can be lost and leave room for all the calls.
-        room = -(-calls // (workers - 1))
+        room = -(-calls // max(workers - 1, 1))
         rig = Rig(
             redis=redis,
             redis_url=url,

@@ -47,7 +47,7 @@ class Line:
 
     def __init__(self, socket: ClientConnection, silence_s: float) -> None:
         self._socket = socket
-        self._silence_s = silence_s
+        self.silence_s = silence_s
         self._parting_words: Problem | None = None
         self._was_refused = False
 
@@ -82,11 +82,11 @@ class Line:
     async def receive(self, wait_s: float | None = None) -> Json:
         try:
             while True:
-                async with asyncio.timeout(wait_s or self._silence_s):
+                async with asyncio.timeout(wait_s or self.silence_s):
                     event: Json = orjson.loads(await self._socket.recv(decode=False))
                 if event["type"] != "error":
                     return event
-                self._parting_words = msgspec.convert(event["error"], Problem)
+                self._parting_words = _problem(event["error"])
                 if "server_event_seq" in event:
                     return event
                 # An error without a number is about this socket, which is about to close.
@@ -111,6 +111,13 @@ class Line:
 
     def abort(self) -> None:
         self._socket.transport.abort()
+
+
+def _problem(error: Json) -> Problem:
+    """Other servers leave out fields, or make them null."""
+    return msgspec.convert(
+        {"code": "error", "message": ""} | {k: v for k, v in error.items() if v is not None}, Problem
+    )
 
 
 def _lost(message: str, close_code: int = _ABNORMAL) -> CallError:

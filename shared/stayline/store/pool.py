@@ -44,7 +44,7 @@ class Pool:
         """Have `notify` called when a session enters the pool."""
         return self.shard.follow(self.shard.keys.bell(self.model), "0", lambda _: notify())
 
-    async def survey(self, *, has_room: bool) -> Survey:
+    async def survey(self, *, has_room: bool, with_new: bool = True) -> Survey:
         """Look at the pool, and let draining peers know whether this worker could take a call of theirs."""
         keys = self._keys(self.worker_id) | {"room": self.shard.keys.room(self.model)}
         reply = await self.shard.call(
@@ -52,6 +52,7 @@ class Pool:
             keys,
             worker_id=self.worker_id,
             room_ms=_ROOM_MS if has_room else 0,
+            with_new=with_new,
             count=_SURVEY_SESSIONS,
         )
         waiting, owned, peers = reply.data

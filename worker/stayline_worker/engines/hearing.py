@@ -1,11 +1,15 @@
-"""What every engine with a real model needs in order to listen: Silero's detector, and a recognizer of choice."""
+"""What every engine with a real model needs in order to listen: speech detection, words, and the end of a turn."""
 
-from typing import Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
-from stayline_worker.engine import BaseEngine, EngineOptions, SpeechDetector
-from stayline_worker.engines.cascade import vad
+from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
+from stayline_worker.engines.cascade import files, vad
 from stayline_worker.engines.lane import Lane
 from stayline_worker.engines.remote.speech import RemoteRecognition
+
+if TYPE_CHECKING:
+    from stayline_worker.engines.smart_turn import SmartTurn
 
 
 class Recognition(Protocol):
@@ -18,9 +22,11 @@ class HearingEngine(BaseEngine):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
         # Detection has a lane to itself, so that an interruption is heard while the large models are busy.
-        self._detecting = Lane("detection")
+        self._detecting = Lane("detection", heavy=False, batch=32)
         self._thinking = Lane("recognition and chat")
+        self._lanes = [self._detecting, self._thinking]
         self._silero = vad.Silero()
+        self._smart_turn: SmartTurn | None = None
         # For a session that names none. Without one the recognizer guesses, which for a short turn often goes wrong.
         self._language = options.language
         self._recognition: Recognition
@@ -33,6 +39,14 @@ class HearingEngine(BaseEngine):
 
     async def start(self) -> None:
         await self._recognition.start()
+        if path := files.turn_model(self.options):
+            from stayline_worker.engines.smart_turn import SmartTurn
+
+            with files.explained("load the end-of-turn model"):
+                self._smart_turn = self._thinking.load(partial(SmartTurn, path))
+
+    def overdue_ms(self) -> float:
+        return max(lane.overdue_ms for lane in self._lanes)
 
     def detector(self) -> SpeechDetector:
         return vad.SileroDetector(self._silero, self._detecting)
@@ -43,3 +57,7 @@ class HearingEngine(BaseEngine):
             return ""
         code = (language or self._language or "").replace("_", "-").partition("-")[0].lower()
         return await self._recognition.transcribe(pcm, code or None)
+
+    async def judge(self, pcm: bytes, language: str | None) -> Judgement:
+        transcript, model = await self.transcribe(pcm, language), self._smart_turn
+        return Judgement(await self._thinking.run(partial(model.finished, pcm)) if model else None, transcript)

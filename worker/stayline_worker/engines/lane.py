@@ -2,42 +2,73 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
-import queue
+import os
+import sys
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # Steps take a few seconds at most. One that takes this long has hung.
 _STUCK_S = 25.0
 # A call asks for its next step only when it has the last one's result, so the lane is not idle until this has passed.
 _LINGER_S = 0.05
+# For the same reason a lane waits this long before it turns to a less urgent call.
+_FOLLOW_UP_S = 0.003
+_HEAVY_NICENESS = 10
+
+
+@dataclass(eq=False)
+class _Step:
+    due: float
+    work: Callable[[Sequence[Any]], Sequence[Any]]
+    item: Any
+    future: Future[Any] = field(default_factory=Future)
 
 
 class Lane:
-    def __init__(self, name: str, *, stuck_s: float = _STUCK_S) -> None:
-        self._name = name
-        self._stuck_s = stuck_s
-        self._steps: queue.PriorityQueue[tuple[float, int, Callable[[], Any], Future[Any]]] = queue.PriorityQueue()
-        self._order = itertools.count()
-        self._running: tuple[float, Future[Any]] | None = None
+    def __init__(self, name: str, *, heavy: bool = True, batch: int = 8, stuck_s: float = _STUCK_S) -> None:
+        """A `heavy` lane yields its cores to the event loop and to light ones, which hear an interruption."""
+        self._name, self._heavy, self._batch, self._stuck_s = name, heavy, batch, stuck_s
+        self._waiting: list[_Step] = []
+        self._changed = threading.Condition()
+        self._running: tuple[float, list[_Step]] | None = None
         self._wanted = 0
         self._idle_from = 0.0
         self._spare = asyncio.Lock()
         self._start_thread()
 
+    @property
+    def overdue_ms(self) -> float:
+        """How long the most urgent step has waited past its time."""
+        now = time.monotonic()
+        with self._changed:
+            return (now - min((now, *(step.due for step in self._waiting if not step.future.cancelled())))) * 1000
+
+    def load(self, make: Callable[[], T]) -> T:
+        """Make a model for this lane. The threads that it starts inherit the lane's priority. Blocks."""
+        with ThreadPoolExecutor(1, initializer=self._set_priority) as thread:
+            return thread.submit(make).result()
+
     async def run(self, step: Callable[[], T], *, slack_ms: float = 0.0) -> T:
         """Run `step`, ahead of all steps that are due later. Cancelling drops it unless it has begun."""
+        return await self.run_batched(lambda _: [step()], None, slack_ms=slack_ms)
+
+    async def run_batched(
+        self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, *, slack_ms: float = 0.0
+    ) -> T:
+        """Likewise, but the items of others that wait for the same `work` are taken along."""
         self._wanted += 1
         try:
-            return await self._run(step, slack_ms)
+            return await self._run(work, item, slack_ms)
         finally:
             self._wanted -= 1
             self._idle_from = time.monotonic() + _LINGER_S
@@ -47,45 +78,71 @@ class Lane:
         async with self._spare:
             while self._wanted or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
                 await asyncio.sleep(_LINGER_S / 2)
-            return await self._run(step, 0.0)
+            return await self._run(lambda _: [step()], None, 0.0)
 
-    async def _run(self, step: Callable[[], T], slack_ms: float) -> T:
-        future: Future[T] = Future()
-        self._steps.put((time.monotonic() + slack_ms / 1000, next(self._order), step, future))
-        result = asyncio.wrap_future(future)
+    async def _run(self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, slack_ms: float) -> T:
+        step = _Step(time.monotonic() + slack_ms / 1000, work, item)
+        result: asyncio.Future[T] = asyncio.wrap_future(step.future)
+        with self._changed:
+            self._waiting.append(step)
+            self._changed.notify()
         try:
             while not (await asyncio.wait([result], timeout=self._stuck_s / 10))[0]:
-                self._abandon_stuck_step()
+                self._abandon_stuck_steps()
         finally:
             result.cancel()
         return result.result()
 
-    def _abandon_stuck_step(self) -> None:
+    def _abandon_stuck_steps(self) -> None:
         """A thread cannot be stopped, but the other calls need not wait for it."""
         if (running := self._running) and time.monotonic() - running[0] > self._stuck_s:
             log.error("A step of %s has hung; going on without its thread", self._name)
             self._running = None
             self._start_thread()
-            _settle(running[1].set_exception, TimeoutError())
+            for step in running[1]:
+                _settle(step.future.set_exception, TimeoutError())
 
     def _start_thread(self) -> None:
         self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
         self._thread.start()
 
-    def _work(self) -> None:
-        while self._thread is threading.current_thread():
-            self._take(*self._steps.get()[2:])
+    def _set_priority(self) -> None:
+        if self._heavy and sys.platform == "linux":  # Elsewhere it would hold for the whole process.
+            with contextlib.suppress(OSError):
+                os.nice(_HEAVY_NICENESS)
 
-    def _take(self, step: Callable[[], Any], future: Future[Any]) -> None:
-        if not future.set_running_or_notify_cancel():
-            return
-        running = self._running = (time.monotonic(), future)
+    def _work(self) -> None:
+        self._set_priority()
+        expected = 0
+        while self._thread is threading.current_thread():
+            steps = [step for step in self._next(expected) if step.future.set_running_or_notify_cancel()]
+            expected = self._take(steps) if steps else 0
+
+    def _next(self, expected: int) -> list[_Step]:
+        with self._changed:
+            if self._heavy:
+                self._changed.wait_for(lambda: len(self._waiting) >= expected, _FOLLOW_UP_S)
+            self._changed.wait_for(lambda: self._waiting)
+            self._waiting.sort(key=lambda step: step.due)
+            steps = [step for step in self._waiting if step.work == self._waiting[0].work][: self._batch]
+            self._waiting = [step for step in self._waiting if step not in steps]
+        return steps
+
+    def _take(self, steps: list[_Step]) -> int:
+        """Return how many steps will be waiting if each of these is followed by another."""
+        running = self._running = (time.monotonic(), steps)
+        outcomes: list[tuple[Callable[[Any], None], Any]]
         try:
-            _settle(future.set_result, step())
+            results = steps[0].work([step.item for step in steps])
+            outcomes = [(step.future.set_result, result) for step, result in zip(steps, results, strict=True)]
         except Exception as error:
-            _settle(future.set_exception, error)
+            outcomes = [(step.future.set_exception, error) for step in steps]
+        expected = len(self._waiting) + len(steps)
         if self._running is running:
             self._running = None
+        for outcome in outcomes:
+            _settle(*outcome)
+        return expected
 
 
 def _settle(setter: Callable[[T], None], value: T) -> None:

@@ -34,7 +34,7 @@ class Omni(HearingEngine):
         await super().start()
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        return Capabilities(hears_audio=True, needs_words=False)
+        return Capabilities(hears_audio=True, needs_words=False, judges_turns=True)
 
     def respond(self, request: Request) -> AsyncGenerator[Said, None]:
         return omni_reply(self._chat, request)

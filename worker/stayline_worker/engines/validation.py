@@ -37,7 +37,11 @@ def capabilities_of(engine: Engine, max_sessions: int) -> Capabilities:
     capabilities: object = engine.capabilities(max_sessions=max_sessions)
     if not isinstance(capabilities, Capabilities):
         raise TypeError(f"{type(engine).__name__}: capabilities must return a Capabilities")
-    needed = {"judge": capabilities.judges_turns, "create_session_state": capabilities.streams}
+    needed = {
+        "judge": capabilities.judges_turns,
+        "read_ahead": capabilities.starts_early,
+        "create_session_state": capabilities.streams,
+    }
     _raise(engine, _lacks(engine, tuple(name for name, claimed in needed.items() if claimed)))
     return capabilities
 

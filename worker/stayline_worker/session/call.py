@@ -30,6 +30,7 @@ def digest_of(upload: bytes) -> str:
 
 class Call:
     def __init__(self, id_tag: str, notes: Notes, state: State, items: Iterable[Item], tape: Tape, now_ms: int) -> None:
+        self.id_tag = id_tag
         self.notes = notes
         self.state = state
         self.conversation = Conversation(items)
@@ -40,7 +41,6 @@ class Call:
         # What has yet to be committed.
         self.events: list[events.Event] = []
         self.recorded: list[Recorded] = []
-        self._id_tag = id_tag
 
     @property
     def config(self) -> Config:
@@ -54,7 +54,7 @@ class Call:
     def new_id(self, kind: str) -> str:
         while True:
             self.state.ids_issued += 1
-            issued = f"{kind}_{self._id_tag}_{self.state.ids_issued}"
+            issued = f"{kind}_{self.id_tag}_{self.state.ids_issued}"
             # A client may have taken it for an item of its own.
             if issued not in self.conversation and item_id_of(issued) not in self.conversation:
                 return issued

@@ -3,7 +3,7 @@
 Its parts share one `Call`, and each may drive only those below it:
 
 - `editing`: the client's changes to items, and its reports of playback.
-- `detection`: finds the start and the end of speech.
+- `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, commits it as an item, and awaits its transcript.
 - `stream`: feeds the input to an engine that decides itself when to speak.
 - `responses`: starts, speaks and ends responses.
@@ -74,6 +74,7 @@ class Session:
         self.editing = Editing(call, self.turns, self.responses)
         self._rules = rules
         self._last_message_ms = now_ms
+        self._updates = 0
         if state is None:
             call.emit(events.SessionCreated(call.config, self._standing()))
 
@@ -93,6 +94,11 @@ class Session:
     def congested(self) -> bool:
         """Whether input must wait until the engine has worked off some of it."""
         return self.call.holds_too_much or self.stream.behind
+
+    def due_reading(self) -> int | None:
+        """A number for the conversation that the engine could be reading ahead. Each turn and update changes it."""
+        is_free = self.responses.may_foresee and not (self.state.turns or self.detection.pauses.judgement)
+        return self.state.ids_issued + len(self.call.conversation) + self._updates if is_free else None
 
     def deadline_ms(self) -> int | None:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
@@ -230,6 +236,7 @@ class Session:
             )
         new, call.notes.runtime = self._rules.update(new, call.notes.runtime)
         call.notes.config = new
+        self._updates += 1
         if old.streaming != new.streaming:
             self.stream.switch()
         if (old.detection is None) != (new.detection is None):

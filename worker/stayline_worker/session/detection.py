@@ -1,43 +1,28 @@
-"""Turns that the server finds: by the detector's scores, by the engine's judgement of a pause, and by timers."""
+"""Turns that the server finds: by the detector's scores, by the engine's judgement of a pause, and by timers.
+
+A client stops its playback at `speech_started`. So where the session asks for it, speech over the assistant's is
+*withheld*: nobody is told of it until it has shown itself to be more than a backchannel, and if it is no more, ever.
+"""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from stayline import events
 from stayline.audio import SAMPLES_PER_MS
-from stayline.config import Eagerness, SemanticVad, TurnDetection
-from stayline_worker.engine import FRAME_SAMPLES, Judgement
-from stayline_worker.session import listening, playback
+from stayline.config import SemanticVad, TurnDetection
+from stayline_worker.backchannels import is_backchannel
+from stayline_worker.engine import FRAME_SAMPLES, Judgement, Request
+from stayline_worker.session import heard, listening, playback
 from stayline_worker.session.call import Call
+from stayline_worker.session.pauses import Excerpt, Pauses
 from stayline_worker.session.responses import Responses
+from stayline_worker.session.state import Speech
 from stayline_worker.session.stream import Stream
 from stayline_worker.session.turns import MAX_TURN_SAMPLES, Turns
 
 # How much longer than the closing silence the microphone may send nothing before the turn ends.
 MUTE_GRACE_MS = 1000
-# A pause of this length is worth the engine's judgement. Most gaps between words are shorter.
-PAUSE_MS = 300
-
-
-class _Patience(NamedTuple):
-    # How sure the engine must be that the speaker has finished, and the longest silence if it is not.
-    certainty: float
-    longest_ms: int
-
-
-_PATIENCE: dict[Eagerness, _Patience] = {
-    "low": _Patience(0.7, 8000),
-    "medium": _Patience(0.5, 4000),
-    "auto": _Patience(0.5, 4000),
-    "high": _Patience(0.3, 2000),
-}
-
-
-class Pause(NamedTuple):
-    """The open turn, up to where its speaker fell silent."""
-
-    start: int
-    quiet_since: int
+# Speech that comes sooner than this into a reply is more likely the caller going on than going along.
+_SETTLED_REPLY_MS = 1000
 
 
 class Detection:
@@ -47,8 +32,8 @@ class Detection:
         self._turns = turns
         self._responses = responses
         self._open = call.state.listening
-        # Neither is stored: a successor asks for the judgement again, and starts its timers afresh.
-        self._judged: tuple[Pause, Judgement] | None = None
+        self.pauses = Pauses(call)
+        # A successor starts its timers afresh.
         self._last_audio_ms = call.now_ms
 
     @property
@@ -70,78 +55,118 @@ class Detection:
             return
         turn = self._open
         for score in scores:
-            edge = listening.step(turn, vad, score, self._closing_silence_ms(vad))
+            edge = listening.step(turn, vad, score, self.pauses.closing_silence_ms(vad))
             if edge is listening.Edge.STARTED:
                 self._begin_speech(vad)
             elif edge is listening.Edge.STOPPED or turn.scored - turn.open_start >= MAX_TURN_SAMPLES:
                 self._end_speech(vad, turn.scored)
+            elif turn.speech and turn.speech.withheld:
+                self._weigh_overlap(vad, turn.speech)
             elif not turn.run and self._idle_left_ms(vad, turn.scored) == 0:
                 self._time_out(vad, turn.scored)
         self._call.release_audio()
 
     def _begin_speech(self, vad: TurnDetection) -> None:
-        call, config = self._call, self._call.config
         self._open.idle_from = None
-        self._turns.begin_speech(self._open.open_start)
+        speech = self._turns.begin_speech(self._open.open_start, withheld=self._may_be_backchannel(vad))
+        speech.voiced_ms = vad.min_speech_duration_ms
+        if not speech.withheld:
+            self._take_floor(vad, speech, "server_vad_speech_started")
+
+    def _take_floor(self, vad: TurnDetection, speech: Speech, reason: str) -> None:
+        call, config = self._call, self._call.config
+        self._turns.announce_speech()
         if not vad.interrupt_response:
             return
         if config.duplex and self._turns.assistant_has_floor:
-            reason, overlap_ms = "server_vad_speech_started", self._open.overlap_ms
+            overlap_ms = self._open.overlap_ms
             call.emit(events.OverlapDecided(config.overlap_policy, "barge_in", reason, True, overlap_ms, overlap_ms))
-        if self._responses.interrupt("turn_detected") and self._open.speech:
-            self._open.speech.interrupts = True
+        speech.interrupts = self._responses.interrupt("turn_detected")
 
     def _end_speech(self, vad: TurnDetection, end: int) -> None:
-        call = self._call
+        call, speech, judgement = self._call, self._open.speech, self.pauses.judgement
+        if speech and speech.withheld:
+            if judgement and _is_backchannel(judgement):
+                self._pass_over(speech, end)
+                return
+            self._take_floor(vad, speech, "long_overlap_speech")
         if not call.config.keeps_turns:
-            if speech := self._open.speech:
+            if speech:
                 call.emit(events.SpeechStopped(speech.item_id, end // SAMPLES_PER_MS))
             listening.restart(self._open, end)
             return
-        judgement = self._judgement
+        pause = self.pauses.present if self.pauses.present == self.pauses.due() else None
         transcript = call.notes.hinted or (judgement.transcript if judgement else None)
         self._turns.end_turn(end, transcript=transcript, answer=vad.create_response and not call.config.streaming)
+        if pause and (turn := self._turns.due_transcription()) and turn.start == pause.start and not turn.upload:
+            self.pauses.hand_on(pause, turn)
         if vad.create_response and call.config.streaming:
             self._stream.await_answer()  # The model has heard the silence too, and needs no telling.
 
-    # Pauses
+    # Speech over the assistant's
 
-    @property
-    def _pause(self) -> Pause | None:
-        speech = self._open.speech
-        return Pause(self._open.open_start, speech.quiet_since) if speech and speech.quiet_since is not None else None
+    def _may_be_backchannel(self, vad: TurnDetection) -> bool:
+        call, config = self._call, self._call.config
+        wanted = isinstance(vad, SemanticVad) or (config.duplex and config.overlap_policy == "auto")
+        if not (wanted and config.capabilities.judges_turns and self._turns.assistant_has_floor) or config.streaming:
+            return False
+        return heard.progress(call, heard.speaking(call) or "").played_ms >= _SETTLED_REPLY_MS
 
-    @property
-    def _judgement(self) -> Judgement | None:
-        return self._judged[1] if self._judged and self._judged[0] == self._pause else None
+    def _weigh_overlap(self, vad: TurnDetection, speech: Speech) -> None:
+        config = self._call.config
+        speech.voiced_ms += FRAME_SAMPLES // SAMPLES_PER_MS if speech.quiet_since is None else 0
+        # A "yes" that meets the end of a question is its answer.
+        if speech.voiced_ms >= config.overlap_barge_in_ms or not self._turns.assistant_has_floor:
+            self._take_floor(vad, speech, "long_overlap_speech")
+        elif speech.voiced_ms >= config.overlap_short_ack_ms:
+            self.pauses.sample_overlap()
 
-    def _patience(self, vad: TurnDetection | None) -> _Patience | None:
-        """None if silence alone decides, which is also what an engine that cannot judge leaves us with."""
-        judges = self._call.config.capabilities.judges_turns
-        return _PATIENCE[vad.eagerness] if judges and isinstance(vad, SemanticVad) else None
+    def _pass_over(self, speech: Speech, end: int) -> None:
+        call, policy, length_ms = self._call, self._call.config.overlap_policy, speech.voiced_ms
+        if call.config.duplex:
+            call.emit(events.OverlapDecided(policy, "listen", "short_ack_transcript", False, length_ms, length_ms))
+        call.notes.hinted = ""
+        listening.restart(self._open, end)
 
-    def _closing_silence_ms(self, vad: TurnDetection) -> int:
-        patience, judgement = self._patience(vad), self._judgement
-        if patience is None or self._pause is None or (judgement and judgement.finished >= patience.certainty):
-            return vad.silence_duration_ms
-        return patience.longest_ms
+    # Before the turn has ended
 
-    def due_judgement(self) -> Pause | None:
-        """The pause that the engine should be judging. Speech that goes on withdraws it."""
-        pause = self._pause
-        if pause is None or self._patience(self._vad) is None or self._judgement:
-            return None
-        return pause if self._open.scored - pause.quiet_since >= PAUSE_MS * SAMPLES_PER_MS else None
+    def audio_of(self, excerpt: Excerpt) -> bytes:
+        return self._call.tape.read(excerpt.start, excerpt.end)
 
-    def audio_before(self, pause: Pause) -> bytes:
-        return self._call.tape.read(pause.start, pause.quiet_since + PAUSE_MS * SAMPLES_PER_MS)
-
-    def receive_judgement(self, pause: Pause, judgement: Judgement) -> None:
-        if (vad := self._vad) and pause == self._pause:
-            self._judged = (pause, judgement)
-            if self._open.scored - pause.quiet_since >= self._closing_silence_ms(vad) * SAMPLES_PER_MS:
+    def receive_judgement(self, excerpt: Excerpt, judgement: Judgement) -> None:
+        vad, speech, turn = self._vad, self._open.speech, self._turns.due_transcription()
+        if excerpt != self.pauses.due():
+            return
+        if turn and self.pauses.stands_for(turn):
+            self.pauses.take_back()
+            if judgement.transcript is not None:
+                self._turns.receive_transcript(turn.number, judgement.transcript)
+        elif vad and speech:
+            self.pauses.receive(excerpt, judgement)
+            if speech.withheld and not _is_backchannel(judgement):
+                self._take_floor(vad, speech, "overlap_transcript")
+            closing = self.pauses.closing_silence_ms(vad) * SAMPLES_PER_MS
+            if speech.quiet_since is not None and self._open.scored - speech.quiet_since >= closing:
                 self._end_speech(vad, self._open.scored)
                 self._call.release_audio()
+
+    def due_rehearsal(self) -> Excerpt | None:
+        """The pause at which the engine should begin the reply that it will be asked for if the turn ends there."""
+        call, vad, speech, judgement = self._call, self._vad, self._open.speech, self.pauses.judgement
+        if not (vad and vad.create_response and speech and judgement and judgement.transcript is not None):
+            return None
+        is_plain = not (call.notes.typed or call.notes.hinted or call.state.turns or speech.withheld)
+        return (
+            self.pauses.present
+            if is_plain and self._responses.may_foresee and not self.pauses.sounds_unfinished
+            else None
+        )
+
+    def rehearsal(self) -> Request:
+        speech, judgement = self._open.speech, self.pauses.judgement
+        assert speech is not None
+        assert judgement is not None
+        return self._responses.foreseen(judgement.transcript, after_interruption=speech.interrupts)
 
     # Timers. Input is timed in samples, so the clock counts only from the moment that no more of them come.
 
@@ -163,7 +188,7 @@ class Detection:
         if vad is None or not call.state.attached:
             return None
         if self._open.speech:
-            return self._last_audio_ms + self._closing_silence_ms(vad) + MUTE_GRACE_MS
+            return self._last_audio_ms + self.pauses.closing_silence_ms(vad) + MUTE_GRACE_MS
         if (left_ms := self._idle_left_ms(vad, call.tape.end)) is not None:
             return self._last_audio_ms + left_ms
         if vad.idle_timeout_ms and not call.state.response:
@@ -193,3 +218,7 @@ class Detection:
         self._turns.end_turn(end, transcript="", item_id=item_id)
         if vad.create_response and not call.config.streaming:
             self._responses.answer(after_silence=True)
+
+
+def _is_backchannel(judgement: Judgement) -> bool:
+    return judgement.transcript is not None and is_backchannel(judgement.transcript)

@@ -1,27 +1,17 @@
 """What to do with a duplex client's chunk of audio that comes while the assistant has the floor."""
 
-import re
 from typing import NamedTuple
 
 from stayline.commands import Hints
 from stayline.config import Config
 from stayline.events import OverlapAction
-
-# Words by which a listener says no more than "I am listening".
-_BACKCHANNELS = {
-    *("yes", "yeah", "yep", "ok", "okay", "right", "continue", "go on", "keep going", "please continue"),
-    *("嗯", "嗯嗯", "对", "对的", "好", "好的", "继续", "继续说", "可以", "是的"),
-}
+from stayline_worker.backchannels import is_backchannel
 
 
 class Decision(NamedTuple):
     action: OverlapAction
     reason: str
     keep: bool
-
-
-def is_backchannel(words: str) -> bool:
-    return " ".join(re.findall(r"\w+", words.lower())) in _BACKCHANNELS
 
 
 def decide(config: Config, hints: Hints, *, is_speech: bool, duration_ms: int, overlap_ms: int) -> Decision | None:
@@ -48,7 +38,7 @@ def decide(config: Config, hints: Hints, *, is_speech: bool, duration_ms: int, o
         return Decision("listen", "client_force_listen", is_speech or detected)
     if not is_speech:
         return None if detected else Decision("drop", "silence_or_noise", False)
-    if is_backchannel(hints.transcript):
+    if hints.transcript and is_backchannel(hints.transcript):
         return Decision("listen", "short_ack_transcript", False)
     return None if detected else _by_policy(config, duration_ms, overlap_ms)
 

@@ -21,6 +21,11 @@ def messages_for(call: Call, response: Response) -> list[Message]:
     return as_messages(context, {turn.item_id: call.audio_of(turn) for turn in held})
 
 
+def messages_with(call: Call, words: str | None) -> list[Message]:
+    """The whole conversation, as it would be after a spoken turn with these words."""
+    return as_messages(call.conversation) + ([] if words is None else [Message("user", words)])
+
+
 def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = None) -> list[Message]:
     """As in a chat, the calls of one reply belong to its message."""
     messages: list[Message] = []

@@ -26,6 +26,8 @@ LEAD_MS = 3000
 # Some clients ask for a response after each output of parallel calls. The first waits this long for the others.
 OUTPUT_WAIT_MS = 1000
 _DELTA_MS = 200
+# A reply that may be thrown away comes after those that a caller is waiting for.
+_REHEARSAL_SLACK_MS = 250
 _FINISH_REASONS: dict[str | None, str] = {"max_output_tokens": "length", "content_filter": "content_filter"}
 _CLEAR: events.InterruptReason = "output_audio_buffer_clear"
 
@@ -87,12 +89,14 @@ class Responses:
         call.emit(events.ResponseCreated(response.id, settings))
         return response
 
-    def answer(self, *, after_silence: bool = False) -> None:
+    def answer(self, *, after_silence: bool = False, after_interruption: bool = False) -> None:
         """Respond to the caller's turn: now, or when the response in progress has ended."""
         if self._state.response:
             self._state.answer_due = True
         elif self._call.config.kind == "realtime":
-            self.start(ResponseConfig(self._call.config, after_silence=after_silence))
+            self.start(
+                ResponseConfig(self._call.config, after_silence=after_silence, after_interruption=after_interruption)
+            )
 
     def take_in_output(self) -> None:
         """The conversation now ends in a call's output. A response that has said nothing yet should see it."""
@@ -132,10 +136,30 @@ class Responses:
             spoken_text=reply.spoken_text(self._message(response)) if response.has_message else "",
             spoken_samples=response.samples,
             after_silence=settings.after_silence,
+            after_interruption=settings.after_interruption,
             response_id=response.id,
+            conversation_id="" if response.out_of_band else self._call.id_tag,
             runtime_config=self._call.notes.runtime,
             # Nobody is known to be waiting in silence for a response that is out of band.
             slack_ms=(lambda: LEAD_MS) if response.out_of_band else self._slack_ms,
+        )
+
+    @property
+    def may_foresee(self) -> bool:
+        """Whether the engine may work for a response that nobody has asked for yet."""
+        config, can = self._call.config, self._call.config.capabilities
+        return can.starts_early and config.kind == "realtime" and not (config.streaming or self._state.response)
+
+    def foreseen(self, words: str | None = None, *, after_interruption: bool = False) -> Request:
+        """The request of a response that began now, or after a spoken turn with these `words`."""
+        call = self._call
+        return Request(
+            config=call.config,
+            messages=prompt.messages_with(call, words),
+            after_interruption=after_interruption,
+            conversation_id=call.id_tag,
+            runtime_config=call.notes.runtime,
+            slack_ms=lambda: self._slack_ms() if self._state.response else _REHEARSAL_SLACK_MS,
         )
 
     def phrase_due_in_ms(self, attempt: Attempt) -> int:

@@ -38,6 +38,9 @@ class Speech(Struct):
     quiet_since: int | None = None
     # It stopped the assistant's speech.
     interrupts: bool = False
+    # It may be a backchannel, and the client has not been told of it. It has had so much sound.
+    withheld: bool = False
+    voiced_ms: int = 0
 
 
 class Listening(Struct):

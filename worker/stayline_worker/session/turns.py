@@ -78,9 +78,19 @@ class Turns:
             if not turn.speech and config.detection is None:
                 self.begin_speech(start)
 
-    def begin_speech(self, start: int) -> None:
-        speech = self._open.speech = Speech(self._call.new_id("item"))
-        self._state.signalled = None
+    def begin_speech(self, start: int, *, withheld: bool = False) -> Speech:
+        speech = self._open.speech = Speech(self._call.new_id("item"), withheld=withheld)
+        if not withheld:
+            self._announce(speech, start)
+        return speech
+
+    def announce_speech(self) -> None:
+        """Tell the client of speech that has been withheld from it, if there is any."""
+        if (speech := self._open.speech) and speech.withheld:
+            self._announce(speech, self._open.open_start)
+
+    def _announce(self, speech: Speech, start: int) -> None:
+        speech.withheld, self._state.signalled = False, None
         self._call.emit(events.SpeechStarted(speech.item_id, start // SAMPLES_PER_MS))
 
     def append_text(self, text: str) -> None:
@@ -146,7 +156,7 @@ class Turns:
             return True
         if not (turn.chunks or config.auto_response):
             raise Refusal("input_audio_buffer_commit_empty", "There is no speech and no text to commit.")
-        if turn.speech:
+        if turn.speech and not turn.speech.withheld:
             call.emit(events.SpeechStopped(turn.speech.item_id, call.tape.end // SAMPLES_PER_MS))
         self._restart(call.tape.end)
         call.emit(events.CommitDiscarded(self._state.model_turns, len(call.conversation), short_ack))
@@ -165,6 +175,7 @@ class Turns:
         call, state, speech, start = self._call, self._state, self._open.speech, self._open.open_start
         item_id = item_id or (speech.item_id if speech else call.new_id("item"))
         if speech:
+            self.announce_speech()
             call.emit(events.SpeechStopped(item_id, end // SAMPLES_PER_MS))
         typed, streaming = call.notes.typed.strip(), call.config.streaming
         spoken = not typed or (end > start and bool(speech or self._open.speech_ms))
@@ -184,7 +195,7 @@ class Turns:
         if answer and streaming:
             self._stream.end_turn(end)
         elif answer:
-            self._responses.answer()
+            self._responses.answer(after_interruption=bool(speech and speech.interrupts))
 
     def hold_upload(self, item: Message, upload: bytes) -> None:
         """Treat an item that came with its audio as a committed turn."""

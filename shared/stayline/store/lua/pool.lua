@@ -11,7 +11,9 @@ function ops.survey(k, a)
     redis.call('ZADD', k.room, now + a.room_ms, a.worker_id)
     redis.call('PEXPIRE', k.room, a.room_ms)
   end
-  return {}, { redis.call('ZRANGE', k.pool, 0, a.count - 1), redis.call('SMEMBERS', k.owned), peers }
+  local newest = a.with_new and '+inf' or now - UNDER_WAY_MS / 2
+  local waiting = redis.call('ZRANGE', k.pool, '-inf', newest, 'BYSCORE', 'LIMIT', 0, a.count)
+  return {}, { waiting, redis.call('SMEMBERS', k.owned), peers }
 end
 
 function ops.renew(k, a)

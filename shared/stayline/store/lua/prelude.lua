@@ -14,6 +14,8 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 -- Keys that are shared between sessions outlast any session that they name.
 local SHARED_TTL_MS = 25 * 3600 * 1000
 local BELL_TTL_MS = 10000
+-- How much older a session that is under way looks in its pool.
+local UNDER_WAY_MS = 1e12
 local JUMP = 1000000
 local JUMPS_KEPT = 8
 
@@ -86,7 +88,7 @@ end
 
 -- Offer a session to the workers. One that is under way goes ahead of every new one.
 local function enqueue(k, session_id, under_way)
-  if redis.call('ZADD', k.pool, 'NX', under_way and now - 1e12 or now, session_id) == 1 then
+  if redis.call('ZADD', k.pool, 'NX', under_way and now - UNDER_WAY_MS or now, session_id) == 1 then
     redis.call('PEXPIRE', k.pool, SHARED_TTL_MS)
     ring(k.bell)
   end

@@ -12,6 +12,7 @@ from stayline_worker.engine import Config, CutShort, Message, Refusal, ToolCall
 from stayline_worker.engines.cascade import tool_calls
 from stayline_worker.engines.cascade.chat import ChatModel, Decoding
 from stayline_worker.engines.cascade.grammar import Grammars
+from stayline_worker.engines.cascade.memory import Memory
 from stayline_worker.engines.cascade.sampling import REPETITION_PENALTY, Sampler
 from stayline_worker.engines.lane import Lane
 from stayline_worker.text import FEATURES, Offer, Piece, Prompt, Tokens
@@ -19,8 +20,6 @@ from stayline_worker.text import FEATURES, Offer, Piece, Prompt, Tokens
 Json = dict[str, Any]
 
 _DEFAULT_MAX_OUTPUT_TOKENS = 4096
-# A call may have to wait for one step.
-_PREFILL_TOKENS_PER_STEP = 64
 # No text has more than this, so a longer one can be refused without holding up the lane to count it.
 _MOST_CHARS_PER_TOKEN = 12
 _ROOM_AFTER_TRUNCATION = 1024
@@ -57,7 +56,7 @@ class _Draft(Decoding):
     def __init__(self, chat: ChatModel, grammars: Grammars, prompt: Prompt, tools: tuple[Tool, ...]) -> None:
         max_tokens = prompt.max_tokens or _DEFAULT_MAX_OUTPUT_TOKENS
         tokens, said = _fitted(chat, prompt, tools, max_tokens), chat.prompter.encode(prompt.said)
-        super().__init__(chat, tokens, said, max_tokens)
+        super().__init__(chat, tokens, said, max_tokens, Memory(chat.network))
         self._grammars = grammars
         self._top_logprobs = prompt.top_logprobs
         self._logprobs: list[Json] = []
@@ -83,7 +82,7 @@ class _Draft(Decoding):
 
     @torch.inference_mode()
     def step(self) -> str:
-        if (logits := self.read(_PREFILL_TOKENS_PER_STEP)) is None:
+        if (logits := self.read()) is None:
             return ""
         if self._guide and self._call and not self.reply and self._wants_to_call(logits):
             self.force(tool_calls.OPEN)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from stayline_worker.engine import Capabilities, EngineOptions, Judgement, Notice, Phrase, Request, Usage
 from stayline_worker.engines.cascade import files
 from stayline_worker.engines.cascade.phrases import Phraser
-from stayline_worker.engines.cascade.turns import only_noise, with_prompting
+from stayline_worker.engines.cascade.turns import only_noise, resuming, with_prompting
 from stayline_worker.engines.hearing import HearingEngine
+from stayline_worker.engines.lane import Lane
 from stayline_worker.engines.naming import model_name
 from stayline_worker.engines.remote.chat import RemoteChat, Said
 from stayline_worker.engines.remote.completion import RemoteText
@@ -39,7 +40,8 @@ class Cascade(HearingEngine):
         else:
             from stayline_worker.engines.cascade import voice
 
-            self._speech = voice.LocalSpeech(options)
+            self._speech = voice.LocalSpeech(options, speaking := Lane("speech"))
+            self._lanes.append(speaking)
 
     async def start(self) -> None:
         files.fetch(self.options)  # All of them first: a wrong name should not have to wait for the others to load.
@@ -52,18 +54,23 @@ class Cascade(HearingEngine):
             self.adapter_id = model_name(self._chat.model)
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        return Capabilities(judges_turns=not isinstance(self._chat, RemoteChat))
+        return Capabilities(judges_turns=True, starts_early=self.options.head_start)
 
     def text_model(self) -> TextModel:
         return RemoteText(self._chat.server) if isinstance(self._chat, RemoteChat) else self._chat.text_model()
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
-        assert not isinstance(self._chat, RemoteChat)
-        transcript = await self.transcribe(pcm, language)
-        return Judgement(await self._chat.finality(transcript), transcript)
+        heard = await super().judge(pcm, language)
+        if isinstance(self._chat, RemoteChat) or not heard.transcript:
+            return heard
+        return Judgement(_weighed(heard.finished, await self._chat.finality(heard.transcript)), heard.transcript)
+
+    async def read_ahead(self, request: Request) -> None:
+        if not isinstance(self._chat, RemoteChat):
+            await self._chat.read_ahead(request)
 
     async def respond(self, request: Request) -> AsyncGenerator[Said, None]:
-        if only_noise(request := with_prompting(request)):
+        if only_noise(request := resuming(with_prompting(request))):
             return
         phraser, usage = Phraser(), Usage()
         async with aclosing(self._chat.write(request)) as written:
@@ -83,3 +90,11 @@ class Cascade(HearingEngine):
     async def _say(self, phrase: str, request: Request, usage: Usage) -> Phrase:
         pcm = await self._speech.speak(phrase, request.config, request.slack_ms()) if phrase else b""
         return Phrase(phrase, pcm, usage)
+
+
+def _weighed(by_sound: float | None, by_words: float) -> float:
+    """The two err in different places, so their odds are multiplied."""
+    if by_sound is None:
+        return by_words
+    finished, unfinished = by_sound * by_words, (1 - by_sound) * (1 - by_words)
+    return finished / (finished + unfinished) if finished else 0.0

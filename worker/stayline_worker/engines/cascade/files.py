@@ -4,19 +4,22 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from stayline.errors import StartupError
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import tool_calls
 
+log = logging.getLogger(__name__)
+
 DEFAULT_ASR = "openai/whisper-base"
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _DEFAULT_TOOL_LLM = "ibm-granite/granite-4.0-350m"
+_DEFAULT_TURN_MODEL = "pipecat-ai/smart-turn-v3/smart-turn-v3.2-cpu.onnx"
 _DEFAULT_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
 
 _VOICES = "rhasspy/piper-voices"
@@ -33,6 +36,32 @@ def fetch(options: EngineOptions) -> None:
         chat_models(options)
     if not options.tts_url:
         voices(options)
+    turn_model(options)
+
+
+def turn_model(options: EngineOptions) -> Path | None:
+    """None if it is not wanted, or if it is the default and cannot be had: only `semantic_vad` needs it."""
+    name = options.turn_model or _DEFAULT_TURN_MODEL
+    if name == "none":
+        return None
+    if (file := Path(name).expanduser()).is_file():
+        return file
+    repository, _, filename = name.rpartition("/")
+    if not (options.turn_model or try_to_load_from_cache(repository, filename) or _is_on_hub(repository, filename)):
+        return None
+    with explained(f"fetch the end-of-turn model {name!r}"):
+        return cached_first(partial(hf_hub_download, repository, filename))
+
+
+@cache
+def _is_on_hub(repository: str, filename: str) -> bool:
+    """One quick try, where a download would insist for half a minute."""
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, filename), timeout=2)
+    except Exception as error:
+        log.warning("Cannot fetch %s (%s), so semantic_vad does without it", repository, type(error).__name__)
+        return False
+    return True
 
 
 def chat_models(options: EngineOptions) -> tuple[Path, Path | None]:

@@ -25,7 +25,7 @@ class Grammars:
     """
 
     def __init__(self, chat: ChatModel) -> None:
-        size = chat.model.get_output_embeddings().out_features
+        size = chat.network.vocabulary
         stops = sorted(token for token in chat.stop_tokens if token is not None)
         self._tokenizer = from_tokenizer(chat.tokenizer, max(size, len(chat.tokenizer)), stops)
 

@@ -4,7 +4,10 @@ import re
 
 # The caller waits for the first phrase in silence, so it is shorter. Each pair is (first, later), in words.
 _CLAUSE_WORDS = (3, 6)
-_MOST_WORDS = (10, 18)
+_MOST_WORDS = (8, 18)
+# The first may also end after so many words, if the next one opens a new part of the sentence.
+_FIRST_PART_WORDS = 4
+_OPENERS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to|in|on|at|for|with|from|by|about|as)\s")
 _MOST_CHARS = 300
 
 # A gap counts once the word after it has begun, because that word can undo a full stop.
@@ -39,12 +42,13 @@ class Phraser:
     def _first_break(self) -> int | None:
         text, last_gap = self._pending, None
         for gap in _GAP.finditer(text, 0, _MOST_CHARS):
-            if self._breaks(text[: gap.start()], gap[0], text[gap.end()]):
+            if self._breaks(text[: gap.start()], gap[0], text[gap.end() :]):
                 return gap.start()
             last_gap = gap.start()
         return (last_gap or _MOST_CHARS) if len(text) > _MOST_CHARS else None
 
-    def _breaks(self, before: str, gap: str, following: str) -> bool:
+    def _breaks(self, before: str, gap: str, rest: str) -> bool:
+        following = rest[0]
         if not gap or "\n" in gap:
             return True
         words = before.split()
@@ -58,7 +62,8 @@ class Phraser:
         if word.endswith((",", ";", ":", "—")) and not (word[:-1].isdigit() and following.isdigit()):
             return len(words) >= _CLAUSE_WORDS[self._later]
         # A number belongs with the word after it: "5 p.m.", "$2 million".
-        return self._is_long(words) and not word[-1:].isdigit()
+        opens_part = not self._later and len(words) >= _FIRST_PART_WORDS and bool(_OPENERS.match(rest))
+        return (opens_part or self._is_long(words)) and not word[-1:].isdigit()
 
     def _is_long(self, words: list[str]) -> bool:
         return len(words) >= _MOST_WORDS[self._later]

@@ -1,5 +1,6 @@
 """Writes a conversation as a chat model's prompt, within a budget of tokens."""
 
+import itertools
 import re
 import sys
 from collections.abc import Sequence
@@ -14,11 +15,12 @@ from stayline_worker.engines.cascade import tool_calls
 
 # Small models are touchy: told that they are a voice assistant, they deny knowing what the caller has just said.
 DEFAULT_INSTRUCTIONS = "You are a helpful assistant who responds to the user with a short comment or answer."
-# The prompt is read anew for each reply, so its length is what the caller waits for. Tools come on top of this.
+# After a takeover the prompt is read anew, and each token slows every later one. Tools come on top of this.
 _MAX_PROMPT_TOKENS = 2048
 _LEAST_PROMPT_TOKENS = 512
 # What a chat template adds around each message, at most.
 _TOKENS_PER_MESSAGE = 8
+_CHARS_PER_TOKEN = 4
 
 _Json = dict[str, Any]
 
@@ -51,8 +53,23 @@ class Prompter:
         budget = min(_MAX_PROMPT_TOKENS, room)
         notes = [instructions or DEFAULT_INSTRUCTIONS, *(m.text for m in messages if m.role == "system")]
         system = self.encode("\n\n".join(notes))[: budget * 3 // 4]
-        turns = self._latest_turns(messages, budget - len(system) - 2 * _TOKENS_PER_MESSAGE)
+        budget -= len(system) + 2 * _TOKENS_PER_MESSAGE
+        turns = self._latest_turns(messages[self._steady_start(messages, budget) :], budget)
         return self._render(self._tokenizer.decode(system), turns, listed)
+
+    def _steady_start(self, messages: Sequence[Message], budget: int) -> int:
+        """The first message to show. Whenever it changes, the model must read everything again.
+
+        So it moves in strides of a third of the budget, and not for the caller's newest words, which have room set
+        aside. That lets the reading be done before they come.
+        """
+        first = end = next((n for n in range(len(messages), 0, -1) if messages[n - 1].role != "user"), 0)
+        room = budget * 7 // 8
+        while first and (room := room - len(self.encode(messages[first - 1].text)) - _TOKENS_PER_MESSAGE) >= 0:
+            first -= 1
+        sizes = (len(message.text) // _CHARS_PER_TOKEN + _TOKENS_PER_MESSAGE for message in messages[:end])
+        strides = [total * 3 // budget for total in itertools.accumulate(sizes, initial=0)]
+        return next((n for n in range(first, end - 1) if not n or strides[n] > strides[n - 1]), 0)
 
     def whole_prompt(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
         """With nothing left out, and no instructions of ours."""

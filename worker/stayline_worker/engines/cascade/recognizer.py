@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 import torchaudio
-from transformers import AutoConfig, AutoModelForCTC, AutoProcessor, WhisperForConditionalGeneration, WhisperProcessor
+from transformers import AutoConfig, AutoModelForCTC, AutoProcessor
 
 from stayline import audio
 from stayline_worker.engine import EngineOptions, Refusal
 from stayline_worker.engines.cascade import files, runtime, vad
+from stayline_worker.engines.cascade.whisper import WINDOW_S, QuickWhisper, Whisper
 from stayline_worker.engines.lane import Lane
 
 # Whisper hears 30 s at a time. A longer turn is cut at its quietest moment in the last third of that.
-_WINDOW_FRAMES = 30 * vad.RATE // vad.FRAME
+_WINDOW_FRAMES = WINDOW_S * vad.RATE // vad.FRAME
 _QUIET_SPAN_FRAMES = 5
-# More than anyone can say. It stops a decoder that has begun to repeat itself.
-_TOKENS_PER_S, _MAX_TOKENS = 12, 440
 
 
 def windows(scores: Sequence[float]) -> list[tuple[int, int]]:
@@ -31,27 +30,6 @@ def windows(scores: Sequence[float]) -> list[tuple[int, int]]:
         spans.append((start, start := earliest + int(np.argmin(loudness)) + _QUIET_SPAN_FRAMES // 2))
     spans.append((start, len(scores) + 1))  # With the samples after the last whole frame.
     return [(a, b) for a, b in spans if vad.has_speech(scores[a:b])]
-
-
-class Whisper:
-    def __init__(self, folder: Path) -> None:
-        self._processor: Any = WhisperProcessor.from_pretrained(folder)
-        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=runtime.dtype())
-        self._model = model.to(runtime.device())
-        self._languages = {token.strip("<|>") for token in getattr(model.generation_config, "lang_to_id", None) or ()}
-
-    def knows(self, language: str) -> bool:
-        return language in (self._languages or {"en"})
-
-    @torch.inference_mode()
-    def recognize(self, samples: audio.Samples, language: str | None) -> str:
-        inputs = self._processor(samples, sampling_rate=vad.RATE, return_tensors="pt", return_attention_mask=True)
-        inputs = inputs.to(self._model.device, self._model.dtype)
-        # An English-only checkpoint refuses to be told the language.
-        task = {"language": language, "task": "transcribe"} if self._languages else {}
-        budget = min(16 + _TOKENS_PER_S * len(samples) // vad.RATE, _MAX_TOKENS)
-        tokens = self._model.generate(**inputs, **task, max_new_tokens=budget)
-        return str(self._processor.decode(tokens[0], skip_special_tokens=True)).strip()
 
 
 class Ctc:
@@ -71,6 +49,7 @@ class Ctc:
 class LocalRecognition:
     def __init__(self, options: EngineOptions, silero: vad.Silero, lane: Lane) -> None:
         self._name = options.asr_model or files.DEFAULT_ASR
+        self._precision = options.precision
         self._silero = silero
         self._lane = lane
 
@@ -78,9 +57,13 @@ class LocalRecognition:
         runtime.prepare()
         folder = files.checkpoint(self._name)
         with files.explained(f"load the model {self._name!r}"):
-            is_whisper = AutoConfig.from_pretrained(folder).model_type == "whisper"
-            self._model = Whisper(folder) if is_whisper else Ctc(folder)
+            self._model = self._lane.load(partial(self._load, folder))
             self._model.recognize(np.zeros(vad.RATE, np.float32), None)
+
+    def _load(self, folder: Path) -> Whisper | Ctc:
+        if AutoConfig.from_pretrained(folder).model_type != "whisper":
+            return Ctc(folder)
+        return QuickWhisper(folder) if runtime.wants_int8(self._precision) else Whisper(folder)
 
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
         if language and isinstance(self._model, Whisper) and not self._model.knows(language):
@@ -95,6 +78,7 @@ class LocalRecognition:
         samples = torchaudio.functional.resample(
             torch.from_numpy(audio.to_float(pcm)), audio.SAMPLE_RATE, vad.RATE
         ).numpy()
-        return [
-            samples[start * vad.FRAME : end * vad.FRAME] for start, end in windows(self._silero.stream().score(samples))
-        ]
+        scores = self._silero.scores(samples)
+        if len(samples) < _WINDOW_FRAMES * vad.FRAME:
+            return [samples] if vad.has_speech(scores) else []
+        return [samples[start * vad.FRAME : end * vad.FRAME] for start, end in windows(list(scores))]

@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from stayline_worker.engines.cascade.onnx import CORES
+from stayline_worker.engines.onnx_runtime import CORES
 
 
 def prepare() -> None:
@@ -22,3 +22,7 @@ def dtype() -> torch.dtype:
     # Without instructions of its own, bfloat16 is emulated and much slower than float32.
     features = torch.cpu.get_capabilities()
     return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
+
+
+def wants_int8(precision: str | None) -> bool:
+    return precision != "full" and device().type == "cpu"

@@ -1,7 +1,8 @@
-"""Two kinds of turn that have no words of their own."""
+"""Kinds of turn that have no words of their own."""
 
 from dataclasses import replace
 
+from stayline_worker.backchannels import is_wordless
 from stayline_worker.engine import Message, Request
 
 _AFTER_SILENCE = Message(
@@ -12,6 +13,20 @@ _AFTER_SILENCE = Message(
 def with_prompting(request: Request) -> Request:
     """The request, with something for the model to answer if the caller has been silent for too long."""
     return replace(request, messages=[*request.messages, _AFTER_SILENCE]) if request.after_silence else request
+
+
+def resuming(request: Request) -> Request:
+    """If what interrupted a reply was a cough or a hum, the request for the rest of that reply."""
+    *earlier, last = request.messages or [Message("system", "")]
+    if not (request.after_interruption and last.role == "user" and is_wordless(last.text)):
+        return request
+    heard = ""
+    while earlier and not earlier[-1].calls and earlier[-1].role in ("user", "assistant"):
+        if earlier[-1].role == "user" and not is_wordless(earlier[-1].text):
+            break
+        message = earlier.pop()
+        heard = (message.text if message.role == "assistant" else "") + heard
+    return replace(request, messages=earlier, spoken_text=heard + request.spoken_text) if earlier else request
 
 
 def only_noise(request: Request) -> bool:

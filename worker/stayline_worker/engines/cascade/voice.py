@@ -11,20 +11,19 @@ from piper.voice import PiperVoice
 from stayline import audio
 from stayline_worker.engine import Config, EngineOptions
 from stayline_worker.engines.cascade import files
-from stayline_worker.engines.cascade.onnx import CORES, onnx_session
 from stayline_worker.engines.cascade.speakable import speakable
 from stayline_worker.engines.lane import Lane
+from stayline_worker.engines.onnx_runtime import THREADS, onnx_session
 
 # Piper scales each sentence to full range, and resampling would then clip it.
 _VOLUME = 0.8
 _SENTENCE_PAUSE_MS = 150
-_THREADS = min(max(CORES // 4, 1), 4)
 
 
 class Voice:
     def __init__(self, path: Path) -> None:
         config = PiperConfig.from_dict(orjson.loads(path.with_name(f"{path.name}.json").read_bytes()))
-        self._piper = PiperVoice(onnx_session(path, threads=_THREADS, cuda=True), config)
+        self._piper = PiperVoice(onnx_session(path, threads=min(THREADS, 4), cuda=True), config)
         self.language = config.espeak_voice.partition("-")[0]
 
     def speak(self, phrase: str, speed: float = 1.0) -> bytes:
@@ -40,15 +39,15 @@ class Voice:
 
 
 class LocalSpeech:
-    def __init__(self, options: EngineOptions) -> None:
+    def __init__(self, options: EngineOptions, lane: Lane) -> None:
         self._options = options
-        self._lane = Lane("speech")
+        self._lane = lane
 
     async def start(self) -> None:
         paths, loaded = files.voices(self._options), {}
         for path in set(paths.values()):
             with files.explained(f"load the voice {path.stem!r}"):
-                loaded[path] = Voice(path)
+                loaded[path] = self._lane.load(partial(Voice, path))
                 loaded[path].speak("Hello.")
         self._voices = {name: loaded[path] for name, path in paths.items()}
         self._default = next(iter(self._voices.values()))

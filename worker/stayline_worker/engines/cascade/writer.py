@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from stayline_worker.engines.cascade.finality import Finality
 from stayline_worker.engines.lane import Lane
 
 log = logging.getLogger(__name__)
+
+# More than any reply has, so reading ahead comes last.
+_READING_SLACK_MS = 5000
+# After a token there is the rest of its phrase to write, and then to speak.
+_PHRASE_MS = 1000
 
 
 class LocalChat:
@@ -26,13 +32,19 @@ class LocalChat:
         log.info("Loading %s on %s", self.model, runtime.device())
         llm, tool_llm = files.chat_models(self._options)
         with files.explained(f"load the model {self.model!r}"):
-            self._chat = self._tool_chat = _warm(llm)
+            self._chat = self._tool_chat = self._warm(llm)
             self._finality = Finality(self._chat)
         if tool_llm:
             with files.explained("load the model for tools"):
-                self._tool_chat = _warm(tool_llm)
+                self._tool_chat = self._warm(tool_llm)
                 if not self._tool_chat.prompter.knows_tools:
                     raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
+
+    def _warm(self, folder: Path) -> ChatModel:
+        """A first step is slow, and a model that cannot run should fail here."""
+        chat = self._lane.load(partial(ChatModel, folder, self._options.precision))
+        Draft(chat, Request(Config(""), [Message("user", "Hello.")])).step()
+        return chat
 
     def text_model(self) -> LocalText:
         return LocalText(self._chat, self._tool_chat, self._lane)
@@ -40,13 +52,25 @@ class LocalChat:
     async def finality(self, transcript: str) -> float:
         return await self._lane.run(partial(self._finality.of, transcript))
 
+    async def read_ahead(self, request: Request) -> None:
+        request = replace(request, messages=[*request.messages, Message("user", "...")])
+        run = partial(self._lane.run, slack_ms=_READING_SLACK_MS)
+        draft = await run(partial(Draft, self._model_for(request), request))
+        while not draft.has_read_prompt:
+            await run(draft.read)
+
     async def write(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | CutShort, None]:
         """Yield the reply's text a token at a time, and then its calls."""
-        draft = await self._lane.run(partial(Draft, self._model_for(request), request), slack_ms=request.slack_ms())
+        chat = self._model_for(request)
+        draft = await self._lane.run(partial(Draft, chat, request), slack_ms=_slack_ms(request))
         yield Phrase(usage=draft.usage)
         reader = tool_calls.CallReader(request.config)
         while not (draft.complete or draft.out_of_tokens or reader.has_enough):
-            yield Phrase(reader.feed(await self._lane.run(draft.step, slack_ms=request.slack_ms())), usage=draft.usage)
+            if draft.has_read_prompt:
+                added = await self._lane.run_batched(chat.write_each, draft, slack_ms=_slack_ms(request))
+            else:
+                added = await self._lane.run(draft.step, slack_ms=_slack_ms(request))
+            yield Phrase(reader.feed(added), usage=draft.usage)
         yield Phrase(reader.flush(), usage=draft.usage)
         complete = draft.complete or reader.has_enough
         for call in reader.calls(complete=complete):
@@ -63,8 +87,5 @@ class LocalChat:
         return self._tool_chat
 
 
-def _warm(folder: Path) -> ChatModel:
-    """A first step is slow, and a model that cannot run should fail here."""
-    chat = ChatModel(folder)
-    Draft(chat, Request(Config(""), [Message("user", "Hello.")])).step()
-    return chat
+def _slack_ms(request: Request) -> float:
+    return max(request.slack_ms() - _PHRASE_MS, 0)

@@ -1,0 +1,35 @@
+"""How many calls one worker holds with a turn every 10 s and no gap in playback, beside its peers.
+
+Run it as `.venv/bin/python benchmarks/capacity.py`. Each server gets more calls until it has failed at two counts in a
+row. All get the same count before any gets the next.
+"""
+
+import asyncio
+from collections import defaultdict
+
+import peers
+import speech
+from servers import ours
+from stayline_cli.bench.caller import Target
+from stayline_cli.bench.load import Pattern, as_table, run_level
+
+COUNTS = (2, 4, 6, 8, 10, 12, 14, 16, 20, 24)
+# Each of speech-to-speech's calls has models of its own, for which there must be memory.
+MOST_PEER_CALLS = 12
+
+
+async def main() -> None:
+    questions, found = speech.questions(), defaultdict(list)
+    async with ours() as url, peers.running(MOST_PEER_CALLS) as urls:
+        for calls in COUNTS:
+            for name, its_url in {"Stayline": url, **urls}.items():
+                if len(found[name]) < 2 or any(level["sustained"] for level in found[name][-2:]):
+                    target = Target(its_url, instructions=speech.INSTRUCTIONS)
+                    found[name].append((await run_level(target, questions, calls, Pattern(4, 10.0))).results())
+    for name, levels in found.items():
+        most = max((level["calls"] for level in levels if level["sustained"]), default=0)
+        print(f"\n{name}: {most} calls\n{as_table(levels)}")
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

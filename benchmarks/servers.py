@@ -1,0 +1,52 @@
+"""Starts the servers that a benchmark measures, on loopback, and stops them after it."""
+
+import asyncio
+import contextlib
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+
+from stayline_cli.children import Child, stayline
+from stayline_cli.readiness import answers
+
+HOST = "127.0.0.1"
+_START_WAIT_S = 240
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    port: int, path: str, *command: object, environment: Mapping[str, str] | None = None
+) -> AsyncIterator[Child]:
+    """Run `command`, and wait until it answers `path` with 200."""
+    child = Child("server", [str(word) for word in command], environment)
+    child.start()
+    try:
+        async with asyncio.timeout(_START_WAIT_S):
+            while not await _answers(port, path):
+                if child.status is not None:
+                    raise RuntimeError(f"{command} ended with {child.status}")
+                await asyncio.sleep(0.2)
+        yield child
+    finally:
+        await child.stop()
+
+
+async def _answers(port: int, path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return await answers(HOST, port, path)
+    return False
+
+
+@contextlib.asynccontextmanager
+async def ours(*flags: object) -> AsyncIterator[str]:
+    """`stayline up`, with one worker. Gives its URL."""
+    port = free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        usual = ("--port", port, "--data-dir", folder, "--log-level", "warning")
+        async with serving(port, "/readyz", *stayline("up"), *usual, "--max-sessions", 64, *flags):
+            yield f"ws://{HOST}:{port}"

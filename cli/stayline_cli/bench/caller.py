@@ -1,0 +1,160 @@
+"""A caller whose microphone is always on, and who notes when everything came."""
+
+import asyncio
+import base64
+import contextlib
+import itertools
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from stayline import audio
+from stayline.client._dial import Line, endpoint
+from stayline.errors import CallError, Problem
+from stayline.tasks import Background
+
+Json = dict[str, Any]
+
+FRAME_MS = 20
+_FRAME_BYTES = FRAME_MS * audio.BYTES_PER_MS
+_CONNECT_WAIT_S = 10
+_SERVER_SILENCE_S = 3600
+# A player holds about this much before it starts, so audio that is no later is heard without a gap.
+_JITTER_S = 0.06
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    api_key: str | None = field(default=None, repr=False)
+    model: str | None = None
+    instructions: str | None = None
+    # None leaves it to the server.
+    turn_detection: Json | None = None
+
+
+@dataclass
+class Turn:
+    """One thing said, and what came of it. Times are by `time.monotonic`."""
+
+    began: float = 0.0
+    ended: float = 0.0
+    # Whether a reply was playing when it began.
+    interrupts: bool = False
+    speech_started: float | None = None
+    # The last of each, if the server took it for several turns.
+    speech_stopped: float | None = None
+    transcribed: float | None = None
+    # Of a reply that began after it had ended.
+    first_audio: float | None = None
+    done: bool = False
+    # A reply began before it had ended.
+    talked_over: bool = False
+    gaps_s: list[float] = field(default_factory=list)
+
+
+class Caller:
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self._unsaid: deque[bytes] = deque()
+        self._changed = asyncio.Event()
+        self._turn = Turn()
+        # Each reply's turn, by its id.
+        self._replies: dict[str, Turn] = {}
+        self.plays_until = 0.0
+
+    async def say(self, clip: bytes) -> Turn:
+        """Return once its last sample has been sent. The turn goes on being filled in until the next begins."""
+        now = time.monotonic()
+        turn = self._turn = Turn(interrupts=self.plays_until > now)
+        self._unsaid += audio.split(clip, FRAME_MS)
+        await self.until(lambda: turn.ended)
+        return turn
+
+    async def until(self, condition: Callable[[], object], wait_s: float | None = None) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                while not condition():
+                    self._changed.clear()
+                    await self._changed.wait()
+        return bool(condition())
+
+    async def speak(self) -> None:
+        """A frame is sent when its last sample would have been recorded."""
+        began = time.monotonic()
+        for index in itertools.count(1):
+            recorded = began + index * FRAME_MS / 1000
+            await asyncio.sleep(recorded - time.monotonic())
+            frame = self._unsaid.popleft() if self._unsaid else b""
+            if frame:
+                turn, start = self._turn, recorded - FRAME_MS / 1000
+                turn.began = turn.began or start
+                if not self._unsaid:
+                    turn.ended = start + len(frame) / audio.BYTES_PER_MS / 1000
+                    self._changed.set()
+            sound = base64.b64encode(frame.ljust(_FRAME_BYTES, b"\0")).decode()
+            await self._line.send(orjson.dumps({"type": "input_audio_buffer.append", "audio": sound}))
+
+    async def listen(self) -> None:
+        while True:
+            self._note(await self._line.receive(), time.monotonic())
+            self._changed.set()
+
+    def _note(self, event: Json, now: float) -> None:
+        turn = self._turn
+        match event["type"]:
+            case "input_audio_buffer.speech_started":
+                turn.speech_started = turn.speech_started or now
+                self.plays_until = now
+            case "input_audio_buffer.speech_stopped":
+                turn.speech_stopped = now
+            case "conversation.item.input_audio_transcription.completed":
+                turn.transcribed = now
+            case "response.output_audio.delta" | "response.audio.delta":
+                self._play(event["response_id"], len(base64.b64decode(event["delta"])), now)
+            case "response.done":
+                answered = self._replies.get(event["response"]["id"])
+                if answered and answered.first_audio:
+                    answered.done = True
+            case "error":
+                raise CallError(Problem("server_error", f"The server says: {event['error'].get('message')}"))
+
+    def _play(self, response_id: str, size: int, now: float) -> None:
+        if turn := self._replies.get(response_id):
+            if (turn is self._turn or not self._turn.speech_started) and now > self.plays_until:
+                turn.gaps_s.append(now - self.plays_until)
+            start = now
+        else:
+            turn = self._replies[response_id] = self._turn
+            turn.first_audio = turn.first_audio or (now if turn.ended else None)
+            turn.talked_over |= not turn.ended
+            start = now + _JITTER_S
+        if turn is self._turn or not self._turn.speech_started:
+            self.plays_until = max(self.plays_until, start) + size / audio.BYTES_PER_MS / 1000
+
+
+@contextlib.asynccontextmanager
+async def call(target: Target) -> AsyncIterator[Caller]:
+    """Raises `CallError` if the call is refused, or when it breaks off."""
+    url = endpoint(target.url, {"model": target.model} if target.model else {})
+    line, first = await Line.open(url, target.api_key, _CONNECT_WAIT_S)
+    try:
+        if first["type"] == "error":
+            raise CallError(Problem("refused", f"The server says: {first['error'].get('message')}"))
+        line.silence_s = _SERVER_SILENCE_S
+        heard: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
+        heard |= {"turn_detection": target.turn_detection} if target.turn_detection else {}
+        session = {"type": "realtime", "audio": {"input": heard, "output": {"format": heard["format"]}}}
+        session |= {"instructions": target.instructions} if target.instructions else {}
+        await line.send(orjson.dumps({"type": "session.update", "session": session}))
+        caller = Caller(line)
+        async with Background() as background:
+            background.spawn(caller.speak())
+            background.spawn(caller.listen())
+            yield caller
+    finally:
+        await line.hang_up()

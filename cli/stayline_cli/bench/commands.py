@@ -1,0 +1,107 @@
+"""The commands under `stayline bench`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from stayline_cli import options
+from stayline_cli.options import option
+
+if TYPE_CHECKING:
+    from stayline_cli.bench.caller import Target
+
+_json: Callable[[Any], Any] = option("--json", "Also write the results to this file.", "json_file", type=Path)
+_any_server: Callable[[Any], Any] = options.together(
+    click.argument("files", type=Path, nargs=-1, required=True),
+    options.server,
+    option("--silence-ms", "The silence that ends a turn.  [default: the server's]", type=click.IntRange(0, 10_000)),
+    option("--semantic", "Ask for semantic_vad.", is_flag=True),
+    _json,
+    option("--plot", "Also draw them, as PNG, SVG or PDF. It needs the 'plot' extra.", type=Path),
+)
+
+
+@click.group()
+def bench() -> None:
+    """Measure Stayline, or any other server of the OpenAI Realtime API."""
+
+
+def _target(silence_ms: int | None, semantic: bool, api_key: tuple[str, ...], **server: Any) -> "Target":
+    from stayline_cli.bench.caller import Target
+
+    if semantic and silence_ms is not None:
+        raise click.UsageError("--silence-ms is for server VAD, and does not go with --semantic.")
+    by_silence = None if silence_ms is None else {"type": "server_vad", "silence_duration_ms": silence_ms}
+    detection = {"type": "semantic_vad"} if semantic else by_silence
+    return Target(api_key=next(iter(api_key), None), turn_detection=detection, **server)
+
+
+@bench.command()
+@_any_server
+@option("--turns", "How many turns to take.", type=click.IntRange(1, 10_000), default=20)
+@option("--interrupt", "Speak over each reply, and measure how soon that is noticed.", is_flag=True)
+def latency(
+    files: tuple[Path, ...], turns: int, interrupt: bool, json_file: Path | None, plot: Path | None, **server: Any
+) -> None:
+    """Say FILES in turn, in real time, and measure how soon each is answered."""
+    from stayline.process import run
+    from stayline_cli.bench import clips
+    from stayline_cli.bench.figures import Report
+    from stayline_cli.bench.latency import run_latency
+
+    async def measure(target: "Target") -> None:
+        await run_latency(target, clips.read(files), turns, interrupt, Report(json_file, plot))
+
+    run("bench", measure(_target(**server)), "warning")
+
+
+@bench.command()
+@_any_server
+@option(
+    "--calls",
+    "How many calls run at once. Repeat it for several runs.",
+    type=click.IntRange(1, 1000),
+    multiple=True,
+    default=(1, 2, 4, 8),
+)
+@option("--turns", "How many turns each call takes.", type=click.IntRange(1, 10_000), default=6)
+@option("--turn-every", "Seconds from one turn to the next.", type=click.FloatRange(0.5, 3600), default=10.0)
+@option("--seed", "Decides who says what, and when.", default=0)
+def load(
+    files: tuple[Path, ...],
+    calls: tuple[int, ...],
+    turns: int,
+    turn_every: float,
+    seed: int,
+    json_file: Path | None,
+    plot: Path | None,
+    **server: Any,
+) -> None:
+    """Hold many calls that say FILES, and find how many are served without a gap in playback."""
+    from stayline.process import run
+    from stayline_cli.bench import clips
+    from stayline_cli.bench.figures import Report
+    from stayline_cli.bench.load import Pattern, run_load
+
+    async def measure(target: "Target") -> None:
+        await run_load(target, clips.read(files), calls, Pattern(turns, turn_every, seed), Report(json_file, plot))
+
+    run("bench", measure(_target(**server)), "warning")
+
+
+@bench.command()
+@option("--calls", "How many calls run at once.", type=click.IntRange(1, 1000), default=50)
+@option("--faults", "How many faults to cause.", type=click.IntRange(1, 10_000), default=200)
+@option("--gateways", "How many gateways to start.", type=click.IntRange(2, 16), default=3)
+@option("--workers", "How many workers to start.", type=click.IntRange(2, 16), default=3)
+@option("--seed", "Decides the order of the faults, their timing, and the calls' turns.", default=0)
+@option("--only", "Cause only this kind of fault. Repeat it for several.", multiple=True, metavar="KIND")
+@_json
+def chaos(json_file: Path | None, **plan: Any) -> None:
+    """Kill, freeze and drain processes under live calls, and check every sample. Exits 1 if any is wrong."""
+    from stayline.process import run
+    from stayline_cli.chaos.run import Plan, run_chaos
+
+    run("chaos", run_chaos(Plan(**plan), json_file), "warning")

@@ -1,0 +1,37 @@
+"""ONNX Runtime's sessions, and the count of cores that they share with torch."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import onnxruntime
+
+
+def _cores() -> int:
+    """Those that this process may use. Threads beyond a container's quota would only get it throttled."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
+
+
+CORES = _cores()
+# For one model. A small one gains nothing from more.
+THREADS = min(CORES, 8)
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    # Its threads would otherwise spin on after each step, on the cores that the next model needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def onnx_session(path: Path, *, threads: int, cuda: bool = False) -> onnxruntime.InferenceSession:
+    providers = ["CPUExecutionProvider"]
+    if cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        providers.insert(0, "CUDAExecutionProvider")
+    return onnxruntime.InferenceSession(str(path), session_options(threads), providers=providers)
