@@ -10,7 +10,6 @@ from collections import defaultdict
 import peers
 import speech
 from servers import ours
-from stayline_cli.bench.caller import Target
 from stayline_cli.bench.load import Pattern, as_table, run_level
 
 COUNTS = (2, 4, 6, 8, 10, 12, 14, 16, 20, 24)
@@ -24,7 +23,7 @@ async def main() -> None:
         for calls in COUNTS:
             for name, its_url in {"Stayline": url, **urls}.items():
                 if len(found[name]) < 2 or any(level["sustained"] for level in found[name][-2:]):
-                    target = Target(its_url, instructions=speech.INSTRUCTIONS)
+                    target = speech.briefly(its_url)
                     found[name].append((await run_level(target, questions, calls, Pattern(4, 10.0))).results())
     for name, levels in found.items():
         most = max((level["calls"] for level in levels if level["sustained"]), default=0)

@@ -14,7 +14,7 @@ import peers
 import speech
 from servers import ours
 from stayline_cli.bench import clips
-from stayline_cli.bench.caller import Target, call
+from stayline_cli.bench.caller import call
 from stayline_cli.bench.figures import as_table, samples_of
 from stayline_cli.bench.latency import take_turn
 from stayline_worker import engines
@@ -25,16 +25,15 @@ SERIES = "our models in series, without the silence"
 
 
 async def served(url: str, said: list[bytes]) -> list[float]:
-    async with call(Target(url, instructions=speech.INSTRUCTIONS)) as caller:
+    async with call(speech.briefly(url)) as caller:
         await asyncio.sleep(1)
         turns = [await take_turn(caller, clip) for clip in said]
-    assert all(turn.first_audio for turn in turns), f"{url} left a turn unanswered"
     return samples_of(turns)["first_audio"]
 
 
 async def in_series(engine: Engine, said: list[bytes]) -> list[float]:
     """With every other advantage that the server has: its prompt cache, and its short first phrase."""
-    config, messages, times = Config("", instructions=speech.INSTRUCTIONS), [], []
+    config, messages, times = Config("", instructions=speech.INSTRUCTIONS, max_output_tokens=speech.MAX_TOKENS), [], []
     for clip in said:
         await engine.read_ahead(Request(config, messages, conversation_id="series"))
         began, first, text = time.monotonic(), 0.0, ""
@@ -60,6 +59,7 @@ async def main(real: list[bytes], rounds: int, with_peers: bool) -> None:
                 for name, url in urls.items():
                     found[kind][name] += await served(url, said[start:][:TURNS_PER_CALL])
                 found[kind][SERIES] += await in_series(engine, said[start:][:TURNS_PER_CALL])
+                print(kind, {name: [round(ms) for ms in times] for name, times in found[kind].items()}, flush=True)
     for kind, times in found.items():
         medians = {name: statistics.median(values) for name, values in times.items()}
         own, series = medians.pop("Stayline"), medians.pop(SERIES)

@@ -9,11 +9,13 @@ import onnxruntime
 
 from stayline import audio
 from stayline_cli.bench import clips
+from stayline_cli.bench.caller import Target
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import files
 from stayline_worker.engines.cascade.voice import Voice
 
 INSTRUCTIONS = "You are a helpful assistant. Answer in one short sentence."
+MAX_TOKENS = 24
 QUESTIONS = [
     "What is the capital of France?",
     "How many legs does a spider have?",
@@ -22,6 +24,10 @@ QUESTIONS = [
     "What should I cook for dinner tonight?",
     "Who painted the Mona Lisa?",
 ]
+
+
+def briefly(url: str) -> Target:
+    return Target(url, instructions=INSTRUCTIONS, max_tokens=MAX_TOKENS)
 
 
 @cache

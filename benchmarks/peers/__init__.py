@@ -13,11 +13,12 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from servers import HOST, free_port, serving
-from speech import INSTRUCTIONS, say
-from stayline_cli.bench.caller import Target, call
+from speech import INSTRUCTIONS, MAX_TOKENS, briefly, say
+from stayline_cli.bench.caller import call
 from stayline_cli.bench.latency import take_turn
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import files
+from stayline_worker.engines.onnx_runtime import THREADS
 
 HERE = Path(__file__).parent
 TOOLS = HERE.parents[1] / ".tools"
@@ -75,19 +76,22 @@ async def running(calls: int) -> AsyncIterator[dict[str, str]]:
         "compact_history": False,
         "tts": "openai",
         "openai_tts_base_url": f"http://{HOST}:{speech}/v1",
-        "openai_tts_sample_rate": 22_050,
+        "openai_tts_sample_rate": 16_000,
     }
     flags = [f"--{name}={value}" for name, value in s2s_flags.items()]
+    threads = {"OMP_NUM_THREADS": str(THREADS)}  # faster-whisper takes four, however few cores there are.
     pipecat_arguments = (pipecat, WHISPER, f"http://{HOST}:{pipecat_chat}/v1", voice, INSTRUCTIONS)
     async with (
-        serving(s2s_chat, "/docs", sys.executable, HERE / "serve_chat.py", s2s_chat, calls),
-        serving(pipecat_chat, "/docs", sys.executable, HERE / "serve_chat.py", pipecat_chat, calls),
+        serving(s2s_chat, "/docs", sys.executable, HERE / "serve_chat.py", s2s_chat, calls, MAX_TOKENS),
+        serving(pipecat_chat, "/docs", sys.executable, HERE / "serve_chat.py", pipecat_chat, calls, MAX_TOKENS),
         serving(speech, "/docs", _python("s2s"), HERE / "serve_piper.py", speech, voice),
-        serving(s2s, "/docs", _python("s2s"), HERE / "serve_s2s.py", "serve", *flags),
-        serving(pipecat, "/docs", _python("pipecat"), HERE / "serve_pipecat.py", *pipecat_arguments),
+        serving(s2s, "/docs", _python("s2s"), HERE / "serve_s2s.py", "serve", *flags, environment=threads),
+        serving(
+            pipecat, "/docs", _python("pipecat"), HERE / "serve_pipecat.py", *pipecat_arguments, environment=threads
+        ),
     ):
         urls = {"speech-to-speech": f"ws://{HOST}:{s2s}", "Pipecat": f"ws://{HOST}:{pipecat}"}
         for url in urls.values():
-            async with call(Target(url, instructions=INSTRUCTIONS)) as caller:
+            async with call(briefly(url)) as caller:
                 await take_turn(caller, say("Good morning."))
         yield urls

@@ -1,6 +1,7 @@
-"""Stayline's own chat model behind OpenAI's chat route, with its batching and a prompt cache. Arguments: port, calls.
+"""Stayline's own chat model behind OpenAI's chat route, with its batching and a prompt cache.
 
 The peers have no int8 chat model of their own for a CPU, and their manuals point to a server such as this.
+Arguments: port, calls at once, the longest reply in tokens.
 """
 
 import asyncio
@@ -31,7 +32,10 @@ def text_of(message: dict) -> str:
 async def chunks(sent: list[dict]) -> AsyncIterator[bytes]:
     system = "\n".join(text_of(message) for message in sent if message["role"] in ("system", "developer"))
     messages = [Message(one["role"], text_of(one)) for one in sent if one["role"] in ("user", "assistant")]
-    config, texts = Config("", instructions=system), [system, *(message.text for message in messages)]
+    config, texts = (
+        Config("", instructions=system, max_output_tokens=int(sys.argv[3])),
+        [system, *(message.text for message in messages)],
+    )
     for name, seen in list(caches.items()):
         if seen[:1] != [system]:  # Only in the warm-up: no call that is measured has to read the instructions.
             await chat.read_ahead(Request(config, [], conversation_id=name))

@@ -71,13 +71,14 @@ async def converse(socket: WebSocket) -> None:
         vad_analyzer=SileroVADAnalyzer(params=VADParams(stop_secs=0.2)),
         user_turn_strategies=UserTurnStrategies(stop=[SpeechTimeoutUserTurnStopStrategy(user_speech_timeout=0.3)]),
     )
-    context = LLMContext([{"role": "system", "content": INSTRUCTIONS}])
-    user, assistant = LLMContextAggregatorPair(context, user_params=turns)
+    user, assistant = LLMContextAggregatorPair(LLMContext(), user_params=turns)
     stages = [
         transport.input(),
         stt.WhisperSTTService(compute_type="int8", settings=stt.WhisperSTTService.Settings(model=WHISPER)),
         user,
-        OpenAILLMService(base_url=CHAT_URL, api_key="none"),
+        OpenAILLMService(
+            base_url=CHAT_URL, api_key="none", settings=OpenAILLMService.Settings(system_instruction=INSTRUCTIONS)
+        ),
         tts.PiperTTSService(download_dir=voice.parent, settings=tts.PiperTTSService.Settings(voice=voice.stem)),
         transport.output(),
         assistant,

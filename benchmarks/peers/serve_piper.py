@@ -2,6 +2,7 @@
 
 import sys
 
+import soxr
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
@@ -12,7 +13,9 @@ app, voice = FastAPI(), PiperVoice.load(sys.argv[2])
 
 @app.post("/v1/audio/speech")
 def speak(request: dict) -> StreamingResponse:
-    sentences = (chunk.audio_int16_bytes for chunk in voice.synthesize(request["input"]))
+    # At its own rate: from Piper's, its resampler is slower than real time.
+    chunks = voice.synthesize(request["input"])
+    sentences = (soxr.resample(chunk.audio_int16_array, chunk.sample_rate, 16_000).tobytes() for chunk in chunks)
     return StreamingResponse(sentences, media_type="audio/pcm")
 
 

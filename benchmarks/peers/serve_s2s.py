@@ -11,5 +11,8 @@ nltk.download = lambda *_, **__: True
 nltk.sent_tokenize = PunktSentenceTokenizer().tokenize
 
 from speech_to_speech.cli import main  # noqa: E402
+from speech_to_speech.LLM.lm_output_processor import LMOutputProcessor  # noqa: E402
 
+# All replies are English, and its guessing of their language takes seconds to load.
+LMOutputProcessor._observe_assistant_language = lambda *_, **__: None
 main()

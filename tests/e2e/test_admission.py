@@ -28,6 +28,23 @@ async def test_a_caller_is_told_when_there_is_no_room_and_a_clean_close_makes_ro
     await wires().open(deployment.url)
 
 
+async def test_a_worker_that_is_behind_takes_no_new_call_but_saves_one_that_is_under_way(deployment, wires, tmp_path):
+    (flag := tmp_path / "behind").touch()
+    deployment.start(workers=0)
+    sound = deployment.worker(engine=SCRIPTED).ready()
+    behind = deployment.worker("--engine-options", f'{{"behind_while": "{flag}"}}', engine=SCRIPTED).ready()
+    await eventually(lambda: "is behind" in behind.log)
+    wire = await wires().open(deployment.url)
+    assert deployment.owner_of(wire) is sound
+    sound.kill()
+    await wire.ask("hello")
+    await wire.until("response.done")
+    assert await (await wires().dial(deployment.url)).ending() == ("resource_exhausted", 1013)
+    flag.unlink()
+    await eventually(lambda: "has caught up" in behind.log)
+    await wires().open(deployment.url)
+
+
 async def test_a_dropped_call_gives_up_its_slot_and_later_expires(deployment, wires):
     deployment.start(worker_flags=("--max-sessions", 1, "--detach-grace", 0.2, "--resume-window", 0.5))
     wire = await wires().open(deployment.url)

@@ -59,3 +59,31 @@ async def test_steps_for_idle_time_never_come_between_those_of_a_call(monkeypatc
         await lane.run(lambda: order.append("call"), slack_ms=60_000)
     await jobs
     assert order == ["call"] * 21 + ["job"] * 4
+
+
+async def test_those_that_wait_for_the_same_work_go_together_the_most_urgent_first():
+    lane, batches = Lane("test", batch=2), []
+
+    def double(items):
+        batches.append(items)
+        return [2 * item for item in items]
+
+    blocker, release = await occupy(lane)
+    results = asyncio.gather(*(lane.run_batched(double, item, slack_ms=item * 10_000) for item in (3, 1, 2)))
+    await asyncio.sleep(0)
+    release.set()
+    assert (await results, batches) == ([6, 2, 4], [[1, 2], [3]])
+    await blocker
+
+
+async def test_a_step_is_overdue_once_it_has_waited_past_its_time():
+    lane = Lane("test")
+    blocker, release = await occupy(lane)
+    patient = asyncio.ensure_future(lane.run(int, slack_ms=60_000))
+    await asyncio.sleep(0)
+    assert lane.overdue_ms == 0
+    late = asyncio.ensure_future(lane.run(int, slack_ms=-1000))
+    await asyncio.sleep(0)
+    assert lane.overdue_ms >= 1000
+    release.set()
+    await asyncio.gather(blocker, patient, late)

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stayline_worker.engine import Config, Message, Request
 from stayline_worker.engines.cascade.phrases import Phraser
 from stayline_worker.engines.cascade.speakable import speakable
+from stayline_worker.engines.cascade.turns import resuming
 
 
 def phrases(text, step=1):
@@ -22,7 +24,7 @@ def phrases(text, step=1):
         "It costs $3.50 today.| Buy it.",
         "Come at 5 p.m. today.| Do not be late.",
         "Come at 5 p.m. Monday.",
-        "See J. R. Smith at No. 10 in the U.S. Senate.",
+        "Yes.| See J. R. Smith at No. 10 in the U.S. Senate.",
         "Bring fruit etc. and a knife.",
         'He said "Stop."| Then he left.',
         "Well, as you know,| it was long ago, and far away.",
@@ -30,7 +32,9 @@ def phrases(text, step=1):
         "# Title|\n\n1. First thing|\n2. Second thing",
         "Read [the docs. All of them](https://example.com/a.b) now.",
         "你好。|再见。",
-        "one two three four five six seven eight nine $2 million| more",
+        "one two three four five six seven $2 million| more",
+        "You could cook some pasta| with garlic and oil for two.",
+        "It is in France.",
     ],
 )
 def test_breaks_fall_where_a_speaker_would_pause(expected):
@@ -42,7 +46,7 @@ def test_speech_starts_early_in_a_long_reply_without_a_full_stop(word):
     cut = phrases(word * 400)
     assert max(map(len, cut)) <= 300
     if word == "word ":
-        assert len(cut[0].split()) == 10
+        assert len(cut[0].split()) == 8
 
 
 @given(st.text("ab1A .,!?\n*[]()$。", max_size=400), st.integers(1, 50))
@@ -82,3 +86,23 @@ def test_words_are_spoken_and_marks_are_not(written, spoken):
 
 def test_other_languages_get_no_english_words():
     assert speakable("**Dr. Lee** zahlt $3", "de") == "Dr. Lee zahlt $3"
+
+
+class TestResuming:
+    ASKED = (Message("user", "Tell me a story."), Message("assistant", "Once upon"))
+
+    def resumed(self, *later, **fields):
+        request = resuming(Request(Config(""), [*self.ASKED, *later], **{"after_interruption": True} | fields))
+        return len(request.messages), request.spoken_text
+
+    @pytest.mark.parametrize("heard", ["", "Mm-hmm.", "Ahem!"])
+    def test_a_reply_goes_on_after_a_sound_without_words(self, heard):
+        assert self.resumed(Message("user", heard)) == (1, "Once upon")
+
+    def test_also_a_second_time_and_on_another_worker(self):
+        later = (Message("user", ""), Message("assistant", " a time"), Message("user", "Hm"))
+        assert self.resumed(*later, spoken_text=" there") == (1, "Once upon a time there")
+
+    def test_but_not_after_words_or_after_a_reply_that_had_ended(self):
+        assert self.resumed(Message("user", "Yes.")) == (3, "")
+        assert self.resumed(Message("user", ""), after_interruption=False) == (3, "")

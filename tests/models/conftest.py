@@ -9,8 +9,13 @@ import pytest
 from stayline_worker import engines
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import files
-from tests.support.processes import Deployment
+from tests.support.processes import Deployment, client_python
 from tests.support.responses import start_tool_servers
+
+
+def turn_model():
+    """The copy of Smart Turn that its makers ship with Pipecat, so that no test depends on the Hub for it."""
+    return str(next(client_python("pipecat").parents[1].glob("lib/*/site-packages/pipecat/**/smart-turn-*-cpu.onnx")))
 
 
 @pytest.fixture(scope="package")
@@ -26,7 +31,9 @@ def voice(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def cascade(voice):
-    engine = engines.load("cascade", EngineOptions(tts_voice=f"{voice},alloy=en_US-john-medium"))
+    engine = engines.load(
+        "cascade", EngineOptions(tts_voice=f"{voice},alloy=en_US-john-medium", turn_model=turn_model())
+    )
     asyncio.run(engine.start())
     return engine
 
@@ -40,5 +47,5 @@ def say(cascade):
 def stack(tmp_path_factory, voice):
     with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
         tools, deployment.tool_calls = start_tool_servers(deployment)
-        flags = ("--max-sessions", 32, "--tts-voice", voice, *tools)
+        flags = ("--max-sessions", 32, "--tts-voice", voice, "--turn-model", turn_model(), *tools)
         yield deployment.start(gateways=2, engine="cascade", worker_flags=flags)

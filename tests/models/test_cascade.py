@@ -6,12 +6,17 @@ import threading
 import orjson
 import pytest
 
+from stayline import audio
 from stayline.config import Config, NamedTool, Tool
 from stayline.errors import Refusal
+from stayline_cli import sound_files
 from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
+from stayline_worker.engines.cascade import files
 from stayline_worker.engines.cascade.chat import Draft
 from stayline_worker.engines.cascade.speakable import speakable
-from tests.models.words import word_error, words
+from stayline_worker.engines.cascade.whisper import Whisper, _Reading
+from stayline_worker.engines.int8.llama import Llama
+from tests.models.words import real_clips, word_error, words
 from tests.support.sounds import noise, silence
 
 pytestmark = pytest.mark.models
@@ -90,8 +95,8 @@ def test_a_phrase_with_nothing_to_say_is_silent(say, phrase):
 
 
 async def test_it_speaks_before_the_reply_is_written_and_stops_when_closed(cascade, monkeypatch):
-    threads, step = [], Draft.step
-    monkeypatch.setattr(Draft, "step", lambda draft: threads.append(threading.current_thread()) or step(draft))
+    threads, choose = [], Draft.choose
+    monkeypatch.setattr(Draft, "choose", lambda *given: threads.append(threading.current_thread()) or choose(*given))
     phrases = cascade.respond(Request(Config("cascade"), STORY))
     assert (await anext(phrases)).usage.input_tokens > 0
     while not (await anext(phrases)).audio:
@@ -123,6 +128,67 @@ def test_a_long_conversation_loses_its_oldest_turns_and_keeps_its_instructions(c
     assert len(prompt) <= 2048
     assert ("Be brief." in text, "turn200" in text, "turn0" in text) == (True, True, False)
     assert len(chat.prompter.prompt("rule " * 9000, [Message("user", "word " * 9000)])) <= 2048
+
+
+def test_its_beginning_seldom_moves_and_never_for_the_callers_newest_words(cascade):
+    prompter = cascade._chat._chat.prompter
+    messages = [Message(("user", "assistant")[index % 2], f"turn{index} " + "word " * 25) for index in range(200)]
+    before, after = ([prompter.prompt("", messages[: end + new])[:40] for end in range(100, 200, 2)] for new in (0, 1))
+    assert before == after
+    assert 2 <= len(set(map(tuple, after))) <= 8
+
+
+async def test_a_call_reads_only_its_newest_turn_and_gets_the_reply_that_it_would_without_a_cache(cascade, monkeypatch):
+    config = Config("cascade", instructions="You know all capitals. " * 20, modality="text", max_output_tokens=8)
+    messages = [Message("user", "What is the capital of Spain?"), Message("assistant", "Madrid.")]
+    await cascade.read_ahead(Request(config, messages, conversation_id="cached"))
+    network, lengths, replies = cascade._chat._chat.network, [], []
+    monkeypatch.setattr(
+        network, "read", lambda *given, read=network.read: lengths.append(len(given[1])) or read(*given)
+    )
+    for name in ("cached", ""):
+        request = Request(config, [*messages, Message("user", "And of Italy?")], conversation_id=name)
+        replies.append((text_of([piece async for piece in cascade.respond(request)]), sum(lengths)))
+        lengths.clear()
+    (cached, few), (fresh, many) = replies
+    assert (cached, "Rome" in cached, few < 20, many > 120) == (fresh, True, True, True)
+
+
+async def test_calls_that_decode_together_each_get_their_own_reply(cascade):
+    cities = {"France": "Paris", "Japan": "Tokyo", "Egypt": "Cairo"}
+    asked = ([Message("user", f"What is the capital of {country}?")] for country in cities)
+    replies = await asyncio.gather(*(reply(cascade, one, modality="text", max_output_tokens=10) for one in asked))
+    assert all(city in text_of(pieces) for city, pieces in zip(cities.values(), replies, strict=True))
+    assert cascade._chat._chat.network._together is not None
+
+
+async def test_calls_that_are_scored_together_get_the_scores_that_they_would_alone(cascade, say):
+    sounds = [say("Could you stop please")[: FRAME_SAMPLES * 2 * frames] for frames in (20, 3)] + [noise(320)]
+    alone = [await cascade.detector().score(sound) for sound in sounds]
+    together = cascade._silero.score_each([(cascade.detector(), sound) for sound in sounds])
+    assert all(scores == pytest.approx(own, abs=1e-3) for scores, own in zip(together, alone, strict=True))
+
+
+def test_both_models_run_in_int8_and_whisper_hears_as_well_as_it_does_plain(cascade, say):
+    assert {type(chat.network) for chat in (cascade._chat._chat, cascade._chat._tool_chat)} == {Llama}
+    said = [(sound_files.read(path), text) for path, text in real_clips()[:1]]
+    said += [(say(text), text) for text in ["Yes please.", "My order has not arrived yet."]]
+    plain, quick = Whisper(files.checkpoint(files.DEFAULT_ASR)), cascade._recognition._model
+    for pcm, text in said:
+        samples = audio.resample(audio.to_float(silence(300) + pcm + silence(100)), audio.SAMPLE_RATE, 16_000)
+        assert word_error(text, quick.recognize(samples, None)) <= word_error(text, plain.recognize(samples, "en"))
+
+
+@pytest.mark.parametrize(
+    ("first", "windows"), [(("Go on. Go on.", True), [8, 30]), (("Go", False), [8, 30]), (("No, no.", True), [8])]
+)
+def test_a_short_window_that_makes_whisper_repeat_itself_is_followed_by_a_whole_one(
+    cascade, monkeypatch, first, windows
+):
+    whisper, used = cascade._recognition._model, []
+    monkeypatch.setattr(whisper, "_read", lambda _, __, window_s: used.append(window_s) or _Reading(*first))
+    whisper.recognize(audio.to_float(silence(1000)), "en")
+    assert used == windows
 
 
 def test_a_callers_text_cannot_pose_as_the_templates_markers(cascade):

@@ -1,5 +1,6 @@
 """Spoken conversations through gateway, Redis and a worker with the real models."""
 
+import asyncio
 import base64
 
 import openai
@@ -9,6 +10,7 @@ import soundfile
 from stayline import audio
 from stayline.formats import NATIVE, AudioFormat, convert
 from stayline_cli import sound_files
+from stayline_worker.engine import Config, Message, Request
 from tests.models.words import real_clips, word_error, words
 from tests.support.conformance import check_conformance
 from tests.support.processes import run_stayline
@@ -114,6 +116,29 @@ async def test_under_semantic_vad_a_pause_in_mid_sentence_does_not_end_the_turn(
     heard = (await wire.until(TRANSCRIBED))["transcript"]
     assert {"name", "france"} <= set(words(heard))
     await wire.hang_up()
+
+
+async def hears_a_story(stack, wire, detection):
+    """Return once the caller has heard more than a second of it."""
+    await wire.open(stack.url, {"audio": {"input": {"turn_detection": {"type": detection}}}})
+    await wire.ask("Tell me a long story about a lighthouse keeper.")
+    await wire.until(AUDIO_DELTA)
+    await asyncio.sleep(1.5)
+
+
+async def test_under_semantic_vad_a_backchannel_does_not_stop_the_reply_and_words_do(stack, wire, say):
+    await hears_a_story(stack, wire, "semantic_vad")
+    for frame in audio.split(say("Yeah.") + silence(2000) + say("Wait, I have another question.") + silence(300), 100):
+        await asyncio.gather(wire.speak(frame), asyncio.sleep(0.1))
+    assert (await wire.until("input_audio_buffer.speech_started"))["audio_start_ms"] > 1500
+    assert (await wire.until("response.done"))["response"]["status"] == "cancelled"
+    await wire.hang_up()
+
+
+async def test_after_an_interruption_without_words_the_reply_goes_on(cascade):
+    heard = [Message("user", "What is the capital of France?"), Message("assistant", "The capital of France")]
+    request = Request(Config("", modality="text"), [*heard, Message("user", "Hmm.")], after_interruption=True)
+    assert "".join([piece.text async for piece in cascade.respond(request)]).startswith(" is Paris")
 
 
 async def test_a_telephone_call_is_understood_in_both_directions(stack, wire, cascade, say):

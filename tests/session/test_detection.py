@@ -5,7 +5,7 @@ import pytest
 from stayline import commands, events
 from stayline.config import SemanticVad, ServerVad
 from stayline_worker.engine import Judgement
-from tests.session.driver import Driver, kinds, only, speaking
+from tests.session.driver import DUPLEX, Driver, kinds, only, speaking
 from tests.support.sounds import noise, silence
 
 
@@ -13,20 +13,31 @@ class TestSemanticVad:
     def paused(self, pause_ms=320, **vad):
         driver = Driver(judges_turns=True, turn_detection=SemanticVad(**vad))
         assert kinds(driver.hear(noise(320) + silence(pause_ms))) == ["SpeechStarted"]
-        return driver, driver.session.detection.due_judgement()
+        return driver, driver.session.detection.pauses.due()
 
     def judge(self, driver, pause, finished):
         driver.session.detection.receive_judgement(pause, Judgement(finished, "words"))
         return driver.send()
 
     def test_a_gap_between_words_is_not_judged(self):
-        assert self.paused(288)[1] is None
+        assert self.paused(64)[1] is None
 
     def test_a_finished_turn_ends_after_the_usual_silence_and_is_not_transcribed_again(self):
         driver, pause = self.paused()
         assert self.judge(driver, pause, 0.9) == []
         assert only(driver.hear(silence(1000)), events.SpeechStopped).audio_end_ms == 320 + 512
         assert driver.request.messages[0].text == "words"
+
+    @pytest.mark.parametrize(("eagerness", "silence_ms"), [("auto", 256), ("high", 256), ("low", 512)])
+    def test_one_that_is_surely_finished_ends_sooner(self, eagerness, silence_ms):
+        driver, pause = self.paused(96, eagerness=eagerness)
+        assert self.judge(driver, pause, 0.99) == []
+        assert only(driver.hear(silence(1000)), events.SpeechStopped).audio_end_ms == 320 + silence_ms
+
+    def test_without_an_opinion_silence_decides(self):
+        driver, pause = self.paused()
+        self.judge(driver, pause, None)
+        assert only(driver.hear(silence(1000)), events.SpeechStopped).audio_end_ms == 320 + 512
 
     def test_a_slow_judgement_ends_it_when_it_comes(self):
         driver, pause = self.paused(1600)
@@ -36,17 +47,81 @@ class TestSemanticVad:
     def test_an_unfinished_one_waits_as_long_as_the_eagerness_allows(self, eagerness, longest_ms):
         driver, pause = self.paused(eagerness=eagerness)
         self.judge(driver, pause, 0.1)
-        assert driver.session.detection.due_judgement() is None
+        assert driver.session.detection.pauses.due() is None
         assert only(driver.hear(silence(9000)), events.SpeechStopped).audio_end_ms == 320 + longest_ms
 
     def test_more_speech_voids_the_judgement(self):
         driver, pause = self.paused()
         driver.hear(noise(320) + silence(1000))
         assert self.judge(driver, pause, 0.9) == []
-        assert driver.session.detection.due_judgement() not in (None, pause)
+        assert driver.session.detection.pauses.due() not in (None, pause)
 
     def test_with_an_engine_that_cannot_judge_silence_decides(self):
         assert "SpeechStopped" in kinds(Driver(turn_detection=SemanticVad()).hear(noise(320) + silence(512)))
+
+
+class TestOverlap:
+    def overlapped(self, sound_ms=320, after_ms=1100, **settings):
+        """The assistant has ten seconds of speech to play."""
+        driver = speaking(**{"judges_turns": True, "turn_detection": SemanticVad()} | settings)
+        driver.say(" And more.", 8000)
+        driver.wait(after_ms)
+        return driver, driver.hear(noise(sound_ms))
+
+    def recognize(self, driver, words):
+        detection = driver.session.detection
+        detection.receive_judgement(detection.pauses.due(), Judgement(0.1, words))
+        return driver.send()
+
+    @pytest.mark.parametrize("words", ["Mm-hmm.", "", "Uh-huh, yeah.", "Okay, go on", "I see.", "嗯嗯", "Ahem"])
+    def test_a_backchannel_is_never_told_and_leaves_no_trace(self, words):
+        driver, said = self.overlapped()
+        history = driver.history
+        said += driver.hear(silence(128)) + self.recognize(driver, words) + driver.hear(silence(512))
+        assert (said, driver.history, driver.session.state.epoch) == ([], history, 0)
+        assert driver.session.state.listening.speech is None
+
+    @pytest.mark.parametrize("words", ["Wait.", "No", "Yes, but why?", "Okay stop", "Who?", None])
+    def test_real_words_stop_the_reply_and_the_turn_has_their_beginning(self, words):
+        driver, said = self.overlapped()
+        assert said + driver.hear(silence(128)) == []
+        said = self.recognize(driver, words)
+        assert (kinds(said)[:2], said[0].audio_start_ms) == (["SpeechStarted", "Interrupted"], 0)
+
+    def test_speech_without_a_pause_is_sampled_and_at_last_stops_it_whatever_it_says(self):
+        driver, said = self.overlapped(672)
+        assert driver.session.detection.pauses.due() is None
+        said += driver.hear(noise(32)) + self.recognize(driver, "Yeah, yeah") + driver.hear(noise(480))
+        assert (said, driver.session.detection.pauses.due()) == ([], None)
+        assert "Interrupted" in kinds(driver.hear(noise(32)))
+
+    def test_a_yes_that_meets_the_end_of_a_question_is_its_answer(self):
+        driver, said = self.overlapped(after_ms=9500)
+        driver.finish()
+        assert said + driver.hear(silence(128)) + self.recognize(driver, "Yes.") == []
+        driver.wait(500)
+        assert kinds(driver.hear(silence(4000)))[:3] == ["SpeechStarted", "SpeechStopped", "Committed"]
+
+    @pytest.mark.parametrize("settings", [{"after_ms": 900}, {"turn_detection": ServerVad()}, {"judges_turns": False}])
+    def test_otherwise_any_speech_stops_it_at_once(self, settings):
+        assert "Interrupted" in kinds(self.overlapped(**settings)[1])
+
+    @pytest.mark.parametrize(("words", "action"), [("Mm-hmm", "listen"), ("Stop that", "barge_in")])
+    def test_the_duplex_policy_auto_does_the_same_and_says_so(self, words, action):
+        driver, said = self.overlapped(**DUPLEX, auto_response=True, overlap_policy="auto")
+        said += driver.hear(silence(128)) + self.recognize(driver, words) + driver.hear(silence(512))
+        assert only(said, events.OverlapDecided).action == action
+        assert ("Interrupted" in kinds(said)) == (action == "barge_in")
+
+    def test_a_commit_tells_of_speech_that_was_withheld(self):
+        driver, _ = self.overlapped()
+        assert kinds(driver.send(commands.Commit()))[:3] == ["SpeechStarted", "SpeechStopped", "Committed"]
+
+    def test_the_answer_to_an_interruption_knows_that_it_is_one(self):
+        driver, _ = self.overlapped(turn_detection=ServerVad())
+        driver.hear(silence(512))
+        driver.transcribe("")
+        assert driver.request.after_interruption
 
 
 class TestIdleTimeout:

@@ -71,7 +71,7 @@ def play(driver, step):
         return driver.keep_quiet(step)
     if not isinstance(step, str):
         return driver.send(step)
-    if pause := session.detection.due_judgement():
+    if pause := session.detection.pauses.due():
         assert session.detection.audio_before(pause)
         session.detection.receive_judgement(pause, Judgement(float(step == "phrase"), "words"))
     elif unit := session.stream.due():

@@ -25,6 +25,9 @@ def recital(count, start=0):
 class Scripted(Echo):
     adapter_id = "scripted"
 
+    def overdue_ms(self):
+        return 1000.0 * Path(self.options.engine_options.get("behind_while", "/nonexistent")).exists()
+
     def detector(self):
         return _Detector(super().detector())
 

@@ -33,6 +33,7 @@ class Target:
     api_key: str | None = field(default=None, repr=False)
     model: str | None = None
     instructions: str | None = None
+    max_tokens: int | None = None
     # None leaves it to the server.
     turn_detection: Json | None = None
 
@@ -148,8 +149,9 @@ async def call(target: Target) -> AsyncIterator[Caller]:
         line.silence_s = _SERVER_SILENCE_S
         heard: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
         heard |= {"turn_detection": target.turn_detection} if target.turn_detection else {}
-        session = {"type": "realtime", "audio": {"input": heard, "output": {"format": heard["format"]}}}
+        session: Json = {"type": "realtime", "audio": {"input": heard, "output": {"format": heard["format"]}}}
         session |= {"instructions": target.instructions} if target.instructions else {}
+        session |= {"max_output_tokens": target.max_tokens} if target.max_tokens else {}
         await line.send(orjson.dumps({"type": "session.update", "session": session}))
         caller = Caller(line)
         async with Background() as background:

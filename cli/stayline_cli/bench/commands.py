@@ -17,6 +17,7 @@ _any_server: Callable[[Any], Any] = options.together(
     click.argument("files", type=Path, nargs=-1, required=True),
     options.server,
     option("--silence-ms", "The silence that ends a turn.  [default: the server's]", type=click.IntRange(0, 10_000)),
+    option("--max-tokens", "The longest reply.", type=click.IntRange(1, 4096)),
     option("--semantic", "Ask for semantic_vad.", is_flag=True),
     _json,
     option("--plot", "Also draw them, as PNG, SVG or PDF. It needs the 'plot' extra.", type=Path),

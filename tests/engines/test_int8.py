@@ -1,0 +1,117 @@
+"""The int8 path against transformers, on small models with random weights. And the prompt cache on both."""
+
+import pytest
+import torch
+import transformers
+
+from stayline_worker.engines.cascade import network
+from stayline_worker.engines.cascade.memory import Memories, Memory
+from stayline_worker.engines.int8.llama import Llama
+
+SIZES = {"vocab_size": 300, "hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 2}
+HEADS = {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 512, "initializer_range": 0.1}
+FAMILIES = {
+    "llama": {},
+    "qwen2": {},
+    "qwen3": {"head_dim": 32},
+    "granite": {
+        "embedding_multiplier": 12.0,
+        "residual_multiplier": 0.3,
+        "attention_multiplier": 0.02,
+        "logits_scaling": 4.0,
+    },
+}
+TEXT = list(range(5, 205))
+
+
+@pytest.fixture(autouse=True)
+def without_gradients():
+    with torch.no_grad():
+        yield
+
+
+def made(family="llama", **settings):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **SIZES | HEADS | FAMILIES.get(family, {}) | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for weights in model.parameters():
+        if weights.ndim == 1:  # Norms begin as ones and biases as zeros, which would hide a mistake.
+            weights.add_(0.2 * torch.randn_like(weights))
+    return model
+
+
+def whole(net, tokens):
+    return net.read(net.new_past(), tokens)
+
+
+def is_close(logits, wanted, within=0.05):
+    return (logits - wanted).norm() / wanted.norm() < within
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_gives_the_logits_of_the_original_however_its_input_is_cut(family, monkeypatch):
+    """Nothing is rounded here: the weights are whole steps already, and the arithmetic is in floats."""
+    monkeypatch.setattr("stayline_worker.engines.int8.graph._INT8_ARITHMETIC", 0)
+    model = made(family)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight.copy_((layer.weight * 400).round().clamp(-127, 127) / 400)[:, ::64] = 127 / 400
+    fast, plain = Llama(model), network.Eager(model)
+    past = fast.new_past()
+    for start, end in [(0, 3), (3, 4), (4, 150), (150, 151), (151, 200)]:
+        assert is_close(fast.read(past, TEXT[start:end]), whole(plain, TEXT[:end]), within=0.001)
+    assert not is_close(whole(fast, TEXT[::-1]), whole(plain, TEXT))
+
+
+@pytest.fixture(params=[Llama, network.Eager])
+def net(request):
+    return request.param(made())
+
+
+def test_a_memory_reads_only_what_is_new_and_forgets_what_was_taken_back(net):
+    memory, other = Memory(net), [*TEXT[:40], 7, 7, 7]
+    assert memory.read(TEXT[:50], 32) is None
+    assert memory.unread(TEXT[:50]) == TEXT[32:50]
+    assert is_close(memory.read(TEXT[:50], 32), whole(net, TEXT[:50]))
+    assert memory.unread(other) == [7, 7, 7]
+    for _ in range(2):
+        assert is_close(memory.read(other, 32), whole(net, other))
+
+
+def test_texts_of_any_lengths_take_steps_together_and_apart_as_each_would_alone(net):
+    texts = {Memory(net): TEXT[start:end] for start, end in [(0, 3), (10, 137), (50, 70)]}
+    for memory, text in texts.items():
+        memory.read(text, 200)
+    a, b, c = texts
+    for step, group in enumerate([[a, b], [b, a], [a, b, c], [a], [c, b, a], [b, c]]):
+        tokens = [step + index for index in range(len(group))]
+        for memory, token in zip(group, tokens, strict=True):
+            texts[memory].append(token)
+        logits = Memory.read_each(group, tokens) if len(group) > 1 else [a.read(texts[a], 1)]
+        assert all(is_close(own, whole(net, texts[memory])) for memory, own in zip(group, logits, strict=True))
+
+
+def test_a_model_that_cannot_go_back_reads_everything_again():
+    net = network.Eager(made("mistral", sliding_window=8))
+    memory, other = Memory(net), [*TEXT[:20], 7]
+    memory.read(TEXT[:40], 40)
+    assert is_close(memory.read(other, 40), whole(net, other))
+
+
+def test_no_call_gets_anothers_memory_and_the_stalest_goes_when_room_runs_out(net):
+    (one := Memory(net)).read(TEXT, 200)
+    memories = Memories(net, most_bytes=2 * one.nbytes)
+    for name in "aba":
+        memories.of(name).read(TEXT, 200)
+    assert memories.of("").unread(TEXT) == memories.of("c").unread(TEXT) == TEXT
+    memories.of("c").read(TEXT, 200)
+    assert [len(memories.of(name).unread(TEXT)) for name in "cab"] == [1, 1, 200]
+
+
+def test_a_model_that_departs_from_its_family_runs_in_torch(caplog):
+    model = made()
+    assert isinstance(network._in_int8(model), Llama)
+    model.model.norm.register_forward_hook(lambda _, __, output: output.flip(-1))
+    assert network._in_int8(model) is None
+    assert "correlates" in caplog.text
+    assert network._in_int8(made("mistral")) is None
