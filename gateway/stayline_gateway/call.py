@@ -16,7 +16,7 @@ from stayline_gateway.handshake import Joined, join
 from stayline_gateway.hello import Hello
 from stayline_gateway.intake import Intake
 from stayline_gateway.peer import Disconnected, Frame, Peer
-from stayline_gateway.rates import Throttle
+from stayline_gateway.rates import LARGE_BYTES, Throttle
 from stayline_gateway.recap import Recap
 from stayline_gateway.seating import Seating
 from stayline_gateway.uplink import Uplink
@@ -118,9 +118,10 @@ class _Call:
 
     def _take(self, frame: Frame) -> tuple[int, float]:
         """Return the frame's size, and the time that it has cost."""
-        began = time.thread_time()
+        clock = time.thread_time if len(frame) > LARGE_BYTES else time.monotonic  # The first is a system call.
+        began = clock()
         self._put(self._intake.take(frame))
-        return len(frame), time.thread_time() - began
+        return len(frame), clock() - began
 
     def _put(self, batch: list[commands.Command]) -> None:
         self._uplink.put(batch, self._intake.client_seq, self._intake.audio_bytes)

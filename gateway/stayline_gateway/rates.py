@@ -13,7 +13,7 @@ _REAL_TIME_BYTES = 64_000
 # Frames that are already waiting are read without a pause, and other calls must get their turn between them.
 _FRAMES_PER_TICK = 16
 # After a large frame, the socket rests for a multiple of the time that it took, whatever made that long.
-_LARGE_BYTES = 16 * KIB
+LARGE_BYTES = 16 * KIB
 _REST = 9
 
 
@@ -63,7 +63,7 @@ class Throttle:
                 Problem("rate_limit_exceeded", f"From now on this socket is read at {rates}.", "rate_limit_error")
             )
             self._complain = None
-        if size > _LARGE_BYTES:
+        if size > LARGE_BYTES:
             wait_s = max(wait_s, _REST * spent_s)
         if wait_s or self._frames % _FRAMES_PER_TICK == 0:
             await asyncio.sleep(wait_s)

@@ -1,5 +1,7 @@
 """The one audio format inside Stayline: 16-bit little-endian mono PCM at 24 kHz."""
 
+import math
+
 import numpy as np
 import numpy.typing as npt
 import soxr
@@ -18,6 +20,11 @@ def to_float(pcm: bytes) -> Samples:
 
 def to_pcm(samples: Samples) -> bytes:
     return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
+
+
+def rms(pcm: bytes) -> float:
+    samples = np.frombuffer(pcm, "<i2").astype(np.float32)
+    return math.sqrt(samples.dot(samples) / len(samples)) / 32768
 
 
 def resample(samples: Samples, from_hz: int, to_hz: int) -> Samples:

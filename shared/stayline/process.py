@@ -1,5 +1,6 @@
 """How each of Stayline's processes runs, and reports a failure to start."""
 
+import gc
 import os
 import sys
 from collections.abc import Coroutine
@@ -18,6 +19,8 @@ def run(role: str, main: Coroutine[Any, Any, None], log_level: str | None = None
     if log_level:
         os.environ["STAYLINE_LOG_LEVEL"] = log_level
     logs.configure(role)
+    # Frames make many short-lived objects and hardly any cycles. A full pass over torch's takes a tenth of a second.
+    gc.set_threshold(20_000, 20, 100)
     try:
         uvloop.run(main)
     except StartupError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,9 @@ SCRIPT = "".join(
 # Redis serves nobody else during a script, so a batch is cut at about these sizes.
 _MAX_BATCH_CALLS = 256
 _MAX_BATCH_BYTES = 4 << 20
+
+# A round trip costs as much as several operations. When they overlap, they are gathered for this long.
+_TICK_S = 0.005
 
 _REFUSALS = {b"gone": SessionGoneError, b"fenced": FencedError, b"moved": MovedError, b"full": StoreFullError}
 # A Redis that takes no writes just now fails each operation at its first write, which leaves it undone.
@@ -78,6 +82,7 @@ class Batcher:
                 self._work.clear()
                 await self._work.wait()
                 continue
+            began = time.monotonic()
             try:
                 replies = await self._send(batch)
             except FAILURES as error:
@@ -90,6 +95,9 @@ class Batcher:
             for call, reply in zip(batch, replies, strict=True):
                 if not call.reply.done():
                     _settle(call, *reply)
+            is_busy = len(batch) > 1 or bool(self._waiting)
+            if is_busy and len(self._waiting) < _MAX_BATCH_CALLS:
+                await asyncio.sleep(began + _TICK_S - time.monotonic())
 
     def _take(self) -> list[_Call]:
         batch: list[_Call] = []

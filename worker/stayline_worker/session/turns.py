@@ -1,7 +1,5 @@
 """The caller's turn: audio and text are buffered, committed as an item, and transcribed."""
 
-import numpy as np
-
 from stayline import audio, commands, events
 from stayline.audio import SAMPLES_PER_MS
 from stayline.errors import Problem, Refusal
@@ -47,7 +45,7 @@ class Turns:
         call, config, turn = self._call, self._call.config, self._open
         is_speech = hints.is_speech
         if is_speech is None:
-            is_speech = bool(np.sqrt(np.mean(np.square(audio.to_float(pcm)))) >= config.overlap_silence_rms)
+            is_speech = audio.rms(pcm) >= config.overlap_silence_rms
         duration_ms = len(pcm) // audio.BYTES_PER_MS
         keep = True
         turn.chunks += 1

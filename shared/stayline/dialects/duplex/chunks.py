@@ -13,6 +13,7 @@ from stayline.errors import Refusal
 
 # A longer append counts as several chunks. This is 1 s of float samples at 16 kHz, the longest unit in use.
 _CHUNK_BYTES = 64_000
+_PLAIN = {"type", "audio"}
 _Hint = Annotated[str, Meta(max_length=4096)]
 _ACTIONS: dict[str, Any] = {
     **dict.fromkeys(("barge_in", "interrupt", "cancel"), "barge_in"),
@@ -28,6 +29,8 @@ class _Rates(Struct):
 
 
 def read_append(event: Json) -> list[Command]:
+    if event.keys() == _PLAIN and isinstance(text := event["audio"], str) and 0 < len(text) <= _CHUNK_BYTES:
+        return [AppendAudio(base64_bytes(text, "audio"))]
     fields = Fields(event)
     if event.get("video_frames"):
         raise Refusal("invalid_input_modality", "This server takes no video.", "video_frames")

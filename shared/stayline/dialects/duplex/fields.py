@@ -32,8 +32,10 @@ class Fields:
     def first(self, schema: Any, *paths: str) -> Any:
         """The first value of the right type at any of the dotted `paths`, or UNSET. One out of range is refused."""
         for path in paths:
-            value: Any = self.json
-            for name in path.split("."):
+            name, _, rest = path.partition(".")
+            value = self.json.get(name, UNSET)
+            while rest and value is not UNSET:
+                name, _, rest = rest.partition(".")
                 value = value.get(name, UNSET) if isinstance(value, dict) else UNSET
             if value is not UNSET:
                 try:

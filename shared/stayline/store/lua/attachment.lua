@@ -59,6 +59,14 @@ function ops.contest(k, a)
   return {}
 end
 
+local function receipt(session, written)
+  return {
+    generation = session.generation, epoch = session.epoch, written = written, owner = session.owner,
+    input_seq = session.input_seq, input_bytes = session.input_bytes, read_bytes = session.read_bytes,
+    ownerless_ms = now - session.committed_at,
+  }
+end
+
 -- Append `blobs` as the inputs numbered from `first`, and renew the attachment.
 function ops.append(k, a, blobs)
   local session = open(k.session)
@@ -66,9 +74,8 @@ function ops.append(k, a, blobs)
   if session.attachment ~= a.attachment then
     return { refused = session.generation == a.generation and 'fenced' or 'moved' }
   end
-  session.written = session.epoch == a.epoch and session.input_seq >= a.expected
-  session.ownerless_ms = now - session.committed_at
-  if not session.written or session.closed == 1 then return session end
+  local written = session.epoch == a.epoch and session.input_seq >= a.expected
+  if not written or session.closed == 1 then return receipt(session, written) end
 
   local changes = {
     attached_until = now + a.hold_ms, hung_up = a.hung_up and 1 or 0,
@@ -86,7 +93,7 @@ function ops.append(k, a, blobs)
   end
   set(k.session, session, changes)
   if session.fence == '' and a.hold_ms > 0 then enqueue(k, a.session_id, true) end
-  return session
+  return receipt(session, written)
 end
 
 function ops.page(k, a)

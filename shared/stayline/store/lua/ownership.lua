@@ -1,5 +1,7 @@
 -- What a worker does with one session. See ownership.py.
 
+local EXPIRY_SLACK_MS = 500
+
 function ops.claim(k, a)
   local session = open(k.session)
   if session and session.fence == a.fence then return session end
@@ -54,6 +56,9 @@ local function write_commit(k, a, blobs, session)
   }
   for _, name in ipairs(a.documents) do changes['doc:' .. name] = blob() end
   local old_epoch, old_floor = session.epoch, session.output_floor
+  -- Most commits only add to the log. The others may make a key, which must never be without an expiry.
+  local is_routine = #a.put_items + #a.recorded == 0 and a.epoch == old_epoch and a.commit_no > 1 and not a.closes
+    and now + a.ttl_ms - redis.call('PEXPIRETIME', k.output) < EXPIRY_SLACK_MS
   set(k.session, session, changes)
 
   for _, id in ipairs(a.put_items) do redis.call('HSET', k.items, id, blob()) end
@@ -74,7 +79,7 @@ local function write_commit(k, a, blobs, session)
   for _, key in ipairs(k.spent_inputs) do redis.call('DEL', key) end
   redis.call('XTRIM', k.inputs[1], 'MINID', a.checkpoint .. '-1')
 
-  expire_together({ k.session, k.items, k.output, k.recording, unpack(k.inputs) }, a.ttl_ms)
+  if not is_routine then expire_together({ k.session, k.items, k.output, k.recording, unpack(k.inputs) }, a.ttl_ms) end
   if a.closes then redis.call('SREM', k.owned, a.session_id) end
 end
 
@@ -87,8 +92,10 @@ function ops.commit(k, a, blobs)
     end
     write_commit(k, a, blobs, session)
   end
-  session.detached_ms = now - session.attached_until
-  return session
+  return {
+    input_seq = session.input_seq, hung_up = session.hung_up, evicted = session.evicted, strikes = session.strikes,
+    detached_ms = now - session.attached_until,
+  }
 end
 
 -- Let go of a session that nobody is listening to. The next append puts it back into the pool.

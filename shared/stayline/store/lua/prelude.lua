@@ -37,11 +37,13 @@ for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end
 local function set(key, session, changes)
   local flat = {}
   for name, value in pairs(changes) do
-    session[name] = value
-    flat[#flat + 1] = name
-    flat[#flat + 1] = value
+    if session[name] ~= value then
+      session[name] = value
+      flat[#flat + 1] = name
+      flat[#flat + 1] = value
+    end
   end
-  redis.call('HSET', key, unpack(flat))
+  if #flat > 0 then redis.call('HSET', key, unpack(flat)) end
 end
 
 -- This Redis may lack the last writes that another one acknowledged, so event numbers beyond `output_seq`
