@@ -12,9 +12,9 @@ import speech
 from servers import ours
 from stayline_cli.bench.load import Pattern, as_table, run_level
 
-COUNTS = (2, 4, 6, 8, 10, 12, 14, 16, 20, 24)
+COUNTS = (2, 4, 6, 8, 10, 12, 16, 20)
 # Each of speech-to-speech's calls has models of its own, for which there must be memory.
-MOST_PEER_CALLS = 12
+MOST_PEER_CALLS = 8
 
 
 async def main() -> None:
@@ -24,7 +24,8 @@ async def main() -> None:
             for name, its_url in {"Stayline": url, **urls}.items():
                 if len(found[name]) < 2 or any(level["sustained"] for level in found[name][-2:]):
                     target = speech.briefly(its_url)
-                    found[name].append((await run_level(target, questions, calls, Pattern(4, 10.0))).results())
+                    found[name].append((await run_level(target, questions, calls, Pattern(3, 10.0))).results())
+                    print(name, as_table(found[name][-1:]).splitlines()[-1], flush=True)
     for name, levels in found.items():
         most = max((level["calls"] for level in levels if level["sustained"]), default=0)
         print(f"\n{name}: {most} calls\n{as_table(levels)}")

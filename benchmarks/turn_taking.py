@@ -40,7 +40,8 @@ SENTENCES = [
     "Yesterday my neighbour | borrowed my ladder.",
     "Can you explain why | the bill is so high?",
 ]
-BACKCHANNELS = ["Mm-hmm.", "Uh-huh.", "Yeah.", "Okay.", "Right.", "I see."]
+# Piper cannot hum: it spells "mm-hmm" out.
+BACKCHANNELS = ["Hmm.", "Uh-huh.", "Yeah.", "Okay.", "Right.", "I see."]
 INTERRUPTIONS = ["Wait.", "No, stop.", "Sorry, what was that?", "Hold on, I have another question.", "That is wrong."]
 OPENER = "Tell me a long story about a lighthouse keeper."
 MODES = {"server_vad": {"type": "server_vad"}, "semantic_vad": {"type": "semantic_vad"}}

@@ -88,6 +88,12 @@ class TestOverlap:
         said = self.recognize(driver, words)
         assert (kinds(said)[:2], said[0].audio_start_ms) == (["SpeechStarted", "Interrupted"], 0)
 
+    def test_words_that_the_recognizer_is_unsure_of_are_taken_for_a_hum(self):
+        driver, said = self.overlapped()
+        said += driver.hear(silence(128))
+        driver.session.detection.receive_judgement(driver.session.detection.pauses.due(), Judgement(0.9, "Ham", True))
+        assert said + driver.hear(silence(512)) == []
+
     def test_speech_without_a_pause_is_sampled_and_at_last_stops_it_whatever_it_says(self):
         driver, said = self.overlapped(672)
         assert driver.session.detection.pauses.due() is None

@@ -175,6 +175,8 @@ class Judgement:
     finished: float | None
     # Its words, if finding that out gave them.
     transcript: str | None = None
+    # They are a word or three that the recognizer is unsure of, which is what it makes of a hum or a cough.
+    is_mumble: bool = False
 
 
 # Streams

@@ -1,7 +1,8 @@
 """What every engine with a real model needs in order to listen: speech detection, words, and the end of a turn."""
 
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
 from stayline_worker.engines.cascade import files, vad
@@ -9,13 +10,8 @@ from stayline_worker.engines.lane import Lane
 from stayline_worker.engines.remote.speech import RemoteRecognition
 
 if TYPE_CHECKING:
+    from stayline_worker.engines.cascade.recognizer import LocalRecognition
     from stayline_worker.engines.smart_turn import SmartTurn
-
-
-class Recognition(Protocol):
-    async def start(self) -> None: ...
-
-    async def transcribe(self, pcm: bytes, language: str | None) -> str: ...
 
 
 class HearingEngine(BaseEngine):
@@ -29,7 +25,7 @@ class HearingEngine(BaseEngine):
         self._smart_turn: SmartTurn | None = None
         # For a session that names none. Without one the recognizer guesses, which for a short turn often goes wrong.
         self._language = options.language
-        self._recognition: Recognition
+        self._recognition: RemoteRecognition | LocalRecognition
         if options.asr_url:
             self._recognition = RemoteRecognition(options.asr_url, options)
         else:
@@ -52,12 +48,16 @@ class HearingEngine(BaseEngine):
         return vad.SileroDetector(self._silero, self._detecting)
 
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        # Given silence or noise, recognizers make words up. A local one sees to that itself, window by window.
-        if self.options.asr_url and not await self._thinking.run(lambda: self._silero.hears_speech(pcm)):
-            return ""
-        code = (language or self._language or "").replace("_", "-").partition("-")[0].lower()
-        return await self._recognition.transcribe(pcm, code or None)
+        return (await self._hear(pcm, language)).transcript or ""
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
-        transcript, model = await self.transcribe(pcm, language), self._smart_turn
-        return Judgement(await self._thinking.run(partial(model.finished, pcm)) if model else None, transcript)
+        heard, model = await self._hear(pcm, language), self._smart_turn
+        return replace(heard, finished=await self._thinking.run(partial(model.finished, pcm))) if model else heard
+
+    async def _hear(self, pcm: bytes, language: str | None) -> Judgement:
+        code = (language or self._language or "").replace("_", "-").partition("-")[0].lower() or None
+        if not isinstance(self._recognition, RemoteRecognition):
+            return await self._recognition.hear(pcm, code)
+        # Given silence or noise, recognizers make words up. A local one sees to that itself, window by window.
+        has_speech = await self._thinking.run(lambda: self._silero.hears_speech(pcm))
+        return Judgement(None, await self._recognition.transcribe(pcm, code) if has_speech else "")

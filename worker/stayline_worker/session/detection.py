@@ -69,8 +69,9 @@ class Detection:
     def _begin_speech(self, vad: TurnDetection) -> None:
         self._open.idle_from = None
         speech = self._turns.begin_speech(self._open.open_start, withheld=self._may_be_backchannel(vad))
-        speech.voiced_ms = vad.min_speech_duration_ms
-        if not speech.withheld:
+        if speech.withheld:
+            speech.voiced_ms = max(vad.min_speech_duration_ms, 1)
+        else:
             self._take_floor(vad, speech, "server_vad_speech_started")
 
     def _take_floor(self, vad: TurnDetection, speech: Speech, reason: str) -> None:
@@ -221,4 +222,4 @@ class Detection:
 
 
 def _is_backchannel(judgement: Judgement) -> bool:
-    return judgement.transcript is not None and is_backchannel(judgement.transcript)
+    return judgement.is_mumble or (judgement.transcript is not None and is_backchannel(judgement.transcript))

@@ -67,7 +67,7 @@ class Pauses:
             return None
         is_long = speech.quiet_since - start > _LONG_TURN_MS * SAMPLES_PER_MS
         end = speech.quiet_since + (_CLEAR_PAUSE_MS if is_long else PAUSE_MS) * SAMPLES_PER_MS
-        return Excerpt(start, end, self._patience() is not None)
+        return Excerpt(start, end, self._patience() is not None or speech.voiced_ms > 0)
 
     @property
     def judgement(self) -> Judgement | None:
@@ -104,7 +104,7 @@ class Pauses:
         if speech is None or call.config.detection is None or call.config.streaming or self.judgement:
             return None
         if pause and pause.end <= self._open.scored:
-            return pause if pause.wants_verdict or speech.withheld or call.config.capabilities.starts_early else None
+            return pause if pause.wants_verdict or call.config.capabilities.starts_early else None
         overlap = self._overlap if speech.withheld and self._overlap else None
         is_answered = self._answered is not None and overlap is not None and self._answered[0].end >= overlap.end
         return overlap if overlap and overlap.start == self._open.open_start and not is_answered else None

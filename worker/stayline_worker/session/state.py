@@ -38,8 +38,9 @@ class Speech(Struct):
     quiet_since: int | None = None
     # It stopped the assistant's speech.
     interrupts: bool = False
-    # It may be a backchannel, and the client has not been told of it. It has had so much sound.
+    # It may be a backchannel, and the client has not been told of it.
     withheld: bool = False
+    # How much sound it had while it was withheld, if it ever was.
     voiced_ms: int = 0
 
 

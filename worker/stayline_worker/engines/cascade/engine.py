@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stayline_worker.engine import Capabilities, EngineOptions, Judgement, Notice, Phrase, Request, Usage
@@ -63,7 +64,7 @@ class Cascade(HearingEngine):
         heard = await super().judge(pcm, language)
         if isinstance(self._chat, RemoteChat) or not heard.transcript:
             return heard
-        return Judgement(_weighed(heard.finished, await self._chat.finality(heard.transcript)), heard.transcript)
+        return replace(heard, finished=_weighed(heard.finished, await self._chat.finality(heard.transcript)))
 
     async def read_ahead(self, request: Request) -> None:
         if not isinstance(self._chat, RemoteChat):

@@ -11,7 +11,7 @@ import torchaudio
 from transformers import AutoConfig, AutoModelForCTC, AutoProcessor
 
 from stayline import audio
-from stayline_worker.engine import EngineOptions, Refusal
+from stayline_worker.engine import EngineOptions, Judgement, Refusal
 from stayline_worker.engines.cascade import files, runtime, vad
 from stayline_worker.engines.cascade.whisper import WINDOW_S, QuickWhisper, Whisper
 from stayline_worker.engines.lane import Lane
@@ -65,11 +65,15 @@ class LocalRecognition:
             return Ctc(folder)
         return QuickWhisper(folder) if runtime.wants_int8(self._precision) else Whisper(folder)
 
-    async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        if language and isinstance(self._model, Whisper) and not self._model.knows(language):
+    async def hear(self, pcm: bytes, language: str | None) -> Judgement:
+        model = self._model
+        if language and isinstance(model, Whisper) and not model.knows(language):
             raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
         parts = await self._lane.run(partial(self._split, pcm))
-        return " ".join([await self._lane.run(partial(self._model.recognize, part, language)) for part in parts])
+        if len(parts) == 1 and isinstance(model, QuickWhisper):
+            return await self._lane.run(partial(model.hear, parts[0], language))
+        texts = [await self._lane.run(partial(model.recognize, part, language)) for part in parts]
+        return Judgement(None, " ".join(texts))
 
     def _split(self, pcm: bytes) -> list[audio.Samples]:
         """Return the parts of a turn that hold speech, each short enough for the model."""

@@ -9,6 +9,7 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from stayline import audio
+from stayline_worker.engine import Judgement
 from stayline_worker.engines.cascade import runtime
 from stayline_worker.engines.cascade.vad import RATE
 from stayline_worker.engines.int8 import whisper
@@ -24,6 +25,8 @@ _TRAILING_S = 1
 _REPETITION = re.compile(r"\b(\w+(?: \w+)+) \1\b|\b(\w+) \2 \2\b")
 # The bounds that Whisper's authors give for a window without speech.
 _NO_SPEECH_CHANCE, _LEAST_MEAN_LOGPROB = 0.6, -1.0
+# A word that is clearly spoken by itself gets -0.2 to -0.6.
+_MUMBLE_WORDS, _MUMBLE_LOGPROB = 3, -0.75
 
 
 def _budget(samples: audio.Samples) -> int:
@@ -60,6 +63,7 @@ class Whisper:
 class _Reading(NamedTuple):
     text: str
     complete: bool
+    is_mumble: bool = False
 
 
 class QuickWhisper(Whisper):
@@ -72,12 +76,16 @@ class QuickWhisper(Whisper):
         return model.generation_config
 
     def recognize(self, samples: audio.Samples, language: str | None) -> str:
+        return self.hear(samples, language).transcript or ""
+
+    def hear(self, samples: audio.Samples, language: str | None) -> Judgement:
         window_s = max(-(-len(samples) // RATE) + _TRAILING_S, self._least_window_s)
         if window_s < WINDOW_S:
-            text, complete = self._read(samples, language, window_s)
+            text, complete, is_mumble = self._read(samples, language, window_s)
             if complete and not _REPETITION.search(" ".join(re.findall(r"\w+", text.lower()))):
-                return text
-        return self._read(samples, language, WINDOW_S).text
+                return Judgement(None, text, is_mumble)
+        whole = self._read(samples, language, WINDOW_S)
+        return Judgement(None, whole.text, whole.is_mumble)
 
     def _read(self, samples: audio.Samples, language: str | None, window_s: int) -> _Reading:
         settings, extract = self._settings, self._processor.feature_extractor
@@ -95,9 +103,12 @@ class QuickWhisper(Whisper):
             if token == settings.eos_token_id:
                 break
             tokens += (unread := [token])
-        if np.exp(opening[plain - 1]) > _NO_SPEECH_CHANCE and logprob / (len(tokens) + 1) < _LEAST_MEAN_LOGPROB:
+        mean_logprob = logprob / (len(tokens) + 1)
+        if np.exp(opening[plain - 1]) > _NO_SPEECH_CHANCE and mean_logprob < _LEAST_MEAN_LOGPROB:
             return _Reading("", complete=True)
-        return _Reading(self._text(tokens), complete=len(tokens) < _budget(samples))
+        text = self._text(tokens)
+        is_mumble = len(text.split()) <= _MUMBLE_WORDS and mean_logprob < _MUMBLE_LOGPROB
+        return _Reading(text, complete=len(tokens) < _budget(samples), is_mumble=is_mumble)
 
     def _language_token(self, language: str | None, opening: Floats) -> int:
         return self._languages[language] if language else max(self._languages.values(), key=lambda t: opening[t])
