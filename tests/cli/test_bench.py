@@ -69,7 +69,7 @@ def test_load_counts_the_calls_that_are_refused(bench, tmp_path):
     result = bench("load", "--calls", 3, "--turns", 2, "--turn-every", 3, "--json", tmp_path / "found.json")
     found = orjson.loads((tmp_path / "found.json").read_bytes())
     assert (found["most_calls"], found["levels"][0]["failed_calls"], found["levels"][0]["turns"]) == (0, 1, 4)
-    assert "The server says" in result.stdout
+    assert "Every worker is busy" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,7 @@ async def test_a_caller_is_told_when_there_is_no_room_and_a_clean_close_makes_ro
 
 async def test_a_worker_that_is_behind_takes_no_new_call_but_saves_one_that_is_under_way(deployment, wires, tmp_path):
     (flag := tmp_path / "behind").touch()
-    deployment.start(workers=0)
-    sound = deployment.worker(engine=SCRIPTED).ready()
+    (sound,) = deployment.start(engine=SCRIPTED).workers
     behind = deployment.worker("--engine-options", f'{{"behind_while": "{flag}"}}', engine=SCRIPTED).ready()
     await eventually(lambda: "is behind" in behind.log)
     wire = await wires().open(deployment.url)

@@ -115,3 +115,9 @@ def test_a_model_that_departs_from_its_family_runs_in_torch(caplog):
     assert network._in_int8(model) is None
     assert "correlates" in caplog.text
     assert network._in_int8(made("mistral")) is None
+
+
+def test_the_whole_context_can_be_filled():
+    fast, plain = Llama(model := made(max_position_embeddings=200)), network.Eager(model)
+    fast.read(past := fast.new_past(), TEXT[:-1])
+    assert whole(plain, TEXT).argmax() in fast.read(past, TEXT[-1:]).topk(3).indices

@@ -29,9 +29,9 @@ class HearingEngine(BaseEngine):
         if options.asr_url:
             self._recognition = RemoteRecognition(options.asr_url, options)
         else:
-            from stayline_worker.engines.cascade.recognizer import LocalRecognition  # It brings torch in.
+            from stayline_worker.engines.cascade import recognizer  # It brings torch in.
 
-            self._recognition = LocalRecognition(options, self._silero, self._thinking)
+            self._recognition = recognizer.LocalRecognition(options, self._silero, self._thinking)
 
     async def start(self) -> None:
         await self._recognition.start()

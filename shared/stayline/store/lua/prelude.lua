@@ -37,13 +37,11 @@ for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end
 local function set(key, session, changes)
   local flat = {}
   for name, value in pairs(changes) do
-    if session[name] ~= value then
-      session[name] = value
-      flat[#flat + 1] = name
-      flat[#flat + 1] = value
-    end
+    session[name] = value
+    flat[#flat + 1] = name
+    flat[#flat + 1] = value
   end
-  if #flat > 0 then redis.call('HSET', key, unpack(flat)) end
+  redis.call('HSET', key, unpack(flat))
 end
 
 -- This Redis may lack the last writes that another one acknowledged, so event numbers beyond `output_seq`

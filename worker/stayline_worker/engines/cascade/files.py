@@ -47,8 +47,10 @@ def turn_model(options: EngineOptions) -> Path | None:
     if (file := Path(name).expanduser()).is_file():
         return file
     repository, _, filename = name.rpartition("/")
-    if not (options.turn_model or try_to_load_from_cache(repository, filename) or _is_on_hub(repository, filename)):
-        return None
+    if not options.turn_model:
+        is_cached = isinstance(try_to_load_from_cache(repository, filename), str)
+        if not (is_cached or _is_on_hub(repository, filename)):
+            return None
     with explained(f"fetch the end-of-turn model {name!r}"):
         return cached_first(partial(hf_hub_download, repository, filename))
 
