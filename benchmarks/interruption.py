@@ -15,7 +15,7 @@ from stayline_cli.bench.caller import Target, call
 from stayline_cli.bench.figures import as_table, samples_of
 from stayline_cli.bench.latency import take_turn
 
-ROUNDS, OTHERS = 3, 6
+ROUNDS, OTHERS = 2, 3
 INSTRUCTIONS = "You are a helpful assistant who answers at length."
 
 
@@ -36,7 +36,7 @@ async def interruptions(target: Target, said: list[bytes], others: int) -> list[
 
 async def main() -> None:
     said, found = speech.questions(), defaultdict(list)
-    async with ours() as url:
+    async with ours("--tool-model", "none") as url:
         for name, others in [("idle", 0), ("busy", OTHERS)] * ROUNDS:
             found[name] += await interruptions(Target(url, instructions=INSTRUCTIONS), said, others)
             await asyncio.sleep(5)  # A worker that was behind takes no calls yet.

@@ -45,7 +45,7 @@ BACKCHANNELS = ["Hmm.", "Uh-huh.", "Yeah.", "Okay.", "Right.", "I see."]
 INTERRUPTIONS = ["Wait.", "No, stop.", "Sorry, what was that?", "Hold on, I have another question.", "That is wrong."]
 OPENER = "Tell me a long story about a lighthouse keeper."
 MODES = {"server_vad": {"type": "server_vad"}, "semantic_vad": {"type": "semantic_vad"}}
-# Calls overlap, which a worker on two cores has time for.
+# To save time, all but the finished turns are tried two at once.
 AT_ONCE = 2
 
 
@@ -114,7 +114,8 @@ def measures(turns: dict[str, list[Turn]]) -> dict[str, str]:
 
 
 async def try_all(target: Target, said: dict[str, list[bytes]]) -> dict[str, list[Turn]]:
-    turns, todo = defaultdict(list), iter([(kind, clip) for kind, its in said.items() for clip in its])
+    turns = defaultdict(list, turn=[await try_clip(target, "turn", clip) for clip in said["turn"]])
+    todo = iter([(kind, clip) for kind, its in said.items() if kind != "turn" for clip in its])
 
     async def work() -> None:
         for kind, clip in todo:

@@ -34,6 +34,11 @@ class TestSemanticVad:
         assert self.judge(driver, pause, 0.99) == []
         assert only(driver.hear(silence(1000)), events.SpeechStopped).audio_end_ms == 320 + silence_ms
 
+    def test_a_doubtful_one_waits_half_as_long_as_an_unfinished_one(self):
+        driver, pause = self.paused()
+        self.judge(driver, pause, 0.8)
+        assert only(driver.hear(silence(9000)), events.SpeechStopped).audio_end_ms == 320 + 2016
+
     def test_without_an_opinion_silence_decides(self):
         driver, pause = self.paused()
         self.judge(driver, pause, None)

@@ -24,15 +24,15 @@ class _Patience(NamedTuple):
     # How sure the engine must be for the usual silence to end the turn, and for a brisk one.
     certainty: float
     brisk_certainty: float
-    # The silence that does if it is less sure.
+    # The silence that does if it thinks the turn unfinished. Between the two, half of that.
     longest_ms: int
 
 
 _PATIENCE: dict[Eagerness, _Patience] = {
-    "low": _Patience(0.9, 2.0, 8000),
-    "medium": _Patience(0.7, 0.98, 4000),
-    "auto": _Patience(0.7, 0.98, 4000),
-    "high": _Patience(0.3, 0.9, 2000),
+    "low": _Patience(0.95, 2.0, 8000),
+    "medium": _Patience(0.9, 0.98, 4000),
+    "auto": _Patience(0.9, 0.98, 4000),
+    "high": _Patience(0.5, 0.9, 2000),
 }
 
 
@@ -86,8 +86,10 @@ class Pauses:
         if speech is None or speech.quiet_since is None or not (patience or speech.withheld):
             return vad.silence_duration_ms
         patience = patience or _PATIENCE["auto"]
-        if judgement is None or (self.sounds_unfinished and not speech.withheld):
+        if judgement is None:
             return patience.longest_ms
+        if self.sounds_unfinished and not speech.withheld:
+            return patience.longest_ms // (2 if (judgement.finished or 0) >= 0.5 else 1)
         is_sure = (judgement.finished or 0) >= patience.brisk_certainty and not speech.withheld
         return min(vad.silence_duration_ms, _BRISK_MS) if is_sure else vad.silence_duration_ms
 
