@@ -15,10 +15,9 @@ from stayline.client import Call, CallError, connect
 from stayline.errors import StartupError
 from stayline.limits import MAX_TURN_MS, MIN_TURN_MS
 from stayline.tasks import Background
+from stayline.validation import Json
 from stayline_cli import sound_files
 from stayline_cli.devices import Headset, open_headset
-
-Json = dict[str, Any]
 
 _FRAME_MS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -6,10 +6,10 @@ import logging
 import time
 
 from stayline import commands, events
-from stayline.dialects import Json
 from stayline.errors import CallError, CloseCode, FencedError, Problem, StoreError
 from stayline.store.attachment import Receipt
 from stayline.tasks import Background
+from stayline.validation import Json
 from stayline_gateway import endings, metrics
 from stayline_gateway.downlink import Downlink, SessionEnded
 from stayline_gateway.handshake import Joined, join

@@ -8,11 +8,11 @@ from msgspec import Meta, Struct
 
 from stayline import commands
 from stayline.config import Config, ConfigPatch
-from stayline.dialects import BETA, REALTIME, Dialect, Json
-from stayline.dialects.validation import Name, validate
+from stayline.dialects import BETA, REALTIME, Dialect
 from stayline.store.keys import SESSION, new_id
 from stayline.store.shards import Store
 from stayline.store.tenants import keep_secret
+from stayline.validation import Json, Name, validate
 from stayline_gateway import auth
 from stayline_gateway.access import Grant
 

@@ -11,13 +11,14 @@ import orjson
 
 from stayline import logs
 from stayline.commands import Command
-from stayline.dialects import DIALECTS, Dialect, Json
+from stayline.dialects import DIALECTS, Dialect
 from stayline.dialects.base import Opening
 from stayline.errors import CallError, CloseCode, FencedError, Problem, Refusal, StoreError, StoreFullError
 from stayline.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
 from stayline.store.attachment import Attachment, Counters, Identity, identify
 from stayline.store.log import Output, OutputLog
 from stayline.store.shards import Store
+from stayline.validation import Json
 from stayline_gateway import auth, endings, metrics
 from stayline_gateway.access import Grant
 from stayline_gateway.downlink import SessionEnded

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import msgspec
 from starlette.websockets import WebSocket
 
-from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect, Json
+from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect
 from stayline.dialects.base import Opening
 from stayline.errors import Problem
 from stayline.limits import MAX_ID_CHARS
+from stayline.validation import Json
 from stayline_gateway.access import Grant
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")

@@ -9,10 +9,10 @@ import orjson
 from msgspec import Meta, Struct
 
 from stayline import commands
-from stayline.dialects import Dialect, Json
-from stayline.dialects.validation import parse_json, validate
+from stayline.dialects import Dialect
 from stayline.errors import Refusal
 from stayline.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
+from stayline.validation import Json, parse_json, validate
 from stayline_gateway.peer import Frame
 
 _EVENT_ID = re.compile(rf'"event_id"\s*:\s*("(?:[^"\\]|\\.){{0,{MAX_ID_CHARS}}}")')

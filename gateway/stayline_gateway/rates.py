@@ -20,15 +20,14 @@ _REST = 9
 class Bucket:
     """A rate, with room for a burst."""
 
-    def __init__(self, per_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, per_s: float) -> None:
         self._per_s = per_s
-        self._clock = clock
         # When all that has been taken will have been made up for.
         self._full_at = 0.0
 
     def take(self, amount: float) -> float:
         """Take it even on credit, and return the seconds until that is paid off."""
-        now = self._clock()
+        now = time.monotonic()
         self._full_at = max(self._full_at, now) + amount / self._per_s
         return max(self._full_at - now - BURST_S, 0.0)
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import msgspec
 
 from stayline.config import Config
-from stayline.dialects.base import Encoder, Json
+from stayline.dialects.base import Encoder
 from stayline.items import unpack_items
 from stayline.store.log import Description, OutputLog
+from stayline.validation import Json
 
 
 @dataclass(frozen=True)

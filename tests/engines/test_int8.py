@@ -98,9 +98,10 @@ def test_a_model_that_cannot_go_back_reads_everything_again():
     assert is_close(memory.read(other, 40), whole(net, other))
 
 
-def test_no_call_gets_anothers_memory_and_the_stalest_goes_when_room_runs_out(net):
+def test_no_call_gets_anothers_memory_and_the_stalest_goes_when_room_runs_out(net, monkeypatch):
     (one := Memory(net)).read(TEXT, 200)
-    memories = Memories(net, most_bytes=2 * one.nbytes)
+    monkeypatch.setattr("stayline_worker.engines.cascade.memory._MOST_BYTES", 2 * one.nbytes)
+    memories = Memories(net)
     for name in "aba":
         memories.of(name).read(TEXT, 200)
     assert memories.of("").unread(TEXT) == memories.of("c").unread(TEXT) == TEXT

@@ -36,8 +36,9 @@ async def test_a_failure_reaches_its_caller_alone():
     assert await lane.run(lambda: 1) == 1
 
 
-async def test_a_hung_step_fails_and_the_others_go_on():
-    lane = Lane("test", stuck_s=0.2)
+async def test_a_hung_step_fails_and_the_others_go_on(monkeypatch):
+    monkeypatch.setattr("stayline_worker.engines.lane._STUCK_S", 0.2)
+    lane = Lane("test")
     hung, release = await occupy(lane)
     assert await lane.run(lambda: "next") == "next"
     with pytest.raises(TimeoutError):

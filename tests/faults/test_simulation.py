@@ -19,7 +19,8 @@ from stayline.store.log import OutputLog
 from stayline.store.pool import Pool
 from stayline.store.shards import open_store
 from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
-from stayline_worker.inbox import Inbox, take_up
+from stayline_worker.inbox import Inbox
+from stayline_worker.loading import take_up
 from stayline_worker.policy import Policy
 from tests.session.driver import scores_of, typed
 from tests.support.processes import Deployment

@@ -1,6 +1,7 @@
 """The limits that an operator sets."""
 
 import asyncio
+from types import SimpleNamespace
 
 import openai
 import pytest
@@ -18,9 +19,10 @@ from tests.support.wire import MANUAL, append, audio_of, of_type
 KEYS = ("--api-key", "ann", "--api-key", "bob")
 
 
-def test_a_bucket_allows_a_burst_and_then_its_rate_and_a_refusal_costs_nothing():
+def test_a_bucket_allows_a_burst_and_then_its_rate_and_a_refusal_costs_nothing(monkeypatch):
     now = [1000.0]
-    bucket = Bucket(2, lambda: now[0])
+    monkeypatch.setattr("stayline_gateway.rates.time", SimpleNamespace(monotonic=lambda: now[0]))
+    bucket = Bucket(2)
     assert [bucket.try_take(1) for _ in range(2 * BURST_S + 50)].count(True) == 2 * BURST_S
     now[0] += 1
     assert [bucket.try_take(1) for _ in range(3)] == [True, True, False]

@@ -7,7 +7,7 @@ import pytest
 from stayline import commands, events
 from stayline.config import ConfigPatch, ServerVad
 from stayline_worker.engine import BaseEngine, EngineError, Judgement, Phrase, ToolCall, Usage
-from stayline_worker.jobs import Jobs
+from stayline_worker.work import Work
 from tests.session.driver import Driver, kinds, only
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
@@ -44,7 +44,7 @@ class Eager(BaseEngine):
 class Scene:
     def __init__(self):
         self.engine, self.driver, self.told = Eager(), Driver(can={"starts_early": True}), []
-        self.jobs = Jobs(self.driver.session, self.engine, lambda: 0, lambda: None)
+        self.work = Work(self.driver.session, self.engine, lambda: 0, lambda: None)
 
     def hear(self, pcm):
         self.told += self.driver.hear(pcm)
@@ -52,7 +52,7 @@ class Scene:
     async def until(self, condition):
         def step():
             self.told += self.driver.send()
-            self.jobs.reconcile()
+            self.work.reconcile()
             return condition()
 
         await eventually(step)
@@ -70,7 +70,7 @@ class Scene:
 @pytest.fixture
 async def scene():
     yield (scene := Scene())
-    await scene.jobs.close(ended=True)
+    await scene.work.close(ended=True)
 
 
 async def test_nothing_is_done_twice_or_shown_before_the_turn_ends(scene):

@@ -189,12 +189,13 @@ class TestPool:
         await owner.release()
         assert (await pool.claim(attachment.session_id)).strikes == 0
 
-    async def test_strikes_can_be_shunned_and_are_forgiven(self, shard, pool, attachment, owner):
+    async def test_strikes_can_be_shunned_and_are_forgiven(self, shard, pool, attachment, owner, monkeypatch):
         await pool.reap("w1", certain=True)
         peer = await join(shard, "w2")
         assert await peer.claim(attachment.session_id, shun_strikes=1) is None
         successor = await peer.claim(attachment.session_id)
-        await successor.commit(SECOND, ttl_ms=TTL_MS, forgive_ms=0)
+        monkeypatch.setattr("stayline.store.ownership.FORGIVE_MS", 0)
+        await successor.commit(SECOND, ttl_ms=TTL_MS)
         await successor.release()
         assert (await peer.claim(attachment.session_id)).strikes == 0
 

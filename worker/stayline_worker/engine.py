@@ -17,6 +17,7 @@ from stayline.config import Capabilities, Config
 from stayline.errors import Problem, Refusal, StartupError, StaylineError
 from stayline.events import Usage
 from stayline.items import Role
+from stayline.validation import Json
 
 __all__ = [
     "FRAME_SAMPLES",
@@ -46,8 +47,6 @@ __all__ = [
 
 # Speech is detected in frames of 32 ms.
 FRAME_SAMPLES = 768
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One session's input: what an earlier owner has read, and what is new, read ahead of the core within a bound."""
+"""One session's new input, read ahead of the core within a bound."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,41 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from stayline import commands
-from stayline.config import Config
-from stayline.errors import Problem, Refusal
-from stayline.store.ownership import Input, Ownership, Stored
+from stayline.errors import Problem
+from stayline.store.ownership import Input, Ownership
 from stayline.store.reader import Tail
-from stayline_worker.journal import Journal, opening_config
-from stayline_worker.policy import Policy
-from stayline_worker.session.state import Notes
 
 _MAX_ENTRIES = 128
 _UNREADABLE = Problem("internal_error", "The worker cannot read an event that the gateway stored.", "server_error")
-
-
-async def take_up(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
-    """Begin a new session, or rebuild a stored one with the audio that it still needs, up to the present."""
-    fresh = None
-    if config := opening_config(stored, ownership.model):
-        try:
-            fresh = Notes(*await policy.open(config))
-        except Refusal as refusal:
-            journal = to_close(ownership, stored, policy)
-            journal.session.refuse(refusal.problem)
-            return journal
-    journal = Journal(stored, session_id=ownership.session_id, rules=policy, fresh=fresh)
-    for epoch, after, last in journal.to_reread():
-        async for entry in ownership.reread(epoch, after, last):
-            journal.restore(epoch, entry)
-    journal.session.advance(stored.header.age_ms)
-    journal.session.receive(commands.Presence(stored.header.attached))
-    return journal
-
-
-def to_close(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
-    """The session without its input, and without a question to the engine. It is only good for ending."""
-    fresh = Notes(Config(ownership.model)) if opening_config(stored, ownership.model) else None
-    return Journal(stored, session_id=ownership.session_id, rules=policy, fresh=fresh)
 
 
 class Letter(NamedTuple):

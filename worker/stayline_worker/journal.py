@@ -9,7 +9,6 @@ import orjson
 from msgspec import UNSET, Struct, field
 
 from stayline import commands, events
-from stayline.config import Config, ConfigPatch
 from stayline.dialects import DIALECTS
 from stayline.errors import Problem
 from stayline.formats import AudioFormat
@@ -86,13 +85,6 @@ class _Chunk:
     end: int
     upload: str | None
     read_bytes: int
-
-
-def opening_config(stored: Stored, model: str) -> Config | None:
-    """The settings that a session was asked for with, if no worker has begun it yet."""
-    if "snapshot" in stored.documents:
-        return None
-    return Config(model).patched(msgspec.json.decode(stored.documents["config"], type=ConfigPatch))
 
 
 class Journal:

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,11 +13,11 @@ from msgspec.structs import replace
 from stayline.config import Capabilities, Config
 from stayline.errors import Refusal
 from stayline.limits import ADMISSION_WAIT_S
+from stayline.validation import Json
 from stayline_worker.engine import Engine, ServingRuntimeConfigError
 
 log = logging.getLogger(__name__)
 
-Json = dict[str, Any]
 
 # The caller must hear of a failure before its gateway gives up waiting for a worker.
 _PREPARE_WAIT_S = ADMISSION_WAIT_S - 0.5

@@ -13,12 +13,13 @@ from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.store.ownership import Attendance, Commit, Ownership, Stored
 from stayline.tasks import pause
 from stayline_worker import metrics
-from stayline_worker.inbox import Inbox, take_up, to_close
-from stayline_worker.jobs import Jobs
+from stayline_worker.inbox import Inbox
 from stayline_worker.journal import Journal
+from stayline_worker.loading import take_up, to_close
 from stayline_worker.owner import SUSPECT_STRIKES, Owner
 from stayline_worker.policy import Policy
 from stayline_worker.session.core import Session
+from stayline_worker.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -109,26 +110,26 @@ class Runner(Owner):
     async def _serve(self, journal: Journal) -> None:
         session = journal.session
         inbox = Inbox(self._ownership, self._wake.set)
-        jobs = Jobs(session, self._policy.engine, self._now_ms, self._wake.set)
+        work = Work(session, self._policy.engine, self._now_ms, self._wake.set)
         self._meter, self._active_ms = metrics.CallMeter(session.state.stale_output_dropped), self._now_ms()
         ended = False
         try:
             inbox.open(journal.read_epoch, journal.cursor)
             while True:
-                await self._take_input(journal, inbox, jobs)
-                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, jobs):
+                await self._take_input(journal, inbox, work)
+                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, work):
                     ended = session.state.closed or not self._handing_over
                     return
-                jobs.reconcile()
+                work.reconcile()
                 if inbox and not session.congested:
                     await asyncio.sleep(0)
                 else:
                     await pause(self._wake, self._due_in_ms(journal) / 1000)
         finally:
             inbox.close()
-            await jobs.close(ended=ended)
+            await work.close(ended=ended)
 
-    async def _take_input(self, journal: Journal, inbox: Inbox, jobs: Jobs) -> None:
+    async def _take_input(self, journal: Journal, inbox: Inbox, work: Work) -> None:
         session = journal.session
         session.advance(self._now_ms())
         for _ in range(_INPUTS_PER_TICK):
@@ -141,7 +142,7 @@ class Runner(Owner):
                 continue
             self._active_ms = session.call.now_ms
             if not isinstance(command, commands.AppendAudio):
-                await jobs.listen()
+                await work.listen()
             if isinstance(command, commands.RetrieveItem):
                 journal.apply(seq, payload, await self._with_recording(command, session))
                 break  # The answer can be large, so each gets a commit of its own.
@@ -150,7 +151,7 @@ class Runner(Owner):
                 self._commit_due_ms = 0
             elif isinstance(command, commands.SkippedStale):
                 self._meter.pass_over(command.count)
-        await jobs.listen()
+        await work.listen()
 
     async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
         if (position := session.editing.recorded_at(command.item_id)) is None:
@@ -169,19 +170,19 @@ class Runner(Owner):
             return 0
         return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
 
-    async def _commit(self, journal: Journal, inbox: Inbox, jobs: Jobs) -> bool:
+    async def _commit(self, journal: Journal, inbox: Inbox, work: Work) -> bool:
         """Commit, and act on what that tells of the client. Return whether the session stays here."""
         session, began_ms = journal.session, self._now_ms()
         session.advance(began_ms)
         commit = journal.commit(began_ms)
-        jobs.reconcile()
+        work.reconcile()
         attendance = await self._write(commit)
         self._meter.note(journal.said, session.state.stale_output_dropped)
         if commit.closes:
             log.info("Session closed")
             return False
         if self._handing_over:
-            await jobs.close(ended=False)  # A successor must find a sidecar's session free of us.
+            await work.close(ended=False)  # A successor must find a sidecar's session free of us.
             await self._ownership.release()
             return False
 

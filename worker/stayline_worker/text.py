@@ -6,11 +6,10 @@ from typing import Any, Protocol
 
 from stayline.responses.offer import FEATURES, Offer
 from stayline.responses.tokens import Tokens
+from stayline.validation import Json
 from stayline_worker.engine import CutShort, ToolCall
 
 __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

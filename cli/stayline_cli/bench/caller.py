@@ -8,7 +8,6 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import orjson
 
@@ -16,8 +15,7 @@ from stayline import audio
 from stayline.client._dial import Line, endpoint
 from stayline.errors import CallError, Problem
 from stayline.tasks import Background
-
-Json = dict[str, Any]
+from stayline.validation import Json
 
 FRAME_MS = 20
 _FRAME_BYTES = FRAME_MS * audio.BYTES_PER_MS

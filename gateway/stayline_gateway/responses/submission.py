@@ -4,17 +4,16 @@ import asyncio
 
 import msgspec
 
-from stayline.dialects.validation import missing, shorten
 from stayline.errors import CallError, Problem, Refusal
 from stayline.responses import stored
 from stayline.responses.items import parse_input
 from stayline.responses.offer import Offer
 from stayline.responses.request import Request, new_response, parse_request
 from stayline.responses.task import prepare
-from stayline.responses.tools import Json
 from stayline.responses.transcript import Transcript
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.shards import Shard, Store
+from stayline.validation import Json, missing, shorten
 from stayline_gateway.responses.feed import HOLD_MS
 from stayline_gateway.routing import Asked
 

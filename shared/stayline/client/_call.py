@@ -14,10 +14,11 @@ from typing import Any, Self
 import orjson
 
 from stayline import audio
-from stayline.client._dial import Json, Line, endpoint, is_final
+from stayline.client._dial import Line, endpoint, is_final
 from stayline.client._outbox import Outbox
 from stayline.errors import CallError, Problem
 from stayline.tasks import Background, cancel
+from stayline.validation import Json
 
 log = logging.getLogger("stayline.client")
 

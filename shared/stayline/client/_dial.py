@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
@@ -13,8 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, W
 
 from stayline.errors import CallError, CloseCode, Problem
 from stayline.limits import MAX_FRAME_BYTES
-
-Json = dict[str, Any]
+from stayline.validation import Json
 
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 _ABNORMAL = 1006

@@ -1,6 +1,6 @@
 """Wire protocols, as codecs around `stayline.commands` and `stayline.events`. Gateways decode, workers encode."""
 
-from stayline.dialects.base import Dialect, Json
+from stayline.dialects.base import Dialect
 from stayline.dialects.duplex import decode as duplex_decode
 from stayline.dialects.duplex.flat import FlatEncoder
 from stayline.dialects.duplex.projection import ProjectionEncoder
@@ -8,7 +8,7 @@ from stayline.dialects.realtime import decode as realtime_decode
 from stayline.dialects.realtime.beta import BetaEncoder
 from stayline.dialects.realtime.encode import RealtimeEncoder
 
-__all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "Dialect", "Json"]
+__all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "Dialect"]
 
 REALTIME = Dialect("realtime", realtime_decode.opening, realtime_decode.decode, RealtimeEncoder)
 BETA = Dialect("beta", realtime_decode.opening, realtime_decode.decode, BetaEncoder)

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from stayline.commands import Command
 from stayline.config import Config, ConfigPatch
 from stayline.events import Event, Standing
 from stayline.items import Item
-
-Json = dict[str, Any]
+from stayline.validation import Json
 
 
 class Encoder(Protocol):

@@ -5,8 +5,12 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from stayline.dialects.validation import (
+from stayline.errors import Refusal
+from stayline.limits import MAX_ITEMS
+from stayline.responses.tools import parse_tools
+from stayline.validation import (
     Id,
+    Json,
     Name,
     base64_bytes,
     fields_of,
@@ -17,9 +21,6 @@ from stayline.dialects.validation import (
     unsupported,
     validate,
 )
-from stayline.errors import Refusal
-from stayline.limits import MAX_ITEMS
-from stayline.responses.tools import Json, parse_tools
 
 Status = Literal["in_progress", "completed", "incomplete"]
 

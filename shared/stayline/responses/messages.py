@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import orjson
 
-from stayline.dialects.validation import shorten
+from stayline.chat import add_message
 from stayline.errors import Refusal
-from stayline.responses.tools import BROWSER, PYTHON, TOOL_SEARCH, Json, qualified
+from stayline.responses.tools import BROWSER, PYTHON, TOOL_SEARCH, qualified
+from stayline.validation import Json, shorten
 
 _NO_RESULT = "(The call did not finish.)"
 
@@ -45,7 +46,8 @@ class _Chat:
             case "message" if item["role"] == "assistant":
                 self._extend("content", text_of(item))
             case "message":
-                self._say("user" if item["role"] == "user" else "system", _content(item["content"]))
+                self._turn, role = None, "user" if item["role"] == "user" else "system"
+                add_message(self.messages, role, _content(item["content"]), separator="\n\n")
             case "reasoning":
                 self._extend("reasoning", text_of(item))
             case "function_call":
@@ -70,16 +72,6 @@ class _Chat:
                 self._served(
                     item, qualified(BROWSER, item["name"]), item["arguments"] or item["action"], item["output"]
                 )
-
-    def _say(self, role: str, content: str | list[Json]) -> None:
-        """Many templates insist that roles alternate."""
-        self._turn, last = None, self.messages[-1] if self.messages else {}
-        if last.get("role") != role:
-            self.messages.append({"role": role, "content": content})
-        elif isinstance(content, str) and isinstance(last["content"], str):
-            last["content"] += f"\n\n{content}"
-        else:
-            last["content"] = [*_parts(last["content"]), *_parts(content)]
 
     def _assistant(self) -> Json:
         if self._turn is None:
@@ -125,7 +117,3 @@ def _content(parts: str | list[Json]) -> str | list[Json]:
 def _image(part: Json) -> Json:
     detail = "high" if part["detail"] == "original" else part["detail"]
     return {"type": "image_url", "image_url": {"url": part["image_url"], "detail": detail}}
-
-
-def _parts(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content

@@ -7,16 +7,15 @@ proportion to its length.
 import msgspec
 import orjson
 
-from stayline.dialects.validation import shorten
 from stayline.errors import Problem, Refusal, SessionGoneError
 from stayline.limits import MAX_CHAIN_BYTES, MAX_CHAIN_RESPONSES, MAX_RESPONSE_S, MIB
 from stayline.responses.items import response_of
 from stayline.responses.request import Request
 from stayline.responses.tokens import Tokens
-from stayline.responses.tools import Json
 from stayline.responses.transcript import Transcript
 from stayline.store.jobs import Entries, Job, Standing
 from stayline.store.shards import Store
+from stayline.validation import Json, shorten
 
 CANCELLED = "cancelled"
 _FAILURES = {

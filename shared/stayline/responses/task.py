@@ -8,7 +8,8 @@ from stayline.responses import tools
 from stayline.responses.messages import as_messages, has_images, text_of
 from stayline.responses.offer import Offer
 from stayline.responses.request import Request
-from stayline.responses.tools import Function, Json
+from stayline.responses.tools import Function
+from stayline.validation import Json
 
 
 @dataclass(frozen=True)

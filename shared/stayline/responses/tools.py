@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stayline.dialects.validation import (
+from stayline.errors import Refusal
+from stayline.limits import MAX_TOOLS
+from stayline.validation import (
+    Json,
     LongText,
     Name,
     fields_of,
@@ -18,10 +21,6 @@ from stayline.dialects.validation import (
     unsupported,
     validate,
 )
-from stayline.errors import Refusal
-from stayline.limits import MAX_TOOLS
-
-Json = dict[str, Any]
 
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,128}\Z")]
 

@@ -9,8 +9,8 @@ import orjson
 from stayline.errors import Problem
 from stayline.responses.items import item_id
 from stayline.responses.tokens import Tokens
-from stayline.responses.tools import Json
 from stayline.store.jobs import Event
+from stayline.validation import Json
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 

@@ -57,7 +57,6 @@ class _Call:
 class Batcher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._script = SCRIPT
         self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
         self._waiting: deque[_Call] = deque()
         self._work = asyncio.Event()
@@ -118,7 +117,7 @@ class Batcher:
         try:
             replies = await self._connection.redis.evalsha(self._sha, *arguments)
         except NoScriptError:
-            replies = await self._connection.redis.eval(self._script, *arguments)
+            replies = await self._connection.redis.eval(SCRIPT, *arguments)
         for status, detail, _ in replies:
             if status == b"error" and detail.startswith(_NO_WRITES):
                 raise ResponseError(detail.decode())

@@ -136,8 +136,8 @@ class Ownership:
         key = self.shard.keys.input(self.session_id, epoch)
         return self.shard.follow(key, f"{after}-0", lambda entries: deliver(_inputs(entries)))
 
-    async def commit(self, commit: Commit, *, ttl_ms: int, forgive_ms: int = FORGIVE_MS) -> Attendance:
-        """Write `commit` whole or not at all. One `forgive_ms` after the last takeover clears the strikes."""
+    async def commit(self, commit: Commit, *, ttl_ms: int) -> Attendance:
+        """Write `commit` whole or not at all. One `FORGIVE_MS` after the last takeover clears the strikes."""
         put = {item_id: data for item_id, data in commit.items.items() if data is not None}
         said = [output.data for output in commit.output]
         reply = await self.shard.call(
@@ -160,7 +160,7 @@ class Ownership:
             checkpoint=commit.checkpoint,
             read_bytes=commit.read_bytes,
             closes=commit.closes,
-            forgive_ms=forgive_ms,
+            forgive_ms=FORGIVE_MS,
             ttl_ms=ttl_ms,
         )
         return reply.result(Attendance)

@@ -35,9 +35,9 @@ class _Step:
 
 
 class Lane:
-    def __init__(self, name: str, *, heavy: bool = True, batch: int = 8, stuck_s: float = _STUCK_S) -> None:
+    def __init__(self, name: str, *, heavy: bool = True, batch: int = 8) -> None:
         """A `heavy` lane yields its cores to the event loop and to light ones, which hear an interruption."""
-        self._name, self._heavy, self._batch, self._stuck_s = name, heavy, batch, stuck_s
+        self._name, self._heavy, self._batch = name, heavy, batch
         self._waiting: list[_Step] = []
         self._changed = threading.Condition()
         self._running: tuple[float, list[_Step]] | None = None
@@ -87,7 +87,7 @@ class Lane:
             self._waiting.append(step)
             self._changed.notify()
         try:
-            while not (await asyncio.wait([result], timeout=self._stuck_s / 10))[0]:
+            while not (await asyncio.wait([result], timeout=_STUCK_S / 10))[0]:
                 self._abandon_stuck_steps()
         finally:
             result.cancel()
@@ -95,7 +95,7 @@ class Lane:
 
     def _abandon_stuck_steps(self) -> None:
         """A thread cannot be stopped, but the other calls need not wait for it."""
-        if (running := self._running) and time.monotonic() - running[0] > self._stuck_s:
+        if (running := self._running) and time.monotonic() - running[0] > _STUCK_S:
             log.error("A step of %s has hung; going on without its thread", self._name)
             self._running = None
             self._start_thread()

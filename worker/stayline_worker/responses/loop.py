@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any
 
 from msgspec import Struct, field
 
-from stayline.dialects.validation import shorten
 from stayline.errors import Refusal
 from stayline.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
 from stayline.responses import tools
@@ -18,11 +16,10 @@ from stayline.responses.task import Task
 from stayline.responses.tokens import Tokens
 from stayline.responses.tools import Function
 from stayline.responses.transcript import Transcript
+from stayline.validation import Json, shorten
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.responses.toolbox import SERVED, Toolbox, call_fields, result_fields
 from stayline_worker.text import Piece, Prompt, TextModel
-
-Json = dict[str, Any]
 
 _LOST = "The server was restarted during this call, so it is not known whether the call took effect."
 # A model that has all of its reply at hand must not keep the event loop from calls.

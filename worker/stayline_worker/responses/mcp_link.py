@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack
-from typing import Any
 
 import httpx2
 import orjson
@@ -11,8 +10,8 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
 
-from stayline.dialects.validation import free_json
 from stayline.limits import MAX_TEXT_CHARS, MAX_TOOLS
+from stayline.validation import Json, free_json
 from stayline_worker.engine import EngineError
 from stayline_worker.responses.servers import ToolServer
 
@@ -21,7 +20,6 @@ log = logging.getLogger(__name__)
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
 logging.getLogger("httpx2").setLevel(logging.WARNING)
 
-Json = dict[str, Any]
 
 _CONNECT_WAIT_S = 20.0
 

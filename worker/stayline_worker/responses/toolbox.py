@@ -1,7 +1,7 @@
 """The tools that the operator's servers run for one response, and the items that show their calls."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -9,13 +9,13 @@ from stayline.errors import Refusal
 from stayline.limits import MAX_TOOLS
 from stayline.responses.tools import BROWSER, PYTHON, Function, define, label_of, text_parameter
 from stayline.tasks import Background
+from stayline.validation import Json
 from stayline_worker.engine import EngineError
 from stayline_worker.responses.servers import ToolServer
 
 if TYPE_CHECKING:
     from stayline_worker.responses.mcp_link import McpLink
 
-Json = dict[str, Any]
 
 SERVED = ("mcp_call", "code_interpreter_call", "web_search_call")
 _BROWSING = ("search", "open", "find")

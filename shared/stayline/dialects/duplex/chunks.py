@@ -6,10 +6,9 @@ from msgspec import UNSET, Meta, Struct
 
 from stayline import formats
 from stayline.commands import AppendAudio, Command, Hints
-from stayline.dialects.base import Json
 from stayline.dialects.duplex.fields import Fields, Rate
-from stayline.dialects.validation import base64_bytes, missing, validate
 from stayline.errors import Refusal
+from stayline.validation import Json, base64_bytes, missing, validate
 
 # A longer append counts as several chunks. This is 1 s of float samples at 16 kHz, the longest unit in use.
 _CHUNK_BYTES = 64_000

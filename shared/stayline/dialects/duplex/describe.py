@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from stayline.config import Config
-from stayline.dialects.base import Json
 from stayline.dialects.duplex.fields import FORMAT_NAMES
 from stayline.errors import Problem
 from stayline.events import Progress, Standing
+from stayline.validation import Json
 
 _CODES = {
     **dict.fromkeys(("invalid_event", "binary_frame", "missing_required_parameter"), "bad_event"),

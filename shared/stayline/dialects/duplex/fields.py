@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta
 
-from stayline.dialects.base import Json
-from stayline.dialects.validation import shorten, unsupported, validate
 from stayline.errors import Refusal
 from stayline.formats import MAX_RATE, MIN_RATE, Encoding
+from stayline.validation import Json, shorten, unsupported, validate
 
 Rate = Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
 

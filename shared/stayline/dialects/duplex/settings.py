@@ -5,7 +5,6 @@ from typing import Annotated, Any, get_args
 from msgspec import UNSET, Meta, UnsetType
 
 from stayline.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
-from stayline.dialects.base import Json
 from stayline.dialects.duplex.fields import Fields, Rate
 from stayline.dialects.realtime.settings import (
     DetectionFields,
@@ -15,9 +14,9 @@ from stayline.dialects.realtime.settings import (
     read_tool_choice,
     read_tools,
 )
-from stayline.dialects.validation import Id, LongText, Name, free_json
 from stayline.errors import Refusal
 from stayline.limits import MAX_REF_AUDIO_BYTES
+from stayline.validation import Id, Json, LongText, Name, free_json
 
 _HOUR_MS = 3_600_000
 _Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]

@@ -2,7 +2,6 @@
 
 from stayline import events
 from stayline.config import Config, NamedTool
-from stayline.dialects.base import Json
 from stayline.dialects.realtime.encode import (
     RealtimeEncoder,
     describe_detection,
@@ -10,6 +9,7 @@ from stayline.dialects.realtime.encode import (
     describe_transcription,
 )
 from stayline.dialects.realtime.settings import BETA_FORMATS
+from stayline.validation import Json
 
 
 class BetaEncoder(RealtimeEncoder):

@@ -8,11 +8,11 @@ import msgspec
 
 from stayline import events
 from stayline.config import Config, NamedTool, SemanticVad, ToolChoice
-from stayline.dialects.base import Json
 from stayline.dialects.realtime.settings import GA_FORMATS
 from stayline.errors import Problem
 from stayline.formats import AudioFormat
 from stayline.items import FunctionCall, Item, Message, Text
+from stayline.validation import Json
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 

@@ -20,10 +20,10 @@ from stayline.config import (
     Transcription,
     TurnDetection,
 )
-from stayline.dialects.validation import Id, LongText, Name, free_json, given, missing, shorten, unsupported, validate
 from stayline.errors import Refusal
 from stayline.formats import Encoding
 from stayline.limits import MAX_TOOLS
+from stayline.validation import Id, LongText, Name, free_json, given, missing, shorten, unsupported, validate
 
 GA_FORMATS: dict[Encoding, dict[str, Any]] = {
     "pcm16": {"type": "audio/pcm", "rate": 24_000},

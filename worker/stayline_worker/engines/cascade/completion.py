@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncGenerator
 from functools import partial
-from typing import Any
 
 import orjson
 import torch
 
 from stayline.config import Tool
+from stayline.validation import Json
 from stayline_worker.engine import Config, CutShort, Message, Refusal, ToolCall
 from stayline_worker.engines.cascade import tool_calls
 from stayline_worker.engines.cascade.chat import ChatModel, Decoding
@@ -16,8 +16,6 @@ from stayline_worker.engines.cascade.memory import Memory
 from stayline_worker.engines.cascade.sampling import REPETITION_PENALTY, Sampler
 from stayline_worker.engines.lane import Lane
 from stayline_worker.text import FEATURES, Offer, Piece, Prompt, Tokens
-
-Json = dict[str, Any]
 
 _DEFAULT_MAX_OUTPUT_TOKENS = 4096
 # No text has more than this, so a longer one can be refused without holding up the lane to count it.

@@ -1,7 +1,6 @@
 """Keeps a local model to a JSON schema, by ruling out each token that would break it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import orjson
 import torch
@@ -9,10 +8,9 @@ from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 
 from stayline.errors import Refusal
+from stayline.validation import Json
 from stayline_worker.engine import EngineError
 from stayline_worker.engines.cascade.chat import ChatModel
-
-Json = dict[str, Any]
 
 # Free to choose its own white space, a small model may write nothing else. Allowed none, it writes it into a string.
 _LAYOUT = {"whitespace_pattern": r"\n {0,32}| ", "coerce_one_of": True}

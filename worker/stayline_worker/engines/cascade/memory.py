@@ -65,9 +65,8 @@ class Memory:
 class Memories:
     """One for each call. None is shared, so that no caller can tell by the clock what another has said."""
 
-    def __init__(self, network: Network, most_bytes: int = _MOST_BYTES) -> None:
+    def __init__(self, network: Network) -> None:
         self._network = network
-        self._most_bytes = most_bytes
         # Each with the time of its last use, in that order.
         self._kept: dict[str, tuple[Memory, float]] = {}
 
@@ -75,7 +74,7 @@ class Memories:
         memory = self._kept.pop(conversation_id)[0] if conversation_id in self._kept else Memory(self._network)
         now, held = time.monotonic(), memory.nbytes + sum(other.nbytes for other, _ in self._kept.values())
         for name, (other, used_at) in list(self._kept.items()):
-            if held <= self._most_bytes and now - used_at < _KEPT_S:
+            if held <= _MOST_BYTES and now - used_at < _KEPT_S:
                 break
             held -= other.nbytes
             del self._kept[name]

@@ -10,6 +10,7 @@ import msgspec
 
 from stayline.config import Tool
 from stayline.errors import Refusal
+from stayline.validation import Json
 from stayline_worker.engine import Message, ToolCall
 from stayline_worker.engines.cascade import tool_calls
 
@@ -21,8 +22,6 @@ _LEAST_PROMPT_TOKENS = 512
 # What a chat template adds around each message, at most.
 _TOKENS_PER_MESSAGE = 8
 _CHARS_PER_TOKEN = 4
-
-_Json = dict[str, Any]
 
 
 class Prompter:
@@ -79,15 +78,15 @@ class Prompter:
     def _listed(self, tools: Sequence[Tool]) -> str:
         return self._plain(msgspec.json.encode([{"type": "function", "function": tool} for tool in tools]).decode())
 
-    def _render(self, system: str, turns: list[_Json], listed: str) -> list[int]:
+    def _render(self, system: str, turns: list[Json], listed: str) -> list[int]:
         messages = [{"role": "system", "content": system}, *turns] if system or not turns else turns
         tools = msgspec.json.decode(listed) or None
         return self.encode_raw(
             self._tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
         )
 
-    def _latest_turns(self, messages: Sequence[Message], budget: int) -> list[_Json]:
-        turns: list[_Json] = []
+    def _latest_turns(self, messages: Sequence[Message], budget: int) -> list[Json]:
+        turns: list[Json] = []
         for message in reversed(messages):
             calls = [self._call(call) for call in message.calls] if self.knows_tools else []
             if message.role == "system" or not (message.text.strip() or calls or message.role == "tool"):
@@ -106,7 +105,7 @@ class Prompter:
                 turns.insert(0, {"role": role, "content": text} | ({"tool_calls": calls} if calls else {}))
         return turns
 
-    def _call(self, call: ToolCall) -> _Json:
+    def _call(self, call: ToolCall) -> Json:
         arguments: Any = self._plain(call.arguments)
         try:
             arguments = msgspec.json.decode(arguments, type=dict)

@@ -1,14 +1,12 @@
 """Turns the sidecar's events into a session's outputs. Its cursors are part of what the session saves."""
 
 import base64
-from typing import Any
 
 from msgspec import Struct
 
 from stayline.formats import AudioFormat, Conversion
+from stayline.validation import Json
 from stayline_worker.engine import Output, turn_id_of
-
-Json = dict[str, Any]
 
 
 class DataPlane(Struct):

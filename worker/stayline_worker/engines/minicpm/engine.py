@@ -6,8 +6,8 @@ The sidecar derives the stage limits, the sampling and the stop tokens itself, a
 import base64
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
 
+from stayline.validation import Json
 from stayline_worker.engine import (
     Capabilities,
     Config,
@@ -25,8 +25,6 @@ from stayline_worker.engines.minicpm.voices import Voices
 from stayline_worker.engines.omni import omni_chat, omni_reply, omni_text
 from stayline_worker.engines.remote.chat import Said
 from stayline_worker.engines.remote.completion import RemoteText
-
-Json = dict[str, Any]
 
 _FLAGS = ("minicpmo45_native_duplex", "native_duplex")
 _PATH_KEYS = ("ref_audio_path", "tts_ref_audio_path")

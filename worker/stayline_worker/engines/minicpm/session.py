@@ -9,11 +9,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stayline.formats import NATIVE, AudioFormat, Conversion
+from stayline.validation import Json
 from stayline_worker.engine import Config, Output, Unit
 from stayline_worker.engines.minicpm import context
 from stayline_worker.engines.minicpm.data_plane import DataPlane
 from stayline_worker.engines.minicpm.link import Link
-from stayline_worker.engines.minicpm.sidecar import Json, Line, Lost, Ticket
+from stayline_worker.engines.minicpm.sidecar import Line, Lost, Ticket
 from stayline_worker.engines.minicpm.voices import RATE, as_data_url
 from stayline_worker.pcm import PcmBuffer, Reservation
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from typing import Any, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 import orjson
@@ -11,9 +11,8 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
 from stayline.limits import MAX_FRAME_BYTES
+from stayline.validation import Json
 from stayline_worker.engine import StartupError
-
-Json = dict[str, Any]
 
 _ANSWER_WAIT_S = 15.0
 # Its sessions expire after 300 s without a message.

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import msgspec
 
+from stayline.validation import Json
 from stayline_worker.engine import CutShort, EngineOptions, Notice, Phrase, Request, ToolCall
 from stayline_worker.engines.remote import endpoint
 from stayline_worker.engines.remote.chat_reply import ChatReply
-from stayline_worker.engines.remote.chat_request import Json, chat_body, newest, size_of
+from stayline_worker.engines.remote.chat_request import chat_body, newest, size_of
 from stayline_worker.engines.remote.endpoint import BackendError
 from stayline_worker.engines.remote.server import ChatServer
 

@@ -1,14 +1,12 @@
 """Makes sense of a chat server's payloads, one by one. Whatever has an unexpected type is passed over."""
 
 import binascii
-from typing import Any
 
 from stayline.errors import Problem
 from stayline.formats import NATIVE, AudioFormat, Conversion, read_wav
+from stayline.validation import Json
 from stayline_worker.engine import CutShort, EngineError, Notice, Phrase, ToolCall, Usage
 from stayline_worker.engines.remote.deltas import Calls, Thoughts, get
-
-Json = dict[str, Any]
 
 
 class ChatReply:

@@ -2,15 +2,14 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 
+from stayline.chat import add_message
 from stayline.config import Config, NamedTool
 from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.validation import Json
 from stayline_worker.engine import Message
-
-Json = dict[str, Any]
 
 # The keys of `extra_body` that are not passed on.
 _WITHHELD = frozenset(
@@ -70,10 +69,10 @@ def _chat_messages(messages: Sequence[Message]) -> list[Json]:
             chat.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
         elif message.role == "tool":
             close_calls()
-            _add(chat, "user", f"(The call {message.call_id} has now returned: {message.text})")
+            add_message(chat, "user", f"(The call {message.call_id} has now returned: {message.text})", separator="\n")
         elif message.text.strip() or message.audio or message.calls:
             close_calls()
-            _add(chat, message.role, _content(message))
+            add_message(chat, message.role, _content(message), separator="\n")
             if message.calls:
                 chat[-1]["tool_calls"] = [
                     {
@@ -94,19 +93,6 @@ def _content(message: Message) -> str | list[Json]:
     wav = base64.b64encode(convert(message.audio, NATIVE, _TURN_AUDIO)).decode()
     typed = [{"type": "text", "text": message.typed}] if message.typed else []
     return [*typed, {"type": "input_audio", "input_audio": {"data": wav, "format": "wav"}}]
-
-
-def _add(chat: list[Json], role: str, content: str | list[Json]) -> None:
-    if not chat or chat[-1]["role"] != role:
-        chat.append({"role": role, "content": content})
-    elif isinstance(earlier := chat[-1]["content"], str) and isinstance(content, str):
-        chat[-1]["content"] = f"{earlier}\n{content}".strip()
-    else:
-        chat[-1]["content"] = _parts(earlier) + _parts(content)
-
-
-def _parts(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def newest(messages: Sequence[Message], most_chars: int) -> list[Message]:

@@ -5,16 +5,15 @@ import zlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from typing import Any
 
 from stayline.limits import ENGINE_WAIT_S
+from stayline.validation import Json
 from stayline_worker.engine import CutShort, Refusal, StartupError, ToolCall
 from stayline_worker.engines.remote.completion_reply import CompletionReply
 from stayline_worker.engines.remote.endpoint import BackendError
 from stayline_worker.engines.remote.server import ChatServer
 from stayline_worker.text import FEATURES, Offer, Piece, Prompt, Tokens
 
-Json = dict[str, Any]
 Written = Piece | ToolCall | CutShort
 
 # Servers pass over fields that they do not know, so one that we do not know is trusted with these alone.

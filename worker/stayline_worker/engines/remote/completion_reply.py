@@ -1,12 +1,9 @@
 """Reads a chat server's reply for the Responses API: thoughts, words, log probabilities, calls and usage."""
 
-from typing import Any
-
+from stayline.validation import Json
 from stayline_worker.engine import CutShort, ToolCall
 from stayline_worker.engines.remote.deltas import Calls, Thoughts, get
 from stayline_worker.text import Piece, Tokens
-
-Json = dict[str, Any]
 
 # JSON has no infinity.
 _LEAST_LOGPROB = -9999.0

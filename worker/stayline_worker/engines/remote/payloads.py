@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import AsyncGenerator
-from typing import Any
 
 import httpx2
 import orjson
 
+from stayline.validation import Json
 from stayline_worker.engines.remote.endpoint import MAX_BODY_BYTES, read_body, too_large
-
-Json = dict[str, Any]
 
 _LINE_END = re.compile(rb"[\r\n]")
 

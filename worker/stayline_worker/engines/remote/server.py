@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from stayline.errors import StartupError
+from stayline.validation import Json
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.remote.endpoint import BackendError, Endpoint
 from stayline_worker.engines.remote.payloads import EventLines, payloads
 
-Json = dict[str, Any]
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 

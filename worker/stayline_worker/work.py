@@ -30,10 +30,10 @@ _CLOSE_WAIT_S = 2.0
 
 T = TypeVar("T")
 # A coroutine function, and what it is to work on.
-_Job = tuple[Callable[[Any], Coroutine[Any, Any, None]], Hashable]
+_Errand = tuple[Callable[[Any], Coroutine[Any, Any, None]], Hashable]
 
 
-class Jobs:
+class Work:
     """The work runs in the background, so input is read meanwhile, and it belongs to the session, not to a socket.
 
     Work that is no longer wanted is cancelled and not waited for: the core ignores a result that it did not ask for.
@@ -47,10 +47,10 @@ class Jobs:
         self._notify = notify
         self._detector = engine.detector()
         self._stream_state: SessionState | None = None
-        self._running: dict[_Job, asyncio.Task[None]] = {}
+        self._running: dict[_Errand, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
-        self._rehearsal: tuple[_Job, Reply] | None = None
+        self._rehearsal: tuple[_Errand, Reply] | None = None
         self._read_ahead_to: int | None = None
 
     async def listen(self) -> None:
@@ -65,26 +65,26 @@ class Jobs:
         """Start the work that has become due, and cancel what is no longer wanted."""
         self._adopt_rehearsal()
         due = self._due()
-        for job in self._running.keys() - due:
-            self._running.pop(job).cancel()
-        for job in due:
-            if job not in self._running:
-                task = self._running[job] = asyncio.create_task(self._run(job))
+        for errand in self._running.keys() - due:
+            self._running.pop(errand).cancel()
+        for errand in due:
+            if errand not in self._running:
+                task = self._running[errand] = asyncio.create_task(self._run(errand))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
         self._changed.set()
         self._changed.clear()
 
     def _adopt_rehearsal(self) -> None:
-        """Let a rehearsal go on as the job of a response that asks for the same."""
+        """Let a rehearsal go on as the errand of a response that asks for the same."""
         if self._rehearsal is None:
             return
-        (job, reply), responses = self._rehearsal, self._session.responses
-        for attempt in responses.due() if job in self._running else ():
+        (errand, reply), responses = self._rehearsal, self._session.responses
+        for attempt in responses.due() if errand in self._running else ():
             if (self._respond, attempt) not in self._running and reply.answers(responses.request(attempt)):
-                self._running[self._respond, attempt] = self._running.pop(job)
+                self._running[self._respond, attempt] = self._running.pop(errand)
                 reply.attempt.set_result(attempt)
-        if job not in self._running:
+        if errand not in self._running:
             self._rehearsal = None
 
     async def close(self, *, ended: bool) -> None:
@@ -94,10 +94,10 @@ class Jobs:
         if state:
             await self._ask(lambda: state.close(ended=ended), "the end of a stream", _CLOSE_WAIT_S)
 
-    def _due(self) -> list[_Job]:
+    def _due(self) -> list[_Errand]:
         session = self._session
         turn, pauses, reading = session.turns.due_transcription(), session.detection.pauses, session.due_reading()
-        jobs: list[_Job] = [
+        errands: list[_Errand] = [
             (self._transcribe, turn.number if turn and not pauses.stands_for(turn) else None),
             (self._judge, pauses.due()),
             (self._rehearse, session.detection.due_rehearsal()),
@@ -106,11 +106,11 @@ class Jobs:
             (self._await_output, session.call.config.streaming or None),
             *((self._respond, attempt) for attempt in session.responses.due()),
         ]
-        return [job for job in jobs if job[1] is not None and not session.state.closed]
+        return [errand for errand in errands if errand[1] is not None and not session.state.closed]
 
-    async def _run(self, job: _Job) -> None:
-        work, subject = job
-        if job in self._due():  # Input may have withdrawn it before this task's first step.
+    async def _run(self, errand: _Errand) -> None:
+        work, subject = errand
+        if errand in self._due():  # Input may have withdrawn it before this task's first step.
             await work(subject)
         task = asyncio.current_task()
         self._running = {other: its for other, its in self._running.items() if its is not task}
@@ -167,7 +167,7 @@ class Jobs:
             stream.receive_answer(step, len(unit.audio) // SAMPLE_BYTES, result)
 
     async def _await_output(self, _streaming: bool) -> None:
-        """This job ends with each result and starts again after the commit, so that no output piles up."""
+        """This errand ends with each result and starts again after the commit, so that no output piles up."""
         result = await self._ask_stream(lambda state: state.receive(), None)
         self._session.fail(result) if isinstance(result, Problem) else self._session.stream.receive(result)
 

@@ -6,7 +6,7 @@ from stayline import commands
 from stayline.store.ownership import Input
 from stayline_worker.engines.echo import Echo, Mirror
 from stayline_worker.inbox import Inbox
-from stayline_worker.jobs import Jobs
+from stayline_worker.work import Work
 from tests.session.driver import DUPLEX, Driver, kinds
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
@@ -32,18 +32,18 @@ async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_droppe
     driver, engine = Driver(**DUPLEX, streams=True, auto_response=True), Stubborn()
     echo = Echo(None)
     echo.create_session_state = lambda saved: engine
-    jobs = Jobs(driver.session, echo, lambda: 0, lambda: None)
+    work = Work(driver.session, echo, lambda: 0, lambda: None)
     driver.hear(noise(20))
-    jobs.reconcile()
+    work.reconcile()
     await eventually(lambda: engine.begun)
     assert kinds(driver.send(commands.Heartbeat())) == ["HeartbeatAnswered"]
     driver.send(commands.BargeIn(), commands.AppendAudio(noise(30)))
-    jobs.reconcile()
+    work.reconcile()
     await eventually(lambda: (engine.begun, engine.cancelled) == ([noise(20), noise(30)], [noise(20)]))
     engine.let_go.set()
-    await eventually(lambda: len(jobs._tasks) == len(jobs._running), "the cancelled task to be forgotten")
+    await eventually(lambda: len(work._tasks) == len(work._running), "the cancelled task to be forgotten")
     assert driver.send() == []
-    await jobs.close(ended=True)
+    await work.close(ended=True)
 
 
 def test_the_mailbox_counts_the_input_events_that_are_queued():

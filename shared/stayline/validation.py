@@ -1,4 +1,4 @@
-"""Check client JSON against a schema, and word the failure for the client."""
+"""Checks JSON from outside against a schema and the limits, and words the failure for its sender."""
 
 import binascii
 import re
@@ -10,6 +10,7 @@ import orjson
 from stayline.errors import Refusal
 from stayline.limits import KIB, MAX_FREE_JSON_BYTES, MAX_FREE_JSON_DEPTH, MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS
 
+Json = dict[str, Any]
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARS)]
 Name = Annotated[str, msgspec.Meta(max_length=MAX_ID_CHARS)]
 LongText = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
@@ -52,13 +53,13 @@ def validate(value: Any, schema: type[T], within: str = "") -> T:
         raise Refusal(code, f"Invalid '{param}': {shorten(reason, 200)}.", param) from None
 
 
-def objects(value: Any, most: int, param: str) -> list[dict[str, Any]]:
+def objects(value: Any, most: int, param: str) -> list[Json]:
     if isinstance(value, list) and len(value) > most:
         raise Refusal("invalid_value", f"'{param}' may have {most} entries.", param)
-    return validate(value, list[dict[str, Any]], param)
+    return validate(value, list[Json], param)
 
 
-def fields_of(struct: msgspec.Struct) -> dict[str, Any]:
+def fields_of(struct: msgspec.Struct) -> Json:
     return dict(msgspec.to_builtins(struct))
 
 

@@ -1,0 +1,19 @@
+"""The messages of a chat-completions request."""
+
+from stayline.validation import Json
+
+Content = str | list[Json]
+
+
+def add_message(messages: list[Json], role: str, content: Content, *, separator: str) -> None:
+    """Many templates insist that roles alternate, so a message joins the last one if that has the same role."""
+    if not messages or messages[-1]["role"] != role:
+        messages.append({"role": role, "content": content})
+    elif isinstance(earlier := messages[-1]["content"], str) and isinstance(content, str):
+        messages[-1]["content"] = separator.join(filter(None, (earlier, content)))
+    else:
+        messages[-1]["content"] = _parts(earlier) + _parts(content)
+
+
+def _parts(content: Content) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
