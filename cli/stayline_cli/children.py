@@ -94,5 +94,5 @@ def _follow_parent() -> None:
 
 
 def stayline(*arguments: str) -> list[str]:
-    """The command line of one of our own commands."""
-    return [sys.executable, "-P", "-m", "stayline_cli", *arguments]
+    """The command line of one of our own commands. What a file of settings had is in our environment by now."""
+    return [sys.executable, "-P", "-m", "stayline_cli", f"--env-file={os.devnull}", *arguments]

@@ -7,15 +7,17 @@ from typing import Any
 
 import click
 
-from stayline_cli import options
+from stayline_cli import environment, options
 from stayline_cli.bench.commands import bench
 from stayline_cli.options import option
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="stayline")
-def main() -> None:
+@options.env_file
+def main(env_file: Path | None) -> None:
     """Live voice conversations with a model, where the call outlives every process that serves it."""
+    environment.load(env_file, options.variables_of(main))
 
 
 @main.command()

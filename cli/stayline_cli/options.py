@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -11,12 +12,13 @@ from typing import Any, TypeVar
 import click
 
 from stayline.limits import MODEL_NAME
+from stayline_cli.environment import PREFIX
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def variable(flag: str) -> str:
-    return "STAYLINE_" + flag.lstrip("-").replace("-", "_").upper()
+    return PREFIX + flag.lstrip("-").replace("-", "_").upper()
 
 
 def as_environment(values: Mapping[str, object]) -> dict[str, str]:
@@ -30,8 +32,27 @@ def _as_text(value: object) -> str:
     return " ".join(value) if isinstance(value, tuple) else str(value)
 
 
+class _Option(click.Option):
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        """Space around a value is never meant, and click's ranges let `nan` through."""
+        if isinstance(value, list | tuple):
+            value = [part.strip() if isinstance(part, str) else part for part in value]
+        value = super().type_cast_value(ctx, value.strip() if isinstance(value, str) else value)
+        if isinstance(value, float) and math.isnan(value):
+            raise click.BadParameter("nan is not a number", ctx, self)
+        return value.expanduser() if isinstance(value, Path) and value.parts[:1] == ("~",) else value
+
+
 def option(flag: str, help: str, *name: str, **details: Any) -> Callable[[F], F]:
-    return click.option(flag, *name, envvar=variable(flag), show_envvar=True, show_default=True, help=help, **details)
+    return click.option(
+        flag, *name, cls=_Option, envvar=variable(flag), show_envvar=True, show_default=True, help=help, **details
+    )
+
+
+def variables_of(command: click.Command) -> set[str]:
+    """Of the command and all under it."""
+    below = command.commands.values() if isinstance(command, click.Group) else ()
+    return {str(parameter.envvar) for parameter in command.params if parameter.envvar}.union(*map(variables_of, below))
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -44,10 +65,14 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def _keys(context: click.Context, parameter: click.Parameter, keys: tuple[str, ...]) -> tuple[str, ...]:
-    # An unset shell variable must not turn into a server without a key.
-    if any(key.split() != [key] for key in keys):
-        raise click.BadParameter("a key cannot be empty or contain a space")
+    # An unset shell variable must not turn into a server without a key. And a key has to fit into a header.
+    if not all(re.fullmatch("[!-~]+", key) for key in keys):
+        raise click.BadParameter("a key cannot be empty, or have a space or anything but ASCII in it")
     return keys
+
+
+def _key(context: click.Context, parameter: click.Parameter, key: str | None) -> str | None:
+    return _keys(context, parameter, (key,))[0] if key else None
 
 
 def _json_object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:
@@ -81,6 +106,9 @@ _SECONDS = click.FloatRange(0, 86_400)
 _POSITIVE = click.FloatRange(0, 10**9, min_open=True)
 _PORT = click.IntRange(1, 65535)
 
+env_file = option(
+    "--env-file", "A file of STAYLINE_ settings, for those that are not set otherwise.  [default: .env]", type=Path
+)
 logging: Callable[[Any], Any] = together(
     option(
         "--log-level",
@@ -102,7 +130,7 @@ any_redis = option("--redis-url", "The Redis that holds the calls.  [default: th
 
 server: Callable[[Any], Any] = together(
     option("--url", "The server.", default="ws://127.0.0.1:8000"),
-    option("--api-key", "The server's key, if it has one.", multiple=True),
+    option("--api-key", "The server's key, if it has one.", multiple=True, callback=_keys),
     option("--model", "The model to ask for."),
     option("--instructions", "What to tell the model before the conversation."),
 )
@@ -129,17 +157,17 @@ models: Callable[[Any], Any] = together(
     option("--language", "The callers' language, for sessions that name none.  [default: the voice's]"),
     option("--asr-model", "The recognizer: a Hub name, a folder, or its name at --asr-url."),
     option("--asr-url", "An OpenAI-compatible server for recognition, in place of a local model."),
-    option("--asr-api-key", "That server's key."),
+    option("--asr-api-key", "That server's key.", callback=_key),
     option("--llm-model", "The chat model: a Hub name, a folder, or its name at --llm-url."),
     option("--llm-url", "An OpenAI-compatible server for chat, in place of a local model."),
-    option("--llm-api-key", "That server's key."),
+    option("--llm-api-key", "That server's key.", callback=_key),
     option("--llm-context", "That model's context in tokens, if its server does not say.", type=click.IntRange(256)),
     option("--llm-features", "What that server can do for the Responses API, with commas between."),
     option("--tool-model", "The local model for responses with tools, if the chat model cannot call them. Or 'none'."),
     option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
     option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
     option("--tts-model", "The model at that server."),
-    option("--tts-api-key", "That server's key."),
+    option("--tts-api-key", "That server's key.", callback=_key),
     option("--turn-model", "The Smart Turn model for semantic_vad: a file, OWNER/REPO/FILE on the Hub, or 'none'."),
     option(
         "--precision",

@@ -11,6 +11,8 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address[:2], family=family, backlog=2048)
+    except UnicodeError:
+        raise StartupError(f"Cannot listen on {host!r}: that is neither an address nor a host's name.") from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise StartupError(f"Port {port} on {host} is taken: stop what uses it, or pass another {flag}.") from None

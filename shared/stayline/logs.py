@@ -42,8 +42,9 @@ class _Json(logging.Formatter):
 def configure(role: str) -> None:
     """The settings come from the environment, so that the processes which this one starts have them too."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json(role) if os.environ.get("STAYLINE_LOG_FORMAT") == "json" else _Text(role))
+    handler.setFormatter(_Json(role) if os.environ.get("STAYLINE_LOG_FORMAT", "").lower() == "json" else _Text(role))
+    level = logging.getLevelNamesMapping().get(os.environ.get("STAYLINE_LOG_LEVEL", "").upper(), logging.INFO)
     # Libraries stay at warnings whatever the level: below that they log URLs and frames, which hold secrets.
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     for package in _PACKAGES:
-        logging.getLogger(package).setLevel((os.environ.get("STAYLINE_LOG_LEVEL") or "info").upper())
+        logging.getLogger(package).setLevel(level)

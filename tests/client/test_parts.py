@@ -1,9 +1,9 @@
 import orjson
 import pytest
 
-from stayline.client import CallError
-from stayline.client._dial import endpoint
+from stayline.client import CallError, connect
 from stayline.client._outbox import Outbox
+from stayline.urls import realtime_url
 
 
 @pytest.mark.parametrize(
@@ -11,18 +11,20 @@ from stayline.client._outbox import Outbox
     [
         ("ws://host:8000", "ws://host:8000/v1/realtime?a=1"),
         ("http://host/v1/", "ws://host/v1/realtime?a=1"),
+        ("HTTP://host/v1/realtime/#talk", "ws://host/v1/realtime?a=1"),
         (" localhost:8000 ", "ws://localhost:8000/v1/realtime?a=1"),
         ("https://host/voice/v1/realtime?model=m", "wss://host/voice/v1/realtime?model=m&a=1"),
     ],
 )
 def test_a_server_may_be_written_in_any_usual_way(url, expected):
-    assert endpoint(url, {"a": 1}) == expected
+    assert realtime_url(url, {"a": 1}) == expected
 
 
-@pytest.mark.parametrize("url", ["ftp://host", "ws://host:port", "ws://[::1"])
-def test_other_urls_are_refused(url):
+@pytest.mark.parametrize("url", ["ftp://host", "ws://host:port", "ws://[::1", "ws://", "", "a..b", "ws://a b"])
+async def test_other_urls_are_refused(url):
     with pytest.raises(CallError, match="invalid_url"):
-        endpoint(url, {})
+        async with connect(url):
+            pass
 
 
 def drain(outbox):

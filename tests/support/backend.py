@@ -66,6 +66,7 @@ class Backend(InBackground, ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.model = {"id": "scripted/chat", "owned_by": "someone"}
         self.key = None
+        self.base = "/v1"
         self.default = says("Hello.")
         self.reset()
 
@@ -78,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        if self.path.startswith(("/v1/models", "/health")):
+        if self.path.startswith((f"{self.server.base}/models", "/health")):
             self._answer(Plain(200, {"object": "list", "data": [self.server.model]}))
         else:
             self._scripted(self.path)
@@ -89,6 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _scripted(self, asked):
         server = self.server
+        server.last_path = self.path
         server.requests.append(asked)
         server.headers.append(self.headers)
         reply = server.replies.pop(0) if server.replies else server.default

@@ -21,6 +21,7 @@ from tests.support.waiting import until
 ROOT = Path(__file__).parents[2]
 REDIS_SERVER = os.environ.get("STAYLINE_TEST_REDIS") or find_server()
 SCRIPTED = "tests.support.engines.Scripted"
+TEXTING = "tests.support.engines.Texting"
 
 _ports_given = set()
 
@@ -40,7 +41,7 @@ def free_port():
 def environment(**extra):
     """This process's, without the developer's own settings, and with the test engines importable."""
     own = {name: value for name, value in os.environ.items() if not name.startswith("STAYLINE_")}
-    return own | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/site"} | extra
+    return own | {"STAYLINE_ENV_FILE": os.devnull, "PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/site"} | extra
 
 
 def client_python(name):

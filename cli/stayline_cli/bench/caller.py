@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from stayline import audio
-from stayline.client._dial import Line, endpoint
+from stayline.client._dial import Line
 from stayline.errors import CallError, Problem
 from stayline.tasks import Background
 from stayline.validation import Json
@@ -139,8 +139,8 @@ class Caller:
 @contextlib.asynccontextmanager
 async def call(target: Target) -> AsyncIterator[Caller]:
     """Raises `CallError` if the call is refused, or when it breaks off."""
-    url = endpoint(target.url, {"model": target.model} if target.model else {})
-    line, first = await Line.open(url, target.api_key, _CONNECT_WAIT_S)
+    query = {"model": target.model} if target.model else {}
+    line, first = await Line.open(target.url, query, target.api_key, _CONNECT_WAIT_S)
     try:
         if first["type"] == "error":
             raise CallError(Problem("refused", f"The server says: {first['error'].get('message')}"))

@@ -14,7 +14,7 @@ from typing import Any, Self
 import orjson
 
 from stayline import audio
-from stayline.client._dial import Line, endpoint, is_final
+from stayline.client._dial import Line, is_final
 from stayline.client._outbox import Outbox
 from stayline.errors import CallError, Problem
 from stayline.tasks import Background, cancel
@@ -149,7 +149,7 @@ class Call:
         elif self._model:
             query["model"] = self._model
         self.url = next(self._next_url)
-        self._line, greeting = await Line.open(endpoint(self.url, query), self._api_key, self._silence_timeout_s)
+        self._line, greeting = await Line.open(self.url, query, self._api_key, self._silence_timeout_s)
         self.resume_token, self.session = greeting["resume_token"], greeting["session"]
         if self._outbox.rewind(greeting.get("last_received_client_event_seq", 0)):
             greeting.setdefault("gap", {"reason": "store_failover", "lost": "input"})

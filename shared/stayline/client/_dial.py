@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 import orjson
@@ -12,9 +12,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, W
 
 from stayline.errors import CallError, CloseCode, Problem
 from stayline.limits import MAX_FRAME_BYTES
+from stayline.urls import realtime_url
 from stayline.validation import Json
 
-_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 _ABNORMAL = 1006
 _BAD_URL = Problem("invalid_url", "A server's URL looks like ws://host:8000.")
 # The gateway's longest wait for Redis and a worker before it says anything.
@@ -24,20 +24,6 @@ _GREETING_WAIT_S = 10.0
 def is_final(error: CallError) -> bool:
     """Whether there is no use in trying again."""
     return error.close_code is None or error.close_code >= 4000 or error.close_code == 1009
-
-
-def endpoint(url: str, query: Mapping[str, object]) -> str:
-    """The socket's URL for a server given as people write it: ws or http, with or without the path."""
-    text = url.strip()
-    try:
-        parts = urlsplit(text if "://" in text else f"ws://{text}")
-        scheme, _ = _SCHEMES[parts.scheme], parts.port
-    except (KeyError, ValueError):
-        raise CallError(_BAD_URL) from None
-    path = parts.path.rstrip("/").removesuffix("/realtime").removesuffix("/v1") + "/v1/realtime"
-    return parts._replace(
-        scheme=scheme, path=path, query=urlencode(dict(parse_qsl(parts.query)) | dict(query))
-    ).geturl()
 
 
 class Line:
@@ -50,8 +36,14 @@ class Line:
         self._was_refused = False
 
     @classmethod
-    async def open(cls, url: str, api_key: str | None, silence_s: float) -> "tuple[Line, Json]":
+    async def open(
+        cls, server_url: str, query: Mapping[str, object], api_key: str | None, silence_s: float
+    ) -> "tuple[Line, Json]":
         """Return the line and the server's first event."""
+        try:
+            url = realtime_url(server_url, query)
+        except ValueError:
+            raise CallError(_BAD_URL) from None
         try:
             socket = await connect(
                 url,
@@ -65,7 +57,7 @@ class Line:
             )
         except InvalidStatus as error:
             raise _denial(error) from None
-        except InvalidURI:
+        except (InvalidURI, UnicodeError):
             raise CallError(_BAD_URL) from None
         except (OSError, WebSocketException) as error:
             server = urlsplit(url).netloc.rpartition("@")[2]

@@ -13,6 +13,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from stayline.errors import StartupError
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import tool_calls
+from stayline_worker.engines.naming import named_entries
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def fetch(options: EngineOptions) -> None:
 def turn_model(options: EngineOptions) -> Path | None:
     """None if it is not wanted, or if it is the default and cannot be had: only `semantic_vad` needs it."""
     name = options.turn_model or _DEFAULT_TURN_MODEL
-    if name == "none":
+    if name.lower() == "none":
         return None
     if (file := Path(name).expanduser()).is_file():
         return file
@@ -69,7 +70,7 @@ def _is_on_hub(repository: str, filename: str) -> bool:
 def chat_models(options: EngineOptions) -> tuple[Path, Path | None]:
     """The chat model, and one for tools if that is wanted and the first cannot call them."""
     llm = checkpoint(options.llm_model or DEFAULT_LLM)
-    helped = options.tool_model != "none" and not _knows_tools(llm)
+    helped = (options.tool_model or "").lower() != "none" and not _knows_tools(llm)
     return llm, checkpoint(options.tool_model or _DEFAULT_TOOL_LLM) if helped else None
 
 
@@ -81,8 +82,7 @@ def _knows_tools(folder: Path) -> bool:
 def voices(options: EngineOptions) -> dict[str, Path]:
     """Each voice's model by every name that a client may use, the default first. Its settings lie beside it."""
     found: dict[str, Path] = {}
-    for entry in (options.tts_voice or _DEFAULT_VOICES).split(","):
-        alias, _, name = entry.strip().rpartition("=")
+    for alias, name in named_entries(options.tts_voice) or named_entries(_DEFAULT_VOICES):
         path = _voice(name)
         parts = _VOICE_NAME.fullmatch(path.stem)
         found |= dict.fromkeys(

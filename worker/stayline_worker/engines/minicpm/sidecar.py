@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from typing import Self
-from urllib.parse import urlsplit
 
 import orjson
 from msgspec import Struct
@@ -11,13 +10,13 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
 from stayline.limits import MAX_FRAME_BYTES
+from stayline.urls import realtime_url
 from stayline.validation import Json
 from stayline_worker.engine import StartupError
 
 _ANSWER_WAIT_S = 15.0
 # Its sessions expire after 300 s without a message.
 _HEARTBEAT_S = 30.0
-_SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 
 
 class Lost(Exception):
@@ -41,13 +40,11 @@ class Ticket(Struct, frozen=True):
 
 
 def socket_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in _SCHEMES or not parts.netloc:
-        raise StartupError("--sidecar-url must be a URL such as ws://127.0.0.1:8099.")
-    path = parts.path.rstrip("/").removesuffix("/realtime").removesuffix("/v1") + "/v1/realtime"
-    # Without `autostart=0`, it may open a default session before it has read our settings.
-    query = "&".join(filter(None, (parts.query, "duplex=1&autostart=0")))
-    return parts._replace(scheme=_SCHEMES[parts.scheme], path=path, query=query).geturl()
+    try:
+        # Without `autostart=0`, it may open a default session before it has read our settings.
+        return realtime_url(url, {"duplex": 1, "autostart": 0})
+    except ValueError:
+        raise StartupError("--sidecar-url must be a URL such as ws://127.0.0.1:8099.") from None
 
 
 class Line:

@@ -5,13 +5,13 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import httpx2
 import orjson
 
 from stayline.errors import StartupError
 from stayline.limits import KIB, MIB
+from stayline.urls import http_base
 from stayline_worker.engine import EngineError
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class BackendError(EngineError):
         super().__init__(code, message)
         self.transient = transient
         self.retry_after_s = retry_after_s
+        self.status: int | None = None
         # Set if the server found fault with the request: to the field that it named, or to "".
         self.param: str | None = None
 
@@ -39,31 +40,26 @@ class Endpoint:
     def __init__(self, url: str, api_key: str | None, flag: str) -> None:
         """`url` may be the server's root, its `/v1`, or the route itself. `flag` is where the operator gave it."""
         try:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError
-        except ValueError:
+            parts = http_base(url)
+            self._client = httpx2.AsyncClient(
+                base_url=parts._replace(path=parts.path or "/v1", query="").geturl(),
+                params=parts.query,
+                headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+                # The worker limits each wait for the engine, and a paced reply holds its connection for minutes.
+                timeout=httpx2.Timeout(None, connect=5.0),
+                limits=httpx2.Limits(max_connections=None),
+            )
+        except (ValueError, httpx2.InvalidURL):
             raise StartupError(f"{flag} must be an http or https URL, such as http://127.0.0.1:8001/v1.") from None
-        path = parts.path.rstrip("/")
-        for route in ("/chat/completions", "/audio/transcriptions", "/audio/speech"):
-            path = path.removesuffix(route)
         self.flag = flag
         self._api_key = api_key
-        self._client = httpx2.AsyncClient(
-            base_url=parts._replace(path=path or "/v1", query="").geturl(),
-            params=parts.query,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
-            # The worker limits each wait for the engine, and a paced reply holds its connection for minutes.
-            timeout=httpx2.Timeout(None, connect=5.0),
-            limits=httpx2.Limits(max_connections=None),
-        )
         logging.getLogger("httpx2").setLevel(logging.WARNING)  # It logs each URL, which may hold a secret.
 
     async def models(self) -> list[dict[str, Any]]:
         """What the server lists, if it is up and says. It may start later than we do, but a wrong key stays wrong."""
         try:
             async with asyncio.timeout(5):
-                listed = orjson.loads(await self._fetch("GET", "models"))["data"]
+                listed = orjson.loads(await self._listing())["data"]
             return [model for model in listed if isinstance(model, dict) and isinstance(model.get("id"), str)]
         except BackendError as error:
             if error.problem.code == "backend_unauthorized":
@@ -73,6 +69,17 @@ class Endpoint:
         except (TimeoutError, ValueError, KeyError, TypeError):
             pass
         return []
+
+    async def _listing(self) -> bytes:
+        """Behind a path, some servers have a `/v1` and some have none. The list of models shows which this one is."""
+        try:
+            return await self._fetch("GET", "models")
+        except BackendError as error:
+            if error.status != 404 or self._client.base_url.path.endswith("/v1/"):
+                raise
+        listing = await self._fetch("GET", "v1/models")
+        self._client.base_url = self._client.base_url.join("v1/")
+        return listing
 
     async def post(self, route: str, wait_s: float, **content: Any) -> bytes:
         return await self.insist(lambda: self._fetch("POST", route, **content), wait_s)
@@ -117,6 +124,7 @@ class Endpoint:
         except orjson.JSONDecodeError:
             described = None  # A proxy's page, which is of no use to a caller.
         failure = self.failure(described, response.status_code)
+        failure.status = response.status_code
         with contextlib.suppress(ValueError):
             failure.retry_after_s = float(response.headers.get("retry-after", 0))
         return failure

@@ -1,0 +1,78 @@
+"""Settings as people write them mean what clean ones do, or get a message that names the cause."""
+
+import os
+from unittest import mock
+
+import pytest
+from click.testing import CliRunner
+
+from stayline_cli.main import main
+
+CLEAN = "STAYLINE_PORT=9000\nSTAYLINE_API_KEY=one two\nSTAYLINE_ALLOW_KEYLESS=true\nSTAYLINE_LOG_LEVEL=debug\n"
+MEANT = {"port": 9000, "api_key": ("one", "two"), "allow_keyless": True, "log_level": "debug"}
+
+
+@pytest.fixture
+def up(tmp_path, monkeypatch):
+    """Runs `stayline up` as far as its settings. It returns those, and what was said."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*flags, file=None, **variables):
+        if file is not None:
+            (tmp_path / ".env").write_bytes(file)
+        settings = {}
+        monkeypatch.setattr(main.commands["up"], "callback", settings.update)
+        with mock.patch.dict(os.environ, variables, clear=True):
+            return settings, CliRunner().invoke(main, ["up", *flags], catch_exceptions=False).stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("=", " = ").replace("\n", "  \n\n").replace("true", "True").replace("debug", "DEBUG").encode(),
+        CLEAN.replace("STAY", "export STAY").replace("=", '="').replace("\n", '"  # Why.\n').encode(),
+        ("# For Compose.\nREF_VOICE=a.wav\nnot a setting\n" + CLEAN.lower()).encode(),
+    ],
+    ids=["clean", "Notepad", "PowerShell", "spaces and capitals", "for a shell", "among others"],
+)
+def test_a_file(up, file):
+    settings, _ = up(file=file)
+    assert {name: settings[name] for name in MEANT} == MEANT
+
+
+@pytest.mark.parametrize("written", ["{}", " {} ", "{}\r", '"{}"', "'{}'\r"])
+def test_variables(up, written):
+    pairs = (line.split("=") for line in CLEAN.replace("true", "TRUE").splitlines())
+    settings, said = up(**{name: written.format(value) for name, value in pairs})
+    assert ({name: settings[name] for name in MEANT}, said) == (MEANT, "")
+
+
+def test_a_flag_overrules_a_variable_and_that_the_file(up):
+    settings, _ = up("--port", " 1 ", file=CLEAN.encode(), STAYLINE_PORT="2", STAYLINE_LOG_LEVEL="error")
+    assert (settings["port"], settings["log_level"], settings["allow_keyless"]) == (1, "error", True)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"file": b'A=1\n\nSTAYLINE_API_KEY="hunter2\n'}, "Line 3 of .env"),
+        ({"file": b"STAYLINE_API_KEY hunter2\n"}, "Line 1 of .env"),
+        ({"file": "STAYLINE_API_KEY=hunter2\xe9".encode("cp1252")}, "neither UTF-8 nor UTF-16"),
+        ({"STAYLINE_API_KEY": "“hunter2”"}, "anything but ASCII"),
+        ({"STAYLINE_ENV_FILE": "absent"}, "Cannot read absent: No such file"),
+        ({"STAYLINE_ALLOW_KEYLESS": "maybe"}, "STAYLINE_ALLOW_KEYLESS"),
+        ({"STAYLINE_MAX_IDLE": "nan"}, "not a number"),
+    ],
+)
+def test_what_cannot_be_understood_stops_the_command_and_is_named_without_its_value(up, given, cause):
+    settings, said = up(**given)
+    assert (settings, cause in said, "hunter2" in said) == ({}, True, False), said
+
+
+def test_a_misspelt_variable_is_pointed_out(up):
+    assert "Did you mean STAYLINE_API_KEY?" in up(STAYLINE_APIKEY="k")[1]
