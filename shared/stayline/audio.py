@@ -22,6 +22,11 @@ def to_pcm(samples: Samples) -> bytes:
     return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2").tobytes()
 
 
+def finite(samples: Samples) -> Samples:
+    """Floats from outside, without what is no number or beyond full scale."""
+    return np.where(np.isnan(samples), np.float32(0), np.clip(samples, -1, 1))
+
+
 def rms(pcm: bytes) -> float:
     samples = np.frombuffer(pcm, "<i2").astype(np.float32)
     return math.sqrt(samples.dot(samples) / len(samples)) / 32768

@@ -28,6 +28,8 @@ _REACH = 16
 _PASSBAND = 0.95
 _MAX_PHASES = 256
 _FRACTION_BITS = 14
+# It takes a few hundred bytes for each sample that it works on at once.
+_BLOCK = 16_384
 
 _Pcm = npt.NDArray[np.int16]
 
@@ -70,7 +72,13 @@ class Conversion(Struct, frozen=True, array_like=True):
         if data and source != target:
             samples = _decode(data, source)
             if source.rate != target.rate:
-                samples, history, phase = _resample(samples, source.rate, target.rate, history, phase)
+                blocks = []
+                for at in range(0, len(samples), _BLOCK):
+                    block, history, phase = _resample(
+                        samples[at : at + _BLOCK], source.rate, target.rate, history, phase
+                    )
+                    blocks.append(block)
+                samples = np.concatenate(blocks)
             data = _encode(samples, target)
         return Conversion(source, target, carry, history, phase), data
 
@@ -84,29 +92,11 @@ def convert(clip: bytes, source: AudioFormat, target: AudioFormat) -> bytes:
     return _encode(samples, target)
 
 
-def read_wav(data: bytes) -> tuple[bytes, int]:
-    """Return a WAV file's audio as mono 16-bit PCM, and its rate. Raise `ValueError` for anything else."""
-    if data[:4] != b"RIFF":
-        raise ValueError("it has no RIFF header")
-    try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
-            # A compressed one could unpack to far more than an event may hold.
-            if not file.subtype.startswith(("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")):
-                raise ValueError(f"its encoding is {file.subtype}")
-            return audio.to_pcm(_finite(file.read(dtype="float32", always_2d=True)).mean(axis=1)), file.samplerate
-    except soundfile.LibsndfileError as error:
-        raise ValueError(error.error_string.rstrip(".")) from None
-
-
-def _finite(samples: audio.Samples) -> audio.Samples:
-    return np.where(np.isnan(samples), np.float32(0), np.clip(samples, -1, 1))
-
-
 def _decode(data: bytes, source: AudioFormat) -> _Pcm:
     if source.encoding in G711:
         return _g711(source.encoding)[0][np.frombuffer(data, np.uint8)]
     if source.encoding == "f32":
-        data = audio.to_pcm(_finite(np.frombuffer(data, "<f4")))
+        data = audio.to_pcm(audio.finite(np.frombuffer(data, "<f4")))
     return np.frombuffer(data, "<i2")
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from stayline.config import Config, NamedTool, Tool
 from stayline.errors import StartupError
-from stayline.formats import NATIVE, AudioFormat, convert, read_wav
+from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.sound import read_wav
 from stayline_worker.engine import (
     CutShort,
     EngineError,
@@ -108,6 +109,12 @@ class TestTheRequest:
         await reply(backend, llm_url=backend.url.removesuffix("/v1") + suffix, llm_api_key="secret")
         assert (backend.requests[0]["model"], backend.headers[0]["x-request-id"]) == ("scripted/chat", "resp_1")
 
+    @pytest.mark.parametrize("base", ["/proxy", "/proxy/v1"])
+    async def test_behind_a_path_the_server_shows_whether_it_has_a_v1(self, backend, base):
+        backend.base, backend.replies = base, [failure(404)] * base.endswith("/v1")
+        await reply(backend, llm_url=f" {backend.url.removesuffix('/v1')}/proxy/ ")
+        assert backend.last_path == f"{base}/chat/completions"
+
 
 class TestStarting:
     async def test_a_wrong_key_is_one_sentence(self, backend):
@@ -122,7 +129,7 @@ class TestStarting:
         with pytest.raises(EngineError, match="connection"):
             await reply(backend, llm_url=nowhere, llm_model="named")
 
-    @pytest.mark.parametrize("url", ["localhost:8000", "ftp://host", "http://", "http://host:port"])
+    @pytest.mark.parametrize("url", ["host:8000", "8000", "ftp://host", "http://", "http://host:port"])
     def test_a_bad_url_is_one_sentence(self, url):
         with pytest.raises(StartupError, match="--llm-url must be"):
             RemoteChat(EngineOptions(llm_url=url))

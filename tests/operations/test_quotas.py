@@ -8,9 +8,8 @@ import pytest
 
 from stayline.limits import BURST_S
 from stayline_gateway.rates import Bucket
-from tests.responses.conftest import TEXTING
 from tests.support.backend import HANG, Backend, delta
-from tests.support.processes import SCRIPTED
+from tests.support.processes import SCRIPTED, TEXTING
 from tests.support.responses import client_of, whole
 from tests.support.sounds import noise
 from tests.support.waiting import until

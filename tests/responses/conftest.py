@@ -1,10 +1,8 @@
 import pytest
 
 from tests.support.backend import Backend
-from tests.support.processes import Deployment
+from tests.support.processes import TEXTING, Deployment
 from tests.support.responses import client_of, start_tool_servers
-
-TEXTING = "tests.support.engines.Texting"
 
 
 @pytest.fixture(scope="package")

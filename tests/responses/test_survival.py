@@ -8,8 +8,8 @@ import httpx2
 import openai
 import pytest
 
-from tests.responses.conftest import TEXTING
 from tests.support.backend import HANG, Backend, calls, delta, says, usage
+from tests.support.processes import TEXTING
 from tests.support.responses import client_of, kinds_of, mcp, start_tool_servers, until_event, whole
 from tests.support.topologies import Cluster
 from tests.support.waiting import until

@@ -72,7 +72,7 @@ def play(driver, step):
     if not isinstance(step, str):
         return driver.send(step)
     if pause := session.detection.pauses.due():
-        assert session.detection.audio_before(pause)
+        assert session.detection.audio_of(pause)
         session.detection.receive_judgement(pause, Judgement(float(step == "phrase"), "words"))
     elif unit := session.stream.due():
         pcm = session.stream.unit(unit).audio
@@ -119,9 +119,10 @@ def on_the_wire(dialect, said):
 
 
 @settings(max_examples=300)
-@given(scripts(client, client), st.booleans(), st.booleans())
-def test_responses_pair_up_and_every_event_has_the_sdks_types(script, hears_audio, judges_turns):
-    said = run(Driver(hears_audio=hears_audio, judges_turns=judges_turns), script)
+@given(scripts(client, client), st.booleans(), st.booleans(), st.booleans())
+def test_responses_pair_up_and_every_event_has_the_sdks_types(script, hears_audio, judges_turns, starts_early):
+    can = {"starts_early": starts_early}
+    said = run(Driver(hears_audio=hears_audio, judges_turns=judges_turns, can=can), script)
     for dialect in (REALTIME, BETA):
         for wire in on_the_wire(dialect, said):
             check_conformance(wire | {"event_id": "e"}, beta=dialect is BETA)

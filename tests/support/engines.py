@@ -16,6 +16,8 @@ from stayline_worker.engines.remote.server import ChatServer
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 
+SECOND_HALF = Phrase(" and the second.", noise(20, seed=2))
+
 
 def recital(count, start=0):
     """The phrases of "recite N": each is a word, and a second of audio of its own."""
@@ -38,6 +40,12 @@ class Scripted(Echo):
             case "recite":
                 for phrase in recital(int(argument), start=len(request.spoken_text.split())):
                     yield phrase
+            case "halt":
+                # Only a successor gets to the end.
+                if not request.spoken_text:
+                    yield Phrase("The first half,", noise(20))
+                    await asyncio.Event().wait()
+                yield SECOND_HALF
             case "call":
                 for name in argument.split():
                     yield ToolCall(name, orjson.dumps({"asked": last.text}).decode())
@@ -80,7 +88,7 @@ class _Detector:
         return await self._real.score(pcm)
 
 
-class Texting(Echo):
+class Texting(Scripted):
     """Responses come from `--llm-url` as in the cascade, whose speech models would take long to load."""
 
     async def start(self):

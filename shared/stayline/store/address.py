@@ -8,9 +8,9 @@ redis+cluster://[user:password@]host[:port][,host[:port]...]
 `rediss` in place of `redis` turns TLS on.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote
 
@@ -48,12 +48,16 @@ def parse(url: str) -> Address:
     parts = _URL.fullmatch(url.strip())
     if not parts:
         _refuse("it must start with redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://")
-    options = dict(parse_qsl(parts["query"] or ""))
+    options = dict(parse_qsl(parts["query"] or "", keep_blank_values=True))
     path = unquote(parts["path"] or "")
+    if not (parts[0] + path).isprintable():
+        _refuse("it has a character that cannot be printed")
     topology = "unix" if parts["scheme"] == "unix" else parts["topology"] or "single"
 
     if topology == "unix":
         hosts, name, db = [], path, "0"
+        if parts["hosts"]:
+            _refuse("a socket's path comes after three slashes")
     else:
         hosts = [_host(text, 26379 if topology == "sentinel" else 6379) for text in parts["hosts"].split(",")]
         name, _, db = path.strip("/").partition("/") if topology == "sentinel" else ("", "", path.strip("/"))
@@ -91,6 +95,10 @@ def _refuse(reason: str) -> NoReturn:
 def _host(text: str, default_port: int) -> tuple[str, int]:
     if not (match := _HOST.fullmatch(text)):
         _refuse("a host must be written as name or name:port")
+    try:
+        (match["name"] or match["ipv6"]).encode("idna")
+    except UnicodeError:
+        _refuse("a host's name has an empty or overlong part")
     return match["ipv6"] or match["name"], _number("a port", match["port"] or str(default_port), 1, 65535)
 
 
@@ -103,6 +111,6 @@ def _number(what: str, text: str, lowest: int, highest: int) -> int:
 def _tls(options: dict[str, str]) -> dict[str, Any]:
     files = {name: options.pop(name) for name in _TLS_FILES if name in options}
     for name, path in files.items():
-        if not Path(path).is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 (`Path` raises for a name that is too long)
             _refuse(f"{name} names no file")
     return {"ssl": True, **files}

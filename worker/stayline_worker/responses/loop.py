@@ -135,7 +135,8 @@ class ToolLoop:
         async with aclosing(self.model.complete(prompt)) as reply:
             async for piece in reply:
                 self._start()
-                if isinstance(piece, CutShort) or self._is_full:
+                size = len(piece.text) + len(piece.reasoning) if isinstance(piece, Piece) else 0
+                if isinstance(piece, CutShort) or self._is_full or self.transcript.size + size > MAX_RESPONSE_LOG_BYTES:
                     self._end("incomplete", piece.reason if isinstance(piece, CutShort) else "max_output_tokens")
                     return
                 if isinstance(piece, ToolCall):

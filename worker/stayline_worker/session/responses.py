@@ -5,6 +5,7 @@ their speech have anything to do with playback or the epoch.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +16,8 @@ from stayline.config import NamedTool, ResponseConfig
 from stayline.errors import Problem, Refusal
 from stayline.formats import Conversion
 from stayline.items import FunctionCall, Item, Message, Reference, item_id_of
-from stayline.limits import MAX_METRICS_BYTES, MAX_OUT_OF_BAND_RESPONSES
+from stayline.limits import MAX_METRICS_BYTES, MAX_OUT_OF_BAND_RESPONSES, MAX_TEXT_CHARS
+from stayline.validation import free_json
 from stayline_worker.engine import CutShort, Notice, Phrase, Request, ToolCall
 from stayline_worker.session import heard, playback, prompt, reply
 from stayline_worker.session.call import Call
@@ -179,7 +181,10 @@ class Responses:
             return
         response.usage = phrase.usage
         settings = self._settings(response)
-        if settings.config.modality == "audio":
+        written = len(reply.spoken_text(self._message(response))) if phrase.text and response.has_message else 0
+        if written + len(phrase.text) > MAX_TEXT_CHARS:
+            self.end(response, "incomplete", reason="max_output_tokens")
+        elif settings.config.modality == "audio":
             if phrase.text or phrase.audio:
                 self._speak(response, phrase)
         elif phrase.text:
@@ -191,12 +196,14 @@ class Responses:
             return
         if notice.problem:
             self._call.emit(events.Error(notice.problem))
-        if notice.payload is not None:
-            self._call.emit(events.BackendMessage(response.id, self._settings(response), notice.payload))
-        if notice.stage_metrics:
-            metrics = (response.stage_metrics or {}) | notice.stage_metrics
-            if len(msgspec.json.encode(metrics)) <= MAX_METRICS_BYTES:
-                response.stage_metrics = metrics
+        with suppress(Refusal):  # What is too large or too deep to be stored and sent is left out.
+            if notice.payload is not None:
+                payload = free_json(notice.payload, "payload")
+                self._call.emit(events.BackendMessage(response.id, self._settings(response), payload))
+            if notice.stage_metrics:
+                metrics = (response.stage_metrics or {}) | free_json(notice.stage_metrics, "stage_metrics")
+                if len(msgspec.json.encode(metrics)) <= MAX_METRICS_BYTES:
+                    response.stage_metrics = metrics
 
     def _speak(self, response: Response, phrase: Phrase) -> None:
         call, item = self._call, self._open_message(response)

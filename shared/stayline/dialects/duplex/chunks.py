@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct
 
-from stayline import formats
+from stayline import sound
 from stayline.commands import AppendAudio, Command, Hints
 from stayline.dialects.duplex.fields import Fields, Rate
 from stayline.errors import Refusal
@@ -40,10 +40,10 @@ def read_append(event: Json) -> list[Command]:
     rate = rates.sample_rate_hz or rates.sample_rate or fields.first(Rate, "format.rate") or None
     if encoding == "wav":
         try:
-            audio, rate = formats.read_wav(audio)
+            audio, rate = sound.read_wav(audio)
         except ValueError as error:
-            raise Refusal("bad_audio", f"'audio' is not a WAV file of PCM: {error}.", "audio") from None
-        encoding, rate = "pcm16", validate({"sample_rate_hz": rate}, _Rates).sample_rate_hz
+            raise Refusal("bad_audio", f"'audio' cannot be read as a WAV file of PCM: {error}.", "audio") from None
+        encoding = "pcm16"
     hints, starts = _hints(fields), range(0, len(audio), _CHUNK_BYTES)
     # The words belong to the append, not to each part of it.
     wordless = Hints(hints.is_speech, hints.overlap_action, hints.force_barge_in, hints.force_listen)

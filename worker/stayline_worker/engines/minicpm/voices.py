@@ -3,20 +3,18 @@
 import asyncio
 import base64
 import binascii
-import io
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import httpx2
-import numpy as np
-import soundfile
 import torch
 import torchaudio
 
-from stayline import audio
-from stayline.formats import MAX_RATE, MIN_RATE, AudioFormat, convert
+from stayline import audio, sound
+from stayline.formats import AudioFormat, convert
 from stayline.limits import MAX_REF_AUDIO_BYTES, MIB
 from stayline_worker.engine import EngineOptions, ServingRuntimeConfigError, StartupError
+from stayline_worker.engines.naming import named_entries
 
 RATE = 16_000
 SAMPLES_PER_TOKEN = 1600
@@ -26,18 +24,12 @@ _FETCH_WAIT_S = 2.0
 
 def prepare_clip(file: bytes) -> bytes:
     """A sound file as the model takes it: mono, at 16 kHz, and cut to a whole number of embeddings."""
-    try:
-        with soundfile.SoundFile(io.BytesIO(file)) as sound:
-            rate = sound.samplerate
-            # An odd rate would make the resampler's filter enormous.
-            if not MIN_RATE <= rate <= MAX_RATE or rate % 25 or sound.channels > 8:
-                raise ValueError(f"it has {sound.channels} channels at {rate} Hz")
-            samples = sound.read(MAX_CLIP_S * rate + 1, dtype="float32", always_2d=True).mean(axis=1)
-    except soundfile.LibsndfileError:
-        raise ValueError("it is not a sound file") from None
-    if not SAMPLES_PER_TOKEN / RATE <= len(samples) / rate <= MAX_CLIP_S:
+    pcm, rate = sound.read(file, MAX_CLIP_S)
+    if rate % 25:
+        raise ValueError(f"its rate is {rate} Hz")  # That would make the resampler's filter enormous.
+    if len(samples := audio.to_float(pcm)) / rate < SAMPLES_PER_TOKEN / RATE:
         raise ValueError(f"it must last from 0.1 to {MAX_CLIP_S} s")
-    samples = torchaudio.functional.resample(torch.from_numpy(np.nan_to_num(samples)), rate, RATE).numpy()
+    samples = torchaudio.functional.resample(torch.from_numpy(samples), rate, RATE).numpy()
     return audio.to_pcm(samples[: len(samples) - len(samples) % SAMPLES_PER_TOKEN])
 
 
@@ -51,8 +43,7 @@ class Voices:
         self._hosts = {host.strip().lower() for host in (options.ref_audio_hosts or "").split(",") if host.strip()}
         # The operator's, by name. The first is the default.
         self._named: dict[str, bytes] = {}
-        for entry in filter(None, (options.ref_voice or "").split(",")):
-            name, _, path = entry.strip().rpartition("=")
+        for name, path in named_entries(options.ref_voice):
             try:
                 self._named[(name or Path(path).stem).lower()] = prepare_clip(Path(path).expanduser().read_bytes())
             except (OSError, ValueError) as error:

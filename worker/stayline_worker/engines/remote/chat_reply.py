@@ -3,10 +3,12 @@
 import binascii
 
 from stayline.errors import Problem
-from stayline.formats import NATIVE, AudioFormat, Conversion, read_wav
+from stayline.formats import NATIVE, AudioFormat, Conversion
+from stayline.limits import MAX_TEXT_CHARS
+from stayline.sound import read_wav
 from stayline.validation import Json
 from stayline_worker.engine import CutShort, EngineError, Notice, Phrase, ToolCall, Usage
-from stayline_worker.engines.remote.deltas import Calls, Thoughts, get
+from stayline_worker.engines.remote.deltas import Calls, Thoughts, count, get
 
 
 class ChatReply:
@@ -27,7 +29,7 @@ class ChatReply:
             problem = Problem("unsupported_response_modality", "The model sent neither text nor audio.", "server_error")
             return [*said, Notice(problem)]
         if usage := get(payload, "usage", dict):
-            self.usage = Usage(get(usage, "prompt_tokens", int), get(usage, "completion_tokens", int))
+            self.usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"))
         if not isinstance(choices := payload.get("choices"), list):
             return said if usage else [*said, Notice(payload=payload)]
         for choice in choices:
@@ -41,6 +43,8 @@ class ChatReply:
         # vllm-omni puts audio where the text would be, and OpenAI beside it.
         content, sound = get(delta, "content", str) or get(delta, "refusal", str), get(delta, "audio", dict)
         text = get(sound, "transcript", str) + ("" if spoken else self._thoughts.feed(content)[1])
+        if len(text) > MAX_TEXT_CHARS:
+            raise EngineError("backend_error", f"The model's server sent over {MAX_TEXT_CHARS} characters at once.")
         pcm = self._samples(content if spoken and content else get(sound, "data", str))
         self._calls.take(delta)
         if not any(delta.get(name) for name in delta.keys() - {"role"}):

@@ -2,7 +2,7 @@
 
 from stayline.validation import Json
 from stayline_worker.engine import CutShort, ToolCall
-from stayline_worker.engines.remote.deltas import Calls, Thoughts, get
+from stayline_worker.engines.remote.deltas import Calls, Thoughts, count, get
 from stayline_worker.text import Piece, Tokens
 
 # JSON has no infinity.
@@ -46,10 +46,10 @@ class CompletionReply:
         """Where the server does not say, a delta counts as a token."""
         last = self._usage
         self._usage = Tokens(
-            get(usage, "prompt_tokens", int) or last.input,
-            get(usage, "completion_tokens", int) or last.output + written,
-            get(get(usage, "prompt_tokens_details", dict), "cached_tokens", int) or last.cached,
-            get(get(usage, "completion_tokens_details", dict), "reasoning_tokens", int) or last.reasoning + thought,
+            count(usage, "prompt_tokens") or last.input,
+            count(usage, "completion_tokens") or last.output + written,
+            count(get(usage, "prompt_tokens_details", dict), "cached_tokens") or last.cached,
+            count(get(usage, "completion_tokens_details", dict), "reasoning_tokens") or last.reasoning + thought,
         )
 
 

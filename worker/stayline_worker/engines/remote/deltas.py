@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stayline.limits import MAX_TEXT_CHARS, MAX_TOOLS
+from stayline.limits import MAX_ID_CHARS, MAX_TEXT_CHARS, MAX_TOOLS
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 
 _CUT_SHORT = {
@@ -18,6 +18,11 @@ def get(holder: object, name: str, kind: type[Any]) -> Any:
     """The field if it is of that type, and otherwise the type's empty value."""
     value = holder.get(name) if isinstance(holder, dict) else None
     return value if type(value) is kind else kind()
+
+
+def count(holder: object, name: str) -> int:
+    """A number of tokens, or 0 in place of one that cannot be true."""
+    return tokens if 0 < (tokens := get(holder, name, int)) < 2**31 else 0
 
 
 class Thoughts:
@@ -69,7 +74,7 @@ class Calls:
             call, function = self._calls.setdefault(key, _Call()), get(fragment, "function", dict)
             call.name = call.name or get(function, "name", str)
             call.arguments += get(function, "arguments", str)
-            if len(self._calls) > MAX_TOOLS or len(call.arguments) > MAX_TEXT_CHARS:
+            if len(self._calls) > MAX_TOOLS or len(call.name) > MAX_ID_CHARS or len(call.arguments) > MAX_TEXT_CHARS:
                 raise EngineError("invalid_tool_call", "The model's calls are too many or too long.")
 
     def ending(self, finish_reason: str | None) -> list[ToolCall | CutShort]:

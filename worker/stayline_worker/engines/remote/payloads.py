@@ -4,10 +4,10 @@ import re
 from collections.abc import AsyncGenerator
 
 import httpx2
-import orjson
 
-from stayline.validation import Json
-from stayline_worker.engines.remote.endpoint import MAX_BODY_BYTES, read_body, too_large
+from stayline.errors import Refusal
+from stayline.validation import Json, parse_json
+from stayline_worker.engines.remote.endpoint import MAX_BODY_BYTES, BackendError, read_body, too_large
 
 _LINE_END = re.compile(rb"[\r\n]")
 
@@ -53,7 +53,9 @@ async def payloads(response: httpx2.Response, lines: EventLines) -> AsyncGenerat
 
 def _object(data: bytes) -> Json | None:
     try:
-        value = orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return None
+        value = parse_json(data, "backend_error")
+    except Refusal as refusal:
+        if refusal.problem.code == "invalid_json":
+            return None
+        raise BackendError("backend_error", f"The model's server sent too much at once. {refusal}") from None
     return value if isinstance(value, dict) else None

@@ -1,15 +1,15 @@
 """Recognition and speech from OpenAI-compatible audio endpoints."""
 
 import asyncio
-import io
 
 import orjson
-import soundfile
 
-from stayline import audio
+from stayline import audio, sound
 from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.limits import MAX_TURN_MS
 from stayline_worker.engine import Config, EngineError, EngineOptions
 from stayline_worker.engines.cascade.speakable import speakable
+from stayline_worker.engines.naming import named_entries
 from stayline_worker.engines.remote import endpoint
 from stayline_worker.engines.remote.endpoint import Endpoint
 
@@ -45,8 +45,8 @@ class RemoteSpeech:
         self._endpoint = Endpoint(url, options.tts_api_key, "--tts-url")
         self._model = options.tts_model
         self._language = options.language or ""
-        entries = (entry.strip().rpartition("=") for entry in (options.tts_voice or "alloy").split(","))
-        self._voices = {key.lower(): name for alias, _, name in entries for key in (name, alias) if key}
+        entries = named_entries(options.tts_voice) or [("", "alloy")]
+        self._voices = {key.lower(): name for alias, name in entries for key in (name, alias) if key}
 
     async def start(self) -> None:
         listed = await self._endpoint.models()
@@ -64,7 +64,6 @@ class RemoteSpeech:
 
 def _decode(file: bytes) -> bytes:
     try:
-        samples, rate = soundfile.read(io.BytesIO(file), dtype="float32", always_2d=True)
-    except soundfile.LibsndfileError:
-        raise EngineError("backend_error", "The voice's server sent no sound file.") from None
-    return audio.to_pcm(audio.resample(samples.mean(axis=1), rate, audio.SAMPLE_RATE))
+        return sound.read(file, MAX_TURN_MS // 1000, audio.SAMPLE_RATE)[0]
+    except ValueError as error:
+        raise EngineError("backend_error", f"What the voice's server sent cannot be read: {error}.") from None

@@ -1,0 +1,107 @@
+"""Good client events, with every field that a dialect reads. Capitals stand for ids that the session issues."""
+
+import base64
+
+from stayline.formats import NATIVE, AudioFormat, convert
+from tests.support.sounds import noise, silence
+from tests.support.wire import append, tool_output, user_text
+
+_SOUND = base64.b64encode(noise(120)).decode()
+_TOOLS = [{"type": "function", "name": "f", "description": "d", "parameters": {"type": "object", "properties": {}}}]
+_VAD = {
+    "type": "server_vad",
+    "threshold": 0.5,
+    "prefix_padding_ms": 10,
+    "silence_duration_ms": 64,
+    "min_speech_duration_ms": 32,
+    "idle_timeout_ms": 100,
+    "create_response": True,
+    "interrupt_response": True,
+}
+_GA = {
+    "type": "realtime",
+    "instructions": "i",
+    "output_modalities": ["audio"],
+    "max_output_tokens": 9,
+    "tools": _TOOLS,
+    "tool_choice": {"type": "function", "name": "f"},
+    "parallel_tool_calls": False,
+    "audio": {
+        "input": {"format": {"type": "audio/pcm", "rate": 24000}, "turn_detection": _VAD, "transcription": {}},
+        "output": {"format": {"type": "audio/pcmu"}, "voice": {"id": "v"}, "speed": 1.5},
+    },
+}
+_BETA = {
+    "modalities": ["text"],
+    "voice": "v",
+    "temperature": 0.7,
+    "max_response_output_tokens": "inf",
+    "input_audio_format": "g711_alaw",
+    "output_audio_format": "pcm16",
+    "tool_choice": "auto",
+    "turn_detection": {"type": "semantic_vad", "eagerness": "high"},
+    "input_audio_transcription": {"model": "whisper-1", "language": "en"},
+}
+_DUPLEX = {
+    "input_audio_format": "pcm_f32le",
+    "sample_rate_hz": 44_100,
+    "response_format": "wav",
+    "max_tokens": 9,
+    "overlap_policy": "auto",
+    "overlap_short_ack_ms": 50,
+    "overlap_barge_in_ms": 99,
+    "overlap_silence_rms": 0.1,
+    "playback_commit_policy": "ack_only",
+    "metadata": {"a": [1]},
+    "use_tts_template": True,
+    "turn_detection": None,
+    "audio": {"output": {"sample_rate_hz": 8000}},
+    "extra_body": {"auto_response": False, "realtime_tools": _TOOLS, "top_k": 3},
+}
+
+
+def _create(**item):
+    return {"type": "conversation.item.create", "event_id": "e", "previous_item_id": "ITEM", "item": item}
+
+
+REALTIME = [
+    *({"type": "session.update", "session": session} for session in (_GA, _BETA, {"turn_detection": None})),
+    *(append(noise(150)), append(noise(150)), append(silence(600)), append(b"\1", client_event_seq=1)),
+    *({"type": f"input_audio_buffer.{verb}"} for verb in ("commit", "commit", "clear")),
+    *(user_text("hello", id="mine"), user_text("call f f"), user_text("recite 2"), tool_output("CALL", "out")),
+    _create(role="user", content=[{"type": "input_text", "text": "t"}, {"type": "input_audio", "audio": _SOUND}]),
+    _create(role="assistant", content=[{"type": "output_audio", "transcript": "said"}]),
+    _create(type="function_call", name="f", call_id="c", arguments="{}"),
+    *({"type": f"conversation.item.{verb}", "item_id": "ITEM"} for verb in ("retrieve", "delete")),
+    {"type": "conversation.item.truncate", "item_id": "ITEM", "content_index": 0, "audio_end_ms": 50},
+    *({"type": "response.create", "response": response} for response in ({}, {}, {}, _GA, _BETA)),
+    {
+        "type": "response.create",
+        "response": {
+            "conversation": "none",
+            "metadata": {"k": "v"},
+            "input": [{"type": "item_reference", "id": "ITEM"}, user_text("aside")["item"]],
+        },
+    },
+    *({"type": kind, "response_id": "RESPONSE"} for kind in ("response.cancel", "output_audio_buffer.clear")),
+    {"type": "session.event_ack", "server_event_seq": 1},
+]
+TRANSCRIPTION = [{"type": "transcription_session.update", "session": _BETA}]
+DUPLEX = [
+    {"type": "session.update", "session": _DUPLEX},
+    *({"type": "session.update", "session": {"extra_body": {"auto_response": on}}} for on in (True, False)),
+    append(noise(99), format="pcm16", sample_rate_hz=8000, is_speech=True, transcript="yeah", force_listen=True),
+    append(noise(99), format={"type": "audio/pcmu", "rate": 8000}, vad={"probability": 0.1}, overlap_action="drop"),
+    append(convert(noise(99), NATIVE, AudioFormat("wav", 16_000)), type="push_chunk", force_barge_in=True),
+    {"type": "input.text.append", "text": "typed"},
+    {"type": "input.commit", "response_create": True, "is_speech": True, "transcript": "words"},
+    {"type": "playback.ack", "response_id": "RESPONSE", "played_ms": 50, "committed_ms": 40, "truncate": False},
+    {"type": "turn.signal", "event": "user_started"},
+    {"type": "turn.signal", "event": "playback_ack", "payload": {"played_ms": 10, "truncate": True}},
+    {"type": "turn.signal", "event": "conversation.item.delete", "payload": {"item_id": "ITEM"}},
+    *({"type": kind} for kind in ("barge_in", "input.cancel", "session.heartbeat")),
+]
+OPENINGS = [
+    {"type": "session.create", "session": settings | {"model": "m", "initial_user_text": "hi"}}
+    for settings in (_GA, _BETA, _DUPLEX, {"extra_body": {"auto_response": True}, "ref_audio": "data:,"})
+]
