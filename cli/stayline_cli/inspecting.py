@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from stayline.errors import SessionGoneError, StartupError, StoreError
+from stayline.errors import NewerFormatError, SessionGoneError, StartupError, StoreError
 from stayline.store.shards import Store, open_store
 from stayline_cli.options import DEFAULT_PORT, DEFAULT_REDIS
 from stayline_cli.private_redis import SOCKET, default_folder
@@ -25,5 +25,7 @@ async def deployment(redis_url: str | None, wait_s: float | None = WAIT_S) -> As
         raise StartupError(f"There was no answer within {WAIT_S:.0f} s: is Redis up, and a worker running?") from None
     except SessionGoneError:
         raise StartupError("There is no such session, or it has ended.") from None
+    except NewerFormatError as error:
+        raise StartupError(error.problem.message) from None
     except StoreError as error:
         raise StartupError(f"Redis refuses: {error}.") from None

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+import sys
 from typing import Any
 
 import orjson
 
-from stayline.errors import SessionGoneError
+from stayline.errors import NewerFormatError, SessionGoneError
 from stayline.items import FunctionCall, Item, Message, unpack_items
 from stayline.store import overview
 from stayline.store.log import PAGE_ENTRIES, OutputLog
@@ -39,6 +40,8 @@ async def list_sessions(redis_url: str | None, as_json: bool) -> None:
         pools = [pool for pool in await overview.pools(store) if not pool.jobs]
         ids = [name for pool in pools for held in (pool.waiting, *(m.running for m in pool.members)) for name in held]
         found = await asyncio.gather(*(overview.inspect(store, name) for name in ids), return_exceptions=True)
+    if newer := sum(isinstance(session, NewerFormatError) for session in found):
+        print(f"Left out, because they are stored in a newer format: {newer}.", file=sys.stderr)
     live = [(name, session) for name, session in zip(ids, found, strict=True) if isinstance(session, SessionView)]
     rows = [_described(*pair) for pair in sorted(live, key=lambda pair: -pair[1].age_ms)]
     if as_json:

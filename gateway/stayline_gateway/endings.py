@@ -10,6 +10,7 @@ from stayline.errors import (
     CloseCode,
     FencedError,
     MovedError,
+    NewerFormatError,
     Problem,
     SessionGoneError,
     StoreError,
@@ -56,6 +57,9 @@ def from_store(error: StoreError) -> CallError:
     match error:
         case SessionGoneError():
             return expired()
+        case NewerFormatError():
+            log.warning("A client asked for something that is stored in a newer format: upgrade this gateway")
+            return CallError(error.problem, CloseCode.TRY_LATER)
         case FencedError():
             problem = Problem("session_replaced", "The session was resumed on another socket.")
             return CallError(problem, CloseCode.CONFLICT)

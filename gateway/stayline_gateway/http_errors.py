@@ -17,7 +17,7 @@ _STATUSES = {
     "request_too_large": 413,
     **dict.fromkeys(("too_many_responses", "too_many_readers", "rate_limit_exceeded"), 429),
     "responses_unsupported": 501,
-    **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable"), 503),
+    **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable", "newer_format"), 503),
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
 

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from stayline import commands
 from stayline.dialects import Dialect
-from stayline.errors import Refusal
+from stayline.errors import Refusal, of_event
 from stayline.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
 from stayline.validation import Json, parse_json, validate
 from stayline_gateway.peer import Frame
@@ -53,7 +53,7 @@ class Intake:
                 raise refusal
             return self._decode(event) if decoded is None else decoded
         except Refusal as error:
-            return [commands.Invalid(error.of_event(event_id))]
+            return [commands.Invalid(of_event(error, event_id))]
 
     def _is_next(self, number: int | None) -> bool:
         expected = self.client_seq + 1

@@ -8,6 +8,7 @@ StaylineError
     ├── StoreFullError    it is out of memory
     ├── SessionGoneError  the session has expired or was deleted
     ├── FencedError       another gateway or worker has taken the session
+    │   └── NewerFormatError  it is a newer Stayline's, and this one must not touch it
     └── MovedError        the session is on another Redis now, and must be read again
 """
 
@@ -53,8 +54,9 @@ class Refusal(StaylineError):
         super().__init__(message)
         self.problem = Problem(code, message, param=param)
 
-    def of_event(self, event_id: str | None) -> Problem:
-        return msgspec.structs.replace(self.problem, event_id=event_id)
+
+def of_event(refusal: Refusal, event_id: str | None) -> Problem:
+    return msgspec.structs.replace(refusal.problem, event_id=event_id)
 
 
 class CallError(StaylineError):
@@ -82,6 +84,10 @@ class SessionGoneError(StoreError):
 
 class FencedError(StoreError):
     pass
+
+
+class NewerFormatError(FencedError):
+    problem = Problem("newer_format", "A newer Stayline has stored this, and this one cannot read it.", "server_error")
 
 
 class MovedError(StoreError):

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from stayline import audio
-from stayline.config import Capabilities, Config
+from stayline.config import Capabilities, Config, NamedTool, Tool
 from stayline.errors import Problem, Refusal, StartupError, StaylineError
 from stayline.events import Usage
 from stayline.items import Role
@@ -30,15 +30,18 @@ __all__ = [
     "EngineOptions",
     "Judgement",
     "Message",
+    "NamedTool",
     "Notice",
     "Output",
     "Phrase",
+    "Problem",
     "Refusal",
     "Request",
     "ServingRuntimeConfigError",
     "SessionState",
     "SpeechDetector",
     "StartupError",
+    "Tool",
     "ToolCall",
     "Unit",
     "Usage",

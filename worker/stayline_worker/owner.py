@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from stayline import logs
-from stayline.errors import FencedError, SessionGoneError
+from stayline.errors import FencedError, NewerFormatError, SessionGoneError
 from stayline.store.ownership import Ownership
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ class Owner(ABC):
         logs.session_id.set(self._ownership.session_id)
         try:
             await self._see_through()
+        except NewerFormatError:
+            log.warning("%s is stored in a newer format now; letting go of it", self._NOUN)
         except FencedError:
             log.info("%s has gone to another worker", self._NOUN)
         except SessionGoneError:

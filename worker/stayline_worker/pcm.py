@@ -20,7 +20,7 @@ Payload = dict[str, Any]
 _FORMAT, _SAMPLE_BYTES = "pcm_f32le", 4
 
 
-class _Span(Struct, array_like=True):
+class _Stretch(Struct, array_like=True):
     """Audio that came with the same flags."""
 
     data: bytes
@@ -29,7 +29,7 @@ class _Span(Struct, array_like=True):
 
 
 class _Contents(Struct, omit_defaults=True):
-    spans: list[_Span] = field(default_factory=list)
+    spans: list[_Stretch] = field(default_factory=list)
     frames: list[str] = field(default_factory=list)
     # Of the present turn.
     rate: int | None = None
@@ -101,7 +101,7 @@ class PcmBuffer:
             raise ValueError(f"the sample rate changed from {pending.rate} to {rate} Hz within a turn")
         pending.rate = rate
         if data:
-            pending.spans.append(_Span(data, bool(payload.get("force_listen")), bool(payload.get("is_speech"))))
+            pending.spans.append(_Stretch(data, bool(payload.get("force_listen")), bool(payload.get("is_speech"))))
             pending.had_speech |= pending.spans[-1].is_speech
         pending.frames += payload.get("video_frames") or ()
         unit = _unit_bytes(rate, chunk_period_ms)
@@ -151,7 +151,7 @@ class PcmBuffer:
         del pending.frames[:1]
         while size:
             span = pending.spans[0]
-            taken.spans.append(_Span(span.data[:size], span.force_listen, span.is_speech))
+            taken.spans.append(_Stretch(span.data[:size], span.force_listen, span.is_speech))
             span.data, size = span.data[size:], size - len(taken.spans[-1].data)
             if not span.data:
                 del pending.spans[0]
@@ -170,7 +170,7 @@ class PcmBuffer:
         return self._reserved[-1]
 
 
-def _size(spans: list[_Span]) -> int:
+def _size(spans: list[_Stretch]) -> int:
     return sum(len(span.data) for span in spans)
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from stayline.errors import StoreError
+from stayline.errors import NewerFormatError, StoreError
 from stayline.store.ownership import Ownership
 from stayline.store.pool import Pool
 from stayline.tasks import Background, pause
@@ -56,6 +56,8 @@ class Roster:
         self._runners: dict[str, Owner] = {}
         # Sessions that are on their way to this worker or from it.
         self._in_transit = 0
+        # Those that a newer Stayline has stored. They are tried again, so that one which expires leaves its pool.
+        self._unreadable: dict[Pool, set[str]] = {pool: set() for pool in pools}
         self._may_get_suspect = asyncio.Lock()
         self._draining = False
 
@@ -107,12 +109,16 @@ class Roster:
 
     async def _look_at(self, pool: Pool) -> None:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
-        is_behind = self._strain.is_behind
-        survey = await pool.survey(has_room=self._has_room and not is_behind, with_new=not is_behind)
+        is_behind, unreadable = self._strain.is_behind, self._unreadable[pool]
+        survey = await pool.survey(
+            has_room=self._has_room and not is_behind, with_new=not is_behind, more=len(unreadable)
+        )
+        unreadable.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
         for session_id in survey.owned - self._runners.keys():
             await pool.disown(session_id)
         if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
+            waiting.sort(key=unreadable.__contains__)
             await asyncio.sleep(_BEHIND_COURTESY_S if is_behind else self._load * _COURTESY_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
@@ -126,17 +132,25 @@ class Roster:
                 await self._claim(pool, session_id)
 
     async def _claim(self, pool: Pool, session_id: str) -> None:
-        # Two suspects never share a worker, so that the one at fault cannot take the other with it.
-        if self._may_get_suspect.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
-            ownership = await pool.claim(session_id, shun_strikes=SUSPECT_STRIKES)
-        else:
-            async with self._may_get_suspect:
-                ownership = await pool.claim(session_id)
+        try:
+            ownership = await self._claim_unless_second_suspect(pool, session_id)
+        except NewerFormatError:
+            if session_id not in self._unreadable[pool]:
+                self._unreadable[pool].add(session_id)
+                log.warning("%s is stored in a newer format; leaving it to a newer worker", session_id)
+            return
         if ownership:
             self._takeovers.inc(ownership.orphaned)
             runner = self._runners[session_id] = self._make_runner(ownership)
             self._background.spawn(self._run(session_id, runner))
             self.notify()
+
+    async def _claim_unless_second_suspect(self, pool: Pool, session_id: str) -> Ownership | None:
+        """Two suspects never share a worker, so that the one at fault cannot take the other with it."""
+        if self._may_get_suspect.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
+            return await pool.claim(session_id, shun_strikes=SUSPECT_STRIKES)
+        async with self._may_get_suspect:
+            return await pool.claim(session_id)
 
     async def _run(self, session_id: str, runner: Owner) -> None:
         try:

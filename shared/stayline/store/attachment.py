@@ -11,8 +11,6 @@ from stayline.store.keys import SESSION, new_id
 from stayline.store.log import LogState
 from stayline.store.shards import Shard
 
-FORMAT = 1
-
 RENEW_EVERY_S = 1.0
 HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
 # A new session that no worker has committed to yet.
@@ -94,7 +92,6 @@ class Attachment:
             self._keys(),
             [opening],
             session_id=self.session_id,
-            format=FORMAT,
             tenant=tenant,
             token_hash=token_hash,
             dialect=dialect,

@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
-from stayline.errors import FencedError, MovedError, SessionGoneError, StoreError, StoreFullError
+from stayline.errors import FencedError, MovedError, NewerFormatError, SessionGoneError, StoreError, StoreFullError
 from stayline.store.connection import FAILURES, Connection, retry_delays
+from stayline.store.keys import FORMAT
 
 T = TypeVar("T")
 KeyMap = Mapping[str, str | list[str]]
 
 _LUA = files("stayline.store") / "lua"
-SCRIPT = "".join(
+SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join(
     (_LUA / f"{name}.lua").read_text()
     for name in ("prelude", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
 )
@@ -31,7 +32,13 @@ _MAX_BATCH_BYTES = 4 << 20
 # A round trip costs as much as several operations. When they overlap, they are gathered for this long.
 _TICK_S = 0.005
 
-_REFUSALS = {b"gone": SessionGoneError, b"fenced": FencedError, b"moved": MovedError, b"full": StoreFullError}
+_REFUSALS = {
+    b"gone": SessionGoneError,
+    b"fenced": FencedError,
+    b"moved": MovedError,
+    b"full": StoreFullError,
+    b"newer": NewerFormatError,
+}
 # A Redis that takes no writes just now fails each operation at its first write, which leaves it undone.
 _NO_WRITES = (b"READONLY", b"MISCONF", b"NOREPLICAS", b"MASTERDOWN")
 

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from stayline.errors import SessionGoneError
 from stayline.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
-from stayline.store.attachment import FORMAT
 from stayline.store.batcher import Reply
 from stayline.store.keys import for_jobs, new_id
 from stayline.store.ownership import Ownership
@@ -81,7 +80,6 @@ class Job:
             "submit",
             self.shard.keys.queue(for_jobs(model)) | {"turns": self.shard.keys.turns(self.tenant or "", model)},
             entries,
-            format=FORMAT,
             model=model,
             listed=listed,
             hold_ms=hold_ms,

@@ -5,6 +5,8 @@ import secrets
 from dataclasses import dataclass
 
 _ID = re.compile(r"([a-z]+)_([0-9a-f]{2})[0-9a-f]{22}")
+# The version of all that is stored. docs/compatibility.md says when it must rise.
+FORMAT = 1
 MAX_SHARDS = 256
 SESSION = "sess"
 JOBS = "#jobs"

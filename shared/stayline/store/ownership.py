@@ -96,7 +96,7 @@ class _Parked(Struct):
 
 @dataclass(frozen=True)
 class Ownership:
-    """Every method but `release` raises `FencedError` once the session has gone to another owner."""
+    """Every operation but `release` raises `FencedError` once the session has gone to another owner."""
 
     shard: Shard
     session_id: str

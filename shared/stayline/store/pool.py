@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import Struct
 
-from stayline.errors import FencedError, SessionGoneError
+from stayline.errors import FencedError, NewerFormatError, SessionGoneError
 from stayline.store.ownership import Ownership
 from stayline.store.reader import Tail
 from stayline.store.shards import Shard
@@ -44,8 +44,11 @@ class Pool:
         """Have `notify` called when a session enters the pool."""
         return self.shard.follow(self.shard.keys.bell(self.model), "0", lambda _: notify())
 
-    async def survey(self, *, has_room: bool, with_new: bool = True) -> Survey:
-        """Look at the pool, and let draining peers know whether this worker could take a call of theirs."""
+    async def survey(self, *, has_room: bool, with_new: bool = True, more: int = 0) -> Survey:
+        """Look at the pool, and let draining peers know whether this worker could take a call of theirs.
+
+        It looks further by `more` sessions, for a worker that has to leave so many where they are.
+        """
         keys = self._keys(self.worker_id) | {"room": self.shard.keys.room(self.model)}
         reply = await self.shard.call(
             "survey",
@@ -53,14 +56,17 @@ class Pool:
             worker_id=self.worker_id,
             room_ms=_ROOM_MS if has_room else 0,
             with_new=with_new,
-            count=_SURVEY_SESSIONS,
+            count=_SURVEY_SESSIONS + more,
         )
         waiting, owned, peers = reply.data
         return Survey([name.decode() for name in waiting], {name.decode() for name in owned}, peers)
 
     async def claim(self, session_id: str, *, shun_strikes: int | None = None) -> Ownership | None:
-        """Take a session from the pool, unless another worker was faster or it would have `shun_strikes`."""
-        ownership = self._ownership(session_id)
+        """Take a session from the pool, unless another worker was faster or it would have `shun_strikes`.
+
+        One of a newer format raises `NewerFormatError`, and stays in the pool.
+        """
+        ownership = Ownership(self.shard, session_id, self.model, self.worker_id, fence=secrets.token_hex(8))
         try:
             reply = await self.shard.call(
                 "claim",
@@ -70,6 +76,8 @@ class Pool:
                 fence=ownership.fence,
                 shun_strikes=shun_strikes,
             )
+        except NewerFormatError:
+            raise
         except (FencedError, SessionGoneError):
             return None
         claimed = reply.result(_Claimed)
@@ -77,7 +85,7 @@ class Pool:
 
     async def disown(self, session_id: str) -> None:
         """Give back a session that Redis takes to be this worker's, but that it is not running."""
-        await self._ownership(session_id).release()
+        await self.shard.call("disown", self._keys(self.worker_id), session_id=session_id)
 
     async def renew(self, *, lease_ms: int, offer_ms: int, offer: str = "", card: str = "") -> list[str]:
         """Extend the lease, and for `offer_ms` list the model as on offer. Return the workers that have lapsed."""
@@ -99,9 +107,6 @@ class Pool:
         """Return a worker's sessions to the pool if its lease has lapsed or its death is `certain`. Count them."""
         reply = await self.shard.call("reap", self._keys(worker_id), worker_id=worker_id, certain=certain)
         return reply.result(_Reaped).sessions
-
-    def _ownership(self, session_id: str) -> Ownership:
-        return Ownership(self.shard, session_id, self.model, self.worker_id, fence=secrets.token_hex(8))
 
     def _keys(self, worker_id: str) -> dict[str, str]:
         keys = self.shard.keys

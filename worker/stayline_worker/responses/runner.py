@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from stayline.errors import FencedError, Problem, Refusal, SessionGoneError, StoreFullError
+from stayline.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
 from stayline.responses import stored
 from stayline.responses.offer import Offer
 from stayline.responses.request import Request
@@ -105,7 +105,7 @@ class JobRunner(Owner):
                 await ToolLoop(
                     request, task, workshop.model, toolbox, transcript, self._progress, self._wake.set, self._commit
                 ).run()
-            except (Refusal, EngineError) as error:
+            except (Refusal, EngineError, NewerFormatError) as error:  # That may be an earlier link of its chain.
                 self._fail(error.problem)
             except (FencedError, SessionGoneError, _Stopped):
                 raise

@@ -24,7 +24,7 @@ from msgspec import UNSET
 
 from stayline import commands, events
 from stayline.config import Config, ConfigPatch, ResponseConfig
-from stayline.errors import Problem, Refusal
+from stayline.errors import Problem, Refusal, of_event
 from stayline.items import Item
 from stayline.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline_worker.session import heard, playback
@@ -141,7 +141,7 @@ class Session:
         try:
             self._dispatch(command)
         except Refusal as refusal:
-            self.call.emit(events.Error(refusal.of_event(command.event_id)))
+            self.call.emit(events.Error(of_event(refusal, command.event_id)))
         self.detection.advance()
         self.call.release_audio()
 

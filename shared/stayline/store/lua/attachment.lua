@@ -10,7 +10,7 @@ function ops.create(k, a, blobs)
   if redis.call('EXISTS', k.session) == 1 then return {} end
   if nearly_full(a.full_share) then return { refused = 'full' } end
   set(k.session, {}, {
-    format = a.format, run_id = this_redis(), created_at = now, committed_at = now,
+    format = FORMAT, run_id = this_redis(), created_at = now, committed_at = now,
     tenant = a.tenant, token_hash = a.token_hash, dialect = a.dialect, model = a.model,
     attachment = a.attachment, attached_until = now + a.hold_ms, attachments = 1, ['doc:config'] = blobs[1],
   })

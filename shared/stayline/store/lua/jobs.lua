@@ -48,7 +48,7 @@ function ops.submit(k, a, blobs)
   local waiting, turn = own_waiting(k)
   if waiting >= a.most_of_tenant or redis.call('ZCARD', k.pool) >= a.most_waiting then return { queued = false } end
   set(k.session, {}, {
-    format = a.format, run_id = this_redis(), created_at = now, deadline = now + a.lifetime_ms, ttl_ms = a.ttl_ms,
+    format = FORMAT, run_id = this_redis(), created_at = now, deadline = now + a.lifetime_ms, ttl_ms = a.ttl_ms,
     tenant = a.tenant, model = a.model, listed = a.listed and 1 or 0, stop = '', attached_until = now + a.hold_ms,
   })
   write_job(k, a, blobs, { events = 0 })

@@ -16,6 +16,12 @@ function ops.survey(k, a)
   return {}, { waiting, redis.call('SMEMBERS', k.owned), peers }
 end
 
+-- It does not look at the session. If that is gone, the next claim finds it out.
+function ops.disown(k, a)
+  if redis.call('SREM', k.owned, a.session_id) == 1 then enqueue(k, a.session_id, true) end
+  return {}
+end
+
 function ops.renew(k, a)
   redis.call('ZADD', k.workers, now + a.lease_ms, a.worker_id)
   expire_together({ k.workers, k.owned, k.pool }, SHARED_TTL_MS)

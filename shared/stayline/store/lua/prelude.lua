@@ -1,4 +1,5 @@
 -- The files of this folder are joined into one script, which runs a batch of operations (dispatch.lua).
+-- batcher.py puts FORMAT, the version of what is stored, in front of them.
 --
 -- An operation is a function of `k` (its keys, by name), `a` (its arguments, by name) and `blobs` (binary
 -- arguments). It returns a table for the caller, and may return a second value with binary data.

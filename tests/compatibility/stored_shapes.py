@@ -1,0 +1,54 @@
+"""The shape of each structure that goes into Redis. A dump has only those that one call happened to need."""
+
+from msgspec import inspect
+
+from stayline import commands, items
+from stayline.responses.offer import Offer
+from stayline.responses.request import Request
+from stayline.store.overview import Card
+from stayline_gateway.access import Grant
+from stayline_worker import journal, pcm
+from stayline_worker.engines.minicpm import session as minicpm
+from stayline_worker.responses.loop import Progress
+from stayline_worker.session.state import Notes
+
+_ROOTS = (
+    *(commands.Command, items._Link, journal._Snapshot, Notes, Request, Progress),
+    *(Grant, Offer, Card, pcm._Contents, minicpm._Saved),
+)
+
+
+def _facts(shape, name, seen):
+    """A field may be added with a default, and a type may be widened. Anything else changes a fact."""
+    match shape:
+        case inspect.StructType() | inspect.DataclassType() | inspect.NamedTupleType():
+            yield name, [shape.cls.__name__]
+            if shape.cls not in seen:
+                seen.add(shape.cls)
+                yield from _fields(shape, f"stored {shape.cls.__name__.lstrip('_')}", seen)
+        case inspect.UnionType():
+            for each in shape.types:
+                yield from _facts(each, name, seen)
+        case inspect.LiteralType():
+            yield name, map(repr, shape.values)
+        case _:
+            yield name, [type(shape).__name__.removesuffix("Type").lower()]
+            inner = [getattr(shape, part) for part in ("item_type", "value_type") if hasattr(shape, part)]
+            for each in (*inner, *getattr(shape, "item_types", ())):
+                yield from _facts(each, name, seen)
+
+
+def _fields(shape, name, seen):
+    by_place = getattr(shape, "array_like", isinstance(shape, inspect.NamedTupleType))
+    keys = [str(place) if by_place else field.encode_name for place, field in enumerate(shape.fields)]
+    required = [key for key, field in zip(keys, shape.fields, strict=True) if field.required]
+    yield name, [f"({','.join(required)})", f"tag={getattr(shape, 'tag', None)}"]
+    for key, field in zip(keys, shape.fields, strict=True):
+        for owner, found in _facts(field.type, None, seen):
+            yield (owner, found) if owner else (name, [f"{key}:{fact}" for fact in found])
+
+
+def facts():
+    seen = set()
+    for root in _ROOTS:
+        yield from _facts(inspect.type_info(root), "stored", seen)

@@ -1,0 +1,134 @@
+"""The public surface as the code has it. `python -m tests.compatibility.surface` records what is new."""
+
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import click
+
+from stayline.errors import CloseCode
+from stayline_cli.main import main
+from stayline_gateway import metrics as gateway_metrics
+from stayline_gateway.app import Gateway
+from stayline_gateway.settings import GatewaySettings
+from stayline_worker import metrics as worker_metrics
+from tests.compatibility import stored_shapes, wire_shapes
+from tests.support.processes import ROOT
+
+RECORD = Path(__file__).with_name("surface.txt")
+MODULES = ("stayline.client", "stayline_worker.engine", "stayline_worker.pcm", "stayline_worker.text")
+# Stayline makes these and hands them out, so only the members that are named here are public.
+HANDED_OUT = {
+    "Call": "send send_audio flush session resume_token last_seq resumes url __aiter__",
+    "CallError": "code",
+    "Reservation": "operation_id payload active byte_count commit rollback",
+    "Config": "model requested_model capabilities instructions modality voice speed temperature max_output_tokens"
+    " tools tool_choice parallel_tool_calls auto_response streaming ref_audio extra_body",
+}
+
+
+def signature(function):
+    """The required parameters are one fact, so that another of them is a break too."""
+    required = []
+    for place, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        name = name if parameter.kind is parameter.KEYWORD_ONLY else f"{place}:{name}"
+        if parameter.default is parameter.empty:
+            required.append(name)
+        else:
+            is_plain = isinstance(parameter.default, str | int | float | tuple | None)
+            yield f"{name}={parameter.default!r}" if is_plain else f"{name}=..."
+    yield f"{'async' * inspect.iscoroutinefunction(function)}({','.join(required)})"
+
+
+def _members(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("stayline")]
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    if kind.__name__ in HANDED_OUT:
+        set_up = re.findall(r"self\.(\w+) =", inspect.getsource(kind))
+        return names.union(set_up) & set(HANDED_OUT[kind.__name__].split())
+    return {name for name in names if not name.startswith("_")}
+
+
+def python():
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"python {module.__name__}.{name}"
+            if not callable(value):
+                yield path, map(str, value) if isinstance(value, frozenset) else [repr(value)]
+            elif name not in HANDED_OUT and not getattr(value, "_is_protocol", False):
+                with contextlib.suppress(ValueError):  # An exception that takes what any other does.
+                    yield path, list(signature(value))
+            if inspect.isclass(value):
+                yield (
+                    path,
+                    ["class", *(f"is:{base.__name__}" for base in value.__mro__ if base.__name__ == "ValueError")],
+                )
+                for member in _members(value):
+                    method = getattr(value, member, None)
+                    yield (
+                        (f"{path}.{member}", signature(method)) if inspect.isroutine(method) else (path, [f".{member}"])
+                    )
+
+
+def commands(command=main, path="command stayline"):
+    arguments = [parameter for parameter in command.params if isinstance(parameter, click.Argument)]
+    needed = [parameter.opts[0] for parameter in command.params if parameter.required]
+    yield path, [f"({','.join(needed)})", *(f"{place}:{each.name}" for place, each in enumerate(arguments))]
+    for flag in (parameter for parameter in command.params if isinstance(parameter, click.Option)):
+        facts = ["switch" if flag.is_flag else "value", *map("choice:{}".format, getattr(flag.type, "choices", ()))]
+        facts += ["repeats"] * flag.multiple + [flag.envvar] * bool(flag.envvar)
+        facts += [f"={flag.default!r}"] * isinstance(flag.default, str | int | float)
+        yield from ((f"{path} {spelling}", facts) for spelling in flag.opts)
+    for name, below in getattr(command, "commands", {}).items():
+        yield from commands(below, f"{path} {name}")
+
+
+def routes():
+    settings = dict.fromkeys((field.name for field in dataclasses.fields(GatewaySettings)), 1)
+    app = Gateway(None, GatewaySettings(**settings | {"api_key": (), "allow_origin": ()})).app
+    for route in app.routes:
+        if not route.path.startswith("/console/") or route.path == "/console/stayline.js":
+            yield f"route {route.path}", getattr(route, "methods", ["WS"])
+    yield "close codes", [str(code.value) for code in CloseCode]
+
+
+def metrics():
+    for registry in (gateway_metrics._REGISTRY, worker_metrics.REGISTRY):
+        for metric in registry._collector_to_names:
+            if hasattr(metric, "_labelnames"):
+                name = metric._name + "_total" * (metric._type == "counter")
+                yield f"metric {name}", [metric._type, f"({','.join(metric._labelnames)})"]
+
+
+def browser():
+    source = (ROOT / "gateway/stayline_gateway/console/stayline.js").read_text()
+    yield "browser exports", re.findall(r"^export \w+ (\w+)", source, re.MULTILINE)
+    members = source.partition("export class Call")[2].partition("\n}\n")[0]
+    yield "browser Call", re.findall(r"^  (?:get )?(\w+)(?:\(| =)", members, re.MULTILINE)
+    yield "browser Call options", re.findall(r"(\w+) = ", re.search(r"constructor\(\{(.*)\}", members)[1])
+
+
+def present():
+    facts = defaultdict(set)
+    for source in (python, commands, routes, metrics, browser, wire_shapes.facts, stored_shapes.facts):
+        for name, found in source():
+            facts[name] |= {fact.replace(" ", "") for fact in found}
+    return facts
+
+
+def recorded():
+    lines = (line.partition(" -> ") for line in RECORD.read_text().splitlines())
+    return defaultdict(set, {name: set(facts.split()) for name, _, facts in lines})
+
+
+def lacking(these, those):
+    return {name: sorted(absent) for name, facts in these.items() if (absent := facts - those.get(name, set()))}
+
+
+if __name__ == "__main__":
+    old, new = recorded(), present()
+    RECORD.write_text("".join(f"{name} -> {' '.join(sorted(old[name] | new[name]))}\n" for name in sorted(old | new)))

@@ -1,0 +1,106 @@
+"""What any release has stored goes on under this one, and what a later one has stored is left alone."""
+
+import json
+
+import openai
+import pytest
+
+from stayline.store.keys import FORMAT
+from tests.compatibility import dumps
+from tests.support.backend import Backend, says
+from tests.support.engines import SECOND_HALF
+from tests.support.processes import run_stayline
+from tests.support.responses import client_of, whole
+from tests.support.waiting import eventually
+from tests.support.wire import audio_of, text_of, tool_output
+
+pytestmark = pytest.mark.store
+
+
+@pytest.fixture
+def backend():
+    with Backend() as backend:
+        backend.default = says("Once upon", " a time.")
+        yield backend
+
+
+def load(deployment, version):
+    dump = json.loads(dumps.path_of(version).read_text())
+    dumps.restore(deployment.start_redis().client, dump)
+    return dump["clients"]
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+async def test_a_dump_goes_on(deployment, backend, wires, version):
+    known = load(deployment, version)
+    dumps.start(deployment, backend)
+
+    wire = wires()
+    wire.token, wire.last_seq = known["resume_token"], 0
+    resumed = await wire.resume(deployment.url)
+    assert (resumed["session"]["instructions"], "gap" in resumed) == ("Be brief.", False)
+    while (done := await wire.until("response.done"))["response"]["id"] != known["speaking"]:
+        pass
+    before = known["events"][1:]
+    assert wire.events[1 : 1 + len(before)] == before
+    assert (done["response"]["status"], text_of(done)) == ("completed", "The first half, and the second.")
+    assert audio_of(wire.events) == audio_of(before) + SECOND_HALF.audio
+
+    await wire.send(tool_output(known["call_id"], "sunny"), {"type": "response.create"})
+    assert text_of(await wire.until("response.done")) == "sunny"
+    await wire.send({"type": "input_audio_buffer.commit"}, {"type": "response.create"})
+    echoed = await wire.until("response.done")
+    assert audio_of(wire.events, echoed["response"]["id"]) == dumps.BUFFERED
+
+    other = await wires().open(deployment.url, headers={"Authorization": f"Bearer {known['secret']}"})
+    assert other.events[0]["session"]["instructions"] == "Be kind."
+
+    with client_of(deployment.gateways[0], dumps.KEY) as client:
+        story = whole(client.responses.retrieve(known["unfinished"], stream=True))
+        assert (story.status, story.output_text) == ("completed", "Once upon a time.")
+        assert [client.responses.retrieve(each).output_text for each in known["chain"]] == ["Hello, Ada.", "It is Ada."]
+        client.responses.create(model="scripted", input="Sure?", previous_response_id=known["chain"][-1])
+    chain = [message["content"] for message in backend.requests[-1]["messages"]]
+    assert chain == ["I am Ada.", "Hello, Ada.", "Who am I?", "It is Ada.", "Sure?"]
+
+
+async def test_a_newer_format_is_left_alone_and_named(deployment, backend, wires):
+    known, redis = load(deployment, FORMAT), deployment.redis.client
+    newer = (known["session_id"], known["unfinished"], known["chain"][0])
+    for name in newer:
+        redis.hset(f"sl:{{0}}:{name}", "format", FORMAT + 1)
+
+    def stored():
+        keys = dumps.take(redis)["keys"]
+        return {key: each["value"] for key, each in keys.items() if any(name in key for name in newer)}
+
+    before = stored()
+    dumps.start(deployment, backend)
+    warnings = [f"{name} is stored in a newer format" for name in newer[:2]]
+    await eventually(lambda: all(warning in deployment.logs for warning in warnings))
+
+    wire = await wires().dial(deployment.url, resume_token=known["resume_token"], last_seq=0)
+    assert await wire.ending() == ("newer_format", 1013)
+    with client_of(deployment.gateways[0], dumps.KEY) as client:
+        for attempt in (
+            lambda: client.responses.retrieve(known["unfinished"]),
+            lambda: client.responses.delete(known["chain"][0]),
+            lambda: client.responses.create(model="scripted", input="Hi", previous_response_id=known["chain"][1]),
+        ):
+            with pytest.raises(openai.APIStatusError) as refused:
+                attempt()
+            assert (refused.value.status_code, refused.value.code) == (503, "newer_format")
+    shown = run_stayline("sessions", "show", known["session_id"], STAYLINE_REDIS_URL=deployment.redis_url)
+    assert (shown.returncode, "newer" in shown.stderr) == (78, True)
+
+    other = await wires().open(deployment.url, headers={"Authorization": f"Bearer {dumps.KEY}"})
+    await other.ask("Others are served.")
+    assert text_of(await other.until("response.done")) == "Others are served."
+    assert stored() == before
+    assert [deployment.logs.count(warning) for warning in warnings] == [1, 1]
+
+    # It is still on offer, as a newer worker would find it.
+    redis.hset(f"sl:{{0}}:{known['session_id']}", "format", FORMAT)
+    await eventually(
+        lambda: redis.hget(f"sl:{{0}}:{known['session_id']}", "owner").decode() == deployment.workers[0].id
+    )

@@ -1,0 +1,73 @@
+"""The events that each dialect takes, and those that it gives on a tour of a session, with their fields."""
+
+import ast
+import contextlib
+
+import orjson
+
+from stayline import commands
+from stayline.dialects import BETA, DIALECTS, REALTIME
+from stayline.errors import Problem, Refusal
+from stayline_worker.engine import Notice, ToolCall
+from tests.fuzz import client_events as good
+from tests.session.driver import DUPLEX, Driver
+from tests.support.processes import ROOT
+from tests.support.sounds import noise, silence
+
+# What is within these is the client's own.
+_OPAQUE = ("parameters", "metadata", "extra_body", "payload", "stage_metrics")
+
+
+def _paths(value, path=""):
+    if isinstance(value, list):
+        for each in value:
+            yield from _paths(each, path)
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            yield path + name
+            yield from () if name in _OPAQUE else _paths(each, f"{path}{name}.")
+
+
+def _known_types(dialect):
+    """Every text in the decoders' source is tried as a type, which finds the aliases too."""
+    for file in (ROOT / "shared/stayline/dialects").glob("*/decode.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                try:
+                    dialect.decode({"type": node.value})
+                except Refusal as refusal:
+                    if refusal.problem.code == "unknown_event":
+                        continue
+                yield node.value
+
+
+def _tour(dialect, event, *, in_mid_reply):
+    """What is said when the event comes after a spoken turn, and the engine then does all that is due."""
+    driver = Driver(**{} if dialect in (REALTIME, BETA) else DUPLEX)
+    said = driver.type("hi", item_id="ITEM") + driver.hear(noise(200))
+    if in_mid_reply:
+        said += driver.send(commands.Commit()) + driver.transcribe("words")
+        response_id = driver.respond()
+        said += driver.say("One two.")
+        text = orjson.dumps(event).decode().replace("RESPONSE", response_id).replace("ITEM", f"item_{response_id}")
+        event = orjson.loads(text)
+    with contextlib.suppress(Refusal):
+        said += driver.send(*dialect.decode(event))
+    said += driver.hear(silence(700)) + driver.keep_quiet(200)
+    while driver.session.turns.due_transcription():
+        said += driver.transcribe(Problem("engine_error", "no") if in_mid_reply else "words")
+    if attempt := driver.due:
+        driver.session.responses.receive_notice(attempt, Notice(payload={}, stage_metrics={"0": 1}))
+        said += driver.say("Three.") + driver.finish(None, [ToolCall("f", "{}")], attempt)
+    said += driver.keep_quiet(5000)
+    driver.session.close("over")
+    return [wire for each in said + driver.send() for wire in dialect.encoder("sess").encode(each)]
+
+
+def facts():
+    text_reply = {"type": "response.create", "response": {"modalities": ["text"]}}
+    for name, dialect in DIALECTS.items():
+        yield f"client events of {name}", _known_types(dialect)
+        for event in (*good.REALTIME, *good.TRANSCRIPTION, *good.DUPLEX, text_reply):
+            for wire in (*_tour(dialect, event, in_mid_reply=False), *_tour(dialect, event, in_mid_reply=True)):
+                yield f"event of {name} {wire['type']}", _paths(wire)
