@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import math
 
 from stayline.tasks import cancel
 
 
 class Proxy:
-    def __init__(self, target_port):
+    def __init__(self, target_port, max_bytes=math.inf):
+        """A connection goes silent when `max_bytes` have passed in one direction, as if the rest took too long."""
+        self._max_bytes = max_bytes
         self._target_port = target_port
         self._links = {}
 
@@ -36,9 +39,15 @@ class Proxy:
         silent, end = self._links[asyncio.current_task()] = asyncio.Event(), asyncio.Event()
         writers, pumps = [near_writer], []
 
+        latest, passed = None, 0
+
         async def pump(reader, writer):
+            nonlocal latest, passed
             with contextlib.suppress(OSError):
                 while data := await reader.read(65536):
+                    latest, passed = reader, len(data) + (passed if latest is reader else 0)
+                    if passed > self._max_bytes:
+                        silent.set()
                     if not silent.is_set():
                         writer.write(data)
                         await writer.drain()

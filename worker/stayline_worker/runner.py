@@ -32,6 +32,7 @@ _IDLE_COMMIT_MS = 1000
 _STALL_MS = 500
 # One session's share of a turn of the event loop.
 _INPUTS_PER_TICK = 32
+_UNITS_PER_TICK = 8
 _BYTES_PER_TICK = MAX_UNREAD_BYTES // 4
 
 
@@ -117,6 +118,7 @@ class Runner(Owner):
             inbox.open(journal.read_epoch, journal.cursor)
             while True:
                 await self._take_input(journal, inbox, work)
+                await self._catch_up(journal, work)
                 if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, work):
                     ended = session.state.closed or not self._handing_over
                     return
@@ -152,6 +154,19 @@ class Runner(Owner):
             elif isinstance(command, commands.SkippedStale):
                 self._meter.pass_over(command.count)
         await work.listen()
+
+    async def _catch_up(self, journal: Journal, work: Work) -> None:
+        """Let the units that are waiting share a commit, if the engine takes them at once and has nothing to save.
+
+        With one commit for each, a worker that is behind would read input faster than it could ever answer it.
+        """
+        stream, last = journal.session.stream, None
+        for _ in range(_UNITS_PER_TICK):
+            if (step := stream.due()) in (None, last) or journal.engine_has_moved:
+                return
+            last = step
+            work.reconcile()
+            await asyncio.sleep(0)
 
     async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
         if (position := session.editing.recorded_at(command.item_id)) is None:

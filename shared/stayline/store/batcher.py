@@ -82,9 +82,9 @@ class Batcher:
         return call.reply
 
     async def run(self) -> None:
-        delays = retry_delays()
+        delays, most = retry_delays(), _MAX_BATCH_CALLS
         while True:
-            if not (batch := self._take()):
+            if not (batch := self._take(most)):
                 self._work.clear()
                 await self._work.wait()
                 continue
@@ -93,22 +93,23 @@ class Batcher:
                 replies = await self._send(batch)
             except FAILURES as error:
                 self.failures += 1
+                most = 1  # If the batch or its reply was too large to pass in time, it would be so again.
                 self._waiting = deque(call for call in (*batch, *self._waiting) if not call.reply.done())
                 await self._connection.recover(error, delays)
                 continue
             self._connection.recovered()
-            delays = retry_delays()
+            delays, most = retry_delays(), min(2 * most, _MAX_BATCH_CALLS)
             for call, reply in zip(batch, replies, strict=True):
                 if not call.reply.done():
                     _settle(call, *reply)
             is_busy = len(batch) > 1 or bool(self._waiting)
-            if is_busy and len(self._waiting) < _MAX_BATCH_CALLS:
+            if is_busy and len(self._waiting) < most:
                 await asyncio.sleep(began + _TICK_S - time.monotonic())
 
-    def _take(self) -> list[_Call]:
+    def _take(self, most: int) -> list[_Call]:
         batch: list[_Call] = []
         size = 0
-        while self._waiting and len(batch) < _MAX_BATCH_CALLS and size < _MAX_BATCH_BYTES:
+        while self._waiting and len(batch) < most and size < _MAX_BATCH_BYTES:
             if not (call := self._waiting.popleft()).reply.done():
                 batch.append(call)
                 size += sum(map(len, call.blobs))

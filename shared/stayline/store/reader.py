@@ -12,7 +12,9 @@ from stayline.store.keys import Keys
 Entry = tuple[bytes, dict[bytes, bytes]]
 
 _MAX_STREAMS = 256
-_ENTRIES_PER_READ = 64
+_MAX_ENTRIES_PER_READ = 64
+# XREAD has no limit in bytes, so the number of entries follows the size of the last reply.
+_READ_BYTES = 1 << 20
 
 
 def entry_number(entry_id: bytes) -> int:
@@ -40,6 +42,7 @@ class Reader:
         # Cancelling a read would close its connection, so the reader is woken through a stream of its own.
         self._wake = Tail(self, keys.wake(secrets.token_hex(8)).encode(), b"0", lambda _: None)
         self._blocked = False
+        self._entries_per_read = _MAX_ENTRIES_PER_READ
 
     def has_room_for(self, key: str) -> bool:
         return len(self._tails) < _MAX_STREAMS and key.encode() not in self._tails
@@ -63,11 +66,14 @@ class Reader:
     async def _read(self) -> None:
         tails = {self._wake.key: self._wake, **self._tails}
         cursors = {key: tail.after for key, tail in tails.items()}
-        self._blocked = True
+        # The socket's timeout is for the whole reply. If that was too large to come in time, it would be so again.
+        count, self._entries_per_read, self._blocked = self._entries_per_read, 1, True
         try:
-            streams = await self._connection.redis.xread(cursors, count=_ENTRIES_PER_READ, block=BLOCK_MS)
+            streams = await self._connection.redis.xread(cursors, count=count, block=BLOCK_MS)
         finally:
             self._blocked = False
+        size = sum(len(value) for _, entries in streams for _, fields in entries for value in fields.values())
+        self._entries_per_read = min(max(count * _READ_BYTES // max(size, 1), 1), 2 * count, _MAX_ENTRIES_PER_READ)
         for key, entries in streams:
             tail = tails[key]
             tail.after = entries[-1][0]

@@ -1,6 +1,7 @@
 """A process's handle on Redis: one batcher and a few readers for each shard."""
 
 import asyncio
+import contextvars
 import random
 import re
 import zlib
@@ -44,7 +45,7 @@ class Shard:
         if reader is None:
             reader = Reader(self._connection, self._batcher, self.keys)
             self._readers.append(reader)
-            self._spawn(reader.run())
+            contextvars.Context().run(self._spawn, reader.run())  # Or its logs would bear this session's id.
         return reader.follow(key, after, deliver)
 
     async def range(self, key: str, first: str, last: str, count: int) -> list[Entry]:
