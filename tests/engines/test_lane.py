@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from stayline_worker.engines.lane import Lane
+from tests.support.waiting import eventually
 
 
 async def occupy(lane):
@@ -83,8 +84,8 @@ async def test_a_step_is_overdue_once_it_has_waited_past_its_time():
     patient = asyncio.ensure_future(lane.run(int, slack_ms=60_000))
     await asyncio.sleep(0)
     assert lane.overdue_ms == 0
-    late = asyncio.ensure_future(lane.run(int, slack_ms=-1000))
-    await asyncio.sleep(0)
-    assert lane.overdue_ms >= 1000
+    late = asyncio.ensure_future(lane.run(int, slack_ms=-600_000))
+    await eventually(lambda: lane.overdue_ms >= 100)
+    assert lane.overdue_ms < 600_000, "going ahead of others is not being late"
     release.set()
     await asyncio.gather(blocker, patient, late)

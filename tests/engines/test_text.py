@@ -106,3 +106,12 @@ class TestResuming:
     def test_but_not_after_words_or_after_a_reply_that_had_ended(self):
         assert self.resumed(Message("user", "Yes.")) == (3, "")
         assert self.resumed(Message("user", ""), after_interruption=False) == (3, "")
+
+
+@pytest.mark.parametrize(
+    ("in_a_hurry", "expected"),
+    [(False, ["Yes."]), (True, ["Yes.", " The sky looks blue", " because the air scatters"])],
+)
+def test_a_caller_who_is_about_to_run_dry_gets_short_phrases(in_a_hurry, expected):
+    phraser, text = Phraser(), "Yes. The sky looks blue because the air scatters light from the sun"
+    assert [phrase for letter in text for phrase in phraser.feed(letter, in_a_hurry=in_a_hurry)] == expected

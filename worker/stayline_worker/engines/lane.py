@@ -28,6 +28,7 @@ _HEAVY_NICENESS = 10
 
 @dataclass(eq=False)
 class _Step:
+    asked: float
     due: float
     work: Callable[[Sequence[Any]], Sequence[Any]]
     item: Any
@@ -51,7 +52,8 @@ class Lane:
         """How long the most urgent step has waited past its time."""
         now = time.monotonic()
         with self._changed:
-            return (now - min((now, *(step.due for step in self._waiting if not step.future.cancelled())))) * 1000
+            live = [step for step in self._waiting if not step.future.cancelled()]
+            return (now - min((now, *(max(step.due, step.asked) for step in live)))) * 1000
 
     def load(self, make: Callable[[], T]) -> T:
         """Make a model for this lane. The threads that it starts inherit the lane's priority. Blocks."""
@@ -59,7 +61,10 @@ class Lane:
             return thread.submit(make).result()
 
     async def run(self, step: Callable[[], T], *, slack_ms: float = 0.0) -> T:
-        """Run `step`, ahead of all steps that are due later. Cancelling drops it unless it has begun."""
+        """Run `step`, ahead of all steps that are due later. Cancelling drops it unless it has begun.
+
+        Slack below zero puts it ahead of steps that are waiting, without making it overdue.
+        """
         return await self.run_batched(lambda _: [step()], None, slack_ms=slack_ms)
 
     async def run_batched(
@@ -81,7 +86,7 @@ class Lane:
             return await self._run(lambda _: [step()], None, 0.0)
 
     async def _run(self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, slack_ms: float) -> T:
-        step = _Step(time.monotonic() + slack_ms / 1000, work, item)
+        step = _Step(now := time.monotonic(), now + slack_ms / 1000, work, item)
         result: asyncio.Future[T] = asyncio.wrap_future(step.future)
         with self._changed:
             self._waiting.append(step)

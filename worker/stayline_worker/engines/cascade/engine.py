@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from stayline_worker.engines.cascade.voice import LocalSpeech
     from stayline_worker.engines.cascade.writer import LocalChat
 
+# With less than this left to play, a long phrase may not be written and spoken in time.
+_HURRY_MS = 1000
+# A gap in a reply is worse than a late start. So once it has begun, its work counts as due this much sooner.
+_SPEAKING_LEAD_MS = 2000
+
 
 class Cascade(HearingEngine):
     adapter_id = "cascade"
@@ -73,15 +78,17 @@ class Cascade(HearingEngine):
     async def respond(self, request: Request) -> AsyncGenerator[Said, None]:
         if only_noise(request := resuming(with_prompting(request))):
             return
-        phraser, usage = Phraser(), Usage()
+        phraser, usage, unplayed_ms, lead_ms = Phraser(), Usage(), request.slack_ms, 0
+        request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
         async with aclosing(self._chat.write(request)) as written:
             async for piece in written:
                 if isinstance(piece, Notice) or request.config.modality == "text":
                     yield piece
                 elif isinstance(piece, Phrase):
                     usage = piece.usage
-                    for phrase in phraser.feed(piece.text) or [""]:
+                    for phrase in phraser.feed(piece.text, in_a_hurry=unplayed_ms() < _HURRY_MS) or [""]:
                         yield await self._say(phrase, request, usage)
+                        lead_ms = _SPEAKING_LEAD_MS if phrase else lead_ms
                 else:
                     yield await self._say(phraser.flush(), request, usage)
                     yield piece

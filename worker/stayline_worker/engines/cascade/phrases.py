@@ -5,6 +5,7 @@ import re
 # The caller waits for the first phrase in silence, so it is shorter. Each pair is (first, later), in words.
 _CLAUSE_WORDS = (3, 6)
 _MOST_WORDS = (8, 18)
+_HURRIED_WORDS = 4
 # The first may also end after so many words, if the next one opens a new part of the sentence.
 _FIRST_PART_WORDS = 4
 _OPENERS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to|in|on|at|for|with|from|by|about|as)\s")
@@ -25,10 +26,11 @@ class Phraser:
 
     def __init__(self) -> None:
         self._pending = ""
-        self._later = False
+        self._later = self._in_a_hurry = False
 
-    def feed(self, text: str) -> list[str]:
-        self._pending += text
+    def feed(self, text: str, *, in_a_hurry: bool = False) -> list[str]:
+        """In a hurry, a later phrase is short too: an odd break is better than a gap."""
+        self._pending, self._in_a_hurry = self._pending + text, in_a_hurry and self._later
         phrases = []
         while cut := self._first_break():
             phrases.append(self._pending[:cut])
@@ -66,4 +68,4 @@ class Phraser:
         return (opens_part or self._is_long(words)) and not word[-1:].isdigit()
 
     def _is_long(self, words: list[str]) -> bool:
-        return len(words) >= _MOST_WORDS[self._later]
+        return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MOST_WORDS[self._later])

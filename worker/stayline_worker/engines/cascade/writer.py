@@ -88,4 +88,4 @@ class LocalChat:
 
 
 def _slack_ms(request: Request) -> float:
-    return max(request.slack_ms() - _PHRASE_MS, 0)
+    return max((slack_ms := request.slack_ms()) - _PHRASE_MS, min(slack_ms, 0))
