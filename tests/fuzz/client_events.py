@@ -58,6 +58,7 @@ _DUPLEX = {
     "audio": {"output": {"sample_rate_hz": 8000}},
     "extra_body": {"auto_response": False, "realtime_tools": _TOOLS, "top_k": 3},
 }
+_TRUNCATE = {"type": "conversation.item.truncate", "item_id": "item_SPOKEN", "content_index": 0, "audio_end_ms": 50}
 
 
 def _create(**item):
@@ -73,7 +74,7 @@ REALTIME = [
     _create(role="assistant", content=[{"type": "output_audio", "transcript": "said"}]),
     _create(type="function_call", name="f", call_id="c", arguments="{}"),
     *({"type": f"conversation.item.{verb}", "item_id": "ITEM"} for verb in ("retrieve", "delete")),
-    {"type": "conversation.item.truncate", "item_id": "ITEM", "content_index": 0, "audio_end_ms": 50},
+    _TRUNCATE | {"item_id": "ITEM"},
     *({"type": "response.create", "response": response} for response in ({}, {}, {}, _GA, _BETA)),
     {
         "type": "response.create",
@@ -104,4 +105,11 @@ DUPLEX = [
 OPENINGS = [
     {"type": "session.create", "session": settings | {"model": "m", "initial_user_text": "hi"}}
     for settings in (_GA, _BETA, _DUPLEX, {"extra_body": {"auto_response": True}, "ref_audio": "data:,"})
+]
+
+_ANSWER = {"type": "response.create", "response": {"output_modalities": ["audio"], "tools": _TOOLS}}
+# Events that mean something only in a state which chance seldom reaches, each after those that lead there.
+STORIES = [
+    [{"type": "response.cancel"}, user_text("recite 2"), _ANSWER, _TRUNCATE],
+    [{"type": "response.cancel"}, user_text("call f f"), _ANSWER, tool_output("CALL", "out")],
 ]

@@ -1,5 +1,6 @@
 """No client event may end a call or raise past its handler, on a real gateway and worker."""
 
+import random
 import re
 
 import pytest
@@ -11,11 +12,19 @@ from tests.support.wire import BetaWire, FlatWire, OmniWire, Wire
 
 pytestmark = pytest.mark.timeout(120 * SCALE)
 
-IDS = {b"ITEM": r"'(item_\w+_\d+)'", b"RESPONSE": r"'(resp_\w+)'", b"CALL": r"'(call_\w+_\d+)'"}
+IDS = {
+    b"ITEM": r"'(item_\w+_\d+)'",
+    b"SPOKEN": r"audio\.delta'[^}]*'(resp_\w+)'",
+    b"RESPONSE": r"'(resp_\w+)'",
+    b"CALL": r"'(call_\w+_\d+)'",
+}
 
 
-def frame_for(chance, corpus, wire):
-    data, recent = mutated(chance, corpus), str([event for event in wire.events[-30:] if "delta" not in event["type"]])
+def frame_for(chance, corpus, wire, original=None):
+    data = mutated(chance, corpus, original)
+    # Which ids have come by now is a race, which must not shift the cases after this one.
+    chance = random.Random(chance.random())
+    recent = str([event | {"delta": ""} for event in wire.events[-30:]])
     for word, pattern in IDS.items():
         data = data.replace(word, chance.choice(re.findall(pattern, recent) or ["mine"]).encode())
     return (damaged(chance, data, 200) if chance.random() < 0.05 else data).decode(errors="replace")
@@ -27,6 +36,17 @@ async def goes_on(wire):
     while "are you there" not in str((event := await wire.receive()).get("error")):
         assert "server_error" not in str(event.get("error")), event
         assert "engine_error" not in str(event.get("response", event.get("status_details"))), event
+
+
+async def tell(chance, corpus, wire):
+    """Send a story as it is, but for its last event, which goes in several forms."""
+    *lead, last = chance.choice(good.STORIES)
+    for event in lead:
+        await wire.send(event)
+        await goes_on(wire)
+    for _ in range(5):
+        await wire.send(frame_for(chance, corpus, wire, last))
+        await goes_on(wire)
 
 
 async def opened(chance, wire, url):
@@ -60,6 +80,8 @@ async def test_a_call_goes_on_whatever_it_is_sent_and_its_state_can_be_loaded(st
             frames = [frame_for(chance, corpus, wire) for _ in range(5)]
             await wire.send(*frames)
             await goes_on(wire)
+            if chance.random() < 0.2:
+                await tell(chance, corpus, wire)
         wire.drop()
         await eventually(lambda: stack.field(wire, "fence") == "", "the call to be parked")  # noqa: B023
         await wire.resume(stack.url)
