@@ -66,10 +66,12 @@ async def test_another_client_takes_a_call_up_from_its_token(stack):
         await second.send(user_text("three"))
 
 
-async def test_it_does_not_fight_a_client_that_took_the_call(stack):
+async def test_it_does_not_fight_a_client_that_took_the_call(stack, caplog):
+    caplog.set_level("INFO", "stayline.client")
     async with connect(stack.url) as first, connect(stack.url, resume_token=first.resume_token):
         with pytest.raises(CallError, match="session_replaced"):
             _ = [event async for event in first]
+    assert "Resuming" not in caplog.text
 
 
 async def test_a_session_that_fails_raises_its_cause(stack):

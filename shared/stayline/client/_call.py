@@ -173,7 +173,8 @@ class Call:
             self._notify()
 
     async def _resume(self, error: CallError) -> None:
-        log.info("Resuming: %s", error)
+        if not is_final(error):
+            log.info("Resuming: %s", error)
         give_up_at = time.monotonic() + self._resume_timeout_s
         for attempt in itertools.count():
             if is_final(error) or time.monotonic() >= give_up_at:
