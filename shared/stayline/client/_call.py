@@ -173,12 +173,12 @@ class Call:
             self._notify()
 
     async def _resume(self, error: CallError) -> None:
-        if not is_final(error):
-            log.info("Resuming: %s", error)
         give_up_at = time.monotonic() + self._resume_timeout_s
         for attempt in itertools.count():
             if is_final(error) or time.monotonic() >= give_up_at:
                 raise error
+            if attempt == 0:
+                log.info("Resuming: %s", error)
             # Each gateway is tried once at once. After that, clients that were cut off together spread out.
             if rounds := attempt // len(self._urls):
                 await asyncio.sleep(min(0.05 * 2 ** min(rounds, 10), _MAX_DELAY_S) * random.uniform(0.5, 1))
