@@ -10,7 +10,7 @@ import numpy as np
 
 import speech
 from servers import ours
-from stayline.tasks import Background
+from stayline.runtime.tasks import Background
 from stayline_cli.bench.caller import Target, call
 from stayline_cli.bench.figures import as_table, samples_of
 from stayline_cli.bench.latency import take_turn

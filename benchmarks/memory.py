@@ -10,7 +10,7 @@ import orjson
 import psutil
 from websockets.asyncio.client import ClientConnection, connect
 
-from stayline.tasks import Background
+from stayline.runtime.tasks import Background
 from stayline_cli.chaos.rig import open_rig
 
 MIB = 1 << 20

@@ -11,7 +11,7 @@ import time
 import psutil
 from redis import Redis
 
-from stayline.tasks import Background
+from stayline.runtime.tasks import Background
 from stayline_cli.chaos.caller import Caller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.rig import Rig, open_rig

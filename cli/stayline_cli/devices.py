@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stayline import audio
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 
 _BLOCK_MS = 20
 # Recording that waits for the call to take it: a minute.

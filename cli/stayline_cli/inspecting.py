@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator
 from urllib.parse import quote
 
-from stayline.errors import NewerFormatError, SessionGoneError, StartupError, StoreError
-from stayline.store.shards import Store, open_store
+from stayline.domain.errors import NewerFormatError, SessionGoneError, StartupError, StoreError
+from stayline.store.redis.shards import Store, open_store
 from stayline_cli.options import DEFAULT_PORT, DEFAULT_REDIS
 from stayline_cli.private_redis import SOCKET, default_folder
 

@@ -33,7 +33,7 @@ def main(env_file: Path | None) -> None:
 @options.logging
 def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
     """Run Redis, a gateway and workers, and restart any that dies."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.up import run_stack
 
     run("up", run_stack(workers, redis_url, data_dir, settings), settings["log_level"])
@@ -46,7 +46,7 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @options.logging
 def gateway(log_level: str, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_gateway.server import serve
     from stayline_gateway.settings import GatewaySettings
 
@@ -78,7 +78,7 @@ def worker(
     """Run a worker, which serves the conversations."""
     # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_worker.engine import EngineOptions
     from stayline_worker.host import WorkerSettings, serve
     from stayline_worker.runner import Lifetimes
@@ -104,7 +104,7 @@ def worker(
 @options.models
 def download(**models: Any) -> None:
     """Fetch the default engine's models ahead of their first use."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_worker import engines
     from stayline_worker.engine import EngineOptions
 
@@ -120,7 +120,7 @@ def download(**models: Any) -> None:
 @options.models
 def check_engine(file: Path | None, engine: str, **models: Any) -> None:
     """Check that an engine keeps the contract, takeover included. FILE is a spoken question for it to hear."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.check_engine import report
     from stayline_worker.engine import EngineOptions
 
@@ -140,7 +140,7 @@ def talk(
     instructions: str | None,
 ) -> None:
     """Speak FILE (WAV, FLAC, MP3, Ogg) to a server, or without one the microphone."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.talk import Server, talk
 
     run("talk", talk(Server(url, next(iter(api_key), None), model, instructions), file, out))
@@ -150,7 +150,7 @@ def talk(
 @options.any_redis
 def status(redis_url: str | None) -> None:
     """Show the workers, their load and Redis's health. Exits 1 if something is wrong, and says what."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.status import status
 
     run("status", status(redis_url), "error")
@@ -163,7 +163,7 @@ def status(redis_url: str | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Write the list as JSON.")
 def sessions(action: str, session_id: str | None, redis_url: str | None, as_json: bool) -> None:
     """List the live calls; or show one with its conversation, follow its events, or close it."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli import sessions
 
     if (action == "list") != (session_id is None):

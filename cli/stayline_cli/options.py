@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
-from stayline.limits import MODEL_NAME
+from stayline.domain.limits import MODEL_NAME
 from stayline_cli.environment import PREFIX
 
 F = TypeVar("F", bound=Callable[..., Any])

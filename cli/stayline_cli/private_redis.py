@@ -15,8 +15,8 @@ from urllib.parse import quote
 
 import platformdirs
 
-from stayline.errors import StartupError
-from stayline.store.shards import OLDEST_REDIS, open_store
+from stayline.domain.errors import StartupError
+from stayline.store.redis.shards import OLDEST_REDIS, open_store
 from stayline_cli.children import Child
 
 # The shortest limit on a socket's path among the systems that we run on.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Collection
 
-from stayline.store.shards import Store
+from stayline.store.redis.shards import Store
 from stayline_cli.children import Child
 
 

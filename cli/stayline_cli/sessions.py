@@ -7,10 +7,10 @@ from typing import Any
 
 import orjson
 
-from stayline.errors import NewerFormatError, SessionGoneError
-from stayline.items import FunctionCall, Item, Message, unpack_items
+from stayline.domain.errors import NewerFormatError, SessionGoneError
+from stayline.domain.items import FunctionCall, Item, Message, unpack_items
 from stayline.store import overview
-from stayline.store.log import PAGE_ENTRIES, OutputLog
+from stayline.store.calls.log import PAGE_ENTRIES, OutputLog
 from stayline.store.overview import SessionView
 from stayline_cli.inspecting import deployment
 from stayline_cli.tables import duration, printable, table

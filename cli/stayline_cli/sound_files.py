@@ -4,8 +4,9 @@ from pathlib import Path
 
 import soundfile
 
-from stayline import audio, sound
-from stayline.errors import StartupError
+from stayline import audio
+from stayline.audio import sound
+from stayline.domain.errors import StartupError
 
 _MAX_S = 3600
 

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterator
 
-from stayline.limits import MIB
-from stayline.store import attachment, jobs, overview
+from stayline.domain.limits import MIB
+from stayline.store import jobs, overview
+from stayline.store.calls import attachment
 from stayline.store.overview import PoolView
 from stayline_cli.inspecting import deployment
 from stayline_cli.tables import table

@@ -12,10 +12,10 @@ from typing import Any
 
 from stayline import audio
 from stayline.client import Call, CallError, connect
-from stayline.errors import StartupError
-from stayline.limits import MAX_TURN_MS, MIN_TURN_MS
-from stayline.tasks import Background
-from stayline.validation import Json
+from stayline.domain.errors import StartupError
+from stayline.domain.limits import MAX_TURN_MS, MIN_TURN_MS
+from stayline.domain.validation import Json
+from stayline.runtime.tasks import Background
 from stayline_cli import sound_files
 from stayline_cli.devices import Headset, open_headset
 

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from stayline.errors import StartupError
-from stayline.listening import listen
-from stayline.process import EXPLAINED
-from stayline.store.shards import Store, open_store
-from stayline.tasks import Background
+from stayline.domain.errors import StartupError
+from stayline.runtime.process import EXPLAINED
+from stayline.runtime.sockets import listen
+from stayline.runtime.tasks import Background
+from stayline.store.redis.shards import Store, open_store
 from stayline_cli.children import Child, stayline
 from stayline_cli.options import as_environment
 from stayline_cli.private_redis import default_folder, private_redis

@@ -12,7 +12,7 @@ import sysconfig
 from dataclasses import dataclass
 from typing import Any
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_cli.children import Child
 from stayline_cli.readiness import answers
 

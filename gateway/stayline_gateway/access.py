@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Struct
 from starlette.requests import HTTPConnection
 
-from stayline.config import ConfigPatch
-from stayline.errors import CallError, CloseCode, Problem, StoreError
-from stayline.store.shards import Store
+from stayline.domain.config import ConfigPatch
+from stayline.domain.errors import CallError, CloseCode, Problem, StoreError
+from stayline.store.redis.shards import Store
 from stayline.store.tenants import find_secret
 from stayline_gateway.auth import SECRET_PREFIX, ApiKeys, digest
 from stayline_gateway.http_errors import NO_STORE

@@ -12,10 +12,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from stayline.dialects import FLAT, Dialect
-from stayline.errors import CallError, StoreError
+from stayline.domain.errors import CallError, StoreError
+from stayline.domain.validation import Json
 from stayline.store import overview
-from stayline.store.shards import Store
-from stayline.validation import Json
+from stayline.store.redis.shards import Store
 from stayline_gateway import call, client_secrets, metrics, pages
 from stayline_gateway.access import Access, Grant, Rules
 from stayline_gateway.auth import ApiKeys

@@ -5,11 +5,11 @@ import contextlib
 import logging
 import time
 
-from stayline import commands, events
-from stayline.errors import CallError, CloseCode, FencedError, Problem, StoreError
-from stayline.store.attachment import Receipt
-from stayline.tasks import Background
-from stayline.validation import Json
+from stayline.domain import commands, events
+from stayline.domain.errors import CallError, CloseCode, FencedError, Problem, StoreError
+from stayline.domain.validation import Json
+from stayline.runtime.tasks import Background
+from stayline.store.calls.attachment import Receipt
 from stayline_gateway import endings, metrics
 from stayline_gateway.downlink import Downlink, SessionEnded
 from stayline_gateway.handshake import Joined, join

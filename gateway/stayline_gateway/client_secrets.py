@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from stayline import commands
-from stayline.config import Config, ConfigPatch
 from stayline.dialects import BETA, REALTIME, Dialect
-from stayline.store.keys import SESSION, new_id
-from stayline.store.shards import Store
+from stayline.domain import commands
+from stayline.domain.config import Config, ConfigPatch
+from stayline.domain.validation import Json, Name, validate
+from stayline.store.redis.keys import SESSION, new_id
+from stayline.store.redis.shards import Store
 from stayline.store.tenants import keep_secret
-from stayline.validation import Json, Name, validate
 from stayline_gateway import auth
 from stayline_gateway.access import Grant
 

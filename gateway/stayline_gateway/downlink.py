@@ -4,9 +4,9 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from stayline.errors import CloseCode
-from stayline.limits import KIB
-from stayline.store.log import PAGE_ENTRIES, Kind, Output, OutputLog
+from stayline.domain.errors import CloseCode
+from stayline.domain.limits import KIB
+from stayline.store.calls.log import PAGE_ENTRIES, Kind, Output, OutputLog
 from stayline_gateway import endings
 from stayline_gateway.peer import Peer
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from stayline.errors import (
+from stayline.domain.errors import (
     CallError,
     CloseCode,
     FencedError,
@@ -16,7 +16,7 @@ from stayline.errors import (
     StoreError,
     StoreFullError,
 )
-from stayline.limits import STORE_WAIT_S, WORKER_WAIT_S
+from stayline.domain.limits import STORE_WAIT_S, WORKER_WAIT_S
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ from functools import partial
 import msgspec
 import orjson
 
-from stayline import logs
-from stayline.commands import Command
 from stayline.dialects import DIALECTS, Dialect
 from stayline.dialects.base import Opening
-from stayline.errors import CallError, CloseCode, FencedError, Problem, Refusal, StoreError, StoreFullError
-from stayline.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
-from stayline.store.attachment import Attachment, Counters, Identity, identify
-from stayline.store.log import Output, OutputLog
-from stayline.store.shards import Store
-from stayline.validation import Json
+from stayline.domain.commands import Command
+from stayline.domain.errors import CallError, CloseCode, FencedError, Problem, Refusal, StoreError, StoreFullError
+from stayline.domain.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
+from stayline.domain.validation import Json
+from stayline.runtime import logs
+from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
+from stayline.store.calls.log import Output, OutputLog
+from stayline.store.redis.shards import Store
 from stayline_gateway import auth, endings, metrics
 from stayline_gateway.access import Grant
 from stayline_gateway.downlink import SessionEnded

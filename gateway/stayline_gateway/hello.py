@@ -8,9 +8,9 @@ from starlette.websockets import WebSocket
 
 from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect
 from stayline.dialects.base import Opening
-from stayline.errors import Problem
-from stayline.limits import MAX_ID_CHARS
-from stayline.validation import Json
+from stayline.domain.errors import Problem
+from stayline.domain.limits import MAX_ID_CHARS
+from stayline.domain.validation import Json
 from stayline_gateway.access import Grant
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")

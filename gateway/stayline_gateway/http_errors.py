@@ -5,7 +5,7 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from stayline.errors import Problem
+from stayline.domain.errors import Problem
 from stayline_gateway import metrics
 
 # Any other is 400 if the client is at fault, and otherwise 500.

@@ -8,11 +8,11 @@ from typing import Annotated
 import orjson
 from msgspec import Meta, Struct
 
-from stayline import commands
 from stayline.dialects import Dialect
-from stayline.errors import Refusal, of_event
-from stayline.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
-from stayline.validation import Json, parse_json, validate
+from stayline.domain import commands
+from stayline.domain.errors import Refusal, of_event
+from stayline.domain.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
+from stayline.domain.validation import Json, parse_json, validate
 from stayline_gateway.peer import Frame
 
 _EVENT_ID = re.compile(rf'"event_id"\s*:\s*("(?:[^"\\]|\\.){{0,{MAX_ID_CHARS}}}")')

@@ -8,8 +8,8 @@ import orjson
 from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from stayline.limits import SEND_WAIT_S
-from stayline.validation import Json
+from stayline.domain.limits import SEND_WAIT_S
+from stayline.domain.validation import Json
 
 Frame = str | bytes
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stayline.errors import Problem
-from stayline.limits import BURST_S, KIB
+from stayline.domain.errors import Problem
+from stayline.domain.limits import BURST_S, KIB
 
 # One second of our own audio, in base64.
 _REAL_TIME_BYTES = 64_000

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from stayline.config import Config
 from stayline.dialects.base import Encoder
-from stayline.items import unpack_items
-from stayline.store.log import Description, OutputLog
-from stayline.validation import Json
+from stayline.domain.config import Config
+from stayline.domain.items import unpack_items
+from stayline.domain.validation import Json
+from stayline.store.calls.log import Description, OutputLog
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import orjson
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
-from stayline.errors import CallError, Refusal, StoreError
-from stayline.limits import BODY_WAIT_S, KIB, MAX_EVENT_BYTES, MIB
-from stayline.validation import Json, parse_json
+from stayline.domain.errors import CallError, Refusal, StoreError
+from stayline.domain.limits import BODY_WAIT_S, KIB, MAX_EVENT_BYTES, MIB
+from stayline.domain.validation import Json, parse_json
 from stayline_gateway import endings
 from stayline_gateway.access import Access
 from stayline_gateway.http_errors import error_response

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 
-from stayline.errors import CallError, CloseCode, Problem, StoreError
-from stayline.store.shards import Store
+from stayline.domain.errors import CallError, CloseCode, Problem, StoreError
+from stayline.store.redis.shards import Store
 from stayline.store.tenants import SEAT_HOLD_S, Seat
 
 # A tenant's seats are in one shard. If that is down, its calls in the others must go on, uncounted.

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import uvicorn
 
-from stayline.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S
-from stayline.listening import listen
-from stayline.store.shards import open_store
-from stayline.tasks import Background, pause
+from stayline.domain.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S
+from stayline.runtime.sockets import listen
+from stayline.runtime.tasks import Background, pause
+from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
 from stayline_gateway.responses.routes import FINISH_WAIT_S
 from stayline_gateway.settings import GatewaySettings, check_exposure

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 
 
 @dataclass(frozen=True)

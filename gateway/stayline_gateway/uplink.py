@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from stayline import commands
-from stayline.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
-from stayline.store.attachment import RENEW_EVERY_S, Attachment, Counters, Receipt, weight
-from stayline.tasks import pause
+from stayline.domain import commands
+from stayline.domain.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
+from stayline.runtime.tasks import pause
+from stayline.store.calls.attachment import RENEW_EVERY_S, Attachment, Counters, Receipt, weight
 from stayline_gateway import endings
 
 # How often to ask whether the worker has caught up, while the socket is not being read.

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from stayline.store.shards import Store
+from stayline.store.redis.shards import Store
 from stayline_gateway.access import Access
 from stayline_gateway.rates import SocketRates
 

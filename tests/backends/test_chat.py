@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stayline.config import Config, NamedTool, Tool
-from stayline.errors import StartupError
-from stayline.formats import NATIVE, AudioFormat, convert
-from stayline.sound import read_wav
+from stayline.audio.formats import NATIVE, AudioFormat, convert
+from stayline.audio.sound import read_wav
+from stayline.domain.config import Config, NamedTool, Tool
+from stayline.domain.errors import StartupError
 from stayline_worker.engine import (
     CutShort,
     EngineError,

@@ -9,7 +9,7 @@ import threading
 import orjson
 import pytest
 
-from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.audio.formats import NATIVE, AudioFormat, convert
 from tests.support.backend import HANG, Backend, Plain, delta, event, failure, says
 from tests.support.processes import Deployment, Process, free_port, http, run_stayline, stayline
 from tests.support.sounds import noise, silence, tone

@@ -3,7 +3,7 @@ import pytest
 import soundfile
 
 from stayline import audio
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_cli import sound_files
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from stayline.client import CallError, connect
 from stayline.client._outbox import Outbox
-from stayline.urls import realtime_url
+from stayline.runtime.urls import realtime_url
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from stayline.store.keys import FORMAT
+from stayline.store.redis.keys import FORMAT
 from tests.support.backend import HANG, Backend, delta, says
 from tests.support.processes import TEXTING, Deployment
 from tests.support.responses import client_of, until_event

@@ -2,9 +2,9 @@
 
 from msgspec import inspect
 
-from stayline import commands, items
-from stayline.responses.offer import Offer
-from stayline.responses.request import Request
+from stayline.domain import commands, items
+from stayline.responses_api.offer import Offer
+from stayline.responses_api.request import Request
 from stayline.store.overview import Card
 from stayline_gateway.access import Grant
 from stayline_worker import journal, pcm

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from stayline.errors import CloseCode
+from stayline.domain.errors import CloseCode
 from stayline_cli.main import main
 from stayline_gateway import metrics as gateway_metrics
 from stayline_gateway.app import Gateway

@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from stayline.store.keys import FORMAT
+from stayline.store.redis.keys import FORMAT
 from tests.compatibility import dumps
 from tests.support.backend import Backend, says
 from tests.support.engines import SECOND_HALF

@@ -5,9 +5,9 @@ import contextlib
 
 import orjson
 
-from stayline import commands
 from stayline.dialects import BETA, DIALECTS, REALTIME
-from stayline.errors import Problem, Refusal
+from stayline.domain import commands
+from stayline.domain.errors import Problem, Refusal
 from stayline_worker.engine import Notice, ToolCall
 from tests.fuzz import client_events as good
 from tests.session.driver import DUPLEX, Driver

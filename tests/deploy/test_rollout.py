@@ -15,7 +15,7 @@ import httpx2
 import pytest
 
 from scripts.bootstrap import find_program, find_uv
-from stayline.tasks import Background
+from stayline.runtime.tasks import Background
 from stayline_cli.chaos.caller import Caller
 from stayline_cli.chaos.checker import Tally
 from tests.support.dns import Dns

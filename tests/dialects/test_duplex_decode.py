@@ -2,12 +2,12 @@ import base64
 
 import pytest
 
-from stayline import commands
-from stayline.config import Config, ConfigPatch, NamedTool, ServerVad, Tool
+from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.dialects import FLAT, OMNI
 from stayline.dialects.duplex.decode import resolve_alias
-from stayline.errors import Refusal
-from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.domain import commands
+from stayline.domain.config import Config, ConfigPatch, NamedTool, ServerVad, Tool
+from stayline.domain.errors import Refusal
 from tests.support.sounds import noise
 from tests.support.wire import append
 

@@ -3,10 +3,10 @@
 import orjson
 import pytest
 
-from stayline import commands
-from stayline.config import Capabilities, Config
-from stayline.store.log import Kind
-from stayline.store.ownership import Header, Stored
+from stayline.domain import commands
+from stayline.domain.config import Capabilities, Config
+from stayline.store.calls.log import Kind
+from stayline.store.calls.ownership import Header, Stored
 from stayline_worker.engine import Phrase
 from stayline_worker.engines.echo import Echo
 from stayline_worker.journal import Journal

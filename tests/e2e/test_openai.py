@@ -5,8 +5,8 @@ import base64
 import orjson
 import pytest
 
-from stayline.formats import NATIVE, AudioFormat, convert
-from stayline.limits import MAX_RECORDED_MS
+from stayline.audio.formats import NATIVE, AudioFormat, convert
+from stayline.domain.limits import MAX_RECORDED_MS
 from tests.support.engines import recital
 from tests.support.sounds import noise, silence, tone, tone_quality
 from tests.support.wire import (

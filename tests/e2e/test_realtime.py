@@ -4,7 +4,7 @@ import base64
 
 import openai
 
-from stayline.limits import MAX_FRAME_BYTES
+from stayline.domain.limits import MAX_FRAME_BYTES
 from tests.support.bad_input import BAD_INPUT
 from tests.support.engines import recital
 from tests.support.processes import http

@@ -1,6 +1,6 @@
 import pytest
 
-from stayline.limits import MAX_LOG_BYTES
+from stayline.domain.limits import MAX_LOG_BYTES
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 from tests.support.wire import MANUAL, append, audio_of, of_type, text_of, user_text

@@ -6,8 +6,8 @@ import types
 
 import pytest
 
-from stayline import commands, events
-from stayline.config import Capabilities, ConfigPatch
+from stayline.domain import commands, events
+from stayline.domain.config import Capabilities, ConfigPatch
 from stayline_worker import conformance, engines
 from stayline_worker.engine import (
     BaseEngine,

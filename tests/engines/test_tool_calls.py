@@ -1,7 +1,7 @@
 import pytest
 
-from stayline.config import Config, NamedTool, Tool
-from stayline.errors import Refusal
+from stayline.domain.config import Config, NamedTool, Tool
+from stayline.domain.errors import Refusal
 from stayline_worker.engine import ToolCall
 from stayline_worker.engines.cascade.tool_calls import CallReader, forced_opening
 

@@ -11,7 +11,7 @@ from stayline_cli.chaos.run import Plan, schedule
 from tests.support.processes import run_stayline
 
 NO_FENCING = """
-from stayline.store import batcher
+from stayline.store.redis import batcher
 for check in (
     "session.fence ~= a.fence",
     "session.commit_no ~= a.commit_no - 1 or redis.call('SISMEMBER', k.owned, a.session_id) == 0",
@@ -22,7 +22,7 @@ for check in (
 # Each resume pretends that the last second of input has not come.
 NO_DUPLICATE_REMOVAL = """
 import msgspec
-from stayline.store.attachment import Attachment
+from stayline.store.calls.attachment import Attachment
 attach = Attachment.attach
 async def forgetful(self, identity):
     counters = await attach(self, identity)

@@ -8,7 +8,7 @@ import sys
 import openai
 import pytest
 
-from stayline.formats import NATIVE, AudioFormat, Conversion
+from stayline.audio.formats import NATIVE, AudioFormat, Conversion
 from tests.support.conformance import check_conformance
 from tests.support.processes import SCRIPTED, client_python
 from tests.support.sounds import noise

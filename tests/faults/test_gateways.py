@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from stayline.limits import MAX_UNREAD_BYTES
+from stayline.domain.limits import MAX_UNREAD_BYTES
 from tests.faults.scenes import FIRST_HALF, REPLY, assert_goes_on, mid_call
 from tests.support.engines import recital
 from tests.support.processes import SCRIPTED, http

@@ -9,15 +9,15 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from stayline import commands
-from stayline.config import Capabilities, ConfigPatch, ServerVad, Tool
-from stayline.errors import FencedError
-from stayline.items import Audio, Message
-from stayline.limits import MAX_RECORDED_MS
-from stayline.store.attachment import Attachment, Counters
-from stayline.store.log import OutputLog
+from stayline.domain import commands
+from stayline.domain.config import Capabilities, ConfigPatch, ServerVad, Tool
+from stayline.domain.errors import FencedError
+from stayline.domain.items import Audio, Message
+from stayline.domain.limits import MAX_RECORDED_MS
+from stayline.store.calls.attachment import Attachment, Counters
+from stayline.store.calls.log import OutputLog
 from stayline.store.pool import Pool
-from stayline.store.shards import open_store
+from stayline.store.redis.shards import open_store
 from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
 from stayline_worker.inbox import Inbox
 from stayline_worker.loading import take_up

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from stayline.errors import StartupError
-from stayline.store.shards import open_store
+from stayline.domain.errors import StartupError
+from stayline.store.redis.shards import open_store
 from tests.faults.scenes import assert_goes_on, assert_told_and_goes_on, mid_call
 from tests.support.sounds import noise
 from tests.support.topologies import PASSWORD, Cluster, Secured, Sentinels, cut_off

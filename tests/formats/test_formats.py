@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stayline import audio
-from stayline.formats import NATIVE, AudioFormat, Conversion, convert
-from stayline.sound import read_wav
+from stayline.audio.formats import NATIVE, AudioFormat, Conversion, convert
+from stayline.audio.sound import read_wav
 from tests.support.sounds import noise, tone, tone_quality
 
 RATES = [8000, 8001, 16_000, 22_050, 44_100, 48_000, 192_000]

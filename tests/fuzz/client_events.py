@@ -2,7 +2,7 @@
 
 import base64
 
-from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.audio.formats import NATIVE, AudioFormat, convert
 from tests.support.sounds import noise, silence
 from tests.support.wire import append, tool_output, user_text
 

@@ -4,7 +4,7 @@ import resource
 import psutil
 import pytest
 
-from stayline.limits import MIB
+from stayline.domain.limits import MIB
 from tests.support.backend import Backend
 from tests.support.processes import TEXTING, Deployment
 

@@ -7,11 +7,11 @@ import msgspec
 import orjson
 import pytest
 
+from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.dialects import DIALECTS
-from stayline.events import ResponseDone
-from stayline.formats import NATIVE, AudioFormat, convert
-from stayline.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
-from stayline.responses.transcript import Transcript
+from stayline.domain.events import ResponseDone
+from stayline.domain.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
+from stayline.responses_api.transcript import Transcript
 from stayline_worker.engine import CutShort, EngineError, EngineOptions, Notice, Phrase, Refusal, ToolCall
 from stayline_worker.engines.remote.chat import RemoteChat
 from stayline_worker.engines.remote.completion import RemoteText

@@ -7,8 +7,8 @@ import orjson
 import pytest
 from websockets.exceptions import ConnectionClosed
 
-from stayline import limits
-from stayline.limits import MIB
+from stayline.domain import limits
+from stayline.domain.limits import MIB
 from tests.fuzz.mutation import nested
 from tests.support.wire import MANUAL, FlatWire, user_text
 

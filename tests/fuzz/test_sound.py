@@ -10,9 +10,9 @@ import pytest
 import soundfile
 
 from stayline import audio
+from stayline.audio.formats import NATIVE, AudioFormat, Conversion, Encoding
 from stayline.dialects.duplex.chunks import read_append
-from stayline.errors import Refusal, StartupError
-from stayline.formats import NATIVE, AudioFormat, Conversion, Encoding
+from stayline.domain.errors import Refusal, StartupError
 from stayline_cli import sound_files
 from stayline_worker.engine import EngineError
 from stayline_worker.engines.minicpm.voices import prepare_clip

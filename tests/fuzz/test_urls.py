@@ -6,10 +6,10 @@ import pytest
 from websockets.exceptions import InvalidURI
 from websockets.uri import parse_uri
 
-from stayline.errors import StartupError
-from stayline.store.address import parse
-from stayline.store.connection import Connection
-from stayline.urls import realtime_url
+from stayline.domain.errors import StartupError
+from stayline.runtime.urls import realtime_url
+from stayline.store.redis.address import parse
+from stayline.store.redis.connection import Connection
 from tests.fuzz.mutation import chances
 
 REDIS = [

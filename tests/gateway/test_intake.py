@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stayline import commands
-from stayline.config import ConfigPatch, ServerVad, Transcription
 from stayline.dialects import FLAT, REALTIME
-from stayline.errors import Refusal
-from stayline.limits import MAX_JSON_VALUES
+from stayline.domain import commands
+from stayline.domain.config import ConfigPatch, ServerVad, Transcription
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_JSON_VALUES
 from stayline_gateway.intake import Intake, parse
 from tests.support.bad_input import BAD_INPUT
 from tests.support.sounds import noise

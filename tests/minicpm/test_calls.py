@@ -5,8 +5,8 @@ import contextlib
 import pytest
 
 from stayline import audio
-from stayline.formats import NATIVE, AudioFormat, convert
-from stayline.tasks import Background
+from stayline.audio.formats import NATIVE, AudioFormat, convert
+from stayline.runtime.tasks import Background
 from tests.support.processes import run_stayline
 from tests.support.sounds import noise, silence, tone
 from tests.support.waiting import eventually

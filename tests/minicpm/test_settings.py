@@ -7,8 +7,8 @@ import pytest
 import soundfile
 
 from stayline import audio
-from stayline.config import Config
-from stayline.errors import Refusal, StartupError
+from stayline.domain.config import Config
+from stayline.domain.errors import Refusal, StartupError
 from stayline_worker import engines
 from stayline_worker.engine import EngineOptions, Output, Unit
 from stayline_worker.engines.minicpm import context, link

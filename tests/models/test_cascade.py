@@ -7,8 +7,8 @@ import orjson
 import pytest
 
 from stayline import audio
-from stayline.config import Config, NamedTool, Tool
-from stayline.errors import Refusal
+from stayline.domain.config import Config, NamedTool, Tool
+from stayline.domain.errors import Refusal
 from stayline_cli import sound_files
 from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
 from stayline_worker.engines.cascade import files

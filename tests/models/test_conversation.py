@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from stayline import audio
-from stayline.formats import NATIVE, AudioFormat, convert
+from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline_cli import sound_files
 from stayline_worker.engine import Config, Message, Request
 from tests.models.words import real_clips, word_error, words

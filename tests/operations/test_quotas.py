@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import openai
 import pytest
 
-from stayline.limits import BURST_S
+from stayline.domain.limits import BURST_S
 from stayline_gateway.rates import Bucket
 from tests.support.backend import HANG, Backend, delta
 from tests.support.processes import SCRIPTED, TEXTING

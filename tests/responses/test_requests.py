@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stayline.errors import Refusal
-from stayline.responses.items import parse_input
-from stayline.responses.offer import FEATURES, Offer
-from stayline.responses.request import new_response, parse_request
-from stayline.responses.task import prepare
+from stayline.domain.errors import Refusal
+from stayline.responses_api.items import parse_input
+from stayline.responses_api.offer import FEATURES, Offer
+from stayline.responses_api.request import new_response, parse_request
+from stayline.responses_api.task import prepare
 from stayline_worker.engines.remote.deltas import Thoughts
 from tests.support.backend import DONE, calls, delta, event, failure, says
 from tests.support.responses import WEATHER, kinds_of, mcp, whole

@@ -6,7 +6,7 @@ import openai
 import psutil
 import pytest
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_worker.responses.servers import read_servers
 from tests.support.backend import calls, says, usage
 from tests.support.responses import WEATHER, kinds_of, mcp, whole

@@ -1,8 +1,8 @@
 """Plays the host's part for a session core, by hand."""
 
-from stayline import commands, events
-from stayline.config import Capabilities, Config
-from stayline.items import Message, Text
+from stayline.domain import commands, events
+from stayline.domain.config import Capabilities, Config
+from stayline.domain.items import Message, Text
 from stayline_worker.engine import FRAME_SAMPLES, BaseEngine, EngineOptions, Phrase
 from stayline_worker.policy import Policy
 from stayline_worker.session.core import Session

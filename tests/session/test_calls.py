@@ -2,11 +2,11 @@
 
 import pytest
 
-from stayline import commands, events
-from stayline.config import ConfigPatch, NamedTool
-from stayline.errors import Problem
-from stayline.items import FunctionCall, FunctionOutput, Message, Reference, Text
-from stayline.limits import MAX_OUT_OF_BAND_RESPONSES
+from stayline.domain import commands, events
+from stayline.domain.config import ConfigPatch, NamedTool
+from stayline.domain.errors import Problem
+from stayline.domain.items import FunctionCall, FunctionOutput, Message, Reference, Text
+from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.responses import OUTPUT_WAIT_MS
 from tests.session.driver import Driver, kinds, only, speaking

@@ -2,8 +2,8 @@
 
 import pytest
 
-from stayline import commands, events
-from stayline.config import SemanticVad, ServerVad
+from stayline.domain import commands, events
+from stayline.domain.config import SemanticVad, ServerVad
 from stayline_worker.engine import Judgement
 from tests.session.driver import DUPLEX, Driver, kinds, only, speaking
 from tests.support.sounds import noise, silence

@@ -2,9 +2,9 @@
 
 import pytest
 
-from stayline import commands, events
-from stayline.config import ConfigPatch, ServerVad
-from stayline.errors import Problem
+from stayline.domain import commands, events
+from stayline.domain.config import ConfigPatch, ServerVad
+from stayline.domain.errors import Problem
 from stayline_worker.engine import Output
 from tests.session.driver import DUPLEX, Driver, kinds, only, speaking
 from tests.support.sounds import noise, silence

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from stayline import commands, events
-from stayline.config import ConfigPatch, ServerVad
+from stayline.domain import commands, events
+from stayline.domain.config import ConfigPatch, ServerVad
 from stayline_worker.engine import BaseEngine, EngineError, Judgement, Phrase, ToolCall, Usage
 from stayline_worker.work import Work
 from tests.session.driver import Driver, kinds, only

@@ -3,11 +3,11 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stayline import commands, events
-from stayline.config import ConfigPatch, SemanticVad, ServerVad
 from stayline.dialects import BETA, FLAT, OMNI, REALTIME
-from stayline.errors import Problem
-from stayline.items import Audio, FunctionOutput, Message, Reference, unpack_items
+from stayline.domain import commands, events
+from stayline.domain.config import ConfigPatch, SemanticVad, ServerVad
+from stayline.domain.errors import Problem
+from stayline.domain.items import Audio, FunctionOutput, Message, Reference, unpack_items
 from stayline_worker.engine import CutShort, Judgement, Output, ToolCall
 from tests.session.driver import DUPLEX, Driver, typed
 from tests.support.conformance import check_conformance

@@ -1,10 +1,10 @@
 import pytest
 
-from stayline import commands, events
-from stayline.config import ConfigPatch, ServerVad
-from stayline.errors import Problem
-from stayline.items import Audio, unpack_items
-from stayline.limits import MAX_ITEMS
+from stayline.domain import commands, events
+from stayline.domain.config import ConfigPatch, ServerVad
+from stayline.domain.errors import Problem
+from stayline.domain.items import Audio, unpack_items
+from stayline.domain.limits import MAX_ITEMS
 from stayline_worker.engine import CutShort
 from tests.session.driver import Driver, kinds, only, speaking, typed
 from tests.support.sounds import noise, silence

@@ -2,8 +2,8 @@
 
 import pytest
 
-from stayline import commands, events
-from stayline.config import ServerVad
+from stayline.domain import commands, events
+from stayline.domain.config import ServerVad
 from stayline_worker.engine import BaseEngine, Output
 from stayline_worker.session.stream import MAX_CONTINUATION_UNITS, PATIENCE_UNITS
 from tests.session.driver import DUPLEX, Driver, kinds, only

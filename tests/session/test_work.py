@@ -2,8 +2,8 @@
 
 import asyncio
 
-from stayline import commands
-from stayline.store.ownership import Input
+from stayline.domain import commands
+from stayline.store.calls.ownership import Input
 from stayline_worker.engines.echo import Echo, Mirror
 from stayline_worker.inbox import Inbox
 from stayline_worker.work import Work

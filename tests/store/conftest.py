@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from stayline.store.shards import open_store
+from stayline.store.redis.shards import open_store
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from stayline import logs
-from stayline.limits import KIB, MIB
-from stayline.store.shards import open_store
+from stayline.domain.limits import KIB, MIB
+from stayline.runtime import logs
+from stayline.store.redis.shards import open_store
 from tests.support.proxy import Proxy
 from tests.support.waiting import PATIENCE_S, eventually
 
@@ -15,7 +15,7 @@ VALUE = b"x" * 8 * KIB
 
 @pytest.fixture
 async def slow_shard(redis, monkeypatch):
-    monkeypatch.setattr("stayline.store.connection._SOCKET_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("stayline.store.redis.connection._SOCKET_TIMEOUT_S", 0.5)
     async with Proxy(redis.port, 2 * MIB) as proxy, open_store(f"redis://127.0.0.1:{proxy.port}") as store:
         yield store.shards[0]
 

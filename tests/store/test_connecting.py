@@ -1,8 +1,8 @@
 import pytest
 
-from stayline.errors import StartupError
-from stayline.store.address import parse
-from stayline.store.shards import open_store
+from stayline.domain.errors import StartupError
+from stayline.store.redis.address import parse
+from stayline.store.redis.shards import open_store
 
 pytestmark = pytest.mark.store
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from stayline.errors import FencedError, MovedError, SessionGoneError, StoreError
-from stayline.store.attachment import Attachment, Counters, identify
-from stayline.store.log import Kind, Output, OutputLog
-from stayline.store.ownership import Commit, Input
+from stayline.domain.errors import FencedError, MovedError, SessionGoneError, StoreError
+from stayline.store.calls.attachment import Attachment, Counters, identify
+from stayline.store.calls.log import Kind, Output, OutputLog
+from stayline.store.calls.ownership import Commit, Input
 from stayline.store.pool import Pool
 from tests.support.waiting import eventually
 
@@ -194,7 +194,7 @@ class TestPool:
         peer = await join(shard, "w2")
         assert await peer.claim(attachment.session_id, shun_strikes=1) is None
         successor = await peer.claim(attachment.session_id)
-        monkeypatch.setattr("stayline.store.ownership.FORGIVE_MS", 0)
+        monkeypatch.setattr("stayline.store.calls.ownership.FORGIVE_MS", 0)
         await successor.commit(SECOND, ttl_ms=TTL_MS)
         await successor.release()
         assert (await peer.claim(attachment.session_id)).strikes == 0

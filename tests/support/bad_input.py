@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import orjson
 
-from stayline.limits import MAX_EVENT_BYTES, MAX_TEXT_CHARS
+from stayline.domain.limits import MAX_EVENT_BYTES, MAX_TEXT_CHARS
 
 
 class Case(NamedTuple):

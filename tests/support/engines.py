@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import orjson
 
-from stayline.events import Usage
+from stayline.domain.events import Usage
 from stayline_worker import engines
 from stayline_worker.engine import LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo

@@ -212,8 +212,8 @@ class Deployment:
         return self.add(Worker(log_path, self.redis_url, engine, *flags, TEST_PATCH=self.patch))
 
     def shorten(self, **limits):
-        """Run with some of `stayline.limits` changed, for the waits that are too long to sit through."""
-        self.patch = f"from stayline import limits; vars(limits).update({limits!r})"
+        """Run with some of `stayline.domain.limits` changed, for the waits that are too long to sit through."""
+        self.patch = f"from stayline.domain import limits; vars(limits).update({limits!r})"
         return self
 
     def start(self, *, gateways=1, workers=1, engine="echo", worker_flags=()):

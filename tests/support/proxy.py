@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 
-from stayline.tasks import cancel
+from stayline.runtime.tasks import cancel
 
 
 class Proxy:

@@ -15,8 +15,8 @@ import msgspec
 import numpy as np
 
 from stayline import audio
-from stayline.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
-from stayline.tasks import Background, cancel
+from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
+from stayline.runtime.tasks import Background, cancel
 from stayline_worker.engine import (
     FRAME_SAMPLES,
     Capabilities,

@@ -13,11 +13,11 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from stayline import audio
-from stayline.config import Capabilities, Config, NamedTool, Tool
-from stayline.errors import Problem, Refusal, StartupError, StaylineError
-from stayline.events import Usage
-from stayline.items import Role
-from stayline.validation import Json
+from stayline.domain.config import Capabilities, Config, NamedTool, Tool
+from stayline.domain.errors import Problem, Refusal, StartupError, StaylineError
+from stayline.domain.events import Usage
+from stayline.domain.items import Role
+from stayline.domain.validation import Json
 
 __all__ = [
     "FRAME_SAMPLES",

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import msgspec
 
-from stayline.errors import StoreError
-from stayline.listening import listen
-from stayline.store.keys import for_jobs
+from stayline.domain.errors import StoreError
+from stayline.runtime.sockets import listen
+from stayline.runtime.tasks import Background, cancel, pause
 from stayline.store.overview import Card
 from stayline.store.pool import Pool
-from stayline.store.shards import Store, open_store
-from stayline.tasks import Background, cancel, pause
+from stayline.store.redis.keys import for_jobs
+from stayline.store.redis.shards import Store, open_store
 from stayline_worker import engines
 from stayline_worker.engine import EngineOptions
 from stayline_worker.lease import Lease, Terms

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from stayline import commands
-from stayline.errors import Problem
-from stayline.store.ownership import Input, Ownership
-from stayline.store.reader import Tail
+from stayline.domain import commands
+from stayline.domain.errors import Problem
+from stayline.store.calls.ownership import Input, Ownership
+from stayline.store.redis.reader import Tail
 
 _MAX_ENTRIES = 128
 _UNREADABLE = Problem("internal_error", "The worker cannot read an event that the gateway stored.", "server_error")

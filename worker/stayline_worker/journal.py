@@ -8,21 +8,21 @@ import msgspec
 import orjson
 from msgspec import UNSET, Struct, field
 
-from stayline import commands, events
+from stayline.audio.formats import AudioFormat
 from stayline.dialects import DIALECTS
-from stayline.errors import Problem
-from stayline.formats import AudioFormat
-from stayline.items import unpack_items
-from stayline.limits import (
+from stayline.domain import commands, events
+from stayline.domain.errors import Problem
+from stayline.domain.items import unpack_items
+from stayline.domain.limits import (
     MAX_INPUT_CHANGES,
     MAX_INPUT_STREAMS,
     MAX_LOG_AGE_MS,
     MAX_LOG_BYTES,
     MAX_RETAINED_INPUT_BYTES,
 )
-from stayline.store.attachment import weight
-from stayline.store.log import Kind, Output
-from stayline.store.ownership import Commit, Input, Stored
+from stayline.store.calls.attachment import weight
+from stayline.store.calls.log import Kind, Output
+from stayline.store.calls.ownership import Commit, Input, Stored
 from stayline_worker.session.call import digest_of
 from stayline_worker.session.core import Rules, Session
 from stayline_worker.session.state import Notes, State

@@ -22,14 +22,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from stayline.errors import StoreError
-from stayline.limits import FROZEN_WORKER_WAIT_S
-from stayline.process import run
-from stayline.store.keys import for_jobs
+from stayline.domain.errors import StoreError
+from stayline.domain.limits import FROZEN_WORKER_WAIT_S
+from stayline.runtime.process import run
+from stayline.runtime.tasks import Background
 from stayline.store.overview import Card
 from stayline.store.pool import Pool
-from stayline.store.shards import open_store
-from stayline.tasks import Background
+from stayline.store.redis.keys import for_jobs
+from stayline.store.redis.shards import open_store
 
 log = logging.getLogger("stayline_worker.lease")
 

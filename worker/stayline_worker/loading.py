@@ -2,10 +2,10 @@
 
 import msgspec
 
-from stayline import commands
-from stayline.config import Config, ConfigPatch
-from stayline.errors import Refusal
-from stayline.store.ownership import Ownership, Stored
+from stayline.domain import commands
+from stayline.domain.config import Config, ConfigPatch
+from stayline.domain.errors import Refusal
+from stayline.store.calls.ownership import Ownership, Stored
 from stayline_worker.journal import Journal
 from stayline_worker.policy import Policy
 from stayline_worker.session.state import Notes

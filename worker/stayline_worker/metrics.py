@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from stayline import events
-from stayline.errors import Problem
+from stayline.domain import events
+from stayline.domain.errors import Problem
 
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)

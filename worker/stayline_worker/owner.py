@@ -5,9 +5,9 @@ import logging
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from stayline import logs
-from stayline.errors import FencedError, NewerFormatError, SessionGoneError
-from stayline.store.ownership import Ownership
+from stayline.domain.errors import FencedError, NewerFormatError, SessionGoneError
+from stayline.runtime import logs
+from stayline.store.calls.ownership import Ownership
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from stayline.config import Capabilities, Config
-from stayline.errors import Refusal
-from stayline.limits import ADMISSION_WAIT_S
-from stayline.validation import Json
+from stayline.domain.config import Capabilities, Config
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import ADMISSION_WAIT_S
+from stayline.domain.validation import Json
 from stayline_worker.engine import Engine, ServingRuntimeConfigError
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from stayline.audio import SAMPLE_BYTES
-from stayline.limits import ENGINE_WAIT_S
+from stayline.domain.limits import ENGINE_WAIT_S
 from stayline_worker.engine import CutShort, Engine, Notice, Output, Phrase, Request, ToolCall
 from stayline_worker.metrics import Stopwatch
 from stayline_worker.session.core import Session

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from stayline.errors import NewerFormatError, StoreError
-from stayline.store.ownership import Ownership
+from stayline.domain.errors import NewerFormatError, StoreError
+from stayline.runtime.tasks import Background, pause
+from stayline.store.calls.ownership import Ownership
 from stayline.store.pool import Pool
-from stayline.tasks import Background, pause
 from stayline_worker import metrics
 from stayline_worker.owner import SUSPECT_STRIKES, Owner
 from stayline_worker.strain import Strain

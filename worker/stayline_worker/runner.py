@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from stayline import commands
-from stayline.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
-from stayline.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
-from stayline.store.ownership import Attendance, Commit, Ownership, Stored
-from stayline.tasks import pause
+from stayline.domain import commands
+from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
+from stayline.domain.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
+from stayline.runtime.tasks import pause
+from stayline.store.calls.ownership import Attendance, Commit, Ownership, Stored
 from stayline_worker import metrics
 from stayline_worker.inbox import Inbox
 from stayline_worker.journal import Journal

@@ -4,9 +4,9 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from stayline.responses.offer import FEATURES, Offer
-from stayline.responses.tokens import Tokens
-from stayline.validation import Json
+from stayline.domain.validation import Json
+from stayline.responses_api.offer import FEATURES, Offer
+from stayline.responses_api.tokens import Tokens
 from stayline_worker.engine import CutShort, ToolCall
 
 __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable, Sequence
 from typing import Any, TypeVar
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
-from stayline.errors import Problem, Refusal
-from stayline.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
-from stayline.tasks import cancel
+from stayline.domain.errors import Problem, Refusal
+from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
+from stayline.runtime.tasks import cancel
 from stayline_worker.engine import (
     Engine,
     EngineError,

@@ -13,9 +13,9 @@ import orjson
 
 from stayline import audio
 from stayline.client._dial import Line
-from stayline.errors import CallError, Problem
-from stayline.tasks import Background
-from stayline.validation import Json
+from stayline.domain.errors import CallError, Problem
+from stayline.domain.validation import Json
+from stayline.runtime.tasks import Background
 
 FRAME_MS = 20
 _FRAME_BYTES = FRAME_MS * audio.BYTES_PER_MS

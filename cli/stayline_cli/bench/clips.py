@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from stayline import audio
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_cli import sound_files
 
 _WINDOW_MS = 10

@@ -47,7 +47,7 @@ def latency(
     files: tuple[Path, ...], turns: int, interrupt: bool, json_file: Path | None, plot: Path | None, **server: Any
 ) -> None:
     """Say FILES in turn, in real time, and measure how soon each is answered."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.bench import clips
     from stayline_cli.bench.figures import Report
     from stayline_cli.bench.latency import run_latency
@@ -81,7 +81,7 @@ def load(
     **server: Any,
 ) -> None:
     """Hold many calls that say FILES, and find how many are served without a gap in playback."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.bench import clips
     from stayline_cli.bench.figures import Report
     from stayline_cli.bench.load import Pattern, run_load
@@ -102,7 +102,7 @@ def load(
 @_json
 def chaos(json_file: Path | None, **plan: Any) -> None:
     """Kill, freeze and drain processes under live calls, and check every sample. Exits 1 if any is wrong."""
-    from stayline.process import run
+    from stayline.runtime.process import run
     from stayline_cli.chaos.run import Plan, run_chaos
 
     run("chaos", run_chaos(Plan(**plan), json_file), "warning")

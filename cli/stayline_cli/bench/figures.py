@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_cli.bench.caller import Turn
 from stayline_cli.tables import table
 

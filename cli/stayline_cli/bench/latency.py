@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Sequence
 
-from stayline.errors import CallError, StartupError
+from stayline.domain.errors import CallError, StartupError
 from stayline_cli.bench.caller import Caller, Target, Turn, call
 from stayline_cli.bench.figures import Report, as_table, samples_of, summary
 

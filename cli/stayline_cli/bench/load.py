@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stayline.errors import CallError, StartupError
+from stayline.domain.errors import CallError, StartupError
 from stayline_cli.bench.caller import Target, Turn, call
 from stayline_cli.bench.figures import Report, samples_of, summary
 from stayline_cli.tables import printable, table

@@ -6,7 +6,7 @@ import time
 
 from stayline import audio
 from stayline.client import Call, CallError, connect
-from stayline.tasks import Background
+from stayline.runtime.tasks import Background
 from stayline_cli.chaos.checker import Checker, Tally
 
 _FRAME_MS = 20

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stayline.errors import SessionGoneError, StartupError
-from stayline.store.attachment import identify
-from stayline.store.shards import Store, open_store
+from stayline.domain.errors import SessionGoneError, StartupError
+from stayline.store.calls.attachment import identify
+from stayline.store.redis.shards import Store, open_store
 from stayline_cli.children import Child, stayline
 from stayline_cli.options import as_environment
 from stayline_cli.private_redis import private_redis

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import orjson
 
-from stayline.errors import StartupError
-from stayline.store.ownership import FORGIVE_MS
-from stayline.tasks import Background
+from stayline.domain.errors import StartupError
+from stayline.runtime.tasks import Background
+from stayline.store.calls.ownership import FORGIVE_MS
 from stayline_cli.chaos import report
 from stayline_cli.chaos.caller import Caller
 from stayline_cli.chaos.checker import Tally

@@ -8,11 +8,11 @@ import orjson
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from stayline.errors import CallError, Problem, SessionGoneError, StoreError
-from stayline.limits import SEND_WAIT_S
-from stayline.responses import stored
+from stayline.domain.errors import CallError, Problem, SessionGoneError, StoreError
+from stayline.domain.limits import SEND_WAIT_S
+from stayline.responses_api import stored
+from stayline.runtime.tasks import Background
 from stayline.store.jobs import Event
-from stayline.tasks import Background
 from stayline_gateway import endings
 from stayline_gateway.http_errors import DRAINING, described, error_response
 from stayline_gateway.responses.feed import Feed

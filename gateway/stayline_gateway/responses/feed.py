@@ -3,13 +3,13 @@
 import asyncio
 import time
 
-from stayline.errors import SessionGoneError
-from stayline.limits import KIB, WORKER_WAIT_S
-from stayline.responses import stored
-from stayline.responses.transcript import TERMINAL
+from stayline.domain.errors import SessionGoneError
+from stayline.domain.limits import KIB, WORKER_WAIT_S
+from stayline.responses_api import stored
+from stayline.responses_api.transcript import TERMINAL
+from stayline.runtime.tasks import pause
 from stayline.store.jobs import Event, Job
-from stayline.store.reader import Tail
-from stayline.tasks import pause
+from stayline.store.redis.reader import Tail
 from stayline_gateway.endings import store_deadline
 
 # How long a foreground response outlives the gateway of its last reader, so that its client can resume on another.

@@ -10,12 +10,12 @@ from functools import partial
 import orjson
 from fastapi import FastAPI, Request, Response
 
-from stayline.errors import CallError, Problem, Refusal, SessionGoneError, StoreError
-from stayline.limits import MAX_RESPONSE_READERS
-from stayline.responses import stored
+from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError, StoreError
+from stayline.domain.limits import MAX_RESPONSE_READERS
+from stayline.domain.validation import Json
+from stayline.responses_api import stored
 from stayline.store.jobs import Job, Standing
-from stayline.store.shards import Store
-from stayline.validation import Json
+from stayline.store.redis.shards import Store
 from stayline_gateway.access import Access
 from stayline_gateway.http_errors import DRAINING
 from stayline_gateway.responses.delivery import Delivery

@@ -4,16 +4,16 @@ import asyncio
 
 import msgspec
 
-from stayline.errors import CallError, Problem, Refusal
-from stayline.responses import stored
-from stayline.responses.items import parse_input
-from stayline.responses.offer import Offer
-from stayline.responses.request import Request, new_response, parse_request
-from stayline.responses.task import prepare
-from stayline.responses.transcript import Transcript
+from stayline.domain.errors import CallError, Problem, Refusal
+from stayline.domain.validation import Json, missing, shorten
+from stayline.responses_api import stored
+from stayline.responses_api.items import parse_input
+from stayline.responses_api.offer import Offer
+from stayline.responses_api.request import Request, new_response, parse_request
+from stayline.responses_api.task import prepare
+from stayline.responses_api.transcript import Transcript
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
-from stayline.store.shards import Shard, Store
-from stayline.validation import Json, missing, shorten
+from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.responses.feed import HOLD_MS
 from stayline_gateway.routing import Asked
 

@@ -7,6 +7,6 @@ async with connect("ws://127.0.0.1:8000") as call:
 """
 
 from stayline.client._call import Call, connect
-from stayline.errors import CallError
+from stayline.domain.errors import CallError
 
 __all__ = ["Call", "CallError", "connect"]

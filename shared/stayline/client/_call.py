@@ -16,9 +16,9 @@ import orjson
 from stayline import audio
 from stayline.client._dial import Line, is_final
 from stayline.client._outbox import Outbox
-from stayline.errors import CallError, Problem
-from stayline.tasks import Background, cancel
-from stayline.validation import Json
+from stayline.domain.errors import CallError, Problem
+from stayline.domain.validation import Json
+from stayline.runtime.tasks import Background, cancel
 
 log = logging.getLogger("stayline.client")
 

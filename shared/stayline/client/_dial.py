@@ -10,10 +10,10 @@ import orjson
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
 
-from stayline.errors import CallError, CloseCode, Problem
-from stayline.limits import MAX_FRAME_BYTES
-from stayline.urls import realtime_url
-from stayline.validation import Json
+from stayline.domain.errors import CallError, CloseCode, Problem
+from stayline.domain.limits import MAX_FRAME_BYTES
+from stayline.domain.validation import Json
+from stayline.runtime.urls import realtime_url
 
 _ABNORMAL = 1006
 _BAD_URL = Problem("invalid_url", "A server's URL looks like ws://host:8000.")

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from stayline.limits import MIB
+from stayline.domain.limits import MIB
 
 # About three minutes of speech.
 _MAX_BYTES = 12 * MIB

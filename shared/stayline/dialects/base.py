@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stayline.commands import Command
-from stayline.config import Config, ConfigPatch
-from stayline.events import Event, Standing
-from stayline.items import Item
-from stayline.validation import Json
+from stayline.domain.commands import Command
+from stayline.domain.config import Config, ConfigPatch
+from stayline.domain.events import Event, Standing
+from stayline.domain.items import Item
+from stayline.domain.validation import Json
 
 
 class Encoder(Protocol):

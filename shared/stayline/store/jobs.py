@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Self
 
 from msgspec import Struct
 
-from stayline.errors import SessionGoneError
-from stayline.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
-from stayline.store.batcher import Reply
-from stayline.store.keys import for_jobs, new_id
-from stayline.store.ownership import Ownership
-from stayline.store.reader import Entry, Tail
-from stayline.store.shards import Shard, Store
+from stayline.domain.errors import SessionGoneError
+from stayline.domain.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
+from stayline.store.calls.ownership import Ownership
+from stayline.store.redis.batcher import Reply
+from stayline.store.redis.keys import for_jobs, new_id
+from stayline.store.redis.reader import Entry, Tail
+from stayline.store.redis.shards import Shard, Store
 
 PREFIX = "resp"
 LIFETIME_MS = int(MAX_RESPONSE_S * 1000)

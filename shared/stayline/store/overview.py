@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct
 
-from stayline.errors import SessionGoneError
-from stayline.store.keys import JOBS, for_jobs
-from stayline.store.shards import Shard, Store, parse_info
+from stayline.domain.errors import SessionGoneError
+from stayline.store.redis.keys import JOBS, for_jobs
+from stayline.store.redis.shards import Shard, Store, parse_info
 
 
 class Card(Struct, frozen=True):

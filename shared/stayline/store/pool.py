@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from msgspec import Struct
 
-from stayline.errors import FencedError, NewerFormatError, SessionGoneError
-from stayline.store.ownership import Ownership
-from stayline.store.reader import Tail
-from stayline.store.shards import Shard
+from stayline.domain.errors import FencedError, NewerFormatError, SessionGoneError
+from stayline.store.calls.ownership import Ownership
+from stayline.store.redis.reader import Tail
+from stayline.store.redis.shards import Shard
 
 _SURVEY_SESSIONS = 64
 # How long a worker's word that it has room is believed.

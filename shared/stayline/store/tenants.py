@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from stayline.errors import FencedError
+from stayline.domain.errors import FencedError
 from stayline.store.jobs import FULL_SHARE
-from stayline.store.shards import Store
+from stayline.store.redis.shards import Store
 
 # A dropped call keeps a worker's slot for a while, so it keeps its seat for about as long.
 SEAT_HOLD_S = 40

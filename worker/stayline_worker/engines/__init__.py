@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_worker.engine import Capabilities, Engine, EngineOptions
 from stayline_worker.engines.validation import capabilities_of, validate_engine, validate_text_model
 from stayline_worker.text import TextModel

@@ -3,7 +3,7 @@
 import re
 from typing import Any, cast
 
-from stayline.limits import MODEL_NAME
+from stayline.domain.limits import MODEL_NAME
 from stayline_worker.engine import Capabilities, Engine, SessionState
 from stayline_worker.text import Offer, TextModel
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 from msgspec import Struct, field
 
-from stayline.errors import Refusal
-from stayline.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
-from stayline.responses import tools
-from stayline.responses.messages import as_messages, text_of
-from stayline.responses.request import Request
-from stayline.responses.task import Task
-from stayline.responses.tokens import Tokens
-from stayline.responses.tools import Function
-from stayline.responses.transcript import Transcript
-from stayline.validation import Json, shorten
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
+from stayline.domain.validation import Json, shorten
+from stayline.responses_api import tools
+from stayline.responses_api.messages import as_messages, text_of
+from stayline.responses_api.request import Request
+from stayline.responses_api.task import Task
+from stayline.responses_api.tokens import Tokens
+from stayline.responses_api.tools import Function
+from stayline.responses_api.transcript import Transcript
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.responses.toolbox import SERVED, Toolbox, call_fields, result_fields
 from stayline_worker.text import Piece, Prompt, TextModel

@@ -10,8 +10,8 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
 
-from stayline.limits import MAX_TEXT_CHARS, MAX_TOOLS
-from stayline.validation import Json, free_json
+from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TOOLS
+from stayline.domain.validation import Json, free_json
 from stayline_worker.engine import EngineError
 from stayline_worker.responses.servers import ToolServer
 

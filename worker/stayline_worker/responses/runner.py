@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from stayline.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
-from stayline.responses import stored
-from stayline.responses.offer import Offer
-from stayline.responses.request import Request
-from stayline.responses.task import prepare
+from stayline.domain.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
+from stayline.responses_api import stored
+from stayline.responses_api.offer import Offer
+from stayline.responses_api.request import Request
+from stayline.responses_api.task import prepare
+from stayline.runtime.tasks import Background, cancel, pause
+from stayline.store.calls.ownership import Ownership
 from stayline.store.jobs import Job, Standing
-from stayline.store.ownership import Ownership
-from stayline.store.shards import Store
-from stayline.tasks import Background, cancel, pause
+from stayline.store.redis.shards import Store
 from stayline_worker import metrics
 from stayline_worker.engine import EngineError
 from stayline_worker.owner import SUSPECT_STRIKES, Owner

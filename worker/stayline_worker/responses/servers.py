@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta, Struct, field
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,32}")
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import orjson
 
-from stayline.errors import Refusal
-from stayline.limits import MAX_TOOLS
-from stayline.responses.tools import BROWSER, PYTHON, Function, define, label_of, text_parameter
-from stayline.tasks import Background
-from stayline.validation import Json
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_TOOLS
+from stayline.domain.validation import Json
+from stayline.responses_api.tools import BROWSER, PYTHON, Function, define, label_of, text_parameter
+from stayline.runtime.tasks import Background
 from stayline_worker.engine import EngineError
 from stayline_worker.responses.servers import ToolServer
 

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from stayline import events, formats
-from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
-from stayline.config import Config
-from stayline.items import Item, item_id_of
-from stayline.limits import MAX_HELD_MS, MAX_HELD_TURNS, MAX_RECORDED_MS
+from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS, formats
+from stayline.domain import events
+from stayline.domain.config import Config
+from stayline.domain.items import Item, item_id_of
+from stayline.domain.limits import MAX_HELD_MS, MAX_HELD_TURNS, MAX_RECORDED_MS
 from stayline_worker.session.conversation import Conversation
 from stayline_worker.session.state import Notes, State, Turn
 from stayline_worker.session.tape import Tape

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from stayline.errors import Refusal
-from stayline.items import Item, chars_of, pack_item
-from stayline.limits import MAX_CONVERSATION_CHARS, MAX_ITEMS
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Item, chars_of, pack_item
+from stayline.domain.limits import MAX_CONVERSATION_CHARS, MAX_ITEMS
 
 
 class Conversation:

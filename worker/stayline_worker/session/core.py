@@ -22,11 +22,11 @@ from typing import Any, Protocol, assert_never
 import msgspec
 from msgspec import UNSET
 
-from stayline import commands, events
-from stayline.config import Config, ConfigPatch, ResponseConfig
-from stayline.errors import Problem, Refusal, of_event
-from stayline.items import Item
-from stayline.limits import KIB, MAX_FREE_JSON_BYTES
+from stayline.domain import commands, events
+from stayline.domain.config import Config, ConfigPatch, ResponseConfig
+from stayline.domain.errors import Problem, Refusal, of_event
+from stayline.domain.items import Item
+from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline_worker.session import heard, playback
 from stayline_worker.session.call import Call
 from stayline_worker.session.detection import Detection

@@ -6,10 +6,10 @@ A client stops its playback at `speech_started`. So where the session asks for i
 
 from collections.abc import Iterable
 
-from stayline import events
 from stayline.audio import SAMPLES_PER_MS
-from stayline.config import SemanticVad, TurnDetection
-from stayline_worker.backchannels import is_backchannel
+from stayline.domain import events
+from stayline.domain.backchannels import is_backchannel
+from stayline.domain.config import SemanticVad, TurnDetection
 from stayline_worker.engine import FRAME_SAMPLES, Judgement, Request
 from stayline_worker.session import heard, listening, playback
 from stayline_worker.session.call import Call

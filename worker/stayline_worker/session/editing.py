@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from stayline import commands, events, formats
-from stayline.audio import SAMPLE_BYTES
-from stayline.errors import Refusal
-from stayline.items import FunctionCall, FunctionOutput, Item, Message
-from stayline.limits import MAX_TURN_MS
+from stayline.audio import SAMPLE_BYTES, formats
+from stayline.domain import commands, events
+from stayline.domain.errors import Refusal
+from stayline.domain.items import FunctionCall, FunctionOutput, Item, Message
+from stayline.domain.limits import MAX_TURN_MS
 from stayline_worker.session import heard
 from stayline_worker.session.call import Call
 from stayline_worker.session.responses import Responses

@@ -5,8 +5,8 @@ which only rise, and a truncation, which is final.
 """
 
 from stayline.audio import SAMPLES_PER_MS
-from stayline.events import Progress
-from stayline.items import Audio, Message
+from stayline.domain.events import Progress
+from stayline.domain.items import Audio, Message
 from stayline_worker.session import playback, reply
 from stayline_worker.session.call import Call
 

@@ -6,7 +6,7 @@ quiet --(min_speech_duration_ms of speech)--> speaking --(silence_ms of quiet)--
 import enum
 
 from stayline.audio import SAMPLES_PER_MS
-from stayline.config import TurnDetection
+from stayline.domain.config import TurnDetection
 from stayline_worker.engine import FRAME_SAMPLES
 from stayline_worker.session.state import Listening
 

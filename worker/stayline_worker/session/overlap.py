@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from stayline.commands import Hints
-from stayline.config import Config
-from stayline.events import OverlapAction
-from stayline_worker.backchannels import is_backchannel
+from stayline.domain.backchannels import is_backchannel
+from stayline.domain.commands import Hints
+from stayline.domain.config import Config
+from stayline.domain.events import OverlapAction
 
 
 class Decision(NamedTuple):

@@ -7,7 +7,7 @@ also judges whether it is finished. Nothing here is stored: a successor asks aga
 from typing import NamedTuple
 
 from stayline.audio import SAMPLES_PER_MS
-from stayline.config import Eagerness, SemanticVad, TurnDetection
+from stayline.domain.config import Eagerness, SemanticVad, TurnDetection
 from stayline_worker.engine import Judgement
 from stayline_worker.session.call import Call
 from stayline_worker.session.state import Turn

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from stayline import items
-from stayline.items import FunctionCall, FunctionOutput, Item, Reference
+from stayline.domain import items
+from stayline.domain.items import FunctionCall, FunctionOutput, Item, Reference
 from stayline_worker.engine import Message, ToolCall
 from stayline_worker.session.call import Call
 from stayline_worker.session.state import Response

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from stayline.config import Config
-from stayline.items import Audio, Message, Text
+from stayline.domain.config import Config
+from stayline.domain.items import Audio, Message, Text
 
 
 def empty_message(item_id: str, config: Config) -> Message:

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from stayline import audio, events
+from stayline import audio
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
-from stayline.config import NamedTool, ResponseConfig
-from stayline.errors import Problem, Refusal
-from stayline.formats import Conversion
-from stayline.items import FunctionCall, Item, Message, Reference, item_id_of
-from stayline.limits import MAX_METRICS_BYTES, MAX_OUT_OF_BAND_RESPONSES, MAX_TEXT_CHARS
-from stayline.validation import free_json
+from stayline.audio.formats import Conversion
+from stayline.domain import events
+from stayline.domain.config import NamedTool, ResponseConfig
+from stayline.domain.errors import Problem, Refusal
+from stayline.domain.items import FunctionCall, Item, Message, Reference, item_id_of
+from stayline.domain.limits import MAX_METRICS_BYTES, MAX_OUT_OF_BAND_RESPONSES, MAX_TEXT_CHARS
+from stayline.domain.validation import free_json
 from stayline_worker.engine import CutShort, Notice, Phrase, Request, ToolCall
 from stayline_worker.session import heard, playback, prompt, reply
 from stayline_worker.session.call import Call

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from stayline.config import Config, ResponseConfig
-from stayline.events import TurnState, Usage
-from stayline.formats import AudioFormat, Conversion
-from stayline.items import Message, item_id_of
+from stayline.audio.formats import AudioFormat, Conversion
+from stayline.domain.config import Config, ResponseConfig
+from stayline.domain.events import TurnState, Usage
+from stayline.domain.items import Message, item_id_of
 
 
 class Upload(Struct, frozen=True):

@@ -7,11 +7,11 @@ successor neither skips nor repeats one.
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from stayline import events
 from stayline.audio import BYTES_PER_MS, SAMPLES_PER_MS
-from stayline.config import ResponseConfig
-from stayline.errors import Problem
-from stayline.limits import MAX_HELD_TURNS
+from stayline.domain import events
+from stayline.domain.config import ResponseConfig
+from stayline.domain.errors import Problem
+from stayline.domain.limits import MAX_HELD_TURNS
 from stayline_worker.engine import Output, Phrase, Unit
 from stayline_worker.session import prompt
 from stayline_worker.session.call import Call

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from stayline.audio import SAMPLE_BYTES
-from stayline.formats import AudioFormat, Conversion
+from stayline.audio.formats import AudioFormat, Conversion
 
 
 class Mark(Struct, frozen=True, array_like=True):

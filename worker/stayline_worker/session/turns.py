@@ -1,10 +1,11 @@
 """The caller's turn: audio and text are buffered, committed as an item, and transcribed."""
 
-from stayline import audio, commands, events
+from stayline import audio
 from stayline.audio import SAMPLES_PER_MS
-from stayline.errors import Problem, Refusal
-from stayline.items import Audio, Message, Text
-from stayline.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
+from stayline.domain import commands, events
+from stayline.domain.errors import Problem, Refusal
+from stayline.domain.items import Audio, Message, Text
+from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
 from stayline_worker.session import heard, listening, overlap
 from stayline_worker.session.call import Call, digest_of
 from stayline_worker.session.responses import Responses

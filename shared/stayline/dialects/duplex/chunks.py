@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct
 
-from stayline import sound
-from stayline.commands import AppendAudio, Command, Hints
+from stayline.audio import sound
 from stayline.dialects.duplex.fields import Fields, Rate
-from stayline.errors import Refusal
-from stayline.validation import Json, base64_bytes, missing, validate
+from stayline.domain.commands import AppendAudio, Command, Hints
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json, base64_bytes, missing, validate
 
 # A longer append counts as several chunks. This is 1 s of float samples at 16 kHz, the longest unit in use.
 _CHUNK_BYTES = 64_000

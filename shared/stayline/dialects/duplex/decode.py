@@ -4,16 +4,16 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta
 
-from stayline import commands
-from stayline.config import ConfigPatch
 from stayline.dialects.base import Opening
 from stayline.dialects.duplex.chunks import read_append
 from stayline.dialects.duplex.fields import Fields
 from stayline.dialects.duplex.settings import read_ref_audio, read_settings, read_update
 from stayline.dialects.realtime.decode import SHARED_EVENTS, ClientEvent, ResponseFields, type_of
-from stayline.errors import Refusal
-from stayline.items import Message, Text, item_id_of
-from stayline.validation import Id, Json, LongText, Name, missing, shorten, validate
+from stayline.domain import commands
+from stayline.domain.config import ConfigPatch
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Message, Text, item_id_of
+from stayline.domain.validation import Id, Json, LongText, Name, missing, shorten, validate
 
 _DEFAULTS: dict[str, Any] = {"duplex": True, "turn_detection": None, "idle_timeout_s": 300.0}
 _CREATE = ("session.create", "open_session", "session.config")

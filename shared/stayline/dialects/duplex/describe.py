@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from stayline.config import Config
 from stayline.dialects.duplex.fields import FORMAT_NAMES
-from stayline.errors import Problem
-from stayline.events import Progress, Standing
-from stayline.validation import Json
+from stayline.domain.config import Config
+from stayline.domain.errors import Problem
+from stayline.domain.events import Progress, Standing
+from stayline.domain.validation import Json
 
 _CODES = {
     **dict.fromkeys(("invalid_event", "binary_frame", "missing_required_parameter"), "bad_event"),

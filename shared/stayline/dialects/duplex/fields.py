@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta
 
-from stayline.errors import Refusal
-from stayline.formats import MAX_RATE, MIN_RATE, Encoding
-from stayline.validation import Json, shorten, unsupported, validate
+from stayline.audio.formats import MAX_RATE, MIN_RATE, Encoding
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json, shorten, unsupported, validate
 
 Rate = Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
 

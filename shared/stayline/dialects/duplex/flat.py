@@ -4,14 +4,14 @@ import base64
 from collections.abc import Sequence
 from typing import assert_never
 
-from stayline import events
-from stayline.config import Config
 from stayline.dialects.duplex.describe import describe_modalities, describe_progress, describe_session, translate
 from stayline.dialects.duplex.fields import FORMAT_NAMES
 from stayline.dialects.realtime.encode import RealtimeEncoder, describe_usage
-from stayline.errors import Problem
-from stayline.items import Item, Message, Text
-from stayline.validation import Json
+from stayline.domain import events
+from stayline.domain.config import Config
+from stayline.domain.errors import Problem
+from stayline.domain.items import Item, Message, Text
+from stayline.domain.validation import Json
 
 # Model output, which an interruption makes stale. The terminal events are not here, for they are always sent.
 _PERISHABLE = (

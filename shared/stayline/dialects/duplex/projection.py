@@ -1,14 +1,14 @@
 """vllm-omni's Realtime dialect: OpenAI's events, with the flat dialect's beside them and inside them."""
 
-from stayline import events
-from stayline.config import Config
+from stayline.audio.formats import AudioFormat
 from stayline.dialects.duplex.describe import translate
 from stayline.dialects.duplex.fields import FORMAT_NAMES
 from stayline.dialects.duplex.flat import FlatEncoder
 from stayline.dialects.realtime.encode import RealtimeEncoder
-from stayline.errors import Problem
-from stayline.formats import AudioFormat
-from stayline.validation import Json
+from stayline.domain import events
+from stayline.domain.config import Config
+from stayline.domain.errors import Problem
+from stayline.domain.validation import Json
 
 _DELTA_METADATA = "session_id epoch model_speak end_of_turn playback audio_duration_ms audio_text_marks"
 

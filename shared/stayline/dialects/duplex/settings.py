@@ -4,7 +4,6 @@ from typing import Annotated, Any, get_args
 
 from msgspec import UNSET, Meta, UnsetType
 
-from stayline.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
 from stayline.dialects.duplex.fields import Fields, Rate
 from stayline.dialects.realtime.settings import (
     DetectionFields,
@@ -14,9 +13,10 @@ from stayline.dialects.realtime.settings import (
     read_tool_choice,
     read_tools,
 )
-from stayline.errors import Refusal
-from stayline.limits import MAX_REF_AUDIO_BYTES
-from stayline.validation import Id, Json, LongText, Name, free_json
+from stayline.domain.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_REF_AUDIO_BYTES
+from stayline.domain.validation import Id, Json, LongText, Name, free_json
 
 _HOUR_MS = 3_600_000
 _Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]

@@ -1,7 +1,5 @@
 """Where the beta dialect of OpenAI Realtime spells things otherwise than GA."""
 
-from stayline import events
-from stayline.config import Config, NamedTool
 from stayline.dialects.realtime.encode import (
     RealtimeEncoder,
     describe_detection,
@@ -9,7 +7,9 @@ from stayline.dialects.realtime.encode import (
     describe_transcription,
 )
 from stayline.dialects.realtime.settings import BETA_FORMATS
-from stayline.validation import Json
+from stayline.domain import events
+from stayline.domain.config import Config, NamedTool
+from stayline.domain.validation import Json
 
 
 class BetaEncoder(RealtimeEncoder):

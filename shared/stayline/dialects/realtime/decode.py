@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stayline import commands
-from stayline.config import ConfigPatch
 from stayline.dialects.base import Opening
 from stayline.dialects.realtime.items import ItemFields, read_context
 from stayline.dialects.realtime.settings import Settings
-from stayline.errors import Refusal
-from stayline.limits import MAX_CONTEXT_ITEMS
-from stayline.validation import Id, Json, Name, base64_bytes, shorten, validate
+from stayline.domain import commands
+from stayline.domain.config import ConfigPatch
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_CONTEXT_ITEMS
+from stayline.domain.validation import Id, Json, Name, base64_bytes, shorten, validate
 
 # A long append becomes inputs of this size, so that every read and every tick of a worker stays small.
 _PIECE_BYTES = 12_000

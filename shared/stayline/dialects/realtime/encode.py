@@ -6,13 +6,13 @@ from typing import ClassVar, assert_never
 
 import msgspec
 
-from stayline import events
-from stayline.config import Config, NamedTool, SemanticVad, ToolChoice
+from stayline.audio.formats import AudioFormat
 from stayline.dialects.realtime.settings import GA_FORMATS
-from stayline.errors import Problem
-from stayline.formats import AudioFormat
-from stayline.items import FunctionCall, Item, Message, Text
-from stayline.validation import Json
+from stayline.domain import events
+from stayline.domain.config import Config, NamedTool, SemanticVad, ToolChoice
+from stayline.domain.errors import Problem
+from stayline.domain.items import FunctionCall, Item, Message, Text
+from stayline.domain.validation import Json
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from stayline.errors import Refusal
-from stayline.items import Audio, FunctionCall, FunctionOutput, Item, Message, Reference, Role, Text, chars_of
-from stayline.limits import MAX_CONTEXT_CHARS, MAX_TEXT_CHARS
-from stayline.validation import Id, LongText, Name, base64_bytes, missing, shorten, unsupported
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Audio, FunctionCall, FunctionOutput, Item, Message, Reference, Role, Text, chars_of
+from stayline.domain.limits import MAX_CONTEXT_CHARS, MAX_TEXT_CHARS
+from stayline.domain.validation import Id, LongText, Name, base64_bytes, missing, shorten, unsupported
 
 
 class _Part(Struct):

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from stayline.config import (
+from stayline.audio.formats import Encoding
+from stayline.domain.config import (
     Eagerness,
     Modality,
     NamedTool,
@@ -20,10 +21,9 @@ from stayline.config import (
     Transcription,
     TurnDetection,
 )
-from stayline.errors import Refusal
-from stayline.formats import Encoding
-from stayline.limits import MAX_TOOLS
-from stayline.validation import Id, LongText, Name, free_json, given, missing, shorten, unsupported, validate
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_TOOLS
+from stayline.domain.validation import Id, LongText, Name, free_json, given, missing, shorten, unsupported, validate
 
 GA_FORMATS: dict[Encoding, dict[str, Any]] = {
     "pcm16": {"type": "audio/pcm", "rate": 24_000},

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from stayline.events import Usage
+from stayline.domain.events import Usage
 from stayline_worker.engine import Request
 from stayline_worker.engines.cascade import network, tool_calls
 from stayline_worker.engines.cascade.memory import Memories, Memory

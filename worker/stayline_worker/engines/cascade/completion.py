@@ -6,8 +6,8 @@ from functools import partial
 import orjson
 import torch
 
-from stayline.config import Tool
-from stayline.validation import Json
+from stayline.domain.config import Tool
+from stayline.domain.validation import Json
 from stayline_worker.engine import Config, CutShort, Message, Refusal, ToolCall
 from stayline_worker.engines.cascade import tool_calls
 from stayline_worker.engines.cascade.chat import ChatModel, Decoding

@@ -10,7 +10,7 @@ from pathlib import Path
 from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.cascade import tool_calls
 from stayline_worker.engines.naming import named_entries

@@ -7,8 +7,8 @@ import torch
 from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 
-from stayline.errors import Refusal
-from stayline.validation import Json
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError
 from stayline_worker.engines.cascade.chat import ChatModel
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from stayline.config import Tool
-from stayline.errors import Refusal
-from stayline.validation import Json
+from stayline.domain.config import Tool
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json
 from stayline_worker.engine import Message, ToolCall
 from stayline_worker.engines.cascade import tool_calls
 

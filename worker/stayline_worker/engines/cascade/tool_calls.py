@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from stayline.config import Config, NamedTool
-from stayline.errors import Refusal
+from stayline.domain.config import Config, NamedTool
+from stayline.domain.errors import Refusal
 from stayline_worker.engine import ToolCall
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"

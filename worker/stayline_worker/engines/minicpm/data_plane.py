@@ -4,8 +4,8 @@ import base64
 
 from msgspec import Struct
 
-from stayline.formats import AudioFormat, Conversion
-from stayline.validation import Json
+from stayline.audio.formats import AudioFormat, Conversion
+from stayline.domain.validation import Json
 from stayline_worker.engine import Output, turn_id_of
 
 

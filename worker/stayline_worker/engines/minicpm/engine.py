@@ -7,7 +7,7 @@ import base64
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from stayline.validation import Json
+from stayline.domain.validation import Json
 from stayline_worker.engine import (
     Capabilities,
     Config,

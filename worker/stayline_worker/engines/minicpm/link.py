@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from stayline.validation import Json
+from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError, Output
 from stayline_worker.engines.minicpm.data_plane import DataPlane
 from stayline_worker.engines.minicpm.sidecar import Declined, Line, Lost, Ticket

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stayline.formats import NATIVE, AudioFormat, Conversion
-from stayline.validation import Json
+from stayline.audio.formats import NATIVE, AudioFormat, Conversion
+from stayline.domain.validation import Json
 from stayline_worker.engine import Config, Output, Unit
 from stayline_worker.engines.minicpm import context
 from stayline_worker.engines.minicpm.data_plane import DataPlane

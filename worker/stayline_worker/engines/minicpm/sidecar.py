@@ -9,9 +9,9 @@ from msgspec import Struct
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
-from stayline.limits import MAX_FRAME_BYTES
-from stayline.urls import realtime_url
-from stayline.validation import Json
+from stayline.domain.limits import MAX_FRAME_BYTES
+from stayline.domain.validation import Json
+from stayline.runtime.urls import realtime_url
 from stayline_worker.engine import StartupError
 
 _ANSWER_WAIT_S = 15.0

@@ -10,9 +10,10 @@ import httpx2
 import torch
 import torchaudio
 
-from stayline import audio, sound
-from stayline.formats import AudioFormat, convert
-from stayline.limits import MAX_REF_AUDIO_BYTES, MIB
+from stayline import audio
+from stayline.audio import sound
+from stayline.audio.formats import AudioFormat, convert
+from stayline.domain.limits import MAX_REF_AUDIO_BYTES, MIB
 from stayline_worker.engine import EngineOptions, ServingRuntimeConfigError, StartupError
 from stayline_worker.engines.naming import named_entries
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
-from stayline.validation import Json
+from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, EngineOptions, Notice, Phrase, Request, ToolCall
 from stayline_worker.engines.remote import endpoint
 from stayline_worker.engines.remote.chat_reply import ChatReply

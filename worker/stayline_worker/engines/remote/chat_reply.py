@@ -2,11 +2,11 @@
 
 import binascii
 
-from stayline.errors import Problem
-from stayline.formats import NATIVE, AudioFormat, Conversion
-from stayline.limits import MAX_TEXT_CHARS
-from stayline.sound import read_wav
-from stayline.validation import Json
+from stayline.audio.formats import NATIVE, AudioFormat, Conversion
+from stayline.audio.sound import read_wav
+from stayline.domain.errors import Problem
+from stayline.domain.limits import MAX_TEXT_CHARS
+from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, EngineError, Notice, Phrase, ToolCall, Usage
 from stayline_worker.engines.remote.deltas import Calls, Thoughts, count, get
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stayline.chat import add_message
-from stayline.config import Config, NamedTool
-from stayline.formats import NATIVE, AudioFormat, convert
-from stayline.validation import Json
+from stayline.audio.formats import NATIVE, AudioFormat, convert
+from stayline.domain.chat import add_message
+from stayline.domain.config import Config, NamedTool
+from stayline.domain.validation import Json
 from stayline_worker.engine import Message
 
 # The keys of `extra_body` that are not passed on.

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from stayline.limits import ENGINE_WAIT_S
-from stayline.validation import Json
+from stayline.domain.limits import ENGINE_WAIT_S
+from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, Refusal, StartupError, ToolCall
 from stayline_worker.engines.remote.completion_reply import CompletionReply
 from stayline_worker.engines.remote.endpoint import BackendError

@@ -1,6 +1,6 @@
 """Reads a chat server's reply for the Responses API: thoughts, words, log probabilities, calls and usage."""
 
-from stayline.validation import Json
+from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, ToolCall
 from stayline_worker.engines.remote.deltas import Calls, Thoughts, count, get
 from stayline_worker.text import Piece, Tokens

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stayline.limits import MAX_ID_CHARS, MAX_TEXT_CHARS, MAX_TOOLS
+from stayline.domain.limits import MAX_ID_CHARS, MAX_TEXT_CHARS, MAX_TOOLS
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 
 _CUT_SHORT = {

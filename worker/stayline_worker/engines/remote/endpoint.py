@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import httpx2
 import orjson
 
-from stayline.errors import StartupError
-from stayline.limits import KIB, MIB
-from stayline.urls import http_base
+from stayline.domain.errors import StartupError
+from stayline.domain.limits import KIB, MIB
+from stayline.runtime.urls import http_base
 from stayline_worker.engine import EngineError
 
 log = logging.getLogger(__name__)

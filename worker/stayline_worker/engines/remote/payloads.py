@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 
 import httpx2
 
-from stayline.errors import Refusal
-from stayline.validation import Json, parse_json
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json, parse_json
 from stayline_worker.engines.remote.endpoint import MAX_BODY_BYTES, BackendError, read_body, too_large
 
 _LINE_END = re.compile(rb"[\r\n]")

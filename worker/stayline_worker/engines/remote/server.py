@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from typing import Protocol, TypeVar
 
-from stayline.errors import StartupError
-from stayline.validation import Json
+from stayline.domain.errors import StartupError
+from stayline.domain.validation import Json
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.remote.endpoint import BackendError, Endpoint
 from stayline_worker.engines.remote.payloads import EventLines, payloads

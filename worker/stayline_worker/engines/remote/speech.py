@@ -4,9 +4,10 @@ import asyncio
 
 import orjson
 
-from stayline import audio, sound
-from stayline.formats import NATIVE, AudioFormat, convert
-from stayline.limits import MAX_TURN_MS
+from stayline import audio
+from stayline.audio import sound
+from stayline.audio.formats import NATIVE, AudioFormat, convert
+from stayline.domain.limits import MAX_TURN_MS
 from stayline_worker.engine import Config, EngineError, EngineOptions
 from stayline_worker.engines.cascade.speakable import speakable
 from stayline_worker.engines.naming import named_entries

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, to_builtins
 
-from stayline.errors import Refusal
-from stayline.limits import MAX_SERVER_CALLS
-from stayline.responses.offer import Sampling
-from stayline.responses.tools import ToolName, parse_choice, parse_tools
-from stayline.validation import Id, Json, LongText, Name, free_json, given, missing, unsupported, validate
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_SERVER_CALLS
+from stayline.domain.validation import Id, Json, LongText, Name, free_json, given, missing, unsupported, validate
+from stayline.responses_api.offer import Sampling
+from stayline.responses_api.tools import ToolName, parse_choice, parse_tools
 
 LOGPROBS = "message.output_text.logprobs"
 # A response has all of these that it can have, whether asked or not. Its reasoning is plain, so none is encrypted.

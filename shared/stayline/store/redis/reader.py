@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stayline.store.batcher import Batcher, Reply
-from stayline.store.connection import BLOCK_MS, Connection
-from stayline.store.keys import Keys
+from stayline.store.redis.batcher import Batcher, Reply
+from stayline.store.redis.connection import BLOCK_MS, Connection
+from stayline.store.redis.keys import Keys
 
 Entry = tuple[bytes, dict[bytes, bytes]]
 

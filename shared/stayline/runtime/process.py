@@ -8,8 +8,8 @@ from typing import Any
 
 import uvloop
 
-from stayline import logs
-from stayline.errors import StartupError
+from stayline.domain.errors import StartupError
+from stayline.runtime import logs
 
 # The status of a process that has said in one sentence why it cannot run (EX_CONFIG).
 EXPLAINED = 78

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import orjson
 
-from stayline.errors import Problem
-from stayline.responses.items import item_id
-from stayline.responses.tokens import Tokens
+from stayline.domain.errors import Problem
+from stayline.domain.validation import Json
+from stayline.responses_api.items import item_id
+from stayline.responses_api.tokens import Tokens
 from stayline.store.jobs import Event
-from stayline.validation import Json
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 

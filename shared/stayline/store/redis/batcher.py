@@ -12,9 +12,16 @@ from typing import Any, TypeVar
 import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
-from stayline.errors import FencedError, MovedError, NewerFormatError, SessionGoneError, StoreError, StoreFullError
-from stayline.store.connection import FAILURES, Connection, retry_delays
-from stayline.store.keys import FORMAT
+from stayline.domain.errors import (
+    FencedError,
+    MovedError,
+    NewerFormatError,
+    SessionGoneError,
+    StoreError,
+    StoreFullError,
+)
+from stayline.store.redis.connection import FAILURES, Connection, retry_delays
+from stayline.store.redis.keys import FORMAT
 
 T = TypeVar("T")
 KeyMap = Mapping[str, str | list[str]]

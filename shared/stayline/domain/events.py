@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from stayline.config import Config, OverlapPolicy, ResponseConfig
-from stayline.errors import Problem
-from stayline.formats import AudioFormat
-from stayline.items import FunctionCall, Item, Message
+from stayline.audio.formats import AudioFormat
+from stayline.domain.config import Config, OverlapPolicy, ResponseConfig
+from stayline.domain.errors import Problem
+from stayline.domain.items import FunctionCall, Item, Message
 
 ResponseStatus = Literal["completed", "cancelled", "incomplete", "failed"]
 TurnState = Literal["idle", "user_speaking", "user_committed", "assistant_generating", "assistant_playing"]

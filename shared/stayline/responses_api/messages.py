@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import orjson
 
-from stayline.chat import add_message
-from stayline.errors import Refusal
-from stayline.responses.tools import BROWSER, PYTHON, TOOL_SEARCH, qualified
-from stayline.validation import Json, shorten
+from stayline.domain.chat import add_message
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json, shorten
+from stayline.responses_api.tools import BROWSER, PYTHON, TOOL_SEARCH, qualified
 
 _NO_RESULT = "(The call did not finish.)"
 

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType, field
 
 from stayline.audio import SAMPLE_RATE
-from stayline.formats import G711, G711_RATE, AudioFormat, Encoding
-from stayline.items import Item, Reference
+from stayline.audio.formats import G711, G711_RATE, AudioFormat, Encoding
+from stayline.domain.items import Item, Reference
 
 Modality = Literal["audio", "text"]
 Eagerness = Literal["low", "medium", "high", "auto"]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from stayline.limits import MAX_ID_CHARS
+from stayline.domain.limits import MAX_ID_CHARS
 
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Stop = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARS)]

@@ -1,6 +1,6 @@
 """The messages of a chat-completions request."""
 
-from stayline.validation import Json
+from stayline.domain.validation import Json
 
 Content = str | list[Json]
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from stayline.store.attachment import HOLD_MS, RENEW_EVERY_S
-from stayline.store.log import Output
-from stayline.store.reader import Entry, Tail, entry_number
-from stayline.store.shards import Shard
+from stayline.store.calls.attachment import HOLD_MS, RENEW_EVERY_S
+from stayline.store.calls.log import Output
+from stayline.store.redis.reader import Entry, Tail, entry_number
+from stayline.store.redis.shards import Shard
 
 _REREAD_ENTRIES = 256
 FORGIVE_MS = 10_000

@@ -7,15 +7,15 @@ proportion to its length.
 import msgspec
 import orjson
 
-from stayline.errors import Problem, Refusal, SessionGoneError
-from stayline.limits import MAX_CHAIN_BYTES, MAX_CHAIN_RESPONSES, MAX_RESPONSE_S, MIB
-from stayline.responses.items import response_of
-from stayline.responses.request import Request
-from stayline.responses.tokens import Tokens
-from stayline.responses.transcript import Transcript
+from stayline.domain.errors import Problem, Refusal, SessionGoneError
+from stayline.domain.limits import MAX_CHAIN_BYTES, MAX_CHAIN_RESPONSES, MAX_RESPONSE_S, MIB
+from stayline.domain.validation import Json, shorten
+from stayline.responses_api.items import response_of
+from stayline.responses_api.request import Request
+from stayline.responses_api.tokens import Tokens
+from stayline.responses_api.transcript import Transcript
 from stayline.store.jobs import Entries, Job, Standing
-from stayline.store.shards import Store
-from stayline.validation import Json, shorten
+from stayline.store.redis.shards import Store
 
 CANCELLED = "cancelled"
 _FAILURES = {

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stayline.errors import Refusal
-from stayline.limits import MAX_TOOLS
-from stayline.validation import (
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_TOOLS
+from stayline.domain.validation import (
     Json,
     LongText,
     Name,

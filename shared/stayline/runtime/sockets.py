@@ -3,8 +3,8 @@
 import errno
 import socket
 
-from stayline.errors import StartupError
-from stayline.limits import SEND_WAIT_S
+from stayline.domain.errors import StartupError
+from stayline.domain.limits import SEND_WAIT_S
 
 
 def listen(host: str, port: int, flag: str = "--port") -> socket.socket:

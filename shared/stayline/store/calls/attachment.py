@@ -7,9 +7,9 @@ from typing import Self
 
 from msgspec import Struct
 
-from stayline.store.keys import SESSION, new_id
-from stayline.store.log import LogState
-from stayline.store.shards import Shard
+from stayline.store.calls.log import LogState
+from stayline.store.redis.keys import SESSION, new_id
+from stayline.store.redis.shards import Shard
 
 RENEW_EVERY_S = 1.0
 HOLD_MS = int(3 * RENEW_EVERY_S * 1000)

@@ -7,8 +7,15 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import msgspec
 import orjson
 
-from stayline.errors import Refusal
-from stayline.limits import KIB, MAX_FREE_JSON_BYTES, MAX_FREE_JSON_DEPTH, MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import (
+    KIB,
+    MAX_FREE_JSON_BYTES,
+    MAX_FREE_JSON_DEPTH,
+    MAX_ID_CHARS,
+    MAX_JSON_VALUES,
+    MAX_TEXT_CHARS,
+)
 
 Json = dict[str, Any]
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARS)]

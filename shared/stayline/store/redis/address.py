@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote
 
-from stayline.errors import StartupError
-from stayline.store.keys import MAX_SHARDS
+from stayline.domain.errors import StartupError
+from stayline.store.redis.keys import MAX_SHARDS
 
 _URL = re.compile(
     r"(?P<scheme>unix|rediss?)(?:\+(?P<topology>sentinel|cluster))?://"

@@ -8,8 +8,8 @@ import soundfile
 import soxr
 
 from stayline import audio
-from stayline.formats import MAX_RATE, MIN_RATE
-from stayline.limits import MAX_TURN_MS
+from stayline.audio.formats import MAX_RATE, MIN_RATE
+from stayline.domain.limits import MAX_TURN_MS
 
 _BLOCK_SAMPLES = 1 << 17
 _UNCOMPRESSED = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")

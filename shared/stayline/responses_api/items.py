@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from stayline.errors import Refusal
-from stayline.limits import MAX_ITEMS
-from stayline.responses.tools import parse_tools
-from stayline.validation import (
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_ITEMS
+from stayline.domain.validation import (
     Id,
     Json,
     Name,
@@ -21,6 +20,7 @@ from stayline.validation import (
     unsupported,
     validate,
 )
+from stayline.responses_api.tools import parse_tools
 
 Status = Literal["in_progress", "completed", "incomplete"]
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stayline.errors import Refusal
-from stayline.responses import tools
-from stayline.responses.messages import as_messages, has_images, text_of
-from stayline.responses.offer import Offer
-from stayline.responses.request import Request
-from stayline.responses.tools import Function
-from stayline.validation import Json
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json
+from stayline.responses_api import tools
+from stayline.responses_api.messages import as_messages, has_images, text_of
+from stayline.responses_api.offer import Offer
+from stayline.responses_api.request import Request
+from stayline.responses_api.tools import Function
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stayline.store.reader import Entry, Tail, entry_number
-from stayline.store.shards import Shard
+from stayline.store.redis.reader import Entry, Tail, entry_number
+from stayline.store.redis.shards import Shard
 
 PAGE_ENTRIES = 32
 

@@ -12,7 +12,7 @@ from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from stayline.store.address import Address
+from stayline.store.redis.address import Address
 
 log = logging.getLogger(__name__)
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from redis import exceptions
 
-from stayline.errors import StartupError
-from stayline.store import address
-from stayline.store.batcher import Batcher
-from stayline.store.connection import FAILURES, Connection
-from stayline.store.keys import JOBS, SESSION, Keys, shard_of
-from stayline.store.reader import Entry, Reader, Tail
-from stayline.tasks import Background
+from stayline.domain.errors import StartupError
+from stayline.runtime.tasks import Background
+from stayline.store.redis import address
+from stayline.store.redis.batcher import Batcher
+from stayline.store.redis.connection import FAILURES, Connection
+from stayline.store.redis.keys import JOBS, SESSION, Keys, shard_of
+from stayline.store.redis.reader import Entry, Reader, Tail
 
 OLDEST_REDIS = (7, 0)
 

@@ -5,10 +5,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stayline.config import ConfigPatch
-from stayline.errors import Problem
-from stayline.formats import Encoding
-from stayline.items import Item, Reference
+from stayline.audio.formats import Encoding
+from stayline.domain.config import ConfigPatch
+from stayline.domain.errors import Problem
+from stayline.domain.items import Item, Reference
 
 
 class _Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
