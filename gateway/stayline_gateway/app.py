@@ -16,17 +16,19 @@ from stayline.domain.errors import CallError, StoreError
 from stayline.domain.validation import Json
 from stayline.store import overview
 from stayline.store.redis.shards import Store
-from stayline_gateway import call, client_secrets, metrics, pages
-from stayline_gateway.access import Access, Grant, Rules
-from stayline_gateway.auth import ApiKeys
-from stayline_gateway.hello import Hello, realtime_dialect
-from stayline_gateway.http_errors import DRAINING, NO_STORE, error_response, unrouted
-from stayline_gateway.peer import Peer
-from stayline_gateway.rates import SocketRates
-from stayline_gateway.responses.routes import ResponsesApi
-from stayline_gateway.routing import Asked, guarded
+from stayline_gateway import metrics
+from stayline_gateway.auth.access import Access, Grant, Rules
+from stayline_gateway.auth.credentials import ApiKeys
+from stayline_gateway.auth.rates import SocketRates
+from stayline_gateway.bridge import call
+from stayline_gateway.bridge.context import Venue
+from stayline_gateway.bridge.request import Hello, realtime_dialect
+from stayline_gateway.http import client_secrets, pages
+from stayline_gateway.http.errors import DRAINING, NO_STORE, error_response, unrouted
+from stayline_gateway.http.responses.routes import ResponsesApi
+from stayline_gateway.http.routing import Asked, guarded
 from stayline_gateway.settings import GatewaySettings
-from stayline_gateway.venue import Venue
+from stayline_gateway.transports.websocket.socket import Peer
 
 _PROBE_WAIT_S = 1.0
 

@@ -6,7 +6,7 @@ from stayline.domain import commands, items
 from stayline.responses_api.offer import Offer
 from stayline.responses_api.request import Request
 from stayline.store.overview import Card
-from stayline_gateway.access import Grant
+from stayline_gateway.auth.access import Grant
 from stayline_worker import journal, pcm
 from stayline_worker.engines.minicpm import session as minicpm
 from stayline_worker.responses.loop import Progress

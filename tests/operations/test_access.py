@@ -8,7 +8,7 @@ import pytest
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
-from stayline_gateway.auth import digest
+from stayline_gateway.auth.credentials import digest
 from stayline_gateway.settings import check_exposure
 from tests.support.processes import Deployment, free_port, run_stayline
 from tests.support.responses import client_of

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from stayline.domain.limits import BURST_S
-from stayline_gateway.rates import Bucket
+from stayline_gateway.auth.rates import Bucket
 from tests.support.backend import HANG, Backend, delta
 from tests.support.processes import SCRIPTED, TEXTING
 from tests.support.responses import client_of, whole
@@ -20,7 +20,7 @@ KEYS = ("--api-key", "ann", "--api-key", "bob")
 
 def test_a_bucket_allows_a_burst_and_then_its_rate_and_a_refusal_costs_nothing(monkeypatch):
     now = [1000.0]
-    monkeypatch.setattr("stayline_gateway.rates.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("stayline_gateway.auth.rates.time", SimpleNamespace(monotonic=lambda: now[0]))
     bucket = Bucket(2)
     assert [bucket.try_take(1) for _ in range(2 * BURST_S + 50)].count(True) == 2 * BURST_S
     now[0] += 1

@@ -15,9 +15,9 @@ from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import CallError, CloseCode, Problem, StoreError
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import find_secret
-from stayline_gateway.auth import SECRET_PREFIX, ApiKeys, digest
-from stayline_gateway.http_errors import NO_STORE
-from stayline_gateway.rates import Bucket
+from stayline_gateway.auth.credentials import SECRET_PREFIX, ApiKeys, digest
+from stayline_gateway.auth.rates import Bucket
+from stayline_gateway.http.errors import NO_STORE
 
 UNAUTHORIZED = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
 _FOREIGN = Problem("origin_not_allowed", "A page of that origin may not use this server: see --allow-origin.")

@@ -13,8 +13,8 @@ from stayline.domain.validation import Json, Name, validate
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import keep_secret
-from stayline_gateway import auth
-from stayline_gateway.access import Grant
+from stayline_gateway.auth import credentials
+from stayline_gateway.auth.access import Grant
 
 
 class _Expiry(Struct):
@@ -63,8 +63,8 @@ async def _issue(store: Store, tenant: str, dialect: Dialect, settings: Json, se
     patch: ConfigPatch = update.patch
     if model := validate(settings, _Named, "session").model:
         patch = msgspec.structs.replace(patch, requested_model=model)
-    value, served = auth.new_secret(), await store.any_shard().models()
-    await keep_secret(store, auth.digest(value), msgspec.json.encode(Grant(tenant, patch)), seconds)
+    value, served = credentials.new_secret(), await store.any_shard().models()
+    await keep_secret(store, credentials.digest(value), msgspec.json.encode(Grant(tenant, patch)), seconds)
     config = Config(model if model and model in served else next(iter(served), "")).patched(patch)
     session = dialect.encoder(new_id(SESSION, 0)).session(config, 0)
     return {"value": value, "expires_at": int(time.time()) + seconds}, session

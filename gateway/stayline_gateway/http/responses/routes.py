@@ -16,12 +16,12 @@ from stayline.domain.validation import Json
 from stayline.responses_api import stored
 from stayline.store.jobs import Job, Standing
 from stayline.store.redis.shards import Store
-from stayline_gateway.access import Access
-from stayline_gateway.http_errors import DRAINING
-from stayline_gateway.responses.delivery import Delivery
-from stayline_gateway.responses.feed import Feed
-from stayline_gateway.responses.submission import submit
-from stayline_gateway.routing import STORE_WAIT_S, Asked, Handler, guarded
+from stayline_gateway.auth.access import Access
+from stayline_gateway.http.errors import DRAINING
+from stayline_gateway.http.responses.delivery import Delivery
+from stayline_gateway.http.responses.feed import Feed
+from stayline_gateway.http.responses.submission import submit
+from stayline_gateway.http.routing import STORE_WAIT_S, Asked, Handler, guarded
 
 # How long a gateway that drains waits for the end of the foreground responses that it is sending.
 FINISH_WAIT_S = 8.0

@@ -14,8 +14,8 @@ from stayline.responses_api.task import prepare
 from stayline.responses_api.transcript import Transcript
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
-from stayline_gateway.responses.feed import HOLD_MS
-from stayline_gateway.routing import Asked
+from stayline_gateway.http.responses.feed import HOLD_MS
+from stayline_gateway.http.routing import Asked
 
 # One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.
 _UNLISTED_TTL_MS = 60_000

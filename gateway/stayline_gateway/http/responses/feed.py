@@ -10,7 +10,7 @@ from stayline.responses_api.transcript import TERMINAL
 from stayline.runtime.tasks import pause
 from stayline.store.jobs import Event, Job
 from stayline.store.redis.reader import Tail
-from stayline_gateway.endings import store_deadline
+from stayline_gateway.bridge.endings import store_deadline
 
 # How long a foreground response outlives the gateway of its last reader, so that its client can resume on another.
 HOLD_MS = 5000

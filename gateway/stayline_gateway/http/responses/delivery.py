@@ -13,9 +13,9 @@ from stayline.domain.limits import SEND_WAIT_S
 from stayline.responses_api import stored
 from stayline.runtime.tasks import Background
 from stayline.store.jobs import Event
-from stayline_gateway import endings
-from stayline_gateway.http_errors import DRAINING, described, error_response
-from stayline_gateway.responses.feed import Feed
+from stayline_gateway.bridge import endings
+from stayline_gateway.http.errors import DRAINING, described, error_response
+from stayline_gateway.http.responses.feed import Feed
 
 # Proxies close a connection that says nothing for a minute or so.
 _KEEP_ALIVE_S = 15.0

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from stayline.domain.errors import CloseCode
 from stayline.domain.limits import KIB
 from stayline.store.calls.log import PAGE_ENTRIES, Kind, Output, OutputLog
-from stayline_gateway import endings
-from stayline_gateway.peer import Peer
+from stayline_gateway.bridge import endings
+from stayline_gateway.transports.websocket.socket import Peer
 
 _MAX_QUEUE_BYTES = 512 * KIB
 

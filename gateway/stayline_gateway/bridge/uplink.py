@@ -11,7 +11,7 @@ from stayline.domain import commands
 from stayline.domain.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.runtime.tasks import pause
 from stayline.store.calls.attachment import RENEW_EVERY_S, Attachment, Counters, Receipt, weight
-from stayline_gateway import endings
+from stayline_gateway.bridge import endings
 
 # How often to ask whether the worker has caught up, while the socket is not being read.
 _POLL_S = 0.02

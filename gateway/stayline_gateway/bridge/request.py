@@ -11,7 +11,7 @@ from stayline.dialects.base import Opening
 from stayline.domain.errors import Problem
 from stayline.domain.limits import MAX_ID_CHARS
 from stayline.domain.validation import Json
-from stayline_gateway.access import Grant
+from stayline_gateway.auth.access import Grant
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 # Keys of `extra_body` that vllm-omni also takes from the URL.

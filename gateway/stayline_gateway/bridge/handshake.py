@@ -19,15 +19,17 @@ from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
 from stayline.store.calls.log import Output, OutputLog
 from stayline.store.redis.shards import Store
-from stayline_gateway import auth, endings, metrics
-from stayline_gateway.access import Grant
-from stayline_gateway.downlink import SessionEnded
-from stayline_gateway.hello import Hello
-from stayline_gateway.intake import parse
-from stayline_gateway.peer import Frame, Peer
-from stayline_gateway.recap import Recap
-from stayline_gateway.seating import Seating
-from stayline_gateway.venue import Venue
+from stayline_gateway import metrics
+from stayline_gateway.auth import credentials
+from stayline_gateway.auth.access import Grant
+from stayline_gateway.auth.quota import Seating
+from stayline_gateway.bridge import endings
+from stayline_gateway.bridge.context import Venue
+from stayline_gateway.bridge.downlink import SessionEnded
+from stayline_gateway.bridge.intake import parse
+from stayline_gateway.bridge.recap import Recap
+from stayline_gateway.bridge.request import Hello
+from stayline_gateway.transports.websocket.socket import Frame, Peer
 
 # Shorter than a live call's patience: a caller who is refused can try another gateway.
 _STORE_WAIT_S = 5.0
@@ -98,14 +100,14 @@ async def _open(
     if not models:
         raise endings.no_room("No worker is ready to take a call.")
     attachment = Attachment.new(shard, model if isinstance(model, str) and model in models else models[0])
-    log, token = OutputLog(shard, attachment.session_id), auth.new_token(attachment.session_id)
+    log, token = OutputLog(shard, attachment.session_id), credentials.new_token(attachment.session_id)
     settings = msgspec.json.encode(opening.patch)
     logs.session_id.set(attachment.session_id)
     await seating.take(tenant, attachment.session_id)
     try:
         async with endings.store_deadline(_STORE_WAIT_S):
             await attachment.create(
-                tenant=tenant, token_hash=auth.digest(token), dialect=dialect.name, opening=settings
+                tenant=tenant, token_hash=credentials.digest(token), dialect=dialect.name, opening=settings
             )
         created = await _admission(log)
         peer.check_present()
@@ -143,7 +145,7 @@ async def _resume(
         raise endings.bad_handshake("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
     if not isinstance(last_seq, int | str) or not re.fullmatch("[0-9]{1,18}", str(last_seq)):
         raise endings.bad_handshake("invalid_session_resume", "'last_seq' must be a number from 0.", "last_seq")
-    cursor, session_id = int(last_seq), auth.session_of(token)
+    cursor, session_id = int(last_seq), credentials.session_of(token)
     if (shard := store.shard_of(session_id)) is None:
         raise endings.bad_token()
     log = OutputLog(shard, session_id)
@@ -180,7 +182,7 @@ async def _resume(
 def _check_resume(identity: Identity, grant: Grant | Problem, token: str, cursor: int) -> None:
     """The token alone is enough, but not in the hands of another tenant."""
     is_anothers = isinstance(grant, Grant) and grant.tenant != identity.tenant
-    if is_anothers or not auth.token_matches(token, identity.token_hash):
+    if is_anothers or not credentials.token_matches(token, identity.token_hash):
         raise endings.bad_token()
     if cursor > identity.output_seq:
         raise endings.conflict(f"Event {cursor} was never sent: the newest is {identity.output_seq}.", "last_seq")

@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 from stayline.domain.errors import CallError, Refusal, StoreError
 from stayline.domain.limits import BODY_WAIT_S, KIB, MAX_EVENT_BYTES, MIB
 from stayline.domain.validation import Json, parse_json
-from stayline_gateway import endings
-from stayline_gateway.access import Access
-from stayline_gateway.http_errors import error_response
+from stayline_gateway.auth.access import Access
+from stayline_gateway.bridge import endings
+from stayline_gateway.http.errors import error_response
 
 STORE_WAIT_S = 10.0
 

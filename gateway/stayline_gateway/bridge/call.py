@@ -10,17 +10,18 @@ from stayline.domain.errors import CallError, CloseCode, FencedError, Problem, S
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background
 from stayline.store.calls.attachment import Receipt
-from stayline_gateway import endings, metrics
-from stayline_gateway.downlink import Downlink, SessionEnded
-from stayline_gateway.handshake import Joined, join
-from stayline_gateway.hello import Hello
-from stayline_gateway.intake import Intake
-from stayline_gateway.peer import Disconnected, Frame, Peer
-from stayline_gateway.rates import LARGE_BYTES, Throttle
-from stayline_gateway.recap import Recap
-from stayline_gateway.seating import Seating
-from stayline_gateway.uplink import Uplink
-from stayline_gateway.venue import Venue
+from stayline_gateway import metrics
+from stayline_gateway.auth.quota import Seating
+from stayline_gateway.auth.rates import LARGE_BYTES, Throttle
+from stayline_gateway.bridge import endings
+from stayline_gateway.bridge.context import Venue
+from stayline_gateway.bridge.downlink import Downlink, SessionEnded
+from stayline_gateway.bridge.handshake import Joined, join
+from stayline_gateway.bridge.intake import Intake
+from stayline_gateway.bridge.recap import Recap
+from stayline_gateway.bridge.request import Hello
+from stayline_gateway.bridge.uplink import Uplink
+from stayline_gateway.transports.websocket.socket import Disconnected, Frame, Peer
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 
 from stayline.store.redis.shards import Store
-from stayline_gateway.access import Access
-from stayline_gateway.rates import SocketRates
+from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.rates import SocketRates
 
 
 @dataclass(frozen=True)
