@@ -17,8 +17,8 @@ from stayline_cli.bench import clips
 from stayline_cli.bench.caller import call
 from stayline_cli.bench.figures import as_table, samples_of
 from stayline_cli.bench.latency import take_turn
-from stayline_worker import engines
 from stayline_worker.engine import Config, Engine, EngineOptions, Message, Request
+from stayline_worker.plugins import loader
 
 SILENCE_MS, TURNS_PER_CALL = 500, 3
 SERIES = "our models in series, without the silence"
@@ -50,7 +50,7 @@ async def in_series(engine: Engine, said: list[bytes]) -> list[float]:
 
 
 async def main(real: list[bytes], rounds: int, with_peers: bool) -> None:
-    engine, _ = await engines.start("cascade", EngineOptions(tool_model="none"), 1)
+    engine, _ = await loader.start("cascade", EngineOptions(tool_model="none"), 1)
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     async with ours() as url, peers.running(1) if with_peers else nullcontext({}) as urls:
         urls = {"Stayline": url, **urls}

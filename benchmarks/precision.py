@@ -19,10 +19,10 @@ from stayline import audio
 from stayline_cli import sound_files
 from stayline_cli.tables import table
 from stayline_worker.engine import Message
-from stayline_worker.engines.cascade import files, runtime
-from stayline_worker.engines.cascade.chat import ChatModel
-from stayline_worker.engines.cascade.network import Eager
-from stayline_worker.engines.cascade.whisper import QuickWhisper, Whisper
+from stayline_worker.models.chat.local.chat import ChatModel
+from stayline_worker.models.chat.local.network import Eager
+from stayline_worker.models.recognition.whisper import QuickWhisper, Whisper
+from stayline_worker.models.runtime import files, torch_runtime
 from turn_taking import SENTENCES
 
 RATE = 16_000
@@ -104,8 +104,8 @@ def chat() -> None:
 
 
 if __name__ == "__main__":
-    runtime.prepare()
-    runtime.dtype = lambda: torch.float32
+    torch_runtime.prepare()
+    torch_runtime.dtype = lambda: torch.float32
     torch.set_num_threads(2)
     recognition(Path(sys.argv[1]))
     chat()

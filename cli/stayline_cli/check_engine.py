@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 
 from stayline_cli import sound_files
-from stayline_worker import conformance, engines
 from stayline_worker.engine import EngineOptions
+from stayline_worker.plugins import conformance, loader
 
 
 async def report(name: str, options: EngineOptions, file: Path | None) -> None:
     question = sound_files.read(file) if file else None
     failures = 0
-    async for result in conformance.check(lambda: engines.start(name, options, max_sessions=2), question):
+    async for result in conformance.check(lambda: loader.start(name, options, max_sessions=2), question):
         print(f"{result.verdict:5} {result.name}: {result.detail}", flush=True)
         failures += result.verdict == "FAIL"
     print(f"{failures} of the checks failed." if failures else "The engine keeps the contract.", flush=True)

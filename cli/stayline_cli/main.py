@@ -79,9 +79,9 @@ def worker(
     # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     from stayline.runtime.process import run
+    from stayline_worker.calls.runner import Lifetimes
     from stayline_worker.engine import EngineOptions
-    from stayline_worker.host import WorkerSettings, serve
-    from stayline_worker.runner import Lifetimes
+    from stayline_worker.process.host import WorkerSettings, serve
 
     lifetimes = Lifetimes(detach_grace, resume_window, max_session_length, max_idle)
     settings = WorkerSettings(
@@ -105,11 +105,11 @@ def worker(
 def download(**models: Any) -> None:
     """Fetch the default engine's models ahead of their first use."""
     from stayline.runtime.process import run
-    from stayline_worker import engines
     from stayline_worker.engine import EngineOptions
+    from stayline_worker.plugins import loader
 
     async def fetch() -> None:
-        engines.download(EngineOptions(**models))
+        loader.download(EngineOptions(**models))
 
     run("download", fetch())
 

@@ -25,10 +25,10 @@ from stayline_worker.engine import (
     Usage,
 )
 from stayline_worker.engines.omni import omni_chat, omni_reply
-from stayline_worker.engines.remote import endpoint
-from stayline_worker.engines.remote.chat import RemoteChat
-from stayline_worker.engines.remote.chat_request import chat_body
-from stayline_worker.engines.remote.payloads import EventLines
+from stayline_worker.models.chat.remote.chat import RemoteChat
+from stayline_worker.models.chat.remote.chat_request import chat_body
+from stayline_worker.models.chat.remote.payloads import EventLines
+from stayline_worker.models.runtime import endpoint
 from tests.support.backend import DONE, HANG, Plain, delta, event, failure, says, usage
 from tests.support.processes import free_port
 from tests.support.sounds import noise, tone

@@ -7,10 +7,11 @@ from stayline.responses_api.offer import Offer
 from stayline.responses_api.request import Request
 from stayline.store.overview import Card
 from stayline_gateway.auth.access import Grant
-from stayline_worker import journal, pcm
-from stayline_worker.engines.minicpm import session as minicpm
-from stayline_worker.responses.loop import Progress
-from stayline_worker.session.state import Notes
+from stayline_worker import pcm
+from stayline_worker.calls import journal
+from stayline_worker.jobs.loop import Progress
+from stayline_worker.models.minicpm import session as minicpm
+from stayline_worker.session.state.snapshot import Notes
 
 _ROOTS = (
     *(commands.Command, items._Link, journal._Snapshot, Notes, Request, Progress),

@@ -7,11 +7,11 @@ from stayline.domain import commands
 from stayline.domain.config import Capabilities, Config
 from stayline.store.calls.log import Kind
 from stayline.store.calls.ownership import Header, Stored
+from stayline_worker.calls.journal import Journal
 from stayline_worker.engine import Phrase
 from stayline_worker.engines.echo import Echo
-from stayline_worker.journal import Journal
-from stayline_worker.policy import Policy
-from stayline_worker.session.state import Notes
+from stayline_worker.plugins.policy import Policy
+from stayline_worker.session.state.snapshot import Notes
 from tests.support.sounds import noise
 
 

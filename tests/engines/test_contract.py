@@ -8,7 +8,6 @@ import pytest
 
 from stayline.domain import commands, events
 from stayline.domain.config import Capabilities, ConfigPatch
-from stayline_worker import conformance, engines
 from stayline_worker.engine import (
     BaseEngine,
     EngineOptions,
@@ -18,7 +17,8 @@ from stayline_worker.engine import (
     turn_id_of,
 )
 from stayline_worker.engines.echo import Echo, Mirror
-from stayline_worker.engines.validation import capabilities_of, validate_engine, validate_state
+from stayline_worker.plugins import conformance, loader
+from stayline_worker.plugins.validation import capabilities_of, validate_engine, validate_state
 from tests.session.driver import DUPLEX, Driver, only
 
 OPTIONS = EngineOptions()
@@ -26,10 +26,10 @@ OPTIONS = EngineOptions()
 
 class TestLoading:
     def test_a_class_or_a_factory_is_called_with_the_options_and_its_result_returned(self, monkeypatch):
-        assert engines.load_path("stayline_worker.engines.echo.Echo", OPTIONS).options is OPTIONS
+        assert loader.load_path("stayline_worker.engines.echo.Echo", OPTIONS).options is OPTIONS
         made = Echo(OPTIONS)
         monkeypatch.setattr("stayline_worker.engines.echo.factory", lambda options: made, raising=False)
-        assert engines.load_path("stayline_worker.engines.echo.factory", OPTIONS) is made
+        assert loader.load_path("stayline_worker.engines.echo.factory", OPTIONS) is made
 
     @pytest.mark.parametrize(
         ("path", "error", "said"),
@@ -42,7 +42,7 @@ class TestLoading:
     )
     def test_a_bad_path_raises_the_ordinary_error(self, path, error, said):
         with pytest.raises(error, match=said):
-            engines.load_path(path, OPTIONS)
+            loader.load_path(path, OPTIONS)
 
 
 class TestValidation:

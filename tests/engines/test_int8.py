@@ -4,9 +4,9 @@ import pytest
 import torch
 import transformers
 
-from stayline_worker.engines.cascade import network
-from stayline_worker.engines.cascade.memory import Memories, Memory
-from stayline_worker.engines.int8.llama import Llama
+from stayline_worker.models.chat.local import network
+from stayline_worker.models.chat.local.memory import Memories, Memory
+from stayline_worker.models.int8.llama import Llama
 
 SIZES = {"vocab_size": 300, "hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 2}
 HEADS = {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 512, "initializer_range": 0.1}
@@ -51,7 +51,7 @@ def is_close(logits, wanted, within=0.05):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_gives_the_logits_of_the_original_however_its_input_is_cut(family, monkeypatch):
     """Nothing is rounded here: the weights are whole steps already, and the arithmetic is in floats."""
-    monkeypatch.setattr("stayline_worker.engines.int8.graph._INT8_ARITHMETIC", 0)
+    monkeypatch.setattr("stayline_worker.models.int8.graph._INT8_ARITHMETIC", 0)
     model = made(family)
     for layer in model.modules():
         if isinstance(layer, torch.nn.Linear):
@@ -100,7 +100,7 @@ def test_a_model_that_cannot_go_back_reads_everything_again():
 
 def test_no_call_gets_anothers_memory_and_the_stalest_goes_when_room_runs_out(net, monkeypatch):
     (one := Memory(net)).read(TEXT, 200)
-    monkeypatch.setattr("stayline_worker.engines.cascade.memory._MOST_BYTES", 2 * one.nbytes)
+    monkeypatch.setattr("stayline_worker.models.chat.local.memory._MOST_BYTES", 2 * one.nbytes)
     memories = Memories(net)
     for name in "aba":
         memories.of(name).read(TEXT, 200)

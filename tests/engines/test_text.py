@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stayline_worker.engine import Config, Message, Request
-from stayline_worker.engines.cascade.phrases import Phraser
-from stayline_worker.engines.cascade.speakable import speakable
-from stayline_worker.engines.cascade.turns import resuming
+from stayline_worker.engines.wordless_turns import resuming
+from stayline_worker.models.speech.phrases import Phraser
+from stayline_worker.models.speech.speakable import speakable
 
 
 def phrases(text, step=1):

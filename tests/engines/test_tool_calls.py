@@ -3,7 +3,7 @@ import pytest
 from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_worker.engine import ToolCall
-from stayline_worker.engines.cascade.tool_calls import CallReader, forced_opening
+from stayline_worker.models.chat.local.tool_calls import CallReader, forced_opening
 
 TOOLS = (Tool("a"), Tool("b"))
 CALL = '<tool_call>\n{"name": "a", "arguments": {"x": "é"}}\n</tool_call>'

@@ -18,10 +18,10 @@ from stayline.store.calls.attachment import Attachment, Counters
 from stayline.store.calls.log import OutputLog
 from stayline.store.pool import Pool
 from stayline.store.redis.shards import open_store
+from stayline_worker.calls.inbox import Inbox
+from stayline_worker.calls.loading import take_up
 from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
-from stayline_worker.inbox import Inbox
-from stayline_worker.loading import take_up
-from stayline_worker.policy import Policy
+from stayline_worker.plugins.policy import Policy
 from tests.session.driver import scores_of, typed
 from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence

@@ -13,9 +13,9 @@ from stayline.domain.events import ResponseDone
 from stayline.domain.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
 from stayline.responses_api.transcript import Transcript
 from stayline_worker.engine import CutShort, EngineError, EngineOptions, Notice, Phrase, Refusal, ToolCall
-from stayline_worker.engines.remote.chat import RemoteChat
-from stayline_worker.engines.remote.completion import RemoteText
-from stayline_worker.engines.remote.endpoint import MAX_BODY_BYTES
+from stayline_worker.models.chat.remote.chat import RemoteChat
+from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES
 from stayline_worker.text import Piece, Prompt, Tokens
 from tests.fuzz.mutation import SCALE, chances, damaged, mutated
 from tests.session.driver import Driver, only
@@ -49,7 +49,7 @@ FAILURE = {"error": {"message": "no", "type": "BadRequestError", "param": "tools
 
 @pytest.fixture
 async def served(monkeypatch):
-    monkeypatch.setattr("stayline_worker.engines.remote.endpoint._DELAYS_S", ())
+    monkeypatch.setattr("stayline_worker.models.runtime.endpoint._DELAYS_S", ())
     with Backend() as backend:
         await (chat := RemoteChat(EngineOptions(llm_url=backend.url))).start()
         yield backend, chat

@@ -15,8 +15,8 @@ from stayline.dialects.duplex.chunks import read_append
 from stayline.domain.errors import Refusal, StartupError
 from stayline_cli import sound_files
 from stayline_worker.engine import EngineError
-from stayline_worker.engines.minicpm.voices import prepare_clip
-from stayline_worker.engines.remote import speech
+from stayline_worker.models.minicpm.voices import prepare_clip
+from stayline_worker.models.speech import remote
 from tests.fuzz.mutation import SCALE, chances, damaged
 from tests.support.sounds import tone
 
@@ -52,7 +52,7 @@ def reader(request, tmp_path):
         "talk": (from_disk, StartupError),
         "append": (appended, Refusal),
         "reference voice": (prepare_clip, ValueError),
-        "speech server": (speech._decode, EngineError),
+        "speech server": (remote._decode, EngineError),
     }[request.param]
 
 
@@ -75,7 +75,7 @@ def test_a_rate_that_no_sound_has_is_refused(reader, rate):
 
 
 @pytest.mark.parametrize(
-    ("read", "error", "limit_s"), [(prepare_clip, ValueError, 60), (speech._decode, EngineError, 300)]
+    ("read", "error", "limit_s"), [(prepare_clip, ValueError, 60), (remote._decode, EngineError, 300)]
 )
 def test_a_small_file_of_long_silence_is_refused_at_the_limit_and_at_a_hundred_times_it(read, error, limit_s):
     def silence(seconds):

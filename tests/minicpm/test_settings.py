@@ -9,11 +9,11 @@ import soundfile
 from stayline import audio
 from stayline.domain.config import Config
 from stayline.domain.errors import Refusal, StartupError
-from stayline_worker import engines
 from stayline_worker.engine import EngineOptions, Output, Unit
-from stayline_worker.engines.minicpm import context, link
-from stayline_worker.engines.minicpm.voices import prepare_clip
-from stayline_worker.policy import Policy
+from stayline_worker.models.minicpm import context, link
+from stayline_worker.models.minicpm.voices import prepare_clip
+from stayline_worker.plugins import loader
+from stayline_worker.plugins.policy import Policy
 from tests.support.backend import Backend, Plain
 from tests.support.processes import free_port
 from tests.support.sounds import silence, tone_quality
@@ -41,7 +41,7 @@ def policy(checkpoint, backend):
         usual = EngineOptions(
             sidecar_url=f"ws://127.0.0.1:{free_port()}", llm_model=str(checkpoint), asr_url=backend.url
         )
-        return Policy(*await engines.start("minicpm-o", replace(usual, **options), 4))
+        return Policy(*await loader.start("minicpm-o", replace(usual, **options), 4))
 
     return make
 

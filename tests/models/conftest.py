@@ -6,9 +6,9 @@ from pathlib import Path
 import orjson
 import pytest
 
-from stayline_worker import engines
 from stayline_worker.engine import EngineOptions
-from stayline_worker.engines.cascade import files
+from stayline_worker.models.runtime import files
+from stayline_worker.plugins import loader
 from tests.support.processes import Deployment, client_python
 from tests.support.responses import start_tool_servers
 
@@ -31,7 +31,7 @@ def voice(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def cascade(voice):
-    engine = engines.load(
+    engine = loader.load(
         "cascade", EngineOptions(tts_voice=f"{voice},alloy=en_US-john-medium", turn_model=turn_model())
     )
     asyncio.run(engine.start())

@@ -11,11 +11,11 @@ from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_cli import sound_files
 from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
-from stayline_worker.engines.cascade import files
-from stayline_worker.engines.cascade.chat import Draft
-from stayline_worker.engines.cascade.speakable import speakable
-from stayline_worker.engines.cascade.whisper import Whisper, _Reading
-from stayline_worker.engines.int8.llama import Llama
+from stayline_worker.models.chat.local.chat import Draft
+from stayline_worker.models.int8.llama import Llama
+from stayline_worker.models.recognition.whisper import Whisper, _Reading
+from stayline_worker.models.runtime import files
+from stayline_worker.models.speech.speakable import speakable
 from tests.models.words import real_clips, word_error, words
 from tests.support.sounds import noise, silence
 

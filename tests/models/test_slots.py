@@ -7,9 +7,9 @@ import orjson
 import pytest
 
 from stayline_worker.engine import EngineOptions
-from stayline_worker.engines.cascade import files
-from stayline_worker.engines.cascade.voice import Voice
 from stayline_worker.engines.hearing import HearingEngine
+from stayline_worker.models.runtime import files
+from stayline_worker.models.speech.local import Voice
 from tests.models.words import word_error, words
 from tests.support.processes import Process, free_port, http
 from tests.support.responses import WEATHER, client_of, whole

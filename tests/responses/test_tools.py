@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from stayline.domain.errors import StartupError
-from stayline_worker.responses.servers import read_servers
+from stayline_worker.tools.servers import read_servers
 from tests.support.backend import calls, says, usage
 from tests.support.responses import WEATHER, kinds_of, mcp, whole
 from tests.support.waiting import until

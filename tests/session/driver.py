@@ -4,9 +4,9 @@ from stayline.domain import commands, events
 from stayline.domain.config import Capabilities, Config
 from stayline.domain.items import Message, Text
 from stayline_worker.engine import FRAME_SAMPLES, BaseEngine, EngineOptions, Phrase
-from stayline_worker.policy import Policy
+from stayline_worker.plugins.policy import Policy
 from stayline_worker.session.core import Session
-from stayline_worker.session.state import Notes
+from stayline_worker.session.state.snapshot import Notes
 from tests.support.sounds import noise
 
 FRAME_MS = 32

@@ -8,7 +8,7 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import FunctionCall, FunctionOutput, Message, Reference, Text
 from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline_worker.engine import ToolCall
-from stayline_worker.session.responses import OUTPUT_WAIT_MS
+from stayline_worker.session.output.responses import OUTPUT_WAIT_MS
 from tests.session.driver import Driver, kinds, only, speaking
 from tests.support.sounds import noise
 

@@ -5,7 +5,7 @@ import pytest
 from stayline.domain import commands, events
 from stayline.domain.config import ServerVad
 from stayline_worker.engine import BaseEngine, Output
-from stayline_worker.session.stream import MAX_CONTINUATION_UNITS, PATIENCE_UNITS
+from stayline_worker.session.input.stream import MAX_CONTINUATION_UNITS, PATIENCE_UNITS
 from tests.session.driver import DUPLEX, Driver, kinds, only
 from tests.support.sounds import noise, silence
 

@@ -4,9 +4,9 @@ import asyncio
 
 from stayline.domain import commands
 from stayline.store.calls.ownership import Input
+from stayline_worker.calls.engine_tasks import Work
+from stayline_worker.calls.inbox import Inbox
 from stayline_worker.engines.echo import Echo, Mirror
-from stayline_worker.inbox import Inbox
-from stayline_worker.work import Work
 from tests.session.driver import DUPLEX, Driver, kinds
 from tests.support.sounds import noise
 from tests.support.waiting import eventually

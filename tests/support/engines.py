@@ -8,11 +8,11 @@ import msgspec
 import orjson
 
 from stayline.domain.events import Usage
-from stayline_worker import engines
 from stayline_worker.engine import LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
-from stayline_worker.engines.remote.completion import RemoteText
-from stayline_worker.engines.remote.server import ChatServer
+from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.chat.remote.server import ChatServer
+from stayline_worker.plugins import loader
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 
@@ -107,12 +107,12 @@ def _loud(engine):
 
 
 def loud_minicpm(options):
-    return _loud(engines.load("minicpm-o", options))
+    return _loud(loader.load("minicpm-o", options))
 
 
 def loud_omni(options):
-    return _loud(engines.load("omni", options))
+    return _loud(loader.load("omni", options))
 
 
 def loud_cascade(options):
-    return _loud(engines.load("cascade", options))
+    return _loud(loader.load("cascade", options))

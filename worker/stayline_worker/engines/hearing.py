@@ -5,13 +5,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
-from stayline_worker.engines.cascade import files, vad
-from stayline_worker.engines.lane import Lane
-from stayline_worker.engines.remote.speech import RemoteRecognition
+from stayline_worker.models.detection import vad
+from stayline_worker.models.runtime import files
+from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.speech.remote import RemoteRecognition
 
 if TYPE_CHECKING:
-    from stayline_worker.engines.cascade.recognizer import LocalRecognition
-    from stayline_worker.engines.smart_turn import SmartTurn
+    from stayline_worker.models.detection.smart_turn import SmartTurn
+    from stayline_worker.models.recognition.local import LocalRecognition
 
 
 class HearingEngine(BaseEngine):
@@ -29,14 +30,14 @@ class HearingEngine(BaseEngine):
         if options.asr_url:
             self._recognition = RemoteRecognition(options.asr_url, options)
         else:
-            from stayline_worker.engines.cascade import recognizer  # It brings torch in.
+            from stayline_worker.models.recognition import local  # It brings torch in.
 
-            self._recognition = recognizer.LocalRecognition(options, self._silero, self._thinking)
+            self._recognition = local.LocalRecognition(options, self._silero, self._thinking)
 
     async def start(self) -> None:
         await self._recognition.start()
         if path := files.turn_model(self.options):
-            from stayline_worker.engines.smart_turn import SmartTurn
+            from stayline_worker.models.detection.smart_turn import SmartTurn
 
             with files.explained("load the end-of-turn model"):
                 self._smart_turn = self._thinking.load(partial(SmartTurn, path))

@@ -7,11 +7,11 @@ from typing import Any
 
 from stayline.audio import BYTES_PER_MS
 from stayline_worker.engine import Capabilities, CutShort, EngineOptions, Phrase, Request, StartupError
-from stayline_worker.engines.cascade.turns import with_prompting
 from stayline_worker.engines.hearing import HearingEngine
-from stayline_worker.engines.naming import model_name
-from stayline_worker.engines.remote.chat import RemoteChat, Said
-from stayline_worker.engines.remote.completion import RemoteText
+from stayline_worker.engines.wordless_turns import with_prompting
+from stayline_worker.models.chat.remote.chat import RemoteChat, Said
+from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.runtime.naming import model_name
 
 # The text comes long before its audio, with nothing to align the two. People say about this much in a second.
 _CHARS_PER_S = 15

@@ -27,15 +27,16 @@ from stayline.domain.config import Config, ConfigPatch, ResponseConfig
 from stayline.domain.errors import Problem, Refusal, of_event
 from stayline.domain.items import Item
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
-from stayline_worker.session import heard, playback
-from stayline_worker.session.call import Call
-from stayline_worker.session.detection import Detection
-from stayline_worker.session.editing import Editing
-from stayline_worker.session.responses import Responses
-from stayline_worker.session.state import Notes, State
-from stayline_worker.session.stream import Stream
-from stayline_worker.session.tape import Mark, Tape
-from stayline_worker.session.turns import Turns
+from stayline_worker.session.input.detection import Detection
+from stayline_worker.session.input.editing import Editing
+from stayline_worker.session.input.stream import Stream
+from stayline_worker.session.input.turns import Turns
+from stayline_worker.session.output import heard
+from stayline_worker.session.output.responses import Responses
+from stayline_worker.session.state import playback
+from stayline_worker.session.state.data import Call
+from stayline_worker.session.state.snapshot import Notes, State
+from stayline_worker.session.state.tape import Mark, Tape
 
 _SIGNALLED_STATES: dict[str, events.TurnState] = {
     "user_started": "user_speaking",

@@ -18,13 +18,13 @@ from stayline_worker.engine import (
     StartupError,
 )
 from stayline_worker.engines.hearing import HearingEngine
-from stayline_worker.engines.minicpm import context
-from stayline_worker.engines.minicpm.session import NativeSession
-from stayline_worker.engines.minicpm.sidecar import socket_url
-from stayline_worker.engines.minicpm.voices import Voices
 from stayline_worker.engines.omni import omni_chat, omni_reply, omni_text
-from stayline_worker.engines.remote.chat import Said
-from stayline_worker.engines.remote.completion import RemoteText
+from stayline_worker.models.chat.remote.chat import Said
+from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.minicpm import context
+from stayline_worker.models.minicpm.session import NativeSession
+from stayline_worker.models.minicpm.sidecar import socket_url
+from stayline_worker.models.minicpm.voices import Voices
 
 _FLAGS = ("minicpmo45_native_duplex", "native_duplex")
 _PATH_KEYS = ("ref_audio_path", "tts_ref_audio_path")

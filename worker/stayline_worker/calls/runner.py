@@ -1,0 +1,250 @@
+"""Runs one session for as long as this worker owns it."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from stayline.domain import commands
+from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
+from stayline.domain.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
+from stayline.runtime.tasks import pause
+from stayline.store.calls.ownership import Attendance, Commit, Ownership, Stored
+from stayline_worker import metrics
+from stayline_worker.calls.engine_tasks import Work
+from stayline_worker.calls.inbox import Inbox
+from stayline_worker.calls.journal import Journal
+from stayline_worker.calls.loading import take_up, to_close
+from stayline_worker.plugins.policy import Policy
+from stayline_worker.pool.owner import SUSPECT_STRIKES, Owner
+from stayline_worker.session.core import Session
+
+log = logging.getLogger(__name__)
+
+_POISON = Problem("session_poisoned", "Three workers in a row died while serving this session.", "server_error")
+_INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
+_EVICTED = Problem("session_terminated", "The operator has closed this session.")
+
+_IDLE_COMMIT_MS = 1000
+# A commit that took this long means that Redis was away, and may have kept input from us.
+_STALL_MS = 500
+# One session's share of a turn of the event loop.
+_INPUTS_PER_TICK = 32
+_UNITS_PER_TICK = 8
+_BYTES_PER_TICK = MAX_UNREAD_BYTES // 4
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    # How long a session whose socket dropped keeps its slot and runs on.
+    detach_grace_s: float
+    # How long after that, or after a clean close, it can still be resumed.
+    resume_window_s: float
+    # How long it may last in all, and with nothing said by either side.
+    max_length_s: float
+    max_idle_s: float
+
+    @property
+    def parked_ttl_ms(self) -> int:
+        return int(self.resume_window_s * 1000)
+
+    @property
+    def closed_ttl_ms(self) -> int:
+        """Long enough for the client to read why, now or on a resume."""
+        return max(self.parked_ttl_ms, 3000)
+
+    @property
+    def owned_ttl_ms(self) -> int:
+        """It outlasts a gateway's wait for a worker, so that a caller who gave up can still resume."""
+        return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
+
+
+class Runner(Owner):
+    _NOUN = "Session"
+
+    def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes) -> None:
+        super().__init__(ownership)
+        self._policy = policy
+        self._lifetimes = lifetimes
+        self._clock_offset_ms = 0
+        self._commit_due_ms = 0
+        self._active_ms = 0
+
+    async def _see_through(self) -> None:
+        log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
+        try:
+            await self._own()
+        except (FencedError, SessionGoneError):
+            raise
+        except Exception:
+            log.exception("Session failed")
+            await self._own(_INTERNAL)
+
+    async def _own(self, failure: Problem | None = None) -> None:
+        """Run the session from its last commit, or with `failure` close it there."""
+        failure = failure or (_POISON if self.strikes > SUSPECT_STRIKES else None)
+        while True:
+            stored = await self._ownership.load()
+            # The session's clock is its age by Redis, so that it means the same on every worker.
+            self._clock_offset_ms += stored.header.age_ms - self._now_ms()
+            self._commit_due_ms = 0
+            try:
+                if failure:
+                    await self._close(stored, failure)
+                else:
+                    await self._serve(await take_up(self._ownership, stored, self._policy))
+                return
+            except MovedError:
+                log.info("Session is on another Redis now; reading it again")
+
+    async def _close(self, stored: Stored, failure: Problem) -> None:
+        """End the session without touching its input or the engine, either of which may be the cause."""
+        ownership = self._ownership
+        log.warning("Closing the session: %s", failure.code)
+        metrics.ERRORS.labels(failure.code).inc()
+        journal = to_close(ownership, stored, self._policy)
+        journal.session.fail(failure)
+        await self._write(journal.commit(self._now_ms()))
+
+    async def _serve(self, journal: Journal) -> None:
+        session = journal.session
+        inbox = Inbox(self._ownership, self._wake.set)
+        work = Work(session, self._policy.engine, self._now_ms, self._wake.set)
+        self._meter, self._active_ms = metrics.CallMeter(session.state.stale_output_dropped), self._now_ms()
+        ended = False
+        try:
+            inbox.open(journal.read_epoch, journal.cursor)
+            while True:
+                await self._take_input(journal, inbox, work)
+                await self._catch_up(journal, work)
+                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, work):
+                    ended = session.state.closed or not self._handing_over
+                    return
+                work.reconcile()
+                if inbox and not session.congested:
+                    await asyncio.sleep(0)
+                else:
+                    await pause(self._wake, self._due_in_ms(journal) / 1000)
+        finally:
+            inbox.close()
+            await work.close(ended=ended)
+
+    async def _take_input(self, journal: Journal, inbox: Inbox, work: Work) -> None:
+        session = journal.session
+        session.advance(self._now_ms())
+        for _ in range(_INPUTS_PER_TICK):
+            if not inbox or session.congested or journal.unreported_bytes >= _BYTES_PER_TICK:
+                break
+            seq, payload, command = inbox.pop()
+            if command is None:
+                journal.cross_seal()
+                inbox.open(journal.read_epoch, journal.cursor)
+                continue
+            self._active_ms = session.call.now_ms
+            if not isinstance(command, commands.AppendAudio):
+                await work.listen()
+            if isinstance(command, commands.RetrieveItem):
+                journal.apply(seq, payload, await self._with_recording(command, session))
+                break  # The answer can be large, so each gets a commit of its own.
+            journal.apply(seq, payload, command)
+            if isinstance(command, commands.Presence):
+                self._commit_due_ms = 0
+            elif isinstance(command, commands.SkippedStale):
+                self._meter.pass_over(command.count)
+        await work.listen()
+
+    async def _catch_up(self, journal: Journal, work: Work) -> None:
+        """Let the units that are waiting share a commit, if the engine takes them at once and has nothing to save.
+
+        With one commit for each, a worker that is behind would read input faster than it could ever answer it.
+        """
+        stream, last = journal.session.stream, None
+        for _ in range(_UNITS_PER_TICK):
+            if (step := stream.due()) in (None, last) or journal.engine_has_moved:
+                return
+            last = step
+            work.reconcile()
+            await asyncio.sleep(0)
+
+    async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
+        if (position := session.editing.recorded_at(command.item_id)) is None:
+            return command
+        return msgspec.structs.replace(command, recording=await self._ownership.recording(command.item_id, position))
+
+    def _due_in_ms(self, journal: Journal) -> int:
+        """How long until the next commit."""
+        session = journal.session
+        if (
+            session.has_events
+            or journal.engine_has_moved
+            or self._handing_over
+            or journal.unreported_bytes >= _BYTES_PER_TICK
+        ):
+            return 0
+        return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
+
+    async def _commit(self, journal: Journal, inbox: Inbox, work: Work) -> bool:
+        """Commit, and act on what that tells of the client. Return whether the session stays here."""
+        session, began_ms = journal.session, self._now_ms()
+        session.advance(began_ms)
+        commit = journal.commit(began_ms)
+        work.reconcile()
+        attendance = await self._write(commit)
+        self._meter.note(journal.said, session.state.stale_output_dropped)
+        if commit.closes:
+            log.info("Session closed")
+            return False
+        if self._handing_over:
+            await work.close(ended=False)  # A successor must find a sidecar's session free of us.
+            await self._ownership.release()
+            return False
+
+        now_ms = self._now_ms()
+        self._commit_due_ms = now_ms + _IDLE_COMMIT_MS
+        session.advance(now_ms)
+        all_read = attendance.input_seq == journal.cursor
+        if attendance.attached != session.state.attached:
+            session.receive(commands.Presence(attendance.attached))
+        # Silence is the caller's only if nothing on the way could have kept audio from us.
+        if inbox.queued_inputs or session.congested or not attendance.renewed_on_time or now_ms - began_ms >= _STALL_MS:
+            session.receive_stall()
+            self._active_ms = now_ms
+        elif inbox.last_seq >= attendance.input_seq:
+            session.receive_quiet()
+        if commit.output or session.responses.open:
+            self._active_ms = now_ms
+        if problem := _EVICTED if attendance.evicted else self._overdue(now_ms):
+            session.fail(problem)
+        elif self._abandoned(attendance, all_read):
+            return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
+        return True
+
+    def _overdue(self, now_ms: int) -> Problem | None:
+        limits = self._lifetimes
+        if now_ms > limits.max_length_s * 1000:
+            return Problem("session_expired", f"A session may last {limits.max_length_s:g} s.")
+        if now_ms - self._active_ms > limits.max_idle_s * 1000:
+            return Problem("session_idle", f"The client has sent nothing for {limits.max_idle_s:g} s.")
+        return None
+
+    def _abandoned(self, attendance: Attendance, all_read: bool) -> bool:
+        if attendance.hung_up and all_read:
+            return True
+        return attendance.detached_ms >= self._lifetimes.detach_grace_s * 1000
+
+    async def _write(self, commit: Commit) -> Attendance:
+        ttl_ms = self._lifetimes.closed_ttl_ms if commit.closes else self._lifetimes.owned_ttl_ms
+        while True:
+            try:
+                attendance = await self._ownership.commit(commit, ttl_ms=ttl_ms)
+            except StoreFullError:
+                # The gateway tells the caller. This ends when memory is freed or the session expires.
+                await asyncio.sleep(0.5)
+            else:
+                self.strikes = attendance.strikes
+                return attendance
+
+    def _now_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000 + self._clock_offset_ms

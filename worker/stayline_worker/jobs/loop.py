@@ -1,0 +1,243 @@
+"""Writes one response: generate, call the servers' tools, generate again, until the model has answered."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from msgspec import Struct, field
+
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
+from stayline.domain.validation import Json, shorten
+from stayline.responses_api import tools
+from stayline.responses_api.messages import as_messages, text_of
+from stayline.responses_api.request import Request
+from stayline.responses_api.task import Task
+from stayline.responses_api.tokens import Tokens
+from stayline.responses_api.tools import Function
+from stayline.responses_api.transcript import Transcript
+from stayline_worker.engine import CutShort, EngineError, ToolCall
+from stayline_worker.text import Piece, Prompt, TextModel
+from stayline_worker.tools.toolbox import SERVED, Toolbox, call_fields, result_fields
+
+_LOST = "The server was restarted during this call, so it is not known whether the call took effect."
+# A model that has all of its reply at hand must not keep the event loop from calls.
+_PIECES_PER_TICK = 32
+
+
+class Progress(Struct):
+    """What the events do not say. A round is one reply of the model's, with the calls that it makes."""
+
+    rounds: int = 0
+    # The first item of the present round.
+    first_item: int = 0
+    # The calls of the last round that are not done yet. Only the first can be under way.
+    calls: list[ToolCall] = field(default_factory=list)
+    earlier_usage: Tokens = field(default_factory=Tokens)
+    round_usage: Tokens = field(default_factory=Tokens)
+
+    @property
+    def usage(self) -> Tokens:
+        return self.earlier_usage + self.round_usage
+
+
+@dataclass
+class ToolLoop:
+    """Between any two of its steps, `transcript` and `progress` are all that a successor needs."""
+
+    request: Request
+    task: Task
+    model: TextModel
+    toolbox: Toolbox
+    transcript: Transcript
+    progress: Progress
+    # Called when the model has taken the prompt, and after each change from then on.
+    changed: Callable[[], None]
+    # Returns once everything so far is in Redis.
+    commit: Callable[[], Awaitable[object]]
+
+    async def run(self) -> None:
+        await self.toolbox.open(self.request.tools)
+        self._functions = self.toolbox.functions | self.task.functions
+        while not self.transcript.has_ended:
+            await (self._call() if self.progress.calls else self._generate())
+            self.changed()
+
+    def _end(self, status: str, reason: str | None = None) -> None:
+        self.transcript.end(status, self.progress.usage, reason=reason)
+
+    @property
+    def _is_full(self) -> bool:
+        return self.transcript.size > MAX_RESPONSE_LOG_BYTES or self.transcript.item_count > MAX_RESPONSE_ITEMS
+
+    @property
+    def _calls_left(self) -> int:
+        most = USUAL_SERVER_CALLS if self.request.max_tool_calls is None else self.request.max_tool_calls
+        return most - sum(item["type"] in SERVED for item in self.transcript.output)
+
+    # The model
+
+    async def _generate(self) -> None:
+        limit = self.request.max_output_tokens
+        if self._is_full or (limit and self.progress.earlier_usage.output >= limit):
+            self._end("incomplete", "max_output_tokens")
+            return
+        if self.transcript.is_open and self.transcript.output[-1]["type"] == "reasoning":
+            self.transcript.close("incomplete")  # No model can be asked to go on thinking, so it begins again.
+            self.progress.earlier_usage, self.progress.round_usage = self.progress.usage, Tokens()
+            self.progress.first_item = self.transcript.item_count
+            return
+        prompt = self._prompt()
+        while True:
+            try:
+                await self._take_reply(prompt)
+                return
+            except Refusal as refusal:
+                too_long = refusal.problem.code == "context_length_exceeded" and prompt.may_truncate
+                if not (too_long and (messages := _without_oldest(list(prompt.messages)))):
+                    raise
+                prompt = replace(prompt, messages=messages, may_truncate=_without_oldest(messages) is not None)
+
+    def _prompt(self) -> Prompt:
+        request, progress, output = self.request, self.progress, self.transcript.output
+        usable = [f for f in self._functions.values() if f.item not in SERVED or self._calls_left > 0]
+        # A model that had to call a tool in every round would never answer.
+        later = request.tool_choice | {"mode": "auto"} if _is_a_subset(request.tool_choice) else "auto"
+        offered, must_call = tools.choose(usable, later if progress.rounds else request.tool_choice)
+        if must_call and not offered:
+            raise tools.no_such_choice()
+        earlier, present = output[: progress.first_item], output[progress.first_item :]
+        opening = [_as_message(self.task.prefill)] if self.task.prefill and progress.rounds else []
+        earlier = [item for item in earlier if (item["type"], item["status"]) != ("reasoning", "incomplete")]
+        messages = as_messages(request.instructions, [*self.task.context, *opening, *earlier])
+        return Prompt(
+            self.transcript.response["id"],
+            messages,
+            tools=[function.definition for function in offered],
+            must_call=must_call,
+            parallel_calls=request.parallel_tool_calls,
+            sampling=request.sampling,
+            max_tokens=request.max_output_tokens and request.max_output_tokens - progress.earlier_usage.output,
+            response_format=request.json_format,
+            top_logprobs=request.top_logprobs if request.wants_logprobs else None,
+            reasoning_effort=request.reasoning.effort,
+            may_truncate=request.truncation == "auto" and _without_oldest(messages) is not None,
+            prefill="" if progress.rounds else self.task.prefill,
+            said="".join(text_of(item) for item in present if item["type"] == "message"),
+            reasoned=any(item["type"] == "reasoning" for item in present),
+            used=progress.round_usage,
+        )
+
+    async def _take_reply(self, prompt: Prompt) -> None:
+        calls: list[ToolCall] = []
+        count = 0
+        async with aclosing(self.model.complete(prompt)) as reply:
+            async for piece in reply:
+                self._start()
+                size = len(piece.text) + len(piece.reasoning) if isinstance(piece, Piece) else 0
+                if isinstance(piece, CutShort) or self._is_full or self.transcript.size + size > MAX_RESPONSE_LOG_BYTES:
+                    self._end("incomplete", piece.reason if isinstance(piece, CutShort) else "max_output_tokens")
+                    return
+                if isinstance(piece, ToolCall):
+                    calls.append(piece)
+                else:
+                    self._write(piece)
+                if (count := count + 1) % _PIECES_PER_TICK == 0:
+                    await asyncio.sleep(0)
+        self._start()
+        self._end_round(prompt, calls if prompt.parallel_calls else calls[:1])
+
+    def _start(self) -> None:
+        """Not before the model has taken the prompt: until then, a failure can be a plain HTTP error."""
+        if not self.transcript.has_started:
+            self.transcript.start()
+        if not self.transcript.item_count:
+            for listing in self.toolbox.listings:
+                self.transcript.open("mcp_list_tools", **listing)
+                self.transcript.close()
+        self.changed()
+
+    def _write(self, piece: Piece) -> None:
+        self.progress.round_usage = piece.usage
+        if piece.reasoning:
+            self.transcript.write("reasoning", piece.reasoning)
+        if piece.text:
+            self.transcript.write("message", piece.text, piece.logprobs)
+
+    def _end_round(self, prompt: Prompt, calls: list[ToolCall]) -> None:
+        offered = {tool["name"] for tool in prompt.tools}
+        calls = [replace(call, name=self._meant(call.name, offered)) for call in calls]
+        if strangers := [call.name for call in calls if call.name not in offered]:
+            raise EngineError(
+                "invalid_tool_call", f"The model called '{shorten(strangers[0])}', which it was not offered."
+            )
+        if prompt.must_call and not calls:
+            raise EngineError("invalid_tool_call", "The model called no tool, though 'tool_choice' says that it must.")
+        if not calls:
+            self._end("completed")
+            return
+        is_message = self.transcript.is_open and self.transcript.output[-1]["type"] == "message"
+        self.transcript.close(**{"phase": "commentary"} if is_message else {})
+        served = [call for call in calls if self._functions[call.name].item in SERVED]
+        progress = self.progress
+        progress.calls = served[: self._calls_left] + [call for call in calls if call not in served]
+        progress.rounds, progress.earlier_usage, progress.round_usage = progress.rounds + 1, progress.usage, Tokens()
+
+    def _meant(self, name: str, offered: set[str]) -> str:
+        """A model that was trained on harmony may address a server's tool as it would there."""
+        meant = [
+            known
+            for known, function in self._functions.items()
+            if function.item in SERVED and name in (f"{function.space}.{function.name}", f"mcp.{function.name}")
+        ]
+        return meant[0] if name not in offered and len(meant) == 1 else name
+
+    # The tools
+
+    async def _call(self) -> None:
+        calls, transcript = self.progress.calls, self.transcript
+        if absent := [call.name for call in calls if call.name not in self._functions]:
+            raise EngineError("tool_server_unavailable", f"The tool '{shorten(absent[0])}' is no longer on its server.")
+        if self._is_full:
+            self._end("incomplete", "max_output_tokens")
+            return
+        function = self._functions[calls[0].name]
+        if function.item not in SERVED:
+            # The client's own calls go out with the end of the response, so one that is cancelled has made none.
+            for call in calls:
+                self._announce(self._functions[call.name], call)
+            self._end("completed")
+            return
+        if transcript.is_open and not function.repeatable:
+            result, failed = _LOST, True
+        else:
+            if not transcript.is_open:
+                self._announce(function, calls[0])
+            await self.commit()
+            result, failed = await self.toolbox.run(function, calls[0].arguments)
+        transcript.close("failed" if failed else "completed", **result_fields(function.item, result, failed=failed))
+        del calls[0]
+        self.progress.first_item = transcript.item_count
+        await self.commit()
+
+    def _announce(self, function: Function, call: ToolCall) -> None:
+        fields = call_fields(function, call.arguments, self.transcript.next_id(function.item))
+        self.transcript.open(function.item, **fields)
+
+
+def _is_a_subset(choice: str | Json) -> bool:
+    return isinstance(choice, dict) and choice["type"] == "allowed_tools"
+
+
+def _as_message(text: str) -> Json:
+    return {"type": "message", "role": "assistant", "content": [{"text": text}]}
+
+
+def _without_oldest(messages: list[Json]) -> list[Json] | None:
+    """Less a quarter of the turns, or None if only one is left. System messages stay."""
+    starts = [index for index, message in enumerate(messages) if message["role"] == "user"]
+    if len(starts) < 2:
+        return None
+    cut = starts[max(len(starts) // 4, 1)]
+    return [message for index, message in enumerate(messages) if index >= cut or message["role"] == "system"]

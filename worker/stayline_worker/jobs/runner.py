@@ -1,0 +1,149 @@
+"""Runs one Responses job for as long as this worker owns it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import orjson
+
+from stayline.domain.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
+from stayline.responses_api import stored
+from stayline.responses_api.offer import Offer
+from stayline.responses_api.request import Request
+from stayline.responses_api.task import prepare
+from stayline.runtime.tasks import Background, cancel, pause
+from stayline.store.calls.ownership import Ownership
+from stayline.store.jobs import Job, Standing
+from stayline.store.redis.shards import Store
+from stayline_worker import metrics
+from stayline_worker.engine import EngineError
+from stayline_worker.jobs.loop import Progress, ToolLoop
+from stayline_worker.pool.owner import SUSPECT_STRIKES, Owner
+from stayline_worker.text import TextModel
+from stayline_worker.tools.servers import ToolServer
+from stayline_worker.tools.toolbox import Toolbox
+
+log = logging.getLogger(__name__)
+
+# A commit is how an owner learns of a cancel.
+_IDLE_COMMIT_S = 0.25
+# After Redis has been away, a gateway needs a moment to say that its client still waits.
+_ABANDONED_AFTER_S = 2.0
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What all of a worker's jobs share."""
+
+    store: Store
+    model: TextModel
+    servers: Mapping[str, ToolServer]
+
+    @property
+    def offer(self) -> Offer:
+        return msgspec.structs.replace(self.model.offer, servers=frozenset(self.servers))
+
+
+class _Stopped(Exception):
+    """The job is to end, and not by its owner's hand."""
+
+
+class JobRunner(Owner):
+    _NOUN = "Response"
+
+    def __init__(self, workshop: Workshop, ownership: Ownership) -> None:
+        super().__init__(ownership)
+        self._workshop = workshop
+        self._job = Job(ownership.shard, ownership.session_id)
+        self._committing = asyncio.Lock()
+        self._detached_since: float | None = None
+
+    async def _see_through(self) -> None:
+        try:
+            await self._own()
+        except (FencedError, SessionGoneError):
+            raise
+        except _Stopped:
+            pass
+        except Exception:
+            log.exception("Response failed")
+            await self._job.stop("internal_error")
+        await stored.settled(self._job)
+        await self._ownership.release()
+
+    async def _own(self) -> None:
+        if self.strikes > SUSPECT_STRIKES:
+            await self._job.stop("response_poisoned")
+        standing, (request, own, progress) = await self._job.look("request", "input", "progress")
+        if standing.stop or standing.closed:
+            return
+        self._transcript = await stored.transcript_of(self._job, standing)
+        self._progress = msgspec.json.decode(progress or b"{}", type=Progress)
+        self._recorded, self._recorded_progress = standing.events, progress
+        async with Background() as background:
+            work = background.spawn(self._work(standing, msgspec.json.decode(request, type=Request), own))
+            while not (await self._commit()).closed and not self._handing_over:
+                await pause(self._wake, _IDLE_COMMIT_S)
+            if self._handing_over:
+                await cancel([work])
+                await self._commit()
+        if self._transcript.has_ended:
+            metrics.RESPONSES.labels("responses", self._transcript.response["status"]).inc()
+
+    async def _work(self, standing: Standing, request: Request, own: bytes) -> None:
+        workshop, transcript = self._workshop, self._transcript
+        if request.background and not transcript.has_started:
+            transcript.start()
+        async with Background() as links:
+            try:
+                earlier = await stored.earlier_items(workshop.store, standing.tenant, request)
+                task = prepare(request, earlier, orjson.loads(own), workshop.offer)
+                toolbox = Toolbox(workshop.servers, links)
+                await ToolLoop(
+                    request, task, workshop.model, toolbox, transcript, self._progress, self._wake.set, self._commit
+                ).run()
+            except (Refusal, EngineError, NewerFormatError) as error:  # That may be an earlier link of its chain.
+                self._fail(error.problem)
+            except (FencedError, SessionGoneError, _Stopped):
+                raise
+            except Exception as error:
+                log.exception("The engine failed on a response")
+                self._fail(Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error"))
+
+    def _fail(self, problem: Problem) -> None:
+        if not self._transcript.has_ended:
+            metrics.ERRORS.labels(problem.code).inc()
+            self._transcript.end("failed", self._progress.usage, problem=problem)
+        self._wake.set()
+
+    async def _commit(self) -> Standing:
+        """If a failover has lost the end of the log, write that again: readers may have seen it."""
+        async with self._committing:
+            while True:
+                progress = msgspec.json.encode(self._progress)
+                documents = {"progress": progress, "usage": msgspec.json.encode(self._progress.usage)}
+                unchanged = progress == self._recorded_progress and self._recorded == len(self._transcript.events)
+                entries = stored.entries_from(self._recorded, self._transcript, {} if unchanged else documents)
+                try:
+                    standing = await self._job.record(self._ownership, entries)
+                except StoreFullError:
+                    await asyncio.sleep(0.5)  # This ends when memory is freed, or the job's time is up.
+                    continue
+                if standing.stop or (standing.closed and not entries.closes):
+                    raise _Stopped
+                self._recorded, self._recorded_progress = standing.events, progress
+                if standing.events >= entries.first:
+                    await self._check_attendance(standing)
+                    return standing
+
+    async def _check_attendance(self, standing: Standing) -> None:
+        if standing.detached_ms < 0 or standing.closed:
+            self._detached_since = None
+        elif self._detached_since is None:
+            self._detached_since = time.monotonic()
+        elif time.monotonic() - self._detached_since > _ABANDONED_AFTER_S:
+            await self._job.stop(stored.CANCELLED)
+            raise _Stopped

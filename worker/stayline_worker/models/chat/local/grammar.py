@@ -1,0 +1,75 @@
+"""Keeps a local model to a JSON schema, by ruling out each token that would break it."""
+
+from collections.abc import Sequence
+
+import orjson
+import torch
+from llguidance import LLMatcher
+from llguidance.hf import from_tokenizer
+
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json
+from stayline_worker.engine import EngineError
+from stayline_worker.models.chat.local.chat import ChatModel
+
+# Free to choose its own white space, a small model may write nothing else. Allowed none, it writes it into a string.
+_LAYOUT = {"whitespace_pattern": r"\n {0,32}| ", "coerce_one_of": True}
+_ANY_OBJECT = {"type": "object"}
+
+
+class Grammars:
+    """Each ends with a line break. A model writes that in one token with the last quote and brackets, and if that token
+    were ruled out, it would go on with the string instead.
+    """
+
+    def __init__(self, chat: ChatModel) -> None:
+        size = chat.network.vocabulary
+        stops = sorted(token for token in chat.stop_tokens if token is not None)
+        self._tokenizer = from_tokenizer(chat.tokenizer, max(size, len(chat.tokenizer)), stops)
+
+    def bytes_of(self, token: int) -> bytes:
+        return self._tokenizer.decode_bytes([token])
+
+    def for_format(self, response_format: Json) -> "Guide":
+        schema = response_format["json_schema"]["schema"] if "json_schema" in response_format else _ANY_OBJECT
+        return self._guide(f'start: json "\\n"?\njson: {_rule(schema)}', "text.format")
+
+    def for_call(self, tools: Sequence[Json]) -> "Guide":
+        """What stands between a call's tags. Only a `strict` function's arguments are kept to their schema."""
+        rules = [f"start: {' | '.join(f'call{index}' for index in range(len(tools)))}"]
+        for index, tool in enumerate(tools):
+            opening = orjson.dumps(f'{{"name": {orjson.dumps(tool["name"]).decode()}, "arguments": ').decode()
+            schema = tool.get("parameters") if tool.get("strict") else None
+            rules += [f'call{index}: {opening} json{index} "}}\\n"', f"json{index}: {_rule(schema or _ANY_OBJECT)}"]
+        return self._guide("\n".join(rules), "tools")
+
+    def _guide(self, lark: str, param: str) -> "Guide":
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(lark), log_level=0)
+        if matcher.is_error():
+            reason = matcher.get_error().partition("\n")[0][:300]
+            raise Refusal("invalid_json_schema", f"The model cannot be kept to that schema: {reason}", param)
+        return Guide(matcher)
+
+
+def _rule(schema: Json) -> str:
+    return f"%json {orjson.dumps(schema | {'x-guidance': _LAYOUT}).decode()}"
+
+
+class Guide:
+    def __init__(self, matcher: LLMatcher) -> None:
+        self._matcher = matcher
+
+    def copy(self) -> "Guide":
+        return Guide(self._matcher.deep_copy())
+
+    @property
+    def finished(self) -> bool:
+        return self._matcher.is_stopped()
+
+    def allowed(self, logits: torch.Tensor) -> torch.Tensor:
+        bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+        return bias[: len(logits)].to(logits.device) > 0
+
+    def take(self, tokens: list[int]) -> None:
+        if not self._matcher.consume_tokens(tokens):
+            raise EngineError("engine_error", "The schema has become too complex to follow.")

@@ -1,0 +1,1 @@
+"""Whether the caller is speaking, and whether they have finished."""

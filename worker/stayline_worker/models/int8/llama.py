@@ -1,0 +1,118 @@
+"""Chat models that are built like Llama, which includes SmolLM2, Qwen 2 and 3, and the dense Granite models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stayline_worker.models.int8.attention import Past, SelfAttention, Shape
+from stayline_worker.models.int8.graph import Floats, Graph, floats
+
+_KINDS = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid"}
+# Their rotations change with the length of the text.
+_MOVING_ROTATIONS = {"dynamic", "longrope"}
+
+
+def is_supported(config: Any) -> bool:
+    rotation = getattr(config, "rope_parameters", None) or {}
+    return (
+        config.model_type in _KINDS
+        and config.hidden_act == "silu"
+        and set(getattr(config, "layer_types", None) or ()) <= {"attention", "full_attention"}
+        and not getattr(config, "num_local_experts", 0)
+        and getattr(config, "position_embedding_type", "rope") == "rope"
+        and rotation.get("rope_type") not in _MOVING_ROTATIONS
+        and not hasattr(config, "quantization_config")
+    )
+
+
+class Llama:
+    def __init__(self, model: Any) -> None:
+        config, body = model.config, model.model
+        self.vocabulary: int = model.lm_head.out_features
+        self._embeddings: torch.Tensor = body.embed_tokens.weight.detach().clone()
+        self._embedding_scale: float = getattr(config, "embedding_multiplier", 1.0)
+        head_size = body.layers[0].self_attn.head_dim
+        self._shape = Shape(len(body.layers), config.num_attention_heads, config.num_key_value_heads, head_size)
+        self._session = _graph(model, self._shape).session()
+        # The sequences that last took a step together, and their keys and values side by side.
+        self._together: tuple[list[Past], Past] | None = None
+
+    def new_past(self) -> Past:
+        return Past(self._session, self._shape)
+
+    def size_of(self, past: Past) -> int:
+        return past.nbytes
+
+    def rewind(self, past: Past, length: int) -> bool:
+        self._part_from(past)
+        past.lengths[0] = length
+        return True
+
+    def read(self, past: Past, tokens: Sequence[int]) -> torch.Tensor:
+        self._part_from(past)
+        return torch.from_numpy(past.run(self._embedded([tokens]), self.vocabulary)[0])
+
+    def read_each(self, pasts: Sequence[Past], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
+        """A step is mostly the fetching of the weights, so one for several costs little more than one for one."""
+        if self._together is None or set(self._together[0]) != set(pasts):
+            batch = Past(self._session, self._shape, len(pasts))
+            batch.reserve(max(past.lengths[0] for past in pasts))
+            for row, past in enumerate(pasts):
+                batch.catch_up(row, past, 0)
+            self._together = (list(pasts), batch)
+        members, batch = self._together
+        logits = batch.run(self._embedded([[tokens[pasts.index(past)]] for past in members]), self.vocabulary)
+        for row, past in enumerate(members):
+            past.catch_up(0, batch, row)
+        return [torch.from_numpy(logits[members.index(past)]) for past in pasts]
+
+    def _part_from(self, past: Past) -> None:
+        if self._together and past in self._together[0]:
+            self._together = None
+
+    def _embedded(self, rows: Sequence[Sequence[int]]) -> Floats:
+        return floats(self._embeddings[torch.tensor(rows)]) * np.float32(self._embedding_scale)
+
+
+def _graph(model: Any, shape: Shape) -> Graph:
+    graph, config, body = Graph(), model.config, model.model
+    positions = torch.arange(config.max_position_embeddings)[None]
+    rotation = [
+        graph.constant(half[0, :, : shape.head_size // 2]) for half in body.rotary_emb(torch.zeros(1), positions)
+    ]
+    attend, residual = SelfAttention(graph, shape, rotation), getattr(config, "residual_multiplier", 1.0)
+
+    x = graph.input("embedded")
+    for layer in body.layers:
+        attention = layer.self_attn
+        attended = attend(_packed_qkv(graph, attention, _norm(graph, x, layer.input_layernorm)), attention.scaling)
+        x = graph.op("Add", x, graph.linear(attended, attention.o_proj, scale=residual))
+
+        if mlp := getattr(layer, "shared_mlp", None):
+            widening, narrowing = [mlp.input_linear], mlp.output_linear
+        else:
+            widening, narrowing = [layer.mlp.gate_proj, layer.mlp.up_proj], layer.mlp.down_proj
+        wide = graph.linear(_norm(graph, x, layer.post_attention_layernorm), *widening)
+        gate, value = graph.ops("Split", wide, results=2, axis=-1, num_outputs=2)
+        gated = graph.op("Mul", graph.op(".QuickGelu", gate, alpha=1.0), value)  # With that alpha it is SiLU.
+        x = graph.op("Add", x, graph.linear(gated, narrowing, scale=residual))
+
+    last = _norm(graph, graph.last_position(x), body.norm)
+    graph.output("logits", graph.linear(last, model.lm_head, scale=1 / getattr(config, "logits_scaling", 1.0)))
+    return graph
+
+
+def _packed_qkv(graph: Graph, attention: Any, x: str) -> str:
+    if not hasattr(attention, "q_norm"):
+        return graph.linear(x, attention.q_proj, attention.k_proj, attention.v_proj)
+    parts = []
+    for projection, norm in ((attention.q_proj, attention.q_norm), (attention.k_proj, attention.k_norm)):
+        heads = graph.op("Reshape", graph.linear(x, projection), graph.constant([0, 0, -1, attention.head_dim]))
+        parts.append(graph.op("Reshape", _norm(graph, heads, norm), graph.constant([0, 0, -1])))
+    return graph.op("Concat", *parts, graph.linear(x, attention.v_proj), axis=-1)
+
+
+def _norm(graph: Graph, x: str, norm: Any) -> str:
+    return graph.op("SimplifiedLayerNormalization", x, graph.constant(norm.weight), epsilon=norm.variance_epsilon)

@@ -1,0 +1,178 @@
+"""One call's stream: sends its audio to the sidecar, and gives the model a new context when it needs one."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Sequence
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from stayline.audio.formats import NATIVE, AudioFormat, Conversion
+from stayline.domain.validation import Json
+from stayline_worker.engine import Config, Output, Unit
+from stayline_worker.models.minicpm import context
+from stayline_worker.models.minicpm.data_plane import DataPlane
+from stayline_worker.models.minicpm.link import Link
+from stayline_worker.models.minicpm.sidecar import Line, Lost, Ticket
+from stayline_worker.models.minicpm.voices import RATE, as_data_url
+from stayline_worker.pcm import PcmBuffer, Reservation
+
+_FLOAT = AudioFormat("f32", RATE)
+# The model's unit is a second. The sidecar feeds it silence whenever it has no part of one waiting, so a whole unit
+# that came a moment late would find silence in its place. We send tenths.
+_CHUNK_MS, _CHUNKS_PER_UNIT = 100, 10
+_CHUNK_BYTES = RATE * _CHUNK_MS // 1000 * 4
+# With this little of the context left, the next pause in the model's speech is used to start afresh.
+_SPARE_TOKENS = 120 * context.SPEAKING_TOKENS
+
+
+class _Input(Struct, frozen=True):
+    """How far the caller's audio has come."""
+
+    # Names what the sidecar's session was opened with. Empty until the first has been opened.
+    opened_with: str = ""
+    context_tokens: int = 0
+    temperature: float | None = None
+    chunks_sent: int = 0
+    # The epoch that we know of. The model must listen until this chunk, and was last made to in this one.
+    epoch: int = 0
+    listen_until: int = 0
+    last_forced: int = -1
+    conversion: Conversion = Conversion(NATIVE, _FLOAT)
+    buffer: bytes = field(default_factory=lambda: PcmBuffer().save())
+
+
+class _Saved(Struct):
+    ticket: Ticket | None = None
+    plane: DataPlane = field(default_factory=DataPlane)
+    input: _Input = field(default_factory=_Input)
+
+
+class NativeSession:
+    def __init__(
+        self,
+        url: str,
+        saved: bytes | None,
+        counter: context.TokenCounter,
+        clip_for: Callable[[Config, Json], bytes | None],
+    ) -> None:
+        state = msgspec.msgpack.decode(saved, type=_Saved) if saved else _Saved()
+        self._link = Link(url, state.ticket, state.plane)
+        self._input = state.input
+        self._counter = counter
+        self._clip_for = clip_for
+
+    def save(self) -> bytes:
+        return msgspec.msgpack.encode(_Saved(self._link.ticket, self._link.plane, self._input))
+
+    async def receive(self) -> Sequence[Output]:
+        return await self._link.receive()
+
+    async def close(self, *, ended: bool) -> None:
+        await self._link.close(ended=ended)
+
+    async def append(self, unit: Unit) -> Sequence[Output]:
+        """A cancel would make the model forget the conversation, so an interruption is a forced unit of listening."""
+        line = await self._line_for(unit)
+        if unit.epoch != self._input.epoch:
+            self._input = replace(self._input, epoch=unit.epoch, listen_until=self._input.chunks_sent + 1)
+        buffer = PcmBuffer.restore(self._input.buffer)
+        conversion, samples = self._input.conversion.feed(unit.audio)
+        if unit.final:
+            samples = self._padding(buffer)
+        while reservation := buffer.prepare_append(
+            _payload(samples, unit.force_listen), operation_id="", chunk_period_ms=_CHUNK_MS, allow_emit=True
+        ):
+            samples = b""
+            try:
+                await self._send(line, reservation)
+            except Lost:
+                reservation.rollback()
+                self._link.lose(line)
+                line = await self._line_for(unit)
+        self._input = replace(self._input, conversion=conversion, buffer=buffer.save())
+        return []
+
+    def _padding(self, buffer: PcmBuffer) -> bytes:
+        """Silence up to the end of a unit that the model may answer. It hears nothing of one until that is whole."""
+        sent, unit_bytes = self._input.chunks_sent, _CHUNKS_PER_UNIT * _CHUNK_BYTES
+        forced = max(self._input.last_forced, self._input.listen_until - 1) >= sent - sent % _CHUNKS_PER_UNIT
+        return bytes(unit_bytes - (sent * _CHUNK_BYTES + buffer.pending_byte_count) % unit_bytes + forced * unit_bytes)
+
+    async def _send(self, line: Line, reservation: Reservation) -> None:
+        payload, number = reservation.payload or {}, self._input.chunks_sent
+        forced = payload["force_listen"] or number < self._input.listen_until
+        fields = {name: payload[name] for name in ("audio", "format", "sample_rate_hz")}
+        await line.send({"type": "input_audio_buffer.append", **fields, "force_listen": forced})
+        reservation.commit()
+        self._input = replace(
+            self._input, chunks_sent=number + 1, last_forced=number if forced else self._input.last_forced
+        )
+        # Once a whole unit has gone that was not forced, what the model says next is new.
+        if (number + 1) % _CHUNKS_PER_UNIT == 0 and self._input.last_forced <= number - _CHUNKS_PER_UNIT:
+            self._link.plane.epoch = self._input.epoch
+
+    async def _line_for(self, unit: Unit) -> Line:
+        """The sidecar fixes a context when it opens a session. So a new one is opened whenever that has to change."""
+        config, runtime = unit.config, dict(unit.runtime_config)
+        opened_with = hashlib.sha256(f"{config.instructions}\0{runtime['voice']}".encode()).hexdigest()[:16]
+        question = _typed_question(unit)
+        while line := await self._link.line():
+            outdated = opened_with != self._input.opened_with or self._nearly_full(runtime)
+            if question or (outdated and not self._link.plane.speaking):
+                break
+            try:
+                if config.temperature != self._input.temperature:
+                    await line.send({"type": "session.update", "session": {"temperature": config.temperature}})
+                    self._input = replace(self._input, temperature=config.temperature)
+                return line
+            except Lost:
+                self._link.lose(line)
+        return await self._open(unit, opened_with, question)
+
+    def _nearly_full(self, runtime: Json) -> bool:
+        if runtime["extra_body"].get("sliding_window_mode", "off") != "off":
+            return False
+        used = self._input.context_tokens + self._input.chunks_sent // _CHUNKS_PER_UNIT * context.LISTENING_TOKENS
+        used += self._link.plane.spoken_units * (context.SPEAKING_TOKENS - context.LISTENING_TOKENS)
+        return used > context.CONTEXT_TOKENS - _SPARE_TOKENS
+
+    async def _open(self, unit: Unit, opened_with: str, question: str) -> Line:
+        config, runtime, history = unit.config, dict(unit.runtime_config), list(unit.history())
+        instructions = context.with_recap(config.instructions, history[:-1] if question else history)
+        question = question or ("" if self._input.opened_with else runtime["initial_user_text"])
+        clip = self._clip_for(config, runtime)
+        optional = {
+            "instructions": context.plain(instructions),
+            "ref_audio": clip and as_data_url(clip),
+            "initial_user_text": context.plain(question),
+        }
+        # The session's token limit is not among these. There it would limit each unit, not the reply.
+        line = await self._link.open(
+            {
+                "modalities": ["audio", "text"] if clip else ["text"],
+                "temperature": config.temperature,
+                "input_audio_format": "pcm_f32le",
+                "output_audio_format": "pcm16",
+                "sample_rate_hz": RATE,
+                "turn_detection": None,
+                "extra_body": runtime["extra_body"] | {"auto_response": True},
+                **{name: value for name, value in optional.items() if value},
+            }
+        )
+        self._link.plane.epoch = unit.epoch
+        tokens = self._counter.context(instructions, clip, question)
+        self._input = _Input(opened_with, tokens, config.temperature, epoch=unit.epoch, buffer=self._input.buffer)
+        return line
+
+
+def _typed_question(unit: Unit) -> str:
+    """The model takes text only as the first turn of a session."""
+    history = unit.history() if unit.final else ()
+    return history[-1].typed if history and history[-1].role == "user" else ""
+
+
+def _payload(samples: bytes, force_listen: bool) -> Json:
+    encoded = base64.b64encode(samples).decode()
+    return {"audio": encoded, "format": "pcm_f32le", "sample_rate_hz": RATE, "force_listen": force_listen}

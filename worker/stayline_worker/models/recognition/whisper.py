@@ -1,0 +1,118 @@
+"""Whisper: as transformers runs it, and faster for a CPU."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+from stayline import audio
+from stayline_worker.engine import Judgement
+from stayline_worker.models.detection.vad import RATE
+from stayline_worker.models.int8 import whisper
+from stayline_worker.models.int8.graph import Floats
+from stayline_worker.models.runtime import torch_runtime
+
+WINDOW_S = 30
+# More than anyone can say. It stops a decoder that has begun to repeat itself.
+_TOKENS_PER_S, _MAX_TOKENS = 12, 440
+# Most of Whisper's time goes into the silence that fills up its window. But with too little of that, it says
+# things twice: the smallest model under 15 s, and the others under 8.
+_LEAST_WINDOW_S, _LEAST_TINY_WINDOW_S, _TINY_WIDTH = 8, 15, 384
+_TRAILING_S = 1
+_REPETITION = re.compile(r"\b(\w+(?: \w+)+) \1\b|\b(\w+) \2 \2\b")
+# The bounds that Whisper's authors give for a window without speech.
+_NO_SPEECH_CHANCE, _LEAST_MEAN_LOGPROB = 0.6, -1.0
+# A word that is clearly spoken by itself gets -0.2 to -0.6.
+_MUMBLE_WORDS, _MUMBLE_LOGPROB = 3, -0.75
+
+
+def _budget(samples: audio.Samples) -> int:
+    return min(16 + _TOKENS_PER_S * len(samples) // RATE, _MAX_TOKENS)
+
+
+class Whisper:
+    def __init__(self, folder: Path) -> None:
+        self._processor: Any = WhisperProcessor.from_pretrained(folder)
+        self._settings: Any = self._load(folder)
+        languages = getattr(self._settings, "lang_to_id", None) or {}
+        self._languages: dict[str, int] = {name.strip("<|>"): token for name, token in languages.items()}
+
+    def _load(self, folder: Path) -> Any:
+        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch_runtime.dtype())
+        self._model = model.to(torch_runtime.device())
+        return model.generation_config
+
+    def knows(self, language: str) -> bool:
+        return language in (self._languages or {"en"})
+
+    @torch.inference_mode()
+    def recognize(self, samples: audio.Samples, language: str | None) -> str:
+        inputs = self._processor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
+        inputs = inputs.to(self._model.device, self._model.dtype)
+        # An English-only checkpoint refuses to be told the language.
+        task = {"language": language, "task": "transcribe"} if self._languages else {}
+        return self._text(self._model.generate(**inputs, **task, max_new_tokens=_budget(samples))[0])
+
+    def _text(self, tokens: Any) -> str:
+        return str(self._processor.decode(tokens, skip_special_tokens=True)).strip()
+
+
+class _Reading(NamedTuple):
+    text: str
+    complete: bool
+    is_mumble: bool = False
+
+
+class QuickWhisper(Whisper):
+    """In int8, with a window that is little longer than the turn."""
+
+    def _load(self, folder: Path) -> Any:
+        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+        self._int8 = whisper.Whisper(model)
+        self._least_window_s = _LEAST_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _LEAST_WINDOW_S
+        return model.generation_config
+
+    def recognize(self, samples: audio.Samples, language: str | None) -> str:
+        return self.hear(samples, language).transcript or ""
+
+    def hear(self, samples: audio.Samples, language: str | None) -> Judgement:
+        window_s = max(-(-len(samples) // RATE) + _TRAILING_S, self._least_window_s)
+        if window_s < WINDOW_S:
+            text, complete, is_mumble = self._read(samples, language, window_s)
+            if complete and not _REPETITION.search(" ".join(re.findall(r"\w+", text.lower()))):
+                return Judgement(None, text, is_mumble)
+        whole = self._read(samples, language, WINDOW_S)
+        return Judgement(None, whole.text, whole.is_mumble)
+
+    def _read(self, samples: audio.Samples, language: str | None, window_s: int) -> _Reading:
+        settings, extract = self._settings, self._processor.feature_extractor
+        features = extract(samples, sampling_rate=RATE, max_length=window_s * RATE, return_tensors="np").input_features
+        hearing = self._int8.hear(np.ascontiguousarray(features, np.float32))
+        # What Whisper expects first is the language, or the mark for no speech, which comes just before this one.
+        opening, plain = _log_softmax(hearing.read([settings.decoder_start_token_id])), settings.no_timestamps_token_id
+        task = [self._language_token(language, opening), settings.task_to_id["transcribe"]] if self._languages else []
+        unread, tokens, logprob = [*task, plain], list[int](), 0.0
+        while len(tokens) < _budget(samples):
+            logits = hearing.read(unread)[: settings.eos_token_id + 1]  # The rest are marks and times.
+            ruled_out = [*(settings.suppress_tokens or ()), *(() if tokens else settings.begin_suppress_tokens or ())]
+            logits[[token for token in ruled_out if token < len(logits)]] = -np.inf
+            logprob += _log_softmax(logits)[token := int(logits.argmax())]
+            if token == settings.eos_token_id:
+                break
+            tokens += (unread := [token])
+        mean_logprob = logprob / (len(tokens) + 1)
+        if np.exp(opening[plain - 1]) > _NO_SPEECH_CHANCE and mean_logprob < _LEAST_MEAN_LOGPROB:
+            return _Reading("", complete=True)
+        text = self._text(tokens)
+        is_mumble = len(text.split()) <= _MUMBLE_WORDS and mean_logprob < _MUMBLE_LOGPROB
+        return _Reading(text, complete=len(tokens) < _budget(samples), is_mumble=is_mumble)
+
+    def _language_token(self, language: str | None, opening: Floats) -> int:
+        return self._languages[language] if language else max(self._languages.values(), key=lambda t: opening[t])
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    return torch.from_numpy(logits).log_softmax(-1).numpy()

@@ -1,0 +1,70 @@
+"""Recognition and speech from OpenAI-compatible audio endpoints."""
+
+import asyncio
+
+import orjson
+
+from stayline import audio
+from stayline.audio import sound
+from stayline.audio.formats import NATIVE, AudioFormat, convert
+from stayline.domain.limits import MAX_TURN_MS
+from stayline_worker.engine import Config, EngineError, EngineOptions
+from stayline_worker.models.runtime import endpoint
+from stayline_worker.models.runtime.endpoint import Endpoint
+from stayline_worker.models.runtime.naming import named_entries
+from stayline_worker.models.speech.speakable import speakable
+
+_UPLOAD = AudioFormat("wav", 16_000)
+
+
+class RemoteRecognition:
+    def __init__(self, url: str, options: EngineOptions) -> None:
+        self._endpoint = Endpoint(url, options.asr_api_key, "--asr-url")
+        self._model = options.asr_model
+
+    async def start(self) -> None:
+        listed = await self._endpoint.models()
+        self._model = self._model or (listed[0]["id"] if len(listed) == 1 else "whisper-1")
+
+    async def transcribe(self, pcm: bytes, language: str | None) -> str:
+        wav = await asyncio.to_thread(convert, pcm, NATIVE, _UPLOAD)
+        fields = {"model": self._model} | ({"language": language} if language else {})
+        wait_s = endpoint.FIRST_BYTE_WAIT_S + len(pcm) / audio.BYTES_PER_MS / 1000 / 3
+        body = await self._endpoint.post(
+            "audio/transcriptions", wait_s, data=fields, files={"file": ("turn.wav", wav, "audio/wav")}
+        )
+        try:
+            return str(orjson.loads(body)["text"] or "").strip()
+        except (ValueError, KeyError, TypeError):
+            raise EngineError("backend_error", "The recognizer's server sent no text.") from None
+
+
+class RemoteSpeech:
+    language = None
+
+    def __init__(self, url: str, options: EngineOptions) -> None:
+        self._endpoint = Endpoint(url, options.tts_api_key, "--tts-url")
+        self._model = options.tts_model
+        self._language = options.language or ""
+        entries = named_entries(options.tts_voice) or [("", "alloy")]
+        self._voices = {key.lower(): name for alias, name in entries for key in (name, alias) if key}
+
+    async def start(self) -> None:
+        listed = await self._endpoint.models()
+        self._model = self._model or (listed[0]["id"] if len(listed) == 1 else "tts-1")
+
+    async def speak(self, phrase: str, config: Config, slack_ms: float) -> bytes:
+        if not (words := speakable(phrase, self._language)):
+            return b""
+        voice = self._voices.get(config.voice.lower()) or next(iter(self._voices.values()))
+        asked = {"model": self._model, "input": words, "voice": voice, "speed": config.speed, "response_format": "wav"}
+        return await asyncio.to_thread(
+            _decode, await self._endpoint.post("audio/speech", endpoint.FIRST_BYTE_WAIT_S, json=asked)
+        )
+
+
+def _decode(file: bytes) -> bytes:
+    try:
+        return sound.read(file, MAX_TURN_MS // 1000, audio.SAMPLE_RATE)[0]
+    except ValueError as error:
+        raise EngineError("backend_error", f"What the voice's server sent cannot be read: {error}.") from None

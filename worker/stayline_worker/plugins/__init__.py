@@ -1,0 +1,1 @@
+"""How a worker finds an engine, checks that it keeps the contract, and asks it about settings."""

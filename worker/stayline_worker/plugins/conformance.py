@@ -1,0 +1,260 @@
+"""Puts an engine through what a worker asks of it, and says where it breaks the contract.
+
+A takeover is played with two engines, made separately. Only what a commit would hold passes from one to the other.
+"""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from stayline import audio
+from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
+from stayline.runtime.tasks import Background, cancel
+from stayline_worker.engine import (
+    FRAME_SAMPLES,
+    Capabilities,
+    Config,
+    CutShort,
+    Engine,
+    Message,
+    Notice,
+    Output,
+    Phrase,
+    Request,
+    SessionState,
+    ToolCall,
+    Unit,
+)
+from stayline_worker.plugins.policy import Policy
+from stayline_worker.plugins.validation import validate_state
+
+_QUESTION = "Please count slowly from one to ten."
+# Blocking for this long would be heard in every other call of the worker.
+_MAX_STALL_S = 1.0
+_CANCEL_WAIT_S = 2.0
+_UNIT_MS = 100
+# How long a streaming model is listened to after the question.
+_ANSWER_S = 30
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    verdict: Literal["ok", "FAIL", "n/a"]
+    detail: str
+
+
+class _Broken(Exception):
+    pass
+
+
+class _NotApplicable(Exception):
+    pass
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise _Broken(otherwise)
+
+
+async def check(
+    start: Callable[[], Awaitable[tuple[Engine, Capabilities]]], question: bytes | None
+) -> AsyncIterator[Result]:
+    """`start` makes and starts an engine, which validates its shape. Without a spoken `question`, it hears a tone."""
+    trial = _Trial(Policy(*await start()), Policy(*await start()), question or _tone())
+    yield Result("shape", "ok", f"{trial.engine.adapter_id!r}, with {trial.policy.capabilities}")
+    checks = (trial.settings, trial.detection, trial.transcription, trial.reply, trial.cancellation)
+    async with Background() as background:
+        background.spawn(trial.watch_loop())
+        for run in (*checks, trial.reply_takeover, trial.stream_takeover, trial.event_loop):
+            name = run.__name__.replace("_", " ")
+            try:
+                yield Result(name, "ok", await asyncio.wait_for(run(), 3 * ENGINE_WAIT_S))
+            except _NotApplicable as reason:
+                yield Result(name, "n/a", str(reason))
+            except _Broken as fault:
+                yield Result(name, "FAIL", str(fault))
+            except Exception as error:
+                yield Result(name, "FAIL", f"it raised {error!r}")
+
+
+def _tone() -> bytes:
+    """Two seconds that rise in pitch, so that no two pieces are alike."""
+    times = np.arange(2 * audio.SAMPLE_RATE) / audio.SAMPLE_RATE
+    return audio.to_pcm((0.3 * np.sin(2 * np.pi * (200 + 100 * times) * times)).astype(np.float32))
+
+
+def _described(text: str, pcm: bytes) -> str:
+    return f"{text[:200]!r} and {len(pcm) // audio.BYTES_PER_MS} ms of audio"
+
+
+def _joined(pieces: Sequence[Phrase | Output]) -> tuple[str, bytes]:
+    _require(all(len(piece.audio) % audio.SAMPLE_BYTES == 0 for piece in pieces), "audio must be whole 16-bit samples")
+    return "".join(piece.text for piece in pieces), b"".join(piece.audio for piece in pieces)
+
+
+class _Trial:
+    """Each check returns what it saw."""
+
+    def __init__(self, policy: Policy, successor: Policy, question: bytes) -> None:
+        self.policy, self.engine = policy, policy.engine
+        self._successor = successor.engine
+        self._question = question
+        self._longest_stall_s = 0.0
+
+    async def watch_loop(self) -> None:
+        while True:
+            before = time.monotonic()
+            await asyncio.sleep(0.01)
+            self._longest_stall_s = max(self._longest_stall_s, time.monotonic() - before)
+
+    async def event_loop(self) -> str:
+        await asyncio.sleep(0.02)
+        _require(self._longest_stall_s < _MAX_STALL_S, f"it blocked the event loop for {self._longest_stall_s:.1f} s")
+        return f"its longest stall was {self._longest_stall_s * 1000:.0f} ms"
+
+    async def _open(self, *, auto: bool = False) -> tuple[Config, dict[str, object]]:
+        return await self.policy.open(Config(self.engine.adapter_id, auto_response=auto, max_output_tokens=64))
+
+    async def settings(self) -> str:
+        _require(self.engine.adapter_id == self._successor.adapter_id, "two engines of the same flags differ in name")
+        config, runtime = await self._open()
+        changed = msgspec.structs.replace(config, temperature=0.5)
+        _require(self.policy.update(changed, runtime) == self.policy.update(changed, runtime), "an update must be pure")
+        return "a session opens with the defaults, and takes an update"
+
+    async def detection(self) -> str:
+        frames = len(self._question) // audio.SAMPLE_BYTES // FRAME_SAMPLES
+        scores = await self.engine.detector().score(self._question[: frames * FRAME_SAMPLES * audio.SAMPLE_BYTES])
+        _require(
+            len(scores) == frames and all(0 <= score <= 1 for score in scores), "it needs one score, 0 to 1, a frame"
+        )
+        quiet = await self.engine.detector().score(bytes(20 * FRAME_SAMPLES * audio.SAMPLE_BYTES))
+        _require(max(quiet) < 0.5, "it takes silence for speech")
+        return f"{sum(score >= 0.5 for score in scores)} of {frames} frames are speech"
+
+    async def transcription(self) -> str:
+        _require(
+            await self.engine.transcribe(bytes(2000 * audio.BYTES_PER_MS), None) == "", "it finds words in silence"
+        )
+        _require(isinstance(words := await self.engine.transcribe(self._question, None), str), "it must give a string")
+        if self.policy.capabilities.judges_turns:
+            finished = (await self.engine.judge(self._question, None)).finished
+            _require(finished is None or 0 <= finished <= 1, "a judgement is from 0 to 1")
+        return repr(words)
+
+    async def _request(self) -> Request:
+        config, runtime = await self._open()
+        if config.streaming:
+            raise _NotApplicable("its sessions are streams")
+        message = Message("user", _QUESTION, self._question if config.capabilities.hears_audio else b"")
+        return Request(config, [message], response_id="resp_check", runtime_config=runtime)
+
+    async def _reply(self, engine: Engine, request: Request) -> tuple[list[Phrase], bool]:
+        """The phrases that say something, and whether the reply was cut short for want of a way to go on."""
+        async with aclosing(engine.respond(request)) as reply:
+            said: list[object] = [piece async for piece in reply]
+        _require(
+            all(isinstance(piece, Phrase | ToolCall | Notice | CutShort) for piece in said), "it yields a stranger"
+        )
+        return [
+            piece for piece in said if isinstance(piece, Phrase) and (piece.text or piece.audio)
+        ], CutShort() in said
+
+    async def reply(self) -> str:
+        phrases, _ = await self._reply(self.engine, await self._request())
+        _require(phrases, "it said nothing")
+        return _described(*_joined(phrases))
+
+    async def cancellation(self) -> str:
+        task = asyncio.create_task(self._reply(self.engine, await self._request()))
+        await asyncio.sleep(0.05)
+        task.cancel()
+        await asyncio.wait([task], timeout=_CANCEL_WAIT_S)
+        _require(task.done(), f"it goes on for over {_CANCEL_WAIT_S:.0f} s after a cancel")
+        return "a reply stops when it is cancelled"
+
+    async def reply_takeover(self) -> str:
+        request = await self._request()
+        phrases, _ = await self._reply(self.engine, request)
+        if len(phrases) < 2:
+            raise _NotApplicable("its reply is one phrase, so there is no middle to take over in")
+        text, pcm = _joined(phrases[: len(phrases) // 2])
+        later = replace(request, spoken_text=text, spoken_samples=len(pcm) // audio.SAMPLE_BYTES)
+        rest, gave_up = await self._reply(self._successor, later)
+        rest_text, rest_pcm = _joined(rest)
+        # Only what the uninterrupted reply also does there is no repetition.
+        usual_text, usual_pcm = _joined(phrases[len(phrases) // 2 :])
+        _require(
+            not (text.strip() and rest_text.startswith(text)) or usual_text.startswith(text), "it repeats its words"
+        )
+        _require(not (pcm and rest_pcm.startswith(pcm)) or usual_pcm.startswith(pcm), "it repeats its audio")
+        _require(rest or gave_up, "it drops the rest of the reply, and does not say so with CutShort")
+        return "it ends the reply as incomplete" if gave_up and not rest else f"then {_described(rest_text, rest_pcm)}"
+
+    async def stream_takeover(self) -> str:
+        config, runtime = await self._open(auto=True)
+        if not config.streaming:
+            raise _NotApplicable("it does not stream")
+        units = [Unit(config, pcm, runtime_config=runtime) for pcm in audio.split(self._question, _UNIT_MS)]
+        units.append(Unit(config, b"", final=True, runtime_config=runtime))
+        calm, again, moved = [await self._stream(units, take_over_at) for take_over_at in (None, None, len(units) // 2)]
+        _require(any(calm), "it said nothing. A real model needs a spoken question")
+        if calm != again:
+            _require(any(moved), "after a takeover it says nothing")
+            return f"it never says the same twice, and went on to say {_described(*moved)}"
+        _require(moved == calm, f"it said {_described(*calm)}, but with a takeover {_described(*moved)}")
+        return f"the same with a takeover as without: {_described(*moved)}"
+
+    async def _stream(self, units: Sequence[Unit], take_over_at: int | None) -> tuple[str, bytes]:
+        """A model that keeps time is fed in real time, and then silence until it has finished."""
+        stream, period_ms = _Stream(self.engine.create_session_state(None)), self.policy.capabilities.chunk_period_ms
+        filler = replace(units[0], audio=bytes(_UNIT_MS * audio.BYTES_PER_MS))
+        try:
+            for index, unit in enumerate(itertools.chain(units, [filler] * (_ANSWER_S * 1000 // _UNIT_MS))):
+                if index == take_over_at:
+                    await stream.close(ended=False)
+                    stream = _Stream(self._successor.create_session_state(stream.saved), stream.outputs)
+                if index >= len(units) and (not period_ms or any(output.end_of_turn for output in stream.outputs)):
+                    break
+                stream.keep(await stream.state.append(unit))
+                await asyncio.sleep(_UNIT_MS / 1000 if period_ms else 0)
+        finally:
+            await stream.close(ended=True)
+        return _joined(stream.outputs)
+
+
+class _Stream:
+    """A session's state, with what a worker would have committed of it."""
+
+    def __init__(self, state: SessionState, outputs: Sequence[Output] = ()) -> None:
+        self.state = validate_state(state)
+        self.outputs = list(outputs)
+        self.saved: bytes | None = None
+        self._receiving = asyncio.create_task(self._receive())
+
+    def keep(self, outputs: Sequence[Output]) -> None:
+        self.outputs += outputs
+        self.saved = self.state.save()
+        _require(
+            isinstance(self.saved, bytes) and len(self.saved) <= MAX_ENGINE_STATE_BYTES, "it must save 64 KiB at most"
+        )
+
+    async def _receive(self) -> None:
+        while True:
+            self.keep(await self.state.receive())
+            await asyncio.sleep(0)
+
+    async def close(self, *, ended: bool) -> None:
+        failure = self._receiving.exception() if self._receiving.done() and not self._receiving.cancelled() else None
+        await cancel([self._receiving])
+        await self.state.close(ended=ended)
+        if failure:
+            raise failure

@@ -1,1 +1,0 @@
-"""A worker's side of the Responses API."""

@@ -1,0 +1,126 @@
+"""What is asked of the engine before a turn has ended, and how long a silence its answer makes us wait for.
+
+At a pause the turn so far is transcribed, so that the closing silence is not wasted. Under `semantic_vad` the engine
+also judges whether it is finished. Nothing here is stored: a successor asks again.
+"""
+
+from typing import NamedTuple
+
+from stayline.audio import SAMPLES_PER_MS
+from stayline.domain.config import Eagerness, SemanticVad, TurnDetection
+from stayline_worker.engine import Judgement
+from stayline_worker.session.state.data import Call
+from stayline_worker.session.state.snapshot import Turn
+
+# The detector bridges most gaps between words, so three frames of quiet are seldom one.
+PAUSE_MS = 96
+# A long turn takes long to transcribe, and that is only begun at a clear pause.
+_LONG_TURN_MS, _CLEAR_PAUSE_MS = 15_000, 320
+# The silence that ends a turn which is surely finished.
+_BRISK_MS = 256
+
+
+class _Patience(NamedTuple):
+    # How sure the engine must be for the usual silence to end the turn, and for a brisk one.
+    certainty: float
+    brisk_certainty: float
+    # The silence that does if it thinks the turn unfinished. Between the two, half of that.
+    longest_ms: int
+
+
+_PATIENCE: dict[Eagerness, _Patience] = {
+    "low": _Patience(0.95, 2.0, 8000),
+    "medium": _Patience(0.9, 0.98, 4000),
+    "auto": _Patience(0.9, 0.98, 4000),
+    "high": _Patience(0.5, 0.9, 2000),
+}
+
+
+class Excerpt(NamedTuple):
+    """The open turn, up to some point. Its words are wanted, and perhaps a verdict on whether it is finished."""
+
+    start: int
+    end: int
+    wants_verdict: bool = False
+
+
+class Pauses:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._open = call.state.listening
+        self._answered: tuple[Excerpt, Judgement] | None = None
+        # Speech over the assistant's that has gone on without a pause.
+        self._overlap: Excerpt | None = None
+        # A turn that ended while its last pause was being transcribed, by its number.
+        self._overtaken: dict[int, Excerpt] = {}
+
+    def _patience(self) -> _Patience | None:
+        """None if silence alone decides, which is also what an engine that cannot judge leaves us with."""
+        config, vad = self._call.config, self._call.config.detection
+        return _PATIENCE[vad.eagerness] if config.capabilities.judges_turns and isinstance(vad, SemanticVad) else None
+
+    @property
+    def present(self) -> Excerpt | None:
+        """The turn up to the pause that its speaker is in."""
+        speech, start = self._open.speech, self._open.open_start
+        if speech is None or speech.quiet_since is None:
+            return None
+        is_long = speech.quiet_since - start > _LONG_TURN_MS * SAMPLES_PER_MS
+        end = speech.quiet_since + (_CLEAR_PAUSE_MS if is_long else PAUSE_MS) * SAMPLES_PER_MS
+        return Excerpt(start, end, self._patience() is not None or speech.voiced_ms > 0)
+
+    @property
+    def judgement(self) -> Judgement | None:
+        """Of the present pause."""
+        return self._answered[1] if self._answered and self._answered[0] == self.present else None
+
+    @property
+    def sounds_unfinished(self) -> bool:
+        patience, judgement = self._patience(), self.judgement
+        return bool(
+            patience and judgement and judgement.finished is not None and judgement.finished < patience.certainty
+        )
+
+    def closing_silence_ms(self, vad: TurnDetection) -> int:
+        patience, judgement, speech = self._patience(), self.judgement, self._open.speech
+        if speech is None or speech.quiet_since is None or not (patience or speech.withheld):
+            return vad.silence_duration_ms
+        patience = patience or _PATIENCE["auto"]
+        if judgement is None:
+            return patience.longest_ms
+        if self.sounds_unfinished and not speech.withheld:
+            return patience.longest_ms // (2 if (judgement.finished or 0) >= 0.5 else 1)
+        is_sure = (judgement.finished or 0) >= patience.brisk_certainty and not speech.withheld
+        return min(vad.silence_duration_ms, _BRISK_MS) if is_sure else vad.silence_duration_ms
+
+    def sample_overlap(self) -> None:
+        """Ask for the words so far of speech that is withheld, unless that has been done."""
+        if self._overlap is None or self._overlap.start != self._open.open_start:
+            self._overlap = Excerpt(self._open.open_start, self._open.scored)
+
+    def due(self) -> Excerpt | None:
+        """What the engine should be listening to. Speech that goes on withdraws a pause."""
+        call, speech, pause = self._call, self._open.speech, self.present
+        if overtaken := next(filter(None, map(self.stands_for, call.state.turns)), None):
+            return overtaken
+        if speech is None or call.config.detection is None or call.config.streaming or self.judgement:
+            return None
+        if pause and pause.end <= self._open.scored:
+            return pause if pause.wants_verdict or call.config.capabilities.starts_early else None
+        overlap = self._overlap if speech.withheld and self._overlap else None
+        is_answered = self._answered is not None and overlap is not None and self._answered[0].end >= overlap.end
+        return overlap if overlap and overlap.start == self._open.open_start and not is_answered else None
+
+    def receive(self, excerpt: Excerpt, judgement: Judgement) -> None:
+        self._answered = (excerpt, judgement)
+
+    # A turn's transcript is not begun anew just because the turn has ended.
+
+    def hand_on(self, pause: Excerpt, turn: Turn) -> None:
+        self._overtaken = {turn.number: pause}
+
+    def stands_for(self, turn: Turn) -> Excerpt | None:
+        return self._overtaken.get(turn.number) if turn.awaits_transcript else None
+
+    def take_back(self) -> None:
+        self._overtaken = {}

@@ -1,0 +1,1 @@
+"""What goes out: responses, their messages, and how much of them was heard."""

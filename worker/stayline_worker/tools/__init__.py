@@ -1,0 +1,1 @@
+"""The operator's MCP servers, and the tools that they run."""

@@ -1,0 +1,58 @@
+"""The operator's file of tool servers, in the format that MCP hosts share."""
+
+import importlib
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from stayline.domain.errors import StartupError
+
+_LABEL = re.compile(r"[A-Za-z0-9_-]{1,32}")
+
+
+class ToolServer(Struct, frozen=True):
+    """Either a URL for streamable HTTP, or a command to run."""
+
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    command: str | None = None
+    args: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 60.0
+
+
+class _File(Struct):
+    servers: dict[str, object] = field(name="mcpServers")
+
+
+def read_servers(path: Path) -> dict[str, ToolServer]:
+    try:
+        # From bytes, `json` finds the encoding itself, with or without a byte order mark.
+        listed = msgspec.convert(json.loads(path.expanduser().read_bytes()), _File).servers
+        servers = {label: _server(label, entry) for label, entry in listed.items()}
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise StartupError(f"Cannot read the tool servers in {path}: {str(error).rstrip('.')}.") from None
+    try:
+        importlib.import_module("stayline_worker.tools.mcp_link")  # It takes a second, which no call must wait for.
+    except ImportError as error:
+        raise StartupError(f"--tool-servers needs Stayline's 'worker' extra: {error}.") from None
+    return servers
+
+
+def _server(label: str, entry: object) -> ToolServer:
+    if not _LABEL.fullmatch(label):
+        raise ValueError(f"{label[:40]!r} is not a label of up to 32 letters, digits, _ and -")
+    try:
+        server = msgspec.convert(entry, ToolServer)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in {label!r}, {error}") from None
+    if bool(server.url) == bool(server.command):
+        raise ValueError(f"{label!r} needs either a 'url' or a 'command'")
+    if server.url and urlsplit(server.url).scheme not in ("http", "https"):
+        raise ValueError(f"the 'url' of {label!r} must begin with http:// or https://")
+    return server
