@@ -16,8 +16,8 @@ from transformers import AutoModelForCausalLM
 
 import speech
 from stayline import audio
-from stayline_cli import sound_files
 from stayline_cli.tables import table
+from stayline_cli.talk import sound_files
 from stayline_worker.engine import Message
 from stayline_worker.models.chat.local.chat import ChatModel
 from stayline_worker.models.chat.local.network import Eager

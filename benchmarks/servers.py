@@ -6,8 +6,8 @@ import socket
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 
-from stayline_cli.children import Child, stayline
-from stayline_cli.readiness import answers
+from stayline_cli.up.children import Child, stayline
+from stayline_cli.up.readiness import answers
 
 HOST = "127.0.0.1"
 _START_WAIT_S = 240

@@ -19,11 +19,11 @@ from pathlib import Path
 import speech
 from servers import ours
 from stayline import audio
-from stayline_cli import sound_files
 from stayline_cli.bench import clips
 from stayline_cli.bench.caller import Target, Turn, call
 from stayline_cli.bench.latency import take_turn
 from stayline_cli.tables import table
+from stayline_cli.talk import sound_files
 
 # Each is said whole, and also with a pause at its bar.
 SENTENCES = [

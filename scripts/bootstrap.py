@@ -132,7 +132,7 @@ def install(packages: Packages, is_there: Callable[[], object]) -> bool:
 
 
 def redis() -> None:
-    from stayline_cli.private_redis import find_server  # This step runs inside the environment.
+    from stayline_cli.up.private_redis import find_server  # This step runs inside the environment.
 
     if not install(REDIS, find_server):
         sys.exit("Could not install Redis: put redis-server (7.0 or newer) or valkey-server on PATH.")

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from stayline_cli import environment, options
 from stayline_cli.bench.commands import bench
-from stayline_cli.options import option
+from stayline_cli.settings import environment, options
+from stayline_cli.settings.options import option
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -34,7 +34,7 @@ def main(env_file: Path | None) -> None:
 def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
     """Run Redis, a gateway and workers, and restart any that dies."""
     from stayline.runtime.process import run
-    from stayline_cli.up import run_stack
+    from stayline_cli.up.stack import run_stack
 
     run("up", run_stack(workers, redis_url, data_dir, settings), settings["log_level"])
 
@@ -121,7 +121,7 @@ def download(**models: Any) -> None:
 def check_engine(file: Path | None, engine: str, **models: Any) -> None:
     """Check that an engine keeps the contract, takeover included. FILE is a spoken question for it to hear."""
     from stayline.runtime.process import run
-    from stayline_cli.check_engine import report
+    from stayline_cli.admin.check_engine import report
     from stayline_worker.engine import EngineOptions
 
     run("check-engine", report(engine, EngineOptions(**models), file), "warning")
@@ -141,7 +141,7 @@ def talk(
 ) -> None:
     """Speak FILE (WAV, FLAC, MP3, Ogg) to a server, or without one the microphone."""
     from stayline.runtime.process import run
-    from stayline_cli.talk import Server, talk
+    from stayline_cli.talk.conversation import Server, talk
 
     run("talk", talk(Server(url, next(iter(api_key), None), model, instructions), file, out))
 
@@ -151,7 +151,7 @@ def talk(
 def status(redis_url: str | None) -> None:
     """Show the workers, their load and Redis's health. Exits 1 if something is wrong, and says what."""
     from stayline.runtime.process import run
-    from stayline_cli.status import status
+    from stayline_cli.admin.status import status
 
     run("status", status(redis_url), "error")
 
@@ -164,7 +164,7 @@ def status(redis_url: str | None) -> None:
 def sessions(action: str, session_id: str | None, redis_url: str | None, as_json: bool) -> None:
     """List the live calls; or show one with its conversation, follow its events, or close it."""
     from stayline.runtime.process import run
-    from stayline_cli import sessions
+    from stayline_cli.admin import sessions
 
     if (action == "list") != (session_id is None):
         raise click.UsageError("show, follow and close need a session's id, and list takes none.")

@@ -1,4 +1,4 @@
-from stayline_cli.devices import Headset
+from stayline_cli.talk.devices import Headset
 from tests.support.sounds import noise, silence
 
 

@@ -4,7 +4,7 @@ import soundfile
 
 from stayline import audio
 from stayline.domain.errors import StartupError
-from stayline_cli import sound_files
+from stayline_cli.talk import sound_files
 
 
 def tone(rate):

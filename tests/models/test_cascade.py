@@ -9,7 +9,7 @@ import pytest
 from stayline import audio
 from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
-from stayline_cli import sound_files
+from stayline_cli.talk import sound_files
 from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
 from stayline_worker.models.chat.local.chat import Draft
 from stayline_worker.models.int8.llama import Llama

@@ -15,7 +15,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from stayline_cli.private_redis import find_server
+from stayline_cli.up.private_redis import find_server
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]

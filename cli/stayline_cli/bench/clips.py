@@ -7,7 +7,7 @@ import numpy as np
 
 from stayline import audio
 from stayline.domain.errors import StartupError
-from stayline_cli import sound_files
+from stayline_cli.talk import sound_files
 
 _WINDOW_MS = 10
 # 26 dB under the loudest moment: above the noise of a room, and below a last soft consonant.

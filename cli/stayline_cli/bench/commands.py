@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from stayline_cli import options
-from stayline_cli.options import option
+from stayline_cli.settings import options
+from stayline_cli.settings.options import option
 
 if TYPE_CHECKING:
     from stayline_cli.bench.caller import Target

@@ -11,10 +11,10 @@ from pathlib import Path
 from stayline.domain.errors import SessionGoneError, StartupError
 from stayline.store.calls.attachment import identify
 from stayline.store.redis.shards import Store, open_store
-from stayline_cli.children import Child, stayline
-from stayline_cli.options import as_environment
-from stayline_cli.private_redis import private_redis
-from stayline_cli.readiness import are_ready, is_worker
+from stayline_cli.settings.options import as_environment
+from stayline_cli.up.children import Child, stayline
+from stayline_cli.up.private_redis import private_redis
+from stayline_cli.up.readiness import are_ready, is_worker
 
 _HOST = "127.0.0.1"
 _START_WAIT_S = 60

@@ -20,7 +20,7 @@ from stayline_cli.chaos.caller import Caller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.faults import FAULTS, Fault
 from stayline_cli.chaos.rig import Rig, open_rig
-from stayline_cli.children import Child
+from stayline_cli.up.children import Child
 
 # Audio that was already on its way when a fault struck says nothing about recovery.
 _IN_FLIGHT_S = 0.3

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from stayline.domain.errors import StartupError
-from stayline_cli.children import Child
-from stayline_cli.readiness import answers
+from stayline_cli.up.children import Child
+from stayline_cli.up.readiness import answers
 
 log = logging.getLogger(__name__)
 

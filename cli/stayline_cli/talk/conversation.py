@@ -16,8 +16,8 @@ from stayline.domain.errors import StartupError
 from stayline.domain.limits import MAX_TURN_MS, MIN_TURN_MS
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background
-from stayline_cli import sound_files
-from stayline_cli.devices import Headset, open_headset
+from stayline_cli.talk import sound_files
+from stayline_cli.talk.devices import Headset, open_headset
 
 _FRAME_MS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

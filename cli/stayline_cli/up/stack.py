@@ -13,11 +13,11 @@ from stayline.runtime.process import EXPLAINED
 from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background
 from stayline.store.redis.shards import Store, open_store
-from stayline_cli.children import Child, stayline
-from stayline_cli.options import as_environment
-from stayline_cli.private_redis import default_folder, private_redis
-from stayline_cli.readiness import are_ready
-from stayline_cli.vllm import Vllm, plan_vllm
+from stayline_cli.settings.options import as_environment
+from stayline_cli.up.children import Child, stayline
+from stayline_cli.up.private_redis import default_folder, private_redis
+from stayline_cli.up.readiness import are_ready
+from stayline_cli.up.vllm import Vllm, plan_vllm
 from stayline_gateway.settings import check_exposure
 
 log = logging.getLogger(__name__)

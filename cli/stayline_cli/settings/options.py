@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from stayline.domain.limits import MODEL_NAME
-from stayline_cli.environment import PREFIX
+from stayline_cli.settings.environment import PREFIX
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Collection
 
 from stayline.store.redis.shards import Store
-from stayline_cli.children import Child
+from stayline_cli.up.children import Child
 
 
 def is_worker(child: Child, worker_id: str) -> bool:

@@ -17,7 +17,7 @@ import platformdirs
 
 from stayline.domain.errors import StartupError
 from stayline.store.redis.shards import OLDEST_REDIS, open_store
-from stayline_cli.children import Child
+from stayline_cli.up.children import Child
 
 # The shortest limit on a socket's path among the systems that we run on.
 SOCKET = "redis.sock"

@@ -1,0 +1,1 @@
+"""The flags, and the environment that can stand in for them."""

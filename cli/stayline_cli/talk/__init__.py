@@ -1,0 +1,1 @@
+"""`stayline talk`: a conversation from a sound file or the microphone."""

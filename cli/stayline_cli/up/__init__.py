@@ -1,0 +1,1 @@
+"""`stayline up`: a whole server on one machine."""
