@@ -10,9 +10,9 @@ from stayline.domain import commands
 from stayline.domain.errors import Problem, Refusal
 from stayline_worker.engine import Notice, ToolCall
 from tests.fuzz import client_events as good
-from tests.session.driver import DUPLEX, Driver
 from tests.support.processes import ROOT
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import DUPLEX, Driver
 
 # What is within these is the client's own.
 _OPAQUE = ("parameters", "metadata", "extra_body", "payload", "stage_metrics")

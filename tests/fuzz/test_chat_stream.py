@@ -18,9 +18,9 @@ from stayline_worker.models.chat.remote.completion import RemoteText
 from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES
 from stayline_worker.text import Piece, Prompt, Tokens
 from tests.fuzz.mutation import SCALE, chances, damaged, mutated
-from tests.session.driver import Driver, only
 from tests.support.backend import DONE, Backend, Plain, delta, event, says
 from tests.support.sounds import noise
+from tests.worker.session.driver import Driver, only
 
 pytestmark = [pytest.mark.timeout(120 * SCALE), pytest.mark.usefixtures("memory_cap")]
 

@@ -1,4 +1,4 @@
-"""Wire protocols, as codecs around `stayline.domain.commands` and `stayline.domain.events`. Gateways decode, workers encode."""
+"""Wire protocols, as codecs around the domain's commands and events. Gateways decode, workers encode."""
 
 from stayline.dialects.base import Dialect
 from stayline.dialects.duplex import decode as duplex_decode

@@ -6,8 +6,8 @@ from stayline.domain import commands, events
 from stayline.domain.config import ConfigPatch, ServerVad
 from stayline.domain.errors import Problem
 from stayline_worker.engine import Output
-from tests.session.driver import DUPLEX, Driver, kinds, only, speaking
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import DUPLEX, Driver, kinds, only, speaking
 
 ALL = "One two three four. Five six seven eight."
 COMMIT = commands.Commit(respond=True)

@@ -8,9 +8,9 @@ from stayline.domain import commands, events
 from stayline.domain.config import ConfigPatch, ServerVad
 from stayline_worker.calls.engine_tasks import Work
 from stayline_worker.engine import BaseEngine, EngineError, Judgement, Phrase, ToolCall, Usage
-from tests.session.driver import Driver, kinds, only
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
+from tests.worker.session.driver import Driver, kinds, only
 
 
 class Eager(BaseEngine):

@@ -6,8 +6,8 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import Audio, unpack_items
 from stayline.domain.limits import MAX_ITEMS
 from stayline_worker.engine import CutShort
-from tests.session.driver import Driver, kinds, only, speaking, typed
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import Driver, kinds, only, speaking, typed
 
 SPEECH = commands.AppendAudio(noise(128))
 

@@ -7,9 +7,9 @@ from stayline.store.calls.ownership import Input
 from stayline_worker.calls.engine_tasks import Work
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.engines.echo import Echo, Mirror
-from tests.session.driver import DUPLEX, Driver, kinds
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
+from tests.worker.session.driver import DUPLEX, Driver, kinds
 
 
 class Stubborn(Mirror):

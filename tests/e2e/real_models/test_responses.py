@@ -9,7 +9,7 @@ import orjson
 import pydantic
 import pytest
 
-from tests.models.words import words
+from tests.e2e.real_models.words import words
 from tests.support.processes import ROOT, client_python, environment
 from tests.support.responses import WEATHER, client_of, kinds_of, mcp, until_event, whole
 

@@ -4,8 +4,8 @@ from stayline.domain import commands, events
 from stayline.domain.config import ConfigPatch, ServerVad
 from stayline.domain.errors import Problem
 from stayline.domain.limits import MAX_HELD_TURNS, MAX_TURN_MS
-from tests.session.driver import FRAME_MS, Driver, kinds, only
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import FRAME_MS, Driver, kinds, only
 
 TURN = ["SpeechStarted", "SpeechStopped", "Committed"]
 

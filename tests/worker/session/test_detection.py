@@ -5,8 +5,8 @@ import pytest
 from stayline.domain import commands, events
 from stayline.domain.config import SemanticVad, ServerVad
 from stayline_worker.engine import Judgement
-from tests.session.driver import DUPLEX, Driver, kinds, only, speaking
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import DUPLEX, Driver, kinds, only, speaking
 
 
 class TestSemanticVad:

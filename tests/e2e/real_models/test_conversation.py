@@ -11,7 +11,7 @@ from stayline import audio
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline_cli.talk import sound_files
 from stayline_worker.engine import Config, Message, Request
-from tests.models.words import real_clips, word_error, words
+from tests.e2e.real_models.words import real_clips, word_error, words
 from tests.support.conformance import check_conformance
 from tests.support.processes import run_stayline
 from tests.support.sounds import silence

@@ -19,7 +19,7 @@ from stayline_worker.engine import (
 from stayline_worker.engines.echo import Echo, Mirror
 from stayline_worker.plugins import conformance, loader
 from stayline_worker.plugins.validation import capabilities_of, validate_engine, validate_state
-from tests.session.driver import DUPLEX, Driver, only
+from tests.worker.session.driver import DUPLEX, Driver, only
 
 OPTIONS = EngineOptions()
 

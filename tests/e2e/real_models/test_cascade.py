@@ -16,7 +16,7 @@ from stayline_worker.models.int8.llama import Llama
 from stayline_worker.models.recognition.whisper import Whisper, _Reading
 from stayline_worker.models.runtime import files
 from stayline_worker.models.speech.speakable import speakable
-from tests.models.words import real_clips, word_error, words
+from tests.e2e.real_models.words import real_clips, word_error, words
 from tests.support.sounds import noise, silence
 
 pytestmark = pytest.mark.models

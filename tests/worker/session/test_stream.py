@@ -6,8 +6,8 @@ from stayline.domain import commands, events
 from stayline.domain.config import ServerVad
 from stayline_worker.engine import BaseEngine, Output
 from stayline_worker.session.input.stream import MAX_CONTINUATION_UNITS, PATIENCE_UNITS
-from tests.session.driver import DUPLEX, Driver, kinds, only
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import DUPLEX, Driver, kinds, only
 
 
 class Native(BaseEngine):

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 from stayline import audio
-from tests.models.words import words
+from tests.e2e.real_models.words import words
 from tests.support.conformance import check_conformance
 from tests.support.processes import ROOT, client_python, environment
 from tests.support.wire import of_type, text_of, types_of

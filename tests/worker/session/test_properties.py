@@ -9,9 +9,9 @@ from stayline.domain.config import ConfigPatch, SemanticVad, ServerVad
 from stayline.domain.errors import Problem
 from stayline.domain.items import Audio, FunctionOutput, Message, Reference, unpack_items
 from stayline_worker.engine import CutShort, Judgement, Output, ToolCall
-from tests.session.driver import DUPLEX, Driver, typed
 from tests.support.conformance import check_conformance
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import DUPLEX, Driver, typed
 
 numbers = st.integers(1, 12)
 response_ids = numbers.map("resp_t_{}".format)

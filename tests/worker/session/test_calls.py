@@ -9,8 +9,8 @@ from stayline.domain.items import FunctionCall, FunctionOutput, Message, Referen
 from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.output.responses import OUTPUT_WAIT_MS
-from tests.session.driver import Driver, kinds, only, speaking
 from tests.support.sounds import noise
+from tests.worker.session.driver import Driver, kinds, only, speaking
 
 CALLS = [ToolCall("a", "{}"), ToolCall("b", '{"x":1}')]
 

@@ -22,9 +22,9 @@ from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.loading import take_up
 from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
 from stayline_worker.plugins.policy import Policy
-from tests.session.driver import scores_of, typed
 from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence
+from tests.worker.session.driver import scores_of, typed
 
 pytestmark = pytest.mark.store
 
