@@ -17,18 +17,18 @@ from stayline.domain.validation import Json
 from stayline.store import overview
 from stayline.store.redis.shards import Store
 from stayline_gateway import metrics
-from stayline_gateway.auth.access import Access, Grant, Rules
+from stayline_gateway.auth.access import Access, AccessRules, Grant
 from stayline_gateway.auth.credentials import ApiKeys
 from stayline_gateway.auth.rates import SocketRates
 from stayline_gateway.bridge import call
-from stayline_gateway.bridge.context import Venue
-from stayline_gateway.bridge.request import Hello, realtime_dialect
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.request import ConnectRequest, realtime_dialect
 from stayline_gateway.http import client_secrets, pages
 from stayline_gateway.http.errors import DRAINING, NO_STORE, error_response, unrouted
 from stayline_gateway.http.responses.routes import ResponsesApi
-from stayline_gateway.http.routing import Asked, guarded
+from stayline_gateway.http.routing import ApiRequest, guarded
 from stayline_gateway.settings import GatewaySettings
-from stayline_gateway.transports.websocket.socket import Peer
+from stayline_gateway.transports.websocket.socket import ClientSocket
 
 _PROBE_WAIT_S = 1.0
 
@@ -36,10 +36,12 @@ _PROBE_WAIT_S = 1.0
 class Gateway:
     def __init__(self, store: Store, settings: GatewaySettings) -> None:
         self._store = store
-        self._access = Access(store, Rules(ApiKeys(settings.api_key), settings.allow_origin, settings.max_request_rate))
+        self._access = Access(
+            store, AccessRules(ApiKeys(settings.api_key), settings.allow_origin, settings.max_request_rate)
+        )
         self._responses = ResponsesApi(store, settings.response_ttl)
         self._calls: set[asyncio.Future[None]] = set()
-        self._venue = Venue(
+        self._context = GatewayContext(
             store,
             self._access,
             name=f"{socket.gethostname()}/{os.getpid()}",
@@ -73,7 +75,7 @@ class Gateway:
 
     async def drain(self) -> None:
         """Write what each socket has sent, and close it with the code that asks its client to resume."""
-        self._venue.draining.set()
+        self._context.draining.set()
         await self._responses.drain()
         if self._calls:
             await asyncio.wait(self._calls)
@@ -95,7 +97,7 @@ class Gateway:
             pools = None
         return Response(metrics.exposition(pools), media_type=CONTENT_TYPE_LATEST)
 
-    async def _models(self, _: Asked) -> Json:
+    async def _models(self, _: ApiRequest) -> Json:
         if (names := await self._model_names()) is None:
             raise CallError(NO_STORE)
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
@@ -112,7 +114,7 @@ class Gateway:
             for question in asked:
                 question.cancel()
 
-    async def _secret(self, beta_kind: str | None, asked: Asked) -> Json:
+    async def _secret(self, beta_kind: str | None, asked: ApiRequest) -> Json:
         if beta_kind:
             return await client_secrets.issue_beta(self._store, asked.tenant, asked.body, beta_kind)
         return await client_secrets.issue(self._store, asked.tenant, asked.body)
@@ -126,16 +128,16 @@ class Gateway:
     async def _serve(self, socket: WebSocket, dialect: Dialect) -> None:
         try:
             self._access.check_origin(socket)
-            hello = Hello(dialect, socket.query_params, await self._access.grant(socket))
-            if not (isinstance(hello.grant, Grant) or "resume_token" in hello.query or hello.client_speaks_first):
-                raise CallError(hello.grant)
-            if self._venue.draining.is_set():
+            request = ConnectRequest(dialect, socket.query_params, await self._access.grant(socket))
+            if not (isinstance(request.grant, Grant) or "resume_token" in request.query or request.client_speaks_first):
+                raise CallError(request.grant)
+            if self._context.draining.is_set():
                 raise CallError(DRAINING)
         except CallError as error:
             await socket.send_denial_response(error_response(error.problem))
             return
         await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
-        serving = asyncio.ensure_future(call.serve(Peer(socket), self._venue, hello))
+        serving = asyncio.ensure_future(call.serve(ClientSocket(socket), self._context, request))
         self._calls.add(serving)
         serving.add_done_callback(self._calls.discard)
         await serving

@@ -4,8 +4,8 @@ from msgspec import inspect
 
 from stayline.domain import commands, items
 from stayline.responses_api.offer import Offer
-from stayline.responses_api.request import Request
-from stayline.store.overview import Card
+from stayline.responses_api.request import JobRequest
+from stayline.store.overview import WorkerInfo
 from stayline_gateway.auth.access import Grant
 from stayline_worker import pcm
 from stayline_worker.calls import journal
@@ -14,19 +14,26 @@ from stayline_worker.models.minicpm import session as minicpm
 from stayline_worker.session.state.snapshot import Notes
 
 _ROOTS = (
-    *(commands.Command, items._Link, journal._Snapshot, Notes, Request, Progress),
-    *(Grant, Offer, Card, pcm._Contents, minicpm._Saved),
+    *(commands.Command, items._Link, journal._Snapshot, Notes, JobRequest, Progress),
+    *(Grant, Offer, WorkerInfo, pcm._Contents, minicpm._Saved),
 )
+
+# The record knows each structure by the name that it had when it was first stored. Redis has only a tagged one's name.
+_FIRST_NAMES = {"EndTurn": "Commit", "JobRequest": "Request", "OpenTurn": "Listening", "WorkerInfo": "Card"}
+
+
+def _name(shape):
+    return _FIRST_NAMES.get(shape.cls.__name__, shape.cls.__name__)
 
 
 def _facts(shape, name, seen):
     """A field may be added with a default, and a type may be widened. Anything else changes a fact."""
     match shape:
         case inspect.StructType() | inspect.DataclassType() | inspect.NamedTupleType():
-            yield name, [shape.cls.__name__]
+            yield name, [_name(shape)]
             if shape.cls not in seen:
                 seen.add(shape.cls)
-                yield from _fields(shape, f"stored {shape.cls.__name__.lstrip('_')}", seen)
+                yield from _fields(shape, f"stored {_name(shape).lstrip('_')}", seen)
         case inspect.UnionType():
             for each in shape.types:
                 yield from _facts(each, name, seen)

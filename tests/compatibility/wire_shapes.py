@@ -46,7 +46,7 @@ def _tour(dialect, event, *, in_mid_reply):
     driver = Driver(**{} if dialect in (REALTIME, BETA) else DUPLEX)
     said = driver.type("hi", item_id="ITEM") + driver.hear(noise(200))
     if in_mid_reply:
-        said += driver.send(commands.Commit()) + driver.transcribe("words")
+        said += driver.send(commands.EndTurn()) + driver.transcribe("words")
         response_id = driver.respond()
         said += driver.say("One two.")
         text = orjson.dumps(event).decode().replace("RESPONSE", response_id).replace("ITEM", f"item_{response_id}")

@@ -54,7 +54,7 @@ class CallMeter:
                 case events.SpeechDelta() | events.TextDelta() if self._turn and not event.settings.out_of_band:
                     self._turn.lap("turn")
                     self._turn = None
-                case events.Committed(overlaps=False):
+                case events.TurnEnded(overlaps=False):
                     self._turn = Stopwatch()
                 case events.ItemAdded():
                     self._turn = None  # What comes next answers that item.

@@ -34,7 +34,7 @@ class Grant(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Rules:
+class AccessRules:
     keys: ApiKeys
     origins: Collection[str]
     # For each key, on each gateway.
@@ -44,7 +44,7 @@ class Rules:
 class Access:
     """Its methods raise `CallError`."""
 
-    def __init__(self, store: Store, rules: Rules) -> None:
+    def __init__(self, store: Store, rules: AccessRules) -> None:
         self._store = store
         self._rules = rules
         self._buckets = {tenant: Bucket(rules.requests_per_s) for tenant in rules.keys.tenants}

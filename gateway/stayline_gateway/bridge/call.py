@@ -11,17 +11,17 @@ from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background
 from stayline.store.calls.attachment import Receipt
 from stayline_gateway import metrics
-from stayline_gateway.auth.quota import Seating
+from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.auth.rates import LARGE_BYTES, Throttle
 from stayline_gateway.bridge import endings
-from stayline_gateway.bridge.context import Venue
+from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.downlink import Downlink, SessionEnded
 from stayline_gateway.bridge.handshake import Joined, join
 from stayline_gateway.bridge.intake import Intake
 from stayline_gateway.bridge.recap import Recap
-from stayline_gateway.bridge.request import Hello
+from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.uplink import Uplink
-from stayline_gateway.transports.websocket.socket import Disconnected, Frame, Peer
+from stayline_gateway.transports.websocket.socket import ClientSocket, Disconnected, Frame
 
 log = logging.getLogger(__name__)
 
@@ -31,20 +31,20 @@ _LEAVE_WAIT_S = 2.0
 _LAST_INPUT_WAIT_S = 5.0
 
 
-async def serve(peer: Peer, venue: Venue, hello: Hello) -> None:
+async def serve(peer: ClientSocket, context: GatewayContext, request: ConnectRequest) -> None:
     close_code: int = CloseCode.GO_ELSEWHERE
     ending = joined = None
-    seating = Seating(venue.store, venue.sessions_per_key)
+    quota = CallQuota(context.store, context.sessions_per_key)
     try:
-        joined = await join(peer, venue, hello, seating)
+        joined = await join(peer, context, request, quota)
         log.info("Call %s, in the %s dialect", "resumed" if joined.attachments > 1 else "opened", joined.dialect.name)
         with metrics.SOCKETS.track_inprogress():
-            await _Call(peer, venue, joined, seating).run(acks=hello.wants_input_acks)
+            await _Call(peer, context, joined, quota).run(acks=request.wants_input_acks)
     except Disconnected:
         close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
     except SessionEnded as end:
         close_code = end.close_code
-        await seating.leave()
+        await quota.leave()
     except CallError as error:
         ending = error
     except StoreError as error:
@@ -57,12 +57,12 @@ async def serve(peer: Peer, venue: Venue, hello: Hello) -> None:
         metrics.ERRORS.labels(ending.code).inc()
         log.info("Socket closed: %s", ending.code)
         with contextlib.suppress(Disconnected):
-            await peer.notify(_last_word(ending.problem, hello, joined))
+            await peer.notify(_last_word(ending.problem, request, joined))
     await peer.close(close_code)
 
 
-def _last_word(problem: Problem, hello: Hello, joined: Joined | None) -> Json:
-    dialect, session_id = (joined.dialect, joined.attachment.session_id) if joined else (hello.dialect, "")
+def _last_word(problem: Problem, request: ConnectRequest, joined: Joined | None) -> Json:
+    dialect, session_id = (joined.dialect, joined.attachment.session_id) if joined else (request.dialect, "")
     if joined and dialect.knows_resume and problem.code == "session_replaced":
         return {"type": "session.replaced", "session_id": session_id, "attachment_generation": joined.attachments}
     (error,) = dialect.encoder(session_id).encode(events.Error(problem))
@@ -71,9 +71,9 @@ def _last_word(problem: Problem, hello: Hello, joined: Joined | None) -> Json:
 
 
 class _Call:
-    def __init__(self, peer: Peer, venue: Venue, joined: Joined, seating: Seating) -> None:
-        self._venue = venue
-        self._seating = seating
+    def __init__(self, peer: ClientSocket, context: GatewayContext, joined: Joined, quota: CallQuota) -> None:
+        self._context = context
+        self._quota = quota
         self._worker = ""
         self._peer = peer
         self._joined = joined
@@ -92,15 +92,15 @@ class _Call:
                 background.spawn(self._read())
                 background.spawn(self._write())
                 background.spawn(self._relay())
-                background.spawn(self._seating.keep())
+                background.spawn(self._quota.keep())
                 if acks:
                     background.spawn(self._acknowledge())
-                await self._venue.draining.wait()
+                await self._context.draining.wait()
         except Disconnected as disconnect:
             hung_up = disconnect.code == CloseCode.NORMAL
             log.info("Call %s", "hung up" if hung_up else f"dropped, with {disconnect.code}")
             if hung_up:
-                await self._seating.leave()
+                await self._quota.leave()
             raise
         except FencedError:
             farewell = self._joined.attachment.contest()
@@ -112,7 +112,7 @@ class _Call:
     async def _read(self) -> None:
         if self._joined.first_frame is not None:
             self._put(self._intake.take(self._joined.first_frame, self._joined.first_commands))
-        throttle = Throttle(self._venue.rates, lambda problem: self._put([commands.Invalid(problem)]))
+        throttle = Throttle(self._context.rates, lambda problem: self._put([commands.Invalid(problem)]))
         while True:
             await self._uplink.wait_for_room()
             await throttle.after(*self._take(await self._peer.receive()))
@@ -151,7 +151,7 @@ class _Call:
             while True:
                 await asyncio.sleep(_ACK_EVERY_S)
                 ack = {"type": "session.input_ack", "last_received_client_event_seq": self._uplink.confirmed.client_seq}
-                await self._peer.notify(ack | {"gateway": self._venue.name, "worker": self._worker})
+                await self._peer.notify(ack | {"gateway": self._context.name, "worker": self._worker})
 
     async def _report_input_loss(self) -> None:
         async with endings.store_deadline():

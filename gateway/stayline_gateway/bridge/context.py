@@ -9,7 +9,7 @@ from stayline_gateway.auth.rates import SocketRates
 
 
 @dataclass(frozen=True)
-class Venue:
+class GatewayContext:
     store: Store
     access: Access
     name: str

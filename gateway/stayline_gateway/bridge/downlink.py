@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from stayline.domain.errors import CloseCode
 from stayline.domain.limits import KIB
-from stayline.store.calls.log import PAGE_ENTRIES, Kind, Output, OutputLog
+from stayline.store.calls.log import PAGE_ENTRIES, EntryKind, LogEntry, OutputLog
 from stayline_gateway.bridge import endings
-from stayline_gateway.transports.websocket.socket import Peer
+from stayline_gateway.transports.websocket.socket import ClientSocket
 
 _MAX_QUEUE_BYTES = 512 * KIB
 
@@ -24,7 +24,7 @@ class Downlink:
     """It follows the log live while the socket keeps up, and otherwise reads it a page at a time."""
 
     def __init__(
-        self, peer: Peer, log: OutputLog, cursor: int, generation: int, on_skip: Callable[[int], None]
+        self, peer: ClientSocket, log: OutputLog, cursor: int, generation: int, on_skip: Callable[[int], None]
     ) -> None:
         """`on_skip` is told how many stale events were left out, before the event that follows them is sent."""
         # The last event that was sent or skipped.
@@ -35,7 +35,7 @@ class Downlink:
         self._log = log
         self._generation = generation
         self._epoch = 0
-        self._queue: deque[Output] = deque()
+        self._queue: deque[LogEntry] = deque()
         self._queued_bytes = 0
         self._live = False
         self._wake = asyncio.Event()
@@ -88,7 +88,7 @@ class Downlink:
             tail.stop()
             self._fall_behind()
 
-    def _enqueue(self, outputs: list[Output]) -> None:
+    def _enqueue(self, outputs: list[LogEntry]) -> None:
         self._epoch = max(self._epoch, outputs[-1].epoch)
         if self._live:
             self._queue += outputs
@@ -103,14 +103,14 @@ class Downlink:
         self._queued_bytes = 0
         self._wake.set()
 
-    async def _send(self, output: Output) -> None:
+    async def _send(self, output: LogEntry) -> None:
         self.cursor = output.seq
-        if output.kind is Kind.PERISHABLE and output.epoch < self._epoch:
+        if output.kind is EntryKind.PERISHABLE and output.epoch < self._epoch:
             self._skipped += 1
             return
         if self._skipped:
             self._on_skip(self._skipped)
             self._skipped = 0
         await self._peer.send(output.data)
-        if output.kind in (Kind.FAILURE, Kind.FAREWELL):
-            raise SessionEnded(CloseCode.FAILED if output.kind is Kind.FAILURE else CloseCode.NORMAL)
+        if output.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
+            raise SessionEnded(CloseCode.FAILED if output.kind is EntryKind.FAILURE else CloseCode.NORMAL)

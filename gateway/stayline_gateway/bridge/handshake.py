@@ -17,19 +17,19 @@ from stayline.domain.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
 from stayline.domain.validation import Json
 from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
-from stayline.store.calls.log import Output, OutputLog
+from stayline.store.calls.log import LogEntry, OutputLog
 from stayline.store.redis.shards import Store
 from stayline_gateway import metrics
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import Grant
-from stayline_gateway.auth.quota import Seating
+from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge import endings
-from stayline_gateway.bridge.context import Venue
+from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.downlink import SessionEnded
 from stayline_gateway.bridge.intake import parse
 from stayline_gateway.bridge.recap import Recap
-from stayline_gateway.bridge.request import Hello
-from stayline_gateway.transports.websocket.socket import Frame, Peer
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.transports.websocket.socket import ClientSocket, Frame
 
 # Shorter than a live call's patience: a caller who is refused can try another gateway.
 _STORE_WAIT_S = 5.0
@@ -52,24 +52,24 @@ class Joined:
     first_commands: list[Command] | None = None
 
 
-async def join(peer: Peer, venue: Venue, hello: Hello, seating: Seating) -> Joined:
-    resume = partial(_resume, peer, venue.store, seating, hello.grant)
-    if "resume_token" in hello.query:
-        return await resume(hello.query["resume_token"], hello.query.get("last_seq", 0))
-    frame = await _first_frame(peer) if hello.client_speaks_first else None
-    event = None if frame is None else _first_event(frame, strict=hello.dialect.knows_resume)
+async def join(peer: ClientSocket, context: GatewayContext, request: ConnectRequest, quota: CallQuota) -> Joined:
+    resume = partial(_resume, peer, context.store, quota, request.grant)
+    if "resume_token" in request.query:
+        return await resume(request.query["resume_token"], request.query.get("last_seq", 0))
+    frame = await _first_frame(peer) if request.client_speaks_first else None
+    event = None if frame is None else _first_event(frame, strict=request.dialect.knows_resume)
     if event and event.get("type") == "session.resume":
         return await resume(event.get("resume_token"), event.get("last_received_server_event_seq", 0))
-    if isinstance(grant := hello.grant, Problem):
+    if isinstance(grant := request.grant, Problem):
         raise CallError(grant, CloseCode.TRY_LATER if grant.type == "server_error" else CloseCode.BAD_HANDSHAKE)
-    venue.access.charge(grant.tenant)
+    context.access.charge(grant.tenant)
     try:
-        opening = hello.opening(event)
+        opening = request.opening(event)
     except Refusal as refusal:
         raise CallError(refusal.problem, CloseCode.BAD_HANDSHAKE) from None
-    attachment, log = await _open(peer, venue.store, seating, grant.tenant, hello.dialect, opening)
-    metrics.OPENED.labels(hello.dialect.name).inc()
-    return Joined(attachment, log, hello.dialect, Counters(), 0, 1, frame, opening.commands)
+    attachment, log = await _open(peer, context.store, quota, grant.tenant, request.dialect, opening)
+    metrics.OPENED.labels(request.dialect.name).inc()
+    return Joined(attachment, log, request.dialect, Counters(), 0, 1, frame, opening.commands)
 
 
 def _first_event(frame: Frame, *, strict: bool) -> Json | None:
@@ -82,7 +82,7 @@ def _first_event(frame: Frame, *, strict: bool) -> Json | None:
         return None
 
 
-async def _first_frame(peer: Peer) -> Frame:
+async def _first_frame(peer: ClientSocket) -> Frame:
     try:
         async with asyncio.timeout(FIRST_MESSAGE_WAIT_S):
             return await peer.receive()
@@ -91,7 +91,7 @@ async def _first_frame(peer: Peer) -> Frame:
 
 
 async def _open(
-    peer: Peer, store: Store, seating: Seating, tenant: str, dialect: Dialect, opening: Opening
+    peer: ClientSocket, store: Store, quota: CallQuota, tenant: str, dialect: Dialect, opening: Opening
 ) -> tuple[Attachment, OutputLog]:
     shard, model = store.any_shard(), opening.patch.requested_model
     peer.read_ahead()
@@ -103,7 +103,7 @@ async def _open(
     log, token = OutputLog(shard, attachment.session_id), credentials.new_token(attachment.session_id)
     settings = msgspec.json.encode(opening.patch)
     logs.session_id.set(attachment.session_id)
-    await seating.take(tenant, attachment.session_id)
+    await quota.take(tenant, attachment.session_id)
     try:
         async with endings.store_deadline(_STORE_WAIT_S):
             await attachment.create(
@@ -119,16 +119,16 @@ async def _open(
         # Nobody has the token, so nobody can come back. If Redis is away, the session expires.
         with contextlib.suppress(TimeoutError, StoreError):
             await asyncio.wait_for(attachment.discard(), 1)
-        await seating.leave()
+        await quota.leave()
         if isinstance(error, StoreFullError):
             raise endings.no_room("Redis is too full to take another call.") from None
         raise
     return attachment, log
 
 
-async def _admission(log: OutputLog) -> Output:
+async def _admission(log: OutputLog) -> LogEntry:
     """Wait for a worker's first word: `session.created`, or the error with which its engine refuses the settings."""
-    arrivals: asyncio.Queue[list[Output]] = asyncio.Queue()
+    arrivals: asyncio.Queue[list[LogEntry]] = asyncio.Queue()
     tail = log.follow(-1, arrivals.put_nowait)
     try:
         return (await asyncio.wait_for(arrivals.get(), ADMISSION_WAIT_S))[0]
@@ -139,7 +139,7 @@ async def _admission(log: OutputLog) -> Output:
 
 
 async def _resume(
-    peer: Peer, store: Store, seating: Seating, grant: Grant | Problem, token: object, last_seq: object
+    peer: ClientSocket, store: Store, quota: CallQuota, grant: Grant | Problem, token: object, last_seq: object
 ) -> Joined:
     if not isinstance(token, str):
         raise endings.bad_handshake("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
@@ -155,7 +155,7 @@ async def _resume(
             identity = await identify(shard, session_id)
             _check_resume(identity, grant, token, cursor)
             logs.session_id.set(session_id)
-            await seating.take(identity.tenant, session_id)
+            await quota.take(identity.tenant, session_id)
             # A gateway that was frozen may only now be reading a request whose client went elsewhere long ago.
             peer.check_present()
             attachment = Attachment.new(shard, identity.model, session_id)

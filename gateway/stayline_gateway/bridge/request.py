@@ -32,7 +32,7 @@ def realtime_dialect(socket: WebSocket) -> Dialect:
 
 
 @dataclass(frozen=True)
-class Hello:
+class ConnectRequest:
     # The dialect of a new session. One that is resumed keeps its own.
     dialect: Dialect
     query: Mapping[str, str]

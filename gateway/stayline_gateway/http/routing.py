@@ -20,14 +20,14 @@ STORE_WAIT_S = 10.0
 
 
 @dataclass(frozen=True)
-class Asked:
+class ApiRequest:
     http: Request
     tenant: str
     body: Json
     surcharge: Callable[[int], None]
 
 
-Handler = Callable[[Asked], Awaitable[Response | Json]]
+Handler = Callable[[ApiRequest], Awaitable[Response | Json]]
 
 
 def guarded(access: Access, handler: Handler, *, with_body: bool = False) -> Callable[[Request], Awaitable[Response]]:
@@ -39,7 +39,7 @@ def guarded(access: Access, handler: Handler, *, with_body: bool = False) -> Cal
                 access.surcharge(tenant, len(data) // (64 * KIB) + data.count(b",") // 100)
                 body = _parse(data)
             async with endings.store_deadline(STORE_WAIT_S):
-                answer = await handler(Asked(request, tenant, body, partial(access.surcharge, tenant)))
+                answer = await handler(ApiRequest(request, tenant, body, partial(access.surcharge, tenant)))
             return (
                 answer
                 if isinstance(answer, Response)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from stayline.domain.commands import Command
 from stayline.domain.config import Config, ConfigPatch
-from stayline.domain.events import Event, Standing
+from stayline.domain.events import Event, TurnStatus
 from stayline.domain.items import Item
 from stayline.domain.validation import Json
 
@@ -20,8 +20,8 @@ class Encoder(Protocol):
     def perishes(self, event: Event) -> bool:
         """Whether the event is not worth sending once its epoch has passed."""
 
-    def session(self, config: Config, epoch: int, standing: Standing | None = None) -> Json:
-        """The `session` object. A gateway does not know the standing."""
+    def session(self, config: Config, epoch: int, status: TurnStatus | None = None) -> Json:
+        """The `session` object. A gateway does not know the status."""
 
     def items(self, items: Sequence[Item]) -> list[Json]: ...
 

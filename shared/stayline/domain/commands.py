@@ -12,6 +12,8 @@ from stayline.domain.items import Item, Reference
 
 
 class _Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
+    """A command is stored under its class name, so one that is renamed must keep the old name as its `tag`."""
+
     event_id: str | None = None
 
 
@@ -42,7 +44,9 @@ class AppendText(_Command, frozen=True):
     text: str
 
 
-class Commit(_Command, frozen=True):
+class EndTurn(_Command, frozen=True, tag="Commit"):
+    """What the wire calls committing the input buffer."""
+
     respond: bool = False
     # What the client knows of the turn, which saves finding it out.
     is_speech: bool | None = None
@@ -141,7 +145,7 @@ Command = (
     UpdateSession
     | AppendAudio
     | AppendText
-    | Commit
+    | EndTurn
     | ClearAudio
     | CreateItem
     | RetrieveItem
@@ -161,7 +165,7 @@ Command = (
 )
 
 # The commands that give the engine something to work on.
-INPUT_EVENTS = (AppendAudio, AppendText, Commit, CreateResponse)
+INPUT_EVENTS = (AppendAudio, AppendText, EndTurn, CreateResponse)
 
 _decoder: msgspec.msgpack.Decoder[Command] = msgspec.msgpack.Decoder(Command)
 

@@ -28,7 +28,7 @@ class Usage(Struct, frozen=True):
     output_tokens: int = 0
 
 
-class Progress(Struct, frozen=True):
+class AudioProgress(Struct, frozen=True):
     """How far the audio of one response has come."""
 
     sent_ms: int = 0
@@ -37,13 +37,13 @@ class Progress(Struct, frozen=True):
     committed_ms: int = 0
 
 
-class Standing(Struct, frozen=True):
+class TurnStatus(Struct, frozen=True):
     """Where a session's turn-taking stands."""
 
     turn_state: TurnState
     turn_id: int
     active_response_id: str | None
-    progress: Progress
+    progress: AudioProgress
     stale_output_dropped: int
 
 
@@ -57,17 +57,17 @@ class _Event(Struct, kw_only=True):
 
 class SessionCreated(_Event):
     config: Config
-    standing: Standing
+    status: TurnStatus
 
 
 class SessionUpdated(_Event):
     config: Config
-    standing: Standing
+    status: TurnStatus
 
 
 class HeartbeatAnswered(_Event):
     config: Config
-    standing: Standing
+    status: TurnStatus
 
 
 class SessionClosed(_Event):
@@ -100,7 +100,7 @@ class IdleTimedOut(_Event):
     audio_end_ms: int
 
 
-class Committed(_Event):
+class TurnEnded(_Event):
     item: Message
     previous_item_id: str | None
     turn_id: int
@@ -110,7 +110,7 @@ class Committed(_Event):
     answer_deferred: bool = False
 
 
-class CommitDiscarded(_Event):
+class TurnDiscarded(_Event):
     """The turn was not worth keeping: it had no speech, or was only a word of assent during a response."""
 
     turn_id: int
@@ -180,12 +180,12 @@ class ItemDeleted(_Event):
 
 class ItemTruncated(_Event):
     item_id: str
-    progress: Progress
+    progress: AudioProgress
 
 
 class PlaybackAcknowledged(_Event):
     item_id: str | None
-    progress: Progress
+    progress: AudioProgress
     truncate: bool
     # Whether history now has words of the item.
     in_history: bool
@@ -215,7 +215,7 @@ class SpeechDelta(OfResponse):
     text: str
     audio: bytes
     format: AudioFormat
-    progress: Progress
+    progress: AudioProgress
     # As (milliseconds, characters), from the start of the response.
     mark: tuple[int, int] | None = None
 
@@ -242,7 +242,7 @@ class ResponseDone(OfResponse):
     status: ResponseStatus
     output: tuple[Item, ...]
     usage: Usage
-    progress: Progress
+    progress: AudioProgress
     # Whether history has words of it.
     in_history: bool
     reason: str | None = None
@@ -263,7 +263,7 @@ class Interrupted(_Event):
     response_id: str | None
     reason: InterruptReason
     cancelled_epoch: int
-    progress: Progress
+    progress: AudioProgress
     was_open: bool
 
 
@@ -276,8 +276,8 @@ Event = (
     | SpeechStarted
     | SpeechStopped
     | IdleTimedOut
-    | Committed
-    | CommitDiscarded
+    | TurnEnded
+    | TurnDiscarded
     | InputCleared
     | Transcribed
     | TranscriptionFailed

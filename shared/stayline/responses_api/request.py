@@ -46,7 +46,7 @@ class _Reasoning(Struct):
     generate_summary: Name | None = None
 
 
-class Request(Struct):
+class JobRequest(Struct):
     """All but its input. As a client sends it, until `parse_request` has been over it."""
 
     model: Name = ""
@@ -88,7 +88,7 @@ class Request(Struct):
         return {"type": kind} | ({"json_schema": fields} if kind == "json_schema" else {})
 
 
-def parse_request(body: Json) -> Request:
+def parse_request(body: Json) -> JobRequest:
     """A null is the same as a parameter left out."""
     for name in _UNSUPPORTED:
         if body.get(name):
@@ -96,7 +96,7 @@ def parse_request(body: Json) -> Request:
     if body.get("include_reasoning") is False:
         unsupported("hiding a model's reasoning", "include_reasoning")
     present = {name: value for name, value in body.items() if value is not None and name != "sampling"}
-    request = validate(present, Request)
+    request = validate(present, JobRequest)
     request.sampling = given(validate(present, Sampling))
     request.tools, request.tool_choice = parse_tools(request.tools), parse_choice(request.tool_choice)
 
@@ -115,7 +115,7 @@ def parse_request(body: Json) -> Request:
     return request
 
 
-def new_response(request: Request, response_id: str, temperature: float) -> Json:
+def new_response(request: JobRequest, response_id: str, temperature: float) -> Json:
     """`temperature` is the model's, for a request without one."""
     settings = to_builtins(request)
     for name in ("stream", "include", "sampling"):

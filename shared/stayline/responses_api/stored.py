@@ -11,10 +11,10 @@ from stayline.domain.errors import Problem, Refusal, SessionGoneError
 from stayline.domain.limits import MAX_CHAIN_BYTES, MAX_CHAIN_RESPONSES, MAX_RESPONSE_S, MIB
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.items import response_of
-from stayline.responses_api.request import Request
+from stayline.responses_api.request import JobRequest
 from stayline.responses_api.tokens import Tokens
-from stayline.responses_api.transcript import Transcript
-from stayline.store.jobs import Entries, Job, Standing
+from stayline.responses_api.transcript import JobLog
+from stayline.store.jobs import Job, JobCommit, JobState
 from stayline.store.redis.shards import Store
 
 CANCELLED = "cancelled"
@@ -31,20 +31,20 @@ def not_found(response_id: str) -> Refusal:
     return Refusal("response_not_found", message, "response_id")
 
 
-def opening(request: Request, items: list[Json], transcript: Transcript) -> Entries:
+def opening(request: JobRequest, items: list[Json], job_log: JobLog) -> JobCommit:
     documents = {
         "request": msgspec.json.encode(request),
         "input": orjson.dumps(items),
         "previous": (request.previous_response_id or "").encode(),
     }
-    return Entries(0, transcript.events, documents)
+    return JobCommit(0, job_log.events, documents)
 
 
-def entries_from(first: int, transcript: Transcript, documents: dict[str, bytes]) -> Entries:
+def entries_from(first: int, job_log: JobLog, documents: dict[str, bytes]) -> JobCommit:
     """With the last event goes the output as a later response needs it, which is without its log probabilities."""
-    if transcript.has_ended:
-        documents = documents | {"output": orjson.dumps([_without_logprobs(item) for item in transcript.output])}
-    return Entries(first, transcript.events[first:], documents, transcript.has_ended)
+    if job_log.has_ended:
+        documents = documents | {"output": orjson.dumps([_without_logprobs(item) for item in job_log.output])}
+    return JobCommit(first, job_log.events[first:], documents, job_log.has_ended)
 
 
 def _without_logprobs(item: Json) -> Json:
@@ -53,35 +53,35 @@ def _without_logprobs(item: Json) -> Json:
     return item | {"content": [part | {"logprobs": []} for part in item["content"]]}
 
 
-async def transcript_of(job: Job, standing: Standing) -> Transcript:
-    transcript = Transcript()
-    async for event in job.events(0, standing.events):
-        transcript.replay(event)
-    return transcript
+async def job_log_of(job: Job, state: JobState) -> JobLog:
+    job_log = JobLog()
+    async for event in job.events(0, state.events):
+        job_log.replay(event)
+    return job_log
 
 
-async def settled(job: Job, *, hold_ms: int = 0) -> Standing:
+async def settled(job: Job, *, hold_ms: int = 0) -> JobState:
     """Look at a job, and end it if it has to stop. Gateways do so as well as its owner, for it may have none."""
     while True:
-        standing, (usage,) = await job.look("usage", hold_ms=hold_ms)
-        if standing.closed or not standing.stop:
-            return standing
-        transcript, tokens = await transcript_of(job, standing), msgspec.json.decode(usage or b"{}", type=Tokens)
-        if standing.stop == CANCELLED:
-            transcript.end("cancelled", tokens)
+        state, (usage,) = await job.look("usage", hold_ms=hold_ms)
+        if state.closed or not state.stop:
+            return state
+        job_log, tokens = await job_log_of(job, state), msgspec.json.decode(usage or b"{}", type=Tokens)
+        if state.stop == CANCELLED:
+            job_log.end("cancelled", tokens)
         else:
-            transcript.end("failed", tokens, problem=Problem(standing.stop, _FAILURES[standing.stop], "server_error"))
-        await job.conclude(standing.model, entries_from(standing.events, transcript, {}))
+            job_log.end("failed", tokens, problem=Problem(state.stop, _FAILURES[state.stop], "server_error"))
+        await job.conclude(state.model, entries_from(state.events, job_log, {}))
 
 
-async def response_now(job: Job, standing: Standing) -> Json:
-    if not standing.closed:
-        return (await transcript_of(job, standing)).response
-    (last,) = [event async for event in job.events(standing.events - 1, 1)]
+async def response_now(job: Job, state: JobState) -> Json:
+    if not state.closed:
+        return (await job_log_of(job, state)).response
+    (last,) = [event async for event in job.events(state.events - 1, 1)]
     return dict(orjson.loads(last.data)["response"])
 
 
-async def earlier_items(store: Store, tenant: str, request: Request, *, keep_ms: int = 0) -> list[Json]:
+async def earlier_items(store: Store, tenant: str, request: JobRequest, *, keep_ms: int = 0) -> list[Json]:
     """The items of the responses that a request goes on from, oldest first. Each is kept for `keep_ms` at least."""
     links: list[list[Json]] = []
     response_id, size = request.previous_response_id, 0
@@ -105,12 +105,12 @@ async def _link(store: Store, tenant: str, response_id: str, keep_ms: int) -> tu
     """A response's own items, their size in Redis, and the id of the response before it."""
     try:
         job = Job.find(store, response_id, tenant)
-        standing, (own, output, previous) = await job.look("input", "output", "previous", keep_ms=keep_ms)
+        state, (own, output, previous) = await job.look("input", "output", "previous", keep_ms=keep_ms)
     except SessionGoneError:
         raise not_found(response_id) from None
-    if not standing.listed:
+    if not state.listed:
         raise not_found(response_id)
-    if not standing.closed:
+    if not state.closed:
         raise Refusal("invalid_value", f"The response '{response_id}' has not ended yet.", "previous_response_id")
     return orjson.loads(own) + orjson.loads(output), len(own) + len(output), previous.decode()
 

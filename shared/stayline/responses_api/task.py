@@ -8,12 +8,12 @@ from stayline.domain.validation import Json
 from stayline.responses_api import tools
 from stayline.responses_api.messages import as_messages, has_images, text_of
 from stayline.responses_api.offer import Offer
-from stayline.responses_api.request import Request
+from stayline.responses_api.request import JobRequest
 from stayline.responses_api.tools import Function
 
 
 @dataclass(frozen=True)
-class Task:
+class PreparedRequest:
     """A request that can be served."""
 
     # The items of earlier responses and its own input, less `prefill`.
@@ -23,7 +23,7 @@ class Task:
     functions: dict[str, Function]
 
 
-def prepare(request: Request, earlier: list[Json], own: list[Json], offer: Offer) -> Task:
+def prepare(request: JobRequest, earlier: list[Json], own: list[Json], offer: Offer) -> PreparedRequest:
     """Raise `Refusal`, with the parameter, for anything that would not be done as asked."""
     prefill = ""
     if own and own[-1]["status"] != "completed" and own[-1].get("role", "assistant") == "assistant":
@@ -32,7 +32,7 @@ def prepare(request: Request, earlier: list[Json], own: list[Json], offer: Offer
         if own[-1]["type"] == "message":
             own, prefill = own[:-1], text_of(own[-1])
     context = earlier + own
-    task = Task(context, prefill, tools.client_functions(request.tools, context))
+    task = PreparedRequest(context, prefill, tools.client_functions(request.tools, context))
     if not (messages := as_messages(request.instructions, context)):
         raise Refusal("invalid_value", "There is nothing to answer: 'input' is empty.", "input")
     tools.check_choice(task.functions.values(), request.tools, request.tool_choice)
@@ -49,7 +49,7 @@ def prepare(request: Request, earlier: list[Json], own: list[Json], offer: Offer
     return task
 
 
-def _needs(request: Request, task: Task, messages: list[Json]) -> Iterator[tuple[str, str]]:
+def _needs(request: JobRequest, task: PreparedRequest, messages: list[Json]) -> Iterator[tuple[str, str]]:
     yield from ((name, name) for name in request.sampling)
     wanted = {
         ("images", "input"): has_images(messages),

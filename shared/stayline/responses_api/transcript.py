@@ -10,7 +10,7 @@ from stayline.domain.errors import Problem
 from stayline.domain.validation import Json
 from stayline.responses_api.items import item_id
 from stayline.responses_api.tokens import Tokens
-from stayline.store.jobs import Event
+from stayline.store.jobs import JobEvent
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 
@@ -31,11 +31,11 @@ _SERVED = {
 _PARTS = {"message": "output_text", "reasoning": "reasoning_text"}
 
 
-class Transcript:
+class JobLog:
     """Items never overlap, so only the last can be open."""
 
     def __init__(self) -> None:
-        self.events: list[Event] = []
+        self.events: list[JobEvent] = []
         self.size = 0
         self.is_open = False
         self._response: Json = {}
@@ -45,11 +45,11 @@ class Transcript:
 
     @classmethod
     def begin(cls, response: Json) -> Self:
-        transcript = cls()
-        transcript._emit("created", response=response)
+        job_log = cls()
+        job_log._emit("created", response=response)
         if response["status"] == "queued":
-            transcript._emit("queued", response=response)
-        return transcript
+            job_log._emit("queued", response=response)
+        return job_log
 
     @property
     def output(self) -> list[Json]:
@@ -74,7 +74,7 @@ class Transcript:
     def has_ended(self) -> bool:
         return self.events[-1].type in TERMINAL
 
-    def replay(self, event: Event) -> None:
+    def replay(self, event: JobEvent) -> None:
         self.events.append(event)
         self.size += len(event.data)
         fields, (*_, stem, verb) = orjson.loads(event.data), event.type.split(".")
@@ -164,7 +164,7 @@ class Transcript:
     def _emit(self, kind: str, /, **fields: Any) -> None:
         event = {"type": f"response.{kind}", "sequence_number": len(self.events), **fields}
         # orjson's result holds on to a buffer of several kB, and a log has many thousand small events.
-        self.replay(Event(f"response.{kind}", bytes(memoryview(orjson.dumps(event)))))
+        self.replay(JobEvent(f"response.{kind}", bytes(memoryview(orjson.dumps(event)))))
 
 
 def _error(problem: Problem) -> Json:

@@ -22,22 +22,22 @@ FULL_SHARE = 0.6
 _PAGE_ENTRIES = 256
 
 
-class Event(NamedTuple):
+class JobEvent(NamedTuple):
     type: str
     data: bytes
 
 
 @dataclass(frozen=True)
-class Entries:
+class JobCommit:
     """One atomic write: the events numbered from `first`, and the documents that change with them."""
 
     first: int
-    events: Sequence[Event]
+    events: Sequence[JobEvent]
     documents: Mapping[str, bytes] = field(default_factory=dict)
     closes: bool = False
 
 
-class Standing(Struct, frozen=True):
+class JobState(Struct, frozen=True):
     tenant: str
     model: str
     # Why it must end, if it must. Anyone may then `conclude` it.
@@ -74,7 +74,7 @@ class Job:
             raise SessionGoneError("that is no job's id")
         return cls(shard, job_id, tenant)
 
-    async def submit(self, model: str, entries: Entries, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
+    async def submit(self, model: str, entries: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
         """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end."""
         reply = await self._write(
             "submit",
@@ -91,12 +91,12 @@ class Job:
         )
         return reply.result(_Submitted).queued
 
-    async def look(self, *documents: str, hold_ms: int = 0, keep_ms: int = 0) -> tuple[Standing, list[bytes]]:
+    async def look(self, *documents: str, hold_ms: int = 0, keep_ms: int = 0) -> tuple[JobState, list[bytes]]:
         """`hold_ms` says that somebody waits for it. `keep_ms` puts off the expiry of one that has ended."""
         reply = await self._call("look", documents=documents, hold_ms=hold_ms, keep_ms=keep_ms)
-        return reply.result(Standing), reply.data
+        return reply.result(JobState), reply.data
 
-    async def events(self, first: int, count: int) -> AsyncIterator[Event]:
+    async def events(self, first: int, count: int) -> AsyncIterator[JobEvent]:
         for start in range(first, first + count, _PAGE_ENTRIES):
             size = min(_PAGE_ENTRIES, first + count - start)
             if len(page := await self.shard.range(self.shard.keys.output(self.id), str(start), "+", size)) < size:
@@ -104,19 +104,19 @@ class Job:
             for event in _events(page):
                 yield event
 
-    def follow(self, after: int, deliver: Callable[[list[Event]], None]) -> Tail:
+    def follow(self, after: int, deliver: Callable[[list[JobEvent]], None]) -> Tail:
         position = f"{after}-1" if after >= 0 else "0-0"
         return self.shard.follow(self.shard.keys.output(self.id), position, lambda entries: deliver(_events(entries)))
 
-    async def record(self, owner: Ownership, entries: Entries) -> Standing:
+    async def record(self, owner: Ownership, entries: JobCommit) -> JobState:
         """The owner's commit. Nothing is written to a job that is to stop, or whose log ends before `first`."""
         owned = {"owned": self.shard.keys.owned(owner.worker_id)}
-        return (await self._write("record", owned, entries, fence=owner.fence)).result(Standing)
+        return (await self._write("record", owned, entries, fence=owner.fence)).result(JobState)
 
-    async def stop(self, reason: str) -> Standing:
-        return (await self._call("stop", reason=reason)).result(Standing)
+    async def stop(self, reason: str) -> JobState:
+        return (await self._call("stop", reason=reason)).result(JobState)
 
-    async def conclude(self, model: str, ending: Entries) -> None:
+    async def conclude(self, model: str, ending: JobCommit) -> None:
         """Close a job that is to stop, unless somebody else was faster."""
         await self._write("conclude", self.shard.keys.queue(for_jobs(model)), ending)
 
@@ -125,7 +125,7 @@ class Job:
         own = [keys.session(self.id), keys.output(self.id)]
         await self.shard.call("discard", {"all": own, "pool": keys.pool(for_jobs(model))}, session_id=self.id)
 
-    async def _write(self, name: str, keys: Mapping[str, str], entries: Entries, **arguments: Any) -> Reply:
+    async def _write(self, name: str, keys: Mapping[str, str], entries: JobCommit, **arguments: Any) -> Reply:
         return await self._call(
             name,
             keys,
@@ -150,5 +150,5 @@ async def offer_of(shard: Shard, model: str) -> bytes:
     return await shard.get(shard.keys.offer(for_jobs(model)))
 
 
-def _events(entries: list[Entry]) -> list[Event]:
-    return [Event(fields[b"t"].decode(), fields[b"d"]) for _, fields in entries]
+def _events(entries: list[Entry]) -> list[JobEvent]:
+    return [JobEvent(fields[b"t"].decode(), fields[b"d"]) for _, fields in entries]

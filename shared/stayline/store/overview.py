@@ -11,7 +11,7 @@ from stayline.store.redis.keys import JOBS, for_jobs
 from stayline.store.redis.shards import Shard, Store, parse_info
 
 
-class Card(Struct, frozen=True):
+class WorkerInfo(Struct, frozen=True):
     """What a worker says of itself."""
 
     host: str = ""
@@ -21,9 +21,9 @@ class Card(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Member:
+class WorkerView:
     id: str
-    card: Card
+    card: WorkerInfo
     # The ids of the sessions or jobs that it runs.
     running: list[str]
 
@@ -32,7 +32,7 @@ class Member:
 class PoolView:
     model: str
     jobs: bool
-    members: list[Member]
+    members: list[WorkerView]
     waiting: list[str]
 
     @property
@@ -84,7 +84,7 @@ async def _pool(store: Store, name: str) -> PoolView:
     first = store.shards[0]
     cards = await asyncio.gather(*(first.get(first.keys.card(worker_id)) for worker_id in running))
     members = [
-        Member(worker_id, msgspec.json.decode(card or b"{}", type=Card), ids)
+        WorkerView(worker_id, msgspec.json.decode(card or b"{}", type=WorkerInfo), ids)
         for (worker_id, ids), card in zip(running.items(), cards, strict=True)
     ]
     model = name.removesuffix(JOBS)

@@ -7,26 +7,26 @@ from stayline.store.jobs import FULL_SHARE
 from stayline.store.redis.shards import Store
 
 # A dropped call keeps a worker's slot for a while, so it keeps its seat for about as long.
-SEAT_HOLD_S = 40
+QUOTA_HOLD_S = 40
 
 
 @dataclass(frozen=True)
-class Seat:
+class QuotaEntry:
     """One call's place among those of its tenant. It lapses unless it is taken again."""
 
     store: Store
     tenant: str
     session_id: str
 
-    async def take(self, most: int = 0) -> bool:
+    async def reserve(self, most: int = 0) -> bool:
         """False if the call has no seat and `most` others have."""
         try:
-            await self._call("seat", most=most, hold_ms=SEAT_HOLD_S * 1000)
+            await self._call("seat", most=most, hold_ms=QUOTA_HOLD_S * 1000)
         except FencedError:
             return False
         return True
 
-    async def leave(self) -> None:
+    async def release(self) -> None:
         await self._call("unseat")
 
     async def _call(self, name: str, **arguments: int) -> None:

@@ -115,10 +115,10 @@ def test_the_first_hint_that_applies_says_whether_a_chunk_is_speech(hints, is_sp
 @pytest.mark.parametrize(
     ("event", "expected"),
     [
-        ({"type": "input.commit"}, [commands.Commit(respond=True)]),
-        ({"type": "input.commit", "response_create": False, "transcript": "a"}, [commands.Commit(transcript="a")]),
-        ({"type": "input_audio_buffer.commit", "final": True}, [commands.Commit()]),
-        ({"type": "input_audio_buffer.commit", "create_response": True}, [commands.Commit(respond=True)]),
+        ({"type": "input.commit"}, [commands.EndTurn(respond=True)]),
+        ({"type": "input.commit", "response_create": False, "transcript": "a"}, [commands.EndTurn(transcript="a")]),
+        ({"type": "input_audio_buffer.commit", "final": True}, [commands.EndTurn()]),
+        ({"type": "input_audio_buffer.commit", "create_response": True}, [commands.EndTurn(respond=True)]),
         ({"type": "playback.ack", "audio_ms": 5.5, "response_id": "r"}, [commands.AckPlayback(5, 5, "item_r")]),
         ({"type": "turn.signal", "event": "barge_in"}, [commands.BargeIn()]),
         ({"type": "turn.signal", "event": "close"}, [commands.SignalTurn("close"), commands.CloseSession("close")]),

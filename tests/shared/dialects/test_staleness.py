@@ -5,7 +5,7 @@ import pytest
 
 from stayline.domain import commands
 from stayline.domain.config import Capabilities, Config
-from stayline.store.calls.log import Kind
+from stayline.store.calls.log import EntryKind
 from stayline.store.calls.ownership import Header, Stored
 from stayline_worker.calls.journal import Journal
 from stayline_worker.engine import Phrase
@@ -38,9 +38,9 @@ def test_flat_model_output_can_go_stale_and_terminal_events_cannot():
     journal = journal_for("flat")
     respond(journal.session, finish=True)
     kinds = dict(committed(journal))
-    assert kinds.pop("response.done") is Kind.PLAIN
+    assert kinds.pop("response.done") is EntryKind.PLAIN
     assert kinds == dict.fromkeys(
-        ["response.created", "response.speak", "response.output_audio.delta"], Kind.PERISHABLE
+        ["response.created", "response.speak", "response.output_audio.delta"], EntryKind.PERISHABLE
     )
 
 
@@ -82,4 +82,4 @@ def test_a_response_out_of_band_never_goes_stale(dialect):
     journal = journal_for(dialect)
     respond(journal.session, finish=True, out_of_band=True)
     journal.session.receive(commands.BargeIn())
-    assert committed(journal).count(("response.output_audio.delta", Kind.PLAIN)) == 2
+    assert committed(journal).count(("response.output_audio.delta", EntryKind.PLAIN)) == 2

@@ -7,7 +7,7 @@ import pytest
 
 from stayline.domain.errors import FencedError, MovedError, SessionGoneError, StoreError
 from stayline.store.calls.attachment import Attachment, Counters, identify
-from stayline.store.calls.log import Kind, Output, OutputLog
+from stayline.store.calls.log import EntryKind, LogEntry, OutputLog
 from stayline.store.calls.ownership import Commit, Input
 from stayline.store.pool import Pool
 from tests.support.waiting import eventually
@@ -19,7 +19,7 @@ FIRST = Commit(
     generation=0,
     number=1,
     epoch=0,
-    output=[Output(1, 0, Kind.PLAIN, b"one")],
+    output=[LogEntry(1, 0, EntryKind.PLAIN, b"one")],
     output_seq=1,
     output_floor=0,
     documents={"config": b"settings"},
@@ -30,7 +30,7 @@ FIRST = Commit(
     read_bytes=0,
     closes=False,
 )
-SECOND = replace(FIRST, number=2, output=[Output(2, 0, Kind.PLAIN, b"two")], output_seq=2)
+SECOND = replace(FIRST, number=2, output=[LogEntry(2, 0, EntryKind.PLAIN, b"two")], output_seq=2)
 
 
 async def create(shard):

@@ -4,7 +4,7 @@ import asyncio
 
 from stayline.domain import commands
 from stayline.store.calls.ownership import Input
-from stayline_worker.calls.engine_tasks import Work
+from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.engines.echo import Echo, Mirror
 from tests.support.sounds import noise
@@ -32,7 +32,7 @@ async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_droppe
     driver, engine = Driver(**DUPLEX, streams=True, auto_response=True), Stubborn()
     echo = Echo(None)
     echo.create_session_state = lambda saved: engine
-    work = Work(driver.session, echo, lambda: 0, lambda: None)
+    work = EngineTasks(driver.session, echo, lambda: 0, lambda: None)
     driver.hear(noise(20))
     work.reconcile()
     await eventually(lambda: engine.begun)
@@ -48,7 +48,7 @@ async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_droppe
 
 def test_the_mailbox_counts_the_input_events_that_are_queued():
     others = [commands.Heartbeat(), commands.BargeIn(), commands.AckPlayback(0, 0)]
-    inputs = [commands.AppendAudio(b"ab"), commands.AppendText("a"), commands.Commit(), commands.CreateResponse()]
+    inputs = [commands.AppendAudio(b"ab"), commands.AppendText("a"), commands.EndTurn(), commands.CreateResponse()]
     inbox = Inbox(None, lambda: None)
     inbox._deliver([*(Input(seq, commands.pack(each)) for seq, each in enumerate(others + inputs, 1)), Input(7, None)])
     counts = [(inbox.pop().command, inbox.queued_inputs) for _ in range(8)]

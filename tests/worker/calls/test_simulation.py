@@ -54,7 +54,7 @@ def random_script(seed, length=150):
         (6, lambda: commands.AppendAudio(silence(chance.choice([30, 250, 600])))),
         (14, lambda: "engine"),
         (4, lambda: chance.randrange(300)),
-        (2, commands.Commit),
+        (2, commands.EndTurn),
         (3, commands.CreateResponse),
         (1, commands.CancelResponse),
         (0.5, commands.ClearAudio),
@@ -79,7 +79,7 @@ def duplex_script(seed):
         lambda: commands.CreateResponse(out_of_band=True),
         lambda: commands.AckPlayback(200, 200),
         lambda: commands.AppendText("typed"),
-        lambda: commands.Commit(respond=True),
+        lambda: commands.EndTurn(respond=True),
         commands.BargeIn,
     ]
     script = [commands.UpdateSession(ConfigPatch(duplex=True, turn_detection=None))]

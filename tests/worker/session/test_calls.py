@@ -120,7 +120,7 @@ class TestOutOfBand:
     def test_its_input_replaces_the_context_and_a_reference_waits_for_its_transcript(self, out_of_band):
         driver = Driver(turn_detection=None)
         driver.type("unseen")
-        turn = only(driver.send(commands.AppendAudio(noise(100)), commands.Commit()), events.Committed).item
+        turn = only(driver.send(commands.AppendAudio(noise(100)), commands.EndTurn()), events.TurnEnded).item
         driver.respond(out_of_band=out_of_band, context=(Reference(turn.id), Message("", "user", (Text("own"),))))
         assert driver.due is None
         driver.transcribe("spoken")

@@ -46,7 +46,7 @@ class TestSemanticVad:
 
     def test_a_slow_judgement_ends_it_when_it_comes(self):
         driver, pause = self.paused(1600)
-        assert kinds(self.judge(driver, pause, 0.9))[:2] == ["SpeechStopped", "Committed"]
+        assert kinds(self.judge(driver, pause, 0.9))[:2] == ["SpeechStopped", "TurnEnded"]
 
     @pytest.mark.parametrize(("eagerness", "longest_ms"), [("low", 8000), ("auto", 4000), ("high", 2016)])
     def test_an_unfinished_one_waits_as_long_as_the_eagerness_allows(self, eagerness, longest_ms):
@@ -111,7 +111,7 @@ class TestOverlap:
         driver.finish()
         assert said + driver.hear(silence(128)) + self.recognize(driver, "Yes.") == []
         driver.wait(500)
-        assert kinds(driver.hear(silence(4000)))[:3] == ["SpeechStarted", "SpeechStopped", "Committed"]
+        assert kinds(driver.hear(silence(4000)))[:3] == ["SpeechStarted", "SpeechStopped", "TurnEnded"]
 
     @pytest.mark.parametrize("settings", [{"after_ms": 900}, {"turn_detection": ServerVad()}, {"judges_turns": False}])
     def test_otherwise_any_speech_stops_it_at_once(self, settings):
@@ -126,7 +126,7 @@ class TestOverlap:
 
     def test_a_commit_tells_of_speech_that_was_withheld(self):
         driver, _ = self.overlapped()
-        assert kinds(driver.send(commands.Commit()))[:3] == ["SpeechStarted", "SpeechStopped", "Committed"]
+        assert kinds(driver.send(commands.EndTurn()))[:3] == ["SpeechStarted", "SpeechStopped", "TurnEnded"]
 
     def test_the_answer_to_an_interruption_knows_that_it_is_one(self):
         driver, _ = self.overlapped(turn_detection=ServerVad())
@@ -148,7 +148,7 @@ class TestIdleTimeout:
         assert driver.hear(silence(6400)) == []
         driver.wait(2000)
         said = driver.hear(silence(3200))
-        assert kinds(said) == ["IdleTimedOut", "Committed", "Transcribed", "ResponseCreated"]
+        assert kinds(said) == ["IdleTimedOut", "TurnEnded", "Transcribed", "ResponseCreated"]
         assert (said[0].item_id, said[0].audio_start_ms, said[0].audio_end_ms) == (said[1].item.id, 6400, 9600)
         assert driver.request.after_silence
 
@@ -169,6 +169,6 @@ class TestIdleTimeout:
 
 def test_a_transcription_session_has_turns_and_no_responses():
     driver = Driver(kind="transcription", transcription=None)
-    assert kinds(driver.hear(noise(320) + silence(640))) == ["SpeechStarted", "SpeechStopped", "Committed"]
+    assert kinds(driver.hear(noise(320) + silence(640))) == ["SpeechStarted", "SpeechStopped", "TurnEnded"]
     assert only(driver.transcribe("words"), events.Transcribed).transcript == "words"
     assert only(driver.send(commands.CreateResponse()), events.Error).problem.code.startswith("unsupported_in")

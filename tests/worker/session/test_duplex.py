@@ -10,7 +10,7 @@ from tests.support.sounds import noise, silence
 from tests.worker.session.driver import DUPLEX, Driver, kinds, only, speaking
 
 ALL = "One two three four. Five six seven eight."
-COMMIT = commands.Commit(respond=True)
+COMMIT = commands.EndTurn(respond=True)
 
 
 def buffered(driver):
@@ -23,7 +23,7 @@ class TestTurns:
         driver = Driver(**DUPLEX)
         assert only(driver.hear(silence(200)), events.Listening).reason == "silence_or_noise"
         assert kinds(driver.hear(noise(30)) + driver.hear(silence(20))) == ["SpeechStarted"]
-        assert kinds(driver.send(COMMIT)) == ["SpeechStopped", "Committed", "ResponseCreated"]
+        assert kinds(driver.send(COMMIT)) == ["SpeechStopped", "TurnEnded", "ResponseCreated"]
         assert driver.turn_audio == noise(30) + silence(20)
 
     def test_a_dropped_chunk_of_odd_length_leaves_the_next_samples_whole(self):
@@ -35,13 +35,13 @@ class TestTurns:
     def test_a_commit_of_silence_is_answered_and_one_of_nothing_is_refused(self):
         driver = Driver(**DUPLEX)
         driver.hear(silence(200))
-        assert kinds(driver.send(COMMIT)) == ["CommitDiscarded", "Listening"]
+        assert kinds(driver.send(COMMIT)) == ["TurnDiscarded", "Listening"]
         assert only(driver.send(COMMIT), events.Error).problem.code == "input_audio_buffer_commit_empty"
 
     def test_typed_text_is_joined_and_a_request_for_a_response_commits_it(self):
         driver = Driver(**DUPLEX)
         said = driver.send(commands.AppendText(" Good "), commands.AppendText("day "), commands.CreateResponse())
-        assert (kinds(said), driver.request.messages[0].text) == (["Committed", "ResponseCreated"], "Good day")
+        assert (kinds(said), driver.request.messages[0].text) == (["TurnEnded", "ResponseCreated"], "Good day")
 
     def test_the_clients_transcript_saves_the_engine_the_work(self):
         driver = Driver(**DUPLEX)
@@ -55,7 +55,7 @@ class TestTurns:
         driver.respond()
         assert driver.session.state.model_turns == 0
         driver.finish()
-        assert only(driver.send(commands.Heartbeat()), events.HeartbeatAnswered).standing.turn_id == 1
+        assert only(driver.send(commands.Heartbeat()), events.HeartbeatAnswered).status.turn_id == 1
 
     def test_a_client_that_says_nothing_is_closed_unless_it_beats_or_is_away(self):
         driver = Driver(**DUPLEX, idle_timeout_s=10)
@@ -86,7 +86,9 @@ class TestCancellation:
         assert (stop.response_id, stop.reason, stop.cancelled_epoch, stop.epoch) == (driver.response_id, reason, 0, 1)
         assert (stop.progress.committed_ms, driver.history[1]) == (1000, "One two three four.")
         assert buffered(driver) == (noise(100) if keeps_input else b"")
-        assert only(driver.send(commands.Heartbeat()), events.HeartbeatAnswered).standing.progress == events.Progress()
+        assert (
+            only(driver.send(commands.Heartbeat()), events.HeartbeatAnswered).status.progress == events.AudioProgress()
+        )
 
     @pytest.mark.parametrize(
         ("command", "answer", "epoch"),
@@ -168,7 +170,7 @@ class TestOverlap:
     def test_a_short_turn_over_a_response_is_discarded(self):
         driver = speaking(**DUPLEX)
         driver.hear(noise(700))
-        assert only(driver.send(COMMIT), events.CommitDiscarded).short_ack
+        assert only(driver.send(COMMIT), events.TurnDiscarded).short_ack
         assert (len(driver.history), buffered(driver)) == (2, b"")
         assert "ResponseCreated" not in kinds(driver.finish())
 
@@ -176,7 +178,7 @@ class TestOverlap:
     def test_a_longer_one_is_answered_afterwards_unless_the_response_is_cancelled(self, cancelled):
         driver = speaking(**DUPLEX)
         driver.hear(noise(701))
-        assert only(driver.send(COMMIT), events.Committed).answer_deferred
+        assert only(driver.send(COMMIT), events.TurnEnded).answer_deferred
         ending = driver.send(commands.CancelResponse()) if cancelled else driver.finish()
         assert (("ResponseCreated" in kinds(ending)) != cancelled, driver.turn_audio) == (True, noise(701))
 
@@ -204,7 +206,7 @@ class TestAcknowledgement:
     def test_it_only_rises_and_still_counts_after_the_next_turn_began(self):
         driver = speaking(**DUPLEX)
         self.ack(driver, 1000)
-        assert self.ack(driver, 500).progress == events.Progress(2000, 1000, 1000)
+        assert self.ack(driver, 500).progress == events.AudioProgress(2000, 1000, 1000)
         driver.send(commands.BargeIn(), commands.AppendText("next"), COMMIT)
         driver.say("Other words.")
         assert self.ack(driver, 1500, item_id=driver.item_id).in_history
@@ -257,7 +259,7 @@ class TestAutoMode:
 
     def test_audio_and_the_ends_of_turns_reach_the_engine_in_wire_order_silence_included(self):
         driver = self.streaming()
-        driver.send(commands.AppendAudio(silence(150)), commands.Commit(), commands.AppendAudio(noise(20)))
+        driver.send(commands.AppendAudio(silence(150)), commands.EndTurn(), commands.AppendAudio(noise(20)))
         units, said = self.feed(driver)
         assert units == [silence(100), silence(50), "final", noise(20)]
         assert [kind for kind in kinds(said) if "Response" in kind] == [
@@ -272,7 +274,7 @@ class TestAutoMode:
         driver = self.streaming()
         driver.hear(noise(20))
         self.feed(driver)
-        driver.send(commands.AppendAudio(noise(30)), commands.Commit(), command)
+        driver.send(commands.AppendAudio(noise(30)), commands.EndTurn(), command)
         assert self.feed(driver)[0] == left
 
     def test_what_the_engine_says_to_a_cancelled_append_is_ignored(self):
@@ -308,8 +310,8 @@ class TestAutoMode:
 
     def test_for_an_engine_that_takes_turns_the_detector_stands_in(self):
         driver = Driver(**DUPLEX, auto_response=True)
-        assert kinds(driver.hear(noise(320) + silence(800)))[-2:] == ["Committed", "ResponseCreated"]
-        assert kinds(driver.send(commands.Commit())) == ["CommitDiscarded"]
+        assert kinds(driver.hear(noise(320) + silence(800)))[-2:] == ["TurnEnded", "ResponseCreated"]
+        assert kinds(driver.send(commands.EndTurn())) == ["TurnDiscarded"]
         driver.transcribe("words")
         driver.finish()
-        assert kinds(driver.send(commands.AppendAudio(noise(320)), commands.Commit()))[-1] == "ResponseCreated"
+        assert kinds(driver.send(commands.AppendAudio(noise(320)), commands.EndTurn()))[-1] == "ResponseCreated"

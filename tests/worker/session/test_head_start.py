@@ -78,7 +78,7 @@ async def test_nothing_is_done_twice_or_shown_before_the_turn_ends(scene):
     assert (kinds(scene.told), scene.engine.said) == (["SpeechStarted"], 2)
     assert (await scene.end()).output[0].text == "One. Two."
     assert (len(scene.engine.heard), len(scene.engine.asked)) == (1, 1)
-    assert kinds(scene.told)[1:5] == ["SpeechStopped", "Committed", "Transcribed", "ResponseCreated"]
+    assert kinds(scene.told)[1:5] == ["SpeechStopped", "TurnEnded", "Transcribed", "ResponseCreated"]
 
 
 async def test_it_is_thrown_away_if_the_caller_goes_on(scene):
@@ -120,7 +120,7 @@ async def test_a_transcript_that_is_under_way_when_the_turn_ends_is_not_begun_ag
     scene.hear(noise(320) + silence(96))
     await scene.until(lambda: scene.engine.heard)
     scene.hear(silence(512))
-    await scene.until(lambda: "Committed" in kinds(scene.told))
+    await scene.until(lambda: "TurnEnded" in kinds(scene.told))
     scene.engine.may_hear.set()
     await scene.end()
     assert (scene.engine.heard, scene.driver.history[0]) == ([noise(320) + silence(96)], "words 1")

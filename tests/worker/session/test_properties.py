@@ -20,7 +20,7 @@ durations = st.sampled_from([1, 40, 130, 600])
 client = st.one_of(
     durations.map(lambda ms: commands.AppendAudio(noise(ms))),
     durations.map(lambda ms: commands.AppendAudio(silence(ms))),
-    st.sampled_from([commands.Commit(), commands.ClearAudio(), commands.AppendAudio(b"\1"), commands.ClearOutput()]),
+    st.sampled_from([commands.EndTurn(), commands.ClearAudio(), commands.AppendAudio(b"\1"), commands.ClearOutput()]),
     st.sampled_from([commands.CreateResponse(), commands.CreateResponse(), commands.CreateResponse(out_of_band=True)]),
     item_ids.map(lambda item_id: commands.CreateResponse(context=(Reference(item_id),))),
     st.builds(commands.CancelResponse, st.none() | response_ids),
@@ -43,7 +43,7 @@ client = st.one_of(
     ).map(commands.UpdateSession),
 )
 duplex_client = st.one_of(
-    st.sampled_from([commands.BargeIn(), commands.AppendText("typed"), commands.Heartbeat(), commands.Commit(True)]),
+    st.sampled_from([commands.BargeIn(), commands.AppendText("typed"), commands.Heartbeat(), commands.EndTurn(True)]),
     st.sampled_from(["barge_in", "drop"]).map(
         lambda to: commands.AppendAudio(noise(99), hints=commands.Hints(None, to))
     ),

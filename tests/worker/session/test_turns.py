@@ -7,7 +7,7 @@ from stayline.domain.limits import MAX_HELD_TURNS, MAX_TURN_MS
 from tests.support.sounds import noise, silence
 from tests.worker.session.driver import FRAME_MS, Driver, kinds, only
 
-TURN = ["SpeechStarted", "SpeechStopped", "Committed"]
+TURN = ["SpeechStarted", "SpeechStopped", "TurnEnded"]
 
 
 def frames(pattern):
@@ -38,7 +38,7 @@ class TestServerVad:
         said = driver.hear(pcm)
         started, stopped = only(said, events.SpeechStarted), only(said, events.SpeechStopped)
         assert (started.audio_start_ms, stopped.audio_end_ms) == (640 - 300, 960 + 512)
-        assert started.item_id == stopped.item_id == only(said, events.Committed).item.id
+        assert started.item_id == stopped.item_id == only(said, events.TurnEnded).item.id
         assert driver.turn_audio == pcm[340 * 48 : 1472 * 48]
 
     def test_quiet_audio_is_not_kept(self):
@@ -53,16 +53,16 @@ class TestServerVad:
     def test_a_commit_in_mid_speech_ends_the_turn_under_its_announced_id(self):
         driver = Driver()
         started = only(driver.hear(noise(320)), events.SpeechStarted)
-        said = driver.send(commands.Commit())
+        said = driver.send(commands.EndTurn())
         assert kinds(said) == TURN[1:]
-        assert only(said, events.Committed).item.id == started.item_id
+        assert only(said, events.TurnEnded).item.id == started.item_id
 
     def test_turning_detection_off_keeps_the_half_spoken_turn(self):
         driver = Driver()
         driver.hear(noise(320))
         driver.send(commands.UpdateSession(ConfigPatch(turn_detection=None)))
         driver.hear(silence(2000))
-        driver.send(commands.Commit())
+        driver.send(commands.EndTurn())
         assert driver.turn_audio == noise(320) + silence(2000)
 
 
@@ -93,42 +93,42 @@ class TestManualTurns:
     def test_a_commit_makes_an_item_and_no_response(self):
         driver = Driver(turn_detection=None)
         assert driver.hear(noise(500)) == []
-        assert kinds(driver.send(commands.Commit())) == ["Committed"]
+        assert kinds(driver.send(commands.EndTurn())) == ["TurnEnded"]
         assert only(driver.transcribe("hello"), events.Transcribed).duration_ms == 500
         assert driver.history == ["hello"]
 
     def test_a_short_commit_is_refused_and_keeps_its_audio(self):
         driver = Driver(turn_detection=None)
         driver.hear(noise(40))
-        problem = only(driver.send(commands.Commit(event_id="c1")), events.Error).problem
+        problem = only(driver.send(commands.EndTurn(event_id="c1")), events.Error).problem
         assert (problem.code, problem.event_id) == ("input_audio_buffer_commit_empty", "c1")
-        driver.send(commands.AppendAudio(noise(60, seed=1)), commands.Commit())
+        driver.send(commands.AppendAudio(noise(60, seed=1)), commands.EndTurn())
         assert driver.turn_audio == noise(40) + noise(60, seed=1)
 
     def test_clear_drops_the_buffer(self):
         driver = Driver(turn_detection=None)
         assert kinds(driver.send(commands.AppendAudio(noise(500)), commands.ClearAudio())) == ["InputCleared"]
-        driver.send(commands.AppendAudio(noise(200, seed=1)), commands.Commit())
+        driver.send(commands.AppendAudio(noise(200, seed=1)), commands.EndTurn())
         assert driver.turn_audio == noise(200, seed=1)
 
     def test_a_sample_may_be_split_between_appends(self):
         driver, pcm = Driver(turn_detection=None), noise(1000)
         for start in range(0, len(pcm), 4801):
             driver.hear(pcm[start : start + 4801])
-        driver.send(commands.Commit())
+        driver.send(commands.EndTurn())
         assert driver.turn_audio == pcm
 
     def test_a_full_buffer_is_committed_and_loses_nothing(self):
         driver = Driver(turn_detection=None)
-        assert kinds(driver.hear(silence(MAX_TURN_MS) + noise(200))) == ["Committed"]
+        assert kinds(driver.hear(silence(MAX_TURN_MS) + noise(200))) == ["TurnEnded"]
         driver.transcribe("")
-        driver.send(commands.Commit())
+        driver.send(commands.EndTurn())
         assert driver.turn_audio == noise(200)
 
 
 class TestTranscripts:
     def commit(self, driver):
-        return driver.send(commands.AppendAudio(noise(100)), commands.Commit())
+        return driver.send(commands.AppendAudio(noise(100)), commands.EndTurn())
 
     def test_a_response_waits_for_the_turns_that_it_answers(self):
         driver = Driver(turn_detection=None)

@@ -33,10 +33,10 @@ T = TypeVar("T")
 _Errand = tuple[Callable[[Any], Coroutine[Any, Any, None]], Hashable]
 
 
-class Work:
-    """The work runs in the background, so input is read meanwhile, and it belongs to the session, not to a socket.
+class EngineTasks:
+    """The tasks run in the background, so input is read meanwhile.
 
-    Work that is no longer wanted is cancelled and not waited for: the core ignores a result that it did not ask for.
+    A task that is no longer wanted is cancelled and not waited for: the core ignores a result that it did not ask for.
     An engine's failure ends what it was working on, and nothing else. For a stream, that is the session.
     """
 

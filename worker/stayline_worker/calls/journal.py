@@ -21,7 +21,7 @@ from stayline.domain.limits import (
     MAX_RETAINED_INPUT_BYTES,
 )
 from stayline.store.calls.attachment import weight
-from stayline.store.calls.log import Kind, Output
+from stayline.store.calls.log import EntryKind, LogEntry
 from stayline.store.calls.ownership import Commit, Input, Stored
 from stayline_worker.session.core import Rules, Session
 from stayline_worker.session.state.data import digest_of
@@ -247,10 +247,10 @@ class Journal:
         ledger.streams = [epoch for epoch in ledger.streams if epoch not in spent]
         return spent
 
-    def _encode(self, event: events.Event) -> list[Output]:
+    def _encode(self, event: events.Event) -> list[LogEntry]:
         state, wires = self.session.state, self._encoder.encode(event)
-        kind = Kind.PERISHABLE if self._encoder.perishes(event) else Kind.PLAIN
-        if kind is Kind.PERISHABLE and event.epoch != state.epoch:
+        kind = EntryKind.PERISHABLE if self._encoder.perishes(event) else EntryKind.PLAIN
+        if kind is EntryKind.PERISHABLE and event.epoch != state.epoch:
             state.stale_output_dropped += len(wires)
             return []
         entries = []
@@ -259,9 +259,9 @@ class Journal:
             if wire["type"] != "session.created":
                 seq = wire["server_event_seq"] = self._output_seq = self._output_seq + 1
             if isinstance(event, events.SessionClosed) and wire is wires[-1]:
-                kind = Kind.FAILURE if event.problem else Kind.FAREWELL
+                kind = EntryKind.FAILURE if event.problem else EntryKind.FAREWELL
             wire["event_id"] = f"event_{self._id_tag}_{seq}"
-            entries.append(Output(seq, state.epoch, kind, orjson.dumps(wire)))
+            entries.append(LogEntry(seq, state.epoch, kind, orjson.dumps(wire)))
         return entries
 
     def _trim_log(self, added_bytes: int) -> None:

@@ -11,9 +11,9 @@ from stayline.domain import commands
 from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.domain.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.runtime.tasks import pause
-from stayline.store.calls.ownership import Attendance, Commit, Ownership, Stored
+from stayline.store.calls.ownership import Commit, CommitResult, Ownership, Stored
 from stayline_worker import metrics
-from stayline_worker.calls.engine_tasks import Work
+from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal
 from stayline_worker.calls.loading import take_up, to_close
@@ -111,7 +111,7 @@ class Runner(Owner):
     async def _serve(self, journal: Journal) -> None:
         session = journal.session
         inbox = Inbox(self._ownership, self._wake.set)
-        work = Work(session, self._policy.engine, self._now_ms, self._wake.set)
+        work = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set)
         self._meter, self._active_ms = metrics.CallMeter(session.state.stale_output_dropped), self._now_ms()
         ended = False
         try:
@@ -131,7 +131,7 @@ class Runner(Owner):
             inbox.close()
             await work.close(ended=ended)
 
-    async def _take_input(self, journal: Journal, inbox: Inbox, work: Work) -> None:
+    async def _take_input(self, journal: Journal, inbox: Inbox, work: EngineTasks) -> None:
         session = journal.session
         session.advance(self._now_ms())
         for _ in range(_INPUTS_PER_TICK):
@@ -155,7 +155,7 @@ class Runner(Owner):
                 self._meter.pass_over(command.count)
         await work.listen()
 
-    async def _catch_up(self, journal: Journal, work: Work) -> None:
+    async def _catch_up(self, journal: Journal, work: EngineTasks) -> None:
         """Let the units that are waiting share a commit, if the engine takes them at once and has nothing to save.
 
         With one commit for each, a worker that is behind would read input faster than it could ever answer it.
@@ -185,13 +185,13 @@ class Runner(Owner):
             return 0
         return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
 
-    async def _commit(self, journal: Journal, inbox: Inbox, work: Work) -> bool:
+    async def _commit(self, journal: Journal, inbox: Inbox, work: EngineTasks) -> bool:
         """Commit, and act on what that tells of the client. Return whether the session stays here."""
         session, began_ms = journal.session, self._now_ms()
         session.advance(began_ms)
         commit = journal.commit(began_ms)
         work.reconcile()
-        attendance = await self._write(commit)
+        result = await self._write(commit)
         self._meter.note(journal.said, session.state.stale_output_dropped)
         if commit.closes:
             log.info("Session closed")
@@ -204,20 +204,20 @@ class Runner(Owner):
         now_ms = self._now_ms()
         self._commit_due_ms = now_ms + _IDLE_COMMIT_MS
         session.advance(now_ms)
-        all_read = attendance.input_seq == journal.cursor
-        if attendance.attached != session.state.attached:
-            session.receive(commands.Presence(attendance.attached))
+        all_read = result.input_seq == journal.cursor
+        if result.attached != session.state.attached:
+            session.receive(commands.Presence(result.attached))
         # Silence is the caller's only if nothing on the way could have kept audio from us.
-        if inbox.queued_inputs or session.congested or not attendance.renewed_on_time or now_ms - began_ms >= _STALL_MS:
+        if inbox.queued_inputs or session.congested or not result.renewed_on_time or now_ms - began_ms >= _STALL_MS:
             session.receive_stall()
             self._active_ms = now_ms
-        elif inbox.last_seq >= attendance.input_seq:
+        elif inbox.last_seq >= result.input_seq:
             session.receive_quiet()
         if commit.output or session.responses.open:
             self._active_ms = now_ms
-        if problem := _EVICTED if attendance.evicted else self._overdue(now_ms):
+        if problem := _EVICTED if result.evicted else self._overdue(now_ms):
             session.fail(problem)
-        elif self._abandoned(attendance, all_read):
+        elif self._abandoned(result, all_read):
             return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
         return True
 
@@ -229,22 +229,22 @@ class Runner(Owner):
             return Problem("session_idle", f"The client has sent nothing for {limits.max_idle_s:g} s.")
         return None
 
-    def _abandoned(self, attendance: Attendance, all_read: bool) -> bool:
-        if attendance.hung_up and all_read:
+    def _abandoned(self, result: CommitResult, all_read: bool) -> bool:
+        if result.hung_up and all_read:
             return True
-        return attendance.detached_ms >= self._lifetimes.detach_grace_s * 1000
+        return result.detached_ms >= self._lifetimes.detach_grace_s * 1000
 
-    async def _write(self, commit: Commit) -> Attendance:
+    async def _write(self, commit: Commit) -> CommitResult:
         ttl_ms = self._lifetimes.closed_ttl_ms if commit.closes else self._lifetimes.owned_ttl_ms
         while True:
             try:
-                attendance = await self._ownership.commit(commit, ttl_ms=ttl_ms)
+                result = await self._ownership.commit(commit, ttl_ms=ttl_ms)
             except StoreFullError:
                 # The gateway tells the caller. This ends when memory is freed or the session expires.
                 await asyncio.sleep(0.5)
             else:
-                self.strikes = attendance.strikes
-                return attendance
+                self.strikes = result.strikes
+                return result
 
     def _now_ms(self) -> int:
         return time.monotonic_ns() // 1_000_000 + self._clock_offset_ms

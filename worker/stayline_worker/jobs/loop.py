@@ -12,11 +12,11 @@ from stayline.domain.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, U
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api import tools
 from stayline.responses_api.messages import as_messages, text_of
-from stayline.responses_api.request import Request
-from stayline.responses_api.task import Task
+from stayline.responses_api.request import JobRequest
+from stayline.responses_api.task import PreparedRequest
 from stayline.responses_api.tokens import Tokens
 from stayline.responses_api.tools import Function
-from stayline.responses_api.transcript import Transcript
+from stayline.responses_api.transcript import JobLog
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.toolbox import SERVED, Toolbox, call_fields, result_fields
@@ -44,13 +44,13 @@ class Progress(Struct):
 
 @dataclass
 class ToolLoop:
-    """Between any two of its steps, `transcript` and `progress` are all that a successor needs."""
+    """Between any two of its steps, `job_log` and `progress` are all that a successor needs."""
 
-    request: Request
-    task: Task
+    request: JobRequest
+    task: PreparedRequest
     model: TextModel
     toolbox: Toolbox
-    transcript: Transcript
+    job_log: JobLog
     progress: Progress
     # Called when the model has taken the prompt, and after each change from then on.
     changed: Callable[[], None]
@@ -60,21 +60,21 @@ class ToolLoop:
     async def run(self) -> None:
         await self.toolbox.open(self.request.tools)
         self._functions = self.toolbox.functions | self.task.functions
-        while not self.transcript.has_ended:
+        while not self.job_log.has_ended:
             await (self._call() if self.progress.calls else self._generate())
             self.changed()
 
     def _end(self, status: str, reason: str | None = None) -> None:
-        self.transcript.end(status, self.progress.usage, reason=reason)
+        self.job_log.end(status, self.progress.usage, reason=reason)
 
     @property
     def _is_full(self) -> bool:
-        return self.transcript.size > MAX_RESPONSE_LOG_BYTES or self.transcript.item_count > MAX_RESPONSE_ITEMS
+        return self.job_log.size > MAX_RESPONSE_LOG_BYTES or self.job_log.item_count > MAX_RESPONSE_ITEMS
 
     @property
     def _calls_left(self) -> int:
         most = USUAL_SERVER_CALLS if self.request.max_tool_calls is None else self.request.max_tool_calls
-        return most - sum(item["type"] in SERVED for item in self.transcript.output)
+        return most - sum(item["type"] in SERVED for item in self.job_log.output)
 
     # The model
 
@@ -83,10 +83,10 @@ class ToolLoop:
         if self._is_full or (limit and self.progress.earlier_usage.output >= limit):
             self._end("incomplete", "max_output_tokens")
             return
-        if self.transcript.is_open and self.transcript.output[-1]["type"] == "reasoning":
-            self.transcript.close("incomplete")  # No model can be asked to go on thinking, so it begins again.
+        if self.job_log.is_open and self.job_log.output[-1]["type"] == "reasoning":
+            self.job_log.close("incomplete")  # No model can be asked to go on thinking, so it begins again.
             self.progress.earlier_usage, self.progress.round_usage = self.progress.usage, Tokens()
-            self.progress.first_item = self.transcript.item_count
+            self.progress.first_item = self.job_log.item_count
             return
         prompt = self._prompt()
         while True:
@@ -100,7 +100,7 @@ class ToolLoop:
                 prompt = replace(prompt, messages=messages, may_truncate=_without_oldest(messages) is not None)
 
     def _prompt(self) -> Prompt:
-        request, progress, output = self.request, self.progress, self.transcript.output
+        request, progress, output = self.request, self.progress, self.job_log.output
         usable = [f for f in self._functions.values() if f.item not in SERVED or self._calls_left > 0]
         # A model that had to call a tool in every round would never answer.
         later = request.tool_choice | {"mode": "auto"} if _is_a_subset(request.tool_choice) else "auto"
@@ -112,7 +112,7 @@ class ToolLoop:
         earlier = [item for item in earlier if (item["type"], item["status"]) != ("reasoning", "incomplete")]
         messages = as_messages(request.instructions, [*self.task.context, *opening, *earlier])
         return Prompt(
-            self.transcript.response["id"],
+            self.job_log.response["id"],
             messages,
             tools=[function.definition for function in offered],
             must_call=must_call,
@@ -136,7 +136,7 @@ class ToolLoop:
             async for piece in reply:
                 self._start()
                 size = len(piece.text) + len(piece.reasoning) if isinstance(piece, Piece) else 0
-                if isinstance(piece, CutShort) or self._is_full or self.transcript.size + size > MAX_RESPONSE_LOG_BYTES:
+                if isinstance(piece, CutShort) or self._is_full or self.job_log.size + size > MAX_RESPONSE_LOG_BYTES:
                     self._end("incomplete", piece.reason if isinstance(piece, CutShort) else "max_output_tokens")
                     return
                 if isinstance(piece, ToolCall):
@@ -150,20 +150,20 @@ class ToolLoop:
 
     def _start(self) -> None:
         """Not before the model has taken the prompt: until then, a failure can be a plain HTTP error."""
-        if not self.transcript.has_started:
-            self.transcript.start()
-        if not self.transcript.item_count:
+        if not self.job_log.has_started:
+            self.job_log.start()
+        if not self.job_log.item_count:
             for listing in self.toolbox.listings:
-                self.transcript.open("mcp_list_tools", **listing)
-                self.transcript.close()
+                self.job_log.open("mcp_list_tools", **listing)
+                self.job_log.close()
         self.changed()
 
     def _write(self, piece: Piece) -> None:
         self.progress.round_usage = piece.usage
         if piece.reasoning:
-            self.transcript.write("reasoning", piece.reasoning)
+            self.job_log.write("reasoning", piece.reasoning)
         if piece.text:
-            self.transcript.write("message", piece.text, piece.logprobs)
+            self.job_log.write("message", piece.text, piece.logprobs)
 
     def _end_round(self, prompt: Prompt, calls: list[ToolCall]) -> None:
         offered = {tool["name"] for tool in prompt.tools}
@@ -177,8 +177,8 @@ class ToolLoop:
         if not calls:
             self._end("completed")
             return
-        is_message = self.transcript.is_open and self.transcript.output[-1]["type"] == "message"
-        self.transcript.close(**{"phase": "commentary"} if is_message else {})
+        is_message = self.job_log.is_open and self.job_log.output[-1]["type"] == "message"
+        self.job_log.close(**{"phase": "commentary"} if is_message else {})
         served = [call for call in calls if self._functions[call.name].item in SERVED]
         progress = self.progress
         progress.calls = served[: self._calls_left] + [call for call in calls if call not in served]
@@ -196,7 +196,7 @@ class ToolLoop:
     # The tools
 
     async def _call(self) -> None:
-        calls, transcript = self.progress.calls, self.transcript
+        calls, job_log = self.progress.calls, self.job_log
         if absent := [call.name for call in calls if call.name not in self._functions]:
             raise EngineError("tool_server_unavailable", f"The tool '{shorten(absent[0])}' is no longer on its server.")
         if self._is_full:
@@ -209,21 +209,21 @@ class ToolLoop:
                 self._announce(self._functions[call.name], call)
             self._end("completed")
             return
-        if transcript.is_open and not function.repeatable:
+        if job_log.is_open and not function.repeatable:
             result, failed = _LOST, True
         else:
-            if not transcript.is_open:
+            if not job_log.is_open:
                 self._announce(function, calls[0])
             await self.commit()
             result, failed = await self.toolbox.run(function, calls[0].arguments)
-        transcript.close("failed" if failed else "completed", **result_fields(function.item, result, failed=failed))
+        job_log.close("failed" if failed else "completed", **result_fields(function.item, result, failed=failed))
         del calls[0]
-        self.progress.first_item = transcript.item_count
+        self.progress.first_item = job_log.item_count
         await self.commit()
 
     def _announce(self, function: Function, call: ToolCall) -> None:
-        fields = call_fields(function, call.arguments, self.transcript.next_id(function.item))
-        self.transcript.open(function.item, **fields)
+        fields = call_fields(function, call.arguments, self.job_log.next_id(function.item))
+        self.job_log.open(function.item, **fields)
 
 
 def _is_a_subset(choice: str | Json) -> bool:

@@ -12,11 +12,11 @@ import orjson
 from stayline.domain.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
 from stayline.responses_api import stored
 from stayline.responses_api.offer import Offer
-from stayline.responses_api.request import Request
+from stayline.responses_api.request import JobRequest
 from stayline.responses_api.task import prepare
 from stayline.runtime.tasks import Background, cancel, pause
 from stayline.store.calls.ownership import Ownership
-from stayline.store.jobs import Job, Standing
+from stayline.store.jobs import Job, JobState
 from stayline.store.redis.shards import Store
 from stayline_worker import metrics
 from stayline_worker.engine import EngineError
@@ -35,7 +35,7 @@ _ABANDONED_AFTER_S = 2.0
 
 
 @dataclass(frozen=True)
-class Workshop:
+class JobContext:
     """What all of a worker's jobs share."""
 
     store: Store
@@ -54,9 +54,9 @@ class _Stopped(Exception):
 class JobRunner(Owner):
     _NOUN = "Response"
 
-    def __init__(self, workshop: Workshop, ownership: Ownership) -> None:
+    def __init__(self, context: JobContext, ownership: Ownership) -> None:
         super().__init__(ownership)
-        self._workshop = workshop
+        self._context = context
         self._job = Job(ownership.shard, ownership.session_id)
         self._committing = asyncio.Lock()
         self._detached_since: float | None = None
@@ -77,33 +77,33 @@ class JobRunner(Owner):
     async def _own(self) -> None:
         if self.strikes > SUSPECT_STRIKES:
             await self._job.stop("response_poisoned")
-        standing, (request, own, progress) = await self._job.look("request", "input", "progress")
-        if standing.stop or standing.closed:
+        state, (request, own, progress) = await self._job.look("request", "input", "progress")
+        if state.stop or state.closed:
             return
-        self._transcript = await stored.transcript_of(self._job, standing)
+        self._job_log = await stored.job_log_of(self._job, state)
         self._progress = msgspec.json.decode(progress or b"{}", type=Progress)
-        self._recorded, self._recorded_progress = standing.events, progress
+        self._recorded, self._recorded_progress = state.events, progress
         async with Background() as background:
-            work = background.spawn(self._work(standing, msgspec.json.decode(request, type=Request), own))
+            work = background.spawn(self._work(state, msgspec.json.decode(request, type=JobRequest), own))
             while not (await self._commit()).closed and not self._handing_over:
                 await pause(self._wake, _IDLE_COMMIT_S)
             if self._handing_over:
                 await cancel([work])
                 await self._commit()
-        if self._transcript.has_ended:
-            metrics.RESPONSES.labels("responses", self._transcript.response["status"]).inc()
+        if self._job_log.has_ended:
+            metrics.RESPONSES.labels("responses", self._job_log.response["status"]).inc()
 
-    async def _work(self, standing: Standing, request: Request, own: bytes) -> None:
-        workshop, transcript = self._workshop, self._transcript
-        if request.background and not transcript.has_started:
-            transcript.start()
+    async def _work(self, state: JobState, request: JobRequest, own: bytes) -> None:
+        context, job_log = self._context, self._job_log
+        if request.background and not job_log.has_started:
+            job_log.start()
         async with Background() as links:
             try:
-                earlier = await stored.earlier_items(workshop.store, standing.tenant, request)
-                task = prepare(request, earlier, orjson.loads(own), workshop.offer)
-                toolbox = Toolbox(workshop.servers, links)
+                earlier = await stored.earlier_items(context.store, state.tenant, request)
+                task = prepare(request, earlier, orjson.loads(own), context.offer)
+                toolbox = Toolbox(context.servers, links)
                 await ToolLoop(
-                    request, task, workshop.model, toolbox, transcript, self._progress, self._wake.set, self._commit
+                    request, task, context.model, toolbox, job_log, self._progress, self._wake.set, self._commit
                 ).run()
             except (Refusal, EngineError, NewerFormatError) as error:  # That may be an earlier link of its chain.
                 self._fail(error.problem)
@@ -114,33 +114,33 @@ class JobRunner(Owner):
                 self._fail(Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error"))
 
     def _fail(self, problem: Problem) -> None:
-        if not self._transcript.has_ended:
+        if not self._job_log.has_ended:
             metrics.ERRORS.labels(problem.code).inc()
-            self._transcript.end("failed", self._progress.usage, problem=problem)
+            self._job_log.end("failed", self._progress.usage, problem=problem)
         self._wake.set()
 
-    async def _commit(self) -> Standing:
+    async def _commit(self) -> JobState:
         """If a failover has lost the end of the log, write that again: readers may have seen it."""
         async with self._committing:
             while True:
                 progress = msgspec.json.encode(self._progress)
                 documents = {"progress": progress, "usage": msgspec.json.encode(self._progress.usage)}
-                unchanged = progress == self._recorded_progress and self._recorded == len(self._transcript.events)
-                entries = stored.entries_from(self._recorded, self._transcript, {} if unchanged else documents)
+                unchanged = progress == self._recorded_progress and self._recorded == len(self._job_log.events)
+                entries = stored.entries_from(self._recorded, self._job_log, {} if unchanged else documents)
                 try:
-                    standing = await self._job.record(self._ownership, entries)
+                    state = await self._job.record(self._ownership, entries)
                 except StoreFullError:
                     await asyncio.sleep(0.5)  # This ends when memory is freed, or the job's time is up.
                     continue
-                if standing.stop or (standing.closed and not entries.closes):
+                if state.stop or (state.closed and not entries.closes):
                     raise _Stopped
-                self._recorded, self._recorded_progress = standing.events, progress
-                if standing.events >= entries.first:
-                    await self._check_attendance(standing)
-                    return standing
+                self._recorded, self._recorded_progress = state.events, progress
+                if state.events >= entries.first:
+                    await self._check_attendance(state)
+                    return state
 
-    async def _check_attendance(self, standing: Standing) -> None:
-        if standing.detached_ms < 0 or standing.closed:
+    async def _check_attendance(self, state: JobState) -> None:
+        if state.detached_ms < 0 or state.closed:
             self._detached_since = None
         elif self._detached_since is None:
             self._detached_since = time.monotonic()

@@ -12,7 +12,7 @@ from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.ownership import Ownership
 from stayline.store.pool import Pool
 from stayline_worker import metrics
-from stayline_worker.pool.overload import Strain
+from stayline_worker.pool.overload import OverloadMonitor
 from stayline_worker.pool.owner import SUSPECT_STRIKES, Owner
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _TAKE_BACK_S = 0.2
 _LAST_COMMIT_WAIT_S = 2.0
 
 
-class Roster:
+class Claimer:
     def __init__(
         self,
         pools: Sequence[Pool],
@@ -37,7 +37,7 @@ class Roster:
         make_runner: Callable[[Ownership], Owner],
         background: Background,
         changed: asyncio.Event,
-        strain: Strain,
+        overload: OverloadMonitor,
         *,
         kind: Literal["calls", "responses"],
     ) -> None:
@@ -47,7 +47,7 @@ class Roster:
         self._make_runner = make_runner
         self._background = background
         self._changed = changed
-        self._strain = strain
+        self._overload = overload
         # A job is short, and a tool's call cannot move. So a worker that drains finishes its own if there is time.
         self._sheds = kind == "calls"
         self._takeovers = metrics.TAKEOVERS.labels(kind)
@@ -109,7 +109,7 @@ class Roster:
 
     async def _look_at(self, pool: Pool) -> None:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
-        is_behind, unreadable = self._strain.is_behind, self._unreadable[pool]
+        is_behind, unreadable = self._overload.is_behind, self._unreadable[pool]
         survey = await pool.survey(
             has_room=self._has_room and not is_behind, with_new=not is_behind, more=len(unreadable)
         )

@@ -26,7 +26,7 @@ from stayline.domain.errors import StoreError
 from stayline.domain.limits import FROZEN_WORKER_WAIT_S
 from stayline.runtime.process import run
 from stayline.runtime.tasks import Background
-from stayline.store.overview import Card
+from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import for_jobs
 from stayline.store.redis.shards import open_store
@@ -47,19 +47,19 @@ _SERVING, _DRAINING = b"s", b"d"
 
 
 @dataclass(frozen=True)
-class Terms:
+class LeaseSettings:
     redis_url: str
     model: str
     worker_id: str
     # What it can do for Responses jobs, as JSON. Empty if it takes none.
     offer: str
-    card: Card
+    card: WorkerInfo
 
 
 class Lease:
     """The worker's side."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: LeaseSettings) -> None:
         self._terms = terms
         self.offering = True
 
@@ -112,7 +112,7 @@ class _Keeper:
         await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(worker), sys.stdin)
         if not (line := await worker.readline()):
             return
-        terms = msgspec.json.decode(line, type=Terms)
+        terms = msgspec.json.decode(line, type=LeaseSettings)
         async with open_store(terms.redis_url, check=False) as store:
             pools = {Pool(shard, terms.model, terms.worker_id): "" for shard in store.shards}
             for shard in store.shards if terms.offer else ():
@@ -136,7 +136,7 @@ class _Keeper:
         log.error("The worker has stood still for %d s; killing it", FROZEN_WORKER_WAIT_S)
         os.kill(worker_pid, signal.SIGKILL)
 
-    async def _renew(self, pool: Pool, offer: str, card: Card) -> None:
+    async def _renew(self, pool: Pool, offer: str, card: WorkerInfo) -> None:
         contact = Contact(time.monotonic())
         while True:
             if time.monotonic() - self._pulsed_at < _PULSE_TIMEOUT_S:

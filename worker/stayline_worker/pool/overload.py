@@ -13,11 +13,11 @@ log = logging.getLogger(__name__)
 _SAMPLE_EVERY_S = 0.1
 # Callers begin to notice a frame that is this late, or a model's step that is.
 _LATE_LOOP_MS, _LATE_STEP_MS = 100, 250
-# Several callers may finish a turn at once. It is strain when half of the last five seconds were like that.
+# Several callers may finish a turn at once. It is overload when half of the last five seconds were like that.
 _SAMPLES = 50
 
 
-class Strain:
+class OverloadMonitor:
     def __init__(self, overdue_ms: Callable[[], float]) -> None:
         """`overdue_ms` is the engine's."""
         self._overdue_ms = overdue_ms

@@ -18,18 +18,18 @@ import msgspec
 from stayline.domain.errors import StoreError
 from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, cancel, pause
-from stayline.store.overview import Card
+from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import for_jobs
 from stayline.store.redis.shards import Store, open_store
 from stayline_worker.calls.runner import Lifetimes, Runner
 from stayline_worker.engine import EngineOptions
-from stayline_worker.jobs.runner import JobRunner, Workshop
+from stayline_worker.jobs.runner import JobContext, JobRunner
 from stayline_worker.plugins import loader
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.pool.claimer import Roster
-from stayline_worker.pool.lease import Lease, Terms
-from stayline_worker.pool.overload import Strain
+from stayline_worker.pool.claimer import Claimer
+from stayline_worker.pool.lease import Lease, LeaseSettings
+from stayline_worker.pool.overload import OverloadMonitor
 from stayline_worker.process.probes import serve_probes
 from stayline_worker.tools.servers import ToolServer, read_servers
 
@@ -75,47 +75,49 @@ class Host:
         self._changed = asyncio.Event()
         self._background = Background()
 
-        self._strain = Strain(getattr(policy.engine, "overdue_ms", lambda: 0.0))
-        roster = partial(Roster, strain=self._strain, background=self._background, changed=self._changed)
+        self._overload = OverloadMonitor(getattr(policy.engine, "overdue_ms", lambda: 0.0))
+        claimer = partial(Claimer, overload=self._overload, background=self._background, changed=self._changed)
         pools = [Pool(shard, model, self._id) for shard in store.shards]
         run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes)
-        self._rosters = [roster(pools, settings.max_sessions, run_call, kind="calls")]
+        self._claimers = [claimer(pools, settings.max_sessions, run_call, kind="calls")]
         offer = ""
         if settings.max_responses and (text_model := loader.text_model_of(policy.engine)):
-            workshop = Workshop(store, text_model, servers)
-            offer = msgspec.json.encode(workshop.offer).decode()
+            job_context = JobContext(store, text_model, servers)
+            offer = msgspec.json.encode(job_context.offer).decode()
             pools = [Pool(shard, for_jobs(model), for_jobs(self._id)) for shard in store.shards]
-            self._rosters.append(roster(pools, settings.max_responses, partial(JobRunner, workshop), kind="responses"))
-        card = Card(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
-        self._lease = Lease(Terms(settings.redis_url, model, self._id, offer, card))
+            self._claimers.append(
+                claimer(pools, settings.max_responses, partial(JobRunner, job_context), kind="responses")
+            )
+        card = WorkerInfo(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
+        self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, card))
 
     def stop(self, within_s: float) -> None:
         """Take no new work, and end once the present work is done or has moved to peers, or after `within_s`."""
         deadline = time.monotonic() + within_s
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
         self._lease.offering = False
-        for roster in self._rosters:
-            roster.drain()
+        for claimer in self._claimers:
+            claimer.drain()
 
     async def run(self) -> None:
         async with self._background as background:
             background.spawn(self._lease.keep())
-            background.spawn(self._strain.watch())
-            tenders = [tender for roster in self._rosters for tender in roster.start()]
+            background.spawn(self._overload.watch())
+            tenders = [tender for claimer in self._claimers for tender in claimer.start()]
             background.spawn(self._announce())
             while self._deadline is None:
                 await pause(self._changed, 3600)
-            log.info("Worker %s is stopping, with %d calls", self._id, len(self._rosters[0]))
-            while any(self._rosters) and time.monotonic() < self._deadline:
+            log.info("Worker %s is stopping, with %d calls", self._id, len(self._claimers[0]))
+            while any(self._claimers) and time.monotonic() < self._deadline:
                 await pause(self._changed, self._deadline - time.monotonic())
             await cancel(tenders)
-            await asyncio.gather(*(roster.hand_over_all() for roster in self._rosters))
+            await asyncio.gather(*(claimer.hand_over_all() for claimer in self._claimers))
 
     async def is_ready(self) -> bool:
         """Whether it takes calls: it is not draining, and Redis knows of its lease."""
         with contextlib.suppress(TimeoutError, StoreError):
             async with asyncio.timeout(1):
-                pools = [pool for roster in self._rosters for pool in roster.pools]
+                pools = [pool for claimer in self._claimers for pool in claimer.pools]
                 leased = await asyncio.gather(*(pool.shard.workers(pool.model) for pool in pools))
                 known = all(pool.worker_id in ids for pool, ids in zip(pools, leased, strict=True))
                 return known and self._deadline is None
@@ -124,6 +126,6 @@ class Host:
     async def _announce(self) -> None:
         while not await self.is_ready():  # noqa: ASYNC110 (only Redis knows)
             await asyncio.sleep(0.02)
-        for roster in self._rosters:
-            roster.notify()
+        for claimer in self._claimers:
+            claimer.notify()
         log.info("Worker %s is ready: %r, up to %d calls", self._id, self._model, self._settings.max_sessions)

@@ -155,7 +155,7 @@ class Session:
                 self.turns.append_audio(command)
             case commands.AppendText(text):
                 self.turns.append_text(text)
-            case commands.Commit():
+            case commands.EndTurn():
                 self.turns.commit(command)
             case commands.ClearAudio():
                 call.emit(self.turns.clear())
@@ -271,7 +271,7 @@ class Session:
     def fail(self, problem: Problem) -> None:
         self.close(problem.code, problem)
 
-    def _standing(self) -> events.Standing:
+    def _standing(self) -> events.TurnStatus:
         call, state = self.call, self.state
         response, playing = state.response, heard.still_playing(call)
         turn_state: events.TurnState = "user_speaking" if state.listening.speech else "idle"
@@ -279,6 +279,6 @@ class Session:
             turn_state = "assistant_generating" if response else "assistant_playing"
         progress = heard.progress(call, response.item_id if response else playing or "")
         response_id = response.id if response else None
-        return events.Standing(
+        return events.TurnStatus(
             state.signalled or turn_state, state.model_turns, response_id, progress, state.stale_output_dropped
         )

@@ -12,7 +12,7 @@ from stayline.domain.errors import CallError, Problem, SessionGoneError, StoreEr
 from stayline.domain.limits import SEND_WAIT_S
 from stayline.responses_api import stored
 from stayline.runtime.tasks import Background
-from stayline.store.jobs import Event
+from stayline.store.jobs import JobEvent
 from stayline_gateway.bridge import endings
 from stayline_gateway.http.errors import DRAINING, described, error_response
 from stayline_gateway.http.responses.feed import Feed
@@ -74,7 +74,7 @@ class Delivery(Response):
     async def _deliver(self, send: Send) -> Response | None:
         """Return what is left to send, unless it has been streamed."""
         try:
-            held: list[Event] = []
+            held: list[JobEvent] = []
             while not self._admitted:
                 held += await self._take()
                 if len(held) > 1 and held[1].type == "response.failed":
@@ -95,12 +95,12 @@ class Delivery(Response):
             return _failure(held[-1], retry=False)
         return Response(orjson.dumps(orjson.loads(held[-1].data)["response"]), media_type="application/json")
 
-    async def _take(self) -> list[Event]:
+    async def _take(self) -> list[JobEvent]:
         if self._must_go():
             raise CallError(DRAINING)
         return await self._feed.take()
 
-    async def _stream(self, send: Send, events: list[Event]) -> None:
+    async def _stream(self, send: Send, events: list[JobEvent]) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         self.announced, sent_at = True, time.monotonic()
         while True:
@@ -124,14 +124,14 @@ class Delivery(Response):
         """It is no part of the log, so it has the number to resume after. SDKs raise on the field `error`."""
         fields = described(problem)
         event = fields | {"type": "error", "sequence_number": self._feed.cursor, "error": fields}
-        return _frame(Event("error", orjson.dumps(event)))
+        return _frame(JobEvent("error", orjson.dumps(event)))
 
 
-def _frame(event: Event) -> bytes:
+def _frame(event: JobEvent) -> bytes:
     return b"event: %s\ndata: %s\n\n" % (event.type.encode(), event.data)
 
 
-def _failure(event: Event, *, retry: bool) -> Response:
+def _failure(event: JobEvent, *, retry: bool) -> Response:
     """SDKs send a request again after a 5xx, which would run its tools again, unless they are told not to."""
     response = orjson.loads(event.data)["response"]
     error = response["error"]

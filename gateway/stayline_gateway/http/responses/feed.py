@@ -8,7 +8,7 @@ from stayline.domain.limits import KIB, WORKER_WAIT_S
 from stayline.responses_api import stored
 from stayline.responses_api.transcript import TERMINAL
 from stayline.runtime.tasks import pause
-from stayline.store.jobs import Event, Job
+from stayline.store.jobs import Job, JobEvent
 from stayline.store.redis.reader import Tail
 from stayline_gateway.bridge.endings import store_deadline
 
@@ -25,14 +25,14 @@ class Feed:
         self.cursor = after
         self.ended = False
         self._impatient = impatient
-        self._buffer: list[Event] = []
+        self._buffer: list[JobEvent] = []
         self._buffered_bytes = 0
         self._tail: Tail | None = None
         self._wake = asyncio.Event()
         self._looked_at = 0.0
         self._last: int | None = None
 
-    async def take(self) -> list[Event]:
+    async def take(self) -> list[JobEvent]:
         """The next events, or none if a second passes without any."""
         if time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
             try:
@@ -57,7 +57,7 @@ class Feed:
             self._tail.stop()
             self._tail = None
 
-    def _deliver(self, events: list[Event]) -> None:
+    def _deliver(self, events: list[JobEvent]) -> None:
         """A slow reader stops following. The log is never trimmed, so it can go on from its cursor later."""
         self._buffer += events
         self._buffered_bytes += sum(len(event.data) for event in events)
@@ -67,9 +67,9 @@ class Feed:
 
     async def _look(self) -> None:
         async with store_deadline():
-            standing = await stored.settled(self.job, hold_ms=HOLD_MS)
-            if self._impatient and not standing.closed and standing.ownerless_ms > WORKER_WAIT_S * 1000:
+            state = await stored.settled(self.job, hold_ms=HOLD_MS)
+            if self._impatient and not state.closed and state.ownerless_ms > WORKER_WAIT_S * 1000:
                 await self.job.stop("worker_unavailable")
-                standing = await stored.settled(self.job)
+                state = await stored.settled(self.job)
         self._looked_at = time.monotonic()
-        self._last = standing.events - 1 if standing.closed else None
+        self._last = state.events - 1 if state.closed else None

@@ -14,14 +14,14 @@ from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError
 from stayline.domain.limits import MAX_RESPONSE_READERS
 from stayline.domain.validation import Json
 from stayline.responses_api import stored
-from stayline.store.jobs import Job, Standing
+from stayline.store.jobs import Job, JobState
 from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
 from stayline_gateway.http.errors import DRAINING
 from stayline_gateway.http.responses.delivery import Delivery
 from stayline_gateway.http.responses.feed import Feed
 from stayline_gateway.http.responses.submission import submit
-from stayline_gateway.http.routing import STORE_WAIT_S, Asked, Handler, guarded
+from stayline_gateway.http.routing import STORE_WAIT_S, ApiRequest, Handler, guarded
 
 # How long a gateway that drains waits for the end of the foreground responses that it is sending.
 FINISH_WAIT_S = 8.0
@@ -53,7 +53,7 @@ class ResponsesApi:
             self._reader_left.clear()
             await self._reader_left.wait()
 
-    async def _handle(self, handler: Handler, asked: Asked) -> Response | Json:
+    async def _handle(self, handler: Handler, asked: ApiRequest) -> Response | Json:
         if self._draining_since is not None:
             raise CallError(DRAINING)
         try:
@@ -61,7 +61,7 @@ class ResponsesApi:
         except SessionGoneError:
             raise stored.not_found(asked.http.path_params.get("id", "")) from None
 
-    async def _create(self, asked: Asked) -> Response | Json:
+    async def _create(self, asked: ApiRequest) -> Response | Json:
         job, request, response = await submit(self._store, asked, self._ttl_ms)
         if request.background:
             return self._reading(job, -1) if request.stream else response
@@ -87,26 +87,26 @@ class ResponsesApi:
         finally:
             await self._leave(job, delivery)
 
-    async def _retrieve(self, asked: Asked) -> Response | Json:
-        job, standing = await self._find(asked)
+    async def _retrieve(self, asked: ApiRequest) -> Response | Json:
+        job, state = await self._find(asked)
         if _choice(asked.http, "stream", "false", "true", "0", "1") in ("true", "1"):
             return self._reading(job, _number(asked.http, "starting_after", -1, range(-1, 10**15)))
-        return await stored.response_now(job, standing)
+        return await stored.response_now(job, state)
 
-    async def _cancel(self, asked: Asked) -> Response | Json:
-        job, standing = await self._find(asked)
-        if standing.closed or (await job.stop(stored.CANCELLED)).stop != stored.CANCELLED:
+    async def _cancel(self, asked: ApiRequest) -> Response | Json:
+        job, state = await self._find(asked)
+        if state.closed or (await job.stop(stored.CANCELLED)).stop != stored.CANCELLED:
             raise Refusal("response_not_active", "The response has already ended.", "response_id")
         return await stored.response_now(job, await stored.settled(job))
 
-    async def _delete(self, asked: Asked) -> Response | Json:
-        job, standing = await self._find(asked)
+    async def _delete(self, asked: ApiRequest) -> Response | Json:
+        job, state = await self._find(asked)
         await job.stop(stored.CANCELLED)
         await stored.settled(job)  # So that its readers get a last event.
-        await job.delete(standing.model)
+        await job.delete(state.model)
         return {"id": job.id, "object": "response.deleted", "deleted": True}
 
-    async def _input_items(self, asked: Asked) -> Response | Json:
+    async def _input_items(self, asked: ApiRequest) -> Response | Json:
         job, _ = await self._find(asked)
         _, (listed,) = await job.look("input")
         items = orjson.loads(listed)[:: -1 if _choice(asked.http, "order", "desc", "asc") == "desc" else 1]
@@ -118,11 +118,11 @@ class ResponsesApi:
         ends = {"first_id": page[0]["id"] if page else "", "last_id": page[-1]["id"] if page else ""}
         return {"object": "list", "data": page, **ends, "has_more": len(items) > len(page)}
 
-    async def _find(self, asked: Asked) -> tuple[Job, Standing]:
+    async def _find(self, asked: ApiRequest) -> tuple[Job, JobState]:
         job = Job.find(self._store, asked.http.path_params["id"], asked.tenant)
-        if not (standing := await stored.settled(job)).listed:
+        if not (state := await stored.settled(job)).listed:
             raise stored.not_found(job.id)
-        return job, standing
+        return job, state
 
     def _reading(self, job: Job, after: int) -> Delivery:
         """Each reader of one log takes a connection to Redis of its own."""

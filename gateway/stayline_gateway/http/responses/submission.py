@@ -9,19 +9,19 @@ from stayline.domain.validation import Json, missing, shorten
 from stayline.responses_api import stored
 from stayline.responses_api.items import parse_input
 from stayline.responses_api.offer import Offer
-from stayline.responses_api.request import Request, new_response, parse_request
+from stayline.responses_api.request import JobRequest, new_response, parse_request
 from stayline.responses_api.task import prepare
-from stayline.responses_api.transcript import Transcript
+from stayline.responses_api.transcript import JobLog
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.http.responses.feed import HOLD_MS
-from stayline_gateway.http.routing import Asked
+from stayline_gateway.http.routing import ApiRequest
 
 # One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.
 _UNLISTED_TTL_MS = 60_000
 
 
-async def submit(store: Store, asked: Asked, ttl_ms: int) -> tuple[Job, Request, Json]:
+async def submit(store: Store, asked: ApiRequest, ttl_ms: int) -> tuple[Job, JobRequest, Json]:
     """Return the job, its request, and the response as it is at first."""
     tenant, body = asked.tenant, asked.body
     job, request = Job.new(store.any_shard(), tenant), parse_request(body)
@@ -36,17 +36,17 @@ async def submit(store: Store, asked: Asked, ttl_ms: int) -> tuple[Job, Request,
     asked.surcharge(len(earlier) // 50)
     prepare(request, earlier, items, offer)
 
-    transcript = Transcript.begin(new_response(request, job.id, offer.temperature))
+    job_log = JobLog.begin(new_response(request, job.id, offer.temperature))
     if not await job.submit(
         request.model,
-        stored.opening(request, items, transcript),
+        stored.opening(request, items, job_log),
         listed=request.store,
         hold_ms=LIFETIME_MS if request.background else HOLD_MS,
         ttl_ms=ttl_ms if request.store else _UNLISTED_TTL_MS,
     ):
         message = "Too many responses are waiting for this model: try again later."
         raise CallError(Problem("too_many_responses", message, "rate_limit_error"))
-    return job, request, transcript.response
+    return job, request, job_log.response
 
 
 async def _served(shard: Shard, wanted: str) -> tuple[str, Offer]:

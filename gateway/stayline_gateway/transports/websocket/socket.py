@@ -22,7 +22,7 @@ class Disconnected(Exception):
         self.code = code
 
 
-class Peer:
+class ClientSocket:
     """One task may receive and any number may send."""
 
     def __init__(self, socket: WebSocket) -> None:

@@ -86,7 +86,7 @@ def decode(event: Json) -> list[commands.Command]:
 def _commit(event: Json, *, responds: bool) -> commands.Command:
     fields = Fields(event)
     asked, is_speech = fields.first(bool, "response_create", "create_response"), fields.first(bool, "is_speech")
-    return commands.Commit(
+    return commands.EndTurn(
         respond=responds if asked is UNSET else asked,
         is_speech=None if is_speech is UNSET else is_speech,
         transcript=fields.first(LongText, "transcript") or None,

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from stayline.dialects.duplex.fields import FORMAT_NAMES
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem
-from stayline.domain.events import Progress, Standing
+from stayline.domain.events import AudioProgress, TurnStatus
 from stayline.domain.validation import Json
 
 _CODES = {
@@ -30,7 +30,7 @@ def translate(problem: Problem) -> Problem:
     return replace(problem, code=code)
 
 
-def describe_progress(progress: Progress) -> Json:
+def describe_progress(progress: AudioProgress) -> Json:
     """Audio is sent as soon as it is made, so those two cursors are one."""
     sent_ms, played_ms, committed_ms = progress.sent_ms, progress.played_ms, progress.committed_ms
     return {"generated_ms": sent_ms, "sent_ms": sent_ms, "played_ms": played_ms, "committed_ms": committed_ms}
@@ -40,7 +40,7 @@ def describe_modalities(config: Config) -> list[str]:
     return ["text", "audio"] if config.modality == "audio" else ["text"]
 
 
-def describe_session(session_id: str, config: Config, epoch: int, standing: Standing | None) -> Json:
+def describe_session(session_id: str, config: Config, epoch: int, status: TurnStatus | None) -> Json:
     described = {
         "id": session_id,
         "state": "open",
@@ -61,16 +61,16 @@ def describe_session(session_id: str, config: Config, epoch: int, standing: Stan
         "playback_commit_policy": config.playback_commit_policy,
         "capabilities": _capabilities(config),
     }
-    if standing is None:
+    if status is None:
         return described
     return described | {
-        "turn_state": standing.turn_state,
-        "turn_id": standing.turn_id,
-        "active_request_id": standing.active_response_id,
-        "active_response_id": standing.active_response_id,
-        "active_response_turn_id": standing.turn_id if standing.active_response_id else None,
-        "playback": describe_progress(standing.progress),
-        "stale_output_dropped": standing.stale_output_dropped,
+        "turn_state": status.turn_state,
+        "turn_id": status.turn_id,
+        "active_request_id": status.active_response_id,
+        "active_response_id": status.active_response_id,
+        "active_response_turn_id": status.turn_id if status.active_response_id else None,
+        "playback": describe_progress(status.progress),
+        "stale_output_dropped": status.stale_output_dropped,
     }
 
 

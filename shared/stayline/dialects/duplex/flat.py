@@ -33,8 +33,8 @@ class FlatEncoder:
     def perishes(self, event: events.Event) -> bool:
         return isinstance(event, _PERISHABLE) and not event.settings.out_of_band
 
-    def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
-        return describe_session(self._session_id, config, epoch, standing)
+    def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
+        return describe_session(self._session_id, config, epoch, status)
 
     def items(self, items: Sequence[Item]) -> list[Json]:
         return self._realtime.items(items)
@@ -52,20 +52,20 @@ class FlatEncoder:
             case events.TextDelta():
                 return [{"type": "response.text.delta", "delta": event.text}]
 
-            case events.SessionCreated(config, standing):
-                return [{"type": "session.created", "session": self.session(config, event.epoch, standing)}]
-            case events.SessionUpdated(config, standing):
-                return [{"type": "session.updated", "session": self.session(config, event.epoch, standing)}]
-            case events.HeartbeatAnswered(config, standing):
-                return [{"type": "session.heartbeat_ack", "session": self.session(config, event.epoch, standing)}]
+            case events.SessionCreated(config, status):
+                return [{"type": "session.created", "session": self.session(config, event.epoch, status)}]
+            case events.SessionUpdated(config, status):
+                return [{"type": "session.updated", "session": self.session(config, event.epoch, status)}]
+            case events.HeartbeatAnswered(config, status):
+                return [{"type": "session.heartbeat_ack", "session": self.session(config, event.epoch, status)}]
             case events.SessionClosed(reason, problem):
                 return [*_errors(problem), {"type": "session.closed", "reason": reason}]
             case events.Error(problem):
                 return _errors(problem)
 
-            case events.Committed():
+            case events.TurnEnded():
                 return [_committed(event)]
-            case events.CommitDiscarded(turn_id, history_len, short_ack):
+            case events.TurnDiscarded(turn_id, history_len, short_ack):
                 why = {"overlap_ack": True} if short_ack else {"is_speech": False}
                 place = {"turn_id": turn_id, "history_len": history_len}
                 return [
@@ -153,7 +153,7 @@ def _speech(event: events.SpeechDelta) -> Json:
     }
 
 
-def _committed(event: events.Committed) -> Json:
+def _committed(event: events.TurnEnded) -> Json:
     committed = {"type": "input.committed", "turn_id": event.turn_id, "history_len": event.history_len}
     committed |= {"item_id": event.item.id, "message": _chat_message(event.item)}
     if audio := event.item.audio:

@@ -28,10 +28,10 @@ class ProjectionEncoder(RealtimeEncoder):
             case events.SessionClosed():
                 return [*usual, self._wrapped(event, "session_id", "reason")]
 
-            case events.Committed():
+            case events.TurnEnded():
                 committed, *added, done = usual
                 return [*added, committed | {"event": self._as_flat(event)}, done]
-            case events.CommitDiscarded():
+            case events.TurnDiscarded():
                 return [self._wrapped(event) | {"type": "input_audio_buffer.committed", "item_id": None}]
             case events.Transcribed():
                 return usual[1:]  # Without the delta, and so nothing if there are no words.
@@ -64,13 +64,13 @@ class ProjectionEncoder(RealtimeEncoder):
                 return [{"type": "output_audio_buffer.cleared", "response_id": response_id}]
         return usual
 
-    def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
+    def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
         realtime = super().session(config, epoch)
         heard = realtime["audio"]["input"]
         return {
             **config.echoed,
             **realtime,
-            **self._flat.session(config, epoch, standing),
+            **self._flat.session(config, epoch, status),
             "input_audio_format": FORMAT_NAMES[config.input_encoding],
             "output_audio_format": FORMAT_NAMES[config.output_encoding],
             "sample_rate_hz": config.input_format().rate,

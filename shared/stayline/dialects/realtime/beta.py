@@ -22,7 +22,7 @@ class BetaEncoder(RealtimeEncoder):
             return [{"type": "transcription_session.updated", "session": self.session(event.config, event.epoch)}]
         return super().encode(event)
 
-    def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
+    def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
         heard = {
             "id": self._session_id,
             "model": config.model,

@@ -77,7 +77,7 @@ class _TranscriptionUpdate(ClientEvent):
 
 class _Commit(ClientEvent):
     def command(self) -> commands.Command:
-        return commands.Commit(event_id=self.event_id)
+        return commands.EndTurn(event_id=self.event_id)
 
 
 class _Clear(ClientEvent):

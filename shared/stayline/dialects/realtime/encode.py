@@ -35,10 +35,10 @@ class RealtimeEncoder:
             case events.TextDelta():
                 return [self._in_part(f"response.{self._OUTPUT}text.delta", event, event.item_id, delta=event.text)]
 
-            case events.SessionCreated(config, standing):
-                return [{"type": "session.created", "session": self.session(config, event.epoch, standing)}]
-            case events.SessionUpdated(config, standing):
-                return [{"type": "session.updated", "session": self.session(config, event.epoch, standing)}]
+            case events.SessionCreated(config, status):
+                return [{"type": "session.created", "session": self.session(config, event.epoch, status)}]
+            case events.SessionUpdated(config, status):
+                return [{"type": "session.updated", "session": self.session(config, event.epoch, status)}]
             case events.Error(problem) | events.SessionClosed(problem=problem):
                 return [self._error(problem)] if problem else []
 
@@ -48,7 +48,7 @@ class RealtimeEncoder:
                 return [_plain("input_audio_buffer.speech_stopped", event)]
             case events.IdleTimedOut():
                 return [_plain("input_audio_buffer.timeout_triggered", event)]
-            case events.Committed(item, previous_id):
+            case events.TurnEnded(item, previous_id):
                 committed = {
                     "type": "input_audio_buffer.committed",
                     "item_id": item.id,
@@ -86,7 +86,7 @@ class RealtimeEncoder:
 
             case (
                 events.HeartbeatAnswered()
-                | events.CommitDiscarded()
+                | events.TurnDiscarded()
                 | events.OverlapDecided()
                 | events.Listening()
                 | events.TurnSignalled()
@@ -97,7 +97,7 @@ class RealtimeEncoder:
             case _:
                 assert_never(event)
 
-    def session(self, config: Config, epoch: int, standing: events.Standing | None = None) -> Json:
+    def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
         heard = {
             "format": self._format(config.input_format()),
             "transcription": describe_transcription(config),

@@ -16,7 +16,7 @@ PAGE_ENTRIES = 32
 Loss = Literal["log_trimmed", "store_failover"]
 
 
-class Kind(enum.StrEnum):
+class EntryKind(enum.StrEnum):
     PLAIN = "p"
     # Not worth sending once the epoch has moved on.
     PERISHABLE = "s"
@@ -26,12 +26,12 @@ class Kind(enum.StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class LogEntry:
     """One wire event. Number 0 is `session.created`."""
 
     seq: int
     epoch: int
-    kind: Kind
+    kind: EntryKind
     data: bytes
 
 
@@ -75,12 +75,12 @@ class OutputLog:
         self._output = shard.keys.output(session_id)
         self._items = shard.keys.items(session_id)
 
-    def follow(self, after: int, deliver: Callable[[list[Output]], None]) -> Tail:
+    def follow(self, after: int, deliver: Callable[[list[LogEntry]], None]) -> Tail:
         """Follow the log from after the number `after`; from -1, that includes `session.created`."""
         position = f"{after}-1" if after >= 0 else "0-0"
         return self._shard.follow(self._output, position, lambda entries: deliver(_outputs(entries)))
 
-    async def page(self, after: int) -> tuple[LogState, list[Output]]:
+    async def page(self, after: int) -> tuple[LogState, list[LogEntry]]:
         keys = {"session": self._session, "output": self._output}
         reply = await self._shard.call("page", keys, first=str(after + 1), count=PAGE_ENTRIES)
         entries = [(entry_id, dict(zip(flat[::2], flat[1::2], strict=True))) for entry_id, flat in reply.data]
@@ -92,8 +92,8 @@ class OutputLog:
         return Description(reply.result(LogState), *reply.data)
 
 
-def _outputs(entries: list[Entry]) -> list[Output]:
+def _outputs(entries: list[Entry]) -> list[LogEntry]:
     return [
-        Output(entry_number(entry_id), int(fields[b"e"]), Kind(fields[b"k"].decode()), fields[b"d"])
+        LogEntry(entry_number(entry_id), int(fields[b"e"]), EntryKind(fields[b"k"].decode()), fields[b"d"])
         for entry_id, fields in entries
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from stayline.store.calls.attachment import HOLD_MS, RENEW_EVERY_S
-from stayline.store.calls.log import Output
+from stayline.store.calls.log import LogEntry
 from stayline.store.redis.reader import Entry, Tail, entry_number
 from stayline.store.redis.shards import Shard
 
@@ -50,7 +50,7 @@ class Commit:
     generation: int
     number: int
     epoch: int
-    output: Sequence[Output]
+    output: Sequence[LogEntry]
     output_seq: int
     output_floor: int
     # Named parts of the state. Those left out stay as they are.
@@ -69,7 +69,7 @@ class Commit:
     recording_floor: int = 0
 
 
-class Attendance(Struct, frozen=True):
+class CommitResult(Struct, frozen=True):
     """What a commit learns of the client, and of the session's standing."""
 
     input_seq: int
@@ -136,7 +136,7 @@ class Ownership:
         key = self.shard.keys.input(self.session_id, epoch)
         return self.shard.follow(key, f"{after}-0", lambda entries: deliver(_inputs(entries)))
 
-    async def commit(self, commit: Commit, *, ttl_ms: int) -> Attendance:
+    async def commit(self, commit: Commit, *, ttl_ms: int) -> CommitResult:
         """Write `commit` whole or not at all. One `FORGIVE_MS` after the last takeover clears the strikes."""
         put = {item_id: data for item_id, data in commit.items.items() if data is not None}
         said = [output.data for output in commit.output]
@@ -163,7 +163,7 @@ class Ownership:
             forgive_ms=FORGIVE_MS,
             ttl_ms=ttl_ms,
         )
-        return reply.result(Attendance)
+        return reply.result(CommitResult)
 
     async def park(self, last: Commit, *, ttl_ms: int) -> bool:
         """Leave the session, as of the commit `last`, to wait for a resume. False if a client is attached."""

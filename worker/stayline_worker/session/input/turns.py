@@ -123,7 +123,7 @@ class Turns:
 
     # Committing
 
-    def commit(self, command: commands.Commit) -> None:
+    def commit(self, command: commands.EndTurn) -> None:
         call, config = self._call, self._call.config
         if not config.duplex:
             self._commit_at_least(MIN_TURN_MS)
@@ -143,7 +143,7 @@ class Turns:
             )
         self.end_turn(self._call.tape.end)
 
-    def _worth_keeping(self, command: commands.Commit) -> bool:
+    def _worth_keeping(self, command: commands.EndTurn) -> bool:
         """Whether a duplex client's commit has a turn in it. If not, the buffer goes and the client is told."""
         call, config, turn = self._call, self._call.config, self._open
         if call.notes.typed.strip():
@@ -160,7 +160,7 @@ class Turns:
         if turn.speech and not turn.speech.withheld:
             call.emit(events.SpeechStopped(turn.speech.item_id, call.tape.end // SAMPLES_PER_MS))
         self._restart(call.tape.end)
-        call.emit(events.CommitDiscarded(self._state.model_turns, len(call.conversation), short_ack))
+        call.emit(events.TurnDiscarded(self._state.model_turns, len(call.conversation), short_ack))
         if not self.assistant_has_floor:
             call.emit(events.Listening("silence_or_noise"))
         return False
@@ -190,7 +190,7 @@ class Turns:
         state.signalled = "user_committed"
         overlaps = state.response is not None and not streaming
         history_len = len(call.conversation)
-        call.emit(events.Committed(item, previous_id, state.model_turns, history_len, overlaps, overlaps and answer))
+        call.emit(events.TurnEnded(item, previous_id, state.model_turns, history_len, overlaps, overlaps and answer))
         if spoken and call.config.keeps_turns:
             self._hold(item, start, end)
         if answer and streaming:

@@ -5,7 +5,7 @@ which only rise, and a truncation, which is final.
 """
 
 from stayline.audio import SAMPLES_PER_MS
-from stayline.domain.events import Progress
+from stayline.domain.events import AudioProgress
 from stayline.domain.items import Audio, Message
 from stayline_worker.session.output import reply
 from stayline_worker.session.state import playback
@@ -30,14 +30,14 @@ def sent_samples(call: Call, item: Message) -> int:
     return response.samples if response and response.item_id == item.id else reply.samples_of(item)
 
 
-def progress(call: Call, item_id: str) -> Progress:
+def progress(call: Call, item_id: str) -> AudioProgress:
     if not (found := speech_of(call, item_id)):
-        return Progress()
+        return AudioProgress()
     item, speech = found
     sent = sent_samples(call, item)
     heard = playback.position(call.state.playback, item_id) if speech.heard_samples is None else speech.heard_samples
     heard_ms = (sent if heard is None else heard) // SAMPLES_PER_MS
-    return Progress(sent // SAMPLES_PER_MS, max(speech.played_ms, heard_ms), heard_ms)
+    return AudioProgress(sent // SAMPLES_PER_MS, max(speech.played_ms, heard_ms), heard_ms)
 
 
 def in_history(call: Call, item_id: str | None) -> bool:

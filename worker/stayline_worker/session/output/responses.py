@@ -223,7 +223,7 @@ class Responses:
         for piece in audio.split(phrase.audio, _DELTA_MS) or [b""]:
             before += len(piece) // SAMPLE_BYTES
             response.conversion, encoded = response.conversion.feed(piece)
-            progress = events.Progress(before // SAMPLES_PER_MS, reached.played_ms, reached.committed_ms)
+            progress = events.AudioProgress(before // SAMPLES_PER_MS, reached.played_ms, reached.committed_ms)
             target = response.conversion.target
             call.emit(events.SpeechDelta(response.id, settings, item.id, text, encoded, target, progress, mark))
             text, mark = "", None
@@ -282,14 +282,14 @@ class Responses:
         self.interrupt("client_cancelled")
 
     def cancel_aside(self, response: Response, reason: events.InterruptReason) -> None:
-        progress = events.Progress(response.samples // SAMPLES_PER_MS)
+        progress = events.AudioProgress(response.samples // SAMPLES_PER_MS)
         self._call.emit(events.Interrupted(response.id, reason, self._state.epoch, progress, was_open=True))
         self.end(response, "cancelled", reason=reason)
 
     def clear_output(self, response_id: str | None) -> None:
         aimed_well = response_id is None or item_id_of(response_id) == heard.speaking(self._call)
         if not (aimed_well and self.interrupt(_CLEAR)):
-            self._call.emit(events.Interrupted(None, _CLEAR, self._state.epoch, events.Progress(), was_open=False))
+            self._call.emit(events.Interrupted(None, _CLEAR, self._state.epoch, events.AudioProgress(), was_open=False))
 
     def interrupt(self, reason: events.InterruptReason) -> bool:
         """Stop playback, cut history to what was heard, end the response, and make all its speech stale.

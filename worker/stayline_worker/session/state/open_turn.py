@@ -8,7 +8,7 @@ import enum
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain.config import TurnDetection
 from stayline_worker.engine import FRAME_SAMPLES
-from stayline_worker.session.state.snapshot import Listening
+from stayline_worker.session.state.snapshot import OpenTurn
 
 # Speech goes on until the score is this far under the threshold, so that a wavering one does not end it.
 _HYSTERESIS = 0.15
@@ -19,7 +19,7 @@ class Edge(enum.Enum):
     STOPPED = enum.auto()
 
 
-def step(state: Listening, vad: TurnDetection, score: float, silence_ms: int) -> Edge | None:
+def step(state: OpenTurn, vad: TurnDetection, score: float, silence_ms: int) -> Edge | None:
     """Take the next frame's score. The caller sets and clears `state.speech` when an edge is returned."""
     state.scored += FRAME_SAMPLES
     if (speech := state.speech) is None:
@@ -40,7 +40,7 @@ def step(state: Listening, vad: TurnDetection, score: float, silence_ms: int) ->
     return Edge.STOPPED if state.scored - speech.quiet_since >= silence_ms * SAMPLES_PER_MS else None
 
 
-def restart(state: Listening, position: int) -> None:
+def restart(state: OpenTurn, position: int) -> None:
     """Begin afresh at `position`: all audio before it has been committed or cleared."""
     state.open_start = position
     state.scored = max(state.scored, position)

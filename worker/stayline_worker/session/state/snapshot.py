@@ -44,7 +44,7 @@ class Speech(Struct):
     voiced_ms: int = 0
 
 
-class Listening(Struct):
+class OpenTurn(Struct):
     # Where the uncommitted audio begins, and how far the detector has come.
     open_start: int = 0
     scored: int = 0
@@ -119,7 +119,7 @@ class State(Struct):
     ids_issued: int = 0
     attached: bool = True
     closed: bool = False
-    listening: Listening = field(default_factory=Listening)
+    listening: OpenTurn = field(default_factory=OpenTurn)
     feed: Feed = field(default_factory=Feed)
     turns: list[Turn] = field(default_factory=list)
     playback: Playback = field(default_factory=Playback)
