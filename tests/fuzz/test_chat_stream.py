@@ -11,7 +11,7 @@ from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.dialects import DIALECTS
 from stayline.domain.events import ResponseDone
 from stayline.domain.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
-from stayline.responses_api.transcript import Transcript
+from stayline.responses_api.job_log import Transcript
 from stayline_worker.engine import CutShort, EngineError, EngineOptions, Notice, Phrase, Refusal, ToolCall
 from stayline_worker.models.chat.remote.chat import RemoteChat
 from stayline_worker.models.chat.remote.completion import RemoteText

@@ -11,9 +11,9 @@ from stayline.domain.errors import Problem, Refusal, SessionGoneError
 from stayline.domain.limits import MAX_CHAIN_BYTES, MAX_CHAIN_RESPONSES, MAX_RESPONSE_S, MIB
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.items import response_of
+from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.request import JobRequest
 from stayline.responses_api.tokens import Tokens
-from stayline.responses_api.transcript import JobLog
 from stayline.store.jobs import Job, JobCommit, JobState
 from stayline.store.redis.shards import Store
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from stayline.domain.errors import Refusal
 from stayline.responses_api.items import parse_input
 from stayline.responses_api.offer import FEATURES, Offer
+from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import new_response, parse_request
-from stayline.responses_api.task import prepare
 from stayline_worker.models.chat.remote.deltas import Thoughts
 from tests.support.backend import DONE, calls, delta, event, failure, says
 from tests.support.responses import WEATHER, kinds_of, mcp, whole

@@ -11,12 +11,12 @@ from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api import tools
+from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.messages import as_messages, text_of
+from stayline.responses_api.preparation import PreparedRequest
 from stayline.responses_api.request import JobRequest
-from stayline.responses_api.task import PreparedRequest
 from stayline.responses_api.tokens import Tokens
 from stayline.responses_api.tools import Function
-from stayline.responses_api.transcript import JobLog
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.toolbox import SERVED, Toolbox, call_fields, result_fields

@@ -12,8 +12,8 @@ import orjson
 from stayline.domain.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
 from stayline.responses_api import stored
 from stayline.responses_api.offer import Offer
+from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import JobRequest
-from stayline.responses_api.task import prepare
 from stayline.runtime.tasks import Background, cancel, pause
 from stayline.store.calls.ownership import Ownership
 from stayline.store.jobs import Job, JobState

@@ -6,7 +6,7 @@ import time
 from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import KIB, WORKER_WAIT_S
 from stayline.responses_api import stored
-from stayline.responses_api.transcript import TERMINAL
+from stayline.responses_api.job_log import TERMINAL
 from stayline.runtime.tasks import pause
 from stayline.store.jobs import Job, JobEvent
 from stayline.store.redis.reader import Tail

@@ -8,10 +8,10 @@ from stayline.domain.errors import CallError, Problem, Refusal
 from stayline.domain.validation import Json, missing, shorten
 from stayline.responses_api import stored
 from stayline.responses_api.items import parse_input
+from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.offer import Offer
+from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import JobRequest, new_response, parse_request
-from stayline.responses_api.task import prepare
-from stayline.responses_api.transcript import JobLog
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.http.responses.feed import HOLD_MS
