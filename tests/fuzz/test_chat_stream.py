@@ -11,7 +11,7 @@ from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.dialects import DIALECTS
 from stayline.domain.events import ResponseDone
 from stayline.domain.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
-from stayline.responses_api.job_log import Transcript
+from stayline.responses_api.job_log import JobLog
 from stayline_worker.engine import CutShort, EngineError, EngineOptions, Notice, Phrase, Refusal, ToolCall
 from stayline_worker.models.chat.remote.chat import RemoteChat
 from stayline_worker.models.chat.remote.completion import RemoteText
@@ -107,7 +107,7 @@ async def test_in_a_response(served):
     for chance in chances(1000):
         backend.reset()
         backend.replies.append(reply_for(chance))
-        transcript, usage = Transcript.begin({"id": "resp_1", "status": "queued"}), Tokens()
+        transcript, usage = JobLog.begin({"id": "resp_1", "status": "queued"}), Tokens()
         with contextlib.suppress(EngineError, Refusal):
             async for piece in RemoteText(chat.server).complete(Prompt("resp_1", [])):
                 if isinstance(piece, Piece):

@@ -6,7 +6,7 @@ import pytest
 
 from stayline.domain import commands, events
 from stayline.domain.config import ConfigPatch, ServerVad
-from stayline_worker.calls.engine_tasks import Work
+from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.engine import BaseEngine, EngineError, Judgement, Phrase, ToolCall, Usage
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
@@ -44,7 +44,7 @@ class Eager(BaseEngine):
 class Scene:
     def __init__(self):
         self.engine, self.driver, self.told = Eager(), Driver(can={"starts_early": True}), []
-        self.work = Work(self.driver.session, self.engine, lambda: 0, lambda: None)
+        self.work = EngineTasks(self.driver.session, self.engine, lambda: 0, lambda: None)
 
     def hear(self, pcm):
         self.told += self.driver.hear(pcm)
