@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from stayline.domain.errors import FencedError
 from stayline.store.jobs import FULL_SHARE
+from stayline.store.redis.batcher import Reply
 from stayline.store.redis.shards import Store
 
 # A dropped call keeps a worker's slot for a while, so it keeps its seat for about as long.
@@ -20,18 +20,15 @@ class QuotaEntry:
 
     async def reserve(self, most: int = 0) -> bool:
         """False if the call has no seat and `most` others have."""
-        try:
-            await self._call("seat", most=most, hold_ms=QUOTA_HOLD_S * 1000)
-        except FencedError:
-            return False
-        return True
+        reply = await self._call("seat", most=most, hold_ms=QUOTA_HOLD_S * 1000)
+        return reply.result(dict[str, bool])["reserved"]
 
     async def release(self) -> None:
         await self._call("unseat")
 
-    async def _call(self, name: str, **arguments: int) -> None:
+    async def _call(self, name: str, **arguments: int) -> Reply:
         shard = self.store.shard_for(self.tenant)
-        await shard.call(name, {"seats": shard.keys.seats(self.tenant)}, session_id=self.session_id, **arguments)
+        return await shard.call(name, {"seats": shard.keys.seats(self.tenant)}, session_id=self.session_id, **arguments)
 
 
 async def keep_secret(store: Store, digest: str, grant: bytes, ttl_s: int) -> None:

@@ -3,11 +3,11 @@
 function ops.seat(k, a)
   redis.call('ZREMRANGEBYSCORE', k.seats, '-inf', now)
   if a.most > 0 and not redis.call('ZSCORE', k.seats, a.session_id) and redis.call('ZCARD', k.seats) >= a.most then
-    return { refused = 'fenced' }
+    return { reserved = false }
   end
   redis.call('ZADD', k.seats, now + a.hold_ms, a.session_id)
   redis.call('PEXPIRE', k.seats, a.hold_ms)
-  return {}
+  return { reserved = true }
 end
 
 function ops.unseat(k, a)
