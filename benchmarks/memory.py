@@ -11,7 +11,7 @@ import psutil
 from websockets.asyncio.client import ClientConnection, connect
 
 from stayline.runtime.tasks import Background
-from stayline_cli.chaos.rig import open_rig
+from stayline_cli.chaos.testbed import open_rig
 
 MIB = 1 << 20
 SMALL_MIB = 50

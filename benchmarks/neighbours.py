@@ -12,7 +12,7 @@ import time
 import orjson
 from websockets.asyncio.client import connect
 
-from stayline_cli.chaos.rig import open_rig
+from stayline_cli.chaos.testbed import open_rig
 
 SECONDS = 20
 FLOODS = {

@@ -14,7 +14,7 @@ from redis import Redis
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos.caller import Caller
 from stayline_cli.chaos.checker import Tally
-from stayline_cli.chaos.rig import Rig, open_rig
+from stayline_cli.chaos.testbed import Rig, open_rig
 
 CALLS = 40
 # The output log and the recording each take a minute to fill.

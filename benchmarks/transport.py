@@ -21,7 +21,7 @@ from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 from servers import HOST, free_port, serving
-from stayline_cli.chaos.rig import open_rig
+from stayline_cli.chaos.testbed import open_rig
 from stayline_cli.tables import table
 
 FRAME_MS, FRAME_BYTES = 20, 960

@@ -81,7 +81,7 @@ def worker(
     from stayline.runtime.process import run
     from stayline_worker.calls.runner import Lifetimes
     from stayline_worker.engine import EngineOptions
-    from stayline_worker.process.host import WorkerSettings, serve
+    from stayline_worker.process.server import WorkerSettings, serve
 
     lifetimes = Lifetimes(detach_grace, resume_window, max_session_length, max_idle)
     settings = WorkerSettings(

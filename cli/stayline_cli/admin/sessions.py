@@ -12,7 +12,7 @@ from stayline.domain.items import FunctionCall, Item, Message, unpack_items
 from stayline.store import overview
 from stayline.store.calls.log import PAGE_ENTRIES, OutputLog
 from stayline.store.overview import SessionView
-from stayline_cli.admin.inspecting import deployment
+from stayline_cli.admin.connecting import deployment
 from stayline_cli.tables import duration, printable, table
 
 _POLL_S = 0.1

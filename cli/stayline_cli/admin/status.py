@@ -7,7 +7,7 @@ from stayline.domain.limits import MIB
 from stayline.store import jobs, overview
 from stayline.store.calls import attachment
 from stayline.store.overview import PoolView
-from stayline_cli.admin.inspecting import deployment
+from stayline_cli.admin.connecting import deployment
 from stayline_cli.tables import table
 
 Report = dict[str, str]

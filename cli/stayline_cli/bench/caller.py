@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from stayline import audio
-from stayline.client._dial import Line
+from stayline.client._socket import Line
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background

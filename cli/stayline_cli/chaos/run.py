@@ -19,7 +19,7 @@ from stayline_cli.chaos import report
 from stayline_cli.chaos.caller import Caller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.faults import FAULTS, Fault
-from stayline_cli.chaos.rig import Rig, open_rig
+from stayline_cli.chaos.testbed import Rig, open_rig
 from stayline_cli.up.children import Child
 
 # Audio that was already on its way when a fault struck says nothing about recovery.

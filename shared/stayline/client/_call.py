@@ -14,8 +14,8 @@ from typing import Any, Self
 import orjson
 
 from stayline import audio
-from stayline.client._dial import Line, is_final
 from stayline.client._outbox import Outbox
+from stayline.client._socket import Line, is_final
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background, cancel

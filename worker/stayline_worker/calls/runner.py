@@ -18,7 +18,7 @@ from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal
 from stayline_worker.calls.loading import take_up, to_close
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.pool.owner import SUSPECT_STRIKES, Owner
+from stayline_worker.pool.runner import SUSPECT_STRIKES, Owner
 from stayline_worker.session.core import Session
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,7 @@ from stayline.store.redis.shards import Store
 from stayline_worker import metrics
 from stayline_worker.engine import EngineError
 from stayline_worker.jobs.loop import Progress, ToolLoop
-from stayline_worker.pool.owner import SUSPECT_STRIKES, Owner
+from stayline_worker.pool.runner import SUSPECT_STRIKES, Owner
 from stayline_worker.text import TextModel
 from stayline_worker.tools.servers import ToolServer
 from stayline_worker.tools.toolbox import Toolbox

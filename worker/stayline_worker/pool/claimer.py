@@ -13,7 +13,7 @@ from stayline.store.calls.ownership import Ownership
 from stayline.store.pool import Pool
 from stayline_worker import metrics
 from stayline_worker.pool.overload import OverloadMonitor
-from stayline_worker.pool.owner import SUSPECT_STRIKES, Owner
+from stayline_worker.pool.runner import SUSPECT_STRIKES, Owner
 
 log = logging.getLogger(__name__)
 
