@@ -11,7 +11,7 @@ import psutil
 from websockets.asyncio.client import ClientConnection, connect
 
 from stayline.runtime.tasks import Background
-from stayline_cli.chaos.testbed import open_rig
+from stayline_cli.chaos.testbed import open_testbed
 
 MIB = 1 << 20
 SMALL_MIB = 50
@@ -46,8 +46,11 @@ async def never_read(socket: ClientConnection, size_mib: int) -> None:
 
 
 async def peaks(client, size_mib: int) -> dict[str, int]:
-    async with open_rig(gateways=1, workers=2, calls=1, max_audio_rate=10**6) as rig, Background() as background:
-        groups = {"gateway": rig.gateways.values(), "worker": rig.workers, "redis": [rig.redis]}
+    async with (
+        open_testbed(gateways=1, workers=2, calls=1, max_audio_rate=10**6) as testbed,
+        Background() as background,
+    ):
+        groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "redis": [testbed.redis]}
         found = dict.fromkeys(groups, 0)
 
         async def watch() -> None:
@@ -57,7 +60,7 @@ async def peaks(client, size_mib: int) -> dict[str, int]:
                 await asyncio.sleep(0.02)
 
         background.spawn(watch())
-        socket = await connect(f"{next(iter(rig.urls))}/v1/realtime", ping_interval=None, max_size=None)
+        socket = await connect(f"{next(iter(testbed.urls))}/v1/realtime", ping_interval=None, max_size=None)
         await client(socket, size_mib)
         socket.transport.abort()
     return found

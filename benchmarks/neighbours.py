@@ -12,7 +12,7 @@ import time
 import orjson
 from websockets.asyncio.client import connect
 
-from stayline_cli.chaos.testbed import open_rig
+from stayline_cli.chaos.testbed import open_testbed
 
 SECONDS = 20
 FLOODS = {
@@ -51,8 +51,8 @@ async def main() -> None:
     print(f"{'beside':<24}{'median':>10}{'p99':>11}{'longest':>11}{'median ratio':>14}")
     alone = 0.0
     for name, event in FLOODS.items():
-        async with open_rig(gateways=1, workers=2, calls=2) as rig, contextlib.AsyncExitStack() as cleanup:
-            url = f"{next(iter(rig.urls))}/v1/realtime"
+        async with open_testbed(gateways=1, workers=2, calls=2) as testbed, contextlib.AsyncExitStack() as cleanup:
+            url = f"{next(iter(testbed.urls))}/v1/realtime"
             if event:
                 abuser = multiprocessing.get_context("spawn").Process(target=abuse, args=(url, orjson.dumps(event)))
                 abuser.start()

@@ -12,17 +12,17 @@ import psutil
 from redis import Redis
 
 from stayline.runtime.tasks import Background
-from stayline_cli.chaos.caller import Caller
+from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
-from stayline_cli.chaos.testbed import Rig, open_rig
+from stayline_cli.chaos.testbed import Testbed, open_testbed
 
 CALLS = 40
 # The output log and the recording each take a minute to fill.
 WARM_UP_S, MEASURE_S = 75, 20
 
 
-def read(rig: Rig, redis: Redis) -> dict[str, float]:
-    groups = {"gateway": rig.gateways.values(), "worker": rig.workers, "redis": [rig.redis]}
+def read(testbed: Testbed, redis: Redis) -> dict[str, float]:
+    groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "redis": [testbed.redis]}
     info = redis.info()
     found = {"redis MB": info["used_memory"] / 1e6}
     found["redis in, kB/s"], found["redis out, kB/s"] = (
@@ -35,22 +35,22 @@ def read(rig: Rig, redis: Redis) -> dict[str, float]:
     return found
 
 
-async def measure(rig: Rig, redis: Redis) -> dict[str, float]:
-    began, before = time.monotonic(), read(rig, redis)
+async def measure(testbed: Testbed, redis: Redis) -> dict[str, float]:
+    began, before = time.monotonic(), read(testbed, redis)
     await asyncio.sleep(MEASURE_S)
-    after, seconds = read(rig, redis), time.monotonic() - began
+    after, seconds = read(testbed, redis), time.monotonic() - began
     return {name: (value - before[name]) / seconds if name.endswith("/s") else value for name, value in after.items()}
 
 
 async def main() -> None:
-    async with open_rig(gateways=1, workers=2, calls=CALLS) as rig, Background() as background:
-        redis, tally = Redis.from_url(rig.redis_url), Tally()
-        idle = await measure(rig, redis)
+    async with open_testbed(gateways=1, workers=2, calls=CALLS) as testbed, Background() as background:
+        redis, tally = Redis.from_url(testbed.redis_url), Tally()
+        idle = await measure(testbed, redis)
         for seed in range(CALLS):
-            background.spawn(Caller(list(rig.urls), tally, random.Random(seed)).run())
+            background.spawn(EchoCaller(list(testbed.urls), tally, random.Random(seed)).run())
             await asyncio.sleep(0.02)
         await asyncio.sleep(WARM_UP_S)
-        busy = await measure(rig, redis)
+        busy = await measure(testbed, redis)
         assert tally.clean, tally
     print(f"{'':<24}{'idle':>10}{f'{CALLS} calls':>10}{'per call':>10}")
     for name in idle:

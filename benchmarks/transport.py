@@ -21,7 +21,7 @@ from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
 from servers import HOST, free_port, serving
-from stayline_cli.chaos.testbed import open_rig
+from stayline_cli.chaos.testbed import open_testbed
 from stayline_cli.tables import table
 
 FRAME_MS, FRAME_BYTES = 20, 960
@@ -119,11 +119,11 @@ async def measure(port: int, calls: int, processes: dict[str, list[psutil.Proces
 
 
 async def ours(calls: int) -> dict[str, float]:
-    async with open_rig(gateways=1, workers=1, calls=calls, max_request_rate=1000) as rig:
-        groups = {"gateway": rig.gateways.values(), "worker": rig.workers, "Redis": [rig.redis]}
+    async with open_testbed(gateways=1, workers=1, calls=calls, max_request_rate=1000) as testbed:
+        groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "Redis": [testbed.redis]}
         parents = {name: [psutil.Process(child.pid) for child in group] for name, group in groups.items()}
         processes = {name: group + [kid for p in group for kid in p.children()] for name, group in parents.items()}
-        return await measure(next(iter(rig.gateways)), calls, processes)
+        return await measure(next(iter(testbed.gateways)), calls, processes)
 
 
 async def bare(calls: int) -> dict[str, float]:

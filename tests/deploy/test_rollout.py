@@ -16,7 +16,7 @@ import pytest
 
 from scripts.bootstrap import find_program, find_uv
 from stayline.runtime.tasks import Background
-from stayline_cli.chaos.caller import Caller
+from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
 from tests.support.dns import Dns
 from tests.support.processes import REDIS_SERVER, ROOT, Process, environment, free_port
@@ -117,7 +117,7 @@ async def test_every_gateway_and_worker_is_replaced_behind_the_balancer_and_no_c
             await eventually(lambda: project.containers["balancer"][0].log.count("is UP/READY") >= 2, "both gateways")
             assert "Start talking" in (await client.get("/")).text
             assert [(await client.get(path)).status_code for path in ("/metrics", "/%6detrics")] == [404, 404]
-            callers = [Caller([url], tally, random.Random(seed)) for seed in range(4)]
+            callers = [EchoCaller([url], tally, random.Random(seed)) for seed in range(4)]
             tasks = [background.spawn(caller.run()) for caller in callers]
             await eventually(lambda: all(caller.heard_at for caller in callers))
             assert all("stayline_gateway_calls 0.0" not in metrics_of(container) for _, container in old[:2])

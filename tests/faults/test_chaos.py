@@ -80,11 +80,13 @@ def test_the_schedule_follows_from_the_seed_and_has_every_kind_equally_often():
 def test_the_checker_counts_each_kind_of_wrong(pieces, endings, expected):
     checker = Checker(tally := Tally(), first_word=2**32 - 100)
     said = checker.next_turn(30) + b"\x77" * 480
-    checker.take({"type": "response.created", "response": {"id": "r"}})
+    checker.receive_event({"type": "response.created", "response": {"id": "r"}})
     for index in pieces:
-        checker.take({"type": "response.output_audio.delta", "delta": base64.b64encode(said[index * 480 :][:480])})
+        checker.receive_event(
+            {"type": "response.output_audio.delta", "delta": base64.b64encode(said[index * 480 :][:480])}
+        )
     for status in endings:
-        checker.take({"type": "response.done", "response": {"id": "r", "status": status}})
+        checker.receive_event({"type": "response.done", "response": {"id": "r", "status": status}})
     checker.finish()
     wrong = {
         name: count for name, count in vars(tally).items() if count and name not in ("responses", "samples_checked")

@@ -66,7 +66,7 @@ async def test_a_pause_orphans_nobody_and_is_not_taken_for_a_muted_microphone(de
 
 
 async def test_one_that_stays_away_ends_the_socket_with_an_error_and_the_call_can_resume(deployment, wire):
-    deployment.shorten(STORE_WAIT_S=2).start()
+    deployment.shorten(REDIS_OUTAGE_WAIT_S=2).start()
     await mid_call(wire, deployment.url)
     deployment.redis.kill()
     assert await wire.ending() == ("store_unavailable", 1013)

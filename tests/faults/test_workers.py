@@ -3,7 +3,7 @@ import signal
 import psutil
 import pytest
 
-from stayline_worker.pool.lease import Contact
+from stayline_worker.pool.lease import ReapGuard
 from tests.faults.scenes import assert_goes_on, mid_call
 from tests.support.engines import DETECTOR_POISON, recital
 from tests.support.processes import SCRIPTED, is_running
@@ -178,14 +178,14 @@ class TestEngines:
 
 @pytest.mark.parametrize(("outage_s", "grace_s"), [(0.25, 0), (1, 1), (60, 4)])
 def test_peers_are_not_reaped_until_they_have_had_time_to_find_redis_again(outage_s, grace_s):
-    contact = Contact(0)
-    assert [contact.renewed(now_s) for now_s in (0.25, 0.5)] == [False, True]
-    verdicts = [contact.renewed(0.5 + outage_s + step / 4) for step in range(20)]
+    guard = ReapGuard(0)
+    assert [guard.renewed(now_s) for now_s in (0.25, 0.5)] == [False, True]
+    verdicts = [guard.renewed(0.5 + outage_s + step / 4) for step in range(20)]
     assert verdicts == [step / 4 >= grace_s for step in range(20)]
 
 
 def test_a_restart_of_redis_that_is_shorter_than_a_lease_is_no_reason_to_reap():
-    contact = Contact(0.0)
-    assert [contact.renewed(now_s) for now_s in (0.3, 0.6)] == [False, True]
-    assert not contact.renewed(1.05, retried=True)
-    assert [contact.renewed(now_s) for now_s in (1.3, 1.6)] == [False, True]
+    guard = ReapGuard(0.0)
+    assert [guard.renewed(now_s) for now_s in (0.3, 0.6)] == [False, True]
+    assert not guard.renewed(1.05, retried=True)
+    assert [guard.renewed(now_s) for now_s in (1.3, 1.6)] == [False, True]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from stayline import audio
-from stayline.client._socket import Line
+from stayline.client._socket import EventSocket
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background
@@ -57,8 +57,8 @@ class Turn:
 
 
 class Caller:
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, socket: EventSocket) -> None:
+        self._socket = socket
         self._unsaid: deque[bytes] = deque()
         self._changed = asyncio.Event()
         self._turn = Turn()
@@ -96,11 +96,11 @@ class Caller:
                     turn.ended = start + len(frame) / audio.BYTES_PER_MS / 1000
                     self._changed.set()
             sound = base64.b64encode(frame.ljust(_FRAME_BYTES, b"\0")).decode()
-            await self._line.send(orjson.dumps({"type": "input_audio_buffer.append", "audio": sound}))
+            await self._socket.send(orjson.dumps({"type": "input_audio_buffer.append", "audio": sound}))
 
     async def listen(self) -> None:
         while True:
-            self._note(await self._line.receive(), time.monotonic())
+            self._note(await self._socket.receive(), time.monotonic())
             self._changed.set()
 
     def _note(self, event: Json, now: float) -> None:
@@ -140,21 +140,21 @@ class Caller:
 async def call(target: Target) -> AsyncIterator[Caller]:
     """Raises `CallError` if the call is refused, or when it breaks off."""
     query = {"model": target.model} if target.model else {}
-    line, first = await Line.open(target.url, query, target.api_key, _CONNECT_WAIT_S)
+    socket, first = await EventSocket.open(target.url, query, target.api_key, _CONNECT_WAIT_S)
     try:
         if first["type"] == "error":
             raise CallError(Problem("refused", f"The server says: {first['error'].get('message')}"))
-        line.silence_s = _SERVER_SILENCE_S
+        socket.silence_s = _SERVER_SILENCE_S
         heard: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
         heard |= {"turn_detection": target.turn_detection} if target.turn_detection else {}
         session: Json = {"type": "realtime", "audio": {"input": heard, "output": {"format": heard["format"]}}}
         session |= {"instructions": target.instructions} if target.instructions else {}
         session |= {"max_output_tokens": target.max_tokens} if target.max_tokens else {}
-        await line.send(orjson.dumps({"type": "session.update", "session": session}))
-        caller = Caller(line)
+        await socket.send(orjson.dumps({"type": "session.update", "session": session}))
+        caller = Caller(socket)
         async with Background() as background:
             background.spawn(caller.speak())
             background.spawn(caller.listen())
             yield caller
     finally:
-        await line.hang_up()
+        await socket.hang_up()

@@ -13,7 +13,7 @@ _FRAME_MS = 20
 _MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}
 
 
-class Caller:
+class EchoCaller:
     """It streams each turn while the last one is echoed, so that a fault finds both directions busy."""
 
     call: Call
@@ -66,7 +66,7 @@ class Caller:
 
     async def _listen(self) -> None:
         async for event in self.call:
-            self._checker.take(event)
+            self._checker.receive_event(event)
             if event["type"] in ("response.output_audio.delta", "response.done"):
                 self.heard_at = time.monotonic()
                 self.longest_wait_s = max(self.longest_wait_s, self.heard_at - self._waiting_since)

@@ -51,7 +51,7 @@ class Checker:
         self._next_word += count
         return self._owed[-1]
 
-    def take(self, event: dict[str, Any]) -> None:
+    def receive_event(self, event: dict[str, Any]) -> None:
         if (seq := event.get("server_event_seq")) is not None:
             if seq <= self._last_seq:
                 self._tally.complaints.append(f"event {seq} came after {self._last_seq}")

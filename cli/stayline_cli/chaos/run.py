@@ -16,10 +16,10 @@ from stayline.domain.errors import StartupError
 from stayline.runtime.tasks import Background
 from stayline.store.calls.ownership import FORGIVE_MS
 from stayline_cli.chaos import report
-from stayline_cli.chaos.caller import Caller
+from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.faults import FAULTS, Fault
-from stayline_cli.chaos.testbed import Rig, open_rig
+from stayline_cli.chaos.testbed import Testbed, open_testbed
 from stayline_cli.up.children import Child
 
 # Audio that was already on its way when a fault struck says nothing about recovery.
@@ -42,8 +42,8 @@ class Plan:
 async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     if unknown := set(plan.only) - FAULTS.keys():
         raise StartupError(f"There is no fault {unknown.pop()!r}: choose from {', '.join(FAULTS)}.")
-    async with open_rig(gateways=plan.gateways, workers=plan.workers, calls=plan.calls) as rig:
-        bench = _Bench(plan, rig)
+    async with open_testbed(gateways=plan.gateways, workers=plan.workers, calls=plan.calls) as testbed:
+        bench = _Bench(plan, testbed)
         await bench.run()
     found = report.results(plan.calls, bench.tally, bench.gaps)
     print(report.as_text(found))
@@ -62,24 +62,24 @@ def schedule(plan: Plan) -> Iterator[tuple[str, float]]:
 
 
 class _Bench:
-    def __init__(self, plan: Plan, rig: Rig) -> None:
+    def __init__(self, plan: Plan, testbed: Testbed) -> None:
         self._plan = plan
-        self._rig = rig
+        self._testbed = testbed
         self._chance = random.Random(plan.seed)
-        self._tasks: dict[Caller, asyncio.Task[None]] = {}
-        self._struck_at: dict[Caller, float] = {}
+        self._tasks: dict[EchoCaller, asyncio.Task[None]] = {}
+        self._struck_at: dict[EchoCaller, float] = {}
         self.tally = Tally()
         self.gaps = {name: report.Gaps() for name in (report.BASELINE, *FAULTS)}
 
     @property
-    def _callers(self) -> list[Caller]:
+    def _callers(self) -> list[EchoCaller]:
         return [caller for caller in self._tasks if not caller.over]
 
     async def run(self) -> None:
-        urls = list(self._rig.urls)
+        urls = list(self._testbed.urls)
         async with Background() as background:
             for _ in range(self._plan.calls):
-                caller = Caller(self._chance.sample(urls, len(urls)), self.tally, self._chance)
+                caller = EchoCaller(self._chance.sample(urls, len(urls)), self.tally, self._chance)
                 self._tasks[caller] = background.spawn(caller.run())
                 await asyncio.sleep(0.02)
             await self._until_all(lambda caller: caller.heard_at > 0)
@@ -107,28 +107,28 @@ class _Bench:
                 if fault.signal == signal.SIGTERM and status != 0:
                     self.tally.complaints.append(f"{name} ended with status {status}")
             # A gateway or a worker is replaced only afterwards: the calls must get by with its peers.
-            if victim is self._rig.redis:
+            if victim is self._testbed.redis:
                 victim.start()
             struck = time.monotonic()
             await self._until_all(lambda caller: caller.heard_at > struck + _IN_FLIGHT_S)
         if fault.strikes:
             self._struck_at |= dict.fromkeys(hit, time.monotonic())
         victim.signal(signal.SIGCONT)
-        await self._rig.mend()
+        await self._testbed.mend()
 
-    async def _choose_victim(self, fault: Fault) -> tuple[Child, list[Caller]]:
+    async def _choose_victim(self, fault: Fault) -> tuple[Child, list[EchoCaller]]:
         """Pick a process that has calls. Wait for one whose calls a crash would not make look like poison."""
-        rig = self._rig
+        testbed = self._testbed
         while True:
-            served: dict[Child | None, list[Caller]] = {}
+            served: dict[Child | None, list[EchoCaller]] = {}
             for caller in self._callers:
                 match fault.target:
                     case "worker":
-                        child = await rig.worker_of(caller.call.session["id"])
+                        child = await testbed.worker_of(caller.call.session["id"])
                     case "gateway":
-                        child = rig.urls[caller.call.url]
+                        child = testbed.urls[caller.call.url]
                     case "redis":
-                        child = rig.redis
+                        child = testbed.redis
                 served.setdefault(child, []).append(caller)
             # Strikes are cleared by the first commit after the time is up.
             recently = time.monotonic() - FORGIVE_MS / 1000 - 1
@@ -138,17 +138,17 @@ class _Bench:
                 if child and not (fault.strikes and any(self._struck_at.get(c, 0) > recently for c in callers))
             ]
             if choices or not served:
-                return self._chance.choice(choices or [(rig.redis, [])])
+                return self._chance.choice(choices or [(testbed.redis, [])])
             await asyncio.sleep(0.25)
 
     @contextlib.contextmanager
-    def _measuring(self, name: str, callers: list[Caller]) -> Iterator[None]:
+    def _measuring(self, name: str, callers: list[EchoCaller]) -> Iterator[None]:
         for caller in callers:
             caller.longest_wait_s = 0.0
         yield
         self.gaps[name].waits_s += [caller.longest_wait_s for caller in callers if not caller.over]
 
-    async def _until_all(self, condition: Callable[[Caller], bool]) -> None:
+    async def _until_all(self, condition: Callable[[EchoCaller], bool]) -> None:
         """Wait for every call to meet `condition`, and give up those that do not."""
         deadline = time.monotonic() + _PATIENCE_S
         while behind := [caller for caller in self._callers if not condition(caller)]:

@@ -21,7 +21,7 @@ _START_WAIT_S = 60
 
 
 @dataclass(frozen=True)
-class Rig:
+class Testbed:
     redis: Child
     redis_url: str
     # By port.
@@ -53,7 +53,7 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def open_rig(*, gateways: int, workers: int, calls: int, **limits: object) -> AsyncIterator[Rig]:
+async def open_testbed(*, gateways: int, workers: int, calls: int, **limits: object) -> AsyncIterator[Testbed]:
     async with contextlib.AsyncExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-chaos-")))
         redis, url = await cleanup.enter_async_context(private_redis(folder))
@@ -67,7 +67,7 @@ async def open_rig(*, gateways: int, workers: int, calls: int, **limits: object)
 
         # Any one worker can be lost and leave room for all the calls.
         room = -(-calls // max(workers - 1, 1))
-        rig = Rig(
+        testbed = Testbed(
             redis=redis,
             redis_url=url,
             workers=[start("worker", engine="echo", max_sessions=room, drain_timeout=5) for _ in range(workers)],
@@ -77,8 +77,8 @@ async def open_rig(*, gateways: int, workers: int, calls: int, **limits: object)
             },
             store=store,
         )
-        await rig.mend()
-        yield rig
+        await testbed.mend()
+        yield testbed
 
 
 def _free_ports(count: int) -> list[int]:

@@ -72,7 +72,7 @@ async def _say_once(call: Call, pcm: bytes, listener: "_Listener") -> None:
     await call.send({"type": "input_audio_buffer.commit"})
     await call.send({"type": "response.create"})
     async for event in call:
-        if problem := listener.take(event):
+        if problem := listener.receive_event(event):
             raise StartupError(problem)
         if event["type"] == "response.done":
             return
@@ -87,7 +87,7 @@ async def _converse(call: Call, headset: Headset, listener: "_Listener") -> None
     async with Background() as background:
         background.spawn(speak())
         async for event in call:
-            if problem := listener.take(event):
+            if problem := listener.receive_event(event):
                 print(problem, file=sys.stderr)
             elif event["type"] == "response.output_audio.delta":
                 headset.play(event["item_id"], base64.b64decode(event["delta"]))
@@ -102,7 +102,7 @@ class _Listener:
     def __init__(self, recording: Any) -> None:
         self._recording = recording
 
-    def take(self, event: Json) -> str | None:
+    def receive_event(self, event: Json) -> str | None:
         """Return what went wrong, if the event says that something did."""
         match event["type"]:
             case "conversation.item.input_audio_transcription.completed":

@@ -16,7 +16,7 @@ from stayline.domain.errors import (
     StoreError,
     StoreFullError,
 )
-from stayline.domain.limits import STORE_WAIT_S, WORKER_WAIT_S
+from stayline.domain.limits import REDIS_OUTAGE_WAIT_S, WORKER_WAIT_S
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def from_store(error: StoreError) -> CallError:
 
 
 @asynccontextmanager
-async def store_deadline(wait_s: float = STORE_WAIT_S) -> AsyncIterator[None]:
+async def store_deadline(wait_s: float = REDIS_OUTAGE_WAIT_S) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(wait_s):
             yield

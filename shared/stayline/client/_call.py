@@ -15,7 +15,7 @@ import orjson
 
 from stayline import audio
 from stayline.client._outbox import Outbox
-from stayline.client._socket import Line, is_final
+from stayline.client._socket import EventSocket, is_final
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background, cancel
@@ -55,7 +55,7 @@ async def connect(
             await asyncio.wait_for(call.flush(), _FLUSH_WAIT_S)
     finally:
         await cancel([keeper])
-        await call._line.hang_up()
+        await call._socket.hang_up()
 
 
 class Call:
@@ -65,7 +65,7 @@ class Call:
     session: Json
     # The one of the URLs that the call is going through.
     url: str
-    _line: Line
+    _socket: EventSocket
 
     def __init__(
         self,
@@ -149,7 +149,7 @@ class Call:
         elif self._model:
             query["model"] = self._model
         self.url = next(self._next_url)
-        self._line, greeting = await Line.open(self.url, query, self._api_key, self._silence_timeout_s)
+        self._socket, greeting = await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s)
         self.resume_token, self.session = greeting["resume_token"], greeting["session"]
         if self._outbox.rewind(greeting.get("last_received_client_event_seq", 0)):
             greeting.setdefault("gap", {"reason": "store_failover", "lost": "input"})
@@ -164,7 +164,7 @@ class Call:
                         background.spawn(self._write())
                         await self._read()
                 except CallError as error:
-                    self._line.abort()
+                    self._socket.abort()
                     await self._resume(error)
         except Exception as error:
             self._error = error
@@ -197,13 +197,13 @@ class Call:
         while True:
             if (frame := self._outbox.next_frame()) is None:
                 await self._changed.wait()
-            elif not await self._line.send(frame):
+            elif not await self._socket.send(frame):
                 return
 
     async def _read(self) -> None:
         while True:
             await self._until(lambda: len(self._events) < _MAX_QUEUED_EVENTS)
-            event = await self._line.receive()
+            event = await self._socket.receive()
             if event["type"] == "session.input_ack":
                 self._outbox.confirm(event["last_received_client_event_seq"])
             else:

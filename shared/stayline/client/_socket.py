@@ -26,11 +26,11 @@ def is_final(error: CallError) -> bool:
     return error.close_code is None or error.close_code >= 4000 or error.close_code == 1009
 
 
-class Line:
+class EventSocket:
     """One socket. Every way in which it can end raises `CallError`."""
 
-    def __init__(self, socket: ClientConnection, silence_s: float) -> None:
-        self._socket = socket
+    def __init__(self, websocket: ClientConnection, silence_s: float) -> None:
+        self._websocket = websocket
         self.silence_s = silence_s
         self._parting_words: Problem | None = None
         self._was_refused = False
@@ -38,14 +38,14 @@ class Line:
     @classmethod
     async def open(
         cls, server_url: str, query: Mapping[str, object], api_key: str | None, silence_s: float
-    ) -> "tuple[Line, Json]":
-        """Return the line and the server's first event."""
+    ) -> "tuple[EventSocket, Json]":
+        """Return the socket and the server's first event."""
         try:
             url = realtime_url(server_url, query)
         except ValueError:
             raise CallError(_BAD_URL) from None
         try:
-            socket = await connect(
+            websocket = await connect(
                 url,
                 additional_headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
                 compression=None,
@@ -62,18 +62,18 @@ class Line:
         except (OSError, WebSocketException) as error:
             server = urlsplit(url).netloc.rpartition("@")[2]
             raise _lost(f"Cannot connect to {server}: {str(error) or 'no answer'}.") from None
-        line = cls(socket, silence_s)
+        socket = cls(websocket, silence_s)
         try:
-            return line, await line.receive(_GREETING_WAIT_S)
+            return socket, await socket.receive(_GREETING_WAIT_S)
         except BaseException:
-            line.abort()
+            socket.abort()
             raise
 
     async def receive(self, wait_s: float | None = None) -> Json:
         try:
             while True:
                 async with asyncio.timeout(wait_s or self.silence_s):
-                    event: Json = orjson.loads(await self._socket.recv(decode=False))
+                    event: Json = orjson.loads(await self._websocket.recv(decode=False))
                 if event["type"] != "error":
                     return event
                 self._parting_words = _problem(event["error"])
@@ -92,15 +92,15 @@ class Line:
     async def send(self, frame: bytes) -> bool:
         """Return False once the socket has closed. `receive` says why."""
         with contextlib.suppress(ConnectionClosed):
-            await self._socket.send(frame, text=True)
+            await self._websocket.send(frame, text=True)
             return True
         return False
 
     async def hang_up(self) -> None:
-        await self._socket.close()
+        await self._websocket.close()
 
     def abort(self) -> None:
-        self._socket.transport.abort()
+        self._websocket.transport.abort()
 
 
 def _problem(error: Json) -> Problem:

@@ -18,7 +18,7 @@ from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal
 from stayline_worker.calls.loading import take_up, to_close
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.pool.runner import SUSPECT_STRIKES, Owner
+from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
 from stayline_worker.session.core import Session
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Lifetimes:
         return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
 
 
-class Runner(Owner):
+class Runner(BaseRunner):
     _NOUN = "Session"
 
     def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes) -> None:
@@ -72,7 +72,7 @@ class Runner(Owner):
         self._commit_due_ms = 0
         self._active_ms = 0
 
-    async def _see_through(self) -> None:
+    async def _run_owned(self) -> None:
         log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
         try:
             await self._own()

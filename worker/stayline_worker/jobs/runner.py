@@ -21,7 +21,7 @@ from stayline.store.redis.shards import Store
 from stayline_worker import metrics
 from stayline_worker.engine import EngineError
 from stayline_worker.jobs.loop import Progress, ToolLoop
-from stayline_worker.pool.runner import SUSPECT_STRIKES, Owner
+from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
 from stayline_worker.text import TextModel
 from stayline_worker.tools.servers import ToolServer
 from stayline_worker.tools.toolbox import Toolbox
@@ -51,7 +51,7 @@ class _Stopped(Exception):
     """The job is to end, and not by its owner's hand."""
 
 
-class JobRunner(Owner):
+class JobRunner(BaseRunner):
     _NOUN = "Response"
 
     def __init__(self, context: JobContext, ownership: Ownership) -> None:
@@ -61,7 +61,7 @@ class JobRunner(Owner):
         self._committing = asyncio.Lock()
         self._detached_since: float | None = None
 
-    async def _see_through(self) -> None:
+    async def _run_owned(self) -> None:
         try:
             await self._own()
         except (FencedError, SessionGoneError):

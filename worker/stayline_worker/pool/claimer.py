@@ -13,7 +13,7 @@ from stayline.store.calls.ownership import Ownership
 from stayline.store.pool import Pool
 from stayline_worker import metrics
 from stayline_worker.pool.overload import OverloadMonitor
-from stayline_worker.pool.runner import SUSPECT_STRIKES, Owner
+from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Claimer:
         self,
         pools: Sequence[Pool],
         slots: int,
-        make_runner: Callable[[Ownership], Owner],
+        make_runner: Callable[[Ownership], BaseRunner],
         background: Background,
         changed: asyncio.Event,
         overload: OverloadMonitor,
@@ -53,7 +53,7 @@ class Claimer:
         self._takeovers = metrics.TAKEOVERS.labels(kind)
         metrics.SLOTS.labels(kind).set(slots)
         metrics.RUNNING.labels(kind).set_function(lambda: len(self._runners))
-        self._runners: dict[str, Owner] = {}
+        self._runners: dict[str, BaseRunner] = {}
         # Sessions that are on their way to this worker or from it.
         self._in_transit = 0
         # Those that a newer Stayline has stored. They are tried again, so that one which expires leaves its pool.
@@ -152,7 +152,7 @@ class Claimer:
         async with self._may_get_suspect:
             return await pool.claim(session_id)
 
-    async def _run(self, session_id: str, runner: Owner) -> None:
+    async def _run(self, session_id: str, runner: BaseRunner) -> None:
         try:
             await runner.run()
         finally:

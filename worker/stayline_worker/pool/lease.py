@@ -82,7 +82,7 @@ class Lease:
             log.warning("The lease keeper ended with status %s; starting another", keeper.returncode)
 
 
-class Contact:
+class ReapGuard:
     """Tells whether a peer's lapsed lease says anything about the peer, or only that Redis was away."""
 
     def __init__(self, now_s: float) -> None:
@@ -137,7 +137,7 @@ class _Keeper:
         os.kill(worker_pid, signal.SIGKILL)
 
     async def _renew(self, pool: Pool, offer: str, card: WorkerInfo) -> None:
-        contact = Contact(time.monotonic())
+        guard = ReapGuard(time.monotonic())
         while True:
             if time.monotonic() - self._pulsed_at < _PULSE_TIMEOUT_S:
                 with contextlib.suppress(StoreError):
@@ -150,7 +150,7 @@ class _Keeper:
                         offer=offer,
                         card=msgspec.json.encode(card).decode(),
                     )
-                    trusted = contact.renewed(time.monotonic(), retried=pool.shard.failures > failures)
+                    trusted = guard.renewed(time.monotonic(), retried=pool.shard.failures > failures)
                     for worker_id in lapsed if trusted else ():
                         if orphans := await pool.reap(worker_id):
                             log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 SUSPECT_STRIKES = 2
 
 
-class Owner(ABC):
+class BaseRunner(ABC):
     # What the logs call it.
     _NOUN: ClassVar[str]
 
@@ -35,7 +35,7 @@ class Owner(ABC):
     async def run(self) -> None:
         logs.session_id.set(self._ownership.session_id)
         try:
-            await self._see_through()
+            await self._run_owned()
         except NewerFormatError:
             log.warning("%s is stored in a newer format now; letting go of it", self._NOUN)
         except FencedError:
@@ -49,5 +49,5 @@ class Owner(ABC):
             self._ended.set()
 
     @abstractmethod
-    async def _see_through(self) -> None:
+    async def _run_owned(self) -> None:
         """Serve it, and if that fails, close it with an error."""

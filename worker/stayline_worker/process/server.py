@@ -55,16 +55,18 @@ async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettin
     servers = read_servers(settings.tool_servers) if settings.tool_servers else {}
     listener = listen(settings.metrics_host, settings.metrics_port, "--metrics-port") if settings.metrics_port else None
     async with open_store(settings.redis_url) as store, Background() as background:
-        host = Host(store, Policy(*await loader.start(engine_name, options, settings.max_sessions)), servers, settings)
+        worker = Worker(
+            store, Policy(*await loader.start(engine_name, options, settings.max_sessions)), servers, settings
+        )
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGTERM, host.stop, settings.drain_timeout_s)
-        loop.add_signal_handler(signal.SIGINT, host.stop, 0)
+        loop.add_signal_handler(signal.SIGTERM, worker.stop, settings.drain_timeout_s)
+        loop.add_signal_handler(signal.SIGINT, worker.stop, 0)
         if listener:
-            background.spawn(serve_probes(listener, host.is_ready))
-        await host.run()
+            background.spawn(serve_probes(listener, worker.is_ready))
+        await worker.run()
 
 
-class Host:
+class Worker:
     def __init__(
         self, store: Store, policy: Policy, servers: Mapping[str, ToolServer], settings: WorkerSettings
     ) -> None:
