@@ -13,8 +13,8 @@ from tests.support.processes import run_stayline
 NO_FENCING = """
 from stayline.store.redis import batcher
 for check in (
-    "session.fence ~= a.fence",
-    "session.commit_no ~= a.commit_no - 1 or redis.call('SISMEMBER', k.owned, a.session_id) == 0",
+    "session.fence ~= args.fence",
+    "session.commit_no ~= args.commit_no - 1 or redis.call('SISMEMBER', keys.owned, args.session_id) == 0",
 ):
     assert check in batcher.SCRIPT
     batcher.SCRIPT = batcher.SCRIPT.replace(check, "false")

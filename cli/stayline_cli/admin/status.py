@@ -46,16 +46,16 @@ def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
     writing = {member.id: len(member.running) for pool in pools if pool.jobs for member in pool.members}
     for pool in pools:
         for member in () if pool.jobs else pool.members:
-            card = member.card
-            loads = f"{len(member.running)} of {card.sessions}", f"{writing.get(member.id, 0)} of {card.responses}"
-            yield member.id, card.host, pool.model, *loads, "draining" if card.draining else "serving"
+            info = member.info
+            loads = f"{len(member.running)} of {info.sessions}", f"{writing.get(member.id, 0)} of {info.responses}"
+            yield member.id, info.host, pool.model, *loads, "draining" if info.draining else "serving"
 
 
 def _redis_problems(report: Report) -> Iterator[str]:
     name, most = f"Redis {_name(report)}", int(report["maxmemory"])
     share = int(report["used_memory"]) / most if most else 0.0
-    if share > jobs.FULL_SHARE:
-        refused = "calls and responses" if share > attachment.FULL_SHARE else "responses"
+    if share > jobs.JOB_MEMORY_SHARE:
+        refused = "calls and responses" if share > attachment.CALL_MEMORY_SHARE else "responses"
         yield f"{name} is {share:.0%} full, so new {refused} are refused: raise its maxmemory, or lower --response-ttl."
     if report["aof_enabled"] != "1" and report["connected_slaves"] == "0":
         yield f"{name} has no append-only file and no replica, so its restart ends every call: set appendonly yes."

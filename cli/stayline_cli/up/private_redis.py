@@ -16,7 +16,8 @@ from urllib.parse import quote
 import platformdirs
 
 from stayline.domain.errors import StartupError
-from stayline.store.redis.shards import OLDEST_REDIS, open_store
+from stayline.store.redis.server_info import OLDEST_REDIS
+from stayline.store.redis.shards import open_store
 from stayline_cli.up.children import Child
 
 # The shortest limit on a socket's path among the systems that we run on.

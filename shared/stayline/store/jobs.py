@@ -2,14 +2,14 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
 from stayline.store.calls.ownership import Ownership
-from stayline.store.redis.batcher import Reply
+from stayline.store.redis.batcher import Blob, OperationReply
 from stayline.store.redis.keys import for_jobs, new_id
 from stayline.store.redis.reader import Entry, Tail
 from stayline.store.redis.shards import Shard, Store
@@ -17,8 +17,8 @@ from stayline.store.redis.shards import Shard, Store
 PREFIX = "resp"
 LIFETIME_MS = int(MAX_RESPONSE_S * 1000)
 
-# Calls are taken until Redis is fuller than this, so stored responses cannot crowd them out.
-FULL_SHARE = 0.6
+# New jobs are refused past this share of `maxmemory`. That for calls is higher, so that jobs cannot crowd them out.
+JOB_MEMORY_SHARE = 0.6
 _PAGE_ENTRIES = 256
 
 
@@ -40,19 +40,15 @@ class JobCommit:
 class JobState(Struct, frozen=True):
     tenant: str
     model: str
-    # Why it must end, if it must. Anyone may then `conclude` it.
+    # The reason for which the job must end, or empty. Once it is set, any process may `conclude` the job.
     stop: str
     events: int
     closed: bool
     # Whether clients can find it by its id.
     listed: bool
-    # Negative while somebody waits for it, which for a background job is always.
+    # Negative while a client waits for it, and always for a background job.
     detached_ms: int
     ownerless_ms: int
-
-
-class _Submitted(Struct):
-    queued: bool
 
 
 @dataclass(frozen=True)
@@ -74,27 +70,28 @@ class Job:
             raise SessionGoneError("that is no job's id")
         return cls(shard, job_id, tenant)
 
-    async def submit(self, model: str, entries: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
+    async def submit(self, model: str, commit: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
         """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end."""
+        tenant_jobs = self.shard.keys.tenant_jobs(self.tenant or "", model)
         reply = await self._write(
             "submit",
-            self.shard.keys.queue(for_jobs(model)) | {"turns": self.shard.keys.turns(self.tenant or "", model)},
-            entries,
+            self.shard.keys.queue(for_jobs(model)) | {"tenant_jobs": tenant_jobs},
+            commit,
             model=model,
             listed=listed,
             hold_ms=hold_ms,
             ttl_ms=ttl_ms,
             lifetime_ms=LIFETIME_MS,
-            full_share=FULL_SHARE,
-            most_of_tenant=MAX_QUEUED_RESPONSES_PER_KEY,
-            most_waiting=MAX_QUEUED_RESPONSES,
+            max_memory_share=JOB_MEMORY_SHARE,
+            max_per_tenant=MAX_QUEUED_RESPONSES_PER_KEY,
+            max_queued=MAX_QUEUED_RESPONSES,
         )
-        return reply.result(_Submitted).queued
+        return reply.result(dict[str, bool])["queued"]
 
     async def look(self, *documents: str, hold_ms: int = 0, keep_ms: int = 0) -> tuple[JobState, list[bytes]]:
-        """`hold_ms` says that somebody waits for it. `keep_ms` puts off the expiry of one that has ended."""
-        reply = await self._call("look", documents=documents, hold_ms=hold_ms, keep_ms=keep_ms)
-        return reply.result(JobState), reply.data
+        """Read the state and `documents`. A client waits for `hold_ms` more; an ended job is kept for `keep_ms`."""
+        reply = await self._execute("look", {}, documents=documents, hold_ms=hold_ms, keep_ms=keep_ms)
+        return reply.result(JobState), reply.data["documents"]
 
     async def events(self, first: int, count: int) -> AsyncIterator[JobEvent]:
         for start in range(first, first + count, _PAGE_ENTRIES):
@@ -108,13 +105,14 @@ class Job:
         position = f"{after}-1" if after >= 0 else "0-0"
         return self.shard.follow(self.shard.keys.output(self.id), position, lambda entries: deliver(_events(entries)))
 
-    async def record(self, owner: Ownership, entries: JobCommit) -> JobState:
+    async def record(self, owner: Ownership, commit: JobCommit) -> JobState:
         """The owner's commit. Nothing is written to a job that is to stop, or whose log ends before `first`."""
         owned = {"owned": self.shard.keys.owned(owner.worker_id)}
-        return (await self._write("record", owned, entries, fence=owner.fence)).result(JobState)
+        return (await self._write("record", owned, commit, fence=owner.fence)).result(JobState)
 
     async def stop(self, reason: str) -> JobState:
-        return (await self._call("stop", reason=reason)).result(JobState)
+        """From here on the owner can write nothing, so the log stands still for whoever concludes it."""
+        return (await self._execute("stop", {}, reason=reason)).result(JobState)
 
     async def conclude(self, model: str, ending: JobCommit) -> None:
         """Close a job that is to stop, unless somebody else was faster."""
@@ -123,30 +121,23 @@ class Job:
     async def delete(self, model: str) -> None:
         keys = self.shard.keys
         own = [keys.session(self.id), keys.output(self.id)]
-        await self.shard.call("discard", {"all": own, "pool": keys.pool(for_jobs(model))}, session_id=self.id)
+        await self.shard.execute("discard", {"to_delete": own, "pool": keys.pool(for_jobs(model))}, session_id=self.id)
 
-    async def _write(self, name: str, keys: Mapping[str, str], entries: JobCommit, **arguments: Any) -> Reply:
-        return await self._call(
-            name,
-            keys,
-            [*entries.documents.values(), *(event.data for event in entries.events)],
-            documents=list(entries.documents),
-            kinds=[event.type for event in entries.events],
-            first=entries.first,
-            closes=entries.closes,
-            **arguments,
+    async def _write(self, name: str, keys: Mapping[str, str], commit: JobCommit, **args: object) -> OperationReply:
+        documents = [{"name": document, "data": Blob(data)} for document, data in commit.documents.items()]
+        events = [{"type": event.type, "data": Blob(event.data)} for event in commit.events]
+        return await self._execute(
+            name, keys, documents=documents, events=events, first=commit.first, closes=commit.closes, **args
         )
 
-    async def _call(
-        self, name: str, keys: Mapping[str, str] | None = None, blobs: Sequence[bytes] = (), /, **arguments: Any
-    ) -> Reply:
-        own = {"session": self.shard.keys.session(self.id), "output": self.shard.keys.output(self.id), **(keys or {})}
+    async def _execute(self, name: str, keys: Mapping[str, str], **args: object) -> OperationReply:
+        keys = {"session": self.shard.keys.session(self.id), "output": self.shard.keys.output(self.id), **keys}
         tenant = {} if self.tenant is None else {"tenant": self.tenant}
-        return await self.shard.call(name, own, blobs, session_id=self.id, **tenant, **arguments)
+        return await self.shard.execute(name, keys, job_id=self.id, **tenant, **args)
 
 
 async def offer_of(shard: Shard, model: str) -> bytes:
-    """What the workers of a model last said that they can do for a job. Empty if none is ready."""
+    """The `Offer` that a model's workers last published, as JSON. Empty if none is ready."""
     return await shard.get(shard.keys.offer(for_jobs(model)))
 
 

@@ -8,11 +8,12 @@ from msgspec import Struct
 
 from stayline.domain.errors import SessionGoneError
 from stayline.store.redis.keys import JOBS, for_jobs
-from stayline.store.redis.shards import Shard, Store, parse_info
+from stayline.store.redis.server_info import parse_info
+from stayline.store.redis.shards import Shard, Store
 
 
 class WorkerInfo(Struct, frozen=True):
-    """What a worker says of itself."""
+    """A worker's host, its slots for calls and for jobs, and whether it is stopping."""
 
     host: str = ""
     sessions: int = 0
@@ -23,7 +24,7 @@ class WorkerInfo(Struct, frozen=True):
 @dataclass(frozen=True)
 class WorkerView:
     id: str
-    card: WorkerInfo
+    info: WorkerInfo
     # The ids of the sessions or jobs that it runs.
     running: list[str]
 
@@ -37,7 +38,7 @@ class PoolView:
 
     @property
     def slots(self) -> int:
-        return sum(m.card.responses if self.jobs else m.card.sessions for m in self.members if not m.card.draining)
+        return sum(m.info.responses if self.jobs else m.info.sessions for m in self.members if not m.info.draining)
 
     @property
     def running(self) -> int:
@@ -45,7 +46,7 @@ class PoolView:
 
     @property
     def pressure(self) -> float:
-        """The share of the slots that is asked for. From 1 on, a new call is refused."""
+        """Running and waiting sessions, as a share of the slots. From 1 on, a new call is refused."""
         return (self.running + len(self.waiting)) / max(self.slots, 1)
 
 
@@ -69,9 +70,9 @@ class SessionView(Struct, frozen=True):
 
 
 async def pools(store: Store) -> list[PoolView]:
-    """Those that have had a worker of late."""
-    replies = await asyncio.gather(*(shard.call("pools", {"pools": shard.keys.pools()}) for shard in store.shards))
-    return [await _pool(store, name.decode()) for name in sorted({name for reply in replies for name in reply.data})]
+    """The pools that have had a worker within the last hour."""
+    by_shard = await asyncio.gather(*(shard.unexpired(shard.keys.pools()) for shard in store.shards))
+    return [await _pool(store, name) for name in sorted({name for names in by_shard for name in names})]
 
 
 async def _pool(store: Store, name: str) -> PoolView:
@@ -82,10 +83,10 @@ async def _pool(store: Store, name: str) -> PoolView:
         for worker_id, ids in owners.items():
             running.setdefault(worker_id.removesuffix(JOBS), []).extend(ids)
     first = store.shards[0]
-    cards = await asyncio.gather(*(first.get(first.keys.card(worker_id)) for worker_id in running))
+    infos = await asyncio.gather(*(first.get(first.keys.worker_info(worker_id)) for worker_id in running))
     members = [
-        WorkerView(worker_id, msgspec.json.decode(card or b"{}", type=WorkerInfo), ids)
-        for (worker_id, ids), card in zip(running.items(), cards, strict=True)
+        WorkerView(worker_id, msgspec.json.decode(info or b"{}", type=WorkerInfo), ids)
+        for (worker_id, ids), info in zip(running.items(), infos, strict=True)
     ]
     model = name.removesuffix(JOBS)
     return PoolView(model, name == for_jobs(model), sorted(members, key=lambda member: member.id), waiting)
@@ -93,9 +94,9 @@ async def _pool(store: Store, name: str) -> PoolView:
 
 async def _in_shard(shard: Shard, name: str) -> tuple[dict[str, list[str]], list[str]]:
     workers = await shard.workers(name)
-    asked = [shard.call("owned", {"owned": shard.keys.owned(worker_id)}) for worker_id in workers]
-    replies = await asyncio.gather(*asked, shard.call("waiting", {"pool": shard.keys.pool(name)}))
-    *owned, waiting = ([member.decode() for member in reply.data] for reply in replies)
+    reads = [shard.execute("owned", {"owned": shard.keys.owned(worker_id)}) for worker_id in workers]
+    replies = await asyncio.gather(*reads, shard.execute("waiting", {"pool": shard.keys.pool(name)}))
+    *owned, waiting = (reply.texts("session_ids") for reply in replies)
     return dict(zip(workers, owned, strict=True)), waiting
 
 
@@ -107,20 +108,18 @@ def shard_holding(store: Store, session_id: str) -> Shard:
 
 async def inspect(store: Store, session_id: str) -> SessionView:
     shard = shard_holding(store, session_id)
-    keys = {"session": shard.keys.session(session_id)}
-    return (await shard.call("inspect", keys)).result(SessionView)
+    return (await shard.execute("identify", {"session": shard.keys.session(session_id)})).result(SessionView)
 
 
 async def evict(store: Store, session_id: str) -> None:
     """Have a session's owner close it."""
     shard, model = shard_holding(store, session_id), (await inspect(store, session_id)).model
-    await shard.call(
-        "evict", {"session": shard.keys.session(session_id), **shard.keys.queue(model)}, session_id=session_id
-    )
+    keys = {"session": shard.keys.session(session_id), **shard.keys.queue(model)}
+    await shard.execute("evict", keys, session_id=session_id)
 
 
 async def redis_reports(store: Store) -> list[dict[str, str]]:
-    """The `INFO` of each primary."""
-    replies = await asyncio.gather(*(shard.call("info", {"key": shard.keys.models()}) for shard in store.shards))
-    reports = (parse_info(reply.data[0]) for reply in replies)
+    """The `INFO` of each primary. The operation's key only routes it to the shard's server."""
+    replies = await asyncio.gather(*(shard.execute("info", {"key": shard.keys.models()}) for shard in store.shards))
+    reports = (parse_info(reply.data["info"]) for reply in replies)
     return list({report["run_id"]: report for report in reports}.values())

@@ -189,12 +189,14 @@ class TestPool:
         await owner.release()
         assert (await pool.claim(attachment.session_id)).strikes == 0
 
-    async def test_strikes_can_be_shunned_and_are_forgiven(self, shard, pool, attachment, owner, monkeypatch):
+    async def test_a_claim_can_depend_on_the_strikes_and_they_are_cleared(
+        self, shard, pool, attachment, owner, monkeypatch
+    ):
         await pool.reap("w1", certain=True)
         peer = await join(shard, "w2")
-        assert await peer.claim(attachment.session_id, shun_strikes=1) is None
+        assert await peer.claim(attachment.session_id, unless_strikes=1) is None
         successor = await peer.claim(attachment.session_id)
-        monkeypatch.setattr("stayline.store.calls.ownership.FORGIVE_MS", 0)
+        monkeypatch.setattr("stayline.store.calls.ownership.CLEAR_STRIKES_AFTER_MS", 0)
         await successor.commit(SECOND, ttl_ms=TTL_MS)
         await successor.release()
         assert (await peer.claim(attachment.session_id)).strikes == 0

@@ -111,7 +111,7 @@ class Claimer:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
         is_behind, unreadable = self._overload.is_behind, self._unreadable[pool]
         survey = await pool.survey(
-            has_room=self._has_room and not is_behind, with_new=not is_behind, more=len(unreadable)
+            has_room=self._has_room and not is_behind, with_new=not is_behind, extra=len(unreadable)
         )
         unreadable.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
@@ -148,7 +148,7 @@ class Claimer:
     async def _claim_unless_second_suspect(self, pool: Pool, session_id: str) -> Ownership | None:
         """Two suspects never share a worker, so that the one at fault cannot take the other with it."""
         if self._may_get_suspect.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
-            return await pool.claim(session_id, shun_strikes=SUSPECT_STRIKES)
+            return await pool.claim(session_id, unless_strikes=SUSPECT_STRIKES)
         async with self._may_get_suspect:
             return await pool.claim(session_id)
 

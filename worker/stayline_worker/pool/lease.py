@@ -148,7 +148,7 @@ class _Keeper:
                         lease_ms=int(LEASE_S * 1000),
                         offer_ms=offer_ms,
                         offer=offer,
-                        card=msgspec.json.encode(card).decode(),
+                        worker_info=msgspec.json.encode(card).decode(),
                     )
                     trusted = guard.renewed(time.monotonic(), retried=pool.shard.failures > failures)
                     for worker_id in lapsed if trusted else ():

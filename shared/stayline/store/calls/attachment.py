@@ -8,15 +8,16 @@ from typing import Self
 from msgspec import Struct
 
 from stayline.store.calls.log import LogState
+from stayline.store.redis.batcher import Blob
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Shard
 
 RENEW_EVERY_S = 1.0
 HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
-# A new session that no worker has committed to yet.
+# How long a new session is kept if no worker commits to it.
 _UNCLAIMED_TTL_MS = 15_000
 # New calls are refused past this share of `maxmemory`; the rest is for the calls under way.
-FULL_SHARE = 0.8
+CALL_MEMORY_SHARE = 0.8
 _CONTEST_WINDOW_MS = 15_000
 
 # What an input costs beyond its payload, so that a flood of tiny ones meets the same limits.
@@ -24,11 +25,12 @@ ENTRY_OVERHEAD = 128
 
 
 def weight(payload: bytes) -> int:
+    """The bytes that an input counts as, in `input_bytes` and `read_bytes`."""
     return len(payload) + ENTRY_OVERHEAD
 
 
 class Counters(Struct, frozen=True):
-    """How far the input has come, by our numbers and by the client's."""
+    """The last input's number, the last `client_event_seq`, and the bytes of audio received."""
 
     input_seq: int = 0
     client_seq: int = 0
@@ -43,13 +45,15 @@ class Identity(LogState, frozen=True):
     attachment: str
     # The worker that last claimed the session.
     owner: str
-    # How often of late a resume took the session from a client that was still there.
+    # How often, within the contest window, a resume took the session from a client that was still connected.
     contests: int
     # How many sockets the session has had.
     attachments: int
 
 
 class Receipt(Struct, frozen=True):
+    """The session's state after an append. `ownerless_ms` is the time since a worker's last commit."""
+
     generation: int
     epoch: int
     written: bool
@@ -65,8 +69,7 @@ class Receipt(Struct, frozen=True):
 
 
 async def identify(shard: Shard, session_id: str) -> Identity:
-    reply = await shard.call("identify", {"session": shard.keys.session(session_id)})
-    return reply.result(Identity)
+    return (await shard.execute("identify", {"session": shard.keys.session(session_id)})).result(Identity)
 
 
 @dataclass
@@ -86,11 +89,11 @@ class Attachment:
         return cls(shard, session_id or new_id(SESSION, shard.keys.shard), model, secrets.token_hex(8))
 
     async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
-        """`opening` is the document "config" until the session's first owner has made whole settings of it."""
-        await self.shard.call(
+        """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
+        await self.shard.execute(
             "create",
             self._keys(),
-            [opening],
+            opening=Blob(opening),
             session_id=self.session_id,
             tenant=tenant,
             token_hash=token_hash,
@@ -99,18 +102,18 @@ class Attachment:
             attachment=self.id,
             hold_ms=HOLD_MS,
             ttl_ms=_UNCLAIMED_TTL_MS,
-            full_share=FULL_SHARE,
+            max_memory_share=CALL_MEMORY_SHARE,
         )
 
     async def discard(self) -> None:
         """Delete a session that its client never learned of, and so has no input."""
         keys, session_id = self.shard.keys, self.session_id
         own = [keys.session(session_id), keys.input(session_id, 0), keys.output(session_id)]
-        await self.shard.call("discard", {"all": own, "pool": keys.pool(self.model)}, session_id=session_id)
+        await self.shard.execute("discard", {"to_delete": own, "pool": keys.pool(self.model)}, session_id=session_id)
 
     async def attach(self, identity: Identity) -> Counters:
         """Take the session over, provided that nobody else has since `identity` was read."""
-        reply = await self.shard.call(
+        reply = await self.shard.execute(
             "attach", self._keys(), attachment=self.id, replaces=identity.attachment, hold_ms=HOLD_MS
         )
         state = reply.result(LogState)
@@ -118,7 +121,8 @@ class Attachment:
         return reply.result(Counters)
 
     async def contest(self) -> None:
-        await self.shard.call("contest", self._keys(), attachment=self.id, window_ms=_CONTEST_WINDOW_MS)
+        """Count, once, that a resume replaced this attachment while its client was still connected."""
+        await self.shard.execute("contest", self._keys(), attachment=self.id, window_ms=_CONTEST_WINDOW_MS)
 
     async def append(
         self,
@@ -135,16 +139,16 @@ class Attachment:
         Cancelling is safe: inputs that are already there are skipped when they come again.
         """
         while True:
-            reply = await self.shard.call(
+            reply = await self.shard.execute(
                 "append",
                 self._keys(),
-                payloads,
+                payloads=[Blob(payload) for payload in payloads],
                 session_id=self.session_id,
                 attachment=self.id,
                 generation=self.generation,
                 epoch=self.epoch,
                 expected=expected,
-                first=after.input_seq - len(payloads) + 1,
+                first_seq=after.input_seq - len(payloads) + 1,
                 client_seq=after.client_seq,
                 audio_bytes=after.audio_bytes,
                 entry_overhead=ENTRY_OVERHEAD,

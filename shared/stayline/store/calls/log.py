@@ -18,7 +18,7 @@ Loss = Literal["log_trimmed", "store_failover"]
 
 class EntryKind(enum.StrEnum):
     PLAIN = "p"
-    # Not worth sending once the epoch has moved on.
+    # Model output that is skipped once an interruption has raised the epoch.
     PERISHABLE = "s"
     # The last event of a session that has failed, and of one that has ended in good order.
     FAILURE = "f"
@@ -36,14 +36,14 @@ class LogEntry:
 
 
 class LogState(Struct, frozen=True):
-    # How often the session has found itself on another Redis.
+    # How often the session's Redis has changed, by a failover or a restart.
     generation: int
     epoch: int
     closed: int
     output_seq: int
     # The highest number that has been trimmed.
     output_floor: int
-    # As JSON, the pairs of numbers between which each change of Redis jumped.
+    # A JSON list of pairs: from which event number to which each such change has jumped.
     jumps: str
 
     def locate(self, cursor: int) -> tuple[int, Loss | None]:
@@ -54,7 +54,7 @@ class LogState(Struct, frozen=True):
                 loss = "store_failover" if cursor > start else loss
                 cursor = end
         if cursor < self.output_floor:
-            # The conversation so far stands in for the whole log, but a final error must still be read.
+            # The reader is sent the conversation in place of the log. A closed session's last event is still read.
             return self.output_seq - self.closed, "log_trimmed"
         return cursor, loss
 
@@ -78,21 +78,21 @@ class OutputLog:
     def follow(self, after: int, deliver: Callable[[list[LogEntry]], None]) -> Tail:
         """Follow the log from after the number `after`; from -1, that includes `session.created`."""
         position = f"{after}-1" if after >= 0 else "0-0"
-        return self._shard.follow(self._output, position, lambda entries: deliver(_outputs(entries)))
+        return self._shard.follow(self._output, position, lambda entries: deliver(_log_entries(entries)))
 
     async def page(self, after: int) -> tuple[LogState, list[LogEntry]]:
         keys = {"session": self._session, "output": self._output}
-        reply = await self._shard.call("page", keys, first=str(after + 1), count=PAGE_ENTRIES)
-        entries = [(entry_id, dict(zip(flat[::2], flat[1::2], strict=True))) for entry_id, flat in reply.data]
-        return reply.result(LogState), _outputs(entries)
+        reply = await self._shard.execute("page", keys, first_seq=str(after + 1), count=PAGE_ENTRIES)
+        entries = [(id_, dict(zip(flat[::2], flat[1::2], strict=True))) for id_, flat in reply.data["entries"]]
+        return reply.result(LogState), _log_entries(entries)
 
     async def describe(self, *, with_items: bool) -> Description:
         keys = {"session": self._session, "items": self._items}
-        reply = await self._shard.call("describe", keys, with_items=with_items)
-        return Description(reply.result(LogState), *reply.data)
+        reply = await self._shard.execute("describe", keys, with_items=with_items)
+        return Description(reply.result(LogState), **reply.data)
 
 
-def _outputs(entries: list[Entry]) -> list[LogEntry]:
+def _log_entries(entries: list[Entry]) -> list[LogEntry]:
     return [
         LogEntry(entry_number(entry_id), int(fields[b"e"]), EntryKind(fields[b"k"].decode()), fields[b"d"])
         for entry_id, fields in entries

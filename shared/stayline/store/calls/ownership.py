@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from stayline.store.calls.attachment import HOLD_MS, RENEW_EVERY_S
 from stayline.store.calls.log import LogEntry
+from stayline.store.redis.batcher import Blob, as_dict
 from stayline.store.redis.reader import Entry, Tail, entry_number
 from stayline.store.redis.shards import Shard
 
 _REREAD_ENTRIES = 256
-FORGIVE_MS = 10_000
+CLEAR_STRIKES_AFTER_MS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class Commit:
     # The epochs whose input streams live on, in order and ending with `epoch`, and those that are deleted.
     streams: Sequence[int]
     spent_streams: Sequence[int]
-    # The last input that is no longer needed, and the weight of all that have been read.
+    # The number of the last input that may be trimmed, and the summed `weight` of all that have been read.
     checkpoint: int
     read_bytes: int
     closes: bool
@@ -70,7 +71,7 @@ class Commit:
 
 
 class CommitResult(Struct, frozen=True):
-    """What a commit learns of the client, and of the session's standing."""
+    """What others have done to the session, as the owner learns with each commit."""
 
     input_seq: int
     hung_up: int
@@ -90,10 +91,6 @@ class CommitResult(Struct, frozen=True):
         return self.detached_ms + HOLD_MS <= 1.2 * RENEW_EVERY_S * 1000
 
 
-class _Parked(Struct):
-    parked: bool
-
-
 @dataclass(frozen=True)
 class Ownership:
     """Every operation but `release` raises `FencedError` once the session has gone to another owner."""
@@ -109,11 +106,10 @@ class Ownership:
     orphaned: bool = False
 
     async def load(self) -> Stored:
-        reply = await self.shard.call("load", self._keys(), fence=self.fence)
-        flat, items = reply.data
-        fields = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        reply = await self.shard.execute("load", self._keys(), fence=self.fence)
+        fields = as_dict(reply.data["fields"])
         documents = {name.removeprefix("doc:"): value for name, value in fields.items() if name.startswith("doc:")}
-        return Stored(reply.result(Header), fields["dialect"].decode(), documents, items)
+        return Stored(reply.result(Header), fields["dialect"].decode(), documents, reply.data["items"])
 
     async def reread(self, epoch: int, after: int, last: int) -> AsyncIterator[Input]:
         """Yield the inputs of one stream from after the number `after` up to `last`."""
@@ -137,50 +133,43 @@ class Ownership:
         return self.shard.follow(key, f"{after}-0", lambda entries: deliver(_inputs(entries)))
 
     async def commit(self, commit: Commit, *, ttl_ms: int) -> CommitResult:
-        """Write `commit` whole or not at all. One `FORGIVE_MS` after the last takeover clears the strikes."""
-        put = {item_id: data for item_id, data in commit.items.items() if data is not None}
-        said = [output.data for output in commit.output]
-        reply = await self.shard.call(
+        """Write `commit` whole or not at all. An owner that has survived for long enough also clears the strikes."""
+        reply = await self.shard.execute(
             "commit",
             self._keys(commit.streams) | {"spent_inputs": self._input_keys(commit.spent_streams)},
-            [*commit.documents.values(), *put.values(), *said, *(pcm for _, _, pcm in commit.recorded)],
             session_id=self.session_id,
             fence=self.fence,
             generation=commit.generation,
             commit_no=commit.number,
             epoch=commit.epoch,
-            documents=list(commit.documents),
-            put_items=list(put),
-            drop_items=[item_id for item_id in commit.items if item_id not in put],
-            output=[(output.seq, output.kind) for output in commit.output],
+            documents=[{"name": name, "data": Blob(data)} for name, data in commit.documents.items()],
+            put_items=[{"id": id_, "data": Blob(data)} for id_, data in commit.items.items() if data is not None],
+            drop_items=[id_ for id_, data in commit.items.items() if data is None],
+            output=[{"seq": entry.seq, "kind": entry.kind, "data": Blob(entry.data)} for entry in commit.output],
             output_seq=commit.output_seq,
             output_floor=commit.output_floor,
-            recorded=[(position, item_id) for position, item_id, _ in commit.recorded],
+            recorded=[{"position": at, "item_id": id_, "pcm": Blob(pcm)} for at, id_, pcm in commit.recorded],
             recording_floor=commit.recording_floor,
             checkpoint=commit.checkpoint,
             read_bytes=commit.read_bytes,
             closes=commit.closes,
-            forgive_ms=FORGIVE_MS,
+            clear_strikes_after_ms=CLEAR_STRIKES_AFTER_MS,
             ttl_ms=ttl_ms,
         )
         return reply.result(CommitResult)
 
     async def park(self, last: Commit, *, ttl_ms: int) -> bool:
-        """Leave the session, as of the commit `last`, to wait for a resume. False if a client is attached."""
-        reply = await self.shard.call(
-            "park",
-            self._keys(last.streams),
-            session_id=self.session_id,
-            fence=self.fence,
-            generation=last.generation,
-            ttl_ms=ttl_ms,
+        """Leave the session without an owner until its next append. False if a client is attached, or it is evicted."""
+        keys = self._keys(last.streams)
+        reply = await self.shard.execute(
+            "park", keys, session_id=self.session_id, fence=self.fence, generation=last.generation, ttl_ms=ttl_ms
         )
-        return reply.result(_Parked).parked
+        return reply.result(dict[str, bool])["parked"]
 
     async def release(self) -> None:
         """Put the session back into the pool, if this worker still has it."""
         keys = self._keys() | self.shard.keys.queue(self.model)
-        await self.shard.call("release", keys, session_id=self.session_id, fence=self.fence)
+        await self.shard.execute("release", keys, session_id=self.session_id, fence=self.fence)
 
     def _input_keys(self, epochs: Sequence[int]) -> list[str]:
         return [self.shard.keys.input(self.session_id, epoch) for epoch in epochs]

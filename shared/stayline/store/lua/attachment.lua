@@ -1,65 +1,82 @@
--- What a gateway does. See attachment.py.
+-- What a gateway does with one session. See calls/attachment.py and calls/log.py.
 
-local function nearly_full(share)
-  local memory = redis.call('INFO', 'memory')
-  local limit = tonumber(string.match(memory, '\nmaxmemory:(%d+)'))
-  return limit > 0 and tonumber(string.match(memory, '\nused_memory:(%d+)')) > share * limit
-end
-
-function ops.create(k, a, blobs)
-  if redis.call('EXISTS', k.session) == 1 then return {} end
-  if nearly_full(a.full_share) then return { refused = 'full' } end
-  set(k.session, {}, {
+function ops.create(keys, args)
+  if redis.call('EXISTS', keys.session) == 1 then return end
+  check_memory(args.max_memory_share)
+  update(keys.session, {}, {
     format = FORMAT, run_id = this_redis(), created_at = now, committed_at = now,
-    tenant = a.tenant, token_hash = a.token_hash, dialect = a.dialect, model = a.model,
-    attachment = a.attachment, attached_until = now + a.hold_ms, attachments = 1, ['doc:config'] = blobs[1],
+    tenant = args.tenant, token_hash = args.token_hash, dialect = args.dialect, model = args.model,
+    attachment = args.attachment, attached_until = now + args.hold_ms, attachments = 1,
+    ['doc:config'] = blob(args.opening),
   })
-  create_stream(k.input)
-  expire_together({ k.session, k.input }, a.ttl_ms)
-  enqueue(k, a.session_id, false)
-  return {}
+  create_stream(keys.input)
+  expire_together({ keys.session, keys.input }, args.ttl_ms)
+  enqueue(keys, args.session_id, now)
 end
 
-function ops.discard(k, a)
-  redis.call('DEL', unpack(k.all))
-  redis.call('ZREM', k.pool, a.session_id)
-  return {}
+function ops.discard(keys, args)
+  redis.call('DEL', unpack(keys.to_delete))
+  redis.call('ZREM', keys.pool, args.session_id)
 end
 
-function ops.identify(k)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  session.tenant, session.token_hash, session.dialect, session.model, session.contests, session.contested_until =
-    unpack(redis.call('HMGET', k.session, 'tenant', 'token_hash', 'dialect', 'model', 'contests', 'contested_until'))
-  session.contests = (tonumber(session.contested_until) or 0) > now and tonumber(session.contests) or 0
-  session.contested_until = nil
+function ops.identify(keys)
+  local session = open_session(keys.session)
+  local contests, contested_until
+  session.tenant, session.token_hash, session.dialect, session.model, contests, contested_until = unpack(
+    redis.call('HMGET', keys.session, 'tenant', 'token_hash', 'dialect', 'model', 'contests', 'contested_until'))
+  session.contests = (tonumber(contested_until) or 0) > now and tonumber(contests) or 0
+  session.age_ms, session.attached = now - session.created_at, session.attached_until > now
   return session
 end
 
 -- The swap is conditional, so that a gateway which froze in mid-resume cannot undo a later resume.
-function ops.attach(k, a)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  if session.attachment ~= a.attachment then
-    if session.attachment ~= a.replaces then return { refused = 'fenced' } end
-    set(k.session, session, {
-      attachment = a.attachment, attached_until = now + a.hold_ms, attachments = session.attachments + 1, hung_up = 0,
+function ops.attach(keys, args)
+  local session = open_session(keys.session)
+  if session.attachment ~= args.attachment then
+    if session.attachment ~= args.replaces then refuse('fenced') end
+    update(keys.session, session, {
+      attachment = args.attachment, attached_until = now + args.hold_ms, attachments = session.attachments + 1,
+      hung_up = 0,
     })
   end
   return session
 end
 
--- Count a client that lost the session while it was still listening.
-function ops.contest(k, a)
-  if redis.call('EXISTS', k.session) == 0 then return {} end
-  local count, deadline, last = unpack(redis.call('HMGET', k.session, 'contests', 'contested_until', 'contester'))
-  if last == a.attachment then return {} end
-  if (tonumber(deadline) or 0) <= now then count, deadline = 0, now + a.window_ms end
-  set(k.session, {}, { contests = count + 1, contested_until = deadline, contester = a.attachment })
-  return {}
+function ops.contest(keys, args)
+  if redis.call('EXISTS', keys.session) == 0 then return end
+  local count, deadline, last = unpack(redis.call('HMGET', keys.session, 'contests', 'contested_until', 'contester'))
+  if last == args.attachment then return end
+  if (tonumber(deadline) or 0) <= now then count, deadline = 0, now + args.window_ms end
+  update(keys.session, {}, { contests = count + 1, contested_until = deadline, contester = args.attachment })
 end
 
-local function receipt(session, written)
+local function write_inputs(keys, args, session)
+  local changes = {
+    attached_until = now + args.hold_ms, hung_up = args.hung_up and 1 or 0,
+    input_seq = session.input_seq, input_bytes = session.input_bytes,
+    client_seq = math.max(session.client_seq, args.client_seq),
+    audio_bytes = math.max(session.audio_bytes, args.audio_bytes),
+  }
+  for i, position in ipairs(args.payloads) do
+    local seq, payload = args.first_seq + i - 1, blob(position)
+    if seq > changes.input_seq then
+      redis.call('XADD', keys.input, 'NOMKSTREAM', seq .. '-0', 'c', payload)
+      changes.input_seq = seq
+      changes.input_bytes = changes.input_bytes + #payload + args.entry_overhead
+    end
+  end
+  update(keys.session, session, changes)
+  -- A parked session has no fence. It needs a worker again now that a client is attached.
+  if session.fence == '' and args.hold_ms > 0 then requeue(keys, args.session_id) end
+end
+
+function ops.append(keys, args)
+  local session = open_session(keys.session)
+  if session.attachment ~= args.attachment then
+    refuse(session.generation == args.generation and 'fenced' or 'moved')
+  end
+  local written = session.epoch == args.epoch and session.input_seq >= args.expected
+  if written and session.closed ~= 1 then write_inputs(keys, args, session) end
   return {
     generation = session.generation, epoch = session.epoch, written = written, owner = session.owner,
     input_seq = session.input_seq, input_bytes = session.input_bytes, read_bytes = session.read_bytes,
@@ -67,50 +84,14 @@ local function receipt(session, written)
   }
 end
 
--- Append `blobs` as the inputs numbered from `first`, and renew the attachment.
-function ops.append(k, a, blobs)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  if session.attachment ~= a.attachment then
-    return { refused = session.generation == a.generation and 'fenced' or 'moved' }
-  end
-  local written = session.epoch == a.epoch and session.input_seq >= a.expected
-  if not written or session.closed == 1 then return receipt(session, written) end
+function ops.page(keys, args)
+  local session = open_session(keys.session)
+  return session, { entries = redis.call('XRANGE', keys.output, args.first_seq, '+', 'COUNT', args.count) }
+end
 
-  local changes = {
-    attached_until = now + a.hold_ms, hung_up = a.hung_up and 1 or 0,
-    input_seq = session.input_seq, input_bytes = session.input_bytes,
-    client_seq = math.max(session.client_seq, a.client_seq),
-    audio_bytes = math.max(session.audio_bytes, a.audio_bytes),
+function ops.describe(keys, args)
+  return open_session(keys.session), {
+    config = redis.call('HGET', keys.session, 'doc:config'),
+    items = args.with_items and redis.call('HVALS', keys.items) or {},
   }
-  for i, blob in ipairs(blobs) do
-    local seq = a.first + i - 1
-    if seq > changes.input_seq then
-      redis.call('XADD', k.input, 'NOMKSTREAM', seq .. '-0', 'c', blob)
-      changes.input_seq = seq
-      changes.input_bytes = changes.input_bytes + #blob + a.entry_overhead
-    end
-  end
-  set(k.session, session, changes)
-  if session.fence == '' and a.hold_ms > 0 then enqueue(k, a.session_id, true) end
-  return receipt(session, written)
 end
-
-function ops.page(k, a)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  return session, redis.call('XRANGE', k.output, a.first, '+', 'COUNT', a.count)
-end
-
-function ops.describe(k, a)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  local config = redis.call('HGET', k.session, 'doc:config')
-  return session, { config, a.with_items and redis.call('HVALS', k.items) or {} }
-end
-
-function ops.models(k)
-  local names = redis.call('ZRANGE', k.models, now, '+inf', 'BYSCORE')
-  return {}, names
-end
-

@@ -1,27 +1,27 @@
--- ARGV[1] lists the batch as [name, keys, arguments, number of blobs]; the blobs follow it in order.
--- KEYS repeats every key, which is what Redis Cluster routes by.
+-- Runs the batch. ARGV[1] is a JSON list of operations, and the rest of ARGV is their blobs.
+-- KEYS repeats every key, because Redis Cluster routes by it.
 
--- No operation reads or writes a session or a job of a newer format, whose other fields may mean anything.
-local function run(name, k, a, blobs)
-  if k.session and (tonumber(redis.call('HGET', k.session, 'format')) or 0) > FORMAT then
-    return { refused = 'newer' }
-  end
-  return ops[name](k, a, blobs)
+local function run(operation)
+  -- A session or a job of a newer format is neither read nor written: its other fields may mean anything.
+  local session_key = operation.keys.session
+  if session_key and (tonumber(redis.call('HGET', session_key, 'format')) or 0) > FORMAT then refuse('newer') end
+  return ops[operation.name](operation.keys, operation.args)
 end
 
-local replies = {}
-local next_blob = 2
-for i, call in ipairs(cjson.decode(ARGV[1])) do
-  local blobs = {}
-  for j = 1, call[4] do blobs[j] = ARGV[next_blob + j - 1] end
-  next_blob = next_blob + call[4]
-
+-- Redis cannot return a table with named fields, so each reply is the list: status, JSON or error, name, value, ...
+local replies, NO_DATA = {}, {}
+for i, operation in ipairs(cjson.decode(ARGV[1])) do
   -- One session's failure must not fail the others in the batch.
-  local ok, result, data = pcall(run, call[1], call[2], call[3], blobs)
+  local ok, result, data = pcall(run, operation)
+  local reply
   if ok then
-    replies[i] = { result.refused or 'ok', cjson.encode(result), data or {} }
+    reply = { 'ok', result and cjson.encode(result) or '' }
+    for name, value in pairs(data or NO_DATA) do reply[#reply + 1], reply[#reply + 2] = name, value end
+  elseif type(result) == 'table' then
+    reply = { result.refused or 'error', result.err or '' }
   else
-    replies[i] = { 'error', type(result) == 'table' and result.err or tostring(result), {} }
+    reply = { 'error', tostring(result) }
   end
+  replies[i] = reply
 end
 return replies

@@ -1,43 +1,29 @@
--- What an operator sees and does. See overview.py.
+-- Plain reads (redis/shards.py), and what an operator sees and does (overview.py).
 
-function ops.get(k)
-  return {}, { redis.call('GET', k.key) or '' }
+function ops.get(keys)
+  return nil, { value = redis.call('GET', keys.key) or '' }
 end
 
-function ops.pools(k)
-  return {}, redis.call('ZRANGE', k.pools, now, '+inf', 'BYSCORE')
+function ops.unexpired(keys)
+  return nil, { members = redis.call('ZRANGE', keys.deadlines, now, '+inf', 'BYSCORE') }
 end
 
-function ops.owned(k)
-  return {}, redis.call('SMEMBERS', k.owned)
+function ops.owned(keys)
+  return nil, { session_ids = redis.call('SMEMBERS', keys.owned) }
 end
 
-function ops.waiting(k)
-  return {}, redis.call('ZRANGE', k.pool, 0, -1)
+function ops.waiting(keys)
+  return nil, { session_ids = redis.call('ZRANGE', keys.pool, 0, -1) }
 end
 
-function ops.inspect(k)
-  local session = open(k.session)
-  if not session then return { refused = 'gone' } end
-  session.tenant, session.dialect, session.model = unpack(redis.call('HMGET', k.session, 'tenant', 'dialect', 'model'))
-  session.age_ms, session.attached = now - session.created_at, session.attached_until > now
-  return session
-end
-
--- Its owner closes it at its next commit. One that is parked is given an owner for that.
-function ops.evict(k, a)
-  local session = open(k.session)
-  if not session or session.closed == 1 then return { refused = 'gone' } end
-  set(k.session, session, { evicted = 1 })
-  if session.fence == '' then enqueue(k, a.session_id, true) end
-  return {}
+-- The owner closes the session at its next commit. A parked session has no owner, so it is requeued to get one.
+function ops.evict(keys, args)
+  local session = open_session(keys.session)
+  if session.closed == 1 then refuse('gone') end
+  update(keys.session, session, { evicted = 1 })
+  if session.fence == '' then requeue(keys, args.session_id) end
 end
 
 function ops.info()
-  local sections = {}
-  for i, name in ipairs({ 'server', 'memory', 'persistence', 'replication' }) do
-    sections[i] = redis.call('INFO', name)
-  end
-  return {}, { table.concat(sections) }
+  return nil, { info = redis.call('INFO', 'server', 'memory', 'persistence', 'replication') }
 end
-

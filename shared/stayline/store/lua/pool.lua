@@ -1,54 +1,50 @@
 -- What the workers of one model do together. See pool.py.
 
--- How long a pool stays in an operator's view after its last worker.
-local REMEMBER_MS = 3600 * 1000
+-- How long `status` and the metrics still show a pool after its last worker has gone.
+local POOL_LISTED_MS = 3600 * 1000
 
-function ops.survey(k, a)
-  redis.call('ZREMRANGEBYSCORE', k.room, '-inf', now)
-  redis.call('ZREM', k.room, a.worker_id)
-  local peers = redis.call('ZCARD', k.room)
-  if a.room_ms > 0 then
-    redis.call('ZADD', k.room, now + a.room_ms, a.worker_id)
-    redis.call('PEXPIRE', k.room, a.room_ms)
+function ops.survey(keys, args)
+  redis.call('ZREMRANGEBYSCORE', keys.with_room, '-inf', now)
+  redis.call('ZREM', keys.with_room, args.worker_id)
+  local peers_with_room = redis.call('ZCARD', keys.with_room)
+  if args.has_room then
+    redis.call('ZADD', keys.with_room, now + args.room_ttl_ms, args.worker_id)
+    redis.call('PEXPIRE', keys.with_room, args.room_ttl_ms)
   end
-  local newest = a.with_new and '+inf' or now - UNDER_WAY_MS / 2
-  local waiting = redis.call('ZRANGE', k.pool, '-inf', newest, 'BYSCORE', 'LIMIT', 0, a.count)
-  return {}, { waiting, redis.call('SMEMBERS', k.owned), peers }
+  local max_score = args.with_new and '+inf' or now - UNDER_WAY_MS / 2
+  return { peers_with_room = peers_with_room }, {
+    waiting = redis.call('ZRANGE', keys.pool, '-inf', max_score, 'BYSCORE', 'LIMIT', 0, args.count),
+    owned = redis.call('SMEMBERS', keys.owned),
+  }
 end
 
--- It does not look at the session. If that is gone, the next claim finds it out.
-function ops.disown(k, a)
-  if redis.call('SREM', k.owned, a.session_id) == 1 then enqueue(k, a.session_id, true) end
-  return {}
+-- The session itself is not read. If it is gone, the next claim removes it from the pool.
+function ops.disown(keys, args)
+  if redis.call('SREM', keys.owned, args.session_id) == 1 then requeue(keys, args.session_id) end
 end
 
-function ops.renew(k, a)
-  redis.call('ZADD', k.workers, now + a.lease_ms, a.worker_id)
-  expire_together({ k.workers, k.owned, k.pool }, SHARED_TTL_MS)
-  redis.call('ZADD', k.pools, now + REMEMBER_MS, a.model)
-  redis.call('ZREMRANGEBYSCORE', k.pools, '-inf', now)
-  redis.call('PEXPIRE', k.pools, REMEMBER_MS)
-  if a.card ~= '' then redis.call('SET', k.card, a.card, 'PX', 4 * a.lease_ms) end
-  if a.offer_ms > 0 then
-    redis.call('ZADD', k.models, 'GT', now + a.offer_ms, a.model)
-    redis.call('ZREMRANGEBYSCORE', k.models, '-inf', now)
-    redis.call('PEXPIRE', k.models, a.offer_ms)
-    if a.offer ~= '' then redis.call('SET', k.offer, a.offer, 'PX', a.offer_ms) end
+function ops.renew(keys, args)
+  redis.call('ZADD', keys.workers, now + args.lease_ms, args.worker_id)
+  expire_together({ keys.workers, keys.owned, keys.pool }, SHARED_TTL_MS)
+  redis.call('ZADD', keys.pools, now + POOL_LISTED_MS, args.model)
+  redis.call('ZREMRANGEBYSCORE', keys.pools, '-inf', now)
+  redis.call('PEXPIRE', keys.pools, POOL_LISTED_MS)
+  if args.worker_info ~= '' then redis.call('SET', keys.worker_info, args.worker_info, 'PX', 4 * args.lease_ms) end
+  if args.offer_ms > 0 then
+    redis.call('ZADD', keys.models, 'GT', now + args.offer_ms, args.model)
+    redis.call('ZREMRANGEBYSCORE', keys.models, '-inf', now)
+    redis.call('PEXPIRE', keys.models, args.offer_ms)
+    if args.offer ~= '' then redis.call('SET', keys.offer, args.offer, 'PX', args.offer_ms) end
   end
-  return {}, redis.call('ZRANGE', k.workers, '-inf', now, 'BYSCORE')
+  return nil, { lapsed = redis.call('ZRANGE', keys.workers, '-inf', now, 'BYSCORE') }
 end
 
-function ops.workers(k)
-  return {}, redis.call('ZRANGE', k.workers, now, '+inf', 'BYSCORE')
+function ops.reap(keys, args)
+  local deadline = tonumber(redis.call('ZSCORE', keys.workers, args.worker_id))
+  if not deadline or (deadline > now and not args.certain) then return { orphans = 0 } end
+  local orphans = redis.call('SMEMBERS', keys.owned)
+  for _, session_id in ipairs(orphans) do requeue(keys, session_id) end
+  redis.call('DEL', keys.owned)
+  redis.call('ZREM', keys.workers, args.worker_id)
+  return { orphans = #orphans }
 end
-
-function ops.reap(k, a)
-  local deadline = tonumber(redis.call('ZSCORE', k.workers, a.worker_id))
-  if not deadline or (deadline > now and not a.certain) then return { sessions = 0 } end
-  local orphans = redis.call('SMEMBERS', k.owned)
-  for _, session_id in ipairs(orphans) do enqueue(k, session_id, true) end
-  redis.call('DEL', k.owned)
-  redis.call('ZREM', k.workers, a.worker_id)
-  return { sessions = #orphans }
-end
-

@@ -1,23 +1,19 @@
 -- What is kept for an API key, on all gateways. See tenants.py.
 
-function ops.seat(k, a)
-  redis.call('ZREMRANGEBYSCORE', k.seats, '-inf', now)
-  if a.most > 0 and not redis.call('ZSCORE', k.seats, a.session_id) and redis.call('ZCARD', k.seats) >= a.most then
-    return { reserved = false }
-  end
-  redis.call('ZADD', k.seats, now + a.hold_ms, a.session_id)
-  redis.call('PEXPIRE', k.seats, a.hold_ms)
+function ops.reserve_quota(keys, args)
+  redis.call('ZREMRANGEBYSCORE', keys.tenant_calls, '-inf', now)
+  local is_full = args.max_calls > 0 and redis.call('ZCARD', keys.tenant_calls) >= args.max_calls
+  if is_full and not redis.call('ZSCORE', keys.tenant_calls, args.session_id) then return { reserved = false } end
+  redis.call('ZADD', keys.tenant_calls, now + args.hold_ms, args.session_id)
+  redis.call('PEXPIRE', keys.tenant_calls, args.hold_ms)
   return { reserved = true }
 end
 
-function ops.unseat(k, a)
-  redis.call('ZREM', k.seats, a.session_id)
-  return {}
+function ops.release_quota(keys, args)
+  redis.call('ZREM', keys.tenant_calls, args.session_id)
 end
 
-function ops.keep_secret(k, a, blobs)
-  if nearly_full(a.full_share) then return { refused = 'full' } end
-  redis.call('SET', k.secret, blobs[1], 'PX', a.ttl_ms)
-  return {}
+function ops.keep_secret(keys, args)
+  check_memory(args.max_memory_share)
+  redis.call('SET', keys.secret, blob(args.grant), 'PX', args.ttl_ms)
 end
-

@@ -5,7 +5,7 @@ unix:///path/to/socket
 redis+sentinel://[user:password@]host[:port][,host[:port]...]/service[/db]
 redis+cluster://[user:password@]host[:port][,host[:port]...]
 
-`rediss` in place of `redis` turns TLS on.
+`rediss` in place of `redis` turns TLS on. redis-py's own parser knows neither Sentinel nor a list of hosts.
 """
 
 import os
@@ -66,17 +66,13 @@ def parse(url: str) -> Address:
     if topology == "single" and len(hosts) > 1:
         _refuse("several hosts need redis+sentinel:// or redis+cluster://")
 
+    default_shards = _CLUSTER_SHARDS if topology == "cluster" else 1
     address = Address(
         topology=topology,
         hosts=hosts,
         name=name,
         db=_number("the database", options.pop("db", db or "0"), 0, 0 if topology == "cluster" else 9999),
-        shards=_number(
-            "shards",
-            options.pop("shards", str(_CLUSTER_SHARDS if topology == "cluster" else 1)),
-            1,
-            MAX_SHARDS,
-        ),
+        shards=_number("shards", options.pop("shards", str(default_shards)), 1, MAX_SHARDS),
         tls=_tls(options) if parts["scheme"] == "rediss" else {},
         username=unquote(parts["username"] or "") or None,
         password=unquote(parts["password"] or "") or None,

@@ -1,25 +1,17 @@
-"""Runs the operations of one shard, as many as are waiting in each round trip."""
+"""Runs the Lua operations of one shard, as many as are waiting in each round trip."""
 
 import asyncio
 import hashlib
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, TypeVar
 
 import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
-from stayline.domain.errors import (
-    FencedError,
-    MovedError,
-    NewerFormatError,
-    SessionGoneError,
-    StoreError,
-    StoreFullError,
-)
+from stayline.domain import errors
 from stayline.store.redis.connection import FAILURES, Connection, retry_delays
 from stayline.store.redis.keys import FORMAT
 
@@ -27,123 +19,159 @@ T = TypeVar("T")
 KeyMap = Mapping[str, str | list[str]]
 
 _LUA = files("stayline.store") / "lua"
+# Redis knows a script by its hash, so processes of different releases each run their own on one Redis.
 SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join(
     (_LUA / f"{name}.lua").read_text()
     for name in ("prelude", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
 )
 
 # Redis serves nobody else during a script, so a batch is cut at about these sizes.
-_MAX_BATCH_CALLS = 256
+_MAX_BATCH_OPERATIONS = 256
 _MAX_BATCH_BYTES = 4 << 20
 
 # A round trip costs as much as several operations. When they overlap, they are gathered for this long.
-_TICK_S = 0.005
+_GATHER_S = 0.005
 
 _REFUSALS = {
-    b"gone": SessionGoneError,
-    b"fenced": FencedError,
-    b"moved": MovedError,
-    b"full": StoreFullError,
-    b"newer": NewerFormatError,
+    b"gone": errors.SessionGoneError,
+    b"fenced": errors.FencedError,
+    b"moved": errors.MovedError,
+    b"full": errors.StoreFullError,
+    b"newer": errors.NewerFormatError,
 }
-# A Redis that takes no writes just now fails each operation at its first write, which leaves it undone.
+# A Redis that takes no writes just now fails each operation at its first write, so the batch can be sent again.
 _NO_WRITES = (b"READONLY", b"MISCONF", b"NOREPLICAS", b"MASTERDOWN")
 
 
-@dataclass(frozen=True)
-class Reply:
-    _result: bytes
-    data: Any
+class Blob:
+    """Marks bytes among an operation's arguments. They travel beside the JSON, and Lua gets them with `blob()`."""
+
+    # Not a dataclass, which msgspec would encode itself rather than pass to our hook.
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+
+class OperationReply(msgspec.Struct):
+    """The two tables that a Lua operation returns."""
+
+    json: bytes
+    data: Mapping[str, Any]
 
     def result(self, shape: type[T]) -> T:
-        return msgspec.json.decode(self._result, type=shape)
+        return msgspec.json.decode(self.json, type=shape)
+
+    def texts(self, name: str) -> list[str]:
+        return [member.decode() for member in self.data[name]]
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Operation(msgspec.Struct):
+    """As dispatch.lua reads it."""
+
     name: str
     keys: KeyMap
-    arguments: Mapping[str, object]
-    blobs: Sequence[bytes]
-    reply: asyncio.Future[Reply]
+    args: Mapping[str, object]
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.pending: list[tuple[_Operation, asyncio.Future[OperationReply]]] = []
+        self.blob_bytes = 0
+        self._encoded: list[bytes] = []
+        self._keys: list[str] = []
+        self._blobs: list[bytes] = []
+
+    def add(self, operation: _Operation, future: asyncio.Future[OperationReply]) -> None:
+        self.pending.append((operation, future))
+        self._encoded.append(msgspec.json.encode(operation, enc_hook=self._add_blob))
+        for value in operation.keys.values():
+            self._keys += (value,) if isinstance(value, str) else value
+
+    def _add_blob(self, blob: Blob) -> int:
+        """Return its position in ARGV, which Lua counts from 1 and which begins with the operations."""
+        self._blobs.append(blob.data)
+        self.blob_bytes += len(blob.data)
+        return len(self._blobs) + 1
+
+    def eval_arguments(self) -> tuple[object, ...]:
+        keys = set(self._keys)
+        return len(keys), *keys, b"[%s]" % b",".join(self._encoded), *self._blobs
 
 
 class Batcher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
-        self._waiting: deque[_Call] = deque()
-        self._work = asyncio.Event()
+        self._waiting: deque[tuple[_Operation, asyncio.Future[OperationReply]]] = deque()
+        self._has_work = asyncio.Event()
         self.failures = 0
 
-    def call(
-        self, name: str, keys: KeyMap, blobs: Sequence[bytes] = (), /, **arguments: object
-    ) -> asyncio.Future[Reply]:
-        """Queue an operation. It is tried until Redis answers, so bound the wait.
+    def execute(self, name: str, keys: KeyMap, /, **args: object) -> asyncio.Future[OperationReply]:
+        """Queue the Lua function `ops.<name>(keys, args)`. It is tried until Redis answers, so bound the wait.
 
         Cancelling is safe, but the operation may have run all the same.
         """
-        call = _Call(name, keys, arguments, blobs, asyncio.get_running_loop().create_future())
-        self._waiting.append(call)
-        self._work.set()
-        return call.reply
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append((_Operation(name, keys, args), future))
+        self._has_work.set()
+        return future
 
     async def run(self) -> None:
-        delays, most = retry_delays(), _MAX_BATCH_CALLS
+        delays, max_operations = retry_delays(), _MAX_BATCH_OPERATIONS
         while True:
-            if not (batch := self._take(most)):
-                self._work.clear()
-                await self._work.wait()
+            if not self._waiting:
+                self._has_work.clear()
+                await self._has_work.wait()
+            if not (batch := self._pop_batch(max_operations)).pending:
                 continue
             began = time.monotonic()
             try:
                 replies = await self._send(batch)
             except FAILURES as error:
                 self.failures += 1
-                most = 1  # If the batch or its reply was too large to pass in time, it would be so again.
-                self._waiting = deque(call for call in (*batch, *self._waiting) if not call.reply.done())
+                max_operations = 1  # If the batch or its reply was too large to pass in time, it would be so again.
+                unanswered = (*batch.pending, *self._waiting)
+                self._waiting = deque((operation, future) for operation, future in unanswered if not future.done())
                 await self._connection.recover(error, delays)
                 continue
             self._connection.recovered()
-            delays, most = retry_delays(), min(2 * most, _MAX_BATCH_CALLS)
-            for call, reply in zip(batch, replies, strict=True):
-                if not call.reply.done():
-                    _settle(call, *reply)
-            is_busy = len(batch) > 1 or bool(self._waiting)
-            if is_busy and len(self._waiting) < most:
-                await asyncio.sleep(began + _TICK_S - time.monotonic())
+            delays, max_operations = retry_delays(), min(2 * max_operations, _MAX_BATCH_OPERATIONS)
+            for (operation, future), reply in zip(batch.pending, replies, strict=True):
+                if not future.done():
+                    _resolve(future, operation.name, *reply)
+            is_busy = len(batch.pending) > 1 or bool(self._waiting)
+            if is_busy and len(self._waiting) < max_operations:
+                await asyncio.sleep(began + _GATHER_S - time.monotonic())
 
-    def _take(self, most: int) -> list[_Call]:
-        batch: list[_Call] = []
-        size = 0
-        while self._waiting and len(batch) < most and size < _MAX_BATCH_BYTES:
-            if not (call := self._waiting.popleft()).reply.done():
-                batch.append(call)
-                size += sum(map(len, call.blobs))
+    def _pop_batch(self, max_operations: int) -> _Batch:
+        batch = _Batch()
+        while self._waiting and len(batch.pending) < max_operations and batch.blob_bytes < _MAX_BATCH_BYTES:
+            operation, future = self._waiting.popleft()
+            if not future.done():
+                batch.add(operation, future)
         return batch
 
-    async def _send(self, batch: list[_Call]) -> list[tuple[bytes, bytes, Any]]:
-        keys: set[str] = set()
-        for call in batch:
-            for value in call.keys.values():
-                keys.update([value] if isinstance(value, str) else value)
-        plan = msgspec.json.encode([(call.name, call.keys, call.arguments, len(call.blobs)) for call in batch])
-        arguments = (len(keys), *keys, plan, *(blob for call in batch for blob in call.blobs))
+    async def _send(self, batch: _Batch) -> list[list[Any]]:
         try:
-            replies = await self._connection.redis.evalsha(self._sha, *arguments)
+            replies: list[list[Any]] = await self._connection.redis.evalsha(self._sha, *batch.eval_arguments())
         except NoScriptError:
-            replies = await self._connection.redis.eval(SCRIPT, *arguments)
-        for status, detail, _ in replies:
+            # redis-py's `Script` would load it on every primary of a cluster, and so fail while any one is down.
+            replies = await self._connection.redis.eval(SCRIPT, *batch.eval_arguments())
+        for status, detail, *_ in replies:
             if status == b"error" and detail.startswith(_NO_WRITES):
                 raise ResponseError(detail.decode())
-        return list(replies)
+        return replies
 
 
-def _settle(call: _Call, status: bytes, detail: bytes, data: Any) -> None:
+def _resolve(future: asyncio.Future[OperationReply], name: str, status: bytes, detail: bytes, *data: Any) -> None:
     if status == b"ok":
-        call.reply.set_result(Reply(detail, data))
+        future.set_result(OperationReply(detail, as_dict(data) if data else {}))
     elif status == b"error":
-        kind = StoreFullError if detail.startswith(b"OOM") else StoreError
-        call.reply.set_exception(kind(f"{call.name}: {detail.decode(errors='replace')}"))
+        kind = errors.StoreFullError if detail.startswith(b"OOM") else errors.StoreError
+        future.set_exception(kind(f"{name}: {detail.decode(errors='replace')}"))
     else:
-        call.reply.set_exception(_REFUSALS[status](f"{call.name}: {status.decode()}"))
+        future.set_exception(_REFUSALS[status](f"{name}: {status.decode()}"))
+
+
+def as_dict(flat: Sequence[Any]) -> dict[str, Any]:
+    """Redis sends a mapping as the list: name, value, name, value, ..."""
+    return {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}

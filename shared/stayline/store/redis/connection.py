@@ -1,7 +1,8 @@
-"""Clients for each topology of Redis, and which of their failures will pass."""
+"""Clients for each topology of Redis, and retrying while it does not answer."""
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
@@ -53,11 +54,8 @@ class Connection:
                 # A dead primary must stall only its own shards.
                 return RedisCluster(startup_nodes=nodes, require_full_coverage=False, **login)
             case "sentinel":
-                asking = options | {
-                    "password": address.sentinel_password,
-                    "socket_timeout": _CONNECT_TIMEOUT_S,
-                }
-                self._sentinel = Sentinel(address.hosts, sentinel_kwargs=asking)
+                overrides = {"password": address.sentinel_password, "socket_timeout": _CONNECT_TIMEOUT_S}
+                self._sentinel = Sentinel(address.hosts, sentinel_kwargs=options | overrides)
                 return self._sentinel.master_for(address.name, db=address.db, **login)
             case "unix":
                 return Redis(unix_socket_path=address.name, db=address.db, **login)
@@ -66,7 +64,7 @@ class Connection:
                 return Redis(host=host, port=port, db=address.db, **login)
 
     async def follow_primary(self) -> None:
-        """Under Sentinel, keep asking where the primary is. redis-py drops its connections when that changes.
+        """Under Sentinel, keep sentinel_options where the primary is. redis-py drops its connections when that changes.
 
         A primary that is replaced while it is healthy goes on taking writes for seconds, and all of them are lost.
         """
@@ -75,7 +73,7 @@ class Connection:
             with contextlib.suppress(*FAILURES):
                 await self.redis.connection_pool.get_master_address()
 
-    async def insist(self, read: Callable[[], Awaitable[T]]) -> T:
+    async def retry(self, read: Callable[[], Awaitable[T]]) -> T:
         """Try `read` until Redis answers."""
         delays = retry_delays()
         while True:
@@ -106,6 +104,5 @@ class Connection:
 
 
 def retry_delays() -> Iterator[float]:
-    yield from (0.0, 0.02, 0.05)
-    while True:
-        yield 0.1
+    """In seconds. They stay short, because live calls are waiting."""
+    return itertools.chain((0.0, 0.02, 0.05), itertools.repeat(0.1))

@@ -1,8 +1,10 @@
-"""The names of all keys. The hash tag is the shard, so that one command can serve many sessions."""
+"""The names of all keys, which are part of the stored format. docs/architecture.md says what each holds.
+
+The hash tag is the shard, so that one command can serve many sessions, on Redis Cluster too.
+"""
 
 import re
 import secrets
-from dataclasses import dataclass
 
 _ID = re.compile(r"([a-z]+)_([0-9a-f]{2})[0-9a-f]{22}")
 # The version of all that is stored. docs/compatibility.md says when it must rise.
@@ -27,67 +29,65 @@ def for_jobs(name: str) -> str:
     return name + JOBS
 
 
-@dataclass(frozen=True)
 class Keys:
-    shard: int
-
-    def _key(self, name: str) -> str:
-        return f"sl:{{{self.shard}}}:{name}"
+    def __init__(self, shard: int) -> None:
+        self.shard = shard
+        self._prefix = f"sl:{{{shard}}}:"
 
     def session(self, session_id: str) -> str:
-        return self._key(session_id)
+        return self._prefix + session_id
 
     def input(self, session_id: str, epoch: int) -> str:
-        return self._key(f"{session_id}:in:{epoch}")
+        return f"{self._prefix}{session_id}:in:{epoch}"
 
     def output(self, session_id: str) -> str:
-        return self._key(f"{session_id}:out")
+        return f"{self._prefix}{session_id}:out"
 
     def items(self, session_id: str) -> str:
-        return self._key(f"{session_id}:items")
+        return f"{self._prefix}{session_id}:items"
 
     def recording(self, session_id: str) -> str:
-        return self._key(f"{session_id}:audio")
+        return f"{self._prefix}{session_id}:audio"
 
     def pool(self, model: str) -> str:
-        return self._key(f"pool:{model}")
+        return f"{self._prefix}pool:{model}"
 
-    def bell(self, model: str) -> str:
-        return self._key(f"bell:{model}")
+    def pool_signal(self, model: str) -> str:
+        return f"{self._prefix}bell:{model}"
 
     def queue(self, model: str) -> dict[str, str]:
         """The keys of an operation that may put a session into the pool."""
-        return {"pool": self.pool(model), "bell": self.bell(model)}
+        return {"pool": self.pool(model), "signal": self.pool_signal(model)}
 
     def workers(self, model: str) -> str:
-        return self._key(f"workers:{model}")
+        return f"{self._prefix}workers:{model}"
 
-    def room(self, model: str) -> str:
-        return self._key(f"room:{model}")
+    def with_room(self, model: str) -> str:
+        return f"{self._prefix}room:{model}"
 
     def owned(self, worker_id: str) -> str:
-        return self._key(f"owned:{worker_id}")
+        return f"{self._prefix}owned:{worker_id}"
 
     def models(self) -> str:
-        return self._key("models")
+        return f"{self._prefix}models"
 
     def offer(self, model: str) -> str:
-        return self._key(f"offer:{model}")
+        return f"{self._prefix}offer:{model}"
 
     def pools(self) -> str:
-        return self._key("pools")
+        return f"{self._prefix}pools"
 
-    def card(self, worker_id: str) -> str:
-        return self._key(f"card:{worker_id}")
+    def worker_info(self, worker_id: str) -> str:
+        return f"{self._prefix}card:{worker_id}"
 
-    def seats(self, tenant: str) -> str:
-        return self._key(f"seats:{tenant}")
+    def tenant_calls(self, tenant: str) -> str:
+        return f"{self._prefix}seats:{tenant}"
 
-    def turns(self, tenant: str, model: str) -> str:
-        return self._key(f"turns:{tenant}:{model}")
+    def tenant_jobs(self, tenant: str, model: str) -> str:
+        return f"{self._prefix}turns:{tenant}:{model}"
 
     def secret(self, digest: str) -> str:
-        return self._key(f"secret:{digest}")
+        return f"{self._prefix}secret:{digest}"
 
     def wake(self, reader_id: str) -> str:
-        return self._key(f"wake:{reader_id}")
+        return f"{self._prefix}wake:{reader_id}"

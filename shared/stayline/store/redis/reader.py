@@ -1,11 +1,10 @@
 """Follows many streams with one blocking XREAD."""
 
-import asyncio
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stayline.store.redis.batcher import Batcher, Reply
+from stayline.store.redis.batcher import Batcher
 from stayline.store.redis.connection import BLOCK_MS, Connection
 from stayline.store.redis.keys import Keys
 
@@ -51,8 +50,9 @@ class Reader:
         tail = self._tails[key.encode()] = Tail(self, key.encode(), after.encode(), deliver)
         if self._blocked:
             self._blocked = False
-            ring = self._batcher.call("ring", {"bell": self._wake.key.decode()})
-            ring.add_done_callback(_ignore)  # If it fails, the read still ends within BLOCK_MS.
+            woken = self._batcher.execute("signal", {"signal": self._wake.key.decode()})
+            # A failure is fetched and ignored: the read still ends within BLOCK_MS.
+            woken.add_done_callback(lambda future: future.cancelled() or future.exception())
         return tail
 
     def forget(self, tail: Tail) -> None:
@@ -61,12 +61,12 @@ class Reader:
 
     async def run(self) -> None:
         while True:
-            await self._connection.insist(self._read)
+            await self._connection.retry(self._read)
 
     async def _read(self) -> None:
         tails = {self._wake.key: self._wake, **self._tails}
         cursors = {key: tail.after for key, tail in tails.items()}
-        # The socket's timeout is for the whole reply. If that was too large to come in time, it would be so again.
+        # A reply that is too large for the socket's timeout would be so again, so a failure leaves the count at 1.
         count, self._entries_per_read, self._blocked = self._entries_per_read, 1, True
         try:
             streams = await self._connection.redis.xread(cursors, count=count, block=BLOCK_MS)
@@ -79,8 +79,3 @@ class Reader:
             tail.after = entries[-1][0]
             if self._tails.get(key) is tail:
                 tail.deliver(entries)
-
-
-def _ignore(future: asyncio.Future[Reply]) -> None:
-    if not future.cancelled():
-        future.exception()

@@ -1,25 +1,19 @@
 """A process's handle on Redis: one batcher and a few readers for each shard."""
 
-import asyncio
 import contextvars
 import random
-import re
 import zlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
-from redis import exceptions
-
-from stayline.domain.errors import StartupError
 from stayline.runtime.tasks import Background
 from stayline.store.redis import address
 from stayline.store.redis.batcher import Batcher
-from stayline.store.redis.connection import FAILURES, Connection
+from stayline.store.redis.connection import Connection
 from stayline.store.redis.keys import JOBS, SESSION, Keys, shard_of
 from stayline.store.redis.reader import Entry, Reader, Tail
-
-OLDEST_REDIS = (7, 0)
+from stayline.store.redis.server_info import check_server
 
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
 
@@ -31,7 +25,7 @@ class Shard:
         self._spawn = spawn
         self._batcher = Batcher(connection)
         self._readers: list[Reader] = []
-        self.call = self._batcher.call
+        self.execute = self._batcher.execute
         spawn(self._batcher.run())
 
     @property
@@ -45,27 +39,29 @@ class Shard:
         if reader is None:
             reader = Reader(self._connection, self._batcher, self.keys)
             self._readers.append(reader)
-            contextvars.Context().run(self._spawn, reader.run())  # Or its logs would bear this session's id.
+            contextvars.Context().run(self._spawn, reader.run())  # Or its logs would have the caller's session id.
         return reader.follow(key, after, deliver)
 
     async def range(self, key: str, first: str, last: str, count: int) -> list[Entry]:
         """Read part of a stream. Not as an operation: so much data is slow in Lua, and would hold up a batch."""
-        return list(await self._connection.insist(lambda: self._connection.redis.xrange(key, first, last, count)))
+        return list(await self._connection.retry(lambda: self._connection.redis.xrange(key, first, last, count)))
 
     async def get(self, key: str) -> bytes:
         """Empty if there is no such key."""
-        return bytes((await self.call("get", {"key": key})).data[0])
+        return bytes((await self.execute("get", {"key": key})).data["value"])
+
+    async def unexpired(self, key: str) -> list[str]:
+        """The members of a sorted set whose scores are deadlines that have not passed."""
+        return (await self.execute("unexpired", {"deadlines": key})).texts("members")
 
     async def models(self, *, jobs: bool = False) -> list[str]:
         """The names of the models that have a worker ready for calls, or for Responses jobs, sorted."""
-        reply = await self.call("models", {"models": self.keys.models()})
-        names = (name.decode() for name in reply.data)
+        names = await self.unexpired(self.keys.models())
         return sorted(name.removesuffix(JOBS) for name in names if name.endswith(JOBS) == jobs)
 
     async def workers(self, model: str) -> list[str]:
         """The ids of a model's workers whose lease is running."""
-        reply = await self.call("workers", {"workers": self.keys.workers(model)})
-        return [name.decode() for name in reply.data]
+        return await self.unexpired(self.keys.workers(model))
 
 
 class Store:
@@ -76,7 +72,7 @@ class Store:
         return random.choice(self.shards)
 
     def shard_for(self, name: str) -> Shard:
-        """The shard of something that has none in its name."""
+        """The shard for a name that, unlike an id, does not say its own."""
         return self.shards[zlib.crc32(name.encode()) % len(self.shards)]
 
     def shard_of(self, text: str, prefix: str = SESSION) -> Shard | None:
@@ -90,43 +86,9 @@ async def open_store(url: str, *, check: bool = True) -> AsyncIterator[Store]:
     connection = Connection(address.parse(url))
     try:
         if check:
-            await _check(connection)
+            await check_server(connection)
         async with Background() as background:
             background.spawn(connection.follow_primary())
             yield Store([Shard(n, connection, background.spawn) for n in range(connection.address.shards)])
     finally:
         await connection.close()
-
-
-def parse_info(report: bytes) -> dict[str, str]:
-    return dict(re.findall(r"(\w+):(\S+)", report.decode(errors="replace")))
-
-
-async def _check(connection: Connection) -> None:
-    where = f"Redis at {connection.address}"
-    for shard in range(connection.address.shards):
-        try:
-            report = await _report(connection, shard)
-        except exceptions.AuthenticationError:
-            raise StartupError(f"{where} refused the user name or password in the URL.") from None
-        except exceptions.MovedError:
-            report = b"cluster_enabled:1"
-        except FAILURES as error:
-            raise StartupError(f"Cannot reach {where}: {str(error).rstrip('.')}.") from None
-        info = parse_info(report)
-        if info["cluster_enabled"] == "1" and connection.address.topology != "cluster":
-            raise StartupError(f"{where} is part of a cluster: begin its URL with redis+cluster://.")
-        if tuple(map(int, info["redis_version"].split(".")[:2])) < OLDEST_REDIS:
-            raise StartupError(f"{where} is version {info['redis_version']}, and Stayline needs 7.0 or newer.")
-        if info["maxmemory"] != "0" and info["maxmemory_policy"] != "noeviction":
-            raise StartupError(f"{where} would evict live calls: set its maxmemory-policy to noeviction.")
-
-
-async def _report(connection: Connection, shard: int) -> bytes:
-    """What the Redis that holds `shard` says of itself, once it has loaded its data."""
-    script = "return redis.call('INFO', 'server') .. redis.call('INFO', 'memory') .. redis.call('INFO', 'cluster')"
-    while True:
-        try:
-            return bytes(await connection.redis.eval(script, 1, Keys(shard).models()))
-        except exceptions.BusyLoadingError:
-            await asyncio.sleep(0.1)
