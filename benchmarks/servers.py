@@ -27,19 +27,13 @@ async def serving(
     child.start()
     try:
         async with asyncio.timeout(_START_WAIT_S):
-            while not await _answers(port, path):
+            while not await answers(HOST, port, path):
                 if child.status is not None:
                     raise RuntimeError(f"{command} ended with {child.status}")
                 await asyncio.sleep(0.2)
         yield child
     finally:
         await child.stop()
-
-
-async def _answers(port: int, path: str) -> bool:
-    with contextlib.suppress(OSError):
-        return await answers(HOST, port, path)
-    return False
 
 
 @contextlib.asynccontextmanager

@@ -176,11 +176,5 @@ def pins() -> None:
 
 
 if __name__ == "__main__":
-    {
-        "environment": environment,
-        "clients": clients,
-        "redis": redis,
-        "programs": programs,
-        "extras": extras,
-        "pins": pins,
-    }[sys.argv[1]]()
+    steps = (environment, clients, redis, programs, extras, pins)
+    {step.__name__: step for step in steps}[sys.argv[1]]()

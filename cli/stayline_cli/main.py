@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import dataclasses
 import os
 import signal
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from stayline_cli.bench.commands import bench
+from stayline_cli.running import run
 from stayline_cli.settings import environment, options
 from stayline_cli.settings.options import option
 
@@ -33,7 +35,6 @@ def main(env_file: Path | None) -> None:
 @options.logging
 def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
     """Run Redis, a gateway and workers, and restart any that dies."""
-    from stayline.runtime.process import run
     from stayline_cli.up.stack import run_stack
 
     run("up", run_stack(workers, redis_url, data_dir, settings), settings["log_level"])
@@ -46,7 +47,6 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @options.logging
 def gateway(log_level: str, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""
-    from stayline.runtime.process import run
     from stayline_gateway.server import serve
     from stayline_gateway.settings import GatewaySettings
 
@@ -58,44 +58,17 @@ def gateway(log_level: str, **settings: Any) -> None:
 @options.worker
 @options.drain_timeout
 @options.logging
-def worker(
-    redis_url: str,
-    engine: str,
-    model_name: str | None,
-    max_sessions: int,
-    max_responses: int,
-    tool_servers: Path | None,
-    detach_grace: float,
-    resume_window: float,
-    max_session_length: float,
-    max_idle: float,
-    metrics_host: str,
-    metrics_port: int | None,
-    drain_timeout: float,
-    log_level: str,
-    **models: Any,
-) -> None:
+def worker(engine: str, log_level: str, **flags: Any) -> None:
     """Run a worker, which serves the conversations."""
     # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from stayline.runtime.process import run
     from stayline_worker.calls.runner import Lifetimes
     from stayline_worker.engine import EngineOptions
     from stayline_worker.process.server import WorkerSettings, serve
 
-    lifetimes = Lifetimes(detach_grace, resume_window, max_session_length, max_idle)
-    settings = WorkerSettings(
-        redis_url,
-        max_sessions,
-        drain_timeout,
-        lifetimes,
-        model_name,
-        max_responses,
-        tool_servers,
-        metrics_host,
-        metrics_port,
-    )
-    run("worker", serve(engine, EngineOptions(**models), settings), log_level)
+    lifetimes = Lifetimes(*map(flags.pop, ("detach_grace", "resume_window", "max_session_length", "max_idle")))
+    own = {field.name: flags.pop(field.name) for field in dataclasses.fields(WorkerSettings) if field.name in flags}
+    run("worker", serve(engine, EngineOptions(**flags), WorkerSettings(lifetimes=lifetimes, **own)), log_level)
     # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.
     os._exit(0)
 
@@ -104,7 +77,6 @@ def worker(
 @options.models
 def download(**models: Any) -> None:
     """Fetch the default engine's models ahead of their first use."""
-    from stayline.runtime.process import run
     from stayline_worker.engine import EngineOptions
     from stayline_worker.plugins import loader
 
@@ -120,7 +92,6 @@ def download(**models: Any) -> None:
 @options.models
 def check_engine(file: Path | None, engine: str, **models: Any) -> None:
     """Check that an engine keeps the contract, takeover included. FILE is a spoken question for it to hear."""
-    from stayline.runtime.process import run
     from stayline_cli.admin.check_engine import report
     from stayline_worker.engine import EngineOptions
 
@@ -131,26 +102,17 @@ def check_engine(file: Path | None, engine: str, **models: Any) -> None:
 @click.argument("file", type=Path, required=False)
 @options.server
 @option("--out", "Write the answer's speech to this sound file.", type=Path)
-def talk(
-    file: Path | None,
-    url: str,
-    out: Path | None,
-    api_key: tuple[str, ...],
-    model: str | None,
-    instructions: str | None,
-) -> None:
+def talk(file: Path | None, out: Path | None, **server: Any) -> None:
     """Speak FILE (WAV, FLAC, MP3, Ogg) to a server, or without one the microphone."""
-    from stayline.runtime.process import run
-    from stayline_cli.talk.conversation import Server, talk
+    from stayline_cli.talk.conversation import talk
 
-    run("talk", talk(Server(url, next(iter(api_key), None), model, instructions), file, out))
+    run("talk", talk(file, out, **server))
 
 
 @main.command()
 @options.any_redis
 def status(redis_url: str | None) -> None:
     """Show the workers, their load and Redis's health. Exits 1 if something is wrong, and says what."""
-    from stayline.runtime.process import run
     from stayline_cli.admin.status import status
 
     run("status", status(redis_url), "error")
@@ -163,7 +125,6 @@ def status(redis_url: str | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Write the list as JSON.")
 def sessions(action: str, session_id: str | None, redis_url: str | None, as_json: bool) -> None:
     """List the live calls; or show one with its conversation, follow its events, or close it."""
-    from stayline.runtime.process import run
     from stayline_cli.admin import sessions
 
     if (action == "list") != (session_id is None):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def table(*rows: Sequence[object]) -> str:
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 

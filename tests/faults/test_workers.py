@@ -3,7 +3,7 @@ import signal
 import psutil
 import pytest
 
-from stayline_worker.pool.lease import ReapGuard
+from stayline_worker.pool.keeper import ReapGuard
 from tests.faults.scenes import assert_goes_on, mid_call
 from tests.support.engines import DETECTOR_POISON, recital
 from tests.support.processes import SCRIPTED, is_running

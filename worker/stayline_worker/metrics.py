@@ -37,17 +37,17 @@ class Stopwatch:
 
 
 class CallMeter:
-    """Counts what one session says."""
+    """Keeps the metrics that follow from one session's events."""
 
     def __init__(self, stale_output_dropped: int) -> None:
         self._stale = stale_output_dropped
         self._turn: Stopwatch | None = None
 
-    def note(self, said: Iterable[events.Event], stale_output_dropped: int) -> None:
+    def note(self, emitted: Iterable[events.Event], stale_output_dropped: int) -> None:
         if stale_output_dropped > self._stale:
             STALE.inc(stale_output_dropped - self._stale)
         self._stale = stale_output_dropped
-        for event in said:
+        for event in emitted:
             if isinstance(problem := getattr(event, "problem", None), Problem):
                 ERRORS.labels(problem.code).inc()
             match event:
@@ -57,10 +57,10 @@ class CallMeter:
                 case events.TurnEnded(overlaps=False):
                     self._turn = Stopwatch()
                 case events.ItemAdded():
-                    self._turn = None  # What comes next answers that item.
+                    self._turn = None  # The next reply answers this item, so it says nothing of a turn's latency.
                 case events.ResponseDone():
                     RESPONSES.labels("calls", event.status).inc()
 
     def pass_over(self, count: int) -> None:
-        """A gateway has dropped so many, and counts them itself."""
+        """Leave out `count` stale events that a gateway dropped, because the gateway's own metric has them."""
         self._stale += count

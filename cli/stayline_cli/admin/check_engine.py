@@ -17,4 +17,4 @@ async def report(name: str, options: EngineOptions, file: Path | None) -> None:
         failures += result.verdict == "FAIL"
     print(f"{failures} of the checks failed." if failures else "The engine keeps the contract.", flush=True)
     sys.stderr.flush()
-    os._exit(min(failures, 1))  # As a worker does: a model may still be in mid-step on its thread.
+    os._exit(min(failures, 1))  # A model may still be in mid-step on its thread, and torch aborts at a normal exit.

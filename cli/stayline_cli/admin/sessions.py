@@ -35,7 +35,7 @@ def _described(session_id: str, session: SessionView) -> dict[str, Any]:
 
 
 async def list_sessions(redis_url: str | None, as_json: bool) -> None:
-    """Those that have a worker or wait for one. A parked one has neither a client nor a slot."""
+    """List the calls that have a worker or wait for one. A parked call is in no pool, and so is not listed."""
     async with deployment(redis_url) as store:
         pools = [pool for pool in await overview.pools(store) if not pool.jobs]
         ids = [name for pool in pools for held in (pool.waiting, *(m.running for m in pool.members)) for name in held]
@@ -47,11 +47,7 @@ async def list_sessions(redis_url: str | None, as_json: bool) -> None:
     if as_json:
         print(orjson.dumps(rows).decode())
     elif rows:
-        print(
-            table(
-                [name.upper() for name in rows[0]], *(["-" if v is None else v for v in row.values()] for row in rows)
-            )
-        )
+        print(table([name.upper() for name in rows[0]], *(list(row.values()) for row in rows)))
     else:
         print("No call is under way.")
 
@@ -79,7 +75,7 @@ def _line(item: Item) -> str:
 
 
 async def follow(redis_url: str | None, session_id: str) -> None:
-    """Print its events from now on, without their audio. Reading does not touch the call."""
+    """Print a call's events from now on, without their audio. Reading does not touch the call."""
     async with deployment(redis_url, None) as store:
         cursor = (await overview.inspect(store, session_id)).output_seq
         log = OutputLog(overview.shard_holding(store, session_id), session_id)

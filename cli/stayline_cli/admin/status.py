@@ -10,7 +10,7 @@ from stayline.store.overview import PoolView
 from stayline_cli.admin.connecting import deployment
 from stayline_cli.tables import table
 
-Report = dict[str, str]
+RedisInfo = dict[str, str]
 
 
 async def status(redis_url: str | None) -> None:
@@ -25,21 +25,16 @@ async def status(redis_url: str | None) -> None:
         sys.exit(1)
 
 
-def _name(report: Report) -> str:
+def _name(report: RedisInfo) -> str:
     return f"{report['run_id'][:8]}" + (f" (port {report['tcp_port']})" if report["tcp_port"] != "0" else "")
 
 
-def _redis_row(report: Report) -> tuple[str, ...]:
-    used, most = int(report["used_memory"]) // MIB, int(report["maxmemory"]) // MIB
+def _redis_row(report: RedisInfo) -> tuple[str, ...]:
+    used, limit = int(report["used_memory"]) // MIB, int(report["maxmemory"]) // MIB
     version = f"Valkey {report['valkey_version']}" if "valkey_version" in report else report["redis_version"]
     persisted = "on" if report["aof_enabled"] == "1" else "off"
-    return (
-        _name(report),
-        version,
-        f"{used} of {most} MiB" if most else f"{used} MiB",
-        persisted,
-        report["connected_slaves"],
-    )
+    memory = f"{used} of {limit} MiB" if limit else f"{used} MiB"
+    return _name(report), version, memory, persisted, report["connected_slaves"]
 
 
 def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
@@ -51,9 +46,9 @@ def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
             yield member.id, info.host, pool.model, *loads, "draining" if info.draining else "serving"
 
 
-def _redis_problems(report: Report) -> Iterator[str]:
-    name, most = f"Redis {_name(report)}", int(report["maxmemory"])
-    share = int(report["used_memory"]) / most if most else 0.0
+def _redis_problems(report: RedisInfo) -> Iterator[str]:
+    name, limit = f"Redis {_name(report)}", int(report["maxmemory"])
+    share = int(report["used_memory"]) / limit if limit else 0.0
     if share > jobs.JOB_MEMORY_SHARE:
         refused = "calls and responses" if share > attachment.CALL_MEMORY_SHARE else "responses"
         yield f"{name} is {share:.0%} full, so new {refused} are refused: raise its maxmemory, or lower --response-ttl."

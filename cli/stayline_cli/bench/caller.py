@@ -1,4 +1,4 @@
-"""A caller whose microphone is always on, and who notes when everything came."""
+"""A caller that sends audio without a break, as a microphone does, and notes when each event arrives."""
 
 import asyncio
 import base64
@@ -21,7 +21,7 @@ FRAME_MS = 20
 _FRAME_BYTES = FRAME_MS * audio.BYTES_PER_MS
 _CONNECT_WAIT_S = 10
 _SERVER_SILENCE_S = 3600
-# A player holds about this much before it starts, so audio that is no later is heard without a gap.
+# A player holds about this much before it starts, so audio that is no later is audio_input without a gap.
 _JITTER_S = 0.06
 
 
@@ -38,20 +38,20 @@ class Target:
 
 @dataclass
 class Turn:
-    """One thing said, and what came of it. Times are by `time.monotonic`."""
+    """The times of one clip and of the server's reaction. Times are by `time.monotonic`."""
 
     began: float = 0.0
     ended: float = 0.0
-    # Whether a reply was playing when it began.
+    # Whether a reply was playing when the clip began.
     interrupts: bool = False
     speech_started: float | None = None
-    # The last of each, if the server took it for several turns.
+    # If the server split the clip into several turns, these are of the last.
     speech_stopped: float | None = None
     transcribed: float | None = None
-    # Of a reply that began after it had ended.
+    # Of a reply that began after the clip had ended.
     first_audio: float | None = None
     done: bool = False
-    # A reply began before it had ended.
+    # A reply began before the clip had ended.
     talked_over: bool = False
     gaps_s: list[float] = field(default_factory=list)
 
@@ -59,7 +59,7 @@ class Turn:
 class Caller:
     def __init__(self, socket: EventSocket) -> None:
         self._socket = socket
-        self._unsaid: deque[bytes] = deque()
+        self._unsent: deque[bytes] = deque()
         self._changed = asyncio.Event()
         self._turn = Turn()
         # Each reply's turn, by its id.
@@ -70,7 +70,7 @@ class Caller:
         """Return once its last sample has been sent. The turn goes on being filled in until the next begins."""
         now = time.monotonic()
         turn = self._turn = Turn(interrupts=self.plays_until > now)
-        self._unsaid += audio.split(clip, FRAME_MS)
+        self._unsent += audio.split(clip, FRAME_MS)
         await self.until(lambda: turn.ended)
         return turn
 
@@ -88,11 +88,11 @@ class Caller:
         for index in itertools.count(1):
             recorded = began + index * FRAME_MS / 1000
             await asyncio.sleep(recorded - time.monotonic())
-            frame = self._unsaid.popleft() if self._unsaid else b""
+            frame = self._unsent.popleft() if self._unsent else b""
             if frame:
                 turn, start = self._turn, recorded - FRAME_MS / 1000
                 turn.began = turn.began or start
-                if not self._unsaid:
+                if not self._unsent:
                     turn.ended = start + len(frame) / audio.BYTES_PER_MS / 1000
                     self._changed.set()
             sound = base64.b64encode(frame.ljust(_FRAME_BYTES, b"\0")).decode()
@@ -100,10 +100,10 @@ class Caller:
 
     async def listen(self) -> None:
         while True:
-            self._note(await self._socket.receive(), time.monotonic())
+            self._receive_event(await self._socket.receive(), time.monotonic())
             self._changed.set()
 
-    def _note(self, event: Json, now: float) -> None:
+    def _receive_event(self, event: Json, now: float) -> None:
         turn = self._turn
         match event["type"]:
             case "input_audio_buffer.speech_started":
@@ -145,9 +145,12 @@ async def call(target: Target) -> AsyncIterator[Caller]:
         if first["type"] == "error":
             raise CallError(Problem("refused", f"The server says: {first['error'].get('message')}"))
         socket.silence_s = _SERVER_SILENCE_S
-        heard: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
-        heard |= {"turn_detection": target.turn_detection} if target.turn_detection else {}
-        session: Json = {"type": "realtime", "audio": {"input": heard, "output": {"format": heard["format"]}}}
+        audio_input: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
+        audio_input |= {"turn_detection": target.turn_detection} if target.turn_detection else {}
+        session: Json = {
+            "type": "realtime",
+            "audio": {"input": audio_input, "output": {"format": audio_input["format"]}},
+        }
         session |= {"instructions": target.instructions} if target.instructions else {}
         session |= {"max_output_tokens": target.max_tokens} if target.max_tokens else {}
         await socket.send(orjson.dumps({"type": "session.update", "session": session}))

@@ -1,16 +1,15 @@
 """The commands under `stayline bench`."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from stayline_cli.running import run
 from stayline_cli.settings import options
 from stayline_cli.settings.options import option
-
-if TYPE_CHECKING:
-    from stayline_cli.bench.caller import Target
 
 _json: Callable[[Any], Any] = option("--json", "Also write the results to this file.", "json_file", type=Path)
 _any_server: Callable[[Any], Any] = options.together(
@@ -29,33 +28,32 @@ def bench() -> None:
     """Measure Stayline, or any other server of the OpenAI Realtime API."""
 
 
-def _target(silence_ms: int | None, semantic: bool, api_key: tuple[str, ...], **server: Any) -> "Target":
+def _measure(run_bench: Callable[..., Awaitable[None]], silence_ms: int | None, semantic: bool, **flags: Any) -> None:
+    """Run a bench with what the flags of `_any_server` say."""
+    from stayline_cli.bench import clips
     from stayline_cli.bench.caller import Target
+    from stayline_cli.bench.figures import Report
 
     if semantic and silence_ms is not None:
         raise click.UsageError("--silence-ms is for server VAD, and does not go with --semantic.")
     by_silence = None if silence_ms is None else {"type": "server_vad", "silence_duration_ms": silence_ms}
     detection = {"type": "semantic_vad"} if semantic else by_silence
-    return Target(api_key=next(iter(api_key), None), turn_detection=detection, **server)
+
+    async def measure(files: list[Path], json_file: Path | None, plot: Path | None, **server: Any) -> None:
+        await run_bench(Target(turn_detection=detection, **server), clips.read(files), report=Report(json_file, plot))
+
+    run("bench", measure(**flags), "warning")
 
 
 @bench.command()
 @_any_server
 @option("--turns", "How many turns to take.", type=click.IntRange(1, 10_000), default=20)
 @option("--interrupt", "Speak over each reply, and measure how soon that is noticed.", is_flag=True)
-def latency(
-    files: tuple[Path, ...], turns: int, interrupt: bool, json_file: Path | None, plot: Path | None, **server: Any
-) -> None:
+def latency(turns: int, interrupt: bool, **common: Any) -> None:
     """Say FILES in turn, in real time, and measure how soon each is answered."""
-    from stayline.runtime.process import run
-    from stayline_cli.bench import clips
-    from stayline_cli.bench.figures import Report
     from stayline_cli.bench.latency import run_latency
 
-    async def measure(target: "Target") -> None:
-        await run_latency(target, clips.read(files), turns, interrupt, Report(json_file, plot))
-
-    run("bench", measure(_target(**server)), "warning")
+    _measure(partial(run_latency, count=turns, interrupt=interrupt), **common)
 
 
 @bench.command()
@@ -70,26 +68,11 @@ def latency(
 @option("--turns", "How many turns each call takes.", type=click.IntRange(1, 10_000), default=6)
 @option("--turn-every", "Seconds from one turn to the next.", type=click.FloatRange(0.5, 3600), default=10.0)
 @option("--seed", "Decides who says what, and when.", default=0)
-def load(
-    files: tuple[Path, ...],
-    calls: tuple[int, ...],
-    turns: int,
-    turn_every: float,
-    seed: int,
-    json_file: Path | None,
-    plot: Path | None,
-    **server: Any,
-) -> None:
+def load(calls: tuple[int, ...], turns: int, turn_every: float, seed: int, **common: Any) -> None:
     """Hold many calls that say FILES, and find how many are served without a gap in playback."""
-    from stayline.runtime.process import run
-    from stayline_cli.bench import clips
-    from stayline_cli.bench.figures import Report
     from stayline_cli.bench.load import Pattern, run_load
 
-    async def measure(target: "Target") -> None:
-        await run_load(target, clips.read(files), calls, Pattern(turns, turn_every, seed), Report(json_file, plot))
-
-    run("bench", measure(_target(**server)), "warning")
+    _measure(partial(run_load, counts=calls, pattern=Pattern(turns, turn_every, seed)), **common)
 
 
 @bench.command()
@@ -102,7 +85,6 @@ def load(
 @_json
 def chaos(json_file: Path | None, **plan: Any) -> None:
     """Kill, freeze and drain processes under live calls, and check every sample. Exits 1 if any is wrong."""
-    from stayline.runtime.process import run
     from stayline_cli.chaos.run import Plan, run_chaos
 
     run("chaos", run_chaos(Plan(**plan), json_file), "warning")

@@ -18,7 +18,7 @@ _PERCENTILES = {"median": 50, "p95": 95, "p99": 99}
 
 
 def samples_of(turns: Sequence[Turn]) -> dict[str, list[float]]:
-    """The first three count from the last sample of speech, and the last from its first."""
+    """An interruption is timed from the start of the caller's speech, and the others from its end."""
     spans = {
         "speech_stopped": [(turn.ended, turn.speech_stopped) for turn in turns],
         "transcript": [(turn.ended, turn.transcribed) for turn in turns],
@@ -42,7 +42,7 @@ def as_table(rows: Samples) -> str:
 
 
 class Report:
-    """It fails at once if it could not be written, rather than after the run."""
+    """The files for a bench's results. They are checked when it is made, so that a bad path wastes no run."""
 
     def __init__(self, json_file: Path | None, plot_file: Path | None) -> None:
         self._json_file, self._plot_file = json_file, plot_file

@@ -29,7 +29,7 @@ class Level:
 
     calls: int
     turns: list[Turn] = field(default_factory=list)
-    # Why each call that was refused or broke off did.
+    # The message for each call that was refused or broke off.
     failures: list[str] = field(default_factory=list)
 
     def results(self) -> dict[str, Any]:
@@ -44,21 +44,21 @@ class Level:
 
 async def run_level(target: Target, clips: Sequence[bytes], calls: int, pattern: Pattern) -> Level:
     """A caller speaks when its time has come, even over a reply. The callers' times are spread at random."""
-    level, chance = Level(calls), random.Random(pattern.seed)
+    level, rng = Level(calls), random.Random(pattern.seed)
     began = time.monotonic() + _SETTLE_S
 
-    async def converse(offset_s: float, said: list[bytes]) -> None:
+    async def converse(offset_s: float, own_clips: list[bytes]) -> None:
         await asyncio.sleep(offset_s)
         try:
             async with call(target) as caller:
-                for index, clip in enumerate(said):
+                for index, clip in enumerate(own_clips):
                     await asyncio.sleep(began + offset_s + index * pattern.turn_every_s - time.monotonic())
                     level.turns.append(await caller.say(clip))
-                await asyncio.sleep(began + offset_s + len(said) * pattern.turn_every_s - time.monotonic())
+                await asyncio.sleep(began + offset_s + len(own_clips) * pattern.turn_every_s - time.monotonic())
         except CallError as error:
             level.failures.append(error.problem.message)
 
-    plans = [(chance.uniform(0, pattern.turn_every_s), chance.choices(clips, k=pattern.turns)) for _ in range(calls)]
+    plans = [(rng.uniform(0, pattern.turn_every_s), rng.choices(clips, k=pattern.turns)) for _ in range(calls)]
     await asyncio.gather(*(converse(*plan) for plan in plans))
     await asyncio.sleep(_SETTLE_S)
     return level
@@ -71,7 +71,7 @@ def as_table(found: Sequence[dict[str, Any]]) -> str:
         [*(row[name] for name in counts), *(row["first_audio"][rank] for rank in ranks), row["interruption"]["p95"]]
         for row in found
     )
-    return table(heading, *(["-" if cell is None else cell for cell in row] for row in rows))
+    return table(heading, *rows)
 
 
 async def run_load(

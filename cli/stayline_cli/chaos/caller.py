@@ -4,12 +4,11 @@ import asyncio
 import random
 import time
 
-from stayline import audio
 from stayline.client import Call, CallError, connect
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos.checker import Checker, Tally
+from stayline_cli.talk.conversation import FRAME_MS, send_in_real_time
 
-_FRAME_MS = 20
 _MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}
 
 
@@ -18,15 +17,15 @@ class EchoCaller:
 
     call: Call
 
-    def __init__(self, urls: list[str], tally: Tally, chance: random.Random) -> None:
+    def __init__(self, urls: list[str], tally: Tally, rng: random.Random) -> None:
         self._urls = urls
         self._tally = tally
-        self._checker = Checker(tally, chance.randrange(2**32))
-        self._turn_ms = chance.randrange(1500, 3000, _FRAME_MS)
+        self._checker = Checker(tally, rng.randrange(2**32))
+        self._turn_ms = rng.randrange(1500, 3000, FRAME_MS)
         self._answered = asyncio.Event()
         self._answered.set()
         self._finishing = False
-        # When the call last heard something or began to wait for it, and its longest such wait of late.
+        # When the call last got audio or asked for a response, and its longest wait since the bench reset that.
         self._waiting_since = 0.0
         self.longest_wait_s = 0.0
         self.heard_at = 0.0
@@ -53,10 +52,7 @@ class EchoCaller:
     async def _speak(self) -> None:
         await self.call.send(_MANUAL_TURNS)
         while not self._finishing:
-            began = time.monotonic()
-            for index, frame in enumerate(audio.split(self._checker.next_turn(self._turn_ms), _FRAME_MS)):
-                await asyncio.sleep(began + index * _FRAME_MS / 1000 - time.monotonic())
-                await self.call.send_audio(frame)
+            await send_in_real_time(self.call, self._checker.next_turn(self._turn_ms))
             await self._answered.wait()
             self._answered.clear()
             self._waiting_since = time.monotonic()

@@ -1,4 +1,4 @@
-"""What each call says, and the verdict on what comes back. No I/O."""
+"""Makes the audio that each call sends, and compares what comes back with it. No I/O."""
 
 import base64
 from collections import Counter
@@ -35,21 +35,21 @@ class Tally:
 
 
 class Checker:
-    """One call's side of the tally. Each turn that it makes must come back as the next response."""
+    """Checks one call, and adds what it finds to the tally. Each turn must come back as the next response."""
 
     def __init__(self, tally: Tally, first_word: int) -> None:
         self._tally = tally
         self._next_word = first_word
-        self._owed: list[bytes] = []
+        self._unanswered: list[bytes] = []
         self._heard = bytearray()
         self._endings: Counter[str] = Counter()
         self._last_seq = 0
 
     def next_turn(self, duration_ms: int) -> bytes:
         count = duration_ms * audio.SAMPLES_PER_MS // _SAMPLES_PER_WORD
-        self._owed.append(np.arange(self._next_word, self._next_word + count).astype(_WORD).tobytes())
+        self._unanswered.append(np.arange(self._next_word, self._next_word + count).astype(_WORD).tobytes())
         self._next_word += count
-        return self._owed[-1]
+        return self._unanswered[-1]
 
     def receive_event(self, event: dict[str, Any]) -> None:
         if (seq := event.get("server_event_seq")) is not None:
@@ -69,11 +69,11 @@ class Checker:
                 self._endings[event["response"]["id"]] += 1
                 self._tally.responses += 1
                 self._tally.bad_endings += event["response"]["status"] != "completed"
-                self._compare(self._owed.pop(0) if self._owed else b"")
+                self._compare(self._unanswered.pop(0) if self._unanswered else b"")
 
     def finish(self) -> None:
         """The call is over: what has not come back by now is lost."""
-        self._compare(b"".join(self._owed))
+        self._compare(b"".join(self._unanswered))
         self._tally.bad_endings += sum(count != 1 for count in self._endings.values())
 
     def _compare(self, said: bytes) -> None:

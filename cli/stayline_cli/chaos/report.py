@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stayline_cli.chaos.checker import Tally
+from stayline_cli.tables import table
 
 # The same calls with no fault, against which the others are read.
 BASELINE = "none"
@@ -34,12 +35,9 @@ def results(calls: int, tally: Tally, gaps: dict[str, Gaps]) -> dict[str, Any]:
 
 
 def as_text(found: dict[str, Any]) -> str:
-    lines = [f"{'fault':<22}{'count':>6}{'calls hit':>11}{'median gap':>13}{'p99 gap':>11}"]
-    for name, row in found["gaps"].items():
-        lines.append(
-            f"{name:<22}{row['faults']:>6}{row['calls_hit']:>11}{row['median_ms']:>10} ms{row['p99_ms']:>8} ms"
-        )
-    lines += [
+    rows = ([name, *summary.values()] for name, summary in found["gaps"].items())
+    lines = [
+        table(["fault", "count", "calls hit", "median gap ms", "p99 gap ms"], *rows),
         "",
         "{calls} calls, {faults} faults, {responses} responses, {samples_checked:,} samples checked".format_map(found),
         "calls lost: {calls_lost}, responses without exactly one good ending: {bad_endings}".format_map(found),

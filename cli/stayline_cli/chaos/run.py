@@ -26,7 +26,7 @@ from stayline_cli.up.children import Child
 _IN_FLIGHT_S = 0.3
 _BASELINE_S = 3.0
 # A call that has heard nothing for this long is lost.
-_PATIENCE_S = 20.0
+_LOST_AFTER_S = 20.0
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,17 @@ async def run_chaos(plan: Plan, json_file: Path | None) -> None:
 
 def schedule(plan: Plan) -> Iterator[tuple[str, float]]:
     """Each fault's kind and the pause before it. Every kind comes once in each shuffled round."""
-    chance, round_ = random.Random(plan.seed), list[str]()
+    rng, round_ = random.Random(plan.seed), list[str]()
     for _ in range(plan.faults):
-        round_ = round_ or chance.sample(plan.only or list(FAULTS), len(plan.only or FAULTS))
-        yield round_.pop(), chance.uniform(0, 0.5)
+        round_ = round_ or rng.sample(plan.only or list(FAULTS), len(plan.only or FAULTS))
+        yield round_.pop(), rng.uniform(0, 0.5)
 
 
 class _Bench:
     def __init__(self, plan: Plan, testbed: Testbed) -> None:
         self._plan = plan
         self._testbed = testbed
-        self._chance = random.Random(plan.seed)
+        self._rng = random.Random(plan.seed)
         self._tasks: dict[EchoCaller, asyncio.Task[None]] = {}
         self._struck_at: dict[EchoCaller, float] = {}
         self.tally = Tally()
@@ -79,7 +79,7 @@ class _Bench:
         urls = list(self._testbed.urls)
         async with Background() as background:
             for _ in range(self._plan.calls):
-                caller = EchoCaller(self._chance.sample(urls, len(urls)), self.tally, self._chance)
+                caller = EchoCaller(self._rng.sample(urls, len(urls)), self.tally, self._rng)
                 self._tasks[caller] = background.spawn(caller.run())
                 await asyncio.sleep(0.02)
             await self._until_all(lambda caller: caller.heard_at > 0)
@@ -114,10 +114,10 @@ class _Bench:
         if fault.strikes:
             self._struck_at |= dict.fromkeys(hit, time.monotonic())
         victim.signal(signal.SIGCONT)
-        await self._testbed.mend()
+        await self._testbed.restart_and_wait()
 
     async def _choose_victim(self, fault: Fault) -> tuple[Child, list[EchoCaller]]:
-        """Pick a process that has calls. Wait for one whose calls a crash would not make look like poison."""
+        """Pick a process that has calls. For a crash, wait until its calls' earlier strikes have been cleared."""
         testbed = self._testbed
         while True:
             served: dict[Child | None, list[EchoCaller]] = {}
@@ -138,7 +138,7 @@ class _Bench:
                 if child and not (fault.strikes and any(self._struck_at.get(c, 0) > recently for c in callers))
             ]
             if choices or not served:
-                return self._chance.choice(choices or [(testbed.redis, [])])
+                return self._rng.choice(choices or [(testbed.redis, [])])
             await asyncio.sleep(0.25)
 
     @contextlib.contextmanager
@@ -150,7 +150,7 @@ class _Bench:
 
     async def _until_all(self, condition: Callable[[EchoCaller], bool]) -> None:
         """Wait for every call to meet `condition`, and give up those that do not."""
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _LOST_AFTER_S
         while behind := [caller for caller in self._callers if not condition(caller)]:
             if time.monotonic() > deadline:
                 for caller in behind:

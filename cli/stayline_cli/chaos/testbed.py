@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import socket
 import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from stayline.domain.errors import SessionGoneError, StartupError
+from stayline.runtime.sockets import free_ports
 from stayline.store.calls.attachment import identify
 from stayline.store.redis.shards import Store, open_store
 from stayline_cli.settings.options import as_environment
@@ -39,7 +39,7 @@ class Testbed:
             return next((worker for worker in self.workers if is_worker(worker, owner)), None)
         return None
 
-    async def mend(self) -> None:
+    async def restart_and_wait(self) -> None:
         """Start whatever has ended, and wait until everything is ready."""
         for child in (self.redis, *self.gateways.values(), *self.workers):
             if child.status is not None:
@@ -66,21 +66,16 @@ async def open_testbed(*, gateways: int, workers: int, calls: int, **limits: obj
             return child
 
         # Any one worker can be lost and leave room for all the calls.
-        room = -(-calls // max(workers - 1, 1))
+        slots = -(-calls // max(workers - 1, 1))
         testbed = Testbed(
             redis=redis,
             redis_url=url,
-            workers=[start("worker", engine="echo", max_sessions=room, drain_timeout=5) for _ in range(workers)],
+            workers=[start("worker", engine="echo", max_sessions=slots, drain_timeout=5) for _ in range(workers)],
             gateways={
                 port: start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **limits)
-                for port in _free_ports(gateways)
+                for port in free_ports(_HOST, gateways)
             },
             store=store,
         )
-        await testbed.mend()
+        await testbed.restart_and_wait()
         yield testbed
-
-
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server((_HOST, 0))).getsockname()[1] for _ in range(count)]

@@ -15,7 +15,7 @@ PREFIX = "STAYLINE_"
 
 
 def load(file: Path | None, known: Collection[str]) -> None:
-    """Leave our variables in the environment, tidy and with those of `file` added. By default that is any `.env`."""
+    """Tidy the STAYLINE_ variables, add those of `file` (by default `.env`), and warn of misspelt names."""
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
         os.environ[name] = _tidied(os.environ[name])
     if file or Path(".env").is_file():
@@ -43,7 +43,7 @@ def _read(file: Path) -> dict[str, str]:
         raise click.UsageError(f"Cannot read {file}: {cause}.") from None
     if PREFIX not in text.upper():
         return {}
-    # Left to itself, the library passes over a line that it cannot read, which may be the one with the key.
+    # python-dotenv skips a line that it cannot parse, and that may be the one with the API key.
     for statement in parse_stream(io.StringIO(text)):
         written = statement.original.string
         is_unread = statement.error or (statement.key and statement.value is None) or "\0" in written

@@ -34,7 +34,7 @@ def _as_text(value: object) -> str:
 
 class _Option(click.Option):
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
-        """Space around a value is never meant, and click's ranges let `nan` through."""
+        """Strip spaces, expand `~`, and refuse `nan`, which click's ranges let through."""
         if isinstance(value, list | tuple):
             value = [part.strip() if isinstance(part, str) else part for part in value]
         value = super().type_cast_value(ctx, value.strip() if isinstance(value, str) else value)
@@ -50,7 +50,7 @@ def option(flag: str, help: str, *name: str, **details: Any) -> Callable[[F], F]
 
 
 def variables_of(command: click.Command) -> set[str]:
-    """Of the command and all under it."""
+    """The environment variables of a command and of its subcommands."""
     below = command.commands.values() if isinstance(command, click.Group) else ()
     return {str(parameter.envvar) for parameter in command.params if parameter.envvar}.union(*map(variables_of, below))
 
@@ -71,6 +71,11 @@ def _keys(context: click.Context, parameter: click.Parameter, keys: tuple[str, .
     return keys
 
 
+def _first_key(context: click.Context, parameter: click.Parameter, keys: tuple[str, ...]) -> str | None:
+    """A client shares STAYLINE_API_KEY with the gateway, for which it may list several keys."""
+    return next(iter(_keys(context, parameter, keys)), None)
+
+
 def _key(context: click.Context, parameter: click.Parameter, key: str | None) -> str | None:
     return _keys(context, parameter, (key,))[0] if key else None
 
@@ -89,7 +94,7 @@ def _name(context: click.Context, parameter: click.Parameter, name: str | None) 
 
 
 def _origins(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    """As browsers write them."""
+    """Write origins as browsers send them: in lower case, without a last slash or a default port."""
     origins = [origin.lower().rstrip("/") for text in given for origin in text.replace(",", " ").split()]
     if not all(re.fullmatch(r"\*|[a-z][\w+.-]*://[^/?#*]+", origin) for origin in origins):
         raise click.BadParameter("an origin looks like https://app.example.com, or is *")
@@ -130,7 +135,7 @@ any_redis = option("--redis-url", "The Redis that holds the calls.  [default: th
 
 server: Callable[[Any], Any] = together(
     option("--url", "The server.", default="ws://127.0.0.1:8000"),
-    option("--api-key", "The server's key, if it has one.", multiple=True, callback=_keys),
+    option("--api-key", "The server's key, if it has one.", multiple=True, callback=_first_key),
     option("--model", "The model to ask for."),
     option("--instructions", "What to tell the model before the conversation."),
 )
@@ -207,8 +212,5 @@ drain_timeout = option(
     "--drain-timeout", "Seconds to serve on after SIGTERM while no peer has room.", type=_SECONDS, default=60.0
 )
 drain_delay = option(
-    "--drain-delay",
-    "Seconds that /readyz fails after SIGTERM before sockets close.",
-    type=_SECONDS,
-    default=2.0,
+    "--drain-delay", "Seconds that /readyz fails after SIGTERM before sockets close.", type=_SECONDS, default=2.0
 )

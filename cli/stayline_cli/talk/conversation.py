@@ -1,4 +1,4 @@
-"""`stayline talk`: a conversation from a sound file or the microphone."""
+"""Holds the call of `stayline talk`, and prints both sides of it."""
 
 import asyncio
 import base64
@@ -6,7 +6,6 @@ import contextlib
 import re
 import sys
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +18,18 @@ from stayline.runtime.tasks import Background
 from stayline_cli.talk import sound_files
 from stayline_cli.talk.devices import Headset, open_headset
 
-_FRAME_MS = 20
+FRAME_MS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-@dataclass(frozen=True)
-class Server:
-    url: str
-    api_key: str | None = field(repr=False)
-    model: str | None
-    instructions: str | None
-
-
-async def talk(server: Server, file: Path | None, out: Path | None) -> None:
+async def talk(file: Path | None, out: Path | None, instructions: str | None, **server: Any) -> None:
     with contextlib.ExitStack() as resources:
         source = _read_turn(file, out) if file else resources.enter_context(open_headset())
         try:
-            async with connect(server.url, api_key=server.api_key, model=server.model) as call:
+            async with connect(**server) as call:
                 listener = _Listener(resources.enter_context(sound_files.create(out)) if out else None)
-                if server.instructions:
-                    await _update(call, {"instructions": server.instructions})
+                if instructions:
+                    await _update(call, {"instructions": instructions})
                 if isinstance(source, bytes):
                     await _say_once(call, source, listener)
                 else:
@@ -58,6 +49,13 @@ def _read_turn(file: Path, out: Path | None) -> bytes:
     return pcm + bytes(max(MIN_TURN_MS * audio.BYTES_PER_MS - remainder, 0) if remainder else 0)
 
 
+async def send_in_real_time(call: Call, pcm: bytes) -> None:
+    began = time.monotonic()
+    for index, frame in enumerate(audio.split(pcm, FRAME_MS)):
+        await asyncio.sleep(began + index * FRAME_MS / 1000 - time.monotonic())
+        await call.send_audio(frame)
+
+
 async def _update(call: Call, settings: Json) -> None:
     await call.send({"type": "session.update", "session": {"type": "realtime", **settings}})
 
@@ -65,10 +63,7 @@ async def _update(call: Call, settings: Json) -> None:
 async def _say_once(call: Call, pcm: bytes, listener: "_Listener") -> None:
     """A file is one turn, whatever pauses it has."""
     await _update(call, {"audio": {"input": {"turn_detection": None}}})
-    began = time.monotonic()
-    for index, frame in enumerate(audio.split(pcm, _FRAME_MS)):
-        await asyncio.sleep(began + index * _FRAME_MS / 1000 - time.monotonic())
-        await call.send_audio(frame)
+    await send_in_real_time(call, pcm)
     await call.send({"type": "input_audio_buffer.commit"})
     await call.send({"type": "response.create"})
     async for event in call:
@@ -91,7 +86,7 @@ async def _converse(call: Call, headset: Headset, listener: "_Listener") -> None
                 print(problem, file=sys.stderr)
             elif event["type"] == "response.output_audio.delta":
                 headset.play(event["item_id"], base64.b64decode(event["delta"]))
-            elif event["type"] == "input_audio_buffer.speech_started" and (cut := headset.hush()):
+            elif event["type"] == "input_audio_buffer.speech_started" and (cut := headset.stop_playing()):
                 truncate = {"item_id": cut[0], "content_index": 0, "audio_end_ms": cut[1]}
                 await call.send({"type": "conversation.item.truncate", **truncate})
 

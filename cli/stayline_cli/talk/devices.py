@@ -10,7 +10,7 @@ from stayline import audio
 from stayline.domain.errors import StartupError
 
 _BLOCK_MS = 20
-# Recording that waits for the call to take it: a minute.
+# While the call cannot send, a minute of the microphone is kept, and the rest is dropped.
 _MAX_WAITING_BLOCKS = 60_000 // _BLOCK_MS
 
 
@@ -32,7 +32,7 @@ class Headset:
             self._unplayed += pcm
             self._item_bytes += len(pcm)
 
-    def hush(self) -> tuple[str, int] | None:
+    def stop_playing(self) -> tuple[str, int] | None:
         """Stop playing. Return the item that this cuts short, if any, and the milliseconds played of it."""
         with self._lock:
             unplayed = len(self._unplayed)

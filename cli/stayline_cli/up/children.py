@@ -25,9 +25,9 @@ class Child:
     def __init__(
         self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None, *, sweep: bool = False
     ) -> None:
-        """With `sweep`, whatever it had started is killed before it is started again."""
-        self._sweep = sweep
+        """With `sweep`, the processes that the child started are killed before it is restarted."""
         self.name = name
+        self._sweep = sweep
         self._command = command
         self._environment = os.environ | dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
@@ -49,7 +49,7 @@ class Child:
             stdin=subprocess.DEVNULL,
             # Ctrl-C must reach the parent alone, which stops its children in order.
             start_new_session=True,
-            preexec_fn=_follow_parent if sys.platform == "linux" else None,
+            preexec_fn=_die_with_parent if sys.platform == "linux" else None,
         )
 
     def signal(self, number: int) -> None:
@@ -89,10 +89,10 @@ class Child:
         await self.wait()
 
 
-def _follow_parent() -> None:
+def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def stayline(*arguments: str) -> list[str]:
-    """The command line of one of our own commands. What a file of settings had is in our environment by now."""
+    """The command line of one of our own commands. It inherits the `.env` file's settings, so it reads none."""
     return [sys.executable, "-P", "-m", "stayline_cli", f"--env-file={os.devnull}", *arguments]

@@ -20,8 +20,8 @@ from stayline.store.redis.server_info import OLDEST_REDIS
 from stayline.store.redis.shards import open_store
 from stayline_cli.up.children import Child
 
-# The shortest limit on a socket's path among the systems that we run on.
 SOCKET = "redis.sock"
+# The shortest limit on a socket's path among the systems that we run on.
 _MAX_SOCKET_PATH = 100
 
 
@@ -47,7 +47,7 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
     if (program := find_server()) is None:
         raise StartupError("Redis 7.0 or newer is not installed: run 'make redis', or pass --redis-url.")
     async with contextlib.AsyncExitStack() as cleanup:
-        folder = _reserve(folder, cleanup)
+        folder = _lock_folder(folder, cleanup)
         socket = folder / SOCKET
         if len(bytes(socket)) > _MAX_SOCKET_PATH:
             socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-"))) / socket.name
@@ -58,16 +58,14 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
             "dir": folder,
             "appendonly": "yes",
             # Under "everysec", a slow disk makes Redis hold back writes that it has acknowledged, and a kill
-            # then loses them. This way the kernel has each one first.
+            # then loses them. Under "no", each write reaches the kernel before it is acknowledged.
             "appendfsync": "no",
             "save": "",
             "logfile": folder / "redis.log",
             "loglevel": "warning",
         }
-        redis = Child(
-            "Redis",
-            [program, *(str(word) for name, value in settings.items() for word in (f"--{name}", value))],
-        )
+        flags = [str(word) for name, value in settings.items() for word in (f"--{name}", value)]
+        redis = Child("Redis", [program, *flags])
         cleanup.push_async_callback(redis.stop)
         redis.start()
         url = f"unix://{quote(str(socket))}"
@@ -75,7 +73,7 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
         yield redis, url
 
 
-def _reserve(folder: Path, cleanup: contextlib.AsyncExitStack) -> Path:
+def _lock_folder(folder: Path, cleanup: contextlib.AsyncExitStack) -> Path:
     """Two servers that share an append-only file would ruin it."""
     try:
         folder = folder.expanduser().resolve()

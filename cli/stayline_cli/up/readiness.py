@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Collection
+from http.client import HTTPConnection, HTTPException
 
 from stayline.store.redis.shards import Store
 from stayline_cli.up.children import Child
@@ -13,7 +14,7 @@ def is_worker(child: Child, worker_id: str) -> bool:
 
 
 async def are_ready(store: Store, workers: Collection[Child], host: str, ports: Collection[int]) -> bool:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(2):
             for shard in store.shards:
                 leased = [worker_id for model in await shard.models() for worker_id in await shard.workers(model)]
@@ -24,7 +25,13 @@ async def are_ready(store: Store, workers: Collection[Child], host: str, ports: 
 
 
 async def answers(host: str, port: int, path: str) -> bool:
-    reader, writer = await asyncio.open_connection(host, port)
-    with contextlib.closing(writer):
-        writer.write(f"GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n".encode())
-        return (await reader.readline()).split()[1:2] == [b"200"]
+    """Whether a GET is answered with 200."""
+
+    def get() -> bool:
+        # Not `urllib`, which would send it to any proxy that the environment names.
+        with contextlib.suppress(OSError, HTTPException), contextlib.closing(HTTPConnection(host, port, 5)) as http:
+            http.request("GET", path)
+            return http.getresponse().status == 200
+        return False
+
+    return await asyncio.to_thread(get)

@@ -1,4 +1,4 @@
-"""`stayline up`: a whole server on one machine."""
+"""Starts Redis, vLLM, the workers and the gateway in order, and keeps them running."""
 
 import asyncio
 import contextlib
@@ -50,14 +50,8 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
             # They all stop together, so there is no peer or load balancer for them to wait for.
             environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
             first_port = settings["metrics_port"]
-            pool = [
-                Child(
-                    "worker",
-                    stayline("worker"),
-                    environment | as_environment({"metrics_port": first_port and first_port + number}),
-                )
-                for number in range(workers)
-            ]
+            ports = [as_environment({"metrics_port": first_port and first_port + n}) for n in range(workers)]
+            pool = [Child("worker", stayline("worker"), environment | own_port) for own_port in ports]
             gateway = Child("gateway", stayline("gateway"), environment)
             for child in (*([vllm.child] if vllm else []), *pool, gateway):
                 # They stop in reverse: the gateway first, so that its last input finds Redis, and Redis last.
@@ -87,7 +81,7 @@ async def _supervise(
     if vllm:
         await vllm.start()
         children.append(vllm.child)
-    # One worker goes first. It fetches the models, and if it cannot, its reason is said once and is the last word.
+    # One worker starts alone and fetches the models. If it fails, its reason is printed once, as the last line.
     pool[0].start()
     await until_ready(pool[:1], [])
     for child in (*pool[1:], gateway):

@@ -1,18 +1,17 @@
 """The vLLM server that `stayline up --vllm` runs beside its workers."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import secrets
 import shlex
 import shutil
-import socket
 import sysconfig
 from dataclasses import dataclass
 from typing import Any
 
 from stayline.domain.errors import StartupError
+from stayline.runtime.sockets import free_ports
 from stayline_cli.up.children import Child
 from stayline_cli.up.readiness import answers
 
@@ -33,9 +32,8 @@ class Vllm:
         log.info("Starting vLLM")
         self.child.start()
         while self.child.status is None:
-            with contextlib.suppress(OSError):
-                if await asyncio.wait_for(answers(_HOST, self.port, "/health"), 5):
-                    return
+            if await answers(_HOST, self.port, "/health"):
+                return
             await asyncio.sleep(0.25)
         raise StartupError(f"vLLM ended with status {self.child.status} before it was ready: its reason is above.")
 
@@ -55,11 +53,10 @@ def plan_vllm(settings: dict[str, Any]) -> tuple[Vllm | None, dict[str, Any]]:
         extra = shlex.split(arguments or "")
     except ValueError as error:
         raise StartupError(f"Cannot split --vllm-args: {error}.") from None
-    with socket.create_server((_HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(_HOST, 1)
     # The key keeps other users of this machine off the GPU.
     key = secrets.token_urlsafe(24)
     command = [program, "serve", model, *_DEFAULTS, *extra, "--host", _HOST, "--port", str(port)]
-    # Its engine is a process of its own, which would keep the GPU's memory after the server's death.
+    # vLLM's engine is a process of its own, which would keep the GPU's memory after the server's death.
     child = Child("vLLM server", command, {"VLLM_API_KEY": key}, sweep=True)
     return Vllm(child, port), settings | {"llm_url": f"http://{_HOST}:{port}/v1", "llm_api_key": key}

@@ -1,5 +1,6 @@
-"""A socket to listen on."""
+"""Sockets to listen on."""
 
+import contextlib
 import errno
 import socket
 
@@ -21,3 +22,8 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
         # Without it, a closed socket with output that its client never takes would linger for good.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2 * SEND_WAIT_S * 1000))
     return listener
+
+
+def free_ports(host: str, count: int) -> list[int]:
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(socket.create_server((host, 0))).getsockname()[1] for _ in range(count)]

@@ -26,7 +26,7 @@ class TestCaller:
         caller._turn = turn = Turn(began=0.5, ended=ended)
         for at, length_ms in deltas:
             delta = base64.b64encode(silence(length_ms)).decode()
-            caller._note({"type": "response.output_audio.delta", "response_id": "a", "delta": delta}, at)
+            caller._receive_event({"type": "response.output_audio.delta", "response_id": "a", "delta": delta}, at)
         return turn
 
     def test_audio_that_comes_in_time_has_no_gap(self):

@@ -14,13 +14,13 @@ async def test_it_records_and_plays_and_pads_with_silence():
     headset.play("item", noise(30))
     assert turn_over(headset, noise(20, seed=1)) + turn_over(headset, silence(20)) == noise(30) + silence(10)
     assert await headset.recorded.get() == noise(20, seed=1)
-    assert headset.hush() is None
+    assert headset.stop_playing() is None
 
 
-async def test_hush_stops_at_once_and_says_how_much_was_played():
+async def test_playback_stops_at_once_and_says_how_much_was_played():
     headset = Headset()
     headset.play("earlier", noise(20))
     headset.play("item", noise(500))
     turn_over(headset, silence(100))
-    assert headset.hush() == ("item", 80)
+    assert headset.stop_playing() == ("item", 80)
     assert turn_over(headset, silence(20)) == silence(20)

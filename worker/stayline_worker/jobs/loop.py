@@ -1,4 +1,4 @@
-"""Writes one response: generate, call the servers' tools, generate again, until the model has answered."""
+"""Writes a job's response: generate, call the servers' tools, generate again, until the model has answered."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -19,15 +19,16 @@ from stayline.responses_api.tokens import Tokens
 from stayline.responses_api.tools import Function
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.text import Piece, Prompt, TextModel
-from stayline_worker.tools.toolbox import SERVED, Toolbox, call_fields, result_fields
+from stayline_worker.tools.call_items import call_fields, result_fields
+from stayline_worker.tools.toolbox import SERVER_CALLS, Toolbox
 
 _LOST = "The server was restarted during this call, so it is not known whether the call took effect."
-# A model that has all of its reply at hand must not keep the event loop from calls.
+# A reply that arrives all at once must not block the event loop, which also serves live calls.
 _PIECES_PER_TICK = 32
 
 
 class Progress(Struct):
-    """What the events do not say. A round is one reply of the model's, with the calls that it makes."""
+    """What a successor needs besides the job's log. A round is one reply of the model's, with its tool calls."""
 
     rounds: int = 0
     # The first item of the present round.
@@ -47,7 +48,7 @@ class ToolLoop:
     """Between any two of its steps, `job_log` and `progress` are all that a successor needs."""
 
     request: JobRequest
-    task: PreparedRequest
+    prepared: PreparedRequest
     model: TextModel
     toolbox: Toolbox
     job_log: JobLog
@@ -59,9 +60,9 @@ class ToolLoop:
 
     async def run(self) -> None:
         await self.toolbox.open(self.request.tools)
-        self._functions = self.toolbox.functions | self.task.functions
+        self._functions = self.toolbox.functions | self.prepared.functions
         while not self.job_log.has_ended:
-            await (self._call() if self.progress.calls else self._generate())
+            await (self._run_tool_call() if self.progress.calls else self._generate())
             self.changed()
 
     def _end(self, status: str, reason: str | None = None) -> None:
@@ -73,8 +74,8 @@ class ToolLoop:
 
     @property
     def _calls_left(self) -> int:
-        most = USUAL_SERVER_CALLS if self.request.max_tool_calls is None else self.request.max_tool_calls
-        return most - sum(item["type"] in SERVED for item in self.job_log.output)
+        limit = USUAL_SERVER_CALLS if self.request.max_tool_calls is None else self.request.max_tool_calls
+        return limit - sum(item["type"] in SERVER_CALLS for item in self.job_log.output)
 
     # The model
 
@@ -91,7 +92,7 @@ class ToolLoop:
         prompt = self._prompt()
         while True:
             try:
-                await self._take_reply(prompt)
+                await self._receive_reply(prompt)
                 return
             except Refusal as refusal:
                 too_long = refusal.problem.code == "context_length_exceeded" and prompt.may_truncate
@@ -101,16 +102,16 @@ class ToolLoop:
 
     def _prompt(self) -> Prompt:
         request, progress, output = self.request, self.progress, self.job_log.output
-        usable = [f for f in self._functions.values() if f.item not in SERVED or self._calls_left > 0]
-        # A model that had to call a tool in every round would never answer.
+        usable = [f for f in self._functions.values() if f.item not in SERVER_CALLS or self._calls_left > 0]
+        # `tool_choice` forces a call only in the first round, or the model would never answer.
         later = request.tool_choice | {"mode": "auto"} if _is_a_subset(request.tool_choice) else "auto"
         offered, must_call = tools.choose(usable, later if progress.rounds else request.tool_choice)
         if must_call and not offered:
             raise tools.no_such_choice()
         earlier, present = output[: progress.first_item], output[progress.first_item :]
-        opening = [_as_message(self.task.prefill)] if self.task.prefill and progress.rounds else []
+        prefill = [_as_message(self.prepared.prefill)] if self.prepared.prefill and progress.rounds else []
         earlier = [item for item in earlier if (item["type"], item["status"]) != ("reasoning", "incomplete")]
-        messages = as_messages(request.instructions, [*self.task.context, *opening, *earlier])
+        messages = as_messages(request.instructions, [*self.prepared.context, *prefill, *earlier])
         return Prompt(
             self.job_log.response["id"],
             messages,
@@ -123,13 +124,13 @@ class ToolLoop:
             top_logprobs=request.top_logprobs if request.wants_logprobs else None,
             reasoning_effort=request.reasoning.effort,
             may_truncate=request.truncation == "auto" and _without_oldest(messages) is not None,
-            prefill="" if progress.rounds else self.task.prefill,
+            prefill="" if progress.rounds else self.prepared.prefill,
             said="".join(text_of(item) for item in present if item["type"] == "message"),
             reasoned=any(item["type"] == "reasoning" for item in present),
             used=progress.round_usage,
         )
 
-    async def _take_reply(self, prompt: Prompt) -> None:
+    async def _receive_reply(self, prompt: Prompt) -> None:
         calls: list[ToolCall] = []
         count = 0
         async with aclosing(self.model.complete(prompt)) as reply:
@@ -149,7 +150,7 @@ class ToolLoop:
         self._end_round(prompt, calls if prompt.parallel_calls else calls[:1])
 
     def _start(self) -> None:
-        """Not before the model has taken the prompt: until then, a failure can be a plain HTTP error."""
+        """Emit the first events. This waits for the model's first piece, so that a refusal can be an HTTP error."""
         if not self.job_log.has_started:
             self.job_log.start()
         if not self.job_log.item_count:
@@ -167,10 +168,10 @@ class ToolLoop:
 
     def _end_round(self, prompt: Prompt, calls: list[ToolCall]) -> None:
         offered = {tool["name"] for tool in prompt.tools}
-        calls = [replace(call, name=self._meant(call.name, offered)) for call in calls]
-        if strangers := [call.name for call in calls if call.name not in offered]:
+        calls = [replace(call, name=self._resolve_name(call.name, offered)) for call in calls]
+        if not_offered := [call.name for call in calls if call.name not in offered]:
             raise EngineError(
-                "invalid_tool_call", f"The model called '{shorten(strangers[0])}', which it was not offered."
+                "invalid_tool_call", f"The model called '{shorten(not_offered[0])}', which it was not offered."
             )
         if prompt.must_call and not calls:
             raise EngineError("invalid_tool_call", "The model called no tool, though 'tool_choice' says that it must.")
@@ -179,23 +180,23 @@ class ToolLoop:
             return
         is_message = self.job_log.is_open and self.job_log.output[-1]["type"] == "message"
         self.job_log.close(**{"phase": "commentary"} if is_message else {})
-        served = [call for call in calls if self._functions[call.name].item in SERVED]
+        served = [call for call in calls if self._functions[call.name].item in SERVER_CALLS]
         progress = self.progress
         progress.calls = served[: self._calls_left] + [call for call in calls if call not in served]
         progress.rounds, progress.earlier_usage, progress.round_usage = progress.rounds + 1, progress.usage, Tokens()
 
-    def _meant(self, name: str, offered: set[str]) -> str:
-        """A model that was trained on harmony may address a server's tool as it would there."""
-        meant = [
+    def _resolve_name(self, name: str, offered: set[str]) -> str:
+        """A model trained on the harmony format (gpt-oss) may call a server's tool `label.name` or `mcp.name`."""
+        matches = [
             known
             for known, function in self._functions.items()
-            if function.item in SERVED and name in (f"{function.space}.{function.name}", f"mcp.{function.name}")
+            if function.item in SERVER_CALLS and name in (f"{function.space}.{function.name}", f"mcp.{function.name}")
         ]
-        return meant[0] if name not in offered and len(meant) == 1 else name
+        return matches[0] if name not in offered and len(matches) == 1 else name
 
     # The tools
 
-    async def _call(self) -> None:
+    async def _run_tool_call(self) -> None:
         calls, job_log = self.progress.calls, self.job_log
         if absent := [call.name for call in calls if call.name not in self._functions]:
             raise EngineError("tool_server_unavailable", f"The tool '{shorten(absent[0])}' is no longer on its server.")
@@ -203,8 +204,8 @@ class ToolLoop:
             self._end("incomplete", "max_output_tokens")
             return
         function = self._functions[calls[0].name]
-        if function.item not in SERVED:
-            # The client's own calls go out with the end of the response, so one that is cancelled has made none.
+        if function.item not in SERVER_CALLS:
+            # Calls for the client go out together with the ending, so that a cancelled response has asked for none.
             for call in calls:
                 self._announce(self._functions[call.name], call)
             self._end("completed")
@@ -235,7 +236,7 @@ def _as_message(text: str) -> Json:
 
 
 def _without_oldest(messages: list[Json]) -> list[Json] | None:
-    """Less a quarter of the turns, or None if only one is left. System messages stay."""
+    """Drop the oldest quarter of the turns, or return None if only one is left. System messages stay."""
     starts = [index for index, message in enumerate(messages) if message["role"] == "user"]
     if len(starts) < 2:
         return None

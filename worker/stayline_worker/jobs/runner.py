@@ -28,9 +28,9 @@ from stayline_worker.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
-# A commit is how an owner learns of a cancel.
+# An owner commits this often even with nothing to write, because the result is how it learns of a cancel.
 _IDLE_COMMIT_S = 0.25
-# After Redis has been away, a gateway needs a moment to say that its client still waits.
+# A job without a waiting client is cancelled after this long. After a Redis outage, gateways need time to renew.
 _ABANDONED_AFTER_S = 2.0
 
 
@@ -48,7 +48,7 @@ class JobContext:
 
 
 class _Stopped(Exception):
-    """The job is to end, and not by its owner's hand."""
+    """The job has been told to stop (by a cancel, a timeout, or its client's leaving), or another process ended it."""
 
 
 class JobRunner(BaseRunner):
@@ -63,7 +63,7 @@ class JobRunner(BaseRunner):
 
     async def _run_owned(self) -> None:
         try:
-            await self._own()
+            await self._serve()
         except (FencedError, SessionGoneError):
             raise
         except _Stopped:
@@ -74,17 +74,17 @@ class JobRunner(BaseRunner):
         await stored.settled(self._job)
         await self._ownership.release()
 
-    async def _own(self) -> None:
+    async def _serve(self) -> None:
         if self.strikes > SUSPECT_STRIKES:
             await self._job.stop("response_poisoned")
-        state, (request, own, progress) = await self._job.look("request", "input", "progress")
+        state, (request, input_json, progress) = await self._job.look("request", "input", "progress")
         if state.stop or state.closed:
             return
         self._job_log = await stored.job_log_of(self._job, state)
         self._progress = msgspec.json.decode(progress or b"{}", type=Progress)
         self._recorded, self._recorded_progress = state.events, progress
         async with Background() as background:
-            work = background.spawn(self._work(state, msgspec.json.decode(request, type=JobRequest), own))
+            work = background.spawn(self._work(state, msgspec.json.decode(request, type=JobRequest), input_json))
             while not (await self._commit()).closed and not self._handing_over:
                 await pause(self._wake, _IDLE_COMMIT_S)
             if self._handing_over:
@@ -93,19 +93,19 @@ class JobRunner(BaseRunner):
         if self._job_log.has_ended:
             metrics.RESPONSES.labels("responses", self._job_log.response["status"]).inc()
 
-    async def _work(self, state: JobState, request: JobRequest, own: bytes) -> None:
+    async def _work(self, state: JobState, request: JobRequest, input_json: bytes) -> None:
         context, job_log = self._context, self._job_log
         if request.background and not job_log.has_started:
             job_log.start()
         async with Background() as links:
             try:
                 earlier = await stored.earlier_items(context.store, state.tenant, request)
-                task = prepare(request, earlier, orjson.loads(own), context.offer)
+                prepared = prepare(request, earlier, orjson.loads(input_json), context.offer)
                 toolbox = Toolbox(context.servers, links)
                 await ToolLoop(
-                    request, task, context.model, toolbox, job_log, self._progress, self._wake.set, self._commit
+                    request, prepared, context.model, toolbox, job_log, self._progress, self._wake.set, self._commit
                 ).run()
-            except (Refusal, EngineError, NewerFormatError) as error:  # That may be an earlier link of its chain.
+            except (Refusal, EngineError, NewerFormatError) as error:  # Newer: a previous response's format.
                 self._fail(error.problem)
             except (FencedError, SessionGoneError, _Stopped):
                 raise
@@ -126,20 +126,20 @@ class JobRunner(BaseRunner):
                 progress = msgspec.json.encode(self._progress)
                 documents = {"progress": progress, "usage": msgspec.json.encode(self._progress.usage)}
                 unchanged = progress == self._recorded_progress and self._recorded == len(self._job_log.events)
-                entries = stored.entries_from(self._recorded, self._job_log, {} if unchanged else documents)
+                commit = stored.entries_from(self._recorded, self._job_log, {} if unchanged else documents)
                 try:
-                    state = await self._job.record(self._ownership, entries)
+                    state = await self._job.record(self._ownership, commit)
                 except StoreFullError:
                     await asyncio.sleep(0.5)  # This ends when memory is freed, or the job's time is up.
                     continue
-                if state.stop or (state.closed and not entries.closes):
+                if state.stop or (state.closed and not commit.closes):
                     raise _Stopped
                 self._recorded, self._recorded_progress = state.events, progress
-                if state.events >= entries.first:
-                    await self._check_attendance(state)
+                if state.events >= commit.first:
+                    await self._stop_if_abandoned(state)
                     return state
 
-    async def _check_attendance(self, state: JobState) -> None:
+    async def _stop_if_abandoned(self, state: JobState) -> None:
         if state.detached_ms < 0 or state.closed:
             self._detached_since = None
         elif self._detached_since is None:

@@ -1,1 +1,1 @@
-"""A worker's place among its peers: its lease, and the claiming and handing over of calls and jobs."""
+"""How workers share the work: each one's lease, and the claiming and handing over of calls and jobs."""

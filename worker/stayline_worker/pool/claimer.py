@@ -17,11 +17,11 @@ from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
 
 log = logging.getLogger(__name__)
 
-# The pool's bell makes claims prompt. This is for what rings none, such as a lease that has just come back.
+# A session that enters the pool sends a signal. Polling covers what sends none, such as our lease coming back.
 _SURVEY_EVERY_S = 0.25
-# A full worker waits this long before it claims, and an empty one not at all, which spreads the calls.
-_COURTESY_S = 0.01
-_BEHIND_COURTESY_S = 0.05
+# A worker waits before it claims, in proportion to its load, so that the least loaded one gets the call.
+_CLAIM_DELAY_IF_FULL_S = 0.01
+_CLAIM_DELAY_IF_BEHIND_S = 0.05
 # Enough to take up a dead worker's calls in a few round trips, and few enough to leave peers their share.
 _CLAIMS_AT_ONCE = 8
 # A draining worker takes back a call that no peer has claimed within this time.
@@ -41,31 +41,31 @@ class Claimer:
         *,
         kind: Literal["calls", "responses"],
     ) -> None:
-        """`changed` is set when its load may have."""
+        """`changed` is set whenever the number of its sessions may have changed."""
         self.pools = {pool: asyncio.Event() for pool in pools}
         self._slots = slots
         self._make_runner = make_runner
         self._background = background
         self._changed = changed
         self._overload = overload
-        # A job is short, and a tool's call cannot move. So a worker that drains finishes its own if there is time.
-        self._sheds = kind == "calls"
+        # A draining worker keeps its jobs for as long as it can: they are short, and a running tool call cannot move.
+        self._moves_on_drain = kind == "calls"
         self._takeovers = metrics.TAKEOVERS.labels(kind)
         metrics.SLOTS.labels(kind).set(slots)
         metrics.RUNNING.labels(kind).set_function(lambda: len(self._runners))
         self._runners: dict[str, BaseRunner] = {}
         # Sessions that are on their way to this worker or from it.
         self._in_transit = 0
-        # Those that a newer Stayline has stored. They are tried again, so that one which expires leaves its pool.
-        self._unreadable: dict[Pool, set[str]] = {pool: set() for pool in pools}
-        self._may_get_suspect = asyncio.Lock()
+        # Waiting sessions that a newer Stayline stored. Claims are still tried, since those unlist an expired session.
+        self._newer_format: dict[Pool, set[str]] = {pool: set() for pool in pools}
+        self._suspect_lock = asyncio.Lock()
         self._draining = False
 
     def __len__(self) -> int:
         return len(self._runners) + self._in_transit
 
     def start(self) -> list[asyncio.Task[None]]:
-        return [self._background.spawn(self._tend(pool, wake)) for pool, wake in self.pools.items()]
+        return [self._background.spawn(self._watch(pool, wake)) for pool, wake in self.pools.items()]
 
     def drain(self) -> None:
         self._draining = True
@@ -87,7 +87,7 @@ class Claimer:
         return self._load < 1 and not self._draining
 
     @contextlib.contextmanager
-    def _transit(self) -> Iterator[None]:
+    def _counting_in_transit(self) -> Iterator[None]:
         self._in_transit += 1
         try:
             yield
@@ -95,48 +95,53 @@ class Claimer:
             self._in_transit -= 1
             self._changed.set()
 
-    async def _tend(self, pool: Pool, wake: asyncio.Event) -> None:
-        bell = pool.watch(wake.set)
+    async def _watch(self, pool: Pool, wake: asyncio.Event) -> None:
+        signals = pool.watch(wake.set)
         try:
             while True:
                 try:
-                    await self._look_at(pool)
+                    await self._survey_and_claim(pool)
                 except StoreError as error:
                     log.warning("Cannot claim sessions: %s", error)
                 await pause(wake, _SURVEY_EVERY_S)
         finally:
-            bell.stop()
+            signals.stop()
 
-    async def _look_at(self, pool: Pool) -> None:
+    async def _survey_and_claim(self, pool: Pool) -> None:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
-        is_behind, unreadable = self._overload.is_behind, self._unreadable[pool]
+        is_behind, newer_format = self._overload.is_behind, self._newer_format[pool]
         survey = await pool.survey(
-            has_room=self._has_room and not is_behind, with_new=not is_behind, extra=len(unreadable)
+            has_room=self._has_room and not is_behind, with_new=not is_behind, extra=len(newer_format)
         )
-        unreadable.intersection_update(survey.waiting)
+        newer_format.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
         for session_id in survey.owned - self._runners.keys():
             await pool.disown(session_id)
         if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
-            waiting.sort(key=unreadable.__contains__)
-            await asyncio.sleep(_BEHIND_COURTESY_S if is_behind else self._load * _COURTESY_S)
+            waiting.sort(key=newer_format.__contains__)
+            await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_behind else self._load * _CLAIM_DELAY_IF_FULL_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
-        if self._draining and self._sheds and survey.peers_with_room and (own := survey.owned & self._runners.keys()):
-            with self._transit():
-                await self._shed(pool, min(own))
+        if (
+            self._draining
+            and self._moves_on_drain
+            and survey.peers_with_room
+            and (own := survey.owned & self._runners.keys())
+        ):
+            with self._counting_in_transit():
+                await self._move_to_peer(pool, min(own))
 
     async def _claim_if_room(self, pool: Pool, session_id: str) -> None:
         if self._has_room:
-            with self._transit():
+            with self._counting_in_transit():
                 await self._claim(pool, session_id)
 
     async def _claim(self, pool: Pool, session_id: str) -> None:
         try:
             ownership = await self._claim_unless_second_suspect(pool, session_id)
         except NewerFormatError:
-            if session_id not in self._unreadable[pool]:
-                self._unreadable[pool].add(session_id)
+            if session_id not in self._newer_format[pool]:
+                self._newer_format[pool].add(session_id)
                 log.warning("%s is stored in a newer format; leaving it to a newer worker", session_id)
             return
         if ownership:
@@ -146,10 +151,10 @@ class Claimer:
             self.notify()
 
     async def _claim_unless_second_suspect(self, pool: Pool, session_id: str) -> Ownership | None:
-        """Two suspects never share a worker, so that the one at fault cannot take the other with it."""
-        if self._may_get_suspect.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
+        """Two sessions that may be crashing workers never share one, so that the innocent one gets no more strikes."""
+        if self._suspect_lock.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
             return await pool.claim(session_id, unless_strikes=SUSPECT_STRIKES)
-        async with self._may_get_suspect:
+        async with self._suspect_lock:
             return await pool.claim(session_id)
 
     async def _run(self, session_id: str, runner: BaseRunner) -> None:
@@ -159,15 +164,15 @@ class Claimer:
             del self._runners[session_id]
             self.notify()
 
-    async def _shed(self, pool: Pool, session_id: str) -> None:
-        """Pass one call to a peer. Its room may be gone by now, so see that the call is claimed."""
+    async def _move_to_peer(self, pool: Pool, session_id: str) -> None:
+        """Release one call. The peer may have no room by now, so take the call back if nobody claims it."""
         await self._hand_over([session_id])
         give_up_at = time.monotonic() + _TAKE_BACK_S
         while session_id in (await pool.survey(has_room=False)).waiting:
             if time.monotonic() >= give_up_at:
                 await self._claim(pool, session_id)
                 return
-            await asyncio.sleep(_COURTESY_S / 2)
+            await asyncio.sleep(_CLAIM_DELAY_IF_FULL_S / 2)
 
     async def _hand_over(self, session_ids: list[str]) -> None:
         runners = [self._runners[session_id] for session_id in session_ids]

@@ -11,12 +11,12 @@ from stayline.store.calls.ownership import Ownership
 
 log = logging.getLogger(__name__)
 
-# A session whose owners keep dying may be what kills them.
+# A strike is an owner that died soon after claiming the session. With this many, the session may be the cause.
 SUSPECT_STRIKES = 2
 
 
 class BaseRunner(ABC):
-    # What the logs call it.
+    # What the logs call the session or job.
     _NOUN: ClassVar[str]
 
     def __init__(self, ownership: Ownership) -> None:
@@ -27,7 +27,7 @@ class BaseRunner(ABC):
         self._handing_over = False
 
     async def hand_over(self) -> None:
-        """Commit, return it to the pool, and end. Cancelling only stops the wait."""
+        """Commit, return the session to the pool, and end. Cancelling only stops the wait."""
         self._handing_over = True
         self._wake.set()
         await self._ended.wait()
@@ -44,10 +44,10 @@ class BaseRunner(ABC):
             log.info("%s is no longer in Redis", self._NOUN)
         except Exception:
             log.exception("%s could not be closed", self._NOUN)
-            await asyncio.sleep(1)  # It returns to the pool, and must not spin there until it expires.
+            await asyncio.sleep(1)  # The session returns to the pool, and would be claimed again in a tight loop.
         finally:
             self._ended.set()
 
     @abstractmethod
     async def _run_owned(self) -> None:
-        """Serve it, and if that fails, close it with an error."""
+        """Serve the session for as long as this worker owns it. If that fails, close it with an error."""

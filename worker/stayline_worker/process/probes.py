@@ -4,35 +4,48 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Awaitable, Callable
-from http import HTTPStatus
 
+import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from stayline_worker.metrics import REGISTRY
 
-_WAIT_S = 5.0
+_CONNECTION_LIFE_S = 5.0
+
+
+class _ShortLived(H11Protocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.loop.call_later(_CONNECTION_LIFE_S, transport.close)  # uvicorn would wait for a request without limit.
+
+
+class _Server(uvicorn.Server):
+    # The worker handles the signals: the probes must go on answering while it drains.
+    capture_signals = contextlib.nullcontext  # type: ignore[assignment]
 
 
 async def serve_probes(listener: socket.socket, is_ready: Callable[[], Awaitable[bool]]) -> None:
-    """It answers from the event loop, so a worker that stands still fails its checks."""
+    """Serve until cancelled. The answers come from the worker's event loop, so a frozen worker fails its checks."""
 
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with (
-            contextlib.closing(writer),
-            contextlib.suppress(OSError, EOFError, IndexError, asyncio.LimitOverrunError),
-        ):
-            async with asyncio.timeout(_WAIT_S):
-                path = (await reader.readuntil(b"\r\n\r\n")).split()[1].partition(b"?")[0]
-                status, body = HTTPStatus.OK, b""
-                if path == b"/metrics":
-                    body = generate_latest(REGISTRY)
-                elif path == b"/readyz" and not await is_ready():
-                    status = HTTPStatus.SERVICE_UNAVAILABLE
-                elif path not in (b"/healthz", b"/readyz"):
-                    status = HTTPStatus.NOT_FOUND
-                fields = f"content-type: {CONTENT_TYPE_LATEST}\r\ncontent-length: {len(body)}\r\nconnection: close"
-                writer.write(f"HTTP/1.1 {status.value} {status.phrase}\r\n{fields}\r\n\r\n".encode() + body)
-                await writer.drain()
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        response = Response(status_code=200 if scope["path"] == "/healthz" else 404)
+        if scope["path"] == "/metrics":
+            response = Response(generate_latest(REGISTRY), media_type=CONTENT_TYPE_LATEST)
+        elif scope["path"] == "/readyz":
+            response = Response(status_code=200 if await is_ready() else 503)
+        await response(scope, receive, send)
 
-    async with await asyncio.start_server(answer, sock=listener) as server:
-        await server.serve_forever()
+    config = uvicorn.Config(
+        app,
+        http=_ShortLived,
+        headers=[("connection", "close")],
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        server_header=False,
+    )
+    await _Server(config).serve([listener])

@@ -30,7 +30,6 @@ from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.claimer import Claimer
 from stayline_worker.pool.lease import Lease, LeaseSettings
 from stayline_worker.pool.overload import OverloadMonitor
-from stayline_worker.process.probes import serve_probes
 from stayline_worker.tools.servers import ToolServer, read_servers
 
 log = logging.getLogger(__name__)
@@ -38,9 +37,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class WorkerSettings:
+    """Named as the flags are. Times are in seconds."""
+
     redis_url: str = field(repr=False)
     max_sessions: int
-    drain_timeout_s: float
+    drain_timeout: float
     lifetimes: Lifetimes
     # What clients ask for, if not the engine's own name.
     model_name: str | None
@@ -55,13 +56,14 @@ async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettin
     servers = read_servers(settings.tool_servers) if settings.tool_servers else {}
     listener = listen(settings.metrics_host, settings.metrics_port, "--metrics-port") if settings.metrics_port else None
     async with open_store(settings.redis_url) as store, Background() as background:
-        worker = Worker(
-            store, Policy(*await loader.start(engine_name, options, settings.max_sessions)), servers, settings
-        )
+        policy = Policy(*await loader.start(engine_name, options, settings.max_sessions))
+        worker = Worker(store, policy, servers, settings)
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGTERM, worker.stop, settings.drain_timeout_s)
+        loop.add_signal_handler(signal.SIGTERM, worker.stop, settings.drain_timeout)
         loop.add_signal_handler(signal.SIGINT, worker.stop, 0)
-        if listener:
+        if listener:  # Only now that the models have loaded: a start-up probe waits for the first answer.
+            from stayline_worker.process.probes import serve_probes  # A worker without the port need not load uvicorn.
+
             background.spawn(serve_probes(listener, worker.is_ready))
         await worker.run()
 
@@ -90,14 +92,14 @@ class Worker:
             self._claimers.append(
                 claimer(pools, settings.max_responses, partial(JobRunner, job_context), kind="responses")
             )
-        card = WorkerInfo(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
-        self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, card))
+        info = WorkerInfo(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
+        self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, info))
 
     def stop(self, within_s: float) -> None:
         """Take no new work, and end once the present work is done or has moved to peers, or after `within_s`."""
         deadline = time.monotonic() + within_s
         self._deadline = deadline if self._deadline is None else min(deadline, self._deadline)
-        self._lease.offering = False
+        self._lease.is_draining = True
         for claimer in self._claimers:
             claimer.drain()
 
@@ -105,18 +107,18 @@ class Worker:
         async with self._background as background:
             background.spawn(self._lease.keep())
             background.spawn(self._overload.watch())
-            tenders = [tender for claimer in self._claimers for tender in claimer.start()]
-            background.spawn(self._announce())
+            claiming = [task for claimer in self._claimers for task in claimer.start()]
+            background.spawn(self._announce_when_ready())
             while self._deadline is None:
                 await pause(self._changed, 3600)
             log.info("Worker %s is stopping, with %d calls", self._id, len(self._claimers[0]))
             while any(self._claimers) and time.monotonic() < self._deadline:
                 await pause(self._changed, self._deadline - time.monotonic())
-            await cancel(tenders)
+            await cancel(claiming)
             await asyncio.gather(*(claimer.hand_over_all() for claimer in self._claimers))
 
     async def is_ready(self) -> bool:
-        """Whether it takes calls: it is not draining, and Redis knows of its lease."""
+        """Whether this worker takes calls: it is not draining, and Redis knows of its lease."""
         with contextlib.suppress(TimeoutError, StoreError):
             async with asyncio.timeout(1):
                 pools = [pool for claimer in self._claimers for pool in claimer.pools]
@@ -125,7 +127,7 @@ class Worker:
                 return known and self._deadline is None
         return False
 
-    async def _announce(self) -> None:
+    async def _announce_when_ready(self) -> None:
         while not await self.is_ready():  # noqa: ASYNC110 (only Redis knows)
             await asyncio.sleep(0.02)
         for claimer in self._claimers:

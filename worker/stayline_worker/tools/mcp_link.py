@@ -16,21 +16,20 @@ from stayline_worker.engine import EngineError
 from stayline_worker.tools.servers import ToolServer
 
 log = logging.getLogger(__name__)
-# They log URLs and payloads, which may hold secrets. What fails is reported here.
+# These libraries log URLs and payloads, which may hold secrets. This module logs their failures itself.
 logging.getLogger("mcp").setLevel(logging.CRITICAL)
 logging.getLogger("httpx2").setLevel(logging.WARNING)
-
 
 _CONNECT_WAIT_S = 20.0
 
 
 class McpLink:
-    """The SDK's client must be entered and left by one task, and cancels that on a failure. So `keep` is that task."""
+    """The SDK's client must be entered and left by one task, which it cancels on a failure. `keep` is that task."""
 
     def __init__(self, label: str, server: ToolServer) -> None:
         self._label = label
         self._server = server
-        self._settled = asyncio.Event()
+        self._connect_finished = asyncio.Event()
         self._client: Client | None = None
         self._tools: list[Json] = []
 
@@ -46,8 +45,8 @@ class McpLink:
                     command = StdioServerParameters(command=server.command or "", args=server.args, env=server.env)
                     transport = stdio_client(command)
                 client = await stack.enter_async_context(Client(transport, cache=None))
-                self._tools, self._client = await _listed(client), client
-                self._settled.set()
+                self._tools, self._client = await _list_tools(client), client
+                self._connect_finished.set()
                 await asyncio.Future()
         except Exception as error:
             while isinstance(error, ExceptionGroup):
@@ -55,12 +54,12 @@ class McpLink:
             log.warning("The tool server %r failed with %s", self._label, type(error).__name__)
         finally:
             self._client = None
-            self._settled.set()
+            self._connect_finished.set()
 
     async def tools(self) -> list[Json]:
-        """As an `mcp_list_tools` item has them."""
+        """Wait for the connection, and return the server's tools as an `mcp_list_tools` item lists them."""
         try:
-            await asyncio.wait_for(self._settled.wait(), _CONNECT_WAIT_S)
+            await asyncio.wait_for(self._connect_finished.wait(), _CONNECT_WAIT_S)
         except TimeoutError:
             log.warning("The tool server %r does not answer", self._label)
         if self._client is None:
@@ -83,7 +82,7 @@ class McpLink:
         return _bounded(_text_of(result)), result.is_error
 
 
-async def _listed(client: Client) -> list[Json]:
+async def _list_tools(client: Client) -> list[Json]:
     tools: list[Json] = []
     cursor = None
     for _ in range(MAX_TOOLS):

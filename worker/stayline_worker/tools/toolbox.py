@@ -1,9 +1,7 @@
-"""The tools that the operator's servers run for one response, and the items that show their calls."""
+"""The tools that the operator's servers run for one response."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
-
-import orjson
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
@@ -11,13 +9,15 @@ from stayline.domain.validation import Json
 from stayline.responses_api.tools import BROWSER, PYTHON, Function, define, label_of, text_parameter
 from stayline.runtime.tasks import Background
 from stayline_worker.engine import EngineError
+from stayline_worker.tools.call_items import as_object
 from stayline_worker.tools.servers import ToolServer
 
 if TYPE_CHECKING:
     from stayline_worker.tools.mcp_link import McpLink
 
 
-SERVED = ("mcp_call", "code_interpreter_call", "web_search_call")
+# The types of item whose calls a tool server runs. The client runs all others.
+SERVER_CALLS = ("mcp_call", "code_interpreter_call", "web_search_call")
 _BROWSING = ("search", "open", "find")
 
 
@@ -33,7 +33,7 @@ class Toolbox:
     async def open(self, tools: list[Json]) -> None:
         served = [(tool, label) for tool in tools if (label := label_of(tool))]
         for label in {label for _, label in served}:
-            from stayline_worker.tools.mcp_link import McpLink  # A worker without servers needs no SDK.
+            from stayline_worker.tools.mcp_link import McpLink  # A worker without servers needs no MCP SDK.
 
             self._links[label] = McpLink(label, self._servers[label])
             self._background.spawn(self._links[label].keep())
@@ -51,18 +51,17 @@ class Toolbox:
         if label == BROWSER:
             found = [_function("web_search_call", label, entry, True) for entry in listed if entry["name"] in _BROWSING]
         else:
-            found = [_interpreter(entry) for entry in listed if "code" in entry["input_schema"].get("properties", ())][
-                :1
-            ]
+            runs_code = [entry for entry in listed if "code" in entry["input_schema"].get("properties", ())]
+            found = [_interpreter(entry) for entry in runs_code[:1]]
         if not found:
             raise EngineError("tool_server_unavailable", f"The tool server '{label}' has no tool for {tool['type']}.")
         return found
 
     async def run(self, function: Function, arguments: str) -> tuple[str, bool]:
         """Return the result, and whether it is that of a failure. Either way the model is told."""
-        if (given := as_object(arguments)) is None:
+        if (parsed := as_object(arguments)) is None:
             return "The arguments are not a JSON object.", True
-        return await self._links[function.space or ""].call(function.name, given)
+        return await self._links[function.space or ""].call(function.name, parsed)
 
 
 def _function(item: str, label: str, entry: Json, repeatable: bool) -> Function:
@@ -89,46 +88,3 @@ def _is_allowed(entry: Json, allowed: list[str] | Json | None) -> bool:
     names = rule.get("tool_names")
     is_named = names is None or "*" in names or entry["name"] in names
     return is_named and rule.get("read_only") in (None, _hint(entry, "readOnlyHint"))
-
-
-def as_object(arguments: str) -> Json | None:
-    try:
-        value = orjson.loads(arguments)
-        orjson.dumps([[[value]]])  # It reads more levels of nesting than it writes.
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def call_fields(function: Function, arguments: str, item_id: str) -> Json:
-    """The fields of a call's item when it is announced."""
-    given, name = as_object(arguments) or {}, function.name
-    own = {"call_id": f"call_{item_id.partition('_')[2]}"}
-    named = own | {"name": name} | ({"namespace": function.space} if function.space else {})
-    match function.item:
-        case "function_call":
-            return named | {"arguments": arguments}
-        case "custom_tool_call":
-            return named | {"input": str(given.get("input", arguments))}
-        case "tool_search_call":
-            return own | {"arguments": given, "execution": "client"}
-        case "mcp_call":
-            return {"server_label": function.space, "name": name, "arguments": arguments, "output": None, "error": None}
-        case "code_interpreter_call":
-            return {"container_id": "auto", "code": str(given.get("code", "")), "outputs": None}
-    url = str(given.get("url") or given.get("id") or "")
-    actions = {
-        "search": {"type": "search", "query": str(given.get("query", ""))},
-        "open": {"type": "open_page", "url": url},
-        "find": {"type": "find_in_page", "pattern": str(given.get("pattern", "")), "url": url},
-    }
-    # The last three are ours: without them the model could not be shown the call again.
-    return {"action": actions[name], "name": name, "arguments": arguments, "output": None}
-
-
-def result_fields(item: str, result: str, *, failed: bool) -> Json:
-    if item == "code_interpreter_call":
-        return {"outputs": [{"type": "logs", "logs": result}]}
-    if item == "mcp_call" and failed:
-        return {"error": {"type": "mcp_tool_execution_error", "content": result}}
-    return {"output": result}
