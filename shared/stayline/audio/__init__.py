@@ -23,7 +23,7 @@ def to_pcm(samples: Samples) -> bytes:
 
 
 def finite(samples: Samples) -> Samples:
-    """Floats from outside, without what is no number or beyond full scale."""
+    """Make untrusted floats safe: NaN becomes silence, and the rest is clipped to full scale."""
     return np.where(np.isnan(samples), np.float32(0), np.clip(samples, -1, 1))
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import math
 import struct
 from typing import Literal
 
@@ -10,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 import soundfile
 from msgspec import Struct
-from numpy.lib.stride_tricks import sliding_window_view
 
 from stayline import audio
+from stayline.audio.resampler import Pcm, resample
 
 # "wav" is for output only: 16-bit PCM with a header on each piece.
 Encoding = Literal["pcm16", "f32", "ulaw", "alaw", "wav"]
@@ -22,16 +21,8 @@ MIN_RATE, MAX_RATE = 8000, 192_000
 
 _WIDTHS = {"pcm16": 2, "f32": 4, "ulaw": 1, "alaw": 1, "wav": 2}
 
-# The resampler's filter: its reach to each side in periods of the lower rate, which is also its delay, and the share
-# of that rate's band that it passes. It is in fixed point, so that every machine computes the same samples.
-_REACH = 16
-_PASSBAND = 0.95
-_MAX_PHASES = 256
-_FRACTION_BITS = 14
-# It takes a few hundred bytes for each sample that it works on at once.
+# Samples to resample at once. The resampler needs a few hundred bytes of memory for each.
 _BLOCK = 16_384
-
-_Pcm = npt.NDArray[np.int16]
 
 
 class AudioFormat(Struct, frozen=True, array_like=True):
@@ -51,7 +42,7 @@ NATIVE = AudioFormat()
 class Conversion(Struct, frozen=True, array_like=True):
     """A stream's conversion so far. The result does not depend on how the stream is cut into pieces.
 
-    It is a value that can be stored, so that a successor goes on without a click. No resampling library offers that.
+    It is a value that can be stored, so that a successor goes on without a click.
     """
 
     source: AudioFormat = NATIVE
@@ -74,9 +65,7 @@ class Conversion(Struct, frozen=True, array_like=True):
             if source.rate != target.rate:
                 blocks = []
                 for at in range(0, len(samples), _BLOCK):
-                    block, history, phase = _resample(
-                        samples[at : at + _BLOCK], source.rate, target.rate, history, phase
-                    )
+                    block, history, phase = resample(samples[at:][:_BLOCK], source.rate, target.rate, history, phase)
                     blocks.append(block)
                 samples = np.concatenate(blocks)
             data = _encode(samples, target)
@@ -92,7 +81,7 @@ def convert(clip: bytes, source: AudioFormat, target: AudioFormat) -> bytes:
     return _encode(samples, target)
 
 
-def _decode(data: bytes, source: AudioFormat) -> _Pcm:
+def _decode(data: bytes, source: AudioFormat) -> Pcm:
     if source.encoding in G711:
         return _g711(source.encoding)[0][np.frombuffer(data, np.uint8)]
     if source.encoding == "f32":
@@ -100,7 +89,7 @@ def _decode(data: bytes, source: AudioFormat) -> _Pcm:
     return np.frombuffer(data, "<i2")
 
 
-def _encode(samples: _Pcm, target: AudioFormat) -> bytes:
+def _encode(samples: Pcm, target: AudioFormat) -> bytes:
     if target.encoding in G711:
         return _g711(target.encoding)[1][samples.view(np.uint16)].tobytes()
     pcm = samples.tobytes()
@@ -113,36 +102,10 @@ def _encode(samples: _Pcm, target: AudioFormat) -> bytes:
 
 
 @functools.cache
-def _g711(law: str) -> tuple[_Pcm, npt.NDArray[np.uint8]]:
+def _g711(law: str) -> tuple[Pcm, npt.NDArray[np.uint8]]:
     """libsndfile's codec as two tables: the sample for each code, and the code for each sample."""
     raw = {"samplerate": G711_RATE, "format": "RAW", "subtype": law.upper()}
     samples, _ = soundfile.read(io.BytesIO(bytes(range(256))), dtype="int16", channels=1, **raw)
     every_sample = np.arange(1 << 16, dtype=np.uint16).view(np.int16)
     soundfile.write(codes := io.BytesIO(), np.maximum(every_sample, -32767), **raw)
     return samples, np.frombuffer(codes.getvalue(), np.uint8)
-
-
-def _resample(samples: _Pcm, from_hz: int, to_hz: int, history: bytes, phase: int) -> tuple[_Pcm, bytes, int]:
-    """Positions count in steps of which `up` make an input sample and `down` an output sample."""
-    common = math.gcd(from_hz, to_hz)
-    up, down = to_hz // common, from_hz // common
-    kernels = _kernels(up, down)
-    phases, taps = kernels.shape
-    known = np.concatenate([np.frombuffer(history or bytes(2 * (taps - 1)), "<i2"), samples])
-    positions = np.arange(phase, len(samples) * up, down)
-    windows = sliding_window_view(known.astype(np.int32), taps)[positions // up]
-    sums = np.einsum("ij,ij->i", windows, kernels[positions % up * phases // up])
-    output = np.clip((sums + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS, -32768, 32767).astype("<i2")
-    return output, known[1 - taps :].tobytes(), phase + len(positions) * down - len(samples) * up
-
-
-@functools.lru_cache(32)
-def _kernels(up: int, down: int) -> npt.NDArray[np.int32]:
-    """A sinc under a Blackman window, once for each place between two input samples where an output can fall."""
-    stretch = max(down / up, 1)
-    reach, phases = math.ceil(_REACH * stretch), min(up, _MAX_PHASES)
-    distance = np.arange(1 - reach, reach + 1) - np.arange(phases)[:, None] / phases
-    angle = np.pi * distance / reach
-    kernels = np.sinc(distance * _PASSBAND / stretch) * (0.42 + 0.5 * np.cos(angle) + 0.08 * np.cos(2 * angle))
-    scaled: npt.NDArray[np.float64] = kernels / kernels.sum(axis=1, keepdims=True) * (1 << _FRACTION_BITS)
-    return np.rint(scaled).astype(np.int32)

@@ -1,4 +1,4 @@
-"""Keeps a call going over one socket after another."""
+"""The public `Call`, which resumes over a new socket whenever it loses one."""
 
 import asyncio
 import base64
@@ -118,7 +118,7 @@ class Call:
         """Cancelling is safe: no event is lost."""
         await self._until(lambda: bool(self._events))
         event = self._events.popleft()
-        self.last_seq = _number(event) or self.last_seq
+        self.last_seq = _resume_position(event) or self.last_seq
         self._notify()
         return event
 
@@ -135,14 +135,14 @@ class Call:
     async def _open(self) -> None:
         for attempts_left in reversed(range(len(self._urls))):
             try:
-                self._events.append(await self._dial())
+                self._events.append(await self._connect_next())
                 return
             except CallError as error:
                 if is_final(error) or not attempts_left:
                     raise
         raise ValueError("a call needs at least one URL")
 
-    async def _dial(self) -> Json:
+    async def _connect_next(self) -> Json:
         query: dict[str, object] = {"input_acks": 1}
         if self.resume_token:
             query |= {"resume_token": self.resume_token, "last_seq": self._received_seq}
@@ -153,7 +153,7 @@ class Call:
         self.resume_token, self.session = greeting["resume_token"], greeting["session"]
         if self._outbox.rewind(greeting.get("last_received_client_event_seq", 0)):
             greeting.setdefault("gap", {"reason": "store_failover", "lost": "input"})
-        self._received_seq = _number(greeting) or self._received_seq
+        self._received_seq = _resume_position(greeting) or self._received_seq
         return greeting
 
     async def _keep(self) -> None:
@@ -179,11 +179,11 @@ class Call:
                 raise error
             if attempt == 0:
                 log.info("Resuming: %s", error)
-            # Each gateway is tried once at once. After that, clients that were cut off together spread out.
+            # The first round of the gateways has no delay. Later ones have jitter, to spread out clients.
             if rounds := attempt // len(self._urls):
                 await asyncio.sleep(min(0.05 * 2 ** min(rounds, 10), _MAX_DELAY_S) * random.uniform(0.5, 1))
             try:
-                greeting = await self._dial()
+                greeting = await self._connect_next()
             except CallError as failure:
                 error = failure
                 continue
@@ -209,12 +209,12 @@ class Call:
             else:
                 if event["type"] == "session.updated":
                     self.session = event["session"]
-                self._received_seq = _number(event) or self._received_seq
+                self._received_seq = _resume_position(event) or self._received_seq
                 self._events.append(event)
             self._notify()
 
 
-def _number(event: Json) -> int | None:
-    """Where in the server's log an event leaves its reader."""
+def _resume_position(event: Json) -> int | None:
+    """The `last_seq` with which to resume after this event, if the event changes it."""
     number: int | None = event.get("server_event_seq") or event.get("gap", {}).get("last_seq")
     return number

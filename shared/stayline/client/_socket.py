@@ -32,7 +32,7 @@ class EventSocket:
     def __init__(self, websocket: ClientConnection, silence_s: float) -> None:
         self._websocket = websocket
         self.silence_s = silence_s
-        self._parting_words: Problem | None = None
+        self._last_error: Problem | None = None
         self._was_refused = False
 
     @classmethod
@@ -76,7 +76,7 @@ class EventSocket:
                     event: Json = orjson.loads(await self._websocket.recv(decode=False))
                 if event["type"] != "error":
                     return event
-                self._parting_words = _problem(event["error"])
+                self._last_error = _problem(event["error"])
                 if "server_event_seq" in event:
                     return event
                 # An error without a number is about this socket, which is about to close.
@@ -85,8 +85,8 @@ class EventSocket:
             raise _lost("The gateway has gone silent.") from None
         except ConnectionClosed as closed:
             code = closed.rcvd.code if closed.rcvd else _ABNORMAL
-            if self._parting_words and (self._was_refused or code == CloseCode.FAILED):
-                raise CallError(self._parting_words, code) from None
+            if self._last_error and (self._was_refused or code == CloseCode.FAILED):
+                raise CallError(self._last_error, code) from None
             raise _lost(f"The socket closed with {code}.", code) from None
 
     async def send(self, frame: bytes) -> bool:

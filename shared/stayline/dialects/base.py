@@ -31,17 +31,17 @@ class Opening:
     """The settings with which a session is created."""
 
     patch: ConfigPatch
-    # If a message gave them, what else it amounts to. None if it is an event like any other.
+    # If the first message was the opening, its further commands. None if that message must still be decoded.
     commands: list[Command] | None = None
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    # From the socket's first message, if the client spoke first. Both raise `Refusal`.
+    # `opening` gets the client's first message, or None if the server speaks first. Both raise `Refusal`.
     opening: Callable[[Json | None], Opening]
     decode: Callable[[Json], list[Command]]
-    # From a session's id.
+    # Makes the encoder for a session id.
     encoder: Callable[[str], Encoder]
     # Whether its clients expect `session.replaced`, and to have a bad `session.event_ack` refused.
     knows_resume: bool = False

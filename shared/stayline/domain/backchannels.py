@@ -1,4 +1,4 @@
-"""Tells the sounds and the words with which a listener goes along from those that claim the floor."""
+"""Tells a backchannel ("mm-hmm", "okay") from speech that is meant to interrupt, by its transcript."""
 
 import re
 

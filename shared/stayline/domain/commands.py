@@ -18,7 +18,7 @@ class _Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
 
 
 class Hints(Struct, frozen=True, omit_defaults=True):
-    """What a duplex client knows of a chunk of its audio."""
+    """What a duplex client says about a chunk of its audio."""
 
     is_speech: bool | None = None
     # What to do with it if a response is in progress. "continue" listens and keeps nothing.
@@ -34,7 +34,7 @@ class UpdateSession(_Command, frozen=True):
 
 class AppendAudio(_Command, frozen=True):
     audio: bytes
-    # None for the session's.
+    # None for the session's input format.
     encoding: Encoding | None = None
     rate: int | None = None
     hints: Hints = Hints()
@@ -48,7 +48,7 @@ class EndTurn(_Command, frozen=True, tag="Commit"):
     """What the wire calls committing the input buffer."""
 
     respond: bool = False
-    # What the client knows of the turn, which saves finding it out.
+    # If the client supplies these, speech detection and transcription are not needed for them.
     is_speech: bool | None = None
     transcript: str | None = None
 
@@ -108,7 +108,7 @@ class ClearOutput(_Command, frozen=True):
 
 
 class BargeIn(_Command, frozen=True):
-    """Stop the assistant's speech, and drop the input that it has not taken up."""
+    """Stop the assistant's speech, and drop the input that has not been answered."""
 
 
 class SignalTurn(_Command, frozen=True):
@@ -124,7 +124,7 @@ class CloseSession(_Command, frozen=True):
 
 
 class Invalid(_Command, frozen=True):
-    """An event that the gateway refused. Its error takes the usual way: in order, numbered, replayable."""
+    """An event that the gateway refused. The worker emits its error, which is thus in order, numbered and replayed."""
 
     problem: Problem
 
@@ -136,7 +136,7 @@ class Presence(_Command, frozen=True):
 
 
 class SkippedStale(_Command, frozen=True):
-    """A gateway has left out so many events, which an interruption had overtaken."""
+    """A gateway has skipped `count` events that an interruption had made stale."""
 
     count: int
 

@@ -26,11 +26,11 @@ class Capabilities(Struct, frozen=True):
     needs_words: bool = True
     # It can tell whether a speaker who pauses has finished.
     judges_turns: bool = False
-    # It may be asked for a transcript and a reply at a mere pause, though either may then be thrown away.
+    # It may be asked for a transcript and a reply at a pause, before the turn ends. Either may be thrown away.
     starts_early: bool = False
     # It can take audio as it comes, and decide itself when to speak.
     streams: bool = False
-    # A stream's turns are to be found and transcribed, as any other's are.
+    # While it streams, the caller's turns should still be detected and transcribed.
     transcribes_stream: bool = False
     # Its model speaks one period for each that it hears, and so is fed silence when the client sends nothing.
     chunk_period_ms: int | None = None
@@ -40,7 +40,7 @@ class _Vad(Struct, frozen=True):
     threshold: float = 0.5
     prefix_padding_ms: int = 300
     silence_duration_ms: int = 500
-    # A click or a tap is shorter, and the shortest word is longer.
+    # Longer than a click or a tap, and shorter than the shortest word.
     min_speech_duration_ms: int = 96
     idle_timeout_ms: int | None = None
     create_response: bool = True
@@ -52,7 +52,7 @@ class ServerVad(_Vad, frozen=True, tag="server_vad"):
 
 
 class SemanticVad(_Vad, frozen=True, tag="semantic_vad"):
-    """Silence ends a turn that sounds finished. One that does not gets longer."""
+    """Silence ends a turn that sounds finished. A turn that does not is given a longer silence."""
 
     eagerness: Eagerness = "auto"
 
@@ -99,7 +99,7 @@ class Config(Struct, frozen=True):
     tool_choice: ToolChoice = "auto"
     parallel_tool_calls: bool = True
 
-    # A rate of None is the usual one for the encoding.
+    # A rate of None is the default for the encoding and the protocol.
     input_encoding: Encoding = "pcm16"
     input_rate: int | None = None
     output_encoding: Encoding = "pcm16"
@@ -120,7 +120,7 @@ class Config(Struct, frozen=True):
     requested_model: str | None = None
     # A sample of the voice to speak in, as a URL. It is there only until the engine has prepared the session.
     ref_audio: str | None = None
-    # For the engine, and for the client itself to read back. An update merges each by key.
+    # `extra_body` is for the engine, and `echoed` is only shown to the client again. An update merges each by key.
     extra_body: dict[str, Any] = field(default_factory=dict)
     echoed: dict[str, Any] = field(default_factory=dict)
 
@@ -148,7 +148,7 @@ class Config(Struct, frozen=True):
 
     @property
     def detection(self) -> TurnDetection | None:
-        """How speech is detected. In auto mode that finds the turns for an engine that needs them."""
+        """The turn detection in effect. With `auto_response` and none set, server VAD runs if anything needs it."""
         if self.turn_detection or not self.auto_response:
             return self.turn_detection
         tells_backchannels = self.overlap_policy == "auto" and self.capabilities.judges_turns and not self.streaming

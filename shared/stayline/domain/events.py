@@ -1,4 +1,4 @@
-"""What the session core says. A dialect turns each of these into any number of wire events."""
+"""The events that the session core emits. A dialect turns each of these into any number of wire events."""
 
 from typing import Any, Literal
 
@@ -33,7 +33,7 @@ class AudioProgress(Struct, frozen=True):
 
     sent_ms: int = 0
     played_ms: int = 0
-    # How much of it history takes as heard.
+    # How much counts as heard, and so stays in the conversation.
     committed_ms: int = 0
 
 
@@ -48,7 +48,7 @@ class TurnStatus(Struct, frozen=True):
 
 
 class _Event(Struct, kw_only=True):
-    # The session's epoch when it said this.
+    # The session's epoch when this was emitted.
     epoch: int = 0
 
 
@@ -122,7 +122,7 @@ class InputCleared(_Event):
     # Typed text counts as one chunk.
     text_chunks: int
     audio_chunks: int
-    # A barge-in cleared it, and found no speech to stop.
+    # The input was cleared by a barge-in that found no speech to stop.
     barge_in: bool = False
 
 
@@ -149,7 +149,7 @@ class OverlapDecided(_Event):
 
 
 class Listening(_Event):
-    """Audio came, and nothing is said to it."""
+    """The caller's audio was received, and gets no reply."""
 
     reason: Literal["silence_or_noise", "model_listen", "model_turn_completed_without_output"]
     response_id: str | None = None
@@ -170,7 +170,7 @@ class ItemAdded(_Event):
 
 class ItemRetrieved(_Event):
     item: Item
-    # In the format in which that side speaks. Empty if it is no longer kept.
+    # In the input format for a user's item, and the output format for an assistant's. Empty if no longer kept.
     audio: bytes = b""
 
 
@@ -187,7 +187,7 @@ class PlaybackAcknowledged(_Event):
     item_id: str | None
     progress: AudioProgress
     truncate: bool
-    # Whether history now has words of the item.
+    # Whether any of the item's words are now in the conversation.
     in_history: bool
 
 
@@ -228,7 +228,7 @@ class TextDelta(OfResponse):
 class OutputDone(OfResponse):
     item: Message
     previous_item_id: str | None
-    # As Chat Completions words it, if it was the model that stopped.
+    # Chat Completions' `finish_reason`, if it was the model that stopped.
     finish_reason: str | None = None
 
 
@@ -243,7 +243,7 @@ class ResponseDone(OfResponse):
     output: tuple[Item, ...]
     usage: Usage
     progress: AudioProgress
-    # Whether history has words of it.
+    # Whether any of its words are in the conversation.
     in_history: bool
     reason: str | None = None
     problem: Problem | None = None
@@ -257,7 +257,7 @@ class BackendMessage(OfResponse):
 
 
 class Interrupted(_Event):
-    """The assistant's speech was stopped. If its response was still open, the end of that follows."""
+    """The assistant's speech was stopped. If its response was still open, a `ResponseDone` follows."""
 
     # None if there was nothing to stop.
     response_id: str | None

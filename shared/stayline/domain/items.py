@@ -63,7 +63,7 @@ class Message(Struct, frozen=True, tag="message"):
 
     @property
     def audio_index(self) -> int:
-        """Where its last audio part is, which alone can have samples. -1 if it has none."""
+        """The index of the last audio part, the only one that can have samples. -1 if it has none."""
         return max((index for index, part in enumerate(self.content) if isinstance(part, Audio)), default=-1)
 
     @property
@@ -80,7 +80,7 @@ class FunctionCall(Struct, frozen=True, tag="function_call"):
     call_id: str
     name: str
     arguments: str
-    # The response that made it, and so the calls that were made with it. None if the client added it.
+    # The response that made it, which groups parallel calls. None if the client added it.
     response_id: str | None = None
 
 

@@ -28,7 +28,7 @@ MAX_OUT_OF_BAND_RESPONSES = 4
 MAX_CONTEXT_ITEMS = 512
 MAX_CONTEXT_CHARS = 512 * KIB
 
-# A client that has kept under a rate may then send so many seconds' worth at once.
+# The burst that a rate limit allows, in seconds at that rate.
 BURST_S = 30
 
 # Input that no worker has read yet: about ten seconds of audio.
@@ -68,7 +68,8 @@ MAX_SERVER_CALLS = 128
 USUAL_SERVER_CALLS = 16
 BODY_WAIT_S = 30.0
 
-# How long a caller waits for something that is missing.
+# How long we wait: for a client's first message, for a worker to claim a new call, for a successor to a lost worker,
+# for Redis to come back during a call, for a client to take our output, and for an engine's next step.
 FIRST_MESSAGE_WAIT_S = 10.0
 ADMISSION_WAIT_S = 3.0
 WORKER_WAIT_S = 60.0

@@ -31,7 +31,7 @@ _MISSING = re.compile(r"Object missing required field `(\w+)`")
 def parse_json(data: bytes, too_large: str) -> Any:
     """`too_large` is the code for a document with too many values."""
     if len(data) > MAX_JSON_VALUES and _marks(data) > MAX_JSON_VALUES:
-        # Those within strings do not count.
+        # Marks within strings do not count, so strings are cut out: drop the escapes, and split at the quotes.
         *pieces, rest = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_JSON_VALUES)
         if _marks(b"".join(pieces[::2]) + rest) > MAX_JSON_VALUES:
             raise Refusal(too_large, f"The JSON has over {MAX_JSON_VALUES} values.")
@@ -42,12 +42,12 @@ def parse_json(data: bytes, too_large: str) -> Any:
 
 
 def _marks(data: bytes) -> int:
-    """One of these comes before each value but the first."""
+    """Count `[`, `{` and `,`. One of them comes before each value but the first."""
     return len(data) - len(data.translate(None, b"[{,"))
 
 
 def validate(value: Any, schema: type[T], within: str = "") -> T:
-    """Return `value` as a `schema`, without the fields that the schema does not know. `within` is its place."""
+    """Return `value` as a `schema`, without the fields that the schema does not know. `within` is its path."""
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError as error:

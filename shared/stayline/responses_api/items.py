@@ -47,7 +47,7 @@ _TEXT_FILE = re.compile(r"data:(?:text/[\w.+-]{1,32}|application/json)(?:;charse
 
 
 def item_id(kind: str, response_id: str, number: int) -> str:
-    """It names its response, so that a reference to it needs no index."""
+    """The id contains the response's, so that an `item_reference` can be looked up without an index."""
     return f"{_PREFIXES[kind]}_{response_id.partition('_')[2]}{number:04x}"
 
 
@@ -177,9 +177,9 @@ _PLAIN: dict[str, type[Struct]] = {
 
 def parse_input(raw: Any, response_id: str) -> list[Json]:
     """An `item_reference` stays as it is, for the caller to look up."""
-    given = [{"role": "user", "content": raw}] if isinstance(raw, str) else raw
+    listed = [{"role": "user", "content": raw}] if isinstance(raw, str) else raw
     items: list[Json] = []
-    for index, item in enumerate(objects(given, MAX_ITEMS, "input")):
+    for index, item in enumerate(objects(listed, MAX_ITEMS, "input")):
         at = f"input[{index}]"
         head = validate(item, _Head, at)
         kind = head.type or ("item_reference" if head.id and "role" not in item else "message")

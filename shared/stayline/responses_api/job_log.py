@@ -21,7 +21,7 @@ _PAYLOADS = {
     "mcp_call": ("mcp_call_arguments", "arguments"),
     "code_interpreter_call": ("code_interpreter_call_code", "code"),
 }
-# The items that the server works on, and the event that says so once their payload is whole.
+# The items that a tool server works on, each with the event that announces the work once the payload is complete.
 _SERVED = {
     "mcp_list_tools": None,
     "mcp_call": None,
@@ -32,7 +32,7 @@ _PARTS = {"message": "output_text", "reasoning": "reasoning_text"}
 
 
 class JobLog:
-    """Items never overlap, so only the last can be open."""
+    """Each method emits events, and `replay` alone turns events into state. Only the last item can be open."""
 
     def __init__(self) -> None:
         self.events: list[JobEvent] = []
@@ -97,13 +97,14 @@ class JobLog:
 
     def write(self, kind: str, text: str, logprobs: Sequence[Json] = ()) -> None:
         """Add to the open "message" or "reasoning", or to a new one."""
-        spoken = kind == "message"
+        is_message = kind == "message"
         if not (self.is_open and self._items[-1]["type"] == kind):
             self.close()
-            self._add(kind, {"role": "assistant", "content": []} if spoken else {"summary": [], "content": []})
-            part: Json = {"type": _PARTS[kind], "text": ""} | ({"annotations": [], "logprobs": []} if spoken else {})
+            self._add(kind, {"role": "assistant", "content": []} if is_message else {"summary": [], "content": []})
+            lists: Json = {"annotations": [], "logprobs": []} if is_message else {}
+            part = {"type": _PARTS[kind], "text": "", **lists}
             self._about_item("content_part.added", content_index=0, part=part)
-        extra: Json = {"logprobs": logprobs} if spoken else {}
+        extra: Json = {"logprobs": logprobs} if is_message else {}
         self._about_item(f"{_PARTS[kind]}.delta", content_index=0, delta=text, **extra)
 
     def open(self, kind: str, **fields: Any) -> None:
@@ -134,7 +135,7 @@ class JobLog:
         self._emit("output_item.done", output_index=len(self._items) - 1, item=item | fields | {"status": status})
 
     def end(self, status: str, usage: Tokens, *, reason: str | None = None, problem: Problem | None = None) -> None:
-        """The SDKs know no event for a cancel, so that is a `response.incomplete` whose status says so."""
+        """The SDKs know no event for a cancel, so it is sent as `response.incomplete` with that status."""
         self.close("completed" if status == "completed" else "incomplete")
         ending = {
             "status": status,
@@ -170,10 +171,5 @@ class JobLog:
 def _error(problem: Problem) -> Json:
     """The SDKs allow only a few codes here, so ours is the `reason`."""
     code = "invalid_prompt" if problem.type == "invalid_request_error" else "server_error"
-    return {
-        "code": code,
-        "message": problem.message,
-        "type": problem.type,
-        "param": problem.param,
-        "reason": problem.code,
-    }
+    described = {"message": problem.message, "type": problem.type, "param": problem.param}
+    return {"code": code, **described, "reason": problem.code}

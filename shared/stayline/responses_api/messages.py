@@ -7,23 +7,20 @@ import orjson
 from stayline.domain.chat import add_message
 from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json, shorten
-from stayline.responses_api.tools import BROWSER, PYTHON, TOOL_SEARCH, qualified
+from stayline.responses_api.functions import qualified
+from stayline.responses_api.tools import BROWSER, PYTHON, TOOL_SEARCH
 
 _NO_RESULT = "(The call did not finish.)"
 
 
 def as_messages(instructions: str | None, items: Iterable[Json]) -> list[Json]:
-    """Raise `Refusal` unless each call has its output. That is put right after it, where servers insist on it."""
+    """Raise `Refusal` unless each call has its output. An output is put right after its call, as servers require."""
     chat = _Chat(instructions)
     for item in items:
         chat.add(item)
     if unanswered := [call_id for call_id, output in chat.outputs.items() if "content" not in output]:
         raise Refusal("invalid_value", f"The call '{shorten(unanswered[0])}' has no output.", "input")
-    return [
-        message
-        for message in chat.messages
-        if message["content"] or "tool_calls" in message or message["role"] == "tool"
-    ]
+    return [each for each in chat.messages if each["content"] or "tool_calls" in each or each["role"] == "tool"]
 
 
 def text_of(item: Json) -> str:
@@ -62,16 +59,14 @@ class _Chat:
                 self._answer(item["call_id"], f"Now available: {', '.join(tool['name'] for tool in item['tools'])}")
             case "mcp_call":
                 failure = item["error"] and f"Error: {_json(item['error'])}"
-                self._served(
-                    item, qualified(item["server_label"], item["name"]), item["arguments"], failure or item["output"]
-                )
+                name = qualified(item["server_label"], item["name"])
+                self._server_call(item, name, item["arguments"], failure or item["output"])
             case "code_interpreter_call":
                 logs = None if item["outputs"] is None else "\n".join(output["logs"] for output in item["outputs"])
-                self._served(item, PYTHON, {"code": item["code"]}, logs)
+                self._server_call(item, PYTHON, {"code": item["code"]}, logs)
             case "web_search_call":
-                self._served(
-                    item, qualified(BROWSER, item["name"]), item["arguments"] or item["action"], item["output"]
-                )
+                arguments = item["arguments"] or item["action"]
+                self._server_call(item, qualified(BROWSER, item["name"]), arguments, item["output"])
 
     def _assistant(self) -> Json:
         if self._turn is None:
@@ -96,7 +91,7 @@ class _Chat:
             raise Refusal("invalid_value", f"There is an output for '{shorten(call_id)}', but no such call.", "input")
         self.outputs[call_id]["content"], self._turn = content, None
 
-    def _served(self, item: Json, name: str, arguments: object, result: str | None) -> None:
+    def _server_call(self, item: Json, name: str, arguments: object, result: str | None) -> None:
         self._call(item["id"], name, arguments)
         self._answer(item["id"], _NO_RESULT if result is None else result)
 

@@ -11,7 +11,7 @@ _Stop = Annotated[str, Meta(min_length=1, max_length=MAX_ID_CHARS)]
 
 
 class Sampling(Struct):
-    """Each has the same name in a chat request, and is the name of a model's feature."""
+    """Each field has the same name in a chat request, and is a feature that a model may or may not have."""
 
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None

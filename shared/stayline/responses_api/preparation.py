@@ -5,57 +5,57 @@ from dataclasses import dataclass
 
 from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json
-from stayline.responses_api import tools
+from stayline.responses_api.functions import Function, check_choice, choose, client_functions
 from stayline.responses_api.messages import as_messages, has_images, text_of
 from stayline.responses_api.offer import Offer
 from stayline.responses_api.request import JobRequest
-from stayline.responses_api.tools import Function
+from stayline.responses_api.tools import label_of
 
 
 @dataclass(frozen=True)
 class PreparedRequest:
     """A request that can be served."""
 
-    # The items of earlier responses and its own input, less `prefill`.
+    # The items of earlier responses and the request's input, without `prefill`.
     context: list[Json]
     # The unfinished message that the model is to go on with.
     prefill: str
     functions: dict[str, Function]
 
 
-def prepare(request: JobRequest, earlier: list[Json], own: list[Json], offer: Offer) -> PreparedRequest:
+def prepare(request: JobRequest, earlier: list[Json], items: list[Json], offer: Offer) -> PreparedRequest:
     """Raise `Refusal`, with the parameter, for anything that would not be done as asked."""
     prefill = ""
-    if own and own[-1]["status"] != "completed" and own[-1].get("role", "assistant") == "assistant":
-        if own[-1]["type"] == "reasoning" or (own[-1]["type"] == "message" and request.json_format):
+    if items and items[-1]["status"] != "completed" and items[-1].get("role", "assistant") == "assistant":
+        if items[-1]["type"] == "reasoning" or (items[-1]["type"] == "message" and request.json_format):
             raise Refusal("unsupported_parameter", "Neither reasoning nor JSON can be continued.", "input")
-        if own[-1]["type"] == "message":
-            own, prefill = own[:-1], text_of(own[-1])
-    context = earlier + own
-    task = PreparedRequest(context, prefill, tools.client_functions(request.tools, context))
+        if items[-1]["type"] == "message":
+            items, prefill = items[:-1], text_of(items[-1])
+    context = earlier + items
+    prepared = PreparedRequest(context, prefill, client_functions(request.tools, context))
     if not (messages := as_messages(request.instructions, context)):
         raise Refusal("invalid_value", "There is nothing to answer: 'input' is empty.", "input")
-    tools.check_choice(task.functions.values(), request.tools, request.tool_choice)
+    check_choice(prepared.functions.values(), request.tools, request.tool_choice)
 
     for index, tool in enumerate(request.tools):
-        if (label := tools.label_of(tool)) and label not in offer.servers:
+        if (label := label_of(tool)) and label not in offer.servers:
             known = ", ".join(sorted(offer.servers)) or "none"
             message = f"That tool needs a tool server labelled '{label}', and the operator has set up: {known}."
             raise Refusal("unsupported_parameter", message, f"tools[{index}]")
-    for feature, param in _needs(request, task, messages):
+    for feature, param in _needs(request, prepared, messages):
         if feature not in offer.features:
             message = f"This '{param}' needs the feature '{feature}', which the model '{request.model}' does not have."
             raise Refusal("unsupported_parameter", message, param)
-    return task
+    return prepared
 
 
-def _needs(request: JobRequest, task: PreparedRequest, messages: list[Json]) -> Iterator[tuple[str, str]]:
+def _needs(request: JobRequest, prepared: PreparedRequest, messages: list[Json]) -> Iterator[tuple[str, str]]:
     yield from ((name, name) for name in request.sampling)
     wanted = {
         ("images", "input"): has_images(messages),
-        ("prefill", "input"): task.prefill,
-        ("tools", "tools"): (request.tools or task.functions) and request.tool_choice != "none",
-        ("tool_choice", "tool_choice"): tools.choose((), request.tool_choice)[1],
+        ("prefill", "input"): prepared.prefill,
+        ("tools", "tools"): (request.tools or prepared.functions) and request.tool_choice != "none",
+        ("tool_choice", "tool_choice"): choose((), request.tool_choice)[1],
         ("format", "text.format"): request.json_format,
         ("logprobs", "top_logprobs" if request.top_logprobs else "include"): request.wants_logprobs,
         ("reasoning", "reasoning.effort"): request.reasoning.effort not in (None, "none"),

@@ -12,7 +12,7 @@ from stayline.responses_api.offer import Sampling
 from stayline.responses_api.tools import ToolName, parse_choice, parse_tools
 
 LOGPROBS = "message.output_text.logprobs"
-# A response has all of these that it can have, whether asked or not. Its reasoning is plain, so none is encrypted.
+# Values of `include` that are accepted and change nothing: a response has that data anyway, or never has any.
 _ALWAYS_INCLUDED = (
     *("code_interpreter_call.outputs", "message.input_image.image_url", "reasoning.encrypted_content"),
     *("file_search_call.results", "computer_call_output.output.image_url"),
@@ -47,7 +47,7 @@ class _Reasoning(Struct):
 
 
 class JobRequest(Struct):
-    """All but its input. As a client sends it, until `parse_request` has been over it."""
+    """A request without its input. `parse_request` normalizes `tools` and `tool_choice`, and fills in `sampling`."""
 
     model: Name = ""
     instructions: LongText | None = None
@@ -65,13 +65,13 @@ class JobRequest(Struct):
     reasoning: _Reasoning = field(default_factory=_Reasoning)
     include: Annotated[list[Name], Meta(max_length=16)] = field(default_factory=list)
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
-    # Only to be shown.
+    # These five have no effect, and are only echoed in the response.
     metadata: _Metadata = field(default_factory=dict)
     user: Name | None = None
     safety_identifier: Name | None = None
     prompt_cache_key: Name | None = None
     prompt_cache_retention: Literal["in_memory", "24h"] | None = None
-    # What was given of `Sampling`.
+    # The fields of `Sampling` that the request sets.
     sampling: Json = field(default_factory=dict)
 
     @property

@@ -41,7 +41,7 @@ def opening(request: JobRequest, items: list[Json], job_log: JobLog) -> JobCommi
 
 
 def entries_from(first: int, job_log: JobLog, documents: dict[str, bytes]) -> JobCommit:
-    """With the last event goes the output as a later response needs it, which is without its log probabilities."""
+    """The commit of the events from `first` on. The last one also stores the output, for later responses to read."""
     if job_log.has_ended:
         documents = documents | {"output": orjson.dumps([_without_logprobs(item) for item in job_log.output])}
     return JobCommit(first, job_log.events[first:], documents, job_log.has_ended)
@@ -61,7 +61,7 @@ async def job_log_of(job: Job, state: JobState) -> JobLog:
 
 
 async def settled(job: Job, *, hold_ms: int = 0) -> JobState:
-    """Look at a job, and end it if it has to stop. Gateways do so as well as its owner, for it may have none."""
+    """Read a job's state, and conclude the job if it has to stop. Gateways do this too, since it may have no owner."""
     while True:
         state, (usage,) = await job.look("usage", hold_ms=hold_ms)
         if state.closed or not state.stop:
@@ -97,7 +97,7 @@ async def earlier_items(store: Store, tenant: str, request: JobRequest, *, keep_
 
 
 def _from_a_user_turn(items: list[Json]) -> list[Json]:
-    """An output must not come without its call."""
+    """Cut at a user's message, so that no tool output is left without its call."""
     return next((items[index:] for index, item in enumerate(items) if item.get("role") == "user"), [])
 
 

@@ -1,4 +1,4 @@
-"""What a response has used."""
+"""The tokens that a response has used."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 class Tokens(Struct, frozen=True):
     input: int = 0
     output: int = 0
-    # The parts of those two that were cached, and that were thoughts.
+    # How many of the input tokens were cached, and how many of the output tokens were reasoning.
     cached: int = 0
     reasoning: int = 0
 

@@ -19,7 +19,7 @@ def run(role: str, main: Coroutine[Any, Any, None], log_level: str | None = None
     if log_level:
         os.environ["STAYLINE_LOG_LEVEL"] = log_level
     logs.configure(role)
-    # Frames make many short-lived objects and hardly any cycles. A full pass over torch's takes a tenth of a second.
+    # Frames make many short-lived objects and hardly any cycles. A full collection with torch loaded stalls audio.
     gc.set_threshold(20_000, 20, 100)
     try:
         uvloop.run(main)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Coroutine, Iterable
-from types import TracebackType
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -11,7 +10,7 @@ T = TypeVar("T")
 class Background:
     """Tasks that serve a block. They are cancelled when it ends, and one that fails ends it.
 
-    Unlike `asyncio.TaskGroup`, it raises the failure itself rather than a group, and does not wait for loops.
+    Unlike `asyncio.TaskGroup`, it raises the failure itself rather than a group, and does not wait for its tasks.
     """
 
     def __init__(self) -> None:
@@ -35,9 +34,7 @@ class Background:
             self._failure = failure
             self._owner.cancel()
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         owner, self._owner = self._owner, None
         await cancel(self._tasks)
         # A cancellation from outside, on top of ours, takes precedence.

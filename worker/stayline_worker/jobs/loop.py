@@ -10,13 +10,12 @@ from msgspec import Struct, field
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
 from stayline.domain.validation import Json, shorten
-from stayline.responses_api import tools
+from stayline.responses_api.functions import Function, choose, no_such_choice
 from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.messages import as_messages, text_of
 from stayline.responses_api.preparation import PreparedRequest
 from stayline.responses_api.request import JobRequest
 from stayline.responses_api.tokens import Tokens
-from stayline.responses_api.tools import Function
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.call_items import call_fields, result_fields
@@ -105,9 +104,9 @@ class ToolLoop:
         usable = [f for f in self._functions.values() if f.item not in SERVER_CALLS or self._calls_left > 0]
         # `tool_choice` forces a call only in the first round, or the model would never answer.
         later = request.tool_choice | {"mode": "auto"} if _is_a_subset(request.tool_choice) else "auto"
-        offered, must_call = tools.choose(usable, later if progress.rounds else request.tool_choice)
+        offered, must_call = choose(usable, later if progress.rounds else request.tool_choice)
         if must_call and not offered:
-            raise tools.no_such_choice()
+            raise no_such_choice()
         earlier, present = output[: progress.first_item], output[progress.first_item :]
         prefill = [_as_message(self.prepared.prefill)] if self.prepared.prefill and progress.rounds else []
         earlier = [item for item in earlier if (item["type"], item["status"]) != ("reasoning", "incomplete")]

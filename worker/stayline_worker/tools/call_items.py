@@ -3,7 +3,7 @@
 import orjson
 
 from stayline.domain.validation import Json
-from stayline.responses_api.tools import Function
+from stayline.responses_api.functions import Function
 
 
 def as_object(arguments: str) -> Json | None:

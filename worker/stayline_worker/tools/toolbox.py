@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
 from stayline.domain.validation import Json
-from stayline.responses_api.tools import BROWSER, PYTHON, Function, define, label_of, text_parameter
+from stayline.responses_api.functions import Function, define, text_parameter
+from stayline.responses_api.tools import BROWSER, PYTHON, label_of
 from stayline.runtime.tasks import Background
 from stayline_worker.engine import EngineError
 from stayline_worker.tools.call_items import as_object

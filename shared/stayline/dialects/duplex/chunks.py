@@ -45,7 +45,7 @@ def read_append(event: Json) -> list[Command]:
             raise Refusal("bad_audio", f"'audio' cannot be read as a WAV file of PCM: {error}.", "audio") from None
         encoding = "pcm16"
     hints, starts = _hints(fields), range(0, len(audio), _CHUNK_BYTES)
-    # The words belong to the append, not to each part of it.
+    # Only the first chunk has the transcript, or it would be repeated.
     wordless = Hints(hints.is_speech, hints.overlap_action, hints.force_barge_in, hints.force_listen)
     return [AppendAudio(audio[at : at + _CHUNK_BYTES], encoding, rate, wordless if at else hints) for at in starts]
 
@@ -53,8 +53,8 @@ def read_append(event: Json) -> list[Command]:
 def _hints(fields: Fields) -> Hints:
     is_speech = fields.first(bool, "is_speech", "speech", "vad.is_speech")
     if is_speech is UNSET:
-        chance = fields.first(float, "vad.speech_probability", "vad.probability", "speech_probability")
-        is_speech = None if chance is UNSET else chance >= 0.5
+        probability = fields.first(float, "vad.speech_probability", "vad.probability", "speech_probability")
+        is_speech = None if probability is UNSET else probability >= 0.5
     return Hints(
         is_speech=is_speech,
         overlap_action=_ACTIONS.get((fields.first(_Hint, "overlap_action", "overlap") or "").strip().lower()),

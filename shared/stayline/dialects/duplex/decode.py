@@ -8,7 +8,7 @@ from stayline.dialects.base import Opening
 from stayline.dialects.duplex.chunks import read_append
 from stayline.dialects.duplex.fields import Fields
 from stayline.dialects.duplex.settings import read_ref_audio, read_settings, read_update
-from stayline.dialects.realtime.decode import SHARED_EVENTS, ClientEvent, ResponseFields, type_of
+from stayline.dialects.realtime.decode import SHARED_EVENTS, ClientEvent, ResponseCreate, decoder, type_of
 from stayline.domain import commands
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Refusal
@@ -77,17 +77,17 @@ def decode(event: Json) -> list[commands.Command]:
     if kind == "turn.signal":
         return _signal(event)
     if kind in ("input.commit", "input_audio_buffer.commit"):
-        return [_commit(event, responds=kind == "input.commit")]
+        return [_end_turn(event, responds=kind == "input.commit")]
     if kind not in _EVENTS:
         raise Refusal("unknown_event", f"Unknown event type '{shorten(kind)}'.", "type")
-    return [validate(event, _EVENTS[kind]).command()]
+    return [_EVENTS[kind](event)]
 
 
-def _commit(event: Json, *, responds: bool) -> commands.Command:
+def _end_turn(event: Json, *, responds: bool) -> commands.Command:
     fields = Fields(event)
-    asked, is_speech = fields.first(bool, "response_create", "create_response"), fields.first(bool, "is_speech")
+    respond, is_speech = fields.first(bool, "response_create", "create_response"), fields.first(bool, "is_speech")
     return commands.EndTurn(
-        respond=responds if asked is UNSET else asked,
+        respond=responds if respond is UNSET else respond,
         is_speech=None if is_speech is UNSET else is_speech,
         transcript=fields.first(LongText, "transcript") or None,
         event_id=validate(event, ClientEvent).event_id,
@@ -115,28 +115,9 @@ def _signal(event: Json) -> list[commands.Command]:
 class _SessionUpdate(ClientEvent):
     session: Json
 
-    def command(self) -> commands.Command:
-        return commands.UpdateSession(read_update(self.session), event_id=self.event_id)
-
 
 class _TextAppend(ClientEvent):
     text: LongText
-
-    def command(self) -> commands.Command:
-        return commands.AppendText(self.text, event_id=self.event_id)
-
-
-class _ResponseCreate(ClientEvent):
-    response: Json | None = None
-
-    def command(self) -> commands.Command:
-        overrides = ConfigPatch(**read_settings(self.response or {}, "response"))
-        return validate(self.response or {}, ResponseFields, "response").command(overrides, self.event_id)
-
-
-class _BargeIn(ClientEvent):
-    def command(self) -> commands.Command:
-        return commands.BargeIn(event_id=self.event_id)
 
 
 class _PlaybackAck(ClientEvent):
@@ -155,30 +136,20 @@ class _PlaybackAck(ClientEvent):
         if self.item_id and self.item_id != item_id:
             raise Refusal("playback_item_mismatch", "'item_id' is not the item of 'response_id'.", "item_id")
         committed_ms = played_ms if self.committed_ms is None else self.committed_ms
-        return commands.AckPlayback(
-            int(max(played_ms, 0)), int(max(committed_ms, 0)), item_id, bool(self.truncate), event_id=self.event_id
-        )
-
-
-class _Heartbeat(ClientEvent):
-    def command(self) -> commands.Command:
-        return commands.Heartbeat(event_id=self.event_id)
+        return commands.AckPlayback(int(max(played_ms, 0)), int(max(committed_ms, 0)), item_id, bool(self.truncate))
 
 
 class _Close(ClientEvent):
     reason: Name | None = None
 
-    def command(self) -> commands.Command:
-        return commands.CloseSession(self.reason or "client_close", event_id=self.event_id)
 
-
-_EVENTS: dict[str, type[ClientEvent]] = SHARED_EVENTS | {
-    "session.update": _SessionUpdate,
-    "input.text.append": _TextAppend,
-    "response.create": _ResponseCreate,
-    "input.cancel": _BargeIn,
-    "barge_in": _BargeIn,
-    "playback.ack": _PlaybackAck,
-    "session.heartbeat": _Heartbeat,
-    "session.close": _Close,
+_EVENTS = SHARED_EVENTS | {
+    "session.update": decoder(_SessionUpdate, lambda e: commands.UpdateSession(read_update(e.session))),
+    "input.text.append": decoder(_TextAppend, lambda e: commands.AppendText(e.text)),
+    "response.create": decoder(ResponseCreate, lambda e: e.command(read_settings)),
+    "input.cancel": decoder(ClientEvent, lambda _: commands.BargeIn()),
+    "barge_in": decoder(ClientEvent, lambda _: commands.BargeIn()),
+    "playback.ack": decoder(_PlaybackAck, _PlaybackAck.command),
+    "session.heartbeat": decoder(ClientEvent, lambda _: commands.Heartbeat()),
+    "session.close": decoder(_Close, lambda e: commands.CloseSession(e.reason or "client_close")),
 }

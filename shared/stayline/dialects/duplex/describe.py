@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from stayline.dialects.duplex.fields import FORMAT_NAMES
+from stayline.dialects.duplex.fields import SHORT_FORMAT_NAMES
+from stayline.dialects.realtime.encode import describe_modalities
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem
 from stayline.domain.events import AudioProgress, TurnStatus
@@ -31,13 +32,9 @@ def translate(problem: Problem) -> Problem:
 
 
 def describe_progress(progress: AudioProgress) -> Json:
-    """Audio is sent as soon as it is made, so those two cursors are one."""
+    """Audio is sent as soon as it is made, so `generated_ms` equals `sent_ms`."""
     sent_ms, played_ms, committed_ms = progress.sent_ms, progress.played_ms, progress.committed_ms
     return {"generated_ms": sent_ms, "sent_ms": sent_ms, "played_ms": played_ms, "committed_ms": committed_ms}
-
-
-def describe_modalities(config: Config) -> list[str]:
-    return ["text", "audio"] if config.modality == "audio" else ["text"]
 
 
 def describe_session(session_id: str, config: Config, epoch: int, status: TurnStatus | None) -> Json:
@@ -49,7 +46,7 @@ def describe_session(session_id: str, config: Config, epoch: int, status: TurnSt
         "modalities": describe_modalities(config),
         "instructions": config.instructions or None,
         "voice": config.voice,
-        "response_format": "pcm" if config.output_encoding == "pcm16" else FORMAT_NAMES[config.output_encoding],
+        "response_format": SHORT_FORMAT_NAMES[config.output_encoding],
         "temperature": config.temperature,
         "speed": config.speed,
         "max_tokens": config.max_output_tokens,

@@ -19,13 +19,15 @@ _NAMES: dict[Encoding, tuple[str, ...]] = {
     "wav": ("wav", "audio/wav"),
 }
 FORMAT_NAMES = {encoding: names[0] for encoding, names in _NAMES.items()}
+# Where the protocol says "pcm" rather than "pcm16".
+SHORT_FORMAT_NAMES: dict[Encoding, str] = {**FORMAT_NAMES, "pcm16": "pcm"}
 _ENCODINGS = {name: encoding for encoding, names in _NAMES.items() for name in names}
 
 
 @dataclass(frozen=True)
 class Fields:
     json: Json
-    # Its place in the event, for errors: empty, or a path that ends in a dot.
+    # The path of `json` in the event, for errors: empty, or a path that ends in a dot.
     within: str = ""
 
     def first(self, schema: Any, *paths: str) -> Any:

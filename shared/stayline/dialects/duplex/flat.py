@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 from typing import assert_never
 
-from stayline.dialects.duplex.describe import describe_modalities, describe_progress, describe_session, translate
-from stayline.dialects.duplex.fields import FORMAT_NAMES
-from stayline.dialects.realtime.encode import RealtimeEncoder, describe_usage
+from stayline.dialects.duplex.describe import describe_progress, describe_session, translate
+from stayline.dialects.duplex.fields import SHORT_FORMAT_NAMES
+from stayline.dialects.realtime.encode import RealtimeEncoder, describe_modalities, describe_usage
 from stayline.domain import events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem
@@ -67,10 +67,8 @@ class FlatEncoder:
                 return [_committed(event)]
             case events.TurnDiscarded(turn_id, history_len, short_ack):
                 why = {"overlap_ack": True} if short_ack else {"is_speech": False}
-                place = {"turn_id": turn_id, "history_len": history_len}
-                return [
-                    {"type": "input.committed", **place, "message": None, "empty": True, "no_response": True, **why}
-                ]
+                committed = {"type": "input.committed", "turn_id": turn_id, "history_len": history_len}
+                return [{**committed, "message": None, "empty": True, "no_response": True, **why}]
             case events.InputCleared(text_chunks, audio_chunks, barge_in):
                 cancelled = {"text_chunks": text_chunks, "audio_chunks": audio_chunks}
                 if barge_in:
@@ -99,11 +97,8 @@ class FlatEncoder:
 
             case events.ResponseCreated(settings=settings):
                 extras = {"metadata": settings.metadata, "conversation": "none" if settings.out_of_band else None}
-                created = {
-                    "type": "response.created",
-                    "request_id": event.response_id,
-                    "modalities": describe_modalities(settings.config),
-                }
+                modalities = describe_modalities(settings.config)
+                created = {"type": "response.created", "request_id": event.response_id, "modalities": modalities}
                 return [created | {name: value for name, value in extras.items() if value}]
             case events.OutputStarted(item=item):
                 speak = {"type": "response.speak", "text": "", "end_of_turn": False, "model_speak": True}
@@ -142,7 +137,7 @@ def _speech(event: events.SpeechDelta) -> Json:
     return {
         "type": "response.output_audio.delta",
         "audio": base64.b64encode(event.audio).decode(),
-        "format": "pcm" if event.format.encoding == "pcm16" else FORMAT_NAMES[event.format.encoding],
+        "format": SHORT_FORMAT_NAMES[event.format.encoding],
         "sample_rate_hz": event.format.rate,
         "text": event.text,
         "end_of_turn": False,

@@ -2,7 +2,7 @@
 
 from stayline.audio.formats import AudioFormat
 from stayline.dialects.duplex.describe import translate
-from stayline.dialects.duplex.fields import FORMAT_NAMES
+from stayline.dialects.duplex.fields import FORMAT_NAMES, SHORT_FORMAT_NAMES
 from stayline.dialects.duplex.flat import FlatEncoder
 from stayline.dialects.realtime.encode import RealtimeEncoder
 from stayline.domain import events
@@ -37,22 +37,20 @@ class ProjectionEncoder(RealtimeEncoder):
                 return usual[1:]  # Without the delta, and so nothing if there are no words.
             case events.OverlapDecided():
                 flat = self._as_flat(event)
-                return [_some(flat, "type session_id epoch policy action reason") | {"metadata": flat}]
+                return [_pick(flat, "type session_id epoch policy action reason") | {"metadata": flat}]
             case events.Listening():
                 return [self._listen(event)]
 
             case events.ItemTruncated(item_id, progress):
-                heard = events.PlaybackAcknowledged(
-                    item_id, progress, True, progress.committed_ms > 0, epoch=event.epoch
-                )
-                return [*usual, self._wrapped(heard)]
+                ack = events.PlaybackAcknowledged(item_id, progress, True, progress.committed_ms > 0, epoch=event.epoch)
+                return [*usual, self._wrapped(ack)]
             case events.PlaybackAcknowledged():
                 return [self._wrapped(event)]
 
             case events.ResponseCreated():
                 return [self._with_metadata(usual[0], event, {"duplex_event": self._as_flat(event)})]
             case events.OutputStarted(item=item) if item.audio:
-                metadata = _some(self._as_flat(event), "session_id epoch model_speak")
+                metadata = _pick(self._as_flat(event), "session_id epoch model_speak")
                 return [*usual, self._in_part("response.speak", event, item.id, metadata=metadata)]
             case events.ResponseDone():
                 flat = self._as_flat(event) if event.status != "cancelled" else {}
@@ -66,7 +64,7 @@ class ProjectionEncoder(RealtimeEncoder):
 
     def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
         realtime = super().session(config, epoch)
-        heard = realtime["audio"]["input"]
+        audio_input = realtime["audio"]["input"]
         return {
             **config.echoed,
             **realtime,
@@ -74,13 +72,12 @@ class ProjectionEncoder(RealtimeEncoder):
             "input_audio_format": FORMAT_NAMES[config.input_encoding],
             "output_audio_format": FORMAT_NAMES[config.output_encoding],
             "sample_rate_hz": config.input_format().rate,
-            "turn_detection": heard["turn_detection"],
-            "input_audio_transcription": heard["transcription"],
+            "turn_detection": audio_input["turn_detection"],
+            "input_audio_transcription": audio_input["transcription"],
         }
 
     def _format(self, audio_format: AudioFormat) -> Json:
-        name = "pcm" if audio_format.encoding == "pcm16" else FORMAT_NAMES[audio_format.encoding]
-        return {"type": f"audio/{name}", "rate": audio_format.rate}
+        return {"type": f"audio/{SHORT_FORMAT_NAMES[audio_format.encoding]}", "rate": audio_format.rate}
 
     def _error(self, problem: Problem) -> Json:
         return super()._error(translate(problem))
@@ -99,7 +96,7 @@ class ProjectionEncoder(RealtimeEncoder):
     def _speech(self, event: events.SpeechDelta) -> list[Json]:
         flat = self._as_flat(event)
         about = {"format": FORMAT_NAMES[event.format.encoding], "sample_rate_hz": event.format.rate}
-        about["metadata"] = _some(flat, _DELTA_METADATA)
+        about["metadata"] = _pick(flat, _DELTA_METADATA)
         return [
             self._in_part("response.output_audio.delta", event, event.item_id, delta=flat["audio"], **about),
             self._in_part("response.output_audio_transcript.delta", event, event.item_id, delta=event.text),
@@ -108,19 +105,19 @@ class ProjectionEncoder(RealtimeEncoder):
     def _listen(self, event: events.Listening) -> Json:
         flat = self._as_flat(event)
         response = {"id": event.response_id, "object": "realtime.response", "status": "listening", "metadata": flat}
-        return _some(flat, "type session_id epoch response_id") | {"response": response}
+        return _pick(flat, "type session_id epoch response_id") | {"response": response}
 
     def _as_flat(self, event: events.Event) -> Json:
         return self._flat.encode(event)[-1]
 
     def _wrapped(self, event: events.Event, *also: str) -> Json:
         flat = self._as_flat(event)
-        return _some(flat, " ".join(("type", *also))) | {"event": flat}
+        return _pick(flat, " ".join(("type", *also))) | {"event": flat}
 
     def _with_metadata(self, wire: Json, event: events.OfResponse, extra: Json) -> Json:
         response = wire["response"] | {"metadata": extra | (event.settings.metadata or {})}
         return wire | {"response_id": event.response_id, "response": response}
 
 
-def _some(wire: Json, names: str) -> Json:
+def _pick(wire: Json, names: str) -> Json:
     return {name: wire[name] for name in names.split() if name in wire}

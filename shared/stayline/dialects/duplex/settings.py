@@ -34,7 +34,7 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
     transcription = fields.first(TranscriptionFields | None, "audio.input.transcription", "input_audio_transcription")
     changes["transcription"] = transcription and transcription.setting()
-    # The clip has a setting of its own, wherever the client put it.
+    # A reference voice is left out of `extra_body`, because `read_ref_audio` moves it to a setting of its own.
     extra_body = {key: value for key, value in (fields.first(Json, "extra_body") or {}).items() if key not in _CLIPS}
     if (use_tts_template := fields.first(bool, "use_tts_template")) is not UNSET:
         extra_body["use_tts_template"] = use_tts_template
@@ -78,13 +78,13 @@ def _reply(fields: Fields) -> dict[str, Any]:
 
 
 def _formats(fields: Fields) -> dict[str, Any]:
-    heard, said = ("input_audio_format", "audio.input.format"), ("output_audio_format", "audio.output.format")
-    input_rates = ("sample_rate_hz", "sample_rate", "audio.input.sample_rate_hz", *(f"{path}.rate" for path in heard))
+    inputs, outputs = ("input_audio_format", "audio.input.format"), ("output_audio_format", "audio.output.format")
+    input_rates = ("sample_rate_hz", "sample_rate", "audio.input.sample_rate_hz", *(f"{path}.rate" for path in inputs))
     return {
-        "input_encoding": fields.encoding(*heard, but="wav") or UNSET,
+        "input_encoding": fields.encoding(*inputs, but="wav") or UNSET,
         "input_rate": fields.first(Rate, *input_rates),
-        "output_encoding": fields.encoding(*said, "response_format", but="f32") or UNSET,
-        "output_rate": fields.first(Rate, "audio.output.sample_rate_hz", *(f"{path}.rate" for path in said)),
+        "output_encoding": fields.encoding(*outputs, "response_format", but="f32") or UNSET,
+        "output_rate": fields.first(Rate, "audio.output.sample_rate_hz", *(f"{path}.rate" for path in outputs)),
     }
 
 

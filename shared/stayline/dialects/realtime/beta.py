@@ -1,18 +1,13 @@
-"""Where the beta dialect of OpenAI Realtime spells things otherwise than GA."""
+"""Where the beta dialect of OpenAI Realtime differs from GA."""
 
-from stayline.dialects.realtime.encode import (
-    RealtimeEncoder,
-    describe_detection,
-    describe_tools,
-    describe_transcription,
-)
+from stayline.dialects.realtime import encode
 from stayline.dialects.realtime.settings import BETA_FORMATS
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool
 from stayline.domain.validation import Json
 
 
-class BetaEncoder(RealtimeEncoder):
+class BetaEncoder(encode.RealtimeEncoder):
     _OUTPUT = ""
 
     def encode(self, event: events.Event) -> list[Json]:
@@ -23,32 +18,32 @@ class BetaEncoder(RealtimeEncoder):
         return super().encode(event)
 
     def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
-        heard = {
+        base = {
             "id": self._session_id,
             "model": config.model,
             "input_audio_format": BETA_FORMATS[config.input_encoding],
-            "input_audio_transcription": describe_transcription(config),
+            "input_audio_transcription": encode.describe_transcription(config),
             "input_audio_noise_reduction": None,
-            "turn_detection": describe_detection(config),
+            "turn_detection": encode.describe_detection(config),
         }
         if config.kind == "transcription":
             # The SDK's type requires a secret, though only a session made over HTTP has one.
             secret = {"value": "", "expires_at": 0}
-            return heard | {"object": "realtime.transcription_session", "modalities": ["text"], "client_secret": secret}
+            return base | {"object": "realtime.transcription_session", "modalities": ["text"], "client_secret": secret}
         choice = config.tool_choice
-        return heard | {
+        return base | {
             "object": "realtime.session",
             "instructions": config.instructions,
             "speed": config.speed,
             "max_response_output_tokens": config.max_output_tokens or "inf",
-            "tools": describe_tools(config),
+            "tools": encode.describe_tools(config),
             "tool_choice": choice.name if isinstance(choice, NamedTool) else choice,
             **self._response_settings(config),
         }
 
     def _response_settings(self, config: Config) -> Json:
         return {
-            "modalities": ["text", "audio"] if config.modality == "audio" else ["text"],
+            "modalities": encode.describe_modalities(config),
             "voice": config.voice,
             "output_audio_format": BETA_FORMATS[config.output_encoding],
             "temperature": config.temperature or 0.0,

@@ -1,8 +1,10 @@
 """Client events of OpenAI Realtime, GA and beta, as commands."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
+from msgspec.structs import replace
 
 from stayline.dialects.base import Opening
 from stayline.dialects.realtime.items import ItemFields, read_context
@@ -33,7 +35,7 @@ def decode(event: Json) -> list[commands.Command]:
         return [commands.AppendAudio(audio[at : at + _PIECE_BYTES]) for at in range(0, len(audio), _PIECE_BYTES)]
     if kind not in _EVENTS:
         raise Refusal("unknown_event", f"Unknown event type '{shorten(kind)}'.", "type")
-    return [validate(event, _EVENTS[kind]).command()]
+    return [_EVENTS[kind](event)]
 
 
 def type_of(event: Json) -> str:
@@ -51,8 +53,18 @@ class _Append(Struct):
 class ClientEvent(Struct, kw_only=True):
     event_id: Name | None = None
 
-    def command(self) -> commands.Command:
-        raise NotImplementedError
+
+E = TypeVar("E", bound=ClientEvent)
+
+
+def decoder(schema: type[E], to_command: Callable[[E], commands.Command]) -> Callable[[Json], commands.Command]:
+    """Validate an event as `schema`, and give its command the event's id, which any error must quote."""
+
+    def decode_one(event: Json) -> commands.Command:
+        fields = validate(event, schema)
+        return replace(to_command(fields), event_id=fields.event_id)
+
+    return decode_one
 
 
 class _Session(Settings):
@@ -63,26 +75,14 @@ class _SessionUpdate(ClientEvent):
     session: _Session
 
     def command(self) -> commands.Command:
-        kind: dict[str, Any] = {"kind": self.session.type} if self.session.type else {}
-        return commands.UpdateSession(ConfigPatch(**self.session.changes("session"), **kind), event_id=self.event_id)
+        return commands.UpdateSession(ConfigPatch(**self.session.changes("session"), kind=self.session.type or UNSET))
 
 
 class _TranscriptionUpdate(ClientEvent):
     session: Settings
 
     def command(self) -> commands.Command:
-        patch = ConfigPatch(**self.session.changes("session"), kind="transcription")
-        return commands.UpdateSession(patch, event_id=self.event_id)
-
-
-class _Commit(ClientEvent):
-    def command(self) -> commands.Command:
-        return commands.EndTurn(event_id=self.event_id)
-
-
-class _Clear(ClientEvent):
-    def command(self) -> commands.Command:
-        return commands.ClearAudio(event_id=self.event_id)
+        return commands.UpdateSession(ConfigPatch(**self.session.changes("session"), kind="transcription"))
 
 
 class _ItemCreate(ClientEvent):
@@ -90,82 +90,59 @@ class _ItemCreate(ClientEvent):
     previous_item_id: Name | None = None
 
     def command(self) -> commands.Command:
-        item, audio = self.item.item("item"), self.item.samples("item")
-        return commands.CreateItem(item, self.previous_item_id or None, audio, event_id=self.event_id)
+        return commands.CreateItem(self.item.item("item"), self.previous_item_id or None, self.item.samples("item"))
 
 
-class _ItemRetrieve(ClientEvent):
+class _OfItem(ClientEvent):
     item_id: Id
 
-    def command(self) -> commands.Command:
-        return commands.RetrieveItem(self.item_id, event_id=self.event_id)
 
-
-class _ItemDelete(ClientEvent):
-    item_id: Id
-
-    def command(self) -> commands.Command:
-        return commands.DeleteItem(self.item_id, event_id=self.event_id)
-
-
-class _ItemTruncate(ClientEvent):
-    item_id: Id
+class _ItemTruncate(_OfItem):
     audio_end_ms: Annotated[int, Meta(ge=0, le=2**40)]
 
-    def command(self) -> commands.Command:
-        return commands.TruncateItem(self.item_id, self.audio_end_ms, event_id=self.event_id)
+
+class _OfResponse(ClientEvent):
+    response_id: Name | None = None
 
 
-class ResponseFields(Struct):
-    """What a response has besides its overrides."""
+class _ResponseFields(Struct):
+    """What `response.create` can set besides the settings that it overrides."""
 
     conversation: Name | None = None
     input: Annotated[list[ItemFields], Meta(max_length=MAX_CONTEXT_ITEMS)] | None = None
     metadata: _Metadata | None = None
 
-    def command(self, overrides: ConfigPatch, event_id: str | None) -> commands.CreateResponse:
-        conversation = (self.conversation or "auto").strip().lower()
-        if conversation not in ("auto", "none"):
-            raise Refusal("invalid_value", "'response.conversation' is 'auto' or 'none'.", "response.conversation")
-        context = None if self.input is None else read_context(self.input, "response.input")
-        return commands.CreateResponse(overrides, self.metadata, conversation == "none", context, event_id=event_id)
 
-
-class _ResponseCreate(ClientEvent):
+class ResponseCreate(ClientEvent):
     response: Json | None = None
 
-    def command(self) -> commands.Command:
-        overrides = ConfigPatch(**validate(self.response or {}, Settings, "response").changes("response"))
-        return validate(self.response or {}, ResponseFields, "response").command(overrides, self.event_id)
+    def command(self, read_settings: Callable[[Json, str], dict[str, Any]]) -> commands.Command:
+        overrides = ConfigPatch(**read_settings(self.response or {}, "response"))
+        fields = validate(self.response or {}, _ResponseFields, "response")
+        conversation = (fields.conversation or "auto").strip().lower()
+        if conversation not in ("auto", "none"):
+            raise Refusal("invalid_value", "'response.conversation' is 'auto' or 'none'.", "response.conversation")
+        context = None if fields.input is None else read_context(fields.input, "response.input")
+        return commands.CreateResponse(overrides, fields.metadata, conversation == "none", context)
 
 
-class _ResponseCancel(ClientEvent):
-    response_id: Name | None = None
-
-    def command(self) -> commands.Command:
-        return commands.CancelResponse(self.response_id or None, event_id=self.event_id)
-
-
-class _OutputClear(ClientEvent):
-    response_id: Name | None = None
-
-    def command(self) -> commands.Command:
-        return commands.ClearOutput(self.response_id or None, event_id=self.event_id)
+def _read_settings(settings: Json, param: str) -> dict[str, Any]:
+    return validate(settings, Settings, param).changes(param)
 
 
 # The events that the duplex protocol spells the same way.
-SHARED_EVENTS: dict[str, type[ClientEvent]] = {
-    "input_audio_buffer.clear": _Clear,
-    "conversation.item.create": _ItemCreate,
-    "conversation.item.retrieve": _ItemRetrieve,
-    "conversation.item.delete": _ItemDelete,
-    "conversation.item.truncate": _ItemTruncate,
-    "response.cancel": _ResponseCancel,
-    "output_audio_buffer.clear": _OutputClear,
+SHARED_EVENTS = {
+    "input_audio_buffer.clear": decoder(ClientEvent, lambda _: commands.ClearAudio()),
+    "conversation.item.create": decoder(_ItemCreate, _ItemCreate.command),
+    "conversation.item.retrieve": decoder(_OfItem, lambda e: commands.RetrieveItem(e.item_id)),
+    "conversation.item.delete": decoder(_OfItem, lambda e: commands.DeleteItem(e.item_id)),
+    "conversation.item.truncate": decoder(_ItemTruncate, lambda e: commands.TruncateItem(e.item_id, e.audio_end_ms)),
+    "response.cancel": decoder(_OfResponse, lambda e: commands.CancelResponse(e.response_id or None)),
+    "output_audio_buffer.clear": decoder(_OfResponse, lambda e: commands.ClearOutput(e.response_id or None)),
 }
-_EVENTS: dict[str, type[ClientEvent]] = SHARED_EVENTS | {
-    "session.update": _SessionUpdate,
-    "transcription_session.update": _TranscriptionUpdate,
-    "input_audio_buffer.commit": _Commit,
-    "response.create": _ResponseCreate,
+_EVENTS = SHARED_EVENTS | {
+    "session.update": decoder(_SessionUpdate, _SessionUpdate.command),
+    "transcription_session.update": decoder(_TranscriptionUpdate, _TranscriptionUpdate.command),
+    "input_audio_buffer.commit": decoder(ClientEvent, lambda _: commands.EndTurn()),
+    "response.create": decoder(ResponseCreate, lambda e: e.command(_read_settings)),
 }

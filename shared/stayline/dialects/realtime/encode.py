@@ -18,7 +18,7 @@ _TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
 
 class RealtimeEncoder:
-    # What an assistant's content types and their events begin with.
+    # The prefix of an assistant's content types and of their events. Beta has none.
     _OUTPUT: ClassVar[str] = "output_"
 
     def __init__(self, session_id: str) -> None:
@@ -49,12 +49,8 @@ class RealtimeEncoder:
             case events.IdleTimedOut():
                 return [_plain("input_audio_buffer.timeout_triggered", event)]
             case events.TurnEnded(item, previous_id):
-                committed = {
-                    "type": "input_audio_buffer.committed",
-                    "item_id": item.id,
-                    "previous_item_id": previous_id,
-                }
-                return [committed, *self._whole_item(item, previous_id)]
+                where: Json = {"item_id": item.id, "previous_item_id": previous_id}
+                return [{"type": "input_audio_buffer.committed", **where}, *self._whole_item(item, previous_id)]
             case events.InputCleared():
                 return [{"type": "input_audio_buffer.cleared"}]
             case events.Transcribed() | events.TranscriptionFailed():
@@ -98,7 +94,7 @@ class RealtimeEncoder:
                 assert_never(event)
 
     def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
-        heard = {
+        audio_input = {
             "format": self._format(config.input_format()),
             "transcription": describe_transcription(config),
             "noise_reduction": None,
@@ -106,7 +102,7 @@ class RealtimeEncoder:
         }
         if config.kind == "transcription":
             named = {"type": "transcription", "object": "realtime.transcription_session", "id": self._session_id}
-            return named | {"model": config.model, "audio": {"input": heard}}
+            return named | {"model": config.model, "audio": {"input": audio_input}}
         return {
             "type": "realtime",
             "object": "realtime.session",
@@ -119,7 +115,7 @@ class RealtimeEncoder:
             "tool_choice": describe_tool_choice(config.tool_choice),
             "parallel_tool_calls": config.parallel_tool_calls,
             "audio": {
-                "input": heard,
+                "input": audio_input,
                 "output": {"format": self._format(config.output_format), "voice": config.voice, "speed": config.speed},
             },
         }
@@ -264,6 +260,11 @@ def describe_transcription(config: Config) -> Json | None:
         return None
     # Pipecat's client dies on a model of null.
     return {"model": transcription.model or config.model, "language": transcription.language}
+
+
+def describe_modalities(config: Config) -> list[str]:
+    """As beta and the duplex dialects list them: a spoken reply has text too."""
+    return ["text", "audio"] if config.modality == "audio" else ["text"]
 
 
 def describe_tools(config: Config) -> list[Json]:

@@ -40,7 +40,7 @@ class ItemFields(Struct):
     output: LongText | None = None
 
     def item(self, param: str) -> Item:
-        """With an empty id, and a call with an empty `call_id`, where the client gave none."""
+        """An `id` or a `call_id` that the client left out is empty, for the session to choose."""
         if self.id == "root":
             raise Refusal("invalid_value", "'root' names the start of the conversation, not an item.", f"{param}.id")
         item_id = self.id or ""

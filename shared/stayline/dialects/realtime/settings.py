@@ -185,11 +185,10 @@ class Settings(Struct):
         if limit := self.max_output_tokens or self.max_response_output_tokens:
             changes["max_output_tokens"] = None if limit == "inf" else limit
 
-        heard = _AudioInput(self.input_audio_format, self.turn_detection, self.input_audio_transcription)
-        changes |= heard.changes(f"{param}.input_audio_format", f"{param}.turn_detection")
-        changes |= _AudioOutput(self.output_audio_format, self.voice, self.speed).changes(
-            f"{param}.output_audio_format"
-        )
+        beta_input = _AudioInput(self.input_audio_format, self.turn_detection, self.input_audio_transcription)
+        changes |= beta_input.changes(f"{param}.input_audio_format", f"{param}.turn_detection")
+        beta_output = _AudioOutput(self.output_audio_format, self.voice, self.speed)
+        changes |= beta_output.changes(f"{param}.output_audio_format")
         if self.audio and self.audio.input:
             changes |= self.audio.input.changes(f"{param}.audio.input.format", f"{param}.audio.input.turn_detection")
         if self.audio and self.audio.output:
