@@ -19,7 +19,7 @@ from stayline import audio
 from stayline_cli.tables import table
 from stayline_cli.talk import sound_files
 from stayline_worker.engine import Message
-from stayline_worker.models.chat.local.chat import ChatModel
+from stayline_worker.models.chat.local.generation import ChatModel
 from stayline_worker.models.chat.local.network import Eager
 from stayline_worker.models.recognition.whisper import QuickWhisper, Whisper
 from stayline_worker.models.runtime import files, torch_runtime

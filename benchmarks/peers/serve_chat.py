@@ -16,8 +16,8 @@ from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
 from stayline_worker.engine import Config, EngineOptions, Message, Request
-from stayline_worker.models.chat.local.writer import LocalChat
-from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.chat.local.model import LocalChat
+from stayline_worker.models.runtime.scheduler import Lane
 
 app, chat = FastAPI(), LocalChat(EngineOptions(tool_model="none"), Lane("chat"))
 # The conversation that each cache last saw, the one used longest ago first.

@@ -13,8 +13,8 @@ from stayline.domain.events import ResponseDone
 from stayline.domain.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
 from stayline.responses_api.job_log import JobLog
 from stayline_worker.engine import CutShort, EngineError, EngineOptions, Notice, Phrase, Refusal, ToolCall
-from stayline_worker.models.chat.remote.chat import RemoteChat
 from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES
 from stayline_worker.text import Piece, Prompt, Tokens
 from tests.fuzz.mutation import SCALE, chances, damaged, mutated

@@ -11,7 +11,7 @@ from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_cli.talk import sound_files
 from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
-from stayline_worker.models.chat.local.chat import Draft
+from stayline_worker.models.chat.local.generation import Draft
 from stayline_worker.models.int8.llama import Llama
 from stayline_worker.models.recognition.whisper import Whisper, _Reading
 from stayline_worker.models.runtime import files

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
 from stayline_worker.models.detection import vad
 from stayline_worker.models.runtime import files
-from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.runtime.scheduler import Lane
 from stayline_worker.models.speech.remote import RemoteRecognition
 
 if TYPE_CHECKING:

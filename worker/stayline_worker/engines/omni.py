@@ -9,8 +9,8 @@ from stayline.audio import BYTES_PER_MS
 from stayline_worker.engine import Capabilities, CutShort, EngineOptions, Phrase, Request, StartupError
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.wordless_turns import with_prompting
-from stayline_worker.models.chat.remote.chat import RemoteChat, Said
 from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.chat.remote.model import RemoteChat, Said
 from stayline_worker.models.runtime.naming import model_name
 
 # The text comes long before its audio, with nothing to align the two. People say about this much in a second.

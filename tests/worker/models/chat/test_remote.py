@@ -25,8 +25,8 @@ from stayline_worker.engine import (
     Usage,
 )
 from stayline_worker.engines.omni import omni_chat, omni_reply
-from stayline_worker.models.chat.remote.chat import RemoteChat
-from stayline_worker.models.chat.remote.chat_request import chat_body
+from stayline_worker.models.chat.remote.body import chat_body
+from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.models.chat.remote.payloads import EventLines
 from stayline_worker.models.runtime import endpoint
 from tests.support.backend import DONE, HANG, Plain, delta, event, failure, says, usage

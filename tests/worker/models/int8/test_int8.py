@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from stayline_worker.models.chat.local import network
-from stayline_worker.models.chat.local.memory import Memories, Memory
+from stayline_worker.models.chat.local.prompt_cache import Memories, Memory
 from stayline_worker.models.int8.llama import Llama
 
 SIZES = {"vocab_size": 300, "hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 2}
@@ -100,7 +100,7 @@ def test_a_model_that_cannot_go_back_reads_everything_again():
 
 def test_no_call_gets_anothers_memory_and_the_stalest_goes_when_room_runs_out(net, monkeypatch):
     (one := Memory(net)).read(TEXT, 200)
-    monkeypatch.setattr("stayline_worker.models.chat.local.memory._MOST_BYTES", 2 * one.nbytes)
+    monkeypatch.setattr("stayline_worker.models.chat.local.prompt_cache._MOST_BYTES", 2 * one.nbytes)
     memories = Memories(net)
     for name in "aba":
         memories.of(name).read(TEXT, 200)

@@ -10,7 +10,7 @@ from stayline import audio
 from stayline.domain.config import Config
 from stayline.domain.errors import Refusal, StartupError
 from stayline_worker.engine import EngineOptions, Output, Unit
-from stayline_worker.models.minicpm import context, link
+from stayline_worker.models.minicpm import context, sidecar_session
 from stayline_worker.models.minicpm.voices import prepare_clip
 from stayline_worker.plugins import loader
 from stayline_worker.plugins.policy import Policy
@@ -142,10 +142,10 @@ async def test_a_wrong_flag_is_one_sentence(policy, options, said):
 
 
 async def test_a_sidecar_that_stays_away_ends_the_call_by_name(policy, monkeypatch):
-    monkeypatch.setattr(link, "WAIT_S", 0)
+    monkeypatch.setattr(sidecar_session, "WAIT_S", 0)
     rules = await policy()
     config, runtime = await rules.open(Config("m", modality="text"))
-    with pytest.raises(link.EngineError, match="cannot be reached"):
+    with pytest.raises(sidecar_session.EngineError, match="cannot be reached"):
         await rules.engine.create_session_state(None).append(Unit(config, silence(100), runtime_config=runtime))
 
 

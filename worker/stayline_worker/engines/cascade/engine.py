@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 from stayline_worker.engine import Capabilities, EngineOptions, Judgement, Notice, Phrase, Request, Usage
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.wordless_turns import only_noise, resuming, with_prompting
-from stayline_worker.models.chat.remote.chat import RemoteChat, Said
 from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.chat.remote.model import RemoteChat, Said
 from stayline_worker.models.runtime import files
-from stayline_worker.models.runtime.lane import Lane
 from stayline_worker.models.runtime.naming import model_name
+from stayline_worker.models.runtime.scheduler import Lane
 from stayline_worker.models.speech.phrases import Phraser
 from stayline_worker.models.speech.remote import RemoteSpeech
 from stayline_worker.text import TextModel
 
 if TYPE_CHECKING:
-    from stayline_worker.models.chat.local.writer import LocalChat
+    from stayline_worker.models.chat.local.model import LocalChat
     from stayline_worker.models.speech.local import LocalSpeech
 
 # With less than this left to play, a long phrase may not be written and spoken in time.
@@ -38,9 +38,9 @@ class Cascade(HearingEngine):
         if options.llm_url:
             self._chat = RemoteChat(options)
         else:
-            from stayline_worker.models.chat.local import writer
+            from stayline_worker.models.chat.local import model
 
-            self._chat = writer.LocalChat(options, self._thinking)
+            self._chat = model.LocalChat(options, self._thinking)
         if options.tts_url:
             self._speech = RemoteSpeech(options.tts_url, options)
         else:

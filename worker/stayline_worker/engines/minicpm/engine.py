@@ -19,11 +19,11 @@ from stayline_worker.engine import (
 )
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.omni import omni_chat, omni_reply, omni_text
-from stayline_worker.models.chat.remote.chat import Said
 from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.chat.remote.model import Said
 from stayline_worker.models.minicpm import context
 from stayline_worker.models.minicpm.session import NativeSession
-from stayline_worker.models.minicpm.sidecar import socket_url
+from stayline_worker.models.minicpm.sidecar_socket import socket_url
 from stayline_worker.models.minicpm.voices import Voices
 
 _FLAGS = ("minicpmo45_native_duplex", "native_duplex")

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from stayline import audio
-from stayline_worker.models.runtime.lane import Lane
 from stayline_worker.models.runtime.onnx_runtime import onnx_session
+from stayline_worker.models.runtime.scheduler import Lane
 
 RATE = 16_000
 _RATE_INPUT = np.array(RATE, np.int64)

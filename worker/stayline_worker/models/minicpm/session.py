@@ -13,8 +13,8 @@ from stayline.domain.validation import Json
 from stayline_worker.engine import Config, Output, Unit
 from stayline_worker.models.minicpm import context
 from stayline_worker.models.minicpm.data_plane import DataPlane
-from stayline_worker.models.minicpm.link import Link
-from stayline_worker.models.minicpm.sidecar import Line, Lost, Ticket
+from stayline_worker.models.minicpm.sidecar_session import Link
+from stayline_worker.models.minicpm.sidecar_socket import Line, Lost, Ticket
 from stayline_worker.models.minicpm.voices import RATE, as_data_url
 from stayline_worker.pcm import PcmBuffer, Reservation
 

@@ -15,7 +15,7 @@ from stayline_worker.engine import EngineOptions, Judgement, Refusal
 from stayline_worker.models.detection import vad
 from stayline_worker.models.recognition.whisper import WINDOW_S, QuickWhisper, Whisper
 from stayline_worker.models.runtime import files, torch_runtime
-from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.runtime.scheduler import Lane
 
 # Whisper hears 30 s at a time. A longer turn is cut at its quietest moment in the last third of that.
 _WINDOW_FRAMES = WINDOW_S * vad.RATE // vad.FRAME

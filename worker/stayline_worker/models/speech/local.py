@@ -11,8 +11,8 @@ from piper.voice import PiperVoice
 from stayline import audio
 from stayline_worker.engine import Config, EngineOptions
 from stayline_worker.models.runtime import files
-from stayline_worker.models.runtime.lane import Lane
 from stayline_worker.models.runtime.onnx_runtime import THREADS, onnx_session
+from stayline_worker.models.runtime.scheduler import Lane
 from stayline_worker.models.speech.speakable import speakable
 
 # Piper scales each sentence to full range, and resampling would then clip it.

@@ -10,11 +10,11 @@ from stayline.domain.config import Tool
 from stayline.domain.validation import Json
 from stayline_worker.engine import Config, CutShort, Message, Refusal, ToolCall
 from stayline_worker.models.chat.local import tool_calls
-from stayline_worker.models.chat.local.chat import ChatModel, Decoding
+from stayline_worker.models.chat.local.generation import ChatModel, Decoding
 from stayline_worker.models.chat.local.grammar import Grammars
-from stayline_worker.models.chat.local.memory import Memory
+from stayline_worker.models.chat.local.prompt_cache import Memory
 from stayline_worker.models.chat.local.sampling import REPETITION_PENALTY, Sampler
-from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.runtime.scheduler import Lane
 from stayline_worker.text import FEATURES, Offer, Piece, Prompt, Tokens
 
 _DEFAULT_MAX_OUTPUT_TOKENS = 4096

@@ -10,7 +10,7 @@ from llguidance.hf import from_tokenizer
 from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError
-from stayline_worker.models.chat.local.chat import ChatModel
+from stayline_worker.models.chat.local.generation import ChatModel
 
 # Free to choose its own white space, a small model may write nothing else. Allowed none, it writes it into a string.
 _LAYOUT = {"whitespace_pattern": r"\n {0,32}| ", "coerce_one_of": True}

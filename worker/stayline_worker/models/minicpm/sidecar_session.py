@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError, Output
 from stayline_worker.models.minicpm.data_plane import DataPlane
-from stayline_worker.models.minicpm.sidecar import Declined, Line, Lost, Ticket
+from stayline_worker.models.minicpm.sidecar_socket import Declined, Line, Lost, Ticket
 
 log = logging.getLogger(__name__)
 

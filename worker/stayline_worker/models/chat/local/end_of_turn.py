@@ -4,8 +4,8 @@ import re
 
 import torch
 
-from stayline_worker.models.chat.local.chat import ChatModel
-from stayline_worker.models.chat.local.memory import Memory
+from stayline_worker.models.chat.local.generation import ChatModel
+from stayline_worker.models.chat.local.prompt_cache import Memory
 
 # Read as one more in a list of things said, a bare "Yes" is complete and "I would like a" is not.
 _FRAME = 'Things that callers say:\n"Good morning."\n"Where is my order?"\n"I need a taxi."\n"Okay."\n"'

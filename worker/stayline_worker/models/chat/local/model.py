@@ -8,11 +8,11 @@ from pathlib import Path
 
 from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Phrase, Refusal, Request, ToolCall
 from stayline_worker.models.chat.local import tool_calls
-from stayline_worker.models.chat.local.chat import ChatModel, Draft
 from stayline_worker.models.chat.local.completion import LocalText
-from stayline_worker.models.chat.local.finality import Finality
+from stayline_worker.models.chat.local.end_of_turn import Finality
+from stayline_worker.models.chat.local.generation import ChatModel, Draft
 from stayline_worker.models.runtime import files, torch_runtime
-from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.runtime.scheduler import Lane
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ import msgspec
 
 from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, EngineOptions, Notice, Phrase, Request, ToolCall
-from stayline_worker.models.chat.remote.chat_reply import ChatReply
-from stayline_worker.models.chat.remote.chat_request import chat_body, newest, size_of
+from stayline_worker.models.chat.remote.body import chat_body, newest, size_of
+from stayline_worker.models.chat.remote.reply import ChatReply
 from stayline_worker.models.chat.remote.server import ChatServer
 from stayline_worker.models.runtime import endpoint
 from stayline_worker.models.runtime.endpoint import BackendError

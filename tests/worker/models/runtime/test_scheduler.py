@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from stayline_worker.models.runtime.lane import Lane
+from stayline_worker.models.runtime.scheduler import Lane
 from tests.support.waiting import eventually
 
 
@@ -38,7 +38,7 @@ async def test_a_failure_reaches_its_caller_alone():
 
 
 async def test_a_hung_step_fails_and_the_others_go_on(monkeypatch):
-    monkeypatch.setattr("stayline_worker.models.runtime.lane._STUCK_S", 0.2)
+    monkeypatch.setattr("stayline_worker.models.runtime.scheduler._STUCK_S", 0.2)
     lane = Lane("test")
     hung, release = await occupy(lane)
     assert await lane.run(lambda: "next") == "next"
@@ -48,7 +48,7 @@ async def test_a_hung_step_fails_and_the_others_go_on(monkeypatch):
 
 
 async def test_steps_for_idle_time_never_come_between_those_of_a_call(monkeypatch):
-    monkeypatch.setattr("stayline_worker.models.runtime.lane._LINGER_S", 0.5)
+    monkeypatch.setattr("stayline_worker.models.runtime.scheduler._LINGER_S", 0.5)
     lane, order = Lane("test"), []
 
     async def job():

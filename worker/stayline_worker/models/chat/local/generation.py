@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from stayline.domain.events import Usage
 from stayline_worker.engine import Request
 from stayline_worker.models.chat.local import network, tool_calls
-from stayline_worker.models.chat.local.memory import Memories, Memory
+from stayline_worker.models.chat.local.prompt_cache import Memories, Memory
 from stayline_worker.models.chat.local.prompts import Prompter
 from stayline_worker.models.chat.local.sampling import REPETITION_PENALTY, Sampler
 
