@@ -19,9 +19,9 @@ from stayline import audio
 from stayline_cli.tables import table
 from stayline_cli.talk import sound_files
 from stayline_worker.engine import Message
-from stayline_worker.models.chat.local.generation import ChatModel
+from stayline_worker.models.chat.local.generation import Checkpoint
 from stayline_worker.models.chat.local.network import Eager
-from stayline_worker.models.recognition.whisper import QuickWhisper, Whisper
+from stayline_worker.models.recognition.whisper import Int8Whisper, Whisper
 from stayline_worker.models.runtime import files, torch_runtime
 from turn_taking import SENTENCES
 
@@ -55,7 +55,7 @@ def recognition(folder: Path) -> None:
         "Piper": [(as_heard(speech.say(text.replace("| ", ""), n)), text) for n, text in enumerate(SENTENCES)],
     }
     checkpoint, found = files.checkpoint(files.DEFAULT_ASR), []
-    models = {"plain": Whisper(checkpoint), "int8": QuickWhisper(checkpoint)}
+    models = {"plain": Whisper(checkpoint), "int8": Int8Whisper(checkpoint)}
     for name, said in sets.items():
         wrong, seconds = Counter[str](), Counter[str]()
         for samples, text in said:
@@ -78,7 +78,7 @@ def recognition(folder: Path) -> None:
 def chat() -> None:
     """The plain model writes, and the int8 one says what it would have written at each step."""
     folder = files.checkpoint(files.DEFAULT_LLM)
-    model, same, divergence, seconds = ChatModel(folder), [], [], np.zeros(2)
+    model, same, divergence, seconds = Checkpoint(folder), [], [], np.zeros(2)
     networks = (Eager(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)), model.network)
     for question in speech.QUESTIONS:
         pasts, unread = (
@@ -89,7 +89,7 @@ def chat() -> None:
             logprobs = []
             for index, network in enumerate(networks):
                 began = time.monotonic()
-                logprobs.append(network.read(pasts[index], unread).log_softmax(-1))
+                logprobs.append(network.forward(pasts[index], unread).log_softmax(-1))
                 seconds[index] += time.monotonic() - began
             plain, rounded = logprobs
             same.append(bool(plain.argmax() == rounded.argmax()))

@@ -16,10 +16,11 @@ from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
 from stayline_worker.engine import Config, EngineOptions, Message, Request
+from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.local.model import LocalChat
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 
-app, chat = FastAPI(), LocalChat(EngineOptions(tool_model="none"), Lane("chat"))
+app, chat = FastAPI(), LocalChat(EngineOptions(tool_model="none"), Scheduler("chat"))
 # The conversation that each cache last saw, the one used longest ago first.
 caches: dict[str, list[str]] = {f"cache{index}": [] for index in range(int(sys.argv[2]))}
 
@@ -43,7 +44,7 @@ async def chunks(sent: list[dict]) -> AsyncIterator[bytes]:
     name = max(caches, key=lambda name: len(commonprefix([caches[name], texts])))  # noqa: RUF071
     del caches[name]
     caches[name] = texts
-    async with aclosing(chat.write(Request(config, messages, conversation_id=name))) as reply:
+    async with aclosing(calls.respond(chat, Request(config, messages, conversation_id=name))) as reply:
         async for piece in reply:
             if text := getattr(piece, "text", ""):
                 yield chunk({"role": "assistant", "content": text}, None)

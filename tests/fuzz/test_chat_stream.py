@@ -13,7 +13,8 @@ from stayline.domain.events import ResponseDone
 from stayline.domain.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_TEXT_CHARS, MIB
 from stayline.responses_api.job_log import JobLog
 from stayline_worker.engine import CutShort, EngineError, EngineOptions, Notice, Phrase, Refusal, ToolCall
-from stayline_worker.models.chat.remote.completion import RemoteText
+from stayline_worker.models.chat.calls import respond
+from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES
 from stayline_worker.text import Piece, Prompt, Tokens
@@ -75,7 +76,7 @@ async def spoken(chat):
     driver.respond()
     attempt, responses = driver.due, driver.session.responses
     try:
-        async for said in chat.write(driver.request):
+        async for said in respond(chat, driver.request):
             if isinstance(said, Phrase | Notice):
                 (responses.receive_phrase if isinstance(said, Phrase) else responses.receive_notice)(attempt, said)
             calls += [said] if isinstance(said, ToolCall) else []
@@ -109,7 +110,7 @@ async def test_in_a_response(served):
         backend.replies.append(reply_for(chance))
         transcript, usage = JobLog.begin({"id": "resp_1", "status": "queued"}), Tokens()
         with contextlib.suppress(EngineError, Refusal):
-            async for piece in RemoteText(chat.server).complete(Prompt("resp_1", [])):
+            async for piece in ChatTextModel(chat).complete(Prompt("resp_1", [])):
                 if isinstance(piece, Piece):
                     transcript.write("message", piece.text + piece.reasoning, piece.logprobs)
                     usage = piece.usage

@@ -10,8 +10,8 @@ import orjson
 from stayline.domain.events import Usage
 from stayline_worker.engine import LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
-from stayline_worker.models.chat.remote.completion import RemoteText
-from stayline_worker.models.chat.remote.server import ChatServer
+from stayline_worker.models.chat.jobs import ChatTextModel
+from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.plugins import loader
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
@@ -92,11 +92,11 @@ class Texting(Scripted):
     """Responses come from `--llm-url` as in the cascade, whose speech models would take long to load."""
 
     async def start(self):
-        self._server = ChatServer(self.options)
-        await self._server.start()
+        self._chat = RemoteChat(self.options)
+        await self._chat.start()
 
     def text_model(self):
-        return RemoteText(self._server)
+        return ChatTextModel(self._chat)
 
 
 def _loud(engine):

@@ -11,9 +11,9 @@ from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_cli.talk import sound_files
 from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
-from stayline_worker.models.chat.local.generation import Draft
+from stayline_worker.models.chat.local.generation import Generation
 from stayline_worker.models.int8.llama import Llama
-from stayline_worker.models.recognition.whisper import Whisper, _Reading
+from stayline_worker.models.recognition.whisper import Whisper, _Decoded
 from stayline_worker.models.runtime import files
 from stayline_worker.models.speech.speakable import speakable
 from tests.e2e.real_models.words import real_clips, word_error, words
@@ -95,8 +95,10 @@ def test_a_phrase_with_nothing_to_say_is_silent(say, phrase):
 
 
 async def test_it_speaks_before_the_reply_is_written_and_stops_when_closed(cascade, monkeypatch):
-    threads, choose = [], Draft.choose
-    monkeypatch.setattr(Draft, "choose", lambda *given: threads.append(threading.current_thread()) or choose(*given))
+    threads, choose = [], Generation.choose
+    monkeypatch.setattr(
+        Generation, "choose", lambda *given: threads.append(threading.current_thread()) or choose(*given)
+    )
     phrases = cascade.respond(Request(Config("cascade"), STORY))
     assert (await anext(phrases)).usage.input_tokens > 0
     while not (await anext(phrases)).audio:
@@ -144,7 +146,7 @@ async def test_a_call_reads_only_its_newest_turn_and_gets_the_reply_that_it_woul
     await cascade.read_ahead(Request(config, messages, conversation_id="cached"))
     network, lengths, replies = cascade._chat._chat.network, [], []
     monkeypatch.setattr(
-        network, "read", lambda *given, read=network.read: lengths.append(len(given[1])) or read(*given)
+        network, "forward", lambda *given, read=network.forward: lengths.append(len(given[1])) or read(*given)
     )
     for name in ("cached", ""):
         request = Request(config, [*messages, Message("user", "And of Italy?")], conversation_id=name)
@@ -186,7 +188,7 @@ def test_a_short_window_that_makes_whisper_repeat_itself_is_followed_by_a_whole_
     cascade, monkeypatch, first, windows
 ):
     whisper, used = cascade._recognition._model, []
-    monkeypatch.setattr(whisper, "_read", lambda _, __, window_s: used.append(window_s) or _Reading(*first))
+    monkeypatch.setattr(whisper, "_read", lambda _, __, window_s: used.append(window_s) or _Decoded(*first))
     whisper.recognize(audio.to_float(silence(1000)), "en")
     assert used == windows
 

@@ -14,7 +14,7 @@ from stayline.responses_api.items import parse_input
 from stayline.responses_api.offer import FEATURES, Offer
 from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import new_response, parse_request
-from stayline_worker.models.chat.remote.deltas import Thoughts
+from stayline_worker.models.chat.remote.deltas import ThinkTagSplitter
 from tests.support.backend import DONE, calls, delta, event, failure, says
 from tests.support.responses import WEATHER, kinds_of, mcp, whole
 
@@ -136,7 +136,7 @@ def test_thoughts_in_tags_become_an_item_too(stack, api):
 @given(st.text("<think>/ a", max_size=12), st.text("<think>/ a", max_size=12), st.lists(st.integers(0, 45)))
 def test_thoughts_are_split_alike_however_they_are_cut(thought, words, cuts):
     if "</think>" not in thought:
-        text, splitter, ends = f" <think>{thought}</think>{words}", Thoughts(), [0, *sorted(cuts), None]
+        text, splitter, ends = f" <think>{thought}</think>{words}", ThinkTagSplitter(), [0, *sorted(cuts), None]
         pieces = [*(splitter.feed(text[ends[i] : ends[i + 1]]) for i in range(len(ends) - 1)), splitter.flush()]
         assert ["".join(side) for side in zip(*pieces, strict=True)] == [thought, words.lstrip()]
 

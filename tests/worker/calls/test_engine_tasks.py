@@ -6,13 +6,13 @@ from stayline.domain import commands
 from stayline.store.calls.ownership import Input
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
-from stayline_worker.engines.echo import Echo, Mirror
+from stayline_worker.engines.echo import Echo, EchoStream
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 from tests.worker.session.driver import DUPLEX, Driver, kinds
 
 
-class Stubborn(Mirror):
+class Stubborn(EchoStream):
     """It never finishes a unit, and after a cancellation takes its time until it is let go."""
 
     def __init__(self):

@@ -16,7 +16,7 @@ from stayline_worker.engine import (
     ServingRuntimeConfigError,
     turn_id_of,
 )
-from stayline_worker.engines.echo import Echo, Mirror
+from stayline_worker.engines.echo import Echo, EchoStream
 from stayline_worker.plugins import conformance, loader
 from stayline_worker.plugins.validation import capabilities_of, validate_engine, validate_state
 from tests.worker.session.driver import DUPLEX, Driver, only
@@ -143,7 +143,7 @@ class GivesUpInSilence(Repeats):
 
 class Forgets(Echo):
     def create_session_state(self, saved):
-        class Counter(Mirror):
+        class Counter(EchoStream):
             units = 0
 
             async def append(self, unit):

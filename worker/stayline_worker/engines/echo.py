@@ -30,14 +30,14 @@ class Echo(BaseEngine):
             await asyncio.sleep(began + index * _DELTA_MS / 1000 - time.monotonic())
             yield Phrase(audio=piece)
 
-    def create_session_state(self, saved: bytes | None) -> "Mirror":
-        return Mirror()
+    def create_session_state(self, saved: bytes | None) -> "EchoStream":
+        return EchoStream()
 
-    def text_model(self) -> "Parrot":
-        return Parrot()
+    def text_model(self) -> "EchoText":
+        return EchoText()
 
 
-class Parrot:
+class EchoText:
     """Repeats the last message, with a word for a token."""
 
     offer = Offer(frozenset(), temperature=0.0)
@@ -52,7 +52,7 @@ class Parrot:
             yield Piece(word[0], usage=Tokens(read, written))
 
 
-class Mirror:
+class EchoStream:
     """Returns each unit at once, and so has nothing to remember."""
 
     async def append(self, unit: Unit) -> Sequence[Output]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
 from stayline_worker.models.detection import vad
 from stayline_worker.models.runtime import files
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.speech.remote import RemoteRecognition
 
 if TYPE_CHECKING:
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 class HearingEngine(BaseEngine):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
-        # Detection has a lane to itself, so that an interruption is heard while the large models are busy.
-        self._detecting = Lane("detection", heavy=False, batch=32)
-        self._thinking = Lane("recognition and chat")
-        self._lanes = [self._detecting, self._thinking]
+        # Detection has a scheduler to itself, so that an interruption is heard while the large models are busy.
+        self._vad_scheduler = Scheduler("detection", heavy=False, batch=32)
+        self._model_scheduler = Scheduler("recognition and chat")
+        self._schedulers = [self._vad_scheduler, self._model_scheduler]
         self._silero = vad.Silero()
         self._smart_turn: SmartTurn | None = None
         # For a session that names none. Without one the recognizer guesses, which for a short turn often goes wrong.
@@ -32,7 +32,7 @@ class HearingEngine(BaseEngine):
         else:
             from stayline_worker.models.recognition import local  # It brings torch in.
 
-            self._recognition = local.LocalRecognition(options, self._silero, self._thinking)
+            self._recognition = local.LocalRecognition(options, self._silero, self._model_scheduler)
 
     async def start(self) -> None:
         await self._recognition.start()
@@ -40,25 +40,27 @@ class HearingEngine(BaseEngine):
             from stayline_worker.models.detection.smart_turn import SmartTurn
 
             with files.explained("load the end-of-turn model"):
-                self._smart_turn = self._thinking.load(partial(SmartTurn, path))
+                self._smart_turn = self._model_scheduler.load(partial(SmartTurn, path))
 
     def overdue_ms(self) -> float:
-        return max(lane.overdue_ms for lane in self._lanes)
+        return max(scheduler.overdue_ms for scheduler in self._schedulers)
 
     def detector(self) -> SpeechDetector:
-        return vad.SileroDetector(self._silero, self._detecting)
+        return vad.SileroDetector(self._silero, self._vad_scheduler)
 
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
         return (await self._hear(pcm, language)).transcript or ""
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
         heard, model = await self._hear(pcm, language), self._smart_turn
-        return replace(heard, finished=await self._thinking.run(partial(model.finished, pcm))) if model else heard
+        return (
+            replace(heard, finished=await self._model_scheduler.run(partial(model.finished, pcm))) if model else heard
+        )
 
     async def _hear(self, pcm: bytes, language: str | None) -> Judgement:
         code = (language or self._language or "").replace("_", "-").partition("-")[0].lower() or None
         if not isinstance(self._recognition, RemoteRecognition):
             return await self._recognition.hear(pcm, code)
         # Given silence or noise, recognizers make words up. A local one sees to that itself, window by window.
-        has_speech = await self._thinking.run(lambda: self._silero.hears_speech(pcm))
+        has_speech = await self._model_scheduler.run(lambda: self._silero.hears_speech(pcm))
         return Judgement(None, await self._recognition.transcribe(pcm, code) if has_speech else "")

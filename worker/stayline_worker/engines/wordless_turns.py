@@ -10,7 +10,7 @@ _AFTER_SILENCE = Message(
 )
 
 
-def with_prompting(request: Request) -> Request:
+def with_silence_prompt(request: Request) -> Request:
     """The request, with something for the model to answer if the caller has been silent for too long."""
     return replace(request, messages=[*request.messages, _AFTER_SILENCE]) if request.after_silence else request
 

@@ -1,10 +1,13 @@
-"""The chat fallback against a scripted server: its requests, its reading of replies, and its failures."""
+"""A remote chat model in a call, against a scripted server: its requests, its reading of replies, and its failures."""
 
 import asyncio
 import base64
 import copy
+import itertools
+import operator
 from dataclasses import replace
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,10 +27,13 @@ from stayline_worker.engine import (
     ToolCall,
     Usage,
 )
-from stayline_worker.engines.omni import omni_chat, omni_reply
-from stayline_worker.models.chat.remote.body import chat_body
+from stayline_worker.models.chat import calls
+from stayline_worker.models.chat.model import ChatRequest
+from stayline_worker.models.chat.omni import OmniChat
+from stayline_worker.models.chat.remote.body import bodies
 from stayline_worker.models.chat.remote.model import RemoteChat
-from stayline_worker.models.chat.remote.payloads import EventLines
+from stayline_worker.models.chat.remote.payloads import payloads
+from stayline_worker.models.chat.remote.server import ChatServer
 from stayline_worker.models.runtime import endpoint
 from tests.support.backend import DONE, HANG, Plain, delta, event, failure, says, usage
 from tests.support.processes import free_port
@@ -50,7 +56,7 @@ async def chat_for(backend, make=RemoteChat, **options):
 
 async def reply(backend, *replies, asked=None, **options):
     backend.replies += replies
-    return [said async for said in (await chat_for(backend, **options)).write(asked or request())]
+    return [said async for said in calls.respond(await chat_for(backend, **options), asked or request())]
 
 
 def text_of(said):
@@ -58,7 +64,16 @@ def text_of(said):
 
 
 def body_for(messages=HI, **settings):
-    return chat_body("model", Config("m", **settings), messages)
+    server = ChatServer(EngineOptions(llm_url="http://127.0.0.1", llm_model="model"))
+    return next(bodies(server, ChatRequest.for_call(request(messages, **settings))))
+
+
+def streamed(chunks):
+    async def content():
+        for chunk in chunks:
+            yield chunk
+
+    return httpx2.Response(200, content=content(), request=httpx2.Request("POST", "http://127.0.0.1"))
 
 
 class TestTheRequest:
@@ -92,8 +107,8 @@ class TestTheRequest:
         )
 
     def test_each_call_has_an_output_right_after_it_and_roles_alternate(self):
-        calls = (ToolCall("f", "{}", "a"), ToolCall("f", "{}", "b"))
-        messages = [*HI, Message("assistant", ""), *HI, Message("assistant", "", calls=calls)]
+        made = (ToolCall("f", "{}", "a"), ToolCall("f", "{}", "b"))
+        messages = [*HI, Message("assistant", ""), *HI, Message("assistant", "", calls=made)]
         messages += [Message("tool", "A", call_id="a"), Message("user", "Well?"), Message("tool", "B", call_id="b")]
         assert [(m["role"], m["content"], m.get("tool_call_id")) for m in body_for(messages)["messages"]] == [
             ("user", "Hi\nHi", None),
@@ -137,14 +152,17 @@ class TestStarting:
 
 class TestTheStream:
     @given(st.lists(st.integers(0, 150)))
-    def test_lines_survive_any_split_and_what_is_no_payload_is_skipped(self, cuts):
+    async def test_lines_survive_any_split_and_what_is_no_payload_is_skipped(self, cuts):
         junk = b": ping\nevent: x\ndata:\ndata: {\ndata: [1]\ndata: [DONE]\n"
         stream = '  data:{"a":"é\u2028"}  \r\n\r\n'.encode() + junk + b'data: {"b":2}\n\n'
-        lines, edges = EventLines(), [0, *sorted(cuts), len(stream)]
-        found = [
-            each for index in range(len(edges) - 1) for each in lines.feed(stream[edges[index] : edges[index + 1]])
-        ]
-        assert (found, lines.done) == ([{"a": "é\u2028"}, {"b": 2}], True)
+        chunks = [stream[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), len(stream)])]
+        assert [each async for each in payloads(streamed(chunks))] == [{"a": "é\u2028"}, None, {"b": 2}]
+
+    async def test_a_line_counts_at_once_and_needs_no_blank_line_no_content_type_and_no_end(self):
+        chunks = iter([b'data: {"a":1}\n', b'data: {"b":2}'])
+        found = payloads(streamed(chunks))
+        assert (await anext(found), operator.length_hint(chunks)) == ({"a": 1}, 1)
+        assert [each async for each in found] == [{"b": 2}]
 
     async def test_text_and_usage(self, backend):
         said = await reply(backend, [*says("Hel", "lo.")[:-1], usage(7, 2), DONE])
@@ -262,6 +280,25 @@ class TestAFullContext:
         assert text_of(await reply(backend, asked=request(self.LONG))) == "Fits."
         assert (self.turns(backend.requests[-1])[::9], len(backend.requests)) == (["Rule."], 5)
 
+    async def test_vllm_is_asked_again_without_a_token_limit_that_does_not_fit_and_no_turn_goes(self, backend):
+        backend.model["owned_by"] = "vllm"
+        backend.default = lambda body: TOO_LONG if "max_tokens" in body else says("Fits.")
+        assert text_of(await reply(backend, asked=request(self.LONG, max_output_tokens=4096))) == "Fits."
+        refused, accepted = backend.requests
+        assert refused == accepted | {"max_tokens": 4096}
+
+    async def test_the_token_limit_is_back_once_turns_have_gone(self, backend):
+        backend.model["owned_by"] = "vllm"
+        backend.default = lambda body: TOO_LONG if len(body["messages"]) > 30 else says("Fits.")
+        assert text_of(await reply(backend, asked=request(self.LONG, max_output_tokens=5))) == "Fits."
+        assert [body.get("max_tokens") for body in backend.requests] == [5, None, 5]
+
+    async def test_another_server_always_gets_the_token_limit(self, backend):
+        backend.default = TOO_LONG
+        with pytest.raises(EngineError, match="maximum context length"):
+            await reply(backend, asked=request(self.LONG, max_output_tokens=4096))
+        assert {body["max_tokens"] for body in backend.requests} == {4096}
+
     async def test_one_turn_that_cannot_fit_fails_by_name(self, backend):
         backend.default = TOO_LONG
         with pytest.raises(EngineError) as failed:
@@ -292,7 +329,7 @@ class TestTakeover:
 class TestOmni:
     async def spoken(self, backend, writes, asked):
         backend.replies.append(writes)
-        return [said async for said in omni_reply(await chat_for(backend, omni_chat), asked)]
+        return [said async for said in (await chat_for(backend, OmniChat)).respond(asked)]
 
     async def test_the_turn_goes_as_a_wav_file_and_the_last_fields_are_ours(self, backend):
         turn = Message("user", "Typed.\n", tone(500), typed="Typed.")

@@ -1,16 +1,16 @@
 import pytest
 
-from stayline.domain.config import Config, NamedTool, Tool
+from stayline.domain.config import NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_worker.engine import ToolCall
-from stayline_worker.models.chat.local.tool_calls import CallReader, forced_opening
+from stayline_worker.models.chat.local.tool_calls import ToolCallParser, forced_opening
 
 TOOLS = (Tool("a"), Tool("b"))
 CALL = '<tool_call>\n{"name": "a", "arguments": {"x": "é"}}\n</tool_call>'
 
 
 def read(text, *, complete=True, tools=TOOLS):
-    reader = CallReader(Config("m", tools=tools))
+    reader = ToolCallParser(tools)
     return "".join(map(reader.feed, text)) + reader.flush(), reader.calls(complete=complete)
 
 
@@ -46,4 +46,4 @@ def test_a_call_that_no_client_could_run_is_refused(body):
     ("choice", "rest", "name"), [("required", 'a", "arguments": {}}', "a"), (NamedTool("b"), " {}}", "b")]
 )
 def test_a_forced_opening_is_the_start_of_a_call(choice, rest, name):
-    assert read(forced_opening(Config("m", tools=TOOLS, tool_choice=choice)) + rest)[1] == [ToolCall(name, "{}")]
+    assert read(forced_opening(TOOLS, choice) + rest)[1] == [ToolCall(name, "{}")]

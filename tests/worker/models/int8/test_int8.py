@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from stayline_worker.models.chat.local import network
-from stayline_worker.models.chat.local.prompt_cache import Memories, Memory
+from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCaches
 from stayline_worker.models.int8.llama import Llama
 
 SIZES = {"vocab_size": 300, "hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 2}
@@ -41,7 +41,7 @@ def made(family="llama", **settings):
 
 
 def whole(net, tokens):
-    return net.read(net.new_past(), tokens)
+    return net.forward(net.new_past(), tokens)
 
 
 def is_close(logits, wanted, within=0.05):
@@ -59,7 +59,7 @@ def test_each_family_gives_the_logits_of_the_original_however_its_input_is_cut(f
     fast, plain = Llama(model), network.Eager(model)
     past = fast.new_past()
     for start, end in [(0, 3), (3, 4), (4, 150), (150, 151), (151, 200)]:
-        assert is_close(fast.read(past, TEXT[start:end]), whole(plain, TEXT[:end]), within=0.001)
+        assert is_close(fast.forward(past, TEXT[start:end]), whole(plain, TEXT[:end]), within=0.001)
     assert not is_close(whole(fast, TEXT[::-1]), whole(plain, TEXT))
 
 
@@ -68,45 +68,45 @@ def net(request):
     return request.param(made())
 
 
-def test_a_memory_reads_only_what_is_new_and_forgets_what_was_taken_back(net):
-    memory, other = Memory(net), [*TEXT[:40], 7, 7, 7]
-    assert memory.read(TEXT[:50], 32) is None
-    assert memory.unread(TEXT[:50]) == TEXT[32:50]
-    assert is_close(memory.read(TEXT[:50], 32), whole(net, TEXT[:50]))
-    assert memory.unread(other) == [7, 7, 7]
+def test_a_cache_reads_only_what_is_new_and_forgets_what_was_taken_back(net):
+    cache, other = PromptCache(net), [*TEXT[:40], 7, 7, 7]
+    assert cache.feed(TEXT[:50], 32) is None
+    assert cache.align(TEXT[:50]) == TEXT[32:50]
+    assert is_close(cache.feed(TEXT[:50], 32), whole(net, TEXT[:50]))
+    assert cache.align(other) == [7, 7, 7]
     for _ in range(2):
-        assert is_close(memory.read(other, 32), whole(net, other))
+        assert is_close(cache.feed(other, 32), whole(net, other))
 
 
 def test_texts_of_any_lengths_take_steps_together_and_apart_as_each_would_alone(net):
-    texts = {Memory(net): TEXT[start:end] for start, end in [(0, 3), (10, 137), (50, 70)]}
-    for memory, text in texts.items():
-        memory.read(text, 200)
+    texts = {PromptCache(net): TEXT[start:end] for start, end in [(0, 3), (10, 137), (50, 70)]}
+    for cache, text in texts.items():
+        cache.feed(text, 200)
     a, b, c = texts
     for step, group in enumerate([[a, b], [b, a], [a, b, c], [a], [c, b, a], [b, c]]):
         tokens = [step + index for index in range(len(group))]
-        for memory, token in zip(group, tokens, strict=True):
-            texts[memory].append(token)
-        logits = Memory.read_each(group, tokens) if len(group) > 1 else [a.read(texts[a], 1)]
-        assert all(is_close(own, whole(net, texts[memory])) for memory, own in zip(group, logits, strict=True))
+        for cache, token in zip(group, tokens, strict=True):
+            texts[cache].append(token)
+        logits = PromptCache.feed_each(group, tokens) if len(group) > 1 else [a.feed(texts[a], 1)]
+        assert all(is_close(own, whole(net, texts[cache])) for cache, own in zip(group, logits, strict=True))
 
 
 def test_a_model_that_cannot_go_back_reads_everything_again():
     net = network.Eager(made("mistral", sliding_window=8))
-    memory, other = Memory(net), [*TEXT[:20], 7]
-    memory.read(TEXT[:40], 40)
-    assert is_close(memory.read(other, 40), whole(net, other))
+    cache, other = PromptCache(net), [*TEXT[:20], 7]
+    cache.feed(TEXT[:40], 40)
+    assert is_close(cache.feed(other, 40), whole(net, other))
 
 
-def test_no_call_gets_anothers_memory_and_the_stalest_goes_when_room_runs_out(net, monkeypatch):
-    (one := Memory(net)).read(TEXT, 200)
-    monkeypatch.setattr("stayline_worker.models.chat.local.prompt_cache._MOST_BYTES", 2 * one.nbytes)
-    memories = Memories(net)
+def test_no_call_gets_anothers_cache_and_the_stalest_goes_when_room_runs_out(net, monkeypatch):
+    (one := PromptCache(net)).feed(TEXT, 200)
+    monkeypatch.setattr("stayline_worker.models.chat.local.prompt_cache._MAX_BYTES", 2 * one.nbytes)
+    caches = PromptCaches(net)
     for name in "aba":
-        memories.of(name).read(TEXT, 200)
-    assert memories.of("").unread(TEXT) == memories.of("c").unread(TEXT) == TEXT
-    memories.of("c").read(TEXT, 200)
-    assert [len(memories.of(name).unread(TEXT)) for name in "cab"] == [1, 1, 200]
+        caches.of(name).feed(TEXT, 200)
+    assert caches.of("").align(TEXT) == caches.of("c").align(TEXT) == TEXT
+    caches.of("c").feed(TEXT, 200)
+    assert [len(caches.of(name).align(TEXT)) for name in "cab"] == [1, 1, 200]
 
 
 def test_a_model_that_departs_from_its_family_runs_in_torch(caplog):
@@ -120,5 +120,5 @@ def test_a_model_that_departs_from_its_family_runs_in_torch(caplog):
 
 def test_the_whole_context_can_be_filled():
     fast, plain = Llama(model := made(max_position_embeddings=200)), network.Eager(model)
-    fast.read(past := fast.new_past(), TEXT[:-1])
-    assert whole(plain, TEXT).argmax() in fast.read(past, TEXT[-1:]).topk(3).indices
+    fast.forward(past := fast.new_past(), TEXT[:-1])
+    assert whole(plain, TEXT).argmax() in fast.forward(past, TEXT[-1:]).topk(3).indices

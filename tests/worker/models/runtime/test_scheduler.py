@@ -3,23 +3,23 @@ import threading
 
 import pytest
 
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 from tests.support.waiting import eventually
 
 
-async def occupy(lane):
-    """Hold the lane's thread until the returned event is set."""
+async def occupy(scheduler):
+    """Hold the scheduler's thread until the returned event is set."""
     began, release = threading.Event(), threading.Event()
-    task = asyncio.ensure_future(lane.run(lambda: (began.set(), release.wait())))
+    task = asyncio.ensure_future(scheduler.run(lambda: (began.set(), release.wait())))
     await asyncio.to_thread(began.wait)
     return task, release
 
 
 async def test_the_call_nearest_to_running_dry_goes_first_and_cancelled_steps_never_run():
-    lane, order = Lane("test"), []
-    blocker, release = await occupy(lane)
+    scheduler, order = Scheduler("test"), []
+    blocker, release = await occupy(scheduler)
     steps = {
-        slack: asyncio.ensure_future(lane.run(lambda slack=slack: order.append(slack), slack_ms=slack))
+        slack: asyncio.ensure_future(scheduler.run(lambda slack=slack: order.append(slack), slack_ms=slack))
         for slack in (90_000, 0, 30_000, 60_000)
     }
     await asyncio.sleep(0)
@@ -31,17 +31,17 @@ async def test_the_call_nearest_to_running_dry_goes_first_and_cancelled_steps_ne
 
 
 async def test_a_failure_reaches_its_caller_alone():
-    lane = Lane("test")
+    scheduler = Scheduler("test")
     with pytest.raises(ZeroDivisionError):
-        await lane.run(lambda: 1 / 0)
-    assert await lane.run(lambda: 1) == 1
+        await scheduler.run(lambda: 1 / 0)
+    assert await scheduler.run(lambda: 1) == 1
 
 
 async def test_a_hung_step_fails_and_the_others_go_on(monkeypatch):
     monkeypatch.setattr("stayline_worker.models.runtime.scheduler._STUCK_S", 0.2)
-    lane = Lane("test")
-    hung, release = await occupy(lane)
-    assert await lane.run(lambda: "next") == "next"
+    scheduler = Scheduler("test")
+    hung, release = await occupy(scheduler)
+    assert await scheduler.run(lambda: "next") == "next"
     with pytest.raises(TimeoutError):
         await hung
     release.set()
@@ -49,29 +49,29 @@ async def test_a_hung_step_fails_and_the_others_go_on(monkeypatch):
 
 async def test_steps_for_idle_time_never_come_between_those_of_a_call(monkeypatch):
     monkeypatch.setattr("stayline_worker.models.runtime.scheduler._LINGER_S", 0.5)
-    lane, order = Lane("test"), []
+    scheduler, order = Scheduler("test"), []
 
     async def job():
         for _ in range(2):
-            await lane.run_when_idle(lambda: order.append("job"))
+            await scheduler.run_when_idle(lambda: order.append("job"))
 
-    await lane.run(lambda: order.append("call"))
+    await scheduler.run(lambda: order.append("call"))
     jobs = asyncio.gather(job(), job())
     for _ in range(20):
-        await lane.run(lambda: order.append("call"), slack_ms=60_000)
+        await scheduler.run(lambda: order.append("call"), slack_ms=60_000)
     await jobs
     assert order == ["call"] * 21 + ["job"] * 4
 
 
 async def test_those_that_wait_for_the_same_work_go_together_the_most_urgent_first():
-    lane, batches = Lane("test", batch=2), []
+    scheduler, batches = Scheduler("test", batch=2), []
 
     def double(items):
         batches.append(items)
         return [2 * item for item in items]
 
-    blocker, release = await occupy(lane)
-    results = asyncio.gather(*(lane.run_batched(double, item, slack_ms=item * 10_000) for item in (3, 1, 2)))
+    blocker, release = await occupy(scheduler)
+    results = asyncio.gather(*(scheduler.run_batched(double, item, slack_ms=item * 10_000) for item in (3, 1, 2)))
     await asyncio.sleep(0)
     release.set()
     assert (await results, batches) == ([6, 2, 4], [[1, 2], [3]])
@@ -79,13 +79,13 @@ async def test_those_that_wait_for_the_same_work_go_together_the_most_urgent_fir
 
 
 async def test_a_step_is_overdue_once_it_has_waited_past_its_time():
-    lane = Lane("test")
-    blocker, release = await occupy(lane)
-    patient = asyncio.ensure_future(lane.run(int, slack_ms=60_000))
+    scheduler = Scheduler("test")
+    blocker, release = await occupy(scheduler)
+    patient = asyncio.ensure_future(scheduler.run(int, slack_ms=60_000))
     await asyncio.sleep(0)
-    assert lane.overdue_ms == 0
-    late = asyncio.ensure_future(lane.run(int, slack_ms=-600_000))
-    await eventually(lambda: lane.overdue_ms >= 100)
-    assert lane.overdue_ms < 600_000, "going ahead of others is not being late"
+    assert scheduler.overdue_ms == 0
+    late = asyncio.ensure_future(scheduler.run(int, slack_ms=-600_000))
+    await eventually(lambda: scheduler.overdue_ms >= 100)
+    assert scheduler.overdue_ms < 600_000, "going ahead of others is not being late"
     release.set()
     await asyncio.gather(blocker, patient, late)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from stayline_worker.engine import Capabilities, EngineOptions, Judgement, Notice, Phrase, Request, Usage
 from stayline_worker.engines.hearing import HearingEngine
-from stayline_worker.engines.wordless_turns import only_noise, resuming, with_prompting
-from stayline_worker.models.chat.remote.completion import RemoteText
-from stayline_worker.models.chat.remote.model import RemoteChat, Said
+from stayline_worker.engines.wordless_turns import only_noise, resuming, with_silence_prompt
+from stayline_worker.models.chat import calls
+from stayline_worker.models.chat.jobs import ChatTextModel
+from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.naming import model_name
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.speech.phrases import Phraser
 from stayline_worker.models.speech.remote import RemoteSpeech
-from stayline_worker.text import TextModel
 
 if TYPE_CHECKING:
     from stayline_worker.models.chat.local.model import LocalChat
@@ -40,14 +40,14 @@ class Cascade(HearingEngine):
         else:
             from stayline_worker.models.chat.local import model
 
-            self._chat = model.LocalChat(options, self._thinking)
+            self._chat = model.LocalChat(options, self._model_scheduler)
         if options.tts_url:
             self._speech = RemoteSpeech(options.tts_url, options)
         else:
             from stayline_worker.models.speech import local
 
-            self._speech = local.LocalSpeech(options, speaking := Lane("speech"))
-            self._lanes.append(speaking)
+            self._speech = local.LocalSpeech(options, speaking := Scheduler("speech"))
+            self._schedulers.append(speaking)
 
     async def start(self) -> None:
         files.fetch(self.options)  # All of them first: a wrong name should not have to wait for the others to load.
@@ -56,31 +56,31 @@ class Cascade(HearingEngine):
         self._language = self._language or self._speech.language
         await super().start()
         # A call must not move to a worker with another chat model.
-        if self.options.llm_url or self._chat.model != files.DEFAULT_LLM:
-            self.adapter_id = model_name(self._chat.model)
+        if self.options.llm_url or self._chat.name != files.DEFAULT_LLM:
+            self.adapter_id = model_name(self._chat.name)
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
         return Capabilities(judges_turns=True, starts_early=self.options.head_start)
 
-    def text_model(self) -> TextModel:
-        return RemoteText(self._chat.server) if isinstance(self._chat, RemoteChat) else self._chat.text_model()
+    def text_model(self) -> ChatTextModel:
+        return ChatTextModel(self._chat)
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
         heard = await super().judge(pcm, language)
         if isinstance(self._chat, RemoteChat) or not heard.transcript:
             return heard
-        return replace(heard, finished=_weighed(heard.finished, await self._chat.finality(heard.transcript)))
+        return replace(heard, finished=_weighed(heard.finished, await self._chat.turn_finished(heard.transcript)))
 
     async def read_ahead(self, request: Request) -> None:
         if not isinstance(self._chat, RemoteChat):
             await self._chat.read_ahead(request)
 
-    async def respond(self, request: Request) -> AsyncGenerator[Said, None]:
-        if only_noise(request := resuming(with_prompting(request))):
+    async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
+        if only_noise(request := resuming(with_silence_prompt(request))):
             return
         phraser, usage, unplayed_ms, lead_ms = Phraser(), Usage(), request.slack_ms, 0
         request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
-        async with aclosing(self._chat.write(request)) as written:
+        async with aclosing(calls.respond(self._chat, request)) as written:
             async for piece in written:
                 if isinstance(piece, Notice) or request.config.modality == "text":
                     yield piece

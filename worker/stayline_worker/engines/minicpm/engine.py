@@ -5,7 +5,6 @@ The sidecar derives the stage limits, the sampling and the stop tokens itself, a
 
 import base64
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 
 from stayline.domain.validation import Json
 from stayline_worker.engine import (
@@ -18,13 +17,14 @@ from stayline_worker.engine import (
     StartupError,
 )
 from stayline_worker.engines.hearing import HearingEngine
-from stayline_worker.engines.omni import omni_chat, omni_reply, omni_text
-from stayline_worker.models.chat.remote.completion import RemoteText
-from stayline_worker.models.chat.remote.model import Said
+from stayline_worker.engines.wordless_turns import with_silence_prompt
+from stayline_worker.models.chat.calls import ResponsePart
+from stayline_worker.models.chat.omni import OmniChat
 from stayline_worker.models.minicpm import context
 from stayline_worker.models.minicpm.session import NativeSession
 from stayline_worker.models.minicpm.sidecar_socket import socket_url
 from stayline_worker.models.minicpm.voices import Voices
+from stayline_worker.text import TextModel
 
 _FLAGS = ("minicpmo45_native_duplex", "native_duplex")
 _PATH_KEYS = ("ref_audio_path", "tts_ref_audio_path")
@@ -60,7 +60,7 @@ class MiniCpm(HearingEngine):
         self._url = socket_url(options.sidecar_url)
         self._voices = Voices(options)
         # For what the duplex loop cannot do: a client that turns it off, and responses out of band.
-        self._fallback = omni_chat(options) if options.llm_url else None
+        self._fallback = OmniChat(options) if options.llm_url else None
         super().__init__(options)
 
     async def start(self) -> None:
@@ -133,17 +133,14 @@ class MiniCpm(HearingEngine):
     def create_session_state(self, saved: bytes | None) -> NativeSession:
         return NativeSession(self._url, saved, self._counter, self._clip_for)
 
-    def text_model(self) -> RemoteText | None:
-        return omni_text(self._fallback) if self._fallback else None
+    def text_model(self) -> TextModel | None:
+        return self._fallback.text_model() if self._fallback else None
 
-    async def respond(self, request: Request) -> AsyncGenerator[Said, None]:
+    def respond(self, request: Request) -> AsyncGenerator[ResponsePart, None]:
         if self._fallback is None:
-            raise Refusal(
-                "unsupported_parameter", "This model makes no responses out of band.", "response.conversation"
-            )
-        async with aclosing(omni_reply(self._fallback, request)) as reply:
-            async for said in reply:
-                yield said
+            message = "This model makes no responses out of band."
+            raise Refusal("unsupported_parameter", message, "response.conversation")
+        return self._fallback.respond(with_silence_prompt(request))
 
 
 def _forwarded(config: Config) -> Json:

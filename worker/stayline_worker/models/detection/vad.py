@@ -9,7 +9,7 @@ import numpy as np
 
 from stayline import audio
 from stayline_worker.models.runtime.onnx_runtime import onnx_session
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 
 RATE = 16_000
 _RATE_INPUT = np.array(RATE, np.int64)
@@ -26,7 +26,7 @@ def has_speech(scores: Iterable[float]) -> bool:
     return len(list(itertools.islice(spoken, 2))) == 2
 
 
-class Stream:
+class SileroState:
     """The model's memory of one stretch of audio."""
 
     def __init__(self) -> None:
@@ -50,7 +50,7 @@ class Silero:
         self.hears_speech(bytes(audio.SAMPLE_RATE))
 
     def scores(self, samples: audio.Samples) -> Iterator[float]:
-        stream = Stream()
+        stream = SileroState()
         return (self._step([stream], [window])[0] for window in stream.windows(samples))
 
     def hears_speech(self, pcm: bytes) -> bool:
@@ -64,7 +64,7 @@ class Silero:
                 row[2].append(score)
         return [done for _, _, done in rows]
 
-    def _step(self, streams: Sequence[Stream], windows: Sequence[audio.Samples]) -> list[float]:
+    def _step(self, streams: Sequence[SileroState], windows: Sequence[audio.Samples]) -> list[float]:
         state = np.stack([stream.state for stream in streams], axis=1)
         scores, state = self._session.run(None, {"input": np.stack(windows), "state": state, "sr": _RATE_INPUT})
         for row, stream in enumerate(streams):
@@ -73,14 +73,14 @@ class Silero:
 
 
 class SileroDetector:
-    def __init__(self, model: Silero, lane: Lane) -> None:
-        self.stream = Stream()
+    def __init__(self, model: Silero, scheduler: Scheduler) -> None:
+        self.stream = SileroState()
         self._model = model
-        self._lane = lane
+        self._scheduler = scheduler
         self._overlap = np.zeros(_OVERLAP_IN, np.float32)
 
     async def score(self, pcm: bytes) -> list[float]:
-        return await self._lane.run_batched(self._model.score_each, (self, pcm))
+        return await self._scheduler.run_batched(self._model.score_each, (self, pcm))
 
     def windows(self, pcm: bytes) -> list[audio.Samples]:
         samples = np.concatenate([self._overlap, audio.to_float(pcm)])

@@ -50,11 +50,11 @@ class Llama:
         past.lengths[0] = length
         return True
 
-    def read(self, past: Past, tokens: Sequence[int]) -> torch.Tensor:
+    def forward(self, past: Past, tokens: Sequence[int]) -> torch.Tensor:
         self._part_from(past)
         return torch.from_numpy(past.run(self._embedded([tokens]), self.vocabulary)[0])
 
-    def read_each(self, pasts: Sequence[Past], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
+    def forward_each(self, pasts: Sequence[Past], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
         """A step is mostly the fetching of the weights, so one for several costs little more than one for one."""
         if self._together is None or set(self._together[0]) != set(pasts):
             batch = Past(self._session, self._shape, len(pasts))

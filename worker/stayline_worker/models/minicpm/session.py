@@ -13,8 +13,8 @@ from stayline.domain.validation import Json
 from stayline_worker.engine import Config, Output, Unit
 from stayline_worker.models.minicpm import context
 from stayline_worker.models.minicpm.data_plane import DataPlane
-from stayline_worker.models.minicpm.sidecar_session import Link
-from stayline_worker.models.minicpm.sidecar_socket import Line, Lost, Ticket
+from stayline_worker.models.minicpm.sidecar_session import SidecarSession
+from stayline_worker.models.minicpm.sidecar_socket import ConnectionLost, SidecarSocket, Ticket
 from stayline_worker.models.minicpm.voices import RATE, as_data_url
 from stayline_worker.pcm import PcmBuffer, Reservation
 
@@ -58,23 +58,23 @@ class NativeSession:
         clip_for: Callable[[Config, Json], bytes | None],
     ) -> None:
         state = msgspec.msgpack.decode(saved, type=_Saved) if saved else _Saved()
-        self._link = Link(url, state.ticket, state.plane)
+        self._sidecar = SidecarSession(url, state.ticket, state.plane)
         self._input = state.input
         self._counter = counter
         self._clip_for = clip_for
 
     def save(self) -> bytes:
-        return msgspec.msgpack.encode(_Saved(self._link.ticket, self._link.plane, self._input))
+        return msgspec.msgpack.encode(_Saved(self._sidecar.ticket, self._sidecar.plane, self._input))
 
     async def receive(self) -> Sequence[Output]:
-        return await self._link.receive()
+        return await self._sidecar.receive()
 
     async def close(self, *, ended: bool) -> None:
-        await self._link.close(ended=ended)
+        await self._sidecar.close(ended=ended)
 
     async def append(self, unit: Unit) -> Sequence[Output]:
         """A cancel would make the model forget the conversation, so an interruption is a forced unit of listening."""
-        line = await self._line_for(unit)
+        socket = await self._socket_for(unit)
         if unit.epoch != self._input.epoch:
             self._input = replace(self._input, epoch=unit.epoch, listen_until=self._input.chunks_sent + 1)
         buffer = PcmBuffer.restore(self._input.buffer)
@@ -86,11 +86,11 @@ class NativeSession:
         ):
             samples = b""
             try:
-                await self._send(line, reservation)
-            except Lost:
+                await self._send(socket, reservation)
+            except ConnectionLost:
                 reservation.rollback()
-                self._link.lose(line)
-                line = await self._line_for(unit)
+                self._sidecar.lose(socket)
+                socket = await self._socket_for(unit)
         self._input = replace(self._input, conversion=conversion, buffer=buffer.save())
         return []
 
@@ -100,45 +100,45 @@ class NativeSession:
         forced = max(self._input.last_forced, self._input.listen_until - 1) >= sent - sent % _CHUNKS_PER_UNIT
         return bytes(unit_bytes - (sent * _CHUNK_BYTES + buffer.pending_byte_count) % unit_bytes + forced * unit_bytes)
 
-    async def _send(self, line: Line, reservation: Reservation) -> None:
+    async def _send(self, socket: SidecarSocket, reservation: Reservation) -> None:
         payload, number = reservation.payload or {}, self._input.chunks_sent
         forced = payload["force_listen"] or number < self._input.listen_until
         fields = {name: payload[name] for name in ("audio", "format", "sample_rate_hz")}
-        await line.send({"type": "input_audio_buffer.append", **fields, "force_listen": forced})
+        await socket.send({"type": "input_audio_buffer.append", **fields, "force_listen": forced})
         reservation.commit()
         self._input = replace(
             self._input, chunks_sent=number + 1, last_forced=number if forced else self._input.last_forced
         )
         # Once a whole unit has gone that was not forced, what the model says next is new.
         if (number + 1) % _CHUNKS_PER_UNIT == 0 and self._input.last_forced <= number - _CHUNKS_PER_UNIT:
-            self._link.plane.epoch = self._input.epoch
+            self._sidecar.plane.epoch = self._input.epoch
 
-    async def _line_for(self, unit: Unit) -> Line:
+    async def _socket_for(self, unit: Unit) -> SidecarSocket:
         """The sidecar fixes a context when it opens a session. So a new one is opened whenever that has to change."""
         config, runtime = unit.config, dict(unit.runtime_config)
         opened_with = hashlib.sha256(f"{config.instructions}\0{runtime['voice']}".encode()).hexdigest()[:16]
         question = _typed_question(unit)
-        while line := await self._link.line():
+        while socket := await self._sidecar.socket():
             outdated = opened_with != self._input.opened_with or self._nearly_full(runtime)
-            if question or (outdated and not self._link.plane.speaking):
+            if question or (outdated and not self._sidecar.plane.speaking):
                 break
             try:
                 if config.temperature != self._input.temperature:
-                    await line.send({"type": "session.update", "session": {"temperature": config.temperature}})
+                    await socket.send({"type": "session.update", "session": {"temperature": config.temperature}})
                     self._input = replace(self._input, temperature=config.temperature)
-                return line
-            except Lost:
-                self._link.lose(line)
+                return socket
+            except ConnectionLost:
+                self._sidecar.lose(socket)
         return await self._open(unit, opened_with, question)
 
     def _nearly_full(self, runtime: Json) -> bool:
         if runtime["extra_body"].get("sliding_window_mode", "off") != "off":
             return False
         used = self._input.context_tokens + self._input.chunks_sent // _CHUNKS_PER_UNIT * context.LISTENING_TOKENS
-        used += self._link.plane.spoken_units * (context.SPEAKING_TOKENS - context.LISTENING_TOKENS)
+        used += self._sidecar.plane.spoken_units * (context.SPEAKING_TOKENS - context.LISTENING_TOKENS)
         return used > context.CONTEXT_TOKENS - _SPARE_TOKENS
 
-    async def _open(self, unit: Unit, opened_with: str, question: str) -> Line:
+    async def _open(self, unit: Unit, opened_with: str, question: str) -> SidecarSocket:
         config, runtime, history = unit.config, dict(unit.runtime_config), list(unit.history())
         instructions = context.with_recap(config.instructions, history[:-1] if question else history)
         question = question or ("" if self._input.opened_with else runtime["initial_user_text"])
@@ -149,7 +149,7 @@ class NativeSession:
             "initial_user_text": context.plain(question),
         }
         # The session's token limit is not among these. There it would limit each unit, not the reply.
-        line = await self._link.open(
+        socket = await self._sidecar.open(
             {
                 "modalities": ["audio", "text"] if clip else ["text"],
                 "temperature": config.temperature,
@@ -161,10 +161,10 @@ class NativeSession:
                 **{name: value for name, value in optional.items() if value},
             }
         )
-        self._link.plane.epoch = unit.epoch
+        self._sidecar.plane.epoch = unit.epoch
         tokens = self._counter.context(instructions, clip, question)
         self._input = _Input(opened_with, tokens, config.temperature, epoch=unit.epoch, buffer=self._input.buffer)
-        return line
+        return socket
 
 
 def _typed_question(unit: Unit) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError, Output
 from stayline_worker.models.minicpm.data_plane import DataPlane
-from stayline_worker.models.minicpm.sidecar_socket import Declined, Line, Lost, Ticket
+from stayline_worker.models.minicpm.sidecar_socket import ConnectionLost, SessionRefused, SidecarSocket, Ticket
 
 log = logging.getLogger(__name__)
 
@@ -18,57 +18,59 @@ _RETRY_S = 0.25
 _GONE = ("session.closed", "session.expired")
 
 
-class Link:
+class SidecarSession:
     """One task may `receive` while another sends."""
 
     def __init__(self, url: str, ticket: Ticket | None, plane: DataPlane) -> None:
         self.ticket = ticket
         self.plane = plane
         self._url = url
-        self._line: Line | None = None
-        self._dialling = asyncio.Lock()
+        self._socket: SidecarSocket | None = None
+        self._connecting = asyncio.Lock()
         self._opened = asyncio.Event()
         self._audio_event: Json | None = None
         # Outputs that came of losing a session, and whether a resume has given us a token that must be saved.
         self._backlog: list[Output] = []
         self._new_token = False
 
-    async def line(self) -> Line | None:
+    async def socket(self) -> SidecarSocket | None:
         """The socket, after a resume if need be. None if the sidecar has no session for us."""
-        async with self._dialling:
-            if self._line is None and (ticket := self.ticket):
+        async with self._connecting:
+            if self._socket is None and (ticket := self.ticket):
                 try:
-                    self._line, self.ticket = await _insist(lambda: Line.resume(self._url, ticket, self.plane.last_seq))
+                    self._socket, self.ticket = await _with_retries(
+                        lambda: SidecarSocket.resume(self._url, ticket, self.plane.last_seq)
+                    )
                     self._new_token = True
-                except Declined as declined:
-                    log.warning("The sidecar has lost a session (%s); it will be rebuilt", declined.code)
+                except SessionRefused as refusal:
+                    log.warning("The sidecar has lost a session (%s); it will be rebuilt", refusal.code)
                     self._forget()
-            return self._line
+            return self._socket
 
-    async def open(self, settings: Json) -> Line:
+    async def open(self, settings: Json) -> SidecarSocket:
         """End the session that there is, and open another."""
         await self.close(ended=True)
-        async with self._dialling:
+        async with self._connecting:
             try:
-                self._line, self.ticket = await _insist(lambda: Line.open(self._url, settings))
-            except Declined as declined:
-                raise EngineError(declined.code, f"The model's server refused the session: {declined}") from None
+                self._socket, self.ticket = await _with_retries(lambda: SidecarSocket.open(self._url, settings))
+            except SessionRefused as refusal:
+                raise EngineError(refusal.code, f"The model's server refused the session: {refusal}") from None
             self._opened.set()
-            return self._line
+            return self._socket
 
     async def close(self, *, ended: bool) -> None:
-        line, self._line = self._line, None
+        socket, self._socket = self._socket, None
         if ended:
             self._forget()
-        if line and ended:
-            await line.end()
-        elif line:
-            line.drop()
+        if socket and ended:
+            await socket.end()
+        elif socket:
+            socket.drop()
 
-    def lose(self, line: Line) -> None:
-        line.drop()
-        if line is self._line:
-            self._line = self._audio_event = None
+    def lose(self, socket: SidecarSocket) -> None:
+        socket.drop()
+        if socket is self._socket:
+            self._socket = self._audio_event = None
 
     def _forget(self) -> None:
         self.ticket = self._audio_event = None
@@ -76,46 +78,46 @@ class Link:
 
     async def receive(self) -> list[Output]:
         while True:
-            line = await self.line()
+            socket = await self.socket()
             if self._backlog or self._new_token:
                 outputs, self._backlog, self._new_token = self._backlog, [], False
                 return outputs
-            if line is None:
+            if socket is None:
                 self._opened.clear()
                 await self._opened.wait()
                 continue
             try:
-                event = await line.receive()
-            except Lost:
-                self.lose(line)
+                event = await socket.receive()
+            except ConnectionLost:
+                self.lose(socket)
                 continue
-            if line is self._line and (outputs := self._take(line, event)):
+            if socket is self._socket and (outputs := self._take(socket, event)):
                 return outputs
 
-    def _take(self, line: Line, event: Json) -> list[Output]:
+    def _take(self, socket: SidecarSocket, event: Json) -> list[Output]:
         if event["type"] == "response.output_audio.delta" and self._audio_event is None:
             self._audio_event = event
             return []
         if event["type"] == "error":
-            log.warning("The sidecar reports %s", Declined(event).code)
+            log.warning("The sidecar reports %s", SessionRefused(event).code)
         outputs, self._audio_event = self.plane.project(event, self._audio_event), None
         if event["type"] == "response.output_audio.delta":
             self._audio_event = event
         elif event["type"] in _GONE:
-            self.lose(line)
+            self.lose(socket)
             self._forget()
         return outputs
 
 
-async def _insist(dial: Callable[[], Awaitable[tuple[Line, Ticket]]]) -> tuple[Line, Ticket]:
+async def _with_retries(connect: Callable[[], Awaitable[tuple[SidecarSocket, Ticket]]]) -> tuple[SidecarSocket, Ticket]:
     give_up_at = time.monotonic() + WAIT_S
     while True:
         try:
-            return await dial()
-        except (Lost, Declined) as failure:
-            if isinstance(failure, Declined) and failure.code != "resource_exhausted":
+            return await connect()
+        except (ConnectionLost, SessionRefused) as failure:
+            if isinstance(failure, SessionRefused) and failure.code != "resource_exhausted":
                 raise
             if time.monotonic() >= give_up_at:
-                state = "is full" if isinstance(failure, Declined) else "cannot be reached"
+                state = "is full" if isinstance(failure, SessionRefused) else "cannot be reached"
                 raise EngineError("engine_unavailable", f"The model's server {state}.") from None
         await asyncio.sleep(_RETRY_S)

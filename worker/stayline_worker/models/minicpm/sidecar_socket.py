@@ -19,11 +19,11 @@ _ANSWER_WAIT_S = 15.0
 _HEARTBEAT_S = 30.0
 
 
-class Lost(Exception):
+class ConnectionLost(Exception):
     """The socket is gone. The session may not be."""
 
 
-class Declined(Exception):
+class SessionRefused(Exception):
     """The sidecar will not open that session, or no longer has it."""
 
     def __init__(self, event: Json) -> None:
@@ -47,42 +47,42 @@ def socket_url(url: str) -> str:
         raise StartupError("--sidecar-url must be a URL such as ws://127.0.0.1:8099.") from None
 
 
-class Line:
+class SidecarSocket:
     def __init__(self, socket: ClientConnection) -> None:
         self._socket = socket
 
     @classmethod
     async def open(cls, url: str, settings: Json) -> tuple[Self, Ticket]:
-        return await cls._dial(url, {"type": "session.update", "session": settings}, "session.created")
+        return await cls._connect(url, {"type": "session.update", "session": settings}, "session.created")
 
     @classmethod
     async def resume(cls, url: str, ticket: Ticket, last_seq: int) -> tuple[Self, Ticket]:
         cursor = {"resume_token": ticket.token, "last_received_server_event_seq": last_seq}
-        return await cls._dial(
+        return await cls._connect(
             url, {"type": "session.resume", "session_id": ticket.session_id, **cursor}, "session.resumed"
         )
 
     @classmethod
-    async def _dial(cls, url: str, first: Json, expected: str) -> tuple[Self, Ticket]:
+    async def _connect(cls, url: str, first: Json, expected: str) -> tuple[Self, Ticket]:
         try:
-            line = cls(await connect(url, max_size=MAX_FRAME_BYTES, compression=None, proxy=None, ping_interval=5))
+            socket = cls(await connect(url, max_size=MAX_FRAME_BYTES, compression=None, proxy=None, ping_interval=5))
         except (OSError, WebSocketException) as error:
-            raise Lost(type(error).__name__) from None
+            raise ConnectionLost(type(error).__name__) from None
         try:
             async with asyncio.timeout(_ANSWER_WAIT_S):
-                await line.send(first)
-                if (answer := await line.receive())["type"] != expected:
-                    raise Declined(answer)
-            return line, Ticket(answer["session"]["id"], answer["resume_token"])
+                await socket.send(first)
+                if (answer := await socket.receive())["type"] != expected:
+                    raise SessionRefused(answer)
+            return socket, Ticket(answer["session"]["id"], answer["resume_token"])
         except BaseException as error:
-            line.drop()
-            raise Lost("no answer") if isinstance(error, TimeoutError) else error from None
+            socket.drop()
+            raise ConnectionLost("no answer") if isinstance(error, TimeoutError) else error from None
 
     async def send(self, event: Json) -> None:
         try:
             await self._socket.send(orjson.dumps(event), text=True)
         except WebSocketException as error:
-            raise Lost(type(error).__name__) from None
+            raise ConnectionLost(type(error).__name__) from None
 
     async def receive(self) -> Json:
         """Cancelling is safe."""
@@ -94,7 +94,7 @@ class Line:
             except TimeoutError:
                 await self.send({"type": "session.heartbeat"})
             except WebSocketException as error:
-                raise Lost(type(error).__name__) from None
+                raise ConnectionLost(type(error).__name__) from None
 
     def drop(self) -> None:
         """Leave the session for a resume."""
@@ -103,7 +103,7 @@ class Line:
     async def end(self) -> None:
         """End the session, so that its place is free at once."""
         try:
-            with contextlib.suppress(Lost, TimeoutError):
+            with contextlib.suppress(ConnectionLost, TimeoutError):
                 async with asyncio.timeout(1):
                     await self.send({"type": "session.close"})
                     await self._socket.wait_closed()

@@ -13,9 +13,9 @@ from transformers import AutoConfig, AutoModelForCTC, AutoProcessor
 from stayline import audio
 from stayline_worker.engine import EngineOptions, Judgement, Refusal
 from stayline_worker.models.detection import vad
-from stayline_worker.models.recognition.whisper import WINDOW_S, QuickWhisper, Whisper
+from stayline_worker.models.recognition.whisper import WINDOW_S, Int8Whisper, Whisper
 from stayline_worker.models.runtime import files, torch_runtime
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 
 # Whisper hears 30 s at a time. A longer turn is cut at its quietest moment in the last third of that.
 _WINDOW_FRAMES = WINDOW_S * vad.RATE // vad.FRAME
@@ -48,32 +48,32 @@ class Ctc:
 
 
 class LocalRecognition:
-    def __init__(self, options: EngineOptions, silero: vad.Silero, lane: Lane) -> None:
+    def __init__(self, options: EngineOptions, silero: vad.Silero, scheduler: Scheduler) -> None:
         self._name = options.asr_model or files.DEFAULT_ASR
         self._precision = options.precision
         self._silero = silero
-        self._lane = lane
+        self._scheduler = scheduler
 
     async def start(self) -> None:
         torch_runtime.prepare()
         folder = files.checkpoint(self._name)
         with files.explained(f"load the model {self._name!r}"):
-            self._model = self._lane.load(partial(self._load, folder))
+            self._model = self._scheduler.load(partial(self._load, folder))
             self._model.recognize(np.zeros(vad.RATE, np.float32), None)
 
     def _load(self, folder: Path) -> Whisper | Ctc:
         if AutoConfig.from_pretrained(folder).model_type != "whisper":
             return Ctc(folder)
-        return QuickWhisper(folder) if torch_runtime.wants_int8(self._precision) else Whisper(folder)
+        return Int8Whisper(folder) if torch_runtime.wants_int8(self._precision) else Whisper(folder)
 
     async def hear(self, pcm: bytes, language: str | None) -> Judgement:
         model = self._model
         if language and isinstance(model, Whisper) and not model.knows(language):
             raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
-        parts = await self._lane.run(partial(self._split, pcm))
-        if len(parts) == 1 and isinstance(model, QuickWhisper):
-            return await self._lane.run(partial(model.hear, parts[0], language))
-        texts = [await self._lane.run(partial(model.recognize, part, language)) for part in parts]
+        parts = await self._scheduler.run(partial(self._split, pcm))
+        if len(parts) == 1 and isinstance(model, Int8Whisper):
+            return await self._scheduler.run(partial(model.hear, parts[0], language))
+        texts = [await self._scheduler.run(partial(model.recognize, part, language)) for part in parts]
         return Judgement(None, " ".join(texts))
 
     def _split(self, pcm: bytes) -> list[audio.Samples]:

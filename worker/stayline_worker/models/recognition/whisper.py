@@ -60,13 +60,13 @@ class Whisper:
         return str(self._processor.decode(tokens, skip_special_tokens=True)).strip()
 
 
-class _Reading(NamedTuple):
+class _Decoded(NamedTuple):
     text: str
     complete: bool
     is_mumble: bool = False
 
 
-class QuickWhisper(Whisper):
+class Int8Whisper(Whisper):
     """In int8, with a window that is little longer than the turn."""
 
     def _load(self, folder: Path) -> Any:
@@ -87,7 +87,7 @@ class QuickWhisper(Whisper):
         whole = self._read(samples, language, WINDOW_S)
         return Judgement(None, whole.text, whole.is_mumble)
 
-    def _read(self, samples: audio.Samples, language: str | None, window_s: int) -> _Reading:
+    def _read(self, samples: audio.Samples, language: str | None, window_s: int) -> _Decoded:
         settings, extract = self._settings, self._processor.feature_extractor
         features = extract(samples, sampling_rate=RATE, max_length=window_s * RATE, return_tensors="np").input_features
         hearing = self._int8.hear(np.ascontiguousarray(features, np.float32))
@@ -105,10 +105,10 @@ class QuickWhisper(Whisper):
             tokens += (unread := [token])
         mean_logprob = logprob / (len(tokens) + 1)
         if np.exp(opening[plain - 1]) > _NO_SPEECH_CHANCE and mean_logprob < _LEAST_MEAN_LOGPROB:
-            return _Reading("", complete=True)
+            return _Decoded("", complete=True)
         text = self._text(tokens)
         is_mumble = len(text.split()) <= _MUMBLE_WORDS and mean_logprob < _MUMBLE_LOGPROB
-        return _Reading(text, complete=len(tokens) < _budget(samples), is_mumble=is_mumble)
+        return _Decoded(text, complete=len(tokens) < _budget(samples), is_mumble=is_mumble)
 
     def _language_token(self, language: str | None, opening: Floats) -> int:
         return self._languages[language] if language else max(self._languages.values(), key=lambda t: opening[t])

@@ -82,9 +82,9 @@ class Endpoint:
         return listing
 
     async def post(self, route: str, wait_s: float, **content: Any) -> bytes:
-        return await self.insist(lambda: self._fetch("POST", route, **content), wait_s)
+        return await self.with_retries(lambda: self._fetch("POST", route, **content), wait_s)
 
-    async def insist(self, attempt: Callable[[], Awaitable[T]], wait_s: float) -> T:
+    async def with_retries(self, attempt: Callable[[], Awaitable[T]], wait_s: float) -> T:
         """Try again, a few times, after a timeout, a broken connection, a 429 or a 5xx."""
         delays_s = list(_DELAYS_S)
         while True:

@@ -12,7 +12,6 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from stayline.domain.errors import StartupError
 from stayline_worker.engine import EngineOptions
-from stayline_worker.models.chat.local import tool_calls
 from stayline_worker.models.runtime.naming import named_entries
 
 log = logging.getLogger(__name__)
@@ -22,6 +21,8 @@ DEFAULT_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _DEFAULT_TOOL_LLM = "ibm-granite/granite-4.0-350m"
 _DEFAULT_TURN_MODEL = "pipecat-ai/smart-turn-v3/smart-turn-v3.2-cpu.onnx"
 _DEFAULT_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
+# A chat model can call tools if its template has this tag.
+TOOL_CALL_TAG = "<tool_call>"
 
 _VOICES = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
@@ -76,7 +77,7 @@ def chat_models(options: EngineOptions) -> tuple[Path, Path | None]:
 
 def _knows_tools(folder: Path) -> bool:
     templates = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
-    return any(tool_calls.OPEN.encode() in file.read_bytes() for file in templates if file.is_file())
+    return any(TOOL_CALL_TAG.encode() in file.read_bytes() for file in templates if file.is_file())
 
 
 def voices(options: EngineOptions) -> dict[str, Path]:

@@ -19,9 +19,9 @@ Item = TypeVar("Item")
 
 # Steps take a few seconds at most. One that takes this long has hung.
 _STUCK_S = 25.0
-# A call asks for its next step only when it has the last one's result, so the lane is not idle until this has passed.
+# A call asks for its next step only once it has the last result. So the thread counts as idle only after this long.
 _LINGER_S = 0.05
-# For the same reason a lane waits this long before it turns to a less urgent call.
+# For the same reason the thread waits this long for an urgent call's next step, before it turns to another call.
 _FOLLOW_UP_S = 0.003
 _HEAVY_NICENESS = 10
 
@@ -35,9 +35,9 @@ class _Step:
     future: Future[Any] = field(default_factory=Future)
 
 
-class Lane:
+class Scheduler:
     def __init__(self, name: str, *, heavy: bool = True, batch: int = 8) -> None:
-        """A `heavy` lane yields its cores to the event loop and to light ones, which hear an interruption."""
+        """A `heavy` scheduler yields its cores to the event loop and to light ones, which hear an interruption."""
         self._name, self._heavy, self._batch = name, heavy, batch
         self._waiting: list[_Step] = []
         self._changed = threading.Condition()
@@ -56,7 +56,7 @@ class Lane:
             return (now - min((now, *(max(step.due, step.asked) for step in live)))) * 1000
 
     def load(self, make: Callable[[], T]) -> T:
-        """Make a model for this lane. The threads that it starts inherit the lane's priority. Blocks."""
+        """Make a model for this scheduler. The threads that it starts inherit the scheduler's priority. Blocks."""
         with ThreadPoolExecutor(1, initializer=self._set_priority) as thread:
             return thread.submit(make).result()
 
@@ -79,7 +79,7 @@ class Lane:
             self._idle_from = time.monotonic() + _LINGER_S
 
     async def run_when_idle(self, step: Callable[[], T]) -> T:
-        """Run `step` when no call needs the lane. So a call waits for one such step at most, however many are due."""
+        """Run `step` when no call needs the thread. A call waits for one such step at most, however many are due."""
         async with self._spare:
             while self._wanted or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
                 await asyncio.sleep(_LINGER_S / 2)

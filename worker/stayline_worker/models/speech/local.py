@@ -12,7 +12,7 @@ from stayline import audio
 from stayline_worker.engine import Config, EngineOptions
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.onnx_runtime import THREADS, onnx_session
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.speech.speakable import speakable
 
 # Piper scales each sentence to full range, and resampling would then clip it.
@@ -39,15 +39,15 @@ class Voice:
 
 
 class LocalSpeech:
-    def __init__(self, options: EngineOptions, lane: Lane) -> None:
+    def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
         self._options = options
-        self._lane = lane
+        self._scheduler = scheduler
 
     async def start(self) -> None:
         paths, loaded = files.voices(self._options), {}
         for path in set(paths.values()):
             with files.explained(f"load the voice {path.stem!r}"):
-                loaded[path] = self._lane.load(partial(Voice, path))
+                loaded[path] = self._scheduler.load(partial(Voice, path))
                 loaded[path].speak("Hello.")
         self._voices = {name: loaded[path] for name, path in paths.items()}
         self._default = next(iter(self._voices.values()))
@@ -55,4 +55,4 @@ class LocalSpeech:
 
     async def speak(self, phrase: str, config: Config, slack_ms: float) -> bytes:
         voice = self._voices.get(config.voice.lower(), self._default)
-        return await self._lane.run(partial(voice.speak, phrase, config.speed), slack_ms=slack_ms)
+        return await self._scheduler.run(partial(voice.speak, phrase, config.speed), slack_ms=slack_ms)

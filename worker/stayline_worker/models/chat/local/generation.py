@@ -1,4 +1,4 @@
-"""The reply's text, from an instruction-tuned model, one token per step so that calls can take turns."""
+"""A loaded checkpoint writes a reply one token a step, so that many replies can take turns. Everything here blocks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,113 +7,154 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from stayline.domain.events import Usage
-from stayline_worker.engine import Request
+from stayline.domain.validation import Json
 from stayline_worker.models.chat.local import network, tool_calls
-from stayline_worker.models.chat.local.prompt_cache import Memories, Memory
+from stayline_worker.models.chat.local.grammar import Grammars
+from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCaches
 from stayline_worker.models.chat.local.prompts import Prompter
 from stayline_worker.models.chat.local.sampling import REPETITION_PENALTY, Sampler
+from stayline_worker.models.chat.model import MIN_LOGPROB, ChatRequest, Delta
+from stayline_worker.text import Tokens
 
-_USUAL_CONTEXT_TOKENS = 4096
-_DEFAULT_MAX_OUTPUT_TOKENS = 1024
+_DEFAULT_CONTEXT_TOKENS = 4096
+# For a request that sets no limit.
+_CALL_MAX_TOKENS, JOB_MAX_TOKENS = 1024, 4096
 # A more urgent call may have to wait for one step, which on a CPU is about 0.1 s.
-PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
+_PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
 
 
-class ChatModel:
-    """Its methods, and those of `Decoding`, block."""
-
+class Checkpoint:
     def __init__(self, folder: Path, precision: str | None = None) -> None:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         if not self.tokenizer.chat_template:
             raise ValueError("it has no chat template, so it is not an instruction-tuned model")
         self.network, config, generation = network.load(folder, precision)
-        self.memories = Memories(self.network)
+        self.caches = PromptCaches(self.network)
         stops = generation.eos_token_id
-        self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
-        self.context_tokens: int = getattr(config, "max_position_embeddings", _USUAL_CONTEXT_TOKENS)
+        self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
+        self.context_tokens: int = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
         self.prompter = Prompter(self.tokenizer, self.context_tokens)
 
+    def load_grammars(self) -> None:
+        self.grammars = Grammars(self.tokenizer, self.network.vocabulary, sorted(self.stop_tokens))
+
     @torch.inference_mode()
-    def write_each(self, drafts: Sequence["Draft"]) -> Sequence[str]:
-        """Take a step of each draft. Those that only have their last token to read take it together."""
-        by_memory = {draft.memory: draft for draft in drafts}
-        together = [draft for draft in by_memory.values() if len(draft.memory.unread(draft.tokens)) == 1]
-        written = {}
-        if len(together) > 1:
-            logits = Memory.read_each([draft.memory for draft in together], [draft.tokens[-1] for draft in together])
-            written = {draft: draft.choose(own) for draft, own in zip(together, logits, strict=True)}
-        return [written[draft] if draft in written else draft.step() for draft in drafts]
+    def step_each(self, generations: Sequence["Generation"]) -> Sequence[str]:
+        """Take a step of each. Those that have only their last token to read share one forward pass."""
+        by_cache = {each.cache: each for each in generations}
+        batch = [each for cache, each in by_cache.items() if len(cache.align(each.tokens)) == 1]
+        texts = {}
+        if len(batch) > 1:
+            logits = PromptCache.feed_each([each.cache for each in batch], [each.tokens[-1] for each in batch])
+            texts = {each: each.choose(own) for each, own in zip(batch, logits, strict=True)}
+        return [texts[each] if each in texts else each.step() for each in generations]
 
 
-class Decoding:
-    """A prompt, and the tokens that follow it so far."""
+class Generation:
+    """One reply: its prompt, and the tokens that follow it so far.
 
-    def __init__(self, chat: ChatModel, prompt: list[int], said: list[int], max_tokens: int, memory: Memory) -> None:
-        self._chat = chat
-        self._prompt = prompt
-        self.prompt_tokens = len(prompt)
-        self.reply = said
-        self.memory = memory
-        self._told_chars = len(self.text())
-        self._max_tokens = min(max_tokens, chat.context_tokens - len(prompt))
-        self.has_read_prompt = self.complete = False
+    Grammars keep a job's reply to its format and its tool calls to their schemas. A call's reply is not constrained.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, request: ChatRequest) -> None:
+        self._checkpoint, self._request = checkpoint, request
+        call, prompter, tools = request.call, checkpoint.prompter, tool_calls.offered(request)
+        max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
+        if call:
+            self._prompt = prompter.prompt(call.config.instructions, call.messages, tools)
+        else:
+            self._prompt = prompter.whole_prompt(request, tools, max_tokens)
+        self._max_tokens = min(max_tokens, checkpoint.context_tokens - len(self._prompt))
+        self._reply = prompter.encode(request.said)
+        self._returned_chars = len(self._text())
+        self._logprobs: list[Json] = []
+        self.cache = checkpoint.caches.of(call.conversation_id if call else "")
+        self.has_read_prompt = self.complete = self._in_tool_call = False
+        penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
+        self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})
+
+        self._tool_guide = checkpoint.grammars.for_tool_call(request.tools) if tools and not call else None
+        self._guide = checkpoint.grammars.for_format(request.response_format) if request.response_format else None
+        if self._guide:
+            self._guide.feed(self._reply)
+        if call:
+            self._force(tool_calls.forced_opening(tools, request.tool_choice))
+        elif request.must_call:
+            self._enter_tool_call(tool_calls.OPEN)
 
     @property
     def tokens(self) -> list[int]:
-        return self._prompt + self.reply
+        return self._prompt + self._reply
 
     @property
     def out_of_tokens(self) -> bool:
-        return len(self.reply) >= self._max_tokens
+        return len(self._reply) >= self._max_tokens
+
+    def delta(self, text: str) -> Delta:
+        """Wrap `text` with the usage so far, and with the log probabilities of the tokens since the last text."""
+        logprobs, self._logprobs = (self._logprobs, []) if text else ([], self._logprobs)
+        # Forced markup can overshoot the limit, which a job's usage must not.
+        written = len(self._reply) if self._request.call else min(len(self._reply), self._max_tokens)
+        return Delta(text, logprobs=logprobs, usage=Tokens(len(self._prompt), written))
 
     @torch.inference_mode()
-    def read(self) -> torch.Tensor | None:
-        """Have the model read on. Once it has read all, return its logits for the next token."""
-        logits = self.memory.read(self.tokens, PREFILL_TOKENS_PER_STEP)
+    def forward(self) -> torch.Tensor | None:
+        """Read one step's worth of tokens. Once all are read, return the logits for the next."""
+        logits = self.cache.feed(self.tokens, _PREFILL_TOKENS_PER_STEP)
         self.has_read_prompt = logits is not None
         return logits
-
-    def force(self, text: str) -> None:
-        """Write markup on the model's behalf. It is told with the next token."""
-        self.reply += self._chat.prompter.encode_raw(text)
-
-    def write(self, token: int) -> str:
-        """Return the text that the token adds."""
-        if token in self._chat.stop_tokens:
-            self.complete = True
-        else:
-            self.reply.append(token)
-        # A character can span tokens, and until its last one it decodes as U+FFFD.
-        text = self.text().rstrip("\ufffd")
-        added, self._told_chars = text[self._told_chars :], max(len(text), self._told_chars)
-        return added
-
-    def text(self) -> str:
-        return str(self._chat.tokenizer.decode(self.reply, skip_special_tokens=True))
-
-
-class Draft(Decoding):
-    """One reply to a caller, from wherever an earlier owner left it."""
-
-    def __init__(self, chat: ChatModel, request: Request) -> None:
-        config, prompter = request.config, chat.prompter
-        tools = config.tools if tool_calls.offered(config) else ()
-        prompt = prompter.prompt(config.instructions, request.messages, tools)
-        said = prompter.encode(request.spoken_text)
-        max_tokens = config.max_output_tokens or _DEFAULT_MAX_OUTPUT_TOKENS
-        super().__init__(chat, prompt, said, max_tokens, chat.memories.of(request.conversation_id))
-        self.force(tool_calls.forced_opening(config))
-        self._sampler = Sampler(config.temperature or 0.0, repetition_penalty=1.0 if tools else REPETITION_PENALTY)
-
-    @property
-    def usage(self) -> Usage:
-        return Usage(self.prompt_tokens, len(self.reply))
 
     @torch.inference_mode()
     def step(self) -> str:
         """Read some of the prompt, or write one token. Return the text that this adds."""
-        return "" if (logits := self.read()) is None else self.choose(logits)
+        return "" if (logits := self.forward()) is None else self.choose(logits)
 
     def choose(self, logits: torch.Tensor) -> str:
-        return self.write(self._sampler.pick(logits, self.reply))
+        """Write the next token, and return the text that it adds."""
+        if self._guide and self._tool_guide and not self._reply and self._prefers_tool_call(logits):
+            self._enter_tool_call(tool_calls.OPEN)
+            return ""
+        token = self._sampler.pick(self._guide.mask(logits) if self._guide else logits, self._reply)
+        self.complete = token in self._checkpoint.stop_tokens
+        if not self.complete:
+            self._reply.append(token)
+        # A character can span tokens, and until its last one it decodes as U+FFFD.
+        text = self._text()
+        added = text.rstrip("\ufffd")[self._returned_chars :]
+        self._returned_chars += len(added)
+        if self.complete:
+            return added
+        if (top := self._request.top_logprobs) is not None and not self._in_tool_call:
+            self._logprobs.append(self._logprob_entry(token, logits.log_softmax(-1), top))
+        if self._guide:
+            self._guide.feed([token])
+            if self._in_tool_call and self._guide.finished:
+                self._force(tool_calls.CLOSE)
+                self._guide, self._in_tool_call = None, False
+        elif self._tool_guide and text.endswith(tool_calls.OPEN):
+            self._enter_tool_call()
+        return added
+
+    def _logprob_entry(self, token: int, logprobs: torch.Tensor, top: int) -> Json:
+        def entry(token: int) -> Json:
+            data, logprob = self._checkpoint.grammars.bytes_of(token), max(float(logprobs[token]), MIN_LOGPROB)
+            return {"token": data.decode(errors="replace"), "logprob": logprob, "bytes": list(data)}
+
+        return entry(token) | {"top_logprobs": [entry(other) for other in logprobs.topk(top).indices.tolist()]}
+
+    def _prefers_tool_call(self, logits: torch.Tensor) -> bool:
+        """A format's grammar would rule out the opening tag, so this looks at the unmasked logits."""
+        return int(logits.argmax()) == self._checkpoint.prompter.encode_raw(tool_calls.OPEN)[0]
+
+    def _enter_tool_call(self, tag: str = "") -> None:
+        assert self._tool_guide is not None
+        self._force(tag)
+        self._force("\n")
+        self._guide, self._in_tool_call = self._tool_guide.copy(), True
+
+    def _force(self, markup: str) -> None:
+        """Write on the model's behalf. The text is returned with that of the next token."""
+        self._reply += self._checkpoint.prompter.encode_raw(markup)
+
+    def _text(self) -> str:
+        return str(self._checkpoint.tokenizer.decode(self._reply, skip_special_tokens=True))

@@ -1,31 +1,28 @@
 """Keeps a local model to a JSON schema, by ruling out each token that would break it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import orjson
 import torch
 from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 
-from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json
-from stayline_worker.engine import EngineError
-from stayline_worker.models.chat.local.generation import ChatModel
+from stayline_worker.engine import EngineError, Refusal
 
-# Free to choose its own white space, a small model may write nothing else. Allowed none, it writes it into a string.
+# With any white space allowed, a small model may write nothing else. With none allowed, it writes it inside a string.
 _LAYOUT = {"whitespace_pattern": r"\n {0,32}| ", "coerce_one_of": True}
 _ANY_OBJECT = {"type": "object"}
 
 
 class Grammars:
-    """Each ends with a line break. A model writes that in one token with the last quote and brackets, and if that token
-    were ruled out, it would go on with the string instead.
+    """Each grammar ends with a line break. A model writes that in one token with the last quote and brackets, and if
+    that token were ruled out, it would go on with the string instead.
     """
 
-    def __init__(self, chat: ChatModel) -> None:
-        size = chat.network.vocabulary
-        stops = sorted(token for token in chat.stop_tokens if token is not None)
-        self._tokenizer = from_tokenizer(chat.tokenizer, max(size, len(chat.tokenizer)), stops)
+    def __init__(self, tokenizer: Any, vocabulary: int, stop_tokens: list[int]) -> None:
+        self._tokenizer = from_tokenizer(tokenizer, max(vocabulary, len(tokenizer)), stop_tokens)
 
     def bytes_of(self, token: int) -> bytes:
         return self._tokenizer.decode_bytes([token])
@@ -34,8 +31,8 @@ class Grammars:
         schema = response_format["json_schema"]["schema"] if "json_schema" in response_format else _ANY_OBJECT
         return self._guide(f'start: json "\\n"?\njson: {_rule(schema)}', "text.format")
 
-    def for_call(self, tools: Sequence[Json]) -> "Guide":
-        """What stands between a call's tags. Only a `strict` function's arguments are kept to their schema."""
+    def for_tool_call(self, tools: Sequence[Json]) -> "Guide":
+        """What stands between a tool call's tags. Only a `strict` function's arguments are kept to their schema."""
         rules = [f"start: {' | '.join(f'call{index}' for index in range(len(tools)))}"]
         for index, tool in enumerate(tools):
             opening = orjson.dumps(f'{{"name": {orjson.dumps(tool["name"]).decode()}, "arguments": ').decode()
@@ -56,6 +53,8 @@ def _rule(schema: Json) -> str:
 
 
 class Guide:
+    """How far one reply has come in a grammar."""
+
     def __init__(self, matcher: LLMatcher) -> None:
         self._matcher = matcher
 
@@ -66,10 +65,10 @@ class Guide:
     def finished(self) -> bool:
         return self._matcher.is_stopped()
 
-    def allowed(self, logits: torch.Tensor) -> torch.Tensor:
+    def mask(self, logits: torch.Tensor) -> torch.Tensor:
         bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
-        return bias[: len(logits)].to(logits.device) > 0
+        return logits.masked_fill(bias[: len(logits)].to(logits.device) == 0, -torch.inf)
 
-    def take(self, tokens: list[int]) -> None:
-        if not self._matcher.consume_tokens(tokens):
+    def feed(self, tokens: list[int]) -> None:
+        if tokens and not self._matcher.consume_tokens(tokens):
             raise EngineError("engine_error", "The schema has become too complex to follow.")

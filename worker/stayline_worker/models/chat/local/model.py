@@ -1,92 +1,107 @@
-"""Replies from local chat models: one for talk and, if that one cannot call tools, another for those."""
+"""Replies from local checkpoints: one for talk and, if that one cannot call tools, another for those."""
 
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Phrase, Refusal, Request, ToolCall
+from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Refusal, Request
 from stayline_worker.models.chat.local import tool_calls
-from stayline_worker.models.chat.local.completion import LocalText
-from stayline_worker.models.chat.local.end_of_turn import Finality
-from stayline_worker.models.chat.local.generation import ChatModel, Draft
+from stayline_worker.models.chat.local.end_of_turn import TextTurnModel
+from stayline_worker.models.chat.local.generation import JOB_MAX_TOKENS, Checkpoint, Generation
+from stayline_worker.models.chat.model import ChatEvent, ChatRequest
 from stayline_worker.models.runtime import files, torch_runtime
-from stayline_worker.models.runtime.scheduler import Lane
+from stayline_worker.models.runtime.scheduler import Scheduler
+from stayline_worker.text import FEATURES, Offer
 
 log = logging.getLogger(__name__)
 
-# More than any reply has, so reading ahead comes last.
-_READING_SLACK_MS = 5000
-# After a token there is the rest of its phrase to write, and then to speak.
-_PHRASE_MS = 1000
+T = TypeVar("T")
+
+# More slack than any reply has, so that reading ahead comes last among the steps of calls.
+_READ_AHEAD_SLACK_MS = 5000
+# A token is due this long before the caller needs it: the rest of its phrase must still be written and synthesized.
+_PHRASE_LEAD_MS = 1000
 
 
 class LocalChat:
-    def __init__(self, options: EngineOptions, lane: Lane) -> None:
+    def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
         self._options = options
-        self._lane = lane
-        self.model = options.llm_model or files.DEFAULT_LLM
+        self._scheduler = scheduler
+        self.name = options.llm_model or files.DEFAULT_LLM
 
     async def start(self) -> None:
         torch_runtime.prepare()
-        log.info("Loading %s on %s", self.model, torch_runtime.device())
+        log.info("Loading %s on %s", self.name, torch_runtime.device())
         llm, tool_llm = files.chat_models(self._options)
-        with files.explained(f"load the model {self.model!r}"):
-            self._chat = self._tool_chat = self._warm(llm)
-            self._finality = Finality(self._chat)
+        with files.explained(f"load the model {self.name!r}"):
+            self._chat = self._tool_chat = self._load(llm)
+            self._turn_model = TextTurnModel(self._chat)
         if tool_llm:
             with files.explained("load the model for tools"):
-                self._tool_chat = self._warm(tool_llm)
+                self._tool_chat = self._load(tool_llm)
                 if not self._tool_chat.prompter.knows_tools:
                     raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
 
-    def _warm(self, folder: Path) -> ChatModel:
-        """A first step is slow, and a model that cannot run should fail here."""
-        chat = self._lane.load(partial(ChatModel, folder, self._options.precision))
-        Draft(chat, Request(Config(""), [Message("user", "Hello.")])).step()
-        return chat
+    def _load(self, folder: Path) -> Checkpoint:
+        """Also take one step: the first is slow, and a model that cannot run should fail at startup."""
+        checkpoint = self._scheduler.load(partial(Checkpoint, folder, self._options.precision))
+        Generation(checkpoint, ChatRequest.for_call(Request(Config(""), [Message("user", "Hello.")]))).step()
+        return checkpoint
 
-    def text_model(self) -> LocalText:
-        return LocalText(self._chat, self._tool_chat, self._lane)
+    def prepare_for_jobs(self) -> Offer:
+        for checkpoint in {self._chat, self._tool_chat}:
+            checkpoint.load_grammars()
+        lacking = {"images", "reasoning", "stop"} | (set() if self._tool_chat.prompter.knows_tools else {"tools"})
+        return Offer(FEATURES - lacking, temperature=0.0, max_output_tokens=JOB_MAX_TOKENS)
 
-    async def finality(self, transcript: str) -> float:
-        return await self._lane.run(partial(self._finality.of, transcript))
+    async def turn_finished(self, transcript: str) -> float:
+        return await self._scheduler.run(partial(self._turn_model.finished, transcript))
 
-    async def read_ahead(self, request: Request) -> None:
-        request = replace(request, messages=[*request.messages, Message("user", "...")])
-        run = partial(self._lane.run, slack_ms=_READING_SLACK_MS)
-        draft = await run(partial(Draft, self._model_for(request), request))
-        while not draft.has_read_prompt:
-            await run(draft.read)
+    async def read_ahead(self, call: Request) -> None:
+        """Fill the call's prompt cache up to where the caller's next words will go."""
+        request = ChatRequest.for_call(replace(call, messages=[*call.messages, Message("user", "...")]))
+        run = partial(self._scheduler.run, slack_ms=_READ_AHEAD_SLACK_MS)
+        generation = await run(partial(Generation, self._checkpoint_for(request), request))
+        while not generation.has_read_prompt:
+            await run(generation.forward)
 
-    async def write(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | CutShort, None]:
-        """Yield the reply's text a token at a time, and then its calls."""
-        chat = self._model_for(request)
-        draft = await self._lane.run(partial(Draft, chat, request), slack_ms=_slack_ms(request))
-        yield Phrase(usage=draft.usage)
-        reader = tool_calls.CallReader(request.config)
-        while not (draft.complete or draft.out_of_tokens or reader.has_enough):
-            if draft.has_read_prompt:
-                added = await self._lane.run_batched(chat.write_each, draft, slack_ms=_slack_ms(request))
+    async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
+        checkpoint, call = self._checkpoint_for(request), request.call
+        generation = await self._run(partial(Generation, checkpoint, request), call)
+        yield generation.delta("")
+        parser = tool_calls.ToolCallParser(tool_calls.offered(request), parallel=request.parallel_calls)
+        while not (generation.complete or generation.out_of_tokens or parser.has_enough):
+            if call and generation.has_read_prompt:
+                text = await self._scheduler.run_batched(checkpoint.step_each, generation, slack_ms=_slack_ms(call))
             else:
-                added = await self._lane.run(draft.step, slack_ms=_slack_ms(request))
-            yield Phrase(reader.feed(added), usage=draft.usage)
-        yield Phrase(reader.flush(), usage=draft.usage)
-        complete = draft.complete or reader.has_enough
-        for call in reader.calls(complete=complete):
-            yield call
+                text = await self._run(generation.step, call)
+            yield generation.delta(parser.feed(text))
+        yield generation.delta(parser.flush())
+        complete = generation.complete or parser.has_enough
+        for tool_call in parser.calls(complete=complete):
+            yield tool_call
         if not complete:
             yield CutShort("max_output_tokens")
 
-    def _model_for(self, request: Request) -> ChatModel:
-        if not tool_calls.offered(request.config):
-            # The model that made a call is also the one that knows what to make of its output.
-            return self._tool_chat if request.messages and request.messages[-1].role == "tool" else self._chat
+    async def _run(self, step: Callable[[], T], call: Request | None) -> T:
+        """A job only gets the time that calls leave over."""
+        if call:
+            return await self._scheduler.run(step, slack_ms=_slack_ms(call))
+        return await self._scheduler.run_when_idle(step)
+
+    def _checkpoint_for(self, request: ChatRequest) -> Checkpoint:
+        if not tool_calls.offered(request):
+            # The model that made a tool call is also the one that knows what to make of its output.
+            call = request.call
+            roles = [m.role for m in call.messages[-1:]] if call else [m["role"] for m in request.messages]
+            return self._tool_chat if "tool" in roles else self._chat
         if not self._tool_chat.prompter.knows_tools:
             raise Refusal("unsupported_parameter", "This server's chat model cannot call tools.", "tools")
         return self._tool_chat
 
 
-def _slack_ms(request: Request) -> float:
-    return max((slack_ms := request.slack_ms()) - _PHRASE_MS, min(slack_ms, 0))
+def _slack_ms(call: Request) -> float:
+    return max((slack_ms := call.slack_ms()) - _PHRASE_LEAD_MS, min(slack_ms, 0))

@@ -1,83 +1,85 @@
-"""What a chat model has read, kept so that it reads nothing twice. Losing it costs time and changes no reply."""
+"""The keys and values of the tokens that a chat model has read. Losing them costs time and changes no reply."""
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from stayline_worker.models.chat.local.network import Network
 
-# For all calls together: about 13,000 tokens of the default model. The one that was used longest ago goes first.
-_MOST_BYTES = 1 << 30
-_KEPT_S = 300
+# For all calls together: about 13,000 tokens of the default model. The least recently used cache goes first.
+_MAX_BYTES = 1 << 30
+_TTL_S = 300
 
 
-class Memory:
-    """It is shown the whole text each time, and works out what is new. So no use of it can mislead the next."""
+class PromptCache:
+    """Each use passes all of the tokens, and the cache works out which are new. So it can never be out of date."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._forget()
+        self._clear()
 
     @property
     def nbytes(self) -> int:
         return self._network.size_of(self._past)
 
-    def _forget(self) -> None:
-        self._past = self._network.new_past()
+    def _clear(self) -> None:
+        self._past: Any = self._network.new_past()
         self._tokens: list[int] = []
 
-    def unread(self, tokens: list[int]) -> list[int]:
-        """Forget whatever `tokens` does not begin with. Return the rest of them, and at least the last."""
+    def align(self, tokens: list[int]) -> list[int]:
+        """Keep only what `tokens` begins with. Return those that are still to be read, which include the last."""
         known = min(len(self._tokens), len(tokens) - 1)
         if self._tokens[:known] != tokens[:known]:
             known = next(index for index in range(known) if self._tokens[index] != tokens[index])
         if known < len(self._tokens) and not self._network.rewind(self._past, known):
-            self._forget()
+            self._clear()
         del self._tokens[known:]
         return tokens[len(self._tokens) :]
 
-    def read(self, tokens: list[int], most: int) -> torch.Tensor | None:
-        """Read up to `most` more of `tokens`. Once all are read, return the logits for the next."""
-        new = self.unread(tokens)[:most]
+    def feed(self, tokens: list[int], max_new: int) -> torch.Tensor | None:
+        """Read up to `max_new` more of `tokens`. Once all are read, return the logits for the next."""
+        new = self.align(tokens)[:max_new]
         try:
-            logits = self._network.read(self._past, new)
+            logits = self._network.forward(self._past, new)
         except Exception:
-            self._forget()
+            self._clear()
             raise
         self._tokens += new
         return logits if len(self._tokens) == len(tokens) else None
 
     @staticmethod
-    def read_each(memories: Sequence["Memory"], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
-        """Have each of several memories of one network read its next token."""
+    def feed_each(caches: Sequence["PromptCache"], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
+        """Read one more token into each of several caches of one network, as a batch."""
         try:
-            logits = memories[0]._network.read_each([memory._past for memory in memories], tokens)
+            logits = caches[0]._network.forward_each([cache._past for cache in caches], tokens)
         except Exception:
-            for memory in memories:
-                memory._forget()
+            for cache in caches:
+                cache._clear()
             raise
-        for memory, token in zip(memories, tokens, strict=True):
-            memory._tokens.append(token)
+        for cache, token in zip(caches, tokens, strict=True):
+            cache._tokens.append(token)
         return logits
 
 
-class Memories:
-    """One for each call. None is shared, so that no caller can tell by the clock what another has said."""
+class PromptCaches:
+    """One for each call. None is shared, so that no caller can tell from the latency what another has said."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        # Each with the time of its last use, in that order.
-        self._kept: dict[str, tuple[Memory, float]] = {}
+        # Each with the time of its last use, oldest first.
+        self._kept: dict[str, tuple[PromptCache, float]] = {}
 
-    def of(self, conversation_id: str) -> Memory:
-        memory = self._kept.pop(conversation_id)[0] if conversation_id in self._kept else Memory(self._network)
-        now, held = time.monotonic(), memory.nbytes + sum(other.nbytes for other, _ in self._kept.values())
-        for name, (other, used_at) in list(self._kept.items()):
-            if held <= _MOST_BYTES and now - used_at < _KEPT_S:
+    def of(self, conversation_id: str) -> PromptCache:
+        """An empty id gets a new cache, which is not kept."""
+        cache = self._kept.pop(conversation_id)[0] if conversation_id in self._kept else PromptCache(self._network)
+        now, total_bytes = time.monotonic(), cache.nbytes + sum(other.nbytes for other, _ in self._kept.values())
+        for other_id, (other, used_at) in list(self._kept.items()):
+            if total_bytes <= _MAX_BYTES and now - used_at < _TTL_S:
                 break
-            held -= other.nbytes
-            del self._kept[name]
+            total_bytes -= other.nbytes
+            del self._kept[other_id]
         if conversation_id:
-            self._kept[conversation_id] = (memory, now)
-        return memory
+            self._kept[conversation_id] = (cache, now)
+        return cache

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-# Decoding is greedy unless a temperature is set, and this keeps prose out of loops. JSON must repeat itself.
+# It keeps greedy decoding of prose out of loops. It is not for JSON, which has to repeat its punctuation.
 REPETITION_PENALTY = 1.1
 # Under this, sampling is greedy in effect and the division overflows.
-_LEAST_TEMPERATURE = 0.01
+_MIN_TEMPERATURE = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,15 @@ class Sampler:
         logits, used = logits.clone(), logits[tokens]
         used = torch.where(used > 0, used / self.repetition_penalty, used * self.repetition_penalty)
         logits[tokens] = used - self.presence_penalty - self.frequency_penalty * counts
-        if self.temperature < _LEAST_TEMPERATURE:
+        if self.temperature < _MIN_TEMPERATURE:
             return int(logits.argmax())
 
-        chances = (logits / self.temperature).softmax(-1)
-        chances[chances < self.min_p * chances.max()] = 0
+        probs = (logits / self.temperature).softmax(-1)
+        probs[probs < self.min_p * probs.max()] = 0
         if self.top_k or self.top_p < 1:
-            ranked, order = chances.sort(descending=True)
+            ranked, order = probs.sort(descending=True)
             kept = int((ranked.cumsum(0) < self.top_p * ranked.sum()).sum()) + 1
-            chances[order[min(kept, self.top_k or kept) :]] = 0
+            probs[order[min(kept, self.top_k or kept) :]] = 0
         # Seeded anew for each token, so that a reply which is taken over goes on as it would have.
-        chance = (
-            None if self.seed is None else torch.Generator(logits.device).manual_seed(self.seed ^ len(written) << 20)
-        )
-        return int(torch.multinomial(chances, 1, generator=chance))
+        rng = None if self.seed is None else torch.Generator(logits.device).manual_seed(self.seed ^ len(written) << 20)
+        return int(torch.multinomial(probs, 1, generator=rng))

@@ -1,6 +1,5 @@
 """The parts of a chat server's reply that have to be pieced together from its deltas."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from stayline.domain.limits import MAX_ID_CHARS, MAX_TEXT_CHARS, MAX_TOOLS
@@ -20,16 +19,16 @@ def get(holder: object, name: str, kind: type[Any]) -> Any:
     return value if type(value) is kind else kind()
 
 
-def count(holder: object, name: str) -> int:
+def token_count(holder: object, name: str) -> int:
     """A number of tokens, or 0 in place of one that cannot be true."""
     return tokens if 0 < (tokens := get(holder, name, int)) < 2**31 else 0
 
 
-class Thoughts:
-    """A reasoning model opens with its thoughts in tags, unless its server takes them out."""
+class ThinkTagSplitter:
+    """A reasoning model opens with its thoughts in `<think>` tags, unless its server moves them to a field."""
 
     def __init__(self) -> None:
-        # What may turn out to be part of a tag. None once the words have begun.
+        # Text that may turn out to be part of a tag. None once the words have begun, after which tags are only text.
         self._held: str | None = ""
         self._thinking = False
         self._has_thought = False
@@ -58,27 +57,21 @@ class Thoughts:
         return (self._held or "", "") if self._thinking else ("", self._held or "")
 
 
-@dataclass
-class _Call:
-    name: str = ""
-    arguments: str = ""
-
-
-class Calls:
+class ToolCallBuilder:
     def __init__(self) -> None:
-        self._calls: dict[int, _Call] = {}
+        self._calls: dict[int, ToolCall] = {}
 
-    def take(self, delta: dict[str, Any]) -> None:
+    def feed(self, delta: dict[str, Any]) -> None:
         for position, fragment in enumerate(get(delta, "tool_calls", list)):
             key = fragment["index"] if isinstance(fragment, dict) and type(fragment.get("index")) is int else position
-            call, function = self._calls.setdefault(key, _Call()), get(fragment, "function", dict)
-            call.name = call.name or get(function, "name", str)
-            call.arguments += get(function, "arguments", str)
+            so_far, function = self._calls.get(key, ToolCall("", "")), get(fragment, "function", dict)
+            name, arguments = so_far.name or get(function, "name", str), get(function, "arguments", str)
+            call = self._calls[key] = ToolCall(name, so_far.arguments + arguments)
             if len(self._calls) > MAX_TOOLS or len(call.name) > MAX_ID_CHARS or len(call.arguments) > MAX_TEXT_CHARS:
                 raise EngineError("invalid_tool_call", "The model's calls are too many or too long.")
 
-    def ending(self, finish_reason: str | None) -> list[ToolCall | CutShort]:
-        """A reply that was cut short loses its last call."""
+    def finish(self, finish_reason: str | None) -> list[ToolCall | CutShort]:
+        """A reply that was cut short loses its last tool call, which may be incomplete."""
         calls = [ToolCall(call.name, call.arguments or "{}") for call in self._calls.values() if call.name]
         cut_short = _CUT_SHORT.get(finish_reason or "")
         return [*calls[:-1], cut_short] if cut_short else [*calls]

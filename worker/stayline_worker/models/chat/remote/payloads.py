@@ -1,6 +1,5 @@
 """The JSON objects in a chat server's answer, whether it streams them as server-sent events or not."""
 
-import re
 from collections.abc import AsyncGenerator
 
 import httpx2
@@ -9,46 +8,37 @@ from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json, parse_json
 from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES, BackendError, read_body, too_large
 
-_LINE_END = re.compile(rb"[\r\n]")
 
-
-class EventLines:
-    """It works on bytes, so a line or a character may be split between reads, and only CR and LF end a line."""
-
-    def __init__(self) -> None:
-        self._rest = bytearray()
-        # Whether the server has said that there is no more. What it sends after that is still read.
-        self.done = False
-
-    def feed(self, chunk: bytes) -> list[Json]:
-        first, *later = _LINE_END.split(chunk)
-        self._rest += first
-        if len(self._rest) > MAX_BODY_BYTES:
-            raise too_large()
-        if not later:
-            return []
-        lines, self._rest = [bytes(self._rest), *later[:-1]], bytearray(later[-1])
-        return [payload for line in lines if (payload := self._payload(line.strip())) is not None]
-
-    def _payload(self, line: bytes) -> Json | None:
-        if not line.startswith(b"data:"):
-            return None
-        data = line.removeprefix(b"data:").strip()
-        self.done |= data == b"[DONE]"
-        return _object(data)
-
-
-async def payloads(response: httpx2.Response, lines: EventLines) -> AsyncGenerator[Json, None]:
+async def payloads(response: httpx2.Response) -> AsyncGenerator[Json | None, None]:
+    """Yield None where the server says that its reply is complete. What it sends after that is still read."""
     if "json" in response.headers.get("content-type", ""):
         body = await read_body(response)
-        lines.done = True
         yield {"response": body.decode(errors="replace")} if (whole := _object(body)) is None else whole
+        yield None
         return
+    headers = {"content-type": "text/event-stream"}
+    strict = httpx2.Response(200, headers=headers, content=_event_per_line(response), request=response.request)
+    try:
+        async for event in httpx2.EventSource(strict, max_event_size=MAX_BODY_BYTES):
+            if event.data.strip() == "[DONE]":
+                yield None
+            elif (payload := _object(event.data.encode())) is not None:
+                yield payload
+    except httpx2.SSEError:
+        raise too_large() from None
+
+
+async def _event_per_line(response: httpx2.Response) -> AsyncGenerator[bytes, None]:
+    """`EventSource` keeps to the standard, but a server may indent its lines or leave out the blank ones."""
+    at_line_start = True
     async for chunk in response.aiter_bytes():
-        for payload in lines.feed(chunk):
-            yield payload
-    for payload in lines.feed(b"\n"):
-        yield payload
+        for part in chunk.splitlines(keepends=True):
+            # The end of a line goes separately, since the size of a comment is checked only while it is unfinished.
+            yield (text := (part.lstrip() if at_line_start else part).rstrip(b"\r\n"))
+            if ends_line := part.endswith((b"\r", b"\n")):
+                yield b"\n\n"
+            at_line_start = ends_line or (at_line_start and not text)
+    yield b"\n\n"
 
 
 def _object(data: bytes) -> Json | None:

@@ -1,60 +1,84 @@
-"""Makes sense of a chat server's payloads, one by one. Whatever has an unexpected type is passed over."""
+"""Turns the payloads of one reply into text, thoughts, audio and tool calls. A field of the wrong type is ignored."""
 
 import binascii
 
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion
 from stayline.audio.sound import read_wav
-from stayline.domain.errors import Problem
-from stayline.domain.limits import MAX_TEXT_CHARS
 from stayline.domain.validation import Json
-from stayline_worker.engine import CutShort, EngineError, Notice, Phrase, ToolCall, Usage
-from stayline_worker.models.chat.remote.deltas import Calls, Thoughts, count, get
+from stayline_worker.engine import EngineError, Notice, Problem, Refusal
+from stayline_worker.models.chat.model import MIN_LOGPROB, ChatEvent, ChatRequest, Delta
+from stayline_worker.models.chat.remote.deltas import ThinkTagSplitter, ToolCallBuilder, get, token_count
+from stayline_worker.text import Tokens
 
 
-class ChatReply:
-    def __init__(self) -> None:
-        self.usage = Usage()
-        self.finish_reason: str | None = None
-        # Whether the model has written anything, be it only thoughts. From then on a request cannot be tried again.
+class ReplyReader:
+    def __init__(self, request: ChatRequest) -> None:
+        # Whether the model has written anything, if only thoughts.
         self.begun = False
-        self._calls = Calls()
-        self._thoughts = Thoughts()
+        self.finish_reason: str | None = None
+        self._wants_notices = request.call is not None
+        self._awaits_logprobs = request.top_logprobs is not None
+        self._usage = Tokens()
+        self._tool_calls = ToolCallBuilder()
+        self._think_tags = ThinkTagSplitter()
         self._conversion = Conversion()
+        # The log probabilities of the text that `_think_tags` is holding back.
+        self._logprobs: list[Json] = []
 
-    def take(self, payload: Json) -> list[Phrase | Notice]:
-        said: list[Phrase | Notice] = []
+    def feed(self, payload: Json) -> list[ChatEvent]:
+        events: list[ChatEvent] = []
+        modality, usage = payload.get("modality"), get(payload, "usage", dict)
         if stages := get(get(payload, "metrics", dict), "stage_metrics", dict):
-            said.append(Notice(stage_metrics=stages))
-        if (modality := payload.get("modality")) not in (None, "text", "audio"):
+            events.append(Notice(stage_metrics=stages))
+        if modality not in (None, "text", "audio"):
             problem = Problem("unsupported_response_modality", "The model sent neither text nor audio.", "server_error")
-            return [*said, Notice(problem)]
-        if usage := get(payload, "usage", dict):
-            self.usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"))
-        if not isinstance(choices := payload.get("choices"), list):
-            return said if usage else [*said, Notice(payload=payload)]
-        for choice in choices:
-            delta = get(choice, "delta", dict) or get(choice, "message", dict)
-            said += self._take_delta(delta, spoken=modality == "audio")
-            if (reason := get(choice, "finish_reason", str)) and modality != "audio":
-                self.finish_reason = reason
-        return said
+            events.append(Notice(problem))
+        elif not (usage or isinstance(payload.get("choices"), list)):
+            events.append(Notice(payload=payload))
+        else:
+            for choice in get(payload, "choices", list) or [{}]:
+                events += self._read_choice(choice, usage, is_audio=modality == "audio")
+        return [event for event in events if self._wants_notices or not isinstance(event, Notice)]
 
-    def _take_delta(self, delta: Json, *, spoken: bool) -> list[Phrase]:
-        # vllm-omni puts audio where the text would be, and OpenAI beside it.
+    def finish(self) -> list[ChatEvent]:
+        """Return what was held back until the end: the last text and usage, and the tool calls."""
+        return [self._delta(*self._think_tags.flush()), *self._tool_calls.finish(self.finish_reason)]
+
+    def _read_choice(self, choice: object, usage: Json, *, is_audio: bool) -> list[Delta]:
+        delta = get(choice, "delta", dict) or get(choice, "message", dict)
         content, sound = get(delta, "content", str) or get(delta, "refusal", str), get(delta, "audio", dict)
-        text = get(sound, "transcript", str) + ("" if spoken else self._thoughts.feed(content)[1])
-        if len(text) > MAX_TEXT_CHARS:
-            raise EngineError("backend_error", f"The model's server sent over {MAX_TEXT_CHARS} characters at once.")
-        pcm = self._samples(content if spoken and content else get(sound, "data", str))
-        self._calls.take(delta)
-        if not any(delta.get(name) for name in delta.keys() - {"role"}):
-            return []
-        self.begun = True
-        # Until the server says, each delta counts as a token. So a cancelled response has a usage too.
-        self.usage = Usage(self.usage.input_tokens, self.usage.output_tokens + (self.usage.input_tokens == 0))
-        return [Phrase(text, pcm, self.usage)]
+        # vllm-omni puts audio where the text would be, and OpenAI beside it.
+        pcm = self._decode_audio(content if is_audio and content else get(sound, "data", str))
+        tagged_thoughts, text = ("", "") if is_audio else self._think_tags.feed(content)
+        thoughts = tagged_thoughts + (get(delta, "reasoning", str) or get(delta, "reasoning_content", str))
+        self._tool_calls.feed(delta)
+        if content:
+            tokens = get(get(choice, "logprobs", dict), "content", list)
+            self._logprobs = [] if tagged_thoughts and not text else [*self._logprobs, *map(_with_alternatives, tokens)]
+        if not is_audio:
+            self.finish_reason = get(choice, "finish_reason", str) or self.finish_reason
+        wrote = any(value for name, value in delta.items() if name != "role")
+        self.begun |= wrote
+        # Where the server gives no count, a delta counts as a token. So a cancelled reply has a usage too.
+        last = self._usage
+        self._usage = Tokens(
+            token_count(usage, "prompt_tokens") or last.input,
+            token_count(usage, "completion_tokens") or last.output + wrote,
+            token_count(get(usage, "prompt_tokens_details", dict), "cached_tokens") or last.cached,
+            token_count(get(usage, "completion_tokens_details", dict), "reasoning_tokens")
+            or last.reasoning + bool(thoughts),
+        )
+        return [self._delta(thoughts, get(sound, "transcript", str) + text, pcm)] if wrote else []
 
-    def _samples(self, encoded: str) -> bytes:
+    def _delta(self, thoughts: str, text: str, pcm: bytes = b"") -> Delta:
+        if not text:
+            return Delta("", thoughts, [], self._usage, pcm)
+        if self._awaits_logprobs and not self._logprobs:
+            raise Refusal("unsupported_parameter", "The model's server gives no log probabilities.", "include")
+        logprobs, self._logprobs, self._awaits_logprobs = self._logprobs, [], False
+        return Delta(text, thoughts, logprobs, self._usage, pcm)
+
+    def _decode_audio(self, encoded: str) -> bytes:
         if not encoded:
             return b""
         try:
@@ -68,6 +92,13 @@ class ChatReply:
         self._conversion, pcm = conversion.feed(data)
         return pcm
 
-    def ending(self) -> list[Phrase | ToolCall | CutShort]:
-        """What is left to say when the server has said all."""
-        return [Phrase(self._thoughts.flush()[1], usage=self.usage), *self._calls.ending(self.finish_reason)]
+
+def _with_alternatives(entry: object) -> Json:
+    return _logprob(entry) | {"top_logprobs": [_logprob(other) for other in get(entry, "top_logprobs", list)]}
+
+
+def _logprob(entry: object) -> Json:
+    token, value = get(entry, "token", str), entry.get("logprob") if isinstance(entry, dict) else None
+    logprob = max(float(value), MIN_LOGPROB) if isinstance(value, int | float) else MIN_LOGPROB
+    data = [byte for byte in get(entry, "bytes", list) if type(byte) is int]
+    return {"token": token, "logprob": logprob, "bytes": data or list(token.encode())}

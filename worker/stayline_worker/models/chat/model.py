@@ -1,0 +1,67 @@
+"""What a chat model is asked and what it gives back, whether it is local or remote and serves a call or a job."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+import msgspec
+
+from stayline.domain.config import ToolChoice
+from stayline.domain.validation import Json
+from stayline_worker.engine import CutShort, Notice, Request, ToolCall
+from stayline_worker.text import Offer, Piece, Prompt
+
+# Stands in for minus infinity, which JSON lacks.
+MIN_LOGPROB = -9999.0
+
+
+@dataclass(frozen=True)
+class ChatRequest(Prompt):
+    # None for a job. For a call, `messages` is empty: the model takes as much of the call's history as it has room for.
+    call: Request | None = None
+    # Added to the body that a remote model is sent.
+    extra_fields: Json = field(default_factory=dict)
+
+    @classmethod
+    def for_call(cls, call: Request, extra_fields: Json | None = None) -> Self:
+        config = call.config
+        return cls(
+            call.response_id,
+            messages=(),
+            tools=msgspec.to_builtins(config.tools),
+            parallel_calls=config.parallel_tool_calls,
+            sampling={} if config.temperature is None else {"temperature": config.temperature},
+            max_tokens=config.max_output_tokens,
+            said=call.spoken_text,
+            call=call,
+            extra_fields=extra_fields or {},
+        )
+
+    @property
+    def tool_choice(self) -> ToolChoice:
+        return self.call.config.tool_choice if self.call else "required" if self.must_call else "auto"
+
+
+@dataclass(frozen=True)
+class Delta(Piece):
+    """The next text and thoughts of a reply. Only an omni model adds audio."""
+
+    audio: bytes = b""
+
+
+ChatEvent = Delta | ToolCall | Notice | CutShort
+
+
+class Diverged(Exception):
+    """After a takeover the model had to write the reply again, and it did not begin with the text already `said`."""
+
+    def __init__(self, at: ChatEvent | None) -> None:
+        self.at = at
+
+
+class ChatModel(Protocol):
+    def prepare_for_jobs(self) -> Offer:
+        """Load what only jobs need, and return the features that they may ask for."""
+
+    def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
+        """Yield the reply from the end of `request.said`, with its tool calls last. Closing this stops the model."""
