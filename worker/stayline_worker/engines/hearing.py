@@ -1,4 +1,4 @@
-"""What every engine with a real model needs in order to listen: speech detection, words, and the end of a turn."""
+"""The input side that the built-in engines share: voice activity, recognition, and end-of-turn detection."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
 from stayline_worker.models.detection import vad
+from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.scheduler import Scheduler
-from stayline_worker.models.speech.remote import RemoteRecognition
 
 if TYPE_CHECKING:
     from stayline_worker.models.detection.smart_turn import SmartTurn
@@ -24,13 +24,13 @@ class HearingEngine(BaseEngine):
         self._schedulers = [self._vad_scheduler, self._model_scheduler]
         self._silero = vad.Silero()
         self._smart_turn: SmartTurn | None = None
-        # For a session that names none. Without one the recognizer guesses, which for a short turn often goes wrong.
+        # The default language. Without one the recognizer guesses, which for a short turn often goes wrong.
         self._language = options.language
         self._recognition: RemoteRecognition | LocalRecognition
         if options.asr_url:
-            self._recognition = RemoteRecognition(options.asr_url, options)
+            self._recognition = RemoteRecognition(options.asr_url, options, self._silero, self._model_scheduler)
         else:
-            from stayline_worker.models.recognition import local  # It brings torch in.
+            from stayline_worker.models.recognition import local  # Imported late, since it imports torch.
 
             self._recognition = local.LocalRecognition(options, self._silero, self._model_scheduler)
 
@@ -49,18 +49,14 @@ class HearingEngine(BaseEngine):
         return vad.SileroDetector(self._silero, self._vad_scheduler)
 
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        return (await self._hear(pcm, language)).transcript or ""
+        return (await self._recognize(pcm, language)).transcript or ""
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
-        heard, model = await self._hear(pcm, language), self._smart_turn
-        return (
-            replace(heard, finished=await self._model_scheduler.run(partial(model.finished, pcm))) if model else heard
-        )
+        heard = await self._recognize(pcm, language)
+        if self._smart_turn is None:
+            return heard
+        return replace(heard, finished=await self._model_scheduler.run(partial(self._smart_turn.finished, pcm)))
 
-    async def _hear(self, pcm: bytes, language: str | None) -> Judgement:
+    async def _recognize(self, pcm: bytes, language: str | None) -> Judgement:
         code = (language or self._language or "").replace("_", "-").partition("-")[0].lower() or None
-        if not isinstance(self._recognition, RemoteRecognition):
-            return await self._recognition.hear(pcm, code)
-        # Given silence or noise, recognizers make words up. A local one sees to that itself, window by window.
-        has_speech = await self._model_scheduler.run(lambda: self._silero.hears_speech(pcm))
-        return Judgement(None, await self._recognition.transcribe(pcm, code) if has_speech else "")
+        return await self._recognition.recognize(pcm, code)

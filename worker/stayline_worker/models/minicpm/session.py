@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct, field
@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion
 from stayline.domain.validation import Json
-from stayline_worker.engine import Config, Output, Unit
+from stayline_worker.engine import Output, Unit
 from stayline_worker.models.minicpm import context
 from stayline_worker.models.minicpm.data_plane import DataPlane
+from stayline_worker.models.minicpm.settings import RuntimeConfigs
 from stayline_worker.models.minicpm.sidecar_session import SidecarSession
 from stayline_worker.models.minicpm.sidecar_socket import ConnectionLost, SidecarSocket, Ticket
 from stayline_worker.models.minicpm.voices import RATE, as_data_url
@@ -50,18 +51,11 @@ class _Saved(Struct):
 
 
 class NativeSession:
-    def __init__(
-        self,
-        url: str,
-        saved: bytes | None,
-        counter: context.TokenCounter,
-        clip_for: Callable[[Config, Json], bytes | None],
-    ) -> None:
+    def __init__(self, url: str, saved: bytes | None, configs: RuntimeConfigs) -> None:
         state = msgspec.msgpack.decode(saved, type=_Saved) if saved else _Saved()
         self._sidecar = SidecarSession(url, state.ticket, state.plane)
         self._input = state.input
-        self._counter = counter
-        self._clip_for = clip_for
+        self._configs = configs
 
     def save(self) -> bytes:
         return msgspec.msgpack.encode(_Saved(self._sidecar.ticket, self._sidecar.plane, self._input))
@@ -142,7 +136,7 @@ class NativeSession:
         config, runtime, history = unit.config, dict(unit.runtime_config), list(unit.history())
         instructions = context.with_recap(config.instructions, history[:-1] if question else history)
         question = question or ("" if self._input.opened_with else runtime["initial_user_text"])
-        clip = self._clip_for(config, runtime)
+        clip = self._configs.voice_clip(config, runtime)
         optional = {
             "instructions": context.plain(instructions),
             "ref_audio": clip and as_data_url(clip),
@@ -162,7 +156,7 @@ class NativeSession:
             }
         )
         self._sidecar.plane.epoch = unit.epoch
-        tokens = self._counter.context(instructions, clip, question)
+        tokens = self._configs.counter.context(instructions, clip, question)
         self._input = _Input(opened_with, tokens, config.temperature, epoch=unit.epoch, buffer=self._input.buffer)
         return socket
 

@@ -66,7 +66,7 @@ class LocalRecognition:
             return Ctc(folder)
         return Int8Whisper(folder) if torch_runtime.wants_int8(self._precision) else Whisper(folder)
 
-    async def hear(self, pcm: bytes, language: str | None) -> Judgement:
+    async def recognize(self, pcm: bytes, language: str | None) -> Judgement:
         model = self._model
         if language and isinstance(model, Whisper) and not model.knows(language):
             raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")

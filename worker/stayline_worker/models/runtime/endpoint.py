@@ -1,4 +1,4 @@
-"""One OpenAI-compatible server, and when a request to it is worth another try."""
+"""The HTTP client for one OpenAI-compatible server, with its retries."""
 
 import asyncio
 import contextlib
@@ -12,28 +12,18 @@ import orjson
 from stayline.domain.errors import StartupError
 from stayline.domain.limits import KIB, MIB
 from stayline.runtime.urls import http_base
-from stayline_worker.engine import EngineError
+from stayline_worker.models.runtime.backend_errors import BackendError, parse_error
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# All tries together must fit into a worker's patience with its engine.
+# For each try. All tries together must fit into `ENGINE_WAIT_S`, after which the worker gives up on its engine.
 FIRST_BYTE_WAIT_S = 15.0
 _DELAYS_S = (0.25, 1.0)
 _MAX_DELAY_S = 3.0
 _MAX_ERROR_BYTES = 16 * KIB
 MAX_BODY_BYTES = 32 * MIB
-
-
-class BackendError(EngineError):
-    def __init__(self, code: str, message: str, *, transient: bool = False, retry_after_s: float = 0.0) -> None:
-        super().__init__(code, message)
-        self.transient = transient
-        self.retry_after_s = retry_after_s
-        self.status: int | None = None
-        # Set if the server found fault with the request: to the field that it named, or to "".
-        self.param: str | None = None
 
 
 class Endpoint:
@@ -52,14 +42,14 @@ class Endpoint:
         except (ValueError, httpx2.InvalidURL):
             raise StartupError(f"{flag} must be an http or https URL, such as http://127.0.0.1:8001/v1.") from None
         self.flag = flag
-        self._api_key = api_key
+        self.api_key = api_key
         logging.getLogger("httpx2").setLevel(logging.WARNING)  # It logs each URL, which may hold a secret.
 
     async def models(self) -> list[dict[str, Any]]:
-        """What the server lists, if it is up and says. It may start later than we do, but a wrong key stays wrong."""
+        """The server's models, or none if it is not up yet. A refused key is a `StartupError`: waiting cannot help."""
         try:
             async with asyncio.timeout(5):
-                listed = orjson.loads(await self._listing())["data"]
+                listed = orjson.loads(await self._fetch_models())["data"]
             return [model for model in listed if isinstance(model, dict) and isinstance(model.get("id"), str)]
         except BackendError as error:
             if error.problem.code == "backend_unauthorized":
@@ -70,8 +60,8 @@ class Endpoint:
             pass
         return []
 
-    async def _listing(self) -> bytes:
-        """Behind a path, some servers have a `/v1` and some have none. The list of models shows which this one is."""
+    async def _fetch_models(self) -> bytes:
+        """Fetch `models`. If the URL's path lacks `/v1` and only works with it, add that for all later requests."""
         try:
             return await self._fetch("GET", "models")
         except BackendError as error:
@@ -102,11 +92,11 @@ class Endpoint:
 
     @contextlib.asynccontextmanager
     async def open(self, method: str, route: str, **content: Any) -> AsyncIterator[httpx2.Response]:
-        """Yield a good response, unread. Leaving early closes the connection, which is how a request is aborted."""
+        """Yield a 2xx response, unread. Leaving early closes the connection, which is how a request is aborted."""
         try:
             async with self._client.stream(method, route, **content) as response:
                 if not response.is_success:
-                    raise await self._refusal(response)
+                    raise await self._error_of(response)
                 yield response
         except httpx2.HTTPError as error:
             message = f"The connection to the model's server failed with {type(error).__name__}."
@@ -116,43 +106,18 @@ class Endpoint:
         async with self.open(method, route, **content) as response:
             return await read_body(response)
 
-    async def _refusal(self, response: httpx2.Response) -> BackendError:
-        body = await anext(chunks := response.aiter_bytes(_MAX_ERROR_BYTES), b"")
-        await chunks.aclose()
+    async def _error_of(self, response: httpx2.Response) -> BackendError:
+        async with contextlib.aclosing(response.aiter_bytes(_MAX_ERROR_BYTES)) as chunks:
+            body = await anext(chunks, b"")
         try:
             described = orjson.loads(body)
         except orjson.JSONDecodeError:
-            described = None  # A proxy's page, which is of no use to a caller.
-        failure = self.failure(described, response.status_code)
-        failure.status = response.status_code
+            described = None  # Probably a proxy's HTML page, which is of no use to a client.
+        error = parse_error(described, self.api_key, response.status_code)
+        error.status = response.status_code
         with contextlib.suppress(ValueError):
-            failure.retry_after_s = float(response.headers.get("retry-after", 0))
-        return failure
-
-    def failure(self, described: object, status: int | None = None) -> BackendError:
-        """Word an error's JSON for the caller. One that comes within a stream has its status inside, if anywhere."""
-        error = described.get("error", described) if isinstance(described, dict) else None
-        fields = error if isinstance(error, dict) else {"message": error}
-        if status is None:
-            status = inner if isinstance(inner := fields.get("code"), int) else 500
-        if status in (401, 403):
-            return BackendError("backend_unauthorized", "The model's server refuses this worker's key.")
-        message = str(fields.get("message") or fields.get("detail") or f"Chat request failed with status {status}.")
-        message = (message.replace(self._api_key, "…") if self._api_key else message)[:500]
-        kind = fields.get("type")
-        code = kind if isinstance(kind, str) and kind.isidentifier() and len(kind) < 64 else "chat_error"
-        if _says_too_long(f"{fields.get('code')} {kind} {message}".lower()):
-            return BackendError("context_length_exceeded", message)
-        failure = BackendError(code, message, transient=status in (408, 429) or status >= 500)
-        if status in (400, 413, 422):
-            failure.param = str(fields.get("param") or "")
-        return failure
-
-
-def _says_too_long(text: str) -> bool:
-    """In the words of OpenAI, vLLM and llama.cpp."""
-    phrases = ("context_length_exceeded", "maximum context length", "maximum model length", "exceed_context_size")
-    return any(phrase in text for phrase in phrases)
+            error.retry_after_s = float(response.headers.get("retry-after", 0))
+        return error
 
 
 async def read_body(response: httpx2.Response) -> bytes:

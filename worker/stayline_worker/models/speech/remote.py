@@ -1,42 +1,15 @@
-"""Recognition and speech from OpenAI-compatible audio endpoints."""
+"""Text to speech, by an OpenAI-compatible server."""
 
 import asyncio
 
-import orjson
-
 from stayline import audio
 from stayline.audio import sound
-from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.domain.limits import MAX_TURN_MS
 from stayline_worker.engine import Config, EngineError, EngineOptions
 from stayline_worker.models.runtime import endpoint
 from stayline_worker.models.runtime.endpoint import Endpoint
 from stayline_worker.models.runtime.naming import named_entries
 from stayline_worker.models.speech.speakable import speakable
-
-_UPLOAD = AudioFormat("wav", 16_000)
-
-
-class RemoteRecognition:
-    def __init__(self, url: str, options: EngineOptions) -> None:
-        self._endpoint = Endpoint(url, options.asr_api_key, "--asr-url")
-        self._model = options.asr_model
-
-    async def start(self) -> None:
-        listed = await self._endpoint.models()
-        self._model = self._model or (listed[0]["id"] if len(listed) == 1 else "whisper-1")
-
-    async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        wav = await asyncio.to_thread(convert, pcm, NATIVE, _UPLOAD)
-        fields = {"model": self._model} | ({"language": language} if language else {})
-        wait_s = endpoint.FIRST_BYTE_WAIT_S + len(pcm) / audio.BYTES_PER_MS / 1000 / 3
-        body = await self._endpoint.post(
-            "audio/transcriptions", wait_s, data=fields, files={"file": ("turn.wav", wav, "audio/wav")}
-        )
-        try:
-            return str(orjson.loads(body)["text"] or "").strip()
-        except (ValueError, KeyError, TypeError):
-            raise EngineError("backend_error", "The recognizer's server sent no text.") from None
 
 
 class RemoteSpeech:
@@ -57,10 +30,9 @@ class RemoteSpeech:
         if not (words := speakable(phrase, self._language)):
             return b""
         voice = self._voices.get(config.voice.lower()) or next(iter(self._voices.values()))
-        asked = {"model": self._model, "input": words, "voice": voice, "speed": config.speed, "response_format": "wav"}
-        return await asyncio.to_thread(
-            _decode, await self._endpoint.post("audio/speech", endpoint.FIRST_BYTE_WAIT_S, json=asked)
-        )
+        body = {"model": self._model, "input": words, "voice": voice, "speed": config.speed, "response_format": "wav"}
+        wav = await self._endpoint.post("audio/speech", endpoint.FIRST_BYTE_WAIT_S, json=body)
+        return await asyncio.to_thread(_decode, wav)
 
 
 def _decode(file: bytes) -> bytes:

@@ -15,7 +15,7 @@ from stayline_worker.models.chat.remote.payloads import payloads
 from stayline_worker.models.chat.remote.reply import ReplyReader
 from stayline_worker.models.chat.remote.server import ChatServer
 from stayline_worker.models.runtime import endpoint
-from stayline_worker.models.runtime.endpoint import BackendError
+from stayline_worker.models.runtime.backend_errors import BackendError, parse_error
 from stayline_worker.text import Offer, Tokens
 
 _Batches = AsyncGenerator[list[ChatEvent], None]
@@ -93,7 +93,7 @@ class RemoteChat:
                 if payload is None:
                     done = True
                 elif payload.get("error") or payload.get("object") == "error":
-                    raise server.failure(payload)
+                    raise parse_error(payload, server.api_key)
                 else:
                     held += reader.feed(payload)
                     reader.begun |= len(held) >= _MAX_HELD_NOTICES

@@ -6,7 +6,8 @@ import httpx2
 
 from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json, parse_json
-from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES, BackendError, read_body, too_large
+from stayline_worker.models.runtime.backend_errors import BackendError
+from stayline_worker.models.runtime.endpoint import MAX_BODY_BYTES, read_body, too_large
 
 
 async def payloads(response: httpx2.Response) -> AsyncGenerator[Json | None, None]:
