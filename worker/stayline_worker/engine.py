@@ -76,12 +76,12 @@ class EngineOptions:
     turn_model: str | None = None
     precision: Literal["int8", "full"] | None = None
     head_start: bool = True
-    # A plugin's own.
+    # From `--engine-options`, for a plugin's own settings.
     engine_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
 class ServingRuntimeConfigError(ValueError):
-    """A client's settings cannot hold. It is told the message and the code, and nothing changes."""
+    """Refuses a client's settings. The client is sent the message and the code, and nothing changes."""
 
     def __init__(self, message: str, *, code: str = "invalid_duplex_runtime_config") -> None:
         super().__init__(message)
@@ -104,7 +104,7 @@ class ToolCall:
     name: str
     # A JSON object.
     arguments: str
-    # The session chooses it, so a call that an engine makes has none yet.
+    # The session assigns the id, so it is empty in a tool call that an engine yields.
     call_id: str = ""
 
 
@@ -114,7 +114,7 @@ class Message:
     text: str
     # Only for an engine that hears audio, and only on the turns that this reply answers.
     audio: bytes = b""
-    # The calls that an assistant made after its text, and the call whose output a tool's text is.
+    # An assistant's message has the tool calls that followed its text. A tool's has the id of the call it answers.
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
     # The part of the text that was not spoken.
@@ -125,7 +125,7 @@ class Message:
 class Request:
     config: Config
     messages: Sequence[Message]
-    # What an earlier owner has already said of this reply. The engine goes on from there.
+    # After a takeover, what the previous worker has already said of this reply. The engine goes on from there.
     spoken_text: str = ""
     spoken_samples: int = 0
     # The caller has said nothing for a long time, and is to be prompted.
@@ -153,12 +153,12 @@ class Phrase:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something of a backend's for the client, after which the reply goes on. Only a problem reaches OpenAI's."""
+    """Passes on information from a backend, and the reply goes on. In OpenAI's dialect only `problem` is sent."""
 
     problem: Problem | None = None
-    # A message that we do not understand.
+    # A message from the backend that we do not understand.
     payload: Json | None = None
-    # By stage. Each replaces what was known of that stage, and the end of the response has them all.
+    # By the model's stage. A stage's latest metrics replace its earlier ones, and the response ends with them all.
     stage_metrics: Json | None = None
 
 
@@ -175,9 +175,9 @@ class Judgement:
 
     # The probability that the speaker has finished. None leaves it to the silence.
     finished: float | None
-    # Its words, if finding that out gave them.
+    # The turn's words, if the engine transcribed it in order to judge.
     transcript: str | None = None
-    # They are a word or three that the recognizer is unsure of, which is what it makes of a hum or a cough.
+    # The transcript is a few words that the recognizer is unsure of, which is what it makes of a hum or a cough.
     is_mumble: bool = False
 
 
@@ -194,7 +194,7 @@ class Unit:
     final: bool = False
     # The model must not speak to this audio.
     force_listen: bool = False
-    # It rises with each interruption.
+    # Rises with each interruption.
     epoch: int = 0
     runtime_config: Mapping[str, Any] = field(default_factory=dict)
     # The conversation so far, from which a model that has lost its memory can start again.
@@ -231,14 +231,14 @@ class SessionState(Protocol):
     """One call's stream on this worker.
 
     What `append` or `receive` returns is committed together with what `save` gives at that moment, so a successor
-    neither misses nor repeats output. A `Refusal` from `append` costs that unit. Any other exception ends the call.
+    neither misses nor repeats output. A `Refusal` from `append` drops that unit. Any other exception ends the call.
     """
 
     async def append(self, unit: Unit) -> Sequence[Output]:
         """Take a unit, and return whatever the model has said at once."""
 
     async def receive(self) -> Sequence[Output]:
-        """Wait for output that comes between units. It runs beside `append`. Return none to have `save` called."""
+        """Wait for output between units, concurrently with `append`. Return an empty list to have `save` called."""
 
     def save(self) -> bytes:
         """All that a successor needs, in 64 KiB at most."""
@@ -272,10 +272,10 @@ class Engine(Protocol):
         """Raise `ServingRuntimeConfigError` for what a client may not ask."""
 
     async def prepare_runtime_config(self, config: Config) -> Json:
-        """Return what the engine makes of a new session's settings, within 2 s. No client ever sees it."""
+        """Derive a runtime config from a new session's settings, within 2 s. No client ever sees it."""
 
     def runtime_config_for_update(self, config: Config, current: Json) -> Json:
-        """Return the same for changed settings."""
+        """Return the runtime config for a session's changed settings."""
 
     def detector(self) -> SpeechDetector:
         """Return a detector for one session."""
@@ -286,17 +286,17 @@ class Engine(Protocol):
     def respond(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | Notice | CutShort, None]:
         """Yield the reply. The next phrase is only asked for when the caller will soon need it.
 
-        Calls reach the client together when the reply ends. So a request never has to say which were already made.
+        Tool calls reach the client together when the reply ends, so after a takeover none has been made yet.
         """
 
     async def judge(self, pcm: bytes, language: str | None) -> Judgement:
         """Only for an engine that `judges_turns`."""
 
     async def read_ahead(self, request: Request) -> None:
-        """Only for an engine that `starts_early`. The next request is likely to be this one and a turn more."""
+        """Only for an engine that `starts_early`. Fill a cache: the next request is likely this one plus a turn."""
 
     def overdue_ms(self) -> float:
-        """Optional: how long work that a caller needs has been waiting. While that stays high, no new call comes."""
+        """Optional: how late the most urgent work is. While that stays high, the worker takes no new call."""
 
     def create_session_state(self, saved: bytes | None) -> SessionState:
         """Only for an engine that `streams`. Return a state of its own: fresh, or as another worker saved it."""

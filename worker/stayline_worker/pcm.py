@@ -31,7 +31,7 @@ class _Stretch(Struct, array_like=True):
 class _Contents(Struct, omit_defaults=True):
     spans: list[_Stretch] = field(default_factory=list)
     frames: list[str] = field(default_factory=list)
-    # Of the present turn.
+    # These two describe the current turn.
     rate: int | None = None
     had_speech: bool = False
 
@@ -49,7 +49,7 @@ class Reservation:
 
     @property
     def byte_count(self) -> int:
-        """Without any padding."""
+        """The size of the reserved audio, without any padding."""
         return _size(self._taken.spans)
 
     def commit(self) -> None:
@@ -121,7 +121,7 @@ class PcmBuffer:
         return reservation
 
     def flush(self, *, chunk_period_ms: int) -> Payload | None:
-        """Take all that is pending, speech or not, padded to whole units and beyond recall."""
+        """Take all that is pending, speech or not, padded to whole units. This cannot be rolled back."""
         if not self._pending.spans:
             return None
         self._reserve_all("flush", chunk_period_ms)

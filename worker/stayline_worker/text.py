@@ -14,7 +14,7 @@ __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]
 
 @dataclass(frozen=True)
 class Prompt:
-    """It asks for nothing but the features of the model's `Offer`. Its JSON is that of a chat-completions request."""
+    """A request for one reply, within the features of the model's `Offer`. Its JSON is as in chat completions."""
 
     response_id: str
     messages: Sequence[Json]
@@ -26,14 +26,14 @@ class Prompt:
     # For the whole reply, `said` included.
     max_tokens: int | None = None
     response_format: Json | None = None
-    # How many alternatives each token needs, if it needs a log probability at all.
+    # None for no log probabilities. Otherwise, how many alternatives to give beside each token's.
     top_logprobs: int | None = None
     reasoning_effort: str | None = None
-    # Old messages may go, so refuse a prompt that leaves little room for the reply.
+    # The job can drop old messages and ask again, so refuse a prompt that leaves little room for the reply.
     may_truncate: bool = False
     # The client's own beginning of the reply.
     prefill: str = ""
-    # What an earlier owner wrote after that, whether it had reasoned first, and its usage. Go on from there.
+    # After a takeover: the text written after `prefill`, whether reasoning came first, and the usage. Go on from there.
     said: str = ""
     reasoned: bool = False
     used: Tokens = field(default_factory=Tokens)
@@ -53,7 +53,7 @@ class TextModel(Protocol):
     offer: Offer
 
     def complete(self, prompt: Prompt) -> AsyncGenerator[Piece | ToolCall | CutShort, None]:
-        """Yield the reply, and its calls last. It must give way to calls, and not wait for ever.
+        """Yield the reply, with its tool calls last. Let voice calls go first, and never wait without a timeout.
 
         A `Refusal` before the first piece becomes a 400. One with the code `context_length_exceeded` may be followed
         by a shorter prompt.

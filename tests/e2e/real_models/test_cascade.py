@@ -161,7 +161,7 @@ async def test_calls_that_decode_together_each_get_their_own_reply(cascade):
     asked = ([Message("user", f"What is the capital of {country}?")] for country in cities)
     replies = await asyncio.gather(*(reply(cascade, one, modality="text", max_output_tokens=10) for one in asked))
     assert all(city in text_of(pieces) for city, pieces in zip(cities.values(), replies, strict=True))
-    assert cascade._chat._chat.network._together is not None
+    assert cascade._chat._chat.network._batch is not None
 
 
 async def test_calls_that_are_scored_together_get_the_scores_that_they_would_alone(cascade, say):
@@ -188,7 +188,7 @@ def test_a_short_window_that_makes_whisper_repeat_itself_is_followed_by_a_whole_
     cascade, monkeypatch, first, windows
 ):
     whisper, used = cascade._recognition._model, []
-    monkeypatch.setattr(whisper, "_read", lambda _, __, window_s: used.append(window_s) or _Decoded(*first))
+    monkeypatch.setattr(whisper, "_decode", lambda _, __, window_s: used.append(window_s) or _Decoded(*first))
     whisper.recognize(audio.to_float(silence(1000)), "en")
     assert used == windows
 

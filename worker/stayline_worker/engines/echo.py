@@ -38,7 +38,7 @@ class Echo(BaseEngine):
 
 
 class EchoText:
-    """Repeats the last message, with a word for a token."""
+    """Repeats the last message. Its usage counts each word as a token."""
 
     offer = Offer(frozenset(), temperature=0.0)
 

@@ -1,4 +1,4 @@
-"""Kinds of turn that have no words of their own."""
+"""How to answer a turn that has no words: a long silence, a cough that interrupted a reply, or noise."""
 
 from dataclasses import replace
 

@@ -51,7 +51,7 @@ class Result:
     detail: str
 
 
-class _Broken(Exception):
+class _Violation(Exception):
     pass
 
 
@@ -61,25 +61,25 @@ class _NotApplicable(Exception):
 
 def _require(condition: object, otherwise: str) -> None:
     if not condition:
-        raise _Broken(otherwise)
+        raise _Violation(otherwise)
 
 
 async def check(
     start: Callable[[], Awaitable[tuple[Engine, Capabilities]]], question: bytes | None
 ) -> AsyncIterator[Result]:
     """`start` makes and starts an engine, which validates its shape. Without a spoken `question`, it hears a tone."""
-    trial = _Trial(Policy(*await start()), Policy(*await start()), question or _tone())
-    yield Result("shape", "ok", f"{trial.engine.adapter_id!r}, with {trial.policy.capabilities}")
-    checks = (trial.settings, trial.detection, trial.transcription, trial.reply, trial.cancellation)
+    checks = _Checks(Policy(*await start()), Policy(*await start()), question or _tone())
+    yield Result("shape", "ok", f"{checks.engine.adapter_id!r}, with {checks.policy.capabilities}")
+    basic = (checks.settings, checks.detection, checks.transcription, checks.reply, checks.cancellation)
     async with Background() as background:
-        background.spawn(trial.watch_loop())
-        for run in (*checks, trial.reply_takeover, trial.stream_takeover, trial.event_loop):
+        background.spawn(checks.watch_loop())
+        for run in (*basic, checks.reply_takeover, checks.stream_takeover, checks.event_loop):
             name = run.__name__.replace("_", " ")
             try:
                 yield Result(name, "ok", await asyncio.wait_for(run(), 3 * ENGINE_WAIT_S))
             except _NotApplicable as reason:
                 yield Result(name, "n/a", str(reason))
-            except _Broken as fault:
+            except _Violation as fault:
                 yield Result(name, "FAIL", str(fault))
             except Exception as error:
                 yield Result(name, "FAIL", f"it raised {error!r}")
@@ -100,8 +100,8 @@ def _joined(pieces: Sequence[Phrase | Output]) -> tuple[str, bytes]:
     return "".join(piece.text for piece in pieces), b"".join(piece.audio for piece in pieces)
 
 
-class _Trial:
-    """Each check returns what it saw."""
+class _Checks:
+    """Each check returns a description of what it saw, or raises `_Violation` or `_NotApplicable`."""
 
     def __init__(self, policy: Policy, successor: Policy, question: bytes) -> None:
         self.policy, self.engine = policy, policy.engine
@@ -133,17 +133,15 @@ class _Trial:
     async def detection(self) -> str:
         frames = len(self._question) // audio.SAMPLE_BYTES // FRAME_SAMPLES
         scores = await self.engine.detector().score(self._question[: frames * FRAME_SAMPLES * audio.SAMPLE_BYTES])
-        _require(
-            len(scores) == frames and all(0 <= score <= 1 for score in scores), "it needs one score, 0 to 1, a frame"
-        )
+        in_range = all(0 <= score <= 1 for score in scores)
+        _require(len(scores) == frames and in_range, "it needs one score, 0 to 1, a frame")
         quiet = await self.engine.detector().score(bytes(20 * FRAME_SAMPLES * audio.SAMPLE_BYTES))
         _require(max(quiet) < 0.5, "it takes silence for speech")
         return f"{sum(score >= 0.5 for score in scores)} of {frames} frames are speech"
 
     async def transcription(self) -> str:
-        _require(
-            await self.engine.transcribe(bytes(2000 * audio.BYTES_PER_MS), None) == "", "it finds words in silence"
-        )
+        silence = bytes(2000 * audio.BYTES_PER_MS)
+        _require(await self.engine.transcribe(silence, None) == "", "it finds words in silence")
         _require(isinstance(words := await self.engine.transcribe(self._question, None), str), "it must give a string")
         if self.policy.capabilities.judges_turns:
             finished = (await self.engine.judge(self._question, None)).finished
@@ -158,15 +156,12 @@ class _Trial:
         return Request(config, [message], response_id="resp_check", runtime_config=runtime)
 
     async def _reply(self, engine: Engine, request: Request) -> tuple[list[Phrase], bool]:
-        """The phrases that say something, and whether the reply was cut short for want of a way to go on."""
+        """The phrases that say something, and whether the engine gave up with a `CutShort` that has no reason."""
         async with aclosing(engine.respond(request)) as reply:
-            said: list[object] = [piece async for piece in reply]
-        _require(
-            all(isinstance(piece, Phrase | ToolCall | Notice | CutShort) for piece in said), "it yields a stranger"
-        )
-        return [
-            piece for piece in said if isinstance(piece, Phrase) and (piece.text or piece.audio)
-        ], CutShort() in said
+            parts: list[object] = [part async for part in reply]
+        _require(all(isinstance(part, Phrase | ToolCall | Notice | CutShort) for part in parts), "it yields a stranger")
+        phrases = [part for part in parts if isinstance(part, Phrase) and (part.text or part.audio)]
+        return phrases, CutShort() in parts
 
     async def reply(self) -> str:
         phrases, _ = await self._reply(self.engine, await self._request())
@@ -190,11 +185,10 @@ class _Trial:
         later = replace(request, spoken_text=text, spoken_samples=len(pcm) // audio.SAMPLE_BYTES)
         rest, gave_up = await self._reply(self._successor, later)
         rest_text, rest_pcm = _joined(rest)
-        # Only what the uninterrupted reply also does there is no repetition.
+        # A second half that begins like the first is a repetition, unless the uninterrupted reply does that too.
         usual_text, usual_pcm = _joined(phrases[len(phrases) // 2 :])
-        _require(
-            not (text.strip() and rest_text.startswith(text)) or usual_text.startswith(text), "it repeats its words"
-        )
+        repeats_words = text.strip() and rest_text.startswith(text)
+        _require(not repeats_words or usual_text.startswith(text), "it repeats its words")
         _require(not (pcm and rest_pcm.startswith(pcm)) or usual_pcm.startswith(pcm), "it repeats its audio")
         _require(rest or gave_up, "it drops the rest of the reply, and does not say so with CutShort")
         return "it ends the reply as incomplete" if gave_up and not rest else f"then {_described(rest_text, rest_pcm)}"
@@ -205,16 +199,16 @@ class _Trial:
             raise _NotApplicable("it does not stream")
         units = [Unit(config, pcm, runtime_config=runtime) for pcm in audio.split(self._question, _UNIT_MS)]
         units.append(Unit(config, b"", final=True, runtime_config=runtime))
-        calm, again, moved = [await self._stream(units, take_over_at) for take_over_at in (None, None, len(units) // 2)]
-        _require(any(calm), "it said nothing. A real model needs a spoken question")
-        if calm != again:
-            _require(any(moved), "after a takeover it says nothing")
-            return f"it never says the same twice, and went on to say {_described(*moved)}"
-        _require(moved == calm, f"it said {_described(*calm)}, but with a takeover {_described(*moved)}")
-        return f"the same with a takeover as without: {_described(*moved)}"
+        plain, again, taken_over = [await self._stream(units, at) for at in (None, None, len(units) // 2)]
+        _require(any(plain), "it said nothing. A real model needs a spoken question")
+        if plain != again:
+            _require(any(taken_over), "after a takeover it says nothing")
+            return f"it never says the same twice, and went on to say {_described(*taken_over)}"
+        _require(taken_over == plain, f"it said {_described(*plain)}, but with a takeover {_described(*taken_over)}")
+        return f"the same with a takeover as without: {_described(*taken_over)}"
 
     async def _stream(self, units: Sequence[Unit], take_over_at: int | None) -> tuple[str, bytes]:
-        """A model that keeps time is fed in real time, and then silence until it has finished."""
+        """A model with a `chunk_period_ms` is fed in real time, and then fed silence until its turn ends."""
         stream, period_ms = _Stream(self.engine.create_session_state(None)), self.policy.capabilities.chunk_period_ms
         filler = replace(units[0], audio=bytes(_UNIT_MS * audio.BYTES_PER_MS))
         try:
@@ -224,7 +218,7 @@ class _Trial:
                     stream = _Stream(self._successor.create_session_state(stream.saved), stream.outputs)
                 if index >= len(units) and (not period_ms or any(output.end_of_turn for output in stream.outputs)):
                     break
-                stream.keep(await stream.state.append(unit))
+                stream.commit(await stream.state.append(unit))
                 await asyncio.sleep(_UNIT_MS / 1000 if period_ms else 0)
         finally:
             await stream.close(ended=True)
@@ -240,16 +234,15 @@ class _Stream:
         self.saved: bytes | None = None
         self._receiving = asyncio.create_task(self._receive())
 
-    def keep(self, outputs: Sequence[Output]) -> None:
+    def commit(self, outputs: Sequence[Output]) -> None:
         self.outputs += outputs
         self.saved = self.state.save()
-        _require(
-            isinstance(self.saved, bytes) and len(self.saved) <= MAX_ENGINE_STATE_BYTES, "it must save 64 KiB at most"
-        )
+        fits = isinstance(self.saved, bytes) and len(self.saved) <= MAX_ENGINE_STATE_BYTES
+        _require(fits, "it must save 64 KiB at most")
 
     async def _receive(self) -> None:
         while True:
-            self.keep(await self.state.receive())
+            self.commit(await self.state.receive())
             await asyncio.sleep(0)
 
     async def close(self, *, ended: bool) -> None:

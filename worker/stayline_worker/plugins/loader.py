@@ -44,7 +44,7 @@ def load(name: str, options: EngineOptions) -> Engine:
 async def start(name: str, options: EngineOptions, max_sessions: int) -> tuple[Engine, Capabilities]:
     engine = load(name, options)
     await engine.start()
-    # Its name may have come from a backend.
+    # Validated again, because `start` may have set `adapter_id` to a name from a backend.
     return engine, _explained(name, lambda: capabilities_of(validate_engine(engine), max_sessions))
 
 

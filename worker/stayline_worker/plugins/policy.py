@@ -1,4 +1,4 @@
-"""An engine's say in a session's settings: it may refuse them, and derives a runtime config that no client sees."""
+"""Asks an engine about a session's settings: it may refuse them, and derives a runtime config that no client sees."""
 
 import asyncio
 import copy
@@ -18,21 +18,20 @@ from stayline_worker.engine import Engine, ServingRuntimeConfigError
 
 log = logging.getLogger(__name__)
 
-
 # The caller must hear of a failure before its gateway gives up waiting for a worker.
 _PREPARE_WAIT_S = ADMISSION_WAIT_S - 0.5
 
 
 @dataclass(frozen=True)
 class Policy:
-    """Both of its questions raise `Refusal`, and return the settings as they hold with their runtime config."""
+    """`open` and `update` return the effective settings and their runtime config, or raise `Refusal`."""
 
     engine: Engine
     capabilities: Capabilities
 
     async def open(self, config: Config) -> tuple[Config, Json]:
         config = replace(config, capabilities=self.capabilities)
-        with _refusing():
+        with _errors_as_refusals():
             config = self._checked(config)
             async with asyncio.timeout(_PREPARE_WAIT_S):
                 runtime = _storable(await self.engine.prepare_runtime_config(config))
@@ -40,32 +39,30 @@ class Policy:
         return replace(config, ref_audio=None), runtime
 
     def update(self, config: Config, runtime: Json) -> tuple[Config, Json]:
-        with _refusing():
+        with _errors_as_refusals():
             config = self._checked(config)
             return config, _storable(self.engine.runtime_config_for_update(config, copy.deepcopy(runtime)))
 
     def for_response(self, config: Config) -> Config:
         private = self.engine.private_runtime_config_keys
-        return replace(
-            config, extra_body={key: value for key, value in config.extra_body.items() if key not in private}
-        )
+        extra_body = {key: value for key, value in config.extra_body.items() if key not in private}
+        return replace(config, extra_body=extra_body)
 
     def _checked(self, config: Config) -> Config:
         self.engine.validate_client_extra_body(config.extra_body)
         if private := sorted(self.engine.private_runtime_config_keys & config.extra_body.keys()):
-            raise ServingRuntimeConfigError(
-                f"These keys of 'extra_body' are the server's to set: {', '.join(private)}."
-            )
+            message = f"These keys of 'extra_body' are the server's to set: {', '.join(private)}."
+            raise ServingRuntimeConfigError(message)
         return replace(config, streaming=config.kind == "realtime" and self.engine.is_enabled(config))
 
 
 def _storable(runtime: Json) -> Json:
-    """As a successor will read it."""
+    """Pass the runtime config through JSON, so that this worker sees what another will read after a takeover."""
     return msgspec.json.decode(msgspec.json.encode(runtime), type=Json)
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _errors_as_refusals() -> Iterator[None]:
     try:
         yield
     except ServingRuntimeConfigError as error:

@@ -4,25 +4,12 @@ import re
 from typing import Any, cast
 
 from stayline.domain.limits import MODEL_NAME
-from stayline_worker.engine import Capabilities, Engine, SessionState
+from stayline_worker.engine import BaseEngine, Capabilities, Engine, SessionState
 from stayline_worker.text import Offer, TextModel
-
-_ENGINE_METHODS = (
-    "start",
-    "capabilities",
-    "is_enabled",
-    "validate_client_extra_body",
-    "prepare_runtime_config",
-    "runtime_config_for_update",
-    "detector",
-    "transcribe",
-    "respond",
-)
-_STATE_METHODS = ("append", "receive", "save", "close")
 
 
 def validate_engine(engine: Any) -> Engine:
-    faults = _lacks(engine, _ENGINE_METHODS)
+    faults = _missing(engine, [*_methods_of(BaseEngine), "respond"])
     if not isinstance(name := getattr(engine, "adapter_id", None), str) or not re.fullmatch(MODEL_NAME, name):
         faults.append("adapter_id must be a name of letters, digits and . : / @ + - _")
     keys = getattr(engine, "private_runtime_config_keys", None)
@@ -42,22 +29,26 @@ def capabilities_of(engine: Engine, max_sessions: int) -> Capabilities:
         "read_ahead": capabilities.starts_early,
         "create_session_state": capabilities.streams,
     }
-    _raise(engine, _lacks(engine, tuple(name for name, claimed in needed.items() if claimed)))
+    _raise(engine, _missing(engine, [name for name, claimed in needed.items() if claimed]))
     return capabilities
 
 
 def validate_state(state: Any) -> SessionState:
-    _raise(state, _lacks(state, _STATE_METHODS))
+    _raise(state, _missing(state, _methods_of(SessionState)))
     return cast(SessionState, state)
 
 
 def validate_text_model(model: Any) -> TextModel:
     offers = isinstance(getattr(model, "offer", None), Offer)
-    _raise(model, _lacks(model, ("complete",)) + ([] if offers else ["offer must be an Offer"]))
+    _raise(model, _missing(model, _methods_of(TextModel)) + ([] if offers else ["offer must be an Offer"]))
     return cast(TextModel, model)
 
 
-def _lacks(subject: object, methods: tuple[str, ...]) -> list[str]:
+def _methods_of(cls: type) -> list[str]:
+    return [name for name, member in vars(cls).items() if callable(member) and not name.startswith("_")]
+
+
+def _missing(subject: object, methods: list[str]) -> list[str]:
     absent = [name for name in methods if not callable(getattr(subject, name, None))]
     return [f"these are missing or not callable: {', '.join(absent)}"] if absent else []
 

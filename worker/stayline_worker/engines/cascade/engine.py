@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stayline_worker.models.chat.local.model import LocalChat
     from stayline_worker.models.speech.local import LocalSpeech
 
-# With less than this left to play, a long phrase may not be written and spoken in time.
+# With less than this left to play, a long phrase may not be parts and spoken in time.
 _HURRY_MS = 1000
 # A gap in a reply is worse than a late start. So once it has begun, its work counts as due this much sooner.
 _SPEAKING_LEAD_MS = 2000
@@ -50,7 +50,7 @@ class Cascade(HearingEngine):
             self._schedulers.append(speaking)
 
     async def start(self) -> None:
-        files.fetch(self.options)  # All of them first: a wrong name should not have to wait for the others to load.
+        files.fetch(self.options)  # Before any model loads, so that a wrong name fails early.
         await self._chat.start()
         await self._speech.start()
         self._language = self._language or self._speech.language
@@ -69,7 +69,7 @@ class Cascade(HearingEngine):
         heard = await super().judge(pcm, language)
         if isinstance(self._chat, RemoteChat) or not heard.transcript:
             return heard
-        return replace(heard, finished=_weighed(heard.finished, await self._chat.turn_finished(heard.transcript)))
+        return replace(heard, finished=_combined(heard.finished, await self._chat.turn_finished(heard.transcript)))
 
     async def read_ahead(self, request: Request) -> None:
         if not isinstance(self._chat, RemoteChat):
@@ -80,18 +80,18 @@ class Cascade(HearingEngine):
             return
         phraser, usage, unplayed_ms, lead_ms = Phraser(), Usage(), request.slack_ms, 0
         request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
-        async with aclosing(calls.respond(self._chat, request)) as written:
-            async for piece in written:
-                if isinstance(piece, Notice) or request.config.modality == "text":
-                    yield piece
-                elif isinstance(piece, Phrase):
-                    usage = piece.usage
-                    for phrase in phraser.feed(piece.text, in_a_hurry=unplayed_ms() < _HURRY_MS) or [""]:
+        async with aclosing(calls.respond(self._chat, request)) as parts:
+            async for part in parts:
+                if isinstance(part, Notice) or request.config.modality == "text":
+                    yield part
+                elif isinstance(part, Phrase):
+                    usage = part.usage
+                    for phrase in phraser.feed(part.text, in_a_hurry=unplayed_ms() < _HURRY_MS) or [""]:
                         yield await self._say(phrase, request, usage)
                         lead_ms = _SPEAKING_LEAD_MS if phrase else lead_ms
                 else:
                     yield await self._say(phraser.flush(), request, usage)
-                    yield piece
+                    yield part
         if rest := phraser.flush():
             yield await self._say(rest, request, usage)
 
@@ -100,8 +100,8 @@ class Cascade(HearingEngine):
         return Phrase(phrase, pcm, usage)
 
 
-def _weighed(by_sound: float | None, by_words: float) -> float:
-    """The two err in different places, so their odds are multiplied."""
+def _combined(by_sound: float | None, by_words: float) -> float:
+    """Combine two probabilities that a turn has ended. Their errors are independent, so their odds are multiplied."""
     if by_sound is None:
         return by_words
     finished, unfinished = by_sound * by_words, (1 - by_sound) * (1 - by_words)

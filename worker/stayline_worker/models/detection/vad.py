@@ -16,12 +16,12 @@ _RATE_INPUT = np.array(RATE, np.int64)
 # The model takes 32 ms at a time, after the last 4 ms of the frame before.
 FRAME = 512
 _CONTEXT = 64
-# Input kept between calls, and output cut at each end, so that the resampler's edges never reach the model.
+# Input kept between chunks, and output cut at each end, so that the resampler's edges never reach the model.
 _OVERLAP_IN, _MARGIN_OUT = 96, 32
 
 
 def has_speech(scores: Iterable[float]) -> bool:
-    """It takes no more scores than it needs."""
+    """Whether two frames are speech. It stops there, since `scores` may run the model for each."""
     spoken = (score for score in scores if score >= 0.5)
     return len(list(itertools.islice(spoken, 2))) == 2
 
@@ -56,13 +56,15 @@ class Silero:
     def hears_speech(self, pcm: bytes) -> bool:
         return has_speech(self.scores(audio.resample(audio.to_float(pcm), audio.SAMPLE_RATE, RATE)))
 
-    def score_each(self, heard: Sequence[tuple["SileroDetector", bytes]]) -> Sequence[list[float]]:
-        """Score the new audio of several calls, a frame of each at a time."""
-        rows = [(detector.stream, detector.windows(pcm), list[float]()) for detector, pcm in heard]
-        while due := [(stream, windows[len(done)], done) for stream, windows, done in rows if len(done) < len(windows)]:
-            for row, score in zip(due, self._step([row[0] for row in due], [row[1] for row in due]), strict=True):
-                row[2].append(score)
-        return [done for _, _, done in rows]
+    def score_each(self, inputs: Sequence[tuple["SileroDetector", bytes]]) -> Sequence[list[float]]:
+        """Score the new audio of several calls. Each batch has one frame of every call that has any left."""
+        calls = [(detector.stream, detector.windows(pcm), list[float]()) for detector, pcm in inputs]
+        for frame in range(max(len(windows) for _, windows, _ in calls)):
+            batch = [(stream, windows[frame], scores) for stream, windows, scores in calls if frame < len(windows)]
+            streams, frames, results = zip(*batch, strict=True)
+            for scores, score in zip(results, self._step(streams, frames), strict=True):
+                scores.append(score)
+        return [scores for _, _, scores in calls]
 
     def _step(self, streams: Sequence[SileroState], windows: Sequence[audio.Samples]) -> list[float]:
         state = np.stack([stream.state for stream in streams], axis=1)

@@ -1,4 +1,4 @@
-"""A decoder's attention to what it has read so far: the graph's node, and the keys and values that it adds to."""
+"""A decoder's self-attention: the graph's node, and its cache of keys and values."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -49,7 +49,7 @@ class SelfAttention:
 
 
 class Past:
-    """The keys and values of one or more sequences, which a session extends in place."""
+    """The keys and values of one or more sequences, which an ONNX Runtime session extends in place."""
 
     def __init__(self, session: onnxruntime.InferenceSession, shape: Shape, rows: int = 1) -> None:
         self._session = session
@@ -75,15 +75,15 @@ class Past:
             self._binding.bind_input(f"past{slot}", *place)
             self._binding.bind_output(f"present{slot}", *place)
 
-    def catch_up(self, row: int, source: "Past", source_row: int) -> None:
-        """Copy what a row of `source` has beyond ours, which it must begin with."""
+    def copy_new(self, row: int, source: "Past", source_row: int) -> None:
+        """Copy the positions that `row` lacks from a row of `source`, which must hold the same sequence."""
         start, end = self.lengths[row], source.lengths[source_row]
         self.reserve(end)
         self._data[:, row, :, start:end] = source._data[:, source_row, :, start:end]
         self.lengths[row] = end
 
     def run(self, embedded: Floats, vocabulary: int, others: Mapping[str, Floats] | None = None) -> Floats:
-        """Read on, several tokens of one row or one token of each. Return each row's logits for its next."""
+        """Feed several tokens to one row, or one token to each row. Return each row's logits for its next token."""
         lengths = self.lengths + embedded.shape[1]
         self.reserve(longest := int(lengths.max()))
         inputs = {"embedded": embedded, "last_positions": lengths - 1, "longest": np.array([longest], np.int32)}

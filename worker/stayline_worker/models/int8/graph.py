@@ -14,12 +14,12 @@ from stayline_worker.models.runtime.onnx_runtime import THREADS, session_options
 
 Floats = npt.NDArray[np.float32]
 
-# Each run of so many weights has a scale of its own, and so has each such run of the input. One scale for a whole
+# Weights and activations are quantized in blocks of this size, each with its own scale. One scale for a whole
 # input would not do: language models have a few activations that are a thousand times the rest.
 _BLOCK = 64
-_INT8_ARITHMETIC = 4
+_INT8_ARITHMETIC = 4  # As an `accuracy_level` of MatMulNBits.
 _ROWS_AT_ONCE = 2048
-_OWN_OPERATORS = "com.microsoft"
+_CONTRIB_DOMAIN = "com.microsoft"
 _INLINE_BYTES = 1024
 
 
@@ -46,15 +46,14 @@ class Graph:
         self._outputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
 
     def constant(self, value: torch.Tensor | npt.ArrayLike) -> str:
-        self._constants[name := next(self._names)] = (
-            floats(value) if isinstance(value, torch.Tensor) else np.asarray(value)
-        )
+        name = next(self._names)
+        self._constants[name] = floats(value) if isinstance(value, torch.Tensor) else np.asarray(value)
         return name
 
     def ops(self, kind: str, *inputs: str, results: int, **attributes: Any) -> list[str]:
         """A `kind` that begins with a dot is one of ONNX Runtime's own operators."""
         outputs = [next(self._names) for _ in range(results)]
-        domain = _OWN_OPERATORS if kind.startswith(".") else ""
+        domain = _CONTRIB_DOMAIN if kind.startswith(".") else ""
         self._nodes.append(helper.make_node(kind.lstrip("."), inputs, outputs, domain=domain, **attributes))
         return outputs
 
@@ -68,8 +67,8 @@ class Graph:
         """The outputs of one or more `torch.nn.Linear` side by side, times `scale`."""
         width = layers[0].in_features
         rows = (part for layer in layers for part in layer.weight.detach().split(_ROWS_AT_ONCE))
-        weights, steps = map(np.concatenate, zip(*map(_quantized, rows), strict=True))
-        inputs = (x, self.constant(weights), self.constant(steps.ravel() * np.float32(scale)))
+        weights, scales = map(np.concatenate, zip(*map(_quantized, rows), strict=True))
+        inputs = (x, self.constant(weights), self.constant(scales.ravel() * np.float32(scale)))
         shape = {"K": width, "N": len(weights), "bits": 8, "block_size": _BLOCK}
         product = self.op(".MatMulNBits", *inputs, **shape, accuracy_level=_INT8_ARITHMETIC)
         if all(layer.bias is None for layer in layers):
@@ -85,7 +84,7 @@ class Graph:
             for name, value in self._constants.items()
         ]
         graph = helper.make_graph(self._nodes, "stayline", self._inputs, self._outputs, declared)
-        versions = [helper.make_opsetid("", 21), helper.make_opsetid(_OWN_OPERATORS, 1)]
+        versions = [helper.make_opsetid("", 21), helper.make_opsetid(_CONTRIB_DOMAIN, 1)]
         model = helper.make_model(graph, opset_imports=versions, ir_version=10)
         options = session_options(THREADS)
         options.enable_mem_pattern = False  # It keeps a plan for each shape that it has seen.
@@ -96,8 +95,8 @@ class Graph:
 
 def _quantized(weight: torch.Tensor) -> tuple[npt.NDArray[np.uint8], Floats]:
     blocks = torch.nn.functional.pad(weight.float(), (0, -weight.shape[1] % _BLOCK)).view(len(weight), -1, _BLOCK)
-    steps = (blocks.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-12)
-    return (blocks / steps).round_().add_(128).to(torch.uint8).numpy(), steps.numpy()
+    scales = (blocks.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-12)
+    return (blocks / scales).round_().add_(128).to(torch.uint8).numpy(), scales.numpy()
 
 
 def _placeholder(name: str, value: npt.NDArray[Any]) -> onnx.TensorProto:

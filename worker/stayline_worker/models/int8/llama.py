@@ -9,20 +9,20 @@ import torch
 from stayline_worker.models.int8.attention import Past, SelfAttention, Shape
 from stayline_worker.models.int8.graph import Floats, Graph, floats
 
-_KINDS = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid"}
-# Their rotations change with the length of the text.
-_MOVING_ROTATIONS = {"dynamic", "longrope"}
+_MODEL_TYPES = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid"}
+# These rotary embeddings change with the length of the text, so the graph cannot hold them as constants.
+_DYNAMIC_ROPE_TYPES = {"dynamic", "longrope"}
 
 
 def is_supported(config: Any) -> bool:
     rotation = getattr(config, "rope_parameters", None) or {}
     return (
-        config.model_type in _KINDS
+        config.model_type in _MODEL_TYPES
         and config.hidden_act == "silu"
         and set(getattr(config, "layer_types", None) or ()) <= {"attention", "full_attention"}
         and not getattr(config, "num_local_experts", 0)
         and getattr(config, "position_embedding_type", "rope") == "rope"
-        and rotation.get("rope_type") not in _MOVING_ROTATIONS
+        and rotation.get("rope_type") not in _DYNAMIC_ROPE_TYPES
         and not hasattr(config, "quantization_config")
     )
 
@@ -37,7 +37,7 @@ class Llama:
         self._shape = Shape(len(body.layers), config.num_attention_heads, config.num_key_value_heads, head_size)
         self._session = _graph(model, self._shape).session()
         # The sequences that last took a step together, and their keys and values side by side.
-        self._together: tuple[list[Past], Past] | None = None
+        self._batch: tuple[list[Past], Past] | None = None
 
     def new_past(self) -> Past:
         return Past(self._session, self._shape)
@@ -46,31 +46,31 @@ class Llama:
         return past.nbytes
 
     def rewind(self, past: Past, length: int) -> bool:
-        self._part_from(past)
+        self._leave_batch(past)
         past.lengths[0] = length
         return True
 
     def forward(self, past: Past, tokens: Sequence[int]) -> torch.Tensor:
-        self._part_from(past)
+        self._leave_batch(past)
         return torch.from_numpy(past.run(self._embedded([tokens]), self.vocabulary)[0])
 
     def forward_each(self, pasts: Sequence[Past], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
-        """A step is mostly the fetching of the weights, so one for several costs little more than one for one."""
-        if self._together is None or set(self._together[0]) != set(pasts):
+        """A step's time goes mostly into reading the weights, so a batch costs little more than one sequence."""
+        if self._batch is None or set(self._batch[0]) != set(pasts):
             batch = Past(self._session, self._shape, len(pasts))
             batch.reserve(max(past.lengths[0] for past in pasts))
             for row, past in enumerate(pasts):
-                batch.catch_up(row, past, 0)
-            self._together = (list(pasts), batch)
-        members, batch = self._together
+                batch.copy_new(row, past, 0)
+            self._batch = (list(pasts), batch)
+        members, batch = self._batch
         logits = batch.run(self._embedded([[tokens[pasts.index(past)]] for past in members]), self.vocabulary)
         for row, past in enumerate(members):
-            past.catch_up(0, batch, row)
+            past.copy_new(0, batch, row)
         return [torch.from_numpy(logits[members.index(past)]) for past in pasts]
 
-    def _part_from(self, past: Past) -> None:
-        if self._together and past in self._together[0]:
-            self._together = None
+    def _leave_batch(self, past: Past) -> None:
+        if self._batch and past in self._batch[0]:
+            self._batch = None
 
     def _embedded(self, rows: Sequence[Sequence[int]]) -> Floats:
         return floats(self._embeddings[torch.tensor(rows)]) * np.float32(self._embedding_scale)
@@ -79,9 +79,8 @@ class Llama:
 def _graph(model: Any, shape: Shape) -> Graph:
     graph, config, body = Graph(), model.config, model.model
     positions = torch.arange(config.max_position_embeddings)[None]
-    rotation = [
-        graph.constant(half[0, :, : shape.head_size // 2]) for half in body.rotary_emb(torch.zeros(1), positions)
-    ]
+    cos_and_sin = body.rotary_emb(torch.zeros(1), positions)
+    rotation = [graph.constant(table[0, :, : shape.head_size // 2]) for table in cos_and_sin]
     attend, residual = SelfAttention(graph, shape, rotation), getattr(config, "residual_multiplier", 1.0)
 
     x = graph.input("embedded")

@@ -1,6 +1,6 @@
 """Whisper, with a window of any length up to its 30 s."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,27 +18,21 @@ class Whisper:
         self._decoder = _decoder(model, self._shape).session()
         self._tokens, self._positions = floats(decoder.embed_tokens.weight), floats(decoder.embed_positions.weight)
 
-    def hear(self, features: Floats) -> "Hearing":
-        """`features` is a batch of one log-mel spectrogram."""
+    def encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
+        """Encode a batch of one log-mel spectrogram. Return its decoder, which takes new tokens and gives logits."""
         names = [output.name for output in self._encoder.get_outputs()]
-        heard = dict(zip(names, self._encoder.run(names, {"features": features}), strict=True))
-        return Hearing(heard, Past(self._decoder, self._shape), self._tokens, self._positions)
+        encoded = dict(zip(names, self._encoder.run(names, {"features": features}), strict=True))
+        past = Past(self._decoder, self._shape)
 
+        def decode(tokens: Sequence[int]) -> Floats:
+            embedded = self._tokens[list(tokens)] + self._positions[past.lengths[0] :][: len(tokens)]
+            return np.asarray(past.run(embedded[None], len(self._tokens), encoded)[0])
 
-class Hearing:
-    """The decoder, on one window."""
-
-    def __init__(self, heard: dict[str, Floats], past: Past, tokens: Floats, positions: Floats) -> None:
-        self._heard, self._past, self._tokens, self._positions = heard, past, tokens, positions
-
-    def read(self, tokens: Sequence[int]) -> Floats:
-        """Return the logits for the token after these."""
-        embedded = self._tokens[list(tokens)] + self._positions[self._past.lengths[0] :][: len(tokens)]
-        return np.asarray(self._past.run(embedded[None], len(self._tokens), self._heard)[0])
+        return decode
 
 
 def _encoder(model: Any, shape: Shape) -> Graph:
-    """It gives the keys and values that each layer of the decoder attends to."""
+    """Its outputs are the keys and values that each layer of the decoder attends to."""
     graph, encoder = Graph(), model.model.encoder
     x = graph.input("features")
     for convolution in (encoder.conv1, encoder.conv2):
@@ -52,7 +46,7 @@ def _encoder(model: Any, shape: Shape) -> Graph:
         attention, normed = layer.self_attn, _norm(graph, x, layer.self_attn_layer_norm)
         qkv = graph.ops("Split", graph.linear(normed, *_qkv(attention)), results=3, axis=-1, num_outputs=3)
         attended = graph.op(".MultiHeadAttention", *qkv, num_heads=attention.num_heads)
-        x = _fed_forward(graph, graph.op("Add", x, graph.linear(attended, attention.out_proj)), layer)
+        x = _feed_forward(graph, graph.op("Add", x, graph.linear(attended, attention.out_proj)), layer)
     x = _norm(graph, x, encoder.layer_norm)
     for name, projection in _cross_projections(model):
         heads = graph.op("Reshape", graph.linear(x, projection), graph.constant([0, 0, shape.heads, -1]))
@@ -63,14 +57,14 @@ def _encoder(model: Any, shape: Shape) -> Graph:
 def _decoder(model: Any, shape: Shape) -> Graph:
     graph, decoder = Graph(), model.model.decoder
     attend, x = SelfAttention(graph, shape), graph.input("embedded")
-    heard = (graph.input(name) for name, _ in _cross_projections(model))
+    encoded = (graph.input(name) for name, _ in _cross_projections(model))
     for layer in decoder.layers:
         own, cross = layer.self_attn, layer.encoder_attn
         attended = attend(graph.linear(_norm(graph, x, layer.self_attn_layer_norm), *_qkv(own)), own.head_dim**-0.5)
         x = graph.op("Add", x, graph.linear(attended, own.out_proj))
         query = graph.linear(_norm(graph, x, layer.encoder_attn_layer_norm), cross.q_proj)
-        attended = graph.op(".MultiHeadAttention", query, next(heard), next(heard), num_heads=shape.heads)
-        x = _fed_forward(graph, graph.op("Add", x, graph.linear(attended, cross.out_proj)), layer)
+        attended = graph.op(".MultiHeadAttention", query, next(encoded), next(encoded), num_heads=shape.heads)
+        x = _feed_forward(graph, graph.op("Add", x, graph.linear(attended, cross.out_proj)), layer)
     graph.output("logits", graph.linear(_norm(graph, graph.last_position(x), decoder.layer_norm), model.proj_out))
     return graph
 
@@ -85,7 +79,7 @@ def _qkv(attention: Any) -> tuple[Any, Any, Any]:
     return attention.q_proj, attention.k_proj, attention.v_proj
 
 
-def _fed_forward(graph: Graph, x: str, layer: Any) -> str:
+def _feed_forward(graph: Graph, x: str, layer: Any) -> str:
     wide = graph.op("Gelu", graph.linear(_norm(graph, x, layer.final_layer_norm), layer.fc1))
     return graph.op("Add", x, graph.linear(wide, layer.fc2))
 

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT = "openbmb/MiniCPM-o-4_5"
 CONTEXT_TOKENS = 40_960
-# What a second of the call takes while the model listens, and at most while it speaks.
+# The tokens that a second of the call takes while the model listens, and at most while it speaks.
 LISTENING_TOKENS, SPEAKING_TOKENS = 13, 32
 _DEFAULT_INSTRUCTIONS = "Streaming Omni Conversation."
 # How much of a lost conversation is told to the model again. It has to read all of it before its next word.
@@ -25,7 +25,7 @@ _RECAP_CHARS = 6000
 
 class TokenCounter:
     def __init__(self, checkpoint: str) -> None:
-        """Without the tokenizer it estimates: the sidecar makes the count that matters, and ours only guards."""
+        """If the tokenizer cannot be loaded, estimate. The count only guards limits: the sidecar makes its own."""
         self._tokenizer = None
         try:
             file = Path(checkpoint).expanduser() / "tokenizer.json"
@@ -33,16 +33,15 @@ class TokenCounter:
                 file = cached_first(lambda **how: hf_hub_download(checkpoint, "tokenizer.json", **how))
             self._tokenizer = Tokenizer.from_file(str(file))
         except Exception as error:
-            log.warning(
-                "Estimating token counts, for want of the tokenizer of %s: %s", checkpoint, type(error).__name__
-            )
+            cause = type(error).__name__
+            log.warning("Estimating token counts, for want of the tokenizer of %s: %s", checkpoint, cause)
 
     def context(self, instructions: str, clip: bytes | None, initial_text: str = "") -> int:
-        prefix, suffix = f"<|im_start|>system\n{plain(instructions) or _DEFAULT_INSTRUCTIONS}", "<|im_end|>"
+        prefix, suffix = f"<|im_start|>system\n{escaped(instructions) or _DEFAULT_INSTRUCTIONS}", "<|im_end|>"
         if clip:
             prefix, suffix = f"{prefix}\n<|audio_start|>", f"<|audio_end|>{suffix}"
         if initial_text:
-            suffix += f"\n<|im_start|>user\n{plain(initial_text)}<|im_end|>\n<|im_start|>assistant\n"
+            suffix += f"\n<|im_start|>user\n{escaped(initial_text)}<|im_end|>\n<|im_start|>assistant\n"
         return self._count(prefix) + len(clip or b"") // SAMPLE_BYTES // SAMPLES_PER_TOKEN + self._count(suffix)
 
     def _count(self, text: str) -> int:
@@ -51,8 +50,8 @@ class TokenCounter:
         return len(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
 
-def plain(text: str) -> str:
-    """Someone's text, which cannot pose as the model's markers."""
+def escaped(text: str) -> str:
+    """Break up anything in untrusted text that would be tokenized as one of the model's special tokens."""
     return text.replace("<|", "< |").replace("<unit>", "< unit>").replace("</unit>", "< /unit>")
 
 

@@ -1,4 +1,4 @@
-"""Turns the sidecar's events into a session's outputs. Its cursors are part of what the session saves."""
+"""Turns the sidecar's events into `Output`s. vllm-omni calls this the data plane. It is saved with the call."""
 
 import base64
 
@@ -7,6 +7,8 @@ from msgspec import Struct
 from stayline.audio.formats import AudioFormat, Conversion
 from stayline.domain.validation import Json
 from stayline_worker.engine import Output, turn_id_of
+
+_TEXT_EVENTS = ("response.output_audio_transcript.delta", "response.output_text.delta")
 
 
 class DataPlane(Struct):
@@ -23,31 +25,31 @@ class DataPlane(Struct):
 
     def restart(self) -> list[Output]:
         """The sidecar's session is over. Return the end of the turn that the model was in, if any."""
-        broken = (
-            [Output(end_of_turn=True, cut_short=True, epoch=self.epoch, turn_id=self.turn)] if self.speaking else []
-        )
+        outputs = [self._end_of_turn(cut_short=True)] if self.speaking else []
         self.first_turn = self.turn = self.turn + 1
         self.last_seq, self.speaking, self.spoken_units = 0, False, 0
-        return broken
+        return outputs
 
     def project(self, event: Json, audio_event: Json | None) -> list[Output]:
         """`audio_event` is the audio delta just before `event`, if there was one: its words come in the next event."""
         self.last_seq = event.get("server_event_seq", self.last_seq)
         kind, outputs = event["type"], []
-        words = event.get("delta", "") if kind in _WORDS else ""
+        words = event.get("delta", "") if kind in _TEXT_EVENTS else ""
         if audio_event or words:
-            pcm = self._take_audio(audio_event) if audio_event else b""
+            pcm = self._decode_audio(audio_event) if audio_event else b""
             outputs.append(Output(words, pcm, epoch=self.epoch, turn_id=self.turn))
             self.speaking = True
         if kind == "response.listen":
             outputs.append(Output(is_listen=True, epoch=self.epoch))
         elif kind == "response.done":
-            cut_short = event["response"].get("status") != "completed"
-            outputs.append(Output(end_of_turn=True, cut_short=cut_short, epoch=self.epoch, turn_id=self.turn))
+            outputs.append(self._end_of_turn(cut_short=event["response"].get("status") != "completed"))
             self.turn, self.speaking = self.turn + 1, False
         return outputs
 
-    def _take_audio(self, event: Json) -> bytes:
+    def _end_of_turn(self, *, cut_short: bool) -> Output:
+        return Output(end_of_turn=True, cut_short=cut_short, epoch=self.epoch, turn_id=self.turn)
+
+    def _decode_audio(self, event: Json) -> bytes:
         if (turn := turn_id_of((event.get("metadata") or {}).get("vllm_omni"))) is not None:
             self.turn = max(self.turn, self.first_turn + turn)
         self.spoken_units += 1
@@ -55,6 +57,3 @@ class DataPlane(Struct):
         conversion = self.conversion if self.conversion.source == source else Conversion(source)
         self.conversion, pcm = conversion.feed(base64.b64decode(event["delta"]))
         return pcm
-
-
-_WORDS = ("response.output_audio_transcript.delta", "response.output_text.delta")

@@ -20,8 +20,8 @@ from stayline_worker.models.minicpm.voices import RATE, as_data_url
 from stayline_worker.pcm import PcmBuffer, Reservation
 
 _FLOAT = AudioFormat("f32", RATE)
-# The model's unit is a second. The sidecar feeds it silence whenever it has no part of one waiting, so a whole unit
-# that came a moment late would find silence in its place. We send tenths.
+# The model takes audio in units of a second, and the sidecar fills in silence when none is waiting. A whole unit that
+# came a moment late would be displaced by that silence, so we send each in ten chunks.
 _CHUNK_MS, _CHUNKS_PER_UNIT = 100, 10
 _CHUNK_BYTES = RATE * _CHUNK_MS // 1000 * 4
 # With this little of the context left, the next pause in the model's speech is used to start afresh.
@@ -29,15 +29,15 @@ _SPARE_TOKENS = 120 * context.SPEAKING_TOKENS
 
 
 class _Input(Struct, frozen=True):
-    """How far the caller's audio has come."""
+    """What has been sent to the sidecar's current session."""
 
-    # Names what the sidecar's session was opened with. Empty until the first has been opened.
+    # A hash of the instructions and the voice that the session was opened with. Empty until one has been opened.
     opened_with: str = ""
     context_tokens: int = 0
     temperature: float | None = None
     chunks_sent: int = 0
-    # The epoch that we know of. The model must listen until this chunk, and was last made to in this one.
     epoch: int = 0
+    # Chunks before number `listen_until` are sent with `force_listen`. `last_forced` is the last that was.
     listen_until: int = 0
     last_forced: int = -1
     conversion: Conversion = Conversion(NATIVE, _FLOAT)
@@ -89,7 +89,7 @@ class NativeSession:
         return []
 
     def _padding(self, buffer: PcmBuffer) -> bytes:
-        """Silence up to the end of a unit that the model may answer. It hears nothing of one until that is whole."""
+        """Silence that completes the model's unit, and one unit more if it is forced to listen during this one."""
         sent, unit_bytes = self._input.chunks_sent, _CHUNKS_PER_UNIT * _CHUNK_BYTES
         forced = max(self._input.last_forced, self._input.listen_until - 1) >= sent - sent % _CHUNKS_PER_UNIT
         return bytes(unit_bytes - (sent * _CHUNK_BYTES + buffer.pending_byte_count) % unit_bytes + forced * unit_bytes)
@@ -100,15 +100,14 @@ class NativeSession:
         fields = {name: payload[name] for name in ("audio", "format", "sample_rate_hz")}
         await socket.send({"type": "input_audio_buffer.append", **fields, "force_listen": forced})
         reservation.commit()
-        self._input = replace(
-            self._input, chunks_sent=number + 1, last_forced=number if forced else self._input.last_forced
-        )
-        # Once a whole unit has gone that was not forced, what the model says next is new.
-        if (number + 1) % _CHUNKS_PER_UNIT == 0 and self._input.last_forced <= number - _CHUNKS_PER_UNIT:
+        last_forced = number if forced else self._input.last_forced
+        self._input = replace(self._input, chunks_sent=number + 1, last_forced=last_forced)
+        # After a whole unit without `force_listen`, the model's speech belongs to the new epoch.
+        if (number + 1) % _CHUNKS_PER_UNIT == 0 and last_forced <= number - _CHUNKS_PER_UNIT:
             self._sidecar.plane.epoch = self._input.epoch
 
     async def _socket_for(self, unit: Unit) -> SidecarSocket:
-        """The sidecar fixes a context when it opens a session. So a new one is opened whenever that has to change."""
+        """The sidecar fixes the model's context when a session opens, so a change of context opens a new session."""
         config, runtime = unit.config, dict(unit.runtime_config)
         opened_with = hashlib.sha256(f"{config.instructions}\0{runtime['voice']}".encode()).hexdigest()[:16]
         question = _typed_question(unit)
@@ -138,9 +137,9 @@ class NativeSession:
         question = question or ("" if self._input.opened_with else runtime["initial_user_text"])
         clip = self._configs.voice_clip(config, runtime)
         optional = {
-            "instructions": context.plain(instructions),
+            "instructions": context.escaped(instructions),
             "ref_audio": clip and as_data_url(clip),
-            "initial_user_text": context.plain(question),
+            "initial_user_text": context.escaped(question),
         }
         # The session's token limit is not among these. There it would limit each unit, not the reply.
         socket = await self._sidecar.open(

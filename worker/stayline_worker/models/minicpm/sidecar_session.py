@@ -12,10 +12,10 @@ from stayline_worker.models.minicpm.sidecar_socket import ConnectionLost, Sessio
 
 log = logging.getLogger(__name__)
 
-# It outlasts the 30 s for which a full sidecar keeps the place of a session that nobody can resume.
+# How long to retry a connection. A full sidecar holds an abandoned session's slot for 30 s, so this is longer.
 WAIT_S = 45.0
 _RETRY_S = 0.25
-_GONE = ("session.closed", "session.expired")
+_SESSION_END_EVENTS = ("session.closed", "session.expired")
 
 
 class SidecarSession:
@@ -29,7 +29,7 @@ class SidecarSession:
         self._connecting = asyncio.Lock()
         self._opened = asyncio.Event()
         self._audio_event: Json | None = None
-        # Outputs that came of losing a session, and whether a resume has given us a token that must be saved.
+        # `receive` returns at once for either: the end of a lost session's turn, or a new token that must be saved.
         self._backlog: list[Output] = []
         self._new_token = False
 
@@ -48,7 +48,7 @@ class SidecarSession:
             return self._socket
 
     async def open(self, settings: Json) -> SidecarSocket:
-        """End the session that there is, and open another."""
+        """End the current session, if any, and open another."""
         await self.close(ended=True)
         async with self._connecting:
             try:
@@ -91,10 +91,10 @@ class SidecarSession:
             except ConnectionLost:
                 self.lose(socket)
                 continue
-            if socket is self._socket and (outputs := self._take(socket, event)):
+            if socket is self._socket and (outputs := self._outputs_of(socket, event)):
                 return outputs
 
-    def _take(self, socket: SidecarSocket, event: Json) -> list[Output]:
+    def _outputs_of(self, socket: SidecarSocket, event: Json) -> list[Output]:
         if event["type"] == "response.output_audio.delta" and self._audio_event is None:
             self._audio_event = event
             return []
@@ -103,7 +103,7 @@ class SidecarSession:
         outputs, self._audio_event = self.plane.project(event, self._audio_event), None
         if event["type"] == "response.output_audio.delta":
             self._audio_event = event
-        elif event["type"] in _GONE:
+        elif event["type"] in _SESSION_END_EVENTS:
             self.lose(socket)
             self._forget()
         return outputs

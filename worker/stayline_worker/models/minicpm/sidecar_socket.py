@@ -15,7 +15,7 @@ from stayline.runtime.urls import realtime_url
 from stayline_worker.engine import StartupError
 
 _ANSWER_WAIT_S = 15.0
-# Its sessions expire after 300 s without a message.
+# The sidecar's sessions expire after 300 s without a message.
 _HEARTBEAT_S = 30.0
 
 
@@ -33,7 +33,7 @@ class SessionRefused(Exception):
 
 
 class Ticket(Struct, frozen=True):
-    """All that is needed to resume. The token changes each time."""
+    """What resumes a session of the sidecar. Each resume changes the token."""
 
     session_id: str
     token: str
@@ -41,7 +41,7 @@ class Ticket(Struct, frozen=True):
 
 def socket_url(url: str) -> str:
     try:
-        # Without `autostart=0`, it may open a default session before it has read our settings.
+        # Without `autostart=0`, the sidecar may open a default session before it has read our settings.
         return realtime_url(url, {"duplex": 1, "autostart": 0})
     except ValueError:
         raise StartupError("--sidecar-url must be a URL such as ws://127.0.0.1:8099.") from None
@@ -57,10 +57,8 @@ class SidecarSocket:
 
     @classmethod
     async def resume(cls, url: str, ticket: Ticket, last_seq: int) -> tuple[Self, Ticket]:
-        cursor = {"resume_token": ticket.token, "last_received_server_event_seq": last_seq}
-        return await cls._connect(
-            url, {"type": "session.resume", "session_id": ticket.session_id, **cursor}, "session.resumed"
-        )
+        event: Json = {"type": "session.resume", "session_id": ticket.session_id, "resume_token": ticket.token}
+        return await cls._connect(url, event | {"last_received_server_event_seq": last_seq}, "session.resumed")
 
     @classmethod
     async def _connect(cls, url: str, first: Json, expected: str) -> tuple[Self, Ticket]:
@@ -97,11 +95,11 @@ class SidecarSocket:
                 raise ConnectionLost(type(error).__name__) from None
 
     def drop(self) -> None:
-        """Leave the session for a resume."""
+        """Close the socket but not the session, which can then be resumed."""
         self._socket.transport.abort()
 
     async def end(self) -> None:
-        """End the session, so that its place is free at once."""
+        """End the session, so that its slot in the sidecar is free at once."""
         try:
             with contextlib.suppress(ConnectionLost, TimeoutError):
                 async with asyncio.timeout(1):

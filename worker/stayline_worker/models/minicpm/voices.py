@@ -42,7 +42,7 @@ def as_data_url(clip: bytes) -> str:
 class Voices:
     def __init__(self, options: EngineOptions) -> None:
         self._hosts = {host.strip().lower() for host in (options.ref_audio_hosts or "").split(",") if host.strip()}
-        # The operator's, by name. The first is the default.
+        # The operator's voices, by name. The first is the default.
         self._named: dict[str, bytes] = {}
         for name, path in named_entries(options.ref_voice):
             try:
@@ -51,7 +51,7 @@ class Voices:
                 raise StartupError(f"Cannot use {path!r} as a reference voice: {error}.") from None
 
     def name_of(self, voice: str) -> str:
-        """Which of the operator's voices a client's choice comes to: the one of that name, or else the default."""
+        """The name of the operator's voice that a client gets: the one that it asked for, or else the default."""
         return voice.lower() if voice.lower() in self._named else next(iter(self._named), "")
 
     def named(self, voice: str) -> bytes | None:

@@ -34,7 +34,7 @@ def windows(scores: Sequence[float]) -> list[tuple[int, int]]:
 
 
 class Ctc:
-    """Such a model has one language, and cannot be told another."""
+    """A model with a CTC head. It knows one language, so `language` is ignored."""
 
     def __init__(self, folder: Path) -> None:
         self._processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
@@ -72,7 +72,7 @@ class LocalRecognition:
             raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
         parts = await self._scheduler.run(partial(self._split, pcm))
         if len(parts) == 1 and isinstance(model, Int8Whisper):
-            return await self._scheduler.run(partial(model.hear, parts[0], language))
+            return await self._scheduler.run(partial(model.judge, parts[0], language))
         texts = [await self._scheduler.run(partial(model.recognize, part, language)) for part in parts]
         return Judgement(None, " ".join(texts))
 
@@ -80,9 +80,8 @@ class LocalRecognition:
         """Return the parts of a turn that hold speech, each short enough for the model."""
         if not pcm:
             return []
-        samples = torchaudio.functional.resample(
-            torch.from_numpy(audio.to_float(pcm)), audio.SAMPLE_RATE, vad.RATE
-        ).numpy()
+        waveform = torch.from_numpy(audio.to_float(pcm))
+        samples = torchaudio.functional.resample(waveform, audio.SAMPLE_RATE, vad.RATE).numpy()
         scores = self._silero.scores(samples)
         if len(samples) < _WINDOW_FRAMES * vad.FRAME:
             return [samples] if vad.has_speech(scores) else []

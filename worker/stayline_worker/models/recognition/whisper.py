@@ -1,4 +1,4 @@
-"""Whisper: as transformers runs it, and faster for a CPU."""
+"""Whisper, in torch for any device and in int8 for a CPU."""
 
 import re
 from pathlib import Path
@@ -16,28 +16,27 @@ from stayline_worker.models.int8.graph import Floats
 from stayline_worker.models.runtime import torch_runtime
 
 WINDOW_S = 30
-# More than anyone can say. It stops a decoder that has begun to repeat itself.
+# More tokens than anyone can speak. The limit stops a decoder that has begun to repeat itself.
 _TOKENS_PER_S, _MAX_TOKENS = 12, 440
-# Most of Whisper's time goes into the silence that fills up its window. But with too little of that, it says
-# things twice: the smallest model under 15 s, and the others under 8.
-_LEAST_WINDOW_S, _LEAST_TINY_WINDOW_S, _TINY_WIDTH = 8, 15, 384
+# A shorter window saves encoding the silence that pads it. Under these lengths, Whisper tends to repeat itself.
+_MIN_WINDOW_S, _MIN_TINY_WINDOW_S, _TINY_WIDTH = 8, 15, 384
 _TRAILING_S = 1
 _REPETITION = re.compile(r"\b(\w+(?: \w+)+) \1\b|\b(\w+) \2 \2\b")
-# The bounds that Whisper's authors give for a window without speech.
-_NO_SPEECH_CHANCE, _LEAST_MEAN_LOGPROB = 0.6, -1.0
-# A word that is clearly spoken by itself gets -0.2 to -0.6.
+# The thresholds by which Whisper's authors tell a window without speech.
+_NO_SPEECH_PROBABILITY, _MIN_MEAN_LOGPROB = 0.6, -1.0
+# So few words at so low a mean log probability are what Whisper makes of a hum. A clear word scores above -0.6.
 _MUMBLE_WORDS, _MUMBLE_LOGPROB = 3, -0.75
 
 
-def _budget(samples: audio.Samples) -> int:
+def _max_tokens(samples: audio.Samples) -> int:
     return min(16 + _TOKENS_PER_S * len(samples) // RATE, _MAX_TOKENS)
 
 
 class Whisper:
     def __init__(self, folder: Path) -> None:
         self._processor: Any = WhisperProcessor.from_pretrained(folder)
-        self._settings: Any = self._load(folder)
-        languages = getattr(self._settings, "lang_to_id", None) or {}
+        self._generation_config: Any = self._load(folder)
+        languages = getattr(self._generation_config, "lang_to_id", None) or {}
         self._languages: dict[str, int] = {name.strip("<|>"): token for name, token in languages.items()}
 
     def _load(self, folder: Path) -> Any:
@@ -54,7 +53,7 @@ class Whisper:
         inputs = inputs.to(self._model.device, self._model.dtype)
         # An English-only checkpoint refuses to be told the language.
         task = {"language": language, "task": "transcribe"} if self._languages else {}
-        return self._text(self._model.generate(**inputs, **task, max_new_tokens=_budget(samples))[0])
+        return self._text(self._model.generate(**inputs, **task, max_new_tokens=_max_tokens(samples))[0])
 
     def _text(self, tokens: Any) -> str:
         return str(self._processor.decode(tokens, skip_special_tokens=True)).strip()
@@ -72,31 +71,31 @@ class Int8Whisper(Whisper):
     def _load(self, folder: Path) -> Any:
         model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
         self._int8 = whisper.Whisper(model)
-        self._least_window_s = _LEAST_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _LEAST_WINDOW_S
+        self._min_window_s = _MIN_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _MIN_WINDOW_S
         return model.generation_config
 
     def recognize(self, samples: audio.Samples, language: str | None) -> str:
-        return self.hear(samples, language).transcript or ""
+        return self.judge(samples, language).transcript or ""
 
-    def hear(self, samples: audio.Samples, language: str | None) -> Judgement:
-        window_s = max(-(-len(samples) // RATE) + _TRAILING_S, self._least_window_s)
+    def judge(self, samples: audio.Samples, language: str | None) -> Judgement:
+        window_s = max(-(-len(samples) // RATE) + _TRAILING_S, self._min_window_s)
         if window_s < WINDOW_S:
-            text, complete, is_mumble = self._read(samples, language, window_s)
+            text, complete, is_mumble = self._decode(samples, language, window_s)
             if complete and not _REPETITION.search(" ".join(re.findall(r"\w+", text.lower()))):
                 return Judgement(None, text, is_mumble)
-        whole = self._read(samples, language, WINDOW_S)
+        whole = self._decode(samples, language, WINDOW_S)
         return Judgement(None, whole.text, whole.is_mumble)
 
-    def _read(self, samples: audio.Samples, language: str | None, window_s: int) -> _Decoded:
-        settings, extract = self._settings, self._processor.feature_extractor
+    def _decode(self, samples: audio.Samples, language: str | None, window_s: int) -> _Decoded:
+        settings, extract = self._generation_config, self._processor.feature_extractor
         features = extract(samples, sampling_rate=RATE, max_length=window_s * RATE, return_tensors="np").input_features
-        hearing = self._int8.hear(np.ascontiguousarray(features, np.float32))
-        # What Whisper expects first is the language, or the mark for no speech, which comes just before this one.
-        opening, plain = _log_softmax(hearing.read([settings.decoder_start_token_id])), settings.no_timestamps_token_id
-        task = [self._language_token(language, opening), settings.task_to_id["transcribe"]] if self._languages else []
-        unread, tokens, logprob = [*task, plain], list[int](), 0.0
-        while len(tokens) < _budget(samples):
-            logits = hearing.read(unread)[: settings.eos_token_id + 1]  # The rest are marks and times.
+        decoder = self._int8.encode(np.ascontiguousarray(features, np.float32))
+        # Whisper's first token is the language or <|nospeech|>, whose id is one less than that of <|notimestamps|>.
+        first, no_timestamps = _log_softmax(decoder([settings.decoder_start_token_id])), settings.no_timestamps_token_id
+        task = [self._language_token(language, first), settings.task_to_id["transcribe"]] if self._languages else []
+        unread, tokens, logprob = [*task, no_timestamps], list[int](), 0.0
+        while len(tokens) < _max_tokens(samples):
+            logits = decoder(unread)[: settings.eos_token_id + 1]  # The rest are special tokens and timestamps.
             ruled_out = [*(settings.suppress_tokens or ()), *(() if tokens else settings.begin_suppress_tokens or ())]
             logits[[token for token in ruled_out if token < len(logits)]] = -np.inf
             logprob += _log_softmax(logits)[token := int(logits.argmax())]
@@ -104,14 +103,14 @@ class Int8Whisper(Whisper):
                 break
             tokens += (unread := [token])
         mean_logprob = logprob / (len(tokens) + 1)
-        if np.exp(opening[plain - 1]) > _NO_SPEECH_CHANCE and mean_logprob < _LEAST_MEAN_LOGPROB:
+        if np.exp(first[no_timestamps - 1]) > _NO_SPEECH_PROBABILITY and mean_logprob < _MIN_MEAN_LOGPROB:
             return _Decoded("", complete=True)
         text = self._text(tokens)
         is_mumble = len(text.split()) <= _MUMBLE_WORDS and mean_logprob < _MUMBLE_LOGPROB
-        return _Decoded(text, complete=len(tokens) < _budget(samples), is_mumble=is_mumble)
+        return _Decoded(text, complete=len(tokens) < _max_tokens(samples), is_mumble=is_mumble)
 
-    def _language_token(self, language: str | None, opening: Floats) -> int:
-        return self._languages[language] if language else max(self._languages.values(), key=lambda t: opening[t])
+    def _language_token(self, language: str | None, logprobs: Floats) -> int:
+        return self._languages[language] if language else max(self._languages.values(), key=lambda t: logprobs[t])
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -24,14 +24,14 @@ _DEFAULT_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
 # A chat model can call tools if its template has this tag.
 TOOL_CALL_TAG = "<tool_call>"
 
-_VOICES = "rhasspy/piper-voices"
+_VOICE_REPOSITORY = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
 # Repositories often hold the same weights in several formats.
-_WANTED = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
+_CHECKPOINT_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "model*.safetensors"]
 
 
 def fetch(options: EngineOptions) -> None:
-    """Have the files of each model that is not behind a URL."""
+    """Download the files of each model that is not behind a URL, unless they are cached."""
     if not options.asr_url:
         checkpoint(options.asr_model or DEFAULT_ASR)
     if not options.llm_url:
@@ -42,7 +42,7 @@ def fetch(options: EngineOptions) -> None:
 
 
 def turn_model(options: EngineOptions) -> Path | None:
-    """None if it is not wanted, or if it is the default and cannot be had: only `semantic_vad` needs it."""
+    """None if it is turned off, or if the default cannot be downloaded: only `semantic_vad` needs it."""
     name = options.turn_model or _DEFAULT_TURN_MODEL
     if name.lower() == "none":
         return None
@@ -59,7 +59,7 @@ def turn_model(options: EngineOptions) -> Path | None:
 
 @cache
 def _is_on_hub(repository: str, filename: str) -> bool:
-    """One quick try, where a download would insist for half a minute."""
+    """Ask once and briefly. A download would retry for half a minute when the Hub cannot be reached."""
     try:
         get_hf_file_metadata(hf_hub_url(repository, filename), timeout=2)
     except Exception as error:
@@ -71,8 +71,8 @@ def _is_on_hub(repository: str, filename: str) -> bool:
 def chat_models(options: EngineOptions) -> tuple[Path, Path | None]:
     """The chat model, and one for tools if that is wanted and the first cannot call them."""
     llm = checkpoint(options.llm_model or DEFAULT_LLM)
-    helped = (options.tool_model or "").lower() != "none" and not _knows_tools(llm)
-    return llm, checkpoint(options.tool_model or _DEFAULT_TOOL_LLM) if helped else None
+    needs_second = (options.tool_model or "").lower() != "none" and not _knows_tools(llm)
+    return llm, checkpoint(options.tool_model or _DEFAULT_TOOL_LLM) if needs_second else None
 
 
 def _knows_tools(folder: Path) -> bool:
@@ -81,20 +81,18 @@ def _knows_tools(folder: Path) -> bool:
 
 
 def voices(options: EngineOptions) -> dict[str, Path]:
-    """Each voice's model by every name that a client may use, the default first. Its settings lie beside it."""
+    """Each voice's `.onnx` file by every name that a client may use, the default first."""
     found: dict[str, Path] = {}
     for alias, name in named_entries(options.tts_voice) or named_entries(_DEFAULT_VOICES):
         path = _voice(name)
         parts = _VOICE_NAME.fullmatch(path.stem)
-        found |= dict.fromkeys(
-            (key.lower() for key in (alias, path.stem, parts["speaker"] if parts else "") if key), path
-        )
+        found |= {key.lower(): path for key in (alias, path.stem, parts["speaker"] if parts else "") if key}
     return found
 
 
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """Model libraries fail in many ways and at length. The operator needs what failed, and one line on why."""
+    """Turn any failure of a model library into a one-line `StartupError` that says what was being done."""
     try:
         yield
     except Exception as error:
@@ -115,7 +113,7 @@ def checkpoint(name: str) -> Path:
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     with explained(f"fetch the model {name!r}"):
-        return cached_first(partial(snapshot_download, name, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
+        return cached_first(partial(snapshot_download, name, allow_patterns=_CHECKPOINT_FILES, ignore_patterns=["*/*"]))
 
 
 def _voice(name: str) -> Path:
@@ -125,5 +123,5 @@ def _voice(name: str) -> Path:
         raise StartupError(f"The voice {name!r} is neither a file nor a Piper name such as en_US-john-medium.")
     path = "{language}/{locale}/{speaker}/{quality}/".format_map(parts.groupdict()) + name
     with explained(f"fetch the voice {name!r}"):
-        cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx.json"))
-        return cached_first(partial(hf_hub_download, _VOICES, f"{path}.onnx"))
+        cached_first(partial(hf_hub_download, _VOICE_REPOSITORY, f"{path}.onnx.json"))
+        return cached_first(partial(hf_hub_download, _VOICE_REPOSITORY, f"{path}.onnx"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def model_name(model: str) -> str:
-    """What a worker offers a model as: a Hub name as it is, and a folder by its last part."""
+    """The name under which a worker offers a model: its Hub name, or the last part of its folder's path."""
     name = Path(model).name if model.startswith(("/", "~", ".")) else model
     return re.sub(r"[^\w.:/@+-]+", "-", name)[:200]
 

@@ -8,7 +8,7 @@ import onnxruntime
 
 
 def _cores() -> int:
-    """Those that this process may use. Threads beyond a container's quota would only get it throttled."""
+    """The cores that this process may use. Threads beyond a container's quota would only get it throttled."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
@@ -17,7 +17,7 @@ def _cores() -> int:
 
 
 CORES = _cores()
-# For one model. A small one gains nothing from more.
+# The threads for one model. A small model gains nothing from more.
 THREADS = min(CORES, 8)
 
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-# Steps take a few seconds at most. One that takes this long has hung.
+# A step is one blocking call into a model, and takes a few seconds at most. One that takes this long has hung.
 _STUCK_S = 25.0
 # A call asks for its next step only once it has the last result. So the thread counts as idle only after this long.
 _LINGER_S = 0.05
@@ -28,7 +28,7 @@ _HEAVY_NICENESS = 10
 
 @dataclass(eq=False)
 class _Step:
-    asked: float
+    queued_at: float
     due: float
     work: Callable[[Sequence[Any]], Sequence[Any]]
     item: Any
@@ -37,14 +37,14 @@ class _Step:
 
 class Scheduler:
     def __init__(self, name: str, *, heavy: bool = True, batch: int = 8) -> None:
-        """A `heavy` scheduler yields its cores to the event loop and to light ones, which hear an interruption."""
-        self._name, self._heavy, self._batch = name, heavy, batch
+        """A `heavy` scheduler runs at a low OS priority, so that it delays neither the event loop nor detection."""
+        self._name, self._heavy, self._max_batch = name, heavy, batch
         self._waiting: list[_Step] = []
         self._changed = threading.Condition()
         self._running: tuple[float, list[_Step]] | None = None
-        self._wanted = 0
+        self._pending_steps = 0
         self._idle_from = 0.0
-        self._spare = asyncio.Lock()
+        self._idle_step_lock = asyncio.Lock()
         self._start_thread()
 
     @property
@@ -53,7 +53,7 @@ class Scheduler:
         now = time.monotonic()
         with self._changed:
             live = [step for step in self._waiting if not step.future.cancelled()]
-            return (now - min((now, *(max(step.due, step.asked) for step in live)))) * 1000
+            return (now - min((now, *(max(step.due, step.queued_at) for step in live)))) * 1000
 
     def load(self, make: Callable[[], T]) -> T:
         """Make a model for this scheduler. The threads that it starts inherit the scheduler's priority. Blocks."""
@@ -70,18 +70,18 @@ class Scheduler:
     async def run_batched(
         self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, *, slack_ms: float = 0.0
     ) -> T:
-        """Likewise, but the items of others that wait for the same `work` are taken along."""
-        self._wanted += 1
+        """Like `run`, but one call of `work` also gets the items of the other steps that are waiting for it."""
+        self._pending_steps += 1
         try:
             return await self._run(work, item, slack_ms)
         finally:
-            self._wanted -= 1
+            self._pending_steps -= 1
             self._idle_from = time.monotonic() + _LINGER_S
 
     async def run_when_idle(self, step: Callable[[], T]) -> T:
         """Run `step` when no call needs the thread. A call waits for one such step at most, however many are due."""
-        async with self._spare:
-            while self._wanted or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
+        async with self._idle_step_lock:
+            while self._pending_steps or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
                 await asyncio.sleep(_LINGER_S / 2)
             return await self._run(lambda _: [step()], None, 0.0)
 
@@ -120,21 +120,21 @@ class Scheduler:
         self._set_priority()
         expected = 0
         while self._thread is threading.current_thread():
-            steps = [step for step in self._next(expected) if step.future.set_running_or_notify_cancel()]
-            expected = self._take(steps) if steps else 0
+            steps = [step for step in self._next_batch(expected) if step.future.set_running_or_notify_cancel()]
+            expected = self._execute(steps) if steps else 0
 
-    def _next(self, expected: int) -> list[_Step]:
+    def _next_batch(self, expected: int) -> list[_Step]:
         with self._changed:
             if self._heavy:
                 self._changed.wait_for(lambda: len(self._waiting) >= expected, _FOLLOW_UP_S)
             self._changed.wait_for(lambda: self._waiting)
             self._waiting.sort(key=lambda step: step.due)
-            steps = [step for step in self._waiting if step.work == self._waiting[0].work][: self._batch]
+            steps = [step for step in self._waiting if step.work == self._waiting[0].work][: self._max_batch]
             self._waiting = [step for step in self._waiting if step not in steps]
         return steps
 
-    def _take(self, steps: list[_Step]) -> int:
-        """Return how many steps will be waiting if each of these is followed by another."""
+    def _execute(self, steps: list[_Step]) -> int:
+        """Run a batch. Return how many steps will be waiting if each of these is followed by another."""
         running = self._running = (time.monotonic(), steps)
         outcomes: list[tuple[Callable[[Any], None], Any]]
         try:

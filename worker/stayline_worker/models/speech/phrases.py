@@ -4,16 +4,16 @@ import re
 
 # The caller waits for the first phrase in silence, so it is shorter. Each pair is (first, later), in words.
 _CLAUSE_WORDS = (3, 6)
-_MOST_WORDS = (8, 18)
+_MAX_WORDS = (8, 18)
 _HURRIED_WORDS = 4
-# The first may also end after so many words, if the next one opens a new part of the sentence.
+# The first phrase may also end after so many words, if the next word is one of `_CONNECTORS`.
 _FIRST_PART_WORDS = 4
-_OPENERS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to|in|on|at|for|with|from|by|about|as)\s")
-_MOST_CHARS = 300
+_CONNECTORS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to|in|on|at|for|with|from|by|about|as)\s")
+_MAX_CHARS = 300
 
-# A gap counts once the word after it has begun, because that word can undo a full stop.
+# A space counts only once the next word has begun: a lower-case word shows that a dot did not end the sentence.
 _GAP = re.compile(r"(?<=\S)\s+(?=\S)|(?<=[。！？])(?=[^\s。！？」』）])")  # noqa: RUF001
-_CLOSERS = "\"'”’)]*_`"  # noqa: RUF001
+_CLOSING_MARKS = "\"'”’)]*_`"  # noqa: RUF001
 _ABBREVIATION = re.compile(
     r"(?:Dr|Mr|Mrs|Ms|Prof|St|Mt|Sr|Jr|Gen|Capt|Rev|vs|approx|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|[A-Z]|(?:[A-Za-z]\.)+[A-Za-z])\."
 )
@@ -26,15 +26,15 @@ class Phraser:
 
     def __init__(self) -> None:
         self._pending = ""
-        self._later = self._in_a_hurry = False
+        self._past_first = self._in_a_hurry = False
 
     def feed(self, text: str, *, in_a_hurry: bool = False) -> list[str]:
-        """In a hurry, a later phrase is short too: an odd break is better than a gap."""
-        self._pending, self._in_a_hurry = self._pending + text, in_a_hurry and self._later
+        """With `in_a_hurry`, later phrases are short too: an odd break is better than a gap in the audio."""
+        self._pending, self._in_a_hurry = self._pending + text, in_a_hurry and self._past_first
         phrases = []
         while cut := self._first_break():
             phrases.append(self._pending[:cut])
-            self._pending, self._later = self._pending[cut:], True
+            self._pending, self._past_first = self._pending[cut:], True
         return phrases
 
     def flush(self) -> str:
@@ -43,18 +43,18 @@ class Phraser:
 
     def _first_break(self) -> int | None:
         text, last_gap = self._pending, None
-        for gap in _GAP.finditer(text, 0, _MOST_CHARS):
+        for gap in _GAP.finditer(text, 0, _MAX_CHARS):
             if self._breaks(text[: gap.start()], gap[0], text[gap.end() :]):
                 return gap.start()
             last_gap = gap.start()
-        return (last_gap or _MOST_CHARS) if len(text) > _MOST_CHARS else None
+        return (last_gap or _MAX_CHARS) if len(text) > _MAX_CHARS else None
 
     def _breaks(self, before: str, gap: str, rest: str) -> bool:
         following = rest[0]
         if not gap or "\n" in gap:
             return True
         words = before.split()
-        word = words[-1].rstrip(_CLOSERS).lstrip("\"'“([*_")
+        word = words[-1].rstrip(_CLOSING_MARKS).lstrip("\"'“([*_")
         if _OPEN_LINK.search(before) or _ABBREVIATION.fullmatch(word) or _LIST_NUMBER.fullmatch(before):
             return False
         if word.endswith(("!", "?", "…")):
@@ -62,10 +62,10 @@ class Phraser:
         if word.endswith("."):
             return not (following.islower() or (word == "No." and following.isdigit())) or self._is_long(words)
         if word.endswith((",", ";", ":", "—")) and not (word[:-1].isdigit() and following.isdigit()):
-            return len(words) >= _CLAUSE_WORDS[self._later]
+            return len(words) >= _CLAUSE_WORDS[self._past_first]
         # A number belongs with the word after it: "5 p.m.", "$2 million".
-        opens_part = not self._later and len(words) >= _FIRST_PART_WORDS and bool(_OPENERS.match(rest))
+        opens_part = not self._past_first and len(words) >= _FIRST_PART_WORDS and bool(_CONNECTORS.match(rest))
         return (opens_part or self._is_long(words)) and not word[-1:].isdigit()
 
     def _is_long(self, words: list[str]) -> bool:
-        return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MOST_WORDS[self._later])
+        return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MAX_WORDS[self._past_first])

@@ -4,17 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-_Rule = tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]
+# Each is a regular expression and its replacement, as for `re.sub`.
+_Rules = tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...]
 
-
-def _rules(*rules: tuple[str, str | Callable[[re.Match[str]], str]]) -> list[_Rule]:
-    return [(re.compile(pattern, re.MULTILINE), replacement) for pattern, replacement in rules]
-
-
-_MARKUP = _rules(
+_MARKUP: _Rules = (
     (r"^\s*```.*$", ""),
     (r"!?\[([^\]]*)\]\([^)]*\)", r"\1"),
-    # Of an address, a person reads out the site.
+    # Of a URL, a person reads out only the host.
     (r"<?\b(?:https?://(?:www\.)?|www\.)([\w.-]*\w)(?:[^\s>]*[^\s>.,;:!?)])?>?", r"\1"),
     (r"</?[a-zA-Z][^<>\s]*\s?/?>", " "),
     (r"^\s*(?:#{1,6}|>+|[-*+•])(?:\s+|$)", ""),
@@ -22,7 +18,7 @@ _MARKUP = _rules(
     (r"^[\s|:=-]+$", ""),
 )
 # Square brackets go too: Piper takes what stands between double ones for phonemes.
-_MARKS = _rules((r"[*`~#]", ""), (r"[_|\\\[\]{}<>^]", " "))
+_MARKS: _Rules = ((r"[*`~#]", ""), (r"[_|\\\[\]{}<>^]", " "))
 
 _CURRENCIES = {
     "$": ("dollar", "cent", "cents"),
@@ -38,7 +34,7 @@ _TITLES = {
     "St": "Saint",
     "Mt": "Mount",
 }
-_SHORT_FORMS = {"e.g.": "for example", "i.e.": "that is", "vs.": "versus", "approx.": "approximately"}
+_ABBREVIATIONS = {"e.g.": "for example", "i.e.": "that is", "vs.": "versus", "approx.": "approximately"}
 
 
 def _money(match: re.Match[str]) -> str:
@@ -60,7 +56,7 @@ def _clock(match: re.Match[str]) -> str:
     return f"{hour} oh {minutes[1]}" if minutes[0] == "0" else f"{hour} {minutes}"
 
 
-_ENGLISH = _rules(
+_ENGLISH: _Rules = (
     (
         r"(?P<sign>[$€£])(?P<whole>\d+(?:,\d{3})*)(?:\.(?P<fraction>\d+))?"
         r"(?P<scale> (?:thousand|[mb]illion|trillion))?",
@@ -71,7 +67,7 @@ _ENGLISH = _rules(
     (r"(?<=\d)\s*[aA](?:\.[mM]\.?|[mM]\b)", " eigh em"),
     (r"(?<=\d)\s*[pP](?:\.[mM]\.?|[mM]\b)", " pee em"),
     (rf"\b({'|'.join(_TITLES)})\.(?=\s+[A-Z])", lambda match: _TITLES[match[1]]),
-    (rf"\b(?:{'|'.join(map(re.escape, _SHORT_FORMS))})", lambda match: _SHORT_FORMS[match[0]]),
+    (rf"\b(?:{'|'.join(map(re.escape, _ABBREVIATIONS))})", lambda match: _ABBREVIATIONS[match[0]]),
     (r"(?:\bNo\.\s*|#)(?=\d)", "number "),
     (r"(?<=\d) ?\* ?(?=\d)", " times "),
     (r"\b([A-Z])\.(?=\s+[A-Z])", r"\1"),
@@ -82,12 +78,12 @@ _ENGLISH = _rules(
 def speakable(text: str, language: str) -> str:
     """Return the words to say, or "" if there are none. Only English has its numbers and short forms spelled out."""
     for pattern, replacement in (*_MARKUP, *(_ENGLISH if language == "en" else ()), *_MARKS):
-        text = pattern.sub(replacement, text)
-    text = " ".join("".join(" " if _is_picture(char) else char for char in text).split())
+        text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
+    text = " ".join("".join(" " if _is_unspeakable(char) else char for char in text).split())
     return text if any(char.isalnum() for char in text) else ""
 
 
-def _is_picture(char: str) -> bool:
+def _is_unspeakable(char: str) -> bool:
     """An emoji, a part of one, or a control character."""
     if char == "°":
         return False

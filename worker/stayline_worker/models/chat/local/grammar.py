@@ -11,7 +11,7 @@ from llguidance.hf import from_tokenizer
 from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError, Refusal
 
-# With any white space allowed, a small model may write nothing else. With none allowed, it writes it inside a string.
+# White space is bounded: given any amount, a small model may write nothing else, and given none, it puts it in strings.
 _LAYOUT = {"whitespace_pattern": r"\n {0,32}| ", "coerce_one_of": True}
 _ANY_OBJECT = {"type": "object"}
 

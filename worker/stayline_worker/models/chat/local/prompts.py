@@ -14,15 +14,15 @@ from stayline_worker.engine import Message, Refusal, Tool, ToolCall
 from stayline_worker.models.chat.local import tool_calls
 from stayline_worker.text import Prompt
 
-# It avoids the words "voice assistant", which make small models deny knowing what the caller has just said.
+# These avoid the words "voice assistant", which make small models deny knowing what the caller has just said.
 DEFAULT_INSTRUCTIONS = "You are a helpful assistant who responds to the user with a short comment or answer."
-# A call's prompt, without its tools. A longer one slows every token, and a takeover must read all of it again.
+# For a call's prompt, without its tools. A longer one slows every token, and must all be read again after a takeover.
 _MAX_PROMPT_TOKENS = 2048
 _MIN_PROMPT_TOKENS = 512
 # What a chat template adds around each message, at most.
 _TOKENS_PER_MESSAGE = 8
 _CHARS_PER_TOKEN = 4
-# No real text has more. So a longer input is refused without tokenizing it, which would hold up the calls.
+# No real text has more characters a token. A longer input is refused untokenized, so as not to hold up the calls.
 _MAX_CHARS_PER_TOKEN = 12
 _REPLY_TOKENS_AFTER_TRUNCATION = 1024
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-# It keeps greedy decoding of prose out of loops. It is not for JSON, which has to repeat its punctuation.
+# Keeps greedy decoding of prose out of loops. It is not used for JSON, which has to repeat its punctuation.
 REPETITION_PENALTY = 1.1
 # Under this, sampling is greedy in effect and the division overflows.
 _MIN_TEMPERATURE = 0.01

@@ -22,7 +22,7 @@ _WITHHELD = frozenset(
         *("chat_template", "chat_template_kwargs", "documents", "priority", "kv_transfer_params", "ec_transfer_params"),
         *("vllm_xargs", "logits_processors", "mm_processor_kwargs", "media_io_kwargs", "lora", "extra_body"),
         *("mm_payload", "session_id"),
-        # It makes the reply far larger, with data that no caller is shown.
+        # This one makes the reply far larger, with data that no caller is shown.
         "prompt_logprobs",
     }
 )

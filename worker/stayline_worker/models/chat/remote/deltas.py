@@ -14,7 +14,7 @@ _THINK, _END_THINK = "<think>", "</think>"
 
 
 def get(holder: object, name: str, kind: type[Any]) -> Any:
-    """The field if it is of that type, and otherwise the type's empty value."""
+    """`holder[name]` if that is of type `kind`, and otherwise the type's empty value."""
     value = holder.get(name) if isinstance(holder, dict) else None
     return value if type(value) is kind else kind()
 
