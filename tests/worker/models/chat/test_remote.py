@@ -5,6 +5,7 @@ import base64
 import copy
 import itertools
 import operator
+import tracemalloc
 from dataclasses import replace
 
 import httpx2
@@ -163,6 +164,18 @@ class TestTheStream:
         found = payloads(streamed(chunks))
         assert (await anext(found), operator.length_hint(chunks)) == ({"a": 1}, 1)
         assert [each async for each in found] == [{"b": 2}]
+
+    async def test_a_long_line_is_held_only_twice_while_it_is_parsed(self, monkeypatch):
+        """The parser needs many times the line's size, and crashes the process if it cannot have it."""
+        held, chunks = [], [b'data: "', *[b"x" * 10**5] * 40, b'"\n\n']
+        parser = "stayline_worker.models.chat.remote.payloads.parse_json"
+        monkeypatch.setattr(parser, lambda *_: held.append(tracemalloc.get_traced_memory()[0]))
+        tracemalloc.start()
+        try:
+            assert [each async for each in payloads(streamed(chunks))] == []
+        finally:
+            tracemalloc.stop()
+        assert round(held[0] / sum(map(len, chunks))) == 2
 
     async def test_text_and_usage(self, backend):
         said = await reply(backend, [*says("Hel", "lo.")[:-1], usage(7, 2), DONE])

@@ -37,7 +37,9 @@ async def _event_per_line(response: httpx2.Response) -> AsyncGenerator[bytes, No
             # The end of a line goes separately, since the size of a comment is checked only while it is unfinished.
             yield (text := (part.lstrip() if at_line_start else part).rstrip(b"\r\n"))
             if ends_line := part.endswith((b"\r", b"\n")):
-                yield b"\n\n"
+                # One at a time, so that `EventSource` has freed its copy of the line when the event is parsed.
+                yield b"\n"
+                yield b"\n"
             at_line_start = ends_line or (at_line_start and not text)
     yield b"\n\n"
 
