@@ -20,15 +20,15 @@ from stayline_gateway import metrics
 from stayline_gateway.auth.access import Access, AccessRules, Grant
 from stayline_gateway.auth.credentials import ApiKeys
 from stayline_gateway.auth.rates import SocketRates
-from stayline_gateway.bridge import call
+from stayline_gateway.bridge import connection
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.request import ConnectRequest, realtime_dialect
-from stayline_gateway.http import client_secrets, pages
+from stayline_gateway.http import client_secrets, console
 from stayline_gateway.http.errors import DRAINING, NO_STORE, error_response, unrouted
 from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import ApiRequest, guarded
 from stayline_gateway.settings import GatewaySettings
-from stayline_gateway.transports.websocket.socket import ClientSocket
+from stayline_gateway.transports.websocket.transport import ClientSocket
 
 _PROBE_WAIT_S = 1.0
 
@@ -66,7 +66,7 @@ class Gateway:
                 f"/v1/realtime/{route}", guarded(self._access, partial(self._secret, kind), with_body=True), ["POST"]
             )
         self._responses.mount(app, self._access)
-        pages.mount(app)
+        console.mount(app)
         app.add_exception_handler(HTTPException, unrouted)
         if settings.allow_origin:
             app.add_middleware(
@@ -137,7 +137,7 @@ class Gateway:
             await socket.send_denial_response(error_response(error.problem))
             return
         await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
-        serving = asyncio.ensure_future(call.serve(ClientSocket(socket), self._context, request))
+        serving = asyncio.ensure_future(connection.serve(ClientSocket(socket), self._context, request))
         self._calls.add(serving)
         serving.add_done_callback(self._calls.discard)
         await serving

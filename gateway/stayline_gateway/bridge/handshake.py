@@ -25,11 +25,11 @@ from stayline_gateway.auth.access import Grant
 from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge import endings
 from stayline_gateway.bridge.context import GatewayContext
-from stayline_gateway.bridge.downlink import SessionEnded
-from stayline_gateway.bridge.intake import parse
-from stayline_gateway.bridge.recap import Recap
+from stayline_gateway.bridge.input_decoder import parse
+from stayline_gateway.bridge.output_relay import SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.transports.websocket.socket import ClientSocket, Frame
+from stayline_gateway.bridge.session_summary import Recap
+from stayline_gateway.transports.websocket.transport import ClientSocket, Frame
 
 # Shorter than a live call's patience: a caller who is refused can try another gateway.
 _STORE_WAIT_S = 5.0

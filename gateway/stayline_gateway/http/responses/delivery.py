@@ -15,7 +15,7 @@ from stayline.runtime.tasks import Background
 from stayline.store.jobs import JobEvent
 from stayline_gateway.bridge import endings
 from stayline_gateway.http.errors import DRAINING, described, error_response
-from stayline_gateway.http.responses.feed import Feed
+from stayline_gateway.http.responses.reader import Feed
 
 # Proxies close a connection that says nothing for a minute or so.
 _KEEP_ALIVE_S = 15.0

@@ -19,7 +19,7 @@ from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
 from stayline_gateway.http.errors import DRAINING
 from stayline_gateway.http.responses.delivery import Delivery
-from stayline_gateway.http.responses.feed import Feed
+from stayline_gateway.http.responses.reader import Feed
 from stayline_gateway.http.responses.submission import submit
 from stayline_gateway.http.routing import STORE_WAIT_S, ApiRequest, Handler, guarded
 

@@ -14,7 +14,7 @@ from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import JobRequest, new_response, parse_request
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
-from stayline_gateway.http.responses.feed import HOLD_MS
+from stayline_gateway.http.responses.reader import HOLD_MS
 from stayline_gateway.http.routing import ApiRequest
 
 # One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.

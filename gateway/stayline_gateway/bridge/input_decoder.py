@@ -13,7 +13,7 @@ from stayline.domain import commands
 from stayline.domain.errors import Refusal, of_event
 from stayline.domain.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
 from stayline.domain.validation import Json, parse_json, validate
-from stayline_gateway.transports.websocket.socket import Frame
+from stayline_gateway.transports.websocket.transport import Frame
 
 _EVENT_ID = re.compile(rf'"event_id"\s*:\s*("(?:[^"\\]|\\.){{0,{MAX_ID_CHARS}}}")')
 _CLIENT_SEQ = re.compile(r'"client_event_seq"\s*:\s*([1-9][0-9]{0,11})\b')

@@ -8,7 +8,7 @@ from stayline.domain import commands
 from stayline.domain.config import ConfigPatch, ServerVad, Transcription
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_JSON_VALUES
-from stayline_gateway.bridge.intake import Intake, parse
+from stayline_gateway.bridge.input_decoder import Intake, parse
 from tests.support.bad_input import BAD_INPUT
 from tests.support.sounds import noise
 from tests.support.wire import append

@@ -15,13 +15,13 @@ from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.auth.rates import LARGE_BYTES, Throttle
 from stayline_gateway.bridge import endings
 from stayline_gateway.bridge.context import GatewayContext
-from stayline_gateway.bridge.downlink import Downlink, SessionEnded
 from stayline_gateway.bridge.handshake import Joined, join
-from stayline_gateway.bridge.intake import Intake
-from stayline_gateway.bridge.recap import Recap
+from stayline_gateway.bridge.input_decoder import Intake
+from stayline_gateway.bridge.input_writer import Uplink
+from stayline_gateway.bridge.output_relay import Downlink, SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.uplink import Uplink
-from stayline_gateway.transports.websocket.socket import ClientSocket, Disconnected, Frame
+from stayline_gateway.bridge.session_summary import Recap
+from stayline_gateway.transports.websocket.transport import ClientSocket, Disconnected, Frame
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from stayline.domain.errors import CloseCode
 from stayline.domain.limits import KIB
 from stayline.store.calls.log import PAGE_ENTRIES, EntryKind, LogEntry, OutputLog
 from stayline_gateway.bridge import endings
-from stayline_gateway.transports.websocket.socket import ClientSocket
+from stayline_gateway.transports.websocket.transport import ClientSocket
 
 _MAX_QUEUE_BYTES = 512 * KIB
 
