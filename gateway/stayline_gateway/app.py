@@ -19,7 +19,7 @@ from stayline.store.redis.shards import Store
 from stayline_gateway import metrics
 from stayline_gateway.auth.access import Access, AccessRules, Grant
 from stayline_gateway.auth.credentials import ApiKeys
-from stayline_gateway.auth.rates import SocketRates
+from stayline_gateway.auth.rates import InputRates
 from stayline_gateway.bridge import connection
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.request import ConnectRequest, realtime_dialect
@@ -45,7 +45,7 @@ class Gateway:
             store,
             self._access,
             name=f"{socket.gethostname()}/{os.getpid()}",
-            rates=SocketRates(settings.max_event_rate, settings.max_audio_rate),
+            rates=InputRates(settings.max_event_rate, settings.max_audio_rate),
             sessions_per_key=settings.max_sessions_per_key,
         )
         self.accepting = True

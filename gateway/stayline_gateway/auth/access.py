@@ -16,7 +16,7 @@ from stayline.domain.errors import CallError, CloseCode, Problem, StoreError
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import find_secret
 from stayline_gateway.auth.credentials import SECRET_PREFIX, ApiKeys, digest
-from stayline_gateway.auth.rates import Bucket
+from stayline_gateway.auth.rates import TokenBucket
 from stayline_gateway.http.errors import NO_STORE
 
 UNAUTHORIZED = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
@@ -47,7 +47,7 @@ class Access:
     def __init__(self, store: Store, rules: AccessRules) -> None:
         self._store = store
         self._rules = rules
-        self._buckets = {tenant: Bucket(rules.requests_per_s) for tenant in rules.keys.tenants}
+        self._buckets = {tenant: TokenBucket(rules.requests_per_s) for tenant in rules.keys.tenants}
 
     def tenant(self, request: HTTPConnection) -> str:
         """For HTTP, which takes only a real key, and only from a header."""
@@ -78,13 +78,13 @@ class Access:
         return Problem(UNAUTHORIZED.code, "This client secret has expired, or was never valid.")
 
     def charge(self, tenant: str) -> None:
-        if not self._buckets[tenant].try_take(1):
+        if not self._buckets[tenant].try_consume(1):
             message = f"A key may make {self._rules.requests_per_s:g} requests a second on each gateway."
             raise CallError(Problem("rate_limit_exceeded", message, "rate_limit_error"), CloseCode.TRY_LATER)
 
     def surcharge(self, tenant: str, requests: int) -> None:
         """A request has turned out to cost as much as so many more. The next ones pay for that."""
-        self._buckets[tenant].take(requests)
+        self._buckets[tenant].consume(requests)
 
     def check_origin(self, request: HTTPConnection) -> None:
         """Any page can open a socket to any server. That is harmless only where it needs a key as well."""

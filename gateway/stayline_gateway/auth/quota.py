@@ -20,19 +20,19 @@ class CallQuota:
         self._most = most
         self._seat: QuotaEntry | None = None
 
-    async def take(self, tenant: str, session_id: str) -> None:
+    async def acquire(self, tenant: str, session_id: str) -> None:
         seat = QuotaEntry(self._store, tenant, session_id)
         if await _unless_down(seat.reserve(self._most)) is False:
             message = f"This API key has {self._most} calls already, which is its limit."
             raise CallError(Problem("too_many_sessions", message, "rate_limit_error"), CloseCode.TRY_LATER)
         self._seat = seat
 
-    async def keep(self) -> None:
+    async def keep_renewed(self) -> None:
         while self._seat:
             await asyncio.sleep(QUOTA_HOLD_S / 4)
             await _unless_down(self._seat.reserve())
 
-    async def leave(self) -> None:
+    async def release(self) -> None:
         if self._seat:
             await _unless_down(self._seat.release())
 

@@ -17,7 +17,7 @@ LARGE_BYTES = 16 * KIB
 _REST = 9
 
 
-class Bucket:
+class TokenBucket:
     """A rate, with room for a burst."""
 
     def __init__(self, per_s: float) -> None:
@@ -25,37 +25,37 @@ class Bucket:
         # When all that has been taken will have been made up for.
         self._full_at = 0.0
 
-    def take(self, amount: float) -> float:
+    def consume(self, amount: float) -> float:
         """Take it even on credit, and return the seconds until that is paid off."""
         now = time.monotonic()
         self._full_at = max(self._full_at, now) + amount / self._per_s
         return max(self._full_at - now - BURST_S, 0.0)
 
-    def try_take(self, amount: float) -> bool:
-        if refused := self.take(amount) > 0:
+    def try_consume(self, amount: float) -> bool:
+        if refused := self.consume(amount) > 0:
             self._full_at -= amount / self._per_s
         return not refused
 
 
 @dataclass(frozen=True)
-class SocketRates:
+class InputRates:
     events_per_s: float
     # As a multiple of real time. Every byte of every event counts, as if it were audio.
     audio: float
 
 
-class Throttle:
+class InputThrottle:
     """Slows the reading of one socket to its rates, so that nothing which the client has sent is lost."""
 
-    def __init__(self, rates: SocketRates, complain: Callable[[Problem], None]) -> None:
-        self._events, self._bytes = Bucket(rates.events_per_s), Bucket(rates.audio * _REAL_TIME_BYTES)
+    def __init__(self, rates: InputRates, complain: Callable[[Problem], None]) -> None:
+        self._events, self._bytes = TokenBucket(rates.events_per_s), TokenBucket(rates.audio * _REAL_TIME_BYTES)
         self._rates = rates
         self._complain: Callable[[Problem], None] | None = complain
         self._frames = 0
 
     async def after(self, size: int, spent_s: float) -> None:
         self._frames += 1
-        wait_s = max(self._events.take(1), self._bytes.take(size))
+        wait_s = max(self._events.consume(1), self._bytes.consume(size))
         if wait_s and self._complain:
             rates = f"{self._rates.events_per_s:g} events a second, and audio at {self._rates.audio:g} times real time"
             self._complain(

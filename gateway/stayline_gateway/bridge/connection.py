@@ -12,15 +12,15 @@ from stayline.runtime.tasks import Background
 from stayline.store.calls.attachment import Receipt
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
-from stayline_gateway.auth.rates import LARGE_BYTES, Throttle
+from stayline_gateway.auth.rates import LARGE_BYTES, InputThrottle
 from stayline_gateway.bridge import endings
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import Joined, join
-from stayline_gateway.bridge.input_decoder import Intake
-from stayline_gateway.bridge.input_writer import Uplink
-from stayline_gateway.bridge.output_relay import Downlink, SessionEnded
+from stayline_gateway.bridge.input_decoder import InputDecoder
+from stayline_gateway.bridge.input_writer import InputWriter
+from stayline_gateway.bridge.output_relay import OutputRelay, SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.session_summary import Recap
+from stayline_gateway.bridge.session_summary import SessionSummary
 from stayline_gateway.transports.websocket.transport import ClientSocket, Disconnected, Frame
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ async def serve(peer: ClientSocket, context: GatewayContext, request: ConnectReq
         close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
     except SessionEnded as end:
         close_code = end.close_code
-        await quota.leave()
+        await quota.release()
     except CallError as error:
         ending = error
     except StoreError as error:
@@ -78,10 +78,12 @@ class _Call:
         self._peer = peer
         self._joined = joined
         counters = joined.counters
-        self._intake = Intake(joined.dialect, counters.client_seq, counters.audio_bytes, lambda: self._downlink.cursor)
-        self._recap = Recap(joined.log, joined.dialect.encoder(joined.attachment.session_id))
-        self._uplink = Uplink(joined.attachment, counters)
-        self._downlink = Downlink(peer, joined.log, joined.cursor, joined.attachment.generation, self._report_skipped)
+        self._decoder = InputDecoder(
+            joined.dialect, counters.client_seq, counters.audio_bytes, lambda: self._relay.cursor
+        )
+        self._recap = SessionSummary(joined.log, joined.dialect.encoder(joined.attachment.session_id))
+        self._writer = InputWriter(joined.attachment, counters)
+        self._relay = OutputRelay(peer, joined.log, joined.cursor, joined.attachment.generation, self._report_skipped)
 
     async def run(self, *, acks: bool) -> None:
         """Return when the gateway drains. Every other end is an exception."""
@@ -91,8 +93,8 @@ class _Call:
             async with Background() as background:
                 background.spawn(self._read())
                 background.spawn(self._write())
-                background.spawn(self._relay())
-                background.spawn(self._quota.keep())
+                background.spawn(self._relay_output())
+                background.spawn(self._quota.keep_renewed())
                 if acks:
                     background.spawn(self._acknowledge())
                 await self._context.draining.wait()
@@ -100,47 +102,47 @@ class _Call:
             hung_up = disconnect.code == CloseCode.NORMAL
             log.info("Call %s", "hung up" if hung_up else f"dropped, with {disconnect.code}")
             if hung_up:
-                await self._quota.leave()
+                await self._quota.release()
             raise
         except FencedError:
             farewell = self._joined.attachment.contest()
             raise
         finally:
             with contextlib.suppress(TimeoutError, StoreError):
-                await asyncio.wait_for(farewell or self._uplink.leave(hung_up=hung_up), _LEAVE_WAIT_S)
+                await asyncio.wait_for(farewell or self._writer.leave(hung_up=hung_up), _LEAVE_WAIT_S)
 
     async def _read(self) -> None:
         if self._joined.first_frame is not None:
-            self._put(self._intake.take(self._joined.first_frame, self._joined.first_commands))
-        throttle = Throttle(self._context.rates, lambda problem: self._put([commands.Invalid(problem)]))
+            self._put(self._decoder.feed(self._joined.first_frame, self._joined.first_commands))
+        throttle = InputThrottle(self._context.rates, lambda problem: self._put([commands.Invalid(problem)]))
         while True:
-            await self._uplink.wait_for_room()
+            await self._writer.wait_for_room()
             await throttle.after(*self._take(await self._peer.receive()))
 
     def _take(self, frame: Frame) -> tuple[int, float]:
         """Return the frame's size, and the time that it has cost."""
         clock = time.thread_time if len(frame) > LARGE_BYTES else time.monotonic  # The first is a system call.
         began = clock()
-        self._put(self._intake.take(frame))
+        self._put(self._decoder.feed(frame))
         return len(frame), clock() - began
 
     def _put(self, batch: list[commands.Command]) -> None:
-        self._uplink.put(batch, self._intake.client_seq, self._intake.audio_bytes)
+        self._writer.put(batch, self._decoder.client_seq, self._decoder.audio_bytes)
 
     def _report_skipped(self, count: int) -> None:
         metrics.STALE.inc(count)
         self._put([commands.SkippedStale(count)])
 
     async def _write(self) -> None:
-        await self._uplink.run(on_receipt=self._observe, on_loss=self._report_input_loss)
+        await self._writer.run(on_receipt=self._observe, on_loss=self._report_input_loss)
 
     def _observe(self, receipt: Receipt) -> None:
         self._worker = receipt.owner
-        self._downlink.observe(receipt.generation, receipt.epoch)
+        self._relay.observe(receipt.generation, receipt.epoch)
 
-    async def _relay(self) -> None:
+    async def _relay_output(self) -> None:
         try:
-            await self._downlink.run(on_loss=self._report_output_loss)
+            await self._relay.run(on_loss=self._report_output_loss)
         except Disconnected:
             await asyncio.sleep(_LAST_INPUT_WAIT_S)  # `_read` ends the call sooner, with the close code.
             raise
@@ -150,7 +152,7 @@ class _Call:
         with contextlib.suppress(Disconnected):
             while True:
                 await asyncio.sleep(_ACK_EVERY_S)
-                ack = {"type": "session.input_ack", "last_received_client_event_seq": self._uplink.confirmed.client_seq}
+                ack = {"type": "session.input_ack", "last_received_client_event_seq": self._writer.confirmed.client_seq}
                 await self._peer.notify(ack | {"gateway": self._context.name, "worker": self._worker})
 
     async def _report_input_loss(self) -> None:

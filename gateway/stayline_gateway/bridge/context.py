@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
-from stayline_gateway.auth.rates import SocketRates
+from stayline_gateway.auth.rates import InputRates
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,6 @@ class GatewayContext:
     store: Store
     access: Access
     name: str
-    rates: SocketRates
+    rates: InputRates
     sessions_per_key: int
     draining: asyncio.Event = field(default_factory=asyncio.Event)

@@ -28,7 +28,7 @@ from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.input_decoder import parse
 from stayline_gateway.bridge.output_relay import SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.session_summary import Recap
+from stayline_gateway.bridge.session_summary import SessionSummary
 from stayline_gateway.transports.websocket.transport import ClientSocket, Frame
 
 # Shorter than a live call's patience: a caller who is refused can try another gateway.
@@ -103,7 +103,7 @@ async def _open(
     log, token = OutputLog(shard, attachment.session_id), credentials.new_token(attachment.session_id)
     settings = msgspec.json.encode(opening.patch)
     logs.session_id.set(attachment.session_id)
-    await quota.take(tenant, attachment.session_id)
+    await quota.acquire(tenant, attachment.session_id)
     try:
         async with endings.store_deadline(_STORE_WAIT_S):
             await attachment.create(
@@ -119,7 +119,7 @@ async def _open(
         # Nobody has the token, so nobody can come back. If Redis is away, the session expires.
         with contextlib.suppress(TimeoutError, StoreError):
             await asyncio.wait_for(attachment.discard(), 1)
-        await quota.leave()
+        await quota.release()
         if isinstance(error, StoreFullError):
             raise endings.no_room("Redis is too full to take another call.") from None
         raise
@@ -155,7 +155,7 @@ async def _resume(
             identity = await identify(shard, session_id)
             _check_resume(identity, grant, token, cursor)
             logs.session_id.set(session_id)
-            await quota.take(identity.tenant, session_id)
+            await quota.acquire(identity.tenant, session_id)
             # A gateway that was frozen may only now be reading a request whose client went elsewhere long ago.
             peer.check_present()
             attachment = Attachment.new(shard, identity.model, session_id)
@@ -163,7 +163,7 @@ async def _resume(
                 counters = await attachment.attach(identity)
                 break
         dialect = DIALECTS[identity.dialect]
-        fields, cursor = await Recap(log, dialect.encoder(session_id)).at(cursor)
+        fields, cursor = await SessionSummary(log, dialect.encoder(session_id)).at(cursor)
     await peer.notify(
         {
             "type": "session.resumed",

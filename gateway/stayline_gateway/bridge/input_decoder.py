@@ -24,7 +24,7 @@ class _Numbered(Struct):
     client_event_seq: Annotated[int, Meta(ge=1, le=10**12)] | None = None
 
 
-class Intake:
+class InputDecoder:
     def __init__(self, dialect: Dialect, client_seq: int, audio_bytes: int, sent_seq: Callable[[], int]) -> None:
         """`sent_seq` gives the number of the newest event that the client can have seen."""
         self._dialect = dialect
@@ -34,7 +34,7 @@ class Intake:
         self.audio_bytes = audio_bytes
         self._gap_reported = False
 
-    def take(self, frame: Frame, decoded: list[commands.Command] | None = None) -> list[commands.Command]:
+    def feed(self, frame: Frame, decoded: list[commands.Command] | None = None) -> list[commands.Command]:
         """Return what a frame amounts to. A bad one amounts to its error, and a repeat to nothing.
 
         One that opened the session is already `decoded`, and only has its number taken.

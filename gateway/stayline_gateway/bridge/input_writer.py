@@ -19,7 +19,7 @@ _POLL_S = 0.02
 _RECENT_BYTES = 128 * KIB
 
 
-class Uplink:
+class InputWriter:
     def __init__(self, attachment: Attachment, counters: Counters) -> None:
         self._attachment = attachment
         # What Redis has confirmed, and what it will have once all that is held here is written.

@@ -20,7 +20,7 @@ class SessionEnded(Exception):
         self.close_code = close_code
 
 
-class Downlink:
+class OutputRelay:
     """It follows the log live while the socket keeps up, and otherwise reads it a page at a time."""
 
     def __init__(

@@ -12,7 +12,7 @@ from stayline.store.calls.log import Description, OutputLog
 
 
 @dataclass(frozen=True)
-class Recap:
+class SessionSummary:
     log: OutputLog
     encoder: Encoder
 

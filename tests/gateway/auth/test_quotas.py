@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from stayline.domain.limits import BURST_S
-from stayline_gateway.auth.rates import Bucket
+from stayline_gateway.auth.rates import TokenBucket
 from tests.support.backend import HANG, Backend, delta
 from tests.support.processes import SCRIPTED, TEXTING
 from tests.support.responses import client_of, whole
@@ -21,13 +21,13 @@ KEYS = ("--api-key", "ann", "--api-key", "bob")
 def test_a_bucket_allows_a_burst_and_then_its_rate_and_a_refusal_costs_nothing(monkeypatch):
     now = [1000.0]
     monkeypatch.setattr("stayline_gateway.auth.rates.time", SimpleNamespace(monotonic=lambda: now[0]))
-    bucket = Bucket(2)
-    assert [bucket.try_take(1) for _ in range(2 * BURST_S + 50)].count(True) == 2 * BURST_S
+    bucket = TokenBucket(2)
+    assert [bucket.try_consume(1) for _ in range(2 * BURST_S + 50)].count(True) == 2 * BURST_S
     now[0] += 1
-    assert [bucket.try_take(1) for _ in range(3)] == [True, True, False]
-    assert bucket.take(4) == 2
+    assert [bucket.try_consume(1) for _ in range(3)] == [True, True, False]
+    assert bucket.consume(4) == 2
     now[0] += 10**6
-    assert (bucket.take(2 * BURST_S), bucket.take(1)) == (0, 0.5)
+    assert (bucket.consume(2 * BURST_S), bucket.consume(1)) == (0, 0.5)
 
 
 async def test_a_key_has_so_many_calls_over_all_gateways(deployment, wires):

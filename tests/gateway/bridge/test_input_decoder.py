@@ -8,15 +8,15 @@ from stayline.domain import commands
 from stayline.domain.config import ConfigPatch, ServerVad, Transcription
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_JSON_VALUES
-from stayline_gateway.bridge.input_decoder import Intake, parse
+from stayline_gateway.bridge.input_decoder import InputDecoder, parse
 from tests.support.bad_input import BAD_INPUT
 from tests.support.sounds import noise
 from tests.support.wire import append
 
 
 @pytest.fixture
-def intake():
-    return Intake(REALTIME, client_seq=0, audio_bytes=0, sent_seq=lambda: 0)
+def decoder():
+    return InputDecoder(REALTIME, client_seq=0, audio_bytes=0, sent_seq=lambda: 0)
 
 
 def frame(event):
@@ -28,8 +28,8 @@ def clear(number):
 
 
 @pytest.mark.parametrize("case", BAD_INPUT, ids=lambda case: case.name)
-def test_bad_input_becomes_an_error_that_names_the_cause(intake, case):
-    (invalid,) = intake.take(case.frame)
+def test_bad_input_becomes_an_error_that_names_the_cause(decoder, case):
+    (invalid,) = decoder.feed(case.frame)
     problem = invalid.problem
     assert (problem.code, problem.param, problem.event_id) == (case.code, case.param, case.event_id)
     assert len(problem.message) < 400
@@ -55,41 +55,41 @@ def test_bad_input_becomes_an_error_that_names_the_cause(intake, case):
         ),
     ],
 )
-def test_an_update_is_a_patch(intake, session, patch):
-    (command,) = intake.take(frame({"type": "session.update", "session": session}))
+def test_an_update_is_a_patch(decoder, session, patch):
+    (command,) = decoder.feed(frame({"type": "session.update", "session": session}))
     assert commands.unpack(commands.pack(command)) == commands.UpdateSession(ConfigPatch(**patch))
 
 
-def test_a_long_append_is_split_and_counted(intake):
-    pieces = intake.take(frame(append(noise(1100))))
+def test_a_long_append_is_split_and_counted(decoder):
+    pieces = decoder.feed(frame(append(noise(1100))))
     assert (len(pieces), b"".join(piece.audio for piece in pieces)) == (5, noise(1100))
-    assert intake.audio_bytes == 1100 * 48
+    assert decoder.audio_bytes == 1100 * 48
 
 
-def test_acknowledgements_are_swallowed(intake):
-    assert intake.take(frame({"type": "session.event_ack", "server_event_seq": 3})) == []
+def test_acknowledgements_are_swallowed(decoder):
+    assert decoder.feed(frame({"type": "session.event_ack", "server_event_seq": 3})) == []
 
 
 class TestNumbering:
-    def test_repeats_are_ignored(self, intake):
-        assert [len(intake.take(clear(number))) for number in (1, 2, 1, 2, 3)] == [1, 1, 0, 0, 1]
+    def test_repeats_are_ignored(self, decoder):
+        assert [len(decoder.feed(clear(number))) for number in (1, 2, 1, 2, 3)] == [1, 1, 0, 0, 1]
 
-    def test_a_gap_gets_one_error_that_names_the_number_expected(self, intake):
-        intake.take(clear(1))
-        (invalid,) = intake.take(clear(3))
+    def test_a_gap_gets_one_error_that_names_the_number_expected(self, decoder):
+        decoder.feed(clear(1))
+        (invalid,) = decoder.feed(clear(3))
         assert invalid.problem.code == "client_event_seq_gap"
         assert "Expected client_event_seq 2" in invalid.problem.message
-        assert intake.take(clear(4)) == []
-        assert intake.take(clear(2)) == [commands.ClearAudio()]
-        assert isinstance(intake.take(clear(4))[0], commands.Invalid)
+        assert decoder.feed(clear(4)) == []
+        assert decoder.feed(clear(2)) == [commands.ClearAudio()]
+        assert isinstance(decoder.feed(clear(4))[0], commands.Invalid)
 
     @pytest.mark.parametrize(
         "bad", ['{"type":"nonsense","client_event_seq":1}', '{"client_event_seq":1,', b'{"client_event_seq":1}']
     )
-    def test_an_invalid_event_uses_up_its_number(self, intake, bad):
-        assert isinstance(intake.take(bad)[0], commands.Invalid)
-        assert intake.take(bad) == []
-        assert intake.take(clear(2)) == [commands.ClearAudio()]
+    def test_an_invalid_event_uses_up_its_number(self, decoder, bad):
+        assert isinstance(decoder.feed(bad)[0], commands.Invalid)
+        assert decoder.feed(bad) == []
+        assert decoder.feed(clear(2)) == [commands.ClearAudio()]
 
 
 _NAMES = """session response item audio input output content text role type id item_id turn_detection format metadata
@@ -107,7 +107,7 @@ _values = st.recursive(
 @given(st.sampled_from(_TYPES.split()), st.dictionaries(st.sampled_from(_NAMES.split()), _values, max_size=4))
 def test_any_json_becomes_commands_that_can_be_stored(kind, fields):
     for dialect in (REALTIME, FLAT):
-        for command in Intake(dialect, 0, 0, int).take(frame(fields | {"type": kind})):
+        for command in InputDecoder(dialect, 0, 0, int).feed(frame(fields | {"type": kind})):
             assert commands.unpack(commands.pack(command)) == command
 
 

@@ -15,7 +15,7 @@ from stayline.runtime.tasks import Background
 from stayline.store.jobs import JobEvent
 from stayline_gateway.bridge import endings
 from stayline_gateway.http.errors import DRAINING, described, error_response
-from stayline_gateway.http.responses.reader import Feed
+from stayline_gateway.http.responses.reader import JobReader
 
 # Proxies close a connection that says nothing for a minute or so.
 _KEEP_ALIVE_S = 15.0
@@ -33,7 +33,7 @@ class _ClientLeft(Exception):
 class Delivery(Response):
     def __init__(
         self,
-        feed: Feed,
+        feed: JobReader,
         *,
         streamed: bool,
         admitted: bool,
@@ -98,7 +98,7 @@ class Delivery(Response):
     async def _take(self) -> list[JobEvent]:
         if self._must_go():
             raise CallError(DRAINING)
-        return await self._feed.take()
+        return await self._feed.read()
 
     async def _stream(self, send: Send, events: list[JobEvent]) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})

@@ -18,7 +18,7 @@ _LOOK_EVERY_S = 1.0
 _MAX_BUFFERED_BYTES = 512 * KIB
 
 
-class Feed:
+class JobReader:
     def __init__(self, job: Job, after: int, *, impatient: bool) -> None:
         """An `impatient` reader ends the response if no worker has had it for a minute."""
         self.job = job
@@ -32,7 +32,7 @@ class Feed:
         self._looked_at = 0.0
         self._last: int | None = None
 
-    async def take(self) -> list[JobEvent]:
+    async def read(self) -> list[JobEvent]:
         """The next events, or none if a second passes without any."""
         if time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
             try:

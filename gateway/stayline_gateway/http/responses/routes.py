@@ -19,7 +19,7 @@ from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
 from stayline_gateway.http.errors import DRAINING
 from stayline_gateway.http.responses.delivery import Delivery
-from stayline_gateway.http.responses.reader import Feed
+from stayline_gateway.http.responses.reader import JobReader
 from stayline_gateway.http.responses.submission import submit
 from stayline_gateway.http.routing import STORE_WAIT_S, ApiRequest, Handler, guarded
 
@@ -67,7 +67,7 @@ class ResponsesApi:
             return self._reading(job, -1) if request.stream else response
         self._readers[job.id] += 1
         return Delivery(
-            Feed(job, -1, impatient=True),
+            JobReader(job, -1, impatient=True),
             streamed=request.stream,
             admitted=False,
             must_go=partial(self._has_drained_for, FINISH_WAIT_S),
@@ -131,7 +131,7 @@ class ResponsesApi:
             raise CallError(Problem("too_many_readers", message, "rate_limit_error"))
         self._readers[job.id] += 1
         return Delivery(
-            Feed(job, after, impatient=False),
+            JobReader(job, after, impatient=False),
             streamed=True,
             admitted=True,
             must_go=partial(self._has_drained_for, 0),
