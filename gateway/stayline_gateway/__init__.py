@@ -1,1 +1,1 @@
-"""The gateway: sockets and HTTP routes. It holds nothing that another gateway would need."""
+"""The gateway, which clients connect to. It keeps no state that another gateway would need to go on with a call."""

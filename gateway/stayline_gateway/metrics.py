@@ -9,7 +9,7 @@ from stayline.store.overview import PoolView
 _REGISTRY = CollectorRegistry()
 ProcessCollector(registry=_REGISTRY)
 
-SOCKETS = Gauge("stayline_gateway_calls", "Calls whose socket is on this gateway.", registry=_REGISTRY)
+CALLS = Gauge("stayline_gateway_calls", "Calls whose socket is on this gateway.", registry=_REGISTRY)
 OPENED = Counter("stayline_gateway_calls_opened", "New calls.", ["dialect"], registry=_REGISTRY)
 RESUMES = Counter("stayline_gateway_resumes", "Calls that were resumed here.", registry=_REGISTRY)
 STALE = Counter("stayline_gateway_stale_dropped", "Events that an interruption overtook.", registry=_REGISTRY)

@@ -13,12 +13,12 @@ from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, pause
 from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
-from stayline_gateway.http.responses.routes import FINISH_WAIT_S
+from stayline_gateway.http.responses.delivery import FINISH_WAIT_S
 from stayline_gateway.settings import GatewaySettings, check_exposure
 
 log = logging.getLogger(__name__)
 
-_CLOSE_WAIT_S = FINISH_WAIT_S + 2
+_DRAIN_WAIT_S = FINISH_WAIT_S + 2
 
 
 class _Server(uvicorn.Server):
@@ -28,28 +28,26 @@ class _Server(uvicorn.Server):
 
 
 async def serve(settings: GatewaySettings) -> None:
-    """Serve until SIGTERM, which drains, or SIGINT, which drains without the delay."""
+    """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain at once."""
     with listen(settings.host, settings.port) as listener:
         check_exposure(listener, has_keys=bool(settings.api_key), allow_keyless=settings.allow_keyless)
         async with open_store(settings.redis_url) as store, Background() as background:
             gateway = Gateway(store, settings)
             server = _Server(_uvicorn_config(gateway))
-            stopping, hurry = asyncio.Event(), asyncio.Event()
+            interrupted = asyncio.Event()
 
-            def stop(*events: asyncio.Event) -> None:
-                for event in events:
-                    event.set()
+            def interrupt() -> None:
+                interrupted.set()
+                gateway.stopping.set()
 
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop, stopping)
-            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop, stopping, hurry)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, gateway.stopping.set)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
             serving = background.spawn(server.serve([listener]))
             log.info("Gateway listens on %s:%d", *listener.getsockname()[:2])
-            await stopping.wait()
-
-            gateway.accepting = False
-            await pause(hurry, settings.drain_delay)
+            await gateway.stopping.wait()
+            await pause(interrupted, settings.drain_delay)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(gateway.drain(), _CLOSE_WAIT_S)
+                await asyncio.wait_for(gateway.drain.run(), _DRAIN_WAIT_S)
             server.should_exit = True
             await serving
 
@@ -69,7 +67,7 @@ def _uvicorn_config(gateway: Gateway) -> uvicorn.Config:
         log_level="warning",
         access_log=False,
         server_header=False,
-        # Longer than a load balancer keeps an idle connection, or a request could meet our closing of it.
+        # Longer than a load balancer's idle timeout, so that it never reuses a connection just as we close it.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=1,
     )

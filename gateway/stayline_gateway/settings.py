@@ -1,4 +1,4 @@
-"""A gateway's flags."""
+"""A gateway's flags, and the check that they do not expose it without a key."""
 
 import ipaddress
 import socket
@@ -21,7 +21,7 @@ class GatewaySettings:
     max_event_rate: float
     max_audio_rate: float
     response_ttl: float
-    # How long `/readyz` fails before sockets are closed, for the load balancer to notice.
+    # How long `/readyz` fails before the drain begins, for the load balancer to notice.
     drain_delay: float
 
 

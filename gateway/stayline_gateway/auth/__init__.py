@@ -1,1 +1,1 @@
-"""Who may come in, and how much they may ask: keys, client secrets, origins, rates and quotas."""
+"""Authentication and limits: keys, client secrets, origins, rates and quotas."""

@@ -1,112 +1,97 @@
-"""Who a request is from, and whether it may come in."""
+"""Which tenant a request is from, and whether its origin and its rate are allowed."""
 
 import asyncio
 import contextlib
 import ipaddress
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
-from starlette.requests import HTTPConnection
 
 from stayline.domain.config import ConfigPatch
-from stayline.domain.errors import CallError, CloseCode, Problem, StoreError
+from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import find_secret
-from stayline_gateway.auth.credentials import SECRET_PREFIX, ApiKeys, digest
+from stayline_gateway.auth.credentials import SECRET_PREFIX, digest
 from stayline_gateway.auth.rates import TokenBucket
-from stayline_gateway.http.errors import NO_STORE
+from stayline_gateway.store_errors import STORE_UNAVAILABLE
 
-UNAUTHORIZED = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
-_FOREIGN = Problem("origin_not_allowed", "A page of that origin may not use this server: see --allow-origin.")
-_SUBPROTOCOL = "openai-insecure-api-key."
-_SECRET_WAIT_S = 2.0
+_BAD_KEY = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
+_BAD_ORIGIN = Problem("origin_not_allowed", "A page of that origin may not use this server: see --allow-origin.")
+_SECRET_LOOKUP_WAIT_S = 2.0
+# On a gateway without keys, all clients are this one tenant.
+_KEYLESS_TENANT = "open"
 
 
 class Grant(Struct, frozen=True):
-    """What a key or a client secret stands for."""
+    """What a valid API key or client secret gives: a tenant, and for a secret the settings that its calls open with."""
 
     tenant: str
-    # The settings with which a secret's sessions open.
     patch: ConfigPatch = ConfigPatch()
 
 
-@dataclass(frozen=True)
-class AccessRules:
-    keys: ApiKeys
-    origins: Collection[str]
-    # For each key, on each gateway.
-    requests_per_s: float
-
-
 class Access:
-    """Its methods raise `CallError`."""
+    """Its checks raise `CallError`. `requests_per_s` is for each key, on this gateway."""
 
-    def __init__(self, store: Store, rules: AccessRules) -> None:
+    def __init__(self, store: Store, keys: Collection[str], origins: Collection[str], requests_per_s: float) -> None:
         self._store = store
-        self._rules = rules
-        self._buckets = {tenant: TokenBucket(rules.requests_per_s) for tenant in rules.keys.tenants}
+        # Each API key is a tenant, found by the key's hash.
+        self._keys = {hashed: hashed[:16] for hashed in map(digest, keys)}
+        self._origins = origins
+        self._requests_per_s = requests_per_s
+        self._buckets = {tenant: TokenBucket(requests_per_s) for tenant in self._keys.values() or [_KEYLESS_TENANT]}
 
-    def tenant(self, request: HTTPConnection) -> str:
-        """For HTTP, which takes only a real key, and only from a header."""
-        self.check_origin(request)
-        if (tenant := self._rules.keys.tenant(_from_headers(request))) is None:
-            raise CallError(UNAUTHORIZED)
+    def admit(self, headers: Mapping[str, str]) -> str:
+        """Check a request to the HTTP API, which takes no client secrets, and return its tenant."""
+        self.check_origin(headers)
+        if (tenant := self._tenant_of(key_in(headers))) is None:
+            raise CallError(_BAD_KEY)
         self.charge(tenant)
         return tenant
 
-    async def grant(self, socket: HTTPConnection) -> Grant | Problem:
-        """For a socket. One without a grant can still resume, and meets the problem only if it tries more."""
-        offered = (name for name in socket.scope["subprotocols"] if name.startswith(_SUBPROTOCOL))
-        key = (
-            _from_headers(socket)
-            or next(offered, "").removeprefix(_SUBPROTOCOL)
-            or socket.query_params.get("api_key", "")
-        )
-        keys = self._rules.keys
-        if keys.has(key) or not key.startswith(SECRET_PREFIX):
-            return Grant(tenant) if (tenant := keys.tenant(key)) else UNAUTHORIZED
+    async def grant(self, key: str) -> Grant | Problem:
+        """Check a caller's API key or client secret. A refusal is returned, not raised, as a resume needs no key."""
+        if digest(key) in self._keys or not key.startswith(SECRET_PREFIX):
+            return Grant(tenant) if (tenant := self._tenant_of(key)) else _BAD_KEY
         try:
-            found = await asyncio.wait_for(find_secret(self._store, digest(key)), _SECRET_WAIT_S)
+            found = await asyncio.wait_for(find_secret(self._store, digest(key)), _SECRET_LOOKUP_WAIT_S)
         except (TimeoutError, StoreError):
-            return NO_STORE
-        # A secret goes with the key that made it.
+            return STORE_UNAVAILABLE
+        # A secret is valid only while the API key that made it is.
         if found and (grant := msgspec.json.decode(found, type=Grant)).tenant in self._buckets:
             return grant
-        return Problem(UNAUTHORIZED.code, "This client secret has expired, or was never valid.")
+        return Problem(_BAD_KEY.code, "This client secret has expired, or was never valid.")
 
     def charge(self, tenant: str) -> None:
+        """Count one request, or refuse it if the tenant is over its rate."""
         if not self._buckets[tenant].try_consume(1):
-            message = f"A key may make {self._rules.requests_per_s:g} requests a second on each gateway."
-            raise CallError(Problem("rate_limit_exceeded", message, "rate_limit_error"), CloseCode.TRY_LATER)
+            message = f"A key may make {self._requests_per_s:g} requests a second on each gateway."
+            raise CallError(Problem("rate_limit_exceeded", message, "rate_limit_error"))
 
     def surcharge(self, tenant: str, requests: int) -> None:
-        """A request has turned out to cost as much as so many more. The next ones pay for that."""
+        """Count a costly request as `requests` more. It is still served, but later ones may be refused."""
         self._buckets[tenant].consume(requests)
 
-    def check_origin(self, request: HTTPConnection) -> None:
-        """Any page can open a socket to any server. That is harmless only where it needs a key as well."""
-        origin, rules = request.headers.get("origin"), self._rules
-        if origin is None or "*" in rules.origins or origin.lower() in rules.origins:
+    def check_origin(self, headers: Mapping[str, str]) -> None:
+        """A browser lets any page open a WebSocket to any server, so the server has to check the page's origin."""
+        origin = headers.get("origin")
+        if origin is None or "*" in self._origins or origin.lower() in self._origins:
             return
         with contextlib.suppress(ValueError):
             page = urlsplit(origin.lower())
-            is_ours = page.netloc == request.headers.get("host", "").lower()
-            # Whoever owns a name can point it at this server, and so make their page ours.
-            if (is_ours or not rules.origins) if rules.keys else (is_ours and _is_nobodys_name(page.hostname or "")):
+            same_origin = page.netloc == headers.get("host", "").lower()
+            if self._keys and (same_origin or not self._origins):
                 return
-        raise CallError(_FOREIGN)
+            # Without keys, a matching host is not enough: anyone can point a DNS name here (DNS rebinding).
+            if same_origin and (page.hostname == "localhost" or ipaddress.ip_address(page.hostname or "")):
+                return
+        raise CallError(_BAD_ORIGIN)
+
+    def _tenant_of(self, key: str) -> str | None:
+        return self._keys.get(digest(key)) if self._keys else _KEYLESS_TENANT
 
 
-def _from_headers(request: HTTPConnection) -> str:
-    scheme, _, key = request.headers.get("authorization", "").partition(" ")
-    return (key if scheme.lower() == "bearer" else request.headers.get("api-key", "")).strip()
-
-
-def _is_nobodys_name(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        ipaddress.ip_address(host)
-        return True
-    return host == "localhost"
+def key_in(headers: Mapping[str, str]) -> str:
+    scheme, _, key = headers.get("authorization", "").partition(" ")
+    return (key if scheme.lower() == "bearer" else headers.get("api-key", "")).strip()

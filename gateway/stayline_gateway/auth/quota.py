@@ -1,44 +1,43 @@
-"""Holds a tenant to its number of calls, over all gateways."""
+"""Limits how many calls a tenant has at once, over all gateways."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable
 
-from stayline.domain.errors import CallError, CloseCode, Problem, StoreError
+from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import QUOTA_HOLD_S, QuotaEntry
 
-# A tenant's seats are in one shard. If that is down, its calls in the others must go on, uncounted.
-_WAIT_S = 0.5
+# A tenant's calls are counted in one shard. If that is down, its calls in other shards must go on, uncounted.
+_COUNT_WAIT_S = 0.5
 
 
 class CallQuota:
-    """One socket's part in that."""
+    """One call's entry in its tenant's quota. The entry lapses unless it is renewed."""
 
-    def __init__(self, store: Store, most: int) -> None:
+    def __init__(self, store: Store, max_calls: int) -> None:
         self._store = store
-        self._most = most
-        self._seat: QuotaEntry | None = None
+        self._max_calls = max_calls
+        self._entry: QuotaEntry | None = None
 
     async def acquire(self, tenant: str, session_id: str) -> None:
-        seat = QuotaEntry(self._store, tenant, session_id)
-        if await _unless_down(seat.reserve(self._most)) is False:
-            message = f"This API key has {self._most} calls already, which is its limit."
-            raise CallError(Problem("too_many_sessions", message, "rate_limit_error"), CloseCode.TRY_LATER)
-        self._seat = seat
+        entry = QuotaEntry(self._store, tenant, session_id)
+        if await _unless_down(entry.reserve(self._max_calls)) is False:
+            message = f"This API key has {self._max_calls} calls already, which is its limit."
+            raise CallError(Problem("too_many_sessions", message, "rate_limit_error"))
+        self._entry = entry
 
     async def keep_renewed(self) -> None:
-        while self._seat:
+        while self._entry:
             await asyncio.sleep(QUOTA_HOLD_S / 4)
-            await _unless_down(self._seat.reserve())
+            await _unless_down(self._entry.reserve())
 
     async def release(self) -> None:
-        if self._seat:
-            await _unless_down(self._seat.release())
+        if self._entry:
+            await _unless_down(self._entry.release())
 
 
 async def _unless_down(operation: Awaitable[bool | None]) -> bool | None:
     with contextlib.suppress(TimeoutError, StoreError):
-        async with asyncio.timeout(_WAIT_S):
-            return await operation
+        return await asyncio.wait_for(operation, _COUNT_WAIT_S)
     return None

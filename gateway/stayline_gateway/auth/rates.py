@@ -8,25 +8,24 @@ from dataclasses import dataclass
 from stayline.domain.errors import Problem
 from stayline.domain.limits import BURST_S, KIB
 
-# One second of our own audio, in base64.
-_REAL_TIME_BYTES = 64_000
-# Frames that are already waiting are read without a pause, and other calls must get their turn between them.
-_FRAMES_PER_TICK = 16
-# After a large frame, the socket rests for a multiple of the time that it took, whatever made that long.
-LARGE_BYTES = 16 * KIB
-_REST = 9
+# One second of 16-bit audio at 24 kHz, in base64.
+_REAL_TIME_BYTES_PER_S = 64_000
+# Receiving a message that is already buffered never yields to the event loop, so a flood would starve other calls.
+_YIELD_EVERY_MESSAGES = 16
+# After a large message, reading pauses for nine times its CPU time, so that a client gets at most a tenth of a core.
+LARGE_MESSAGE_BYTES = 16 * KIB
+_PAUSE_FACTOR = 9
 
 
 class TokenBucket:
-    """A rate, with room for a burst."""
+    """Allows `per_s` on average, and `BURST_S` seconds' worth at once."""
 
     def __init__(self, per_s: float) -> None:
         self._per_s = per_s
-        # When all that has been taken will have been made up for.
         self._full_at = 0.0
 
     def consume(self, amount: float) -> float:
-        """Take it even on credit, and return the seconds until that is paid off."""
+        """Consume `amount` even if the bucket has less, and return the seconds until it is out of debt."""
         now = time.monotonic()
         self._full_at = max(self._full_at, now) + amount / self._per_s
         return max(self._full_at - now - BURST_S, 0.0)
@@ -45,24 +44,23 @@ class InputRates:
 
 
 class InputThrottle:
-    """Slows the reading of one socket to its rates, so that nothing which the client has sent is lost."""
+    """Holds a connection to its rates by reading more slowly, so no input is lost. It calls `warn` the first time."""
 
-    def __init__(self, rates: InputRates, complain: Callable[[Problem], None]) -> None:
-        self._events, self._bytes = TokenBucket(rates.events_per_s), TokenBucket(rates.audio * _REAL_TIME_BYTES)
+    def __init__(self, rates: InputRates, warn: Callable[[Problem], None]) -> None:
+        self._events, self._bytes = TokenBucket(rates.events_per_s), TokenBucket(rates.audio * _REAL_TIME_BYTES_PER_S)
         self._rates = rates
-        self._complain: Callable[[Problem], None] | None = complain
-        self._frames = 0
+        self._warn: Callable[[Problem], None] | None = warn
+        self._messages = 0
 
-    async def after(self, size: int, spent_s: float) -> None:
-        self._frames += 1
+    async def pause_after(self, size: int, spent_s: float) -> None:
+        self._messages += 1
         wait_s = max(self._events.consume(1), self._bytes.consume(size))
-        if wait_s and self._complain:
+        if wait_s and self._warn:
             rates = f"{self._rates.events_per_s:g} events a second, and audio at {self._rates.audio:g} times real time"
-            self._complain(
-                Problem("rate_limit_exceeded", f"From now on this socket is read at {rates}.", "rate_limit_error")
-            )
-            self._complain = None
-        if size > LARGE_BYTES:
-            wait_s = max(wait_s, _REST * spent_s)
-        if wait_s or self._frames % _FRAMES_PER_TICK == 0:
+            message = f"From now on this socket is read at {rates}."
+            self._warn(Problem("rate_limit_exceeded", message, "rate_limit_error"))
+            self._warn = None
+        if size > LARGE_MESSAGE_BYTES:
+            wait_s = max(wait_s, _PAUSE_FACTOR * spent_s)
+        if wait_s or self._messages % _YIELD_EVERY_MESSAGES == 0:
             await asyncio.sleep(wait_s)

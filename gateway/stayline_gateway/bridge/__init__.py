@@ -1,1 +1,1 @@
-"""Between a client and the store: opens or resumes a call, writes its input and relays its output."""
+"""Between any `Transport` and the store: opens or resumes a call, writes input, relays output. Start at `serve.py`."""

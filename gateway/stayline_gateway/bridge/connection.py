@@ -1,130 +1,90 @@
-"""One socket from its handshake to its close."""
+"""The tasks that carry a call over one connection, once the handshake has attached it."""
 
 import asyncio
 import contextlib
 import logging
 import time
 
-from stayline.domain import commands, events
-from stayline.domain.errors import CallError, CloseCode, FencedError, Problem, StoreError
-from stayline.domain.validation import Json
+from stayline.domain import commands
+from stayline.domain.errors import FencedError, StoreError
 from stayline.runtime.tasks import Background
 from stayline.store.calls.attachment import Receipt
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
-from stayline_gateway.auth.rates import LARGE_BYTES, InputThrottle
-from stayline_gateway.bridge import endings
+from stayline_gateway.auth.rates import LARGE_MESSAGE_BYTES, InputThrottle
 from stayline_gateway.bridge.context import GatewayContext
-from stayline_gateway.bridge.handshake import Joined, join
+from stayline_gateway.bridge.handshake import AttachedCall
 from stayline_gateway.bridge.input_decoder import InputDecoder
 from stayline_gateway.bridge.input_writer import InputWriter
-from stayline_gateway.bridge.output_relay import OutputRelay, SessionEnded
-from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.session_summary import SessionSummary
-from stayline_gateway.transports.websocket.transport import ClientSocket, Disconnected, Frame
+from stayline_gateway.bridge.output_relay import OutputRelay
+from stayline_gateway.bridge.session_summary import summary_after_lost_input, summary_since
+from stayline_gateway.bridge.transport import Disconnected, Message, Transport, notify
+from stayline_gateway.store_errors import store_deadline
 
 log = logging.getLogger(__name__)
 
 _ACK_EVERY_S = 0.5
-_LEAVE_WAIT_S = 2.0
+# How long a connection that is ending waits for Redis to take its last write.
+_LAST_WRITE_WAIT_S = 2.0
 # After a send has failed, how long to go on reading what the client sent before it left.
 _LAST_INPUT_WAIT_S = 5.0
 
 
-async def serve(peer: ClientSocket, context: GatewayContext, request: ConnectRequest) -> None:
-    close_code: int = CloseCode.GO_ELSEWHERE
-    ending = joined = None
-    quota = CallQuota(context.store, context.sessions_per_key)
-    try:
-        joined = await join(peer, context, request, quota)
-        log.info("Call %s, in the %s dialect", "resumed" if joined.attachments > 1 else "opened", joined.dialect.name)
-        with metrics.SOCKETS.track_inprogress():
-            await _Call(peer, context, joined, quota).run(acks=request.wants_input_acks)
-    except Disconnected:
-        close_code = CloseCode.TRY_LATER  # If the client is still there after all, it should come back.
-    except SessionEnded as end:
-        close_code = end.close_code
-        await quota.release()
-    except CallError as error:
-        ending = error
-    except StoreError as error:
-        ending = endings.from_store(error)
-    except Exception:
-        log.exception("A call failed")
-        ending = endings.internal()
-    if ending:
-        close_code = ending.close_code or close_code
-        metrics.ERRORS.labels(ending.code).inc()
-        log.info("Socket closed: %s", ending.code)
-        with contextlib.suppress(Disconnected):
-            await peer.notify(_last_word(ending.problem, request, joined))
-    await peer.close(close_code)
+class CallerConnection:
+    """Input goes from the transport through `InputDecoder` to `InputWriter`. `OutputRelay` sends the output."""
 
-
-def _last_word(problem: Problem, request: ConnectRequest, joined: Joined | None) -> Json:
-    dialect, session_id = (joined.dialect, joined.attachment.session_id) if joined else (request.dialect, "")
-    if joined and dialect.knows_resume and problem.code == "session_replaced":
-        return {"type": "session.replaced", "session_id": session_id, "attachment_generation": joined.attachments}
-    (error,) = dialect.encoder(session_id).encode(events.Error(problem))
-    error.pop("epoch", None)  # A gateway does not know it.
-    return error
-
-
-class _Call:
-    def __init__(self, peer: ClientSocket, context: GatewayContext, joined: Joined, quota: CallQuota) -> None:
+    def __init__(self, transport: Transport, context: GatewayContext, call: AttachedCall) -> None:
+        self._transport = transport
         self._context = context
-        self._quota = quota
+        self._call = call
         self._worker = ""
-        self._peer = peer
-        self._joined = joined
-        counters = joined.counters
-        self._decoder = InputDecoder(
-            joined.dialect, counters.client_seq, counters.audio_bytes, lambda: self._relay.cursor
-        )
-        self._recap = SessionSummary(joined.log, joined.dialect.encoder(joined.attachment.session_id))
-        self._writer = InputWriter(joined.attachment, counters)
-        self._relay = OutputRelay(peer, joined.log, joined.cursor, joined.attachment.generation, self._report_skipped)
+        self._encoder = call.dialect.encoder(call.attachment.session_id)
+        self._writer = InputWriter(call.attachment, call.counters)
+        self._relay = OutputRelay(transport, call.log, call.cursor, call.attachment.generation, self._report_skipped)
+        self._decoder = InputDecoder(call.dialect, call.counters, lambda: self._relay.cursor)
 
-    async def run(self, *, acks: bool) -> None:
+    async def run(self, quota: CallQuota, *, input_acks: bool) -> None:
         """Return when the gateway drains. Every other end is an exception."""
-        hung_up = False
-        farewell = None
+        hung_up = replaced = False
         try:
             async with Background() as background:
-                background.spawn(self._read())
-                background.spawn(self._write())
+                background.spawn(self._read_input())
+                background.spawn(self._writer.run(on_receipt=self._observe, on_loss=self._report_input_loss))
                 background.spawn(self._relay_output())
-                background.spawn(self._quota.keep_renewed())
-                if acks:
-                    background.spawn(self._acknowledge())
-                await self._context.draining.wait()
+                background.spawn(quota.keep_renewed())
+                if input_acks:
+                    background.spawn(self._acknowledge_input())
+                await self._context.drain.started.wait()
         except Disconnected as disconnect:
-            hung_up = disconnect.code == CloseCode.NORMAL
-            log.info("Call %s", "hung up" if hung_up else f"dropped, with {disconnect.code}")
+            hung_up = disconnect.hung_up
+            log.info("Call %s", "hung up" if hung_up else f"dropped: {disconnect}")
             if hung_up:
-                await self._quota.release()
+                await quota.release()
             raise
         except FencedError:
-            farewell = self._joined.attachment.contest()
+            replaced = True
             raise
         finally:
+            # A replaced connection can write no input. It records that a resume has cut off a live client.
+            last_write = self._call.attachment.contest() if replaced else self._writer.detach(hung_up=hung_up)
             with contextlib.suppress(TimeoutError, StoreError):
-                await asyncio.wait_for(farewell or self._writer.leave(hung_up=hung_up), _LEAVE_WAIT_S)
+                await asyncio.wait_for(last_write, _LAST_WRITE_WAIT_S)
 
-    async def _read(self) -> None:
-        if self._joined.first_frame is not None:
-            self._put(self._decoder.feed(self._joined.first_frame, self._joined.first_commands))
+    async def _read_input(self) -> None:
+        if self._call.first_message is not None:
+            self._put(self._decoder.feed(self._call.first_message, self._call.first_commands))
         throttle = InputThrottle(self._context.rates, lambda problem: self._put([commands.Invalid(problem)]))
         while True:
             await self._writer.wait_for_room()
-            await throttle.after(*self._take(await self._peer.receive()))
+            await throttle.pause_after(*self._accept(await self._transport.receive()))
 
-    def _take(self, frame: Frame) -> tuple[int, float]:
-        """Return the frame's size, and the time that it has cost."""
-        clock = time.thread_time if len(frame) > LARGE_BYTES else time.monotonic  # The first is a system call.
+    def _accept(self, message: Message) -> tuple[int, float]:
+        """Decode a message and queue its commands. Return its size, and the seconds that this took."""
+        # CPU time is the fairer measure, but reading it is a system call, which only a large message is worth.
+        clock = time.thread_time if len(message) > LARGE_MESSAGE_BYTES else time.monotonic
         began = clock()
-        self._put(self._decoder.feed(frame))
-        return len(frame), clock() - began
+        self._put(self._decoder.feed(message))
+        return len(message), clock() - began
 
     def _put(self, batch: list[commands.Command]) -> None:
         self._writer.put(batch, self._decoder.client_seq, self._decoder.audio_bytes)
@@ -132,9 +92,6 @@ class _Call:
     def _report_skipped(self, count: int) -> None:
         metrics.STALE.inc(count)
         self._put([commands.SkippedStale(count)])
-
-    async def _write(self) -> None:
-        await self._writer.run(on_receipt=self._observe, on_loss=self._report_input_loss)
 
     def _observe(self, receipt: Receipt) -> None:
         self._worker = receipt.owner
@@ -144,24 +101,25 @@ class _Call:
         try:
             await self._relay.run(on_loss=self._report_output_loss)
         except Disconnected:
-            await asyncio.sleep(_LAST_INPUT_WAIT_S)  # `_read` ends the call sooner, with the close code.
+            # `_read_input` normally ends the connection before this, and it can tell a hang-up from a drop.
+            await asyncio.sleep(_LAST_INPUT_WAIT_S)
             raise
 
-    async def _acknowledge(self) -> None:
-        """Tell a client that asked for it what it need not send again. It also shows that this gateway lives."""
+    async def _acknowledge_input(self) -> None:
+        """Tell the client which of its events Redis has, so that it can forget them. This is also a heartbeat."""
         with contextlib.suppress(Disconnected):
             while True:
                 await asyncio.sleep(_ACK_EVERY_S)
                 ack = {"type": "session.input_ack", "last_received_client_event_seq": self._writer.confirmed.client_seq}
-                await self._peer.notify(ack | {"gateway": self._context.name, "worker": self._worker})
+                await notify(self._transport, ack | {"gateway": self._context.name, "worker": self._worker})
 
     async def _report_input_loss(self) -> None:
-        async with endings.store_deadline():
-            fields = await self._recap.after_lost_input()
-        await self._peer.notify({"type": "session.updated", **fields})
+        async with store_deadline():
+            summary = await summary_after_lost_input(self._call.log, self._encoder)
+        await notify(self._transport, {"type": "session.updated", **summary})
 
     async def _report_output_loss(self, cursor: int) -> int:
-        async with endings.store_deadline():
-            fields, cursor = await self._recap.at(cursor)
-        await self._peer.notify({"type": "session.updated", **fields})
+        async with store_deadline():
+            summary, cursor = await summary_since(self._call.log, self._encoder, cursor)
+        await notify(self._transport, {"type": "session.updated", **summary})
         return cursor

@@ -1,11 +1,11 @@
-"""What all sockets of one gateway share."""
+"""What all calls on one gateway share."""
 
-import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
 from stayline_gateway.auth.rates import InputRates
+from stayline_gateway.drain import Drain
 
 
 @dataclass(frozen=True)
@@ -14,5 +14,5 @@ class GatewayContext:
     access: Access
     name: str
     rates: InputRates
-    sessions_per_key: int
-    draining: asyncio.Event = field(default_factory=asyncio.Event)
+    max_calls_per_key: int
+    drain: Drain

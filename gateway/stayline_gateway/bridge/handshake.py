@@ -1,192 +1,191 @@
-"""Opens a new session for a socket, or resumes the one that its token names."""
+"""Attaches a connection to a call: opens a new session, or resumes the one that the client's token names."""
 
 import asyncio
 import contextlib
 import re
 from dataclasses import dataclass
-from functools import partial
 
 import msgspec
 import orjson
 
 from stayline.dialects import DIALECTS, Dialect
-from stayline.dialects.base import Opening
 from stayline.domain.commands import Command
-from stayline.domain.errors import CallError, CloseCode, FencedError, Problem, Refusal, StoreError, StoreFullError
+from stayline.domain.errors import CallError, FencedError, Problem, Refusal, StoreError, StoreFullError
 from stayline.domain.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
 from stayline.domain.validation import Json
 from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
 from stayline.store.calls.log import LogEntry, OutputLog
-from stayline.store.redis.shards import Store
 from stayline_gateway import metrics
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import Grant
 from stayline_gateway.auth.quota import CallQuota
-from stayline_gateway.bridge import endings
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.input_decoder import parse
 from stayline_gateway.bridge.output_relay import SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.session_summary import SessionSummary
-from stayline_gateway.transports.websocket.transport import ClientSocket, Frame
+from stayline_gateway.bridge.session_summary import summary_since
+from stayline_gateway.bridge.transport import Ending, Message, Transport, notify
+from stayline_gateway.store_errors import SESSION_GONE, store_deadline
 
-# Shorter than a live call's patience: a caller who is refused can try another gateway.
-_STORE_WAIT_S = 5.0
+# How long a handshake waits for Redis. A live call waits longer, but this client can simply try another gateway.
+_HANDSHAKE_WAIT_S = 5.0
+# After so many resumes in quick succession, each of which cut off a client that was still there, no more are allowed.
 _MAX_CONTESTS = 5
+_BAD_TOKEN = Problem("invalid_resume_token", "This resume token is not valid.", param="resume_token")
 
 
 @dataclass(frozen=True)
-class Joined:
-    """A session that this socket now holds, and whose first event it has been sent."""
+class AttachedCall:
+    """A call to which a connection is attached. The client has been sent `session.created` or `session.resumed`."""
 
     attachment: Attachment
     log: OutputLog
     dialect: Dialect
+    # How far the input has come, and the number of the last output event that the client has.
     counters: Counters
     cursor: int
-    # How many sockets the session has had, with this one.
+    # How many connections the call has had, this one included.
     attachments: int
-    # An event that came before the session was open, and its commands if it was what opened the session.
-    first_frame: Frame | None = None
+    # A message that came before the session was open. If it gave the session's settings, it is already decoded.
+    first_message: Message | None = None
     first_commands: list[Command] | None = None
 
 
-async def join(peer: ClientSocket, context: GatewayContext, request: ConnectRequest, quota: CallQuota) -> Joined:
-    resume = partial(_resume, peer, context.store, quota, request.grant)
-    if "resume_token" in request.query:
-        return await resume(request.query["resume_token"], request.query.get("last_seq", 0))
-    frame = await _first_frame(peer) if request.client_speaks_first else None
-    event = None if frame is None else _first_event(frame, strict=request.dialect.knows_resume)
-    if event and event.get("type") == "session.resume":
-        return await resume(event.get("resume_token"), event.get("last_received_server_event_seq", 0))
-    if isinstance(grant := request.grant, Problem):
-        raise CallError(grant, CloseCode.TRY_LATER if grant.type == "server_error" else CloseCode.BAD_HANDSHAKE)
-    context.access.charge(grant.tenant)
-    try:
-        opening = request.opening(event)
-    except Refusal as refusal:
-        raise CallError(refusal.problem, CloseCode.BAD_HANDSHAKE) from None
-    attachment, log = await _open(peer, context.store, quota, grant.tenant, request.dialect, opening)
-    metrics.OPENED.labels(request.dialect.name).inc()
-    return Joined(attachment, log, request.dialect, Counters(), 0, 1, frame, opening.commands)
+@dataclass(frozen=True)
+class Handshake:
+    transport: Transport
+    context: GatewayContext
+    request: ConnectRequest
+    quota: CallQuota
 
+    async def run(self) -> AttachedCall:
+        request = self.request
+        if request.resume_token is not None:
+            return await self._resume(request.resume_token, request.last_seq)
+        if not request.client_speaks_first:
+            return await self._open(None, None)
+        message, event = await self._receive_first()
+        if event and event.get("type") == "session.resume":
+            return await self._resume(event.get("resume_token"), event.get("last_received_server_event_seq", 0))
+        return await self._open(message, event)
 
-def _first_event(frame: Frame, *, strict: bool) -> Json | None:
-    """Unless `strict`, a frame that cannot be parsed opens a session like any other, and gets its error there."""
-    try:
-        return parse(frame)
-    except Refusal as refusal:
-        if strict:
-            raise CallError(refusal.problem, CloseCode.BAD_HANDSHAKE) from None
-        return None
+    async def _receive_first(self) -> tuple[Message, Json | None]:
+        try:
+            async with asyncio.timeout(FIRST_MESSAGE_WAIT_S):
+                message = await self.transport.receive()
+        except TimeoutError:
+            raise Refusal("config_timeout", f"No message came in {FIRST_MESSAGE_WAIT_S:.0f} s.") from None
+        try:
+            return message, parse(message)
+        except Refusal:
+            if self.request.dialect.knows_resume:
+                raise
+            return message, None  # OpenAI's dialects open the session anyway, and report the error within it.
 
+    async def _open(self, first_message: Message | None, first_event: Json | None) -> AttachedCall:
+        dialect, grant = self.request.dialect, self.request.grant
+        if isinstance(grant, Problem):
+            raise CallError(grant)
+        self.context.access.charge(grant.tenant)
+        opening = self.request.opening(first_event, grant)
+        shard, model = self.context.store.any_shard(), opening.patch.requested_model
+        async with store_deadline(_HANDSHAKE_WAIT_S):
+            models = await shard.models()
+        if not models:
+            raise _exhausted("No worker is ready to take a call.")
+        attachment = Attachment.new(shard, model if isinstance(model, str) and model in models else models[0])
+        log = OutputLog(shard, attachment.session_id)
+        logs.session_id.set(attachment.session_id)
+        await self.quota.acquire(grant.tenant, attachment.session_id)
+        await self._create(attachment, log, grant.tenant, msgspec.json.encode(opening.patch))
+        metrics.OPENED.labels(dialect.name).inc()
+        return AttachedCall(attachment, log, dialect, Counters(), 0, 1, first_message, opening.commands)
 
-async def _first_frame(peer: ClientSocket) -> Frame:
-    try:
-        async with asyncio.timeout(FIRST_MESSAGE_WAIT_S):
-            return await peer.receive()
-    except TimeoutError:
-        raise endings.bad_handshake("config_timeout", f"No message came in {FIRST_MESSAGE_WAIT_S:.0f} s.") from None
+    async def _create(self, attachment: Attachment, log: OutputLog, tenant: str, settings: bytes) -> None:
+        """Store the session, wait for a worker to accept it, and give the client its resume token."""
+        token, dialect = credentials.new_token(attachment.session_id), self.request.dialect.name
+        try:
+            async with store_deadline(_HANDSHAKE_WAIT_S):
+                await attachment.create(
+                    tenant=tenant, token_hash=credentials.digest(token), dialect=dialect, opening=settings
+                )
+            first = await _first_entry(log)
+            await self.transport.check_connected()
+            if first.seq:
+                await self.transport.send(first.data)
+                raise SessionEnded(Ending.SETTINGS_REFUSED)
+            created = orjson.loads(first.data) | {"resume_token": token, "attachment_generation": 1}
+            await self.transport.send(orjson.dumps(created))
+        except BaseException as error:
+            # The client never got the token, so it cannot resume. If Redis is away, the session expires by itself.
+            with contextlib.suppress(TimeoutError, StoreError):
+                await asyncio.wait_for(attachment.discard(), 1)
+            await self.quota.release()
+            if isinstance(error, StoreFullError):
+                raise _exhausted("Redis is too full to take another call.") from None
+            raise
 
-
-async def _open(
-    peer: ClientSocket, store: Store, quota: CallQuota, tenant: str, dialect: Dialect, opening: Opening
-) -> tuple[Attachment, OutputLog]:
-    shard, model = store.any_shard(), opening.patch.requested_model
-    peer.read_ahead()
-    async with endings.store_deadline(_STORE_WAIT_S):
-        models = await shard.models()
-    if not models:
-        raise endings.no_room("No worker is ready to take a call.")
-    attachment = Attachment.new(shard, model if isinstance(model, str) and model in models else models[0])
-    log, token = OutputLog(shard, attachment.session_id), credentials.new_token(attachment.session_id)
-    settings = msgspec.json.encode(opening.patch)
-    logs.session_id.set(attachment.session_id)
-    await quota.acquire(tenant, attachment.session_id)
-    try:
-        async with endings.store_deadline(_STORE_WAIT_S):
-            await attachment.create(
-                tenant=tenant, token_hash=credentials.digest(token), dialect=dialect.name, opening=settings
-            )
-        created = await _admission(log)
-        peer.check_present()
-        if created.seq:
-            await peer.send(created.data)
-            raise SessionEnded(CloseCode.BAD_HANDSHAKE)
-        await peer.send(orjson.dumps(orjson.loads(created.data) | {"resume_token": token, "attachment_generation": 1}))
-    except BaseException as error:
-        # Nobody has the token, so nobody can come back. If Redis is away, the session expires.
-        with contextlib.suppress(TimeoutError, StoreError):
-            await asyncio.wait_for(attachment.discard(), 1)
-        await quota.release()
-        if isinstance(error, StoreFullError):
-            raise endings.no_room("Redis is too full to take another call.") from None
-        raise
-    return attachment, log
-
-
-async def _admission(log: OutputLog) -> LogEntry:
-    """Wait for a worker's first word: `session.created`, or the error with which its engine refuses the settings."""
-    arrivals: asyncio.Queue[list[LogEntry]] = asyncio.Queue()
-    tail = log.follow(-1, arrivals.put_nowait)
-    try:
-        return (await asyncio.wait_for(arrivals.get(), ADMISSION_WAIT_S))[0]
-    except TimeoutError:
-        raise endings.no_room("Every worker is busy: try again shortly.") from None
-    finally:
-        tail.stop()
-
-
-async def _resume(
-    peer: ClientSocket, store: Store, quota: CallQuota, grant: Grant | Problem, token: object, last_seq: object
-) -> Joined:
-    if not isinstance(token, str):
-        raise endings.bad_handshake("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
-    if not isinstance(last_seq, int | str) or not re.fullmatch("[0-9]{1,18}", str(last_seq)):
-        raise endings.bad_handshake("invalid_session_resume", "'last_seq' must be a number from 0.", "last_seq")
-    cursor, session_id = int(last_seq), credentials.session_of(token)
-    if (shard := store.shard_of(session_id)) is None:
-        raise endings.bad_token()
-    log = OutputLog(shard, session_id)
-    peer.read_ahead()
-    async with endings.store_deadline(_STORE_WAIT_S):
-        while True:
-            identity = await identify(shard, session_id)
-            _check_resume(identity, grant, token, cursor)
-            logs.session_id.set(session_id)
-            await quota.acquire(identity.tenant, session_id)
-            # A gateway that was frozen may only now be reading a request whose client went elsewhere long ago.
-            peer.check_present()
-            attachment = Attachment.new(shard, identity.model, session_id)
-            with contextlib.suppress(FencedError):
-                counters = await attachment.attach(identity)
-                break
-        dialect = DIALECTS[identity.dialect]
-        fields, cursor = await SessionSummary(log, dialect.encoder(session_id)).at(cursor)
-    await peer.notify(
-        {
+    async def _resume(self, token: object, last_seq: object) -> AttachedCall:
+        if not isinstance(token, str):
+            raise Refusal("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
+        if not isinstance(last_seq, int | str) or not re.fullmatch("[0-9]{1,18}", str(last_seq)):
+            raise Refusal("invalid_session_resume", "'last_seq' must be a number from 0.", "last_seq")
+        cursor, session_id = int(last_seq), credentials.session_of(token)
+        if (shard := self.context.store.shard_of(session_id)) is None:
+            raise CallError(_BAD_TOKEN)
+        async with store_deadline(_HANDSHAKE_WAIT_S):
+            while True:
+                identity = await identify(shard, session_id)
+                _check_resume(identity, self.request.grant, token, cursor)
+                logs.session_id.set(session_id)
+                await self.quota.acquire(identity.tenant, session_id)
+                # If this gateway was frozen, the client may have resumed elsewhere long ago. Do not cut it off there.
+                await self.transport.check_connected()
+                attachment = Attachment.new(shard, identity.model, session_id)
+                with contextlib.suppress(FencedError):  # Another resume came between `identify` and `attach`.
+                    counters = await attachment.attach(identity)
+                    break
+            log, dialect = OutputLog(shard, session_id), DIALECTS[identity.dialect]
+            summary, cursor = await summary_since(log, dialect.encoder(session_id), cursor)
+        resumed = {
             "type": "session.resumed",
             "session_id": session_id,
             "resume_token": token,
             "attachment_generation": identity.attachments + 1,
             "last_received_client_event_seq": counters.client_seq,
             "input_audio_bytes": counters.audio_bytes,
-            **fields,
         }
-    )
-    metrics.RESUMES.inc()
-    return Joined(attachment, log, dialect, counters, cursor, identity.attachments + 1)
+        await notify(self.transport, resumed | summary)
+        metrics.RESUMES.inc()
+        return AttachedCall(attachment, log, dialect, counters, cursor, identity.attachments + 1)
+
+
+def _exhausted(message: str) -> CallError:
+    return CallError(Problem("resource_exhausted", message, "rate_limit_error"))
+
+
+async def _first_entry(log: OutputLog) -> LogEntry:
+    """Wait for a worker to write `session.created`, as entry 0, or the error with which its engine refuses the call."""
+    arrivals: asyncio.Queue[list[LogEntry]] = asyncio.Queue()
+    tail = log.follow(-1, arrivals.put_nowait)
+    try:
+        return (await asyncio.wait_for(arrivals.get(), ADMISSION_WAIT_S))[0]
+    except TimeoutError:
+        raise _exhausted("Every worker is busy: try again shortly.") from None
+    finally:
+        tail.stop()
 
 
 def _check_resume(identity: Identity, grant: Grant | Problem, token: str, cursor: int) -> None:
-    """The token alone is enough, but not in the hands of another tenant."""
-    is_anothers = isinstance(grant, Grant) and grant.tenant != identity.tenant
-    if is_anothers or not credentials.token_matches(token, identity.token_hash):
-        raise endings.bad_token()
+    """A resume needs only the token. But if it comes with a valid key, that must be the key of the call's tenant."""
+    is_other_tenant = isinstance(grant, Grant) and grant.tenant != identity.tenant
+    if is_other_tenant or not credentials.token_matches(token, identity.token_hash):
+        raise CallError(_BAD_TOKEN)
     if cursor > identity.output_seq:
-        raise endings.conflict(f"Event {cursor} was never sent: the newest is {identity.output_seq}.", "last_seq")
+        message = f"Event {cursor} was never sent: the newest is {identity.output_seq}."
+        raise Refusal("session_resume_conflict", message, "last_seq")
     if identity.closed and cursor == identity.output_seq:
-        raise endings.expired()
+        raise CallError(SESSION_GONE)
     if identity.contests >= _MAX_CONTESTS:
-        raise endings.conflict("Two clients keep taking this session from each other.")
+        raise Refusal("session_resume_conflict", "Two clients keep taking this session from each other.")

@@ -1,4 +1,4 @@
-"""Turns a client's frames into commands, each at most once. No I/O."""
+"""Turns a client's messages into commands, and drops those that it has sent before. No I/O."""
 
 import contextlib
 import re
@@ -13,7 +13,8 @@ from stayline.domain import commands
 from stayline.domain.errors import Refusal, of_event
 from stayline.domain.limits import MAX_EVENT_BYTES, MAX_ID_CHARS, MIB
 from stayline.domain.validation import Json, parse_json, validate
-from stayline_gateway.transports.websocket.transport import Frame
+from stayline.store.calls.attachment import Counters
+from stayline_gateway.bridge.transport import Message, Unreadable
 
 _EVENT_ID = re.compile(rf'"event_id"\s*:\s*("(?:[^"\\]|\\.){{0,{MAX_ID_CHARS}}}")')
 _CLIENT_SEQ = re.compile(r'"client_event_seq"\s*:\s*([1-9][0-9]{0,11})\b')
@@ -25,25 +26,25 @@ class _Numbered(Struct):
 
 
 class InputDecoder:
-    def __init__(self, dialect: Dialect, client_seq: int, audio_bytes: int, sent_seq: Callable[[], int]) -> None:
+    def __init__(self, dialect: Dialect, counters: Counters, sent_seq: Callable[[], int]) -> None:
         """`sent_seq` gives the number of the newest event that the client can have seen."""
         self._dialect = dialect
         self._sent_seq = sent_seq
-        # The last number accepted, and the decoded audio accepted, over all sockets of the session.
-        self.client_seq = client_seq
-        self.audio_bytes = audio_bytes
+        # The last `client_event_seq` accepted, and the bytes of audio accepted, over all connections of the call.
+        self.client_seq = counters.client_seq
+        self.audio_bytes = counters.audio_bytes
         self._gap_reported = False
 
-    def feed(self, frame: Frame, decoded: list[commands.Command] | None = None) -> list[commands.Command]:
-        """Return what a frame amounts to. A bad one amounts to its error, and a repeat to nothing.
+    def feed(self, message: Message, decoded: list[commands.Command] | None = None) -> list[commands.Command]:
+        """Return the message's commands: none for a repeat, and for a bad message one that carries the error.
 
-        One that opened the session is already `decoded`, and only has its number taken.
+        The message that opened the session is already `decoded`, so only its number is checked.
         """
         refusal = None
         try:
-            event = parse(frame)
+            event = parse(message)
         except Refusal as error:
-            event, refusal = _salvage(frame), error
+            event, refusal = _salvage(message), error
         event_id = event.get("event_id")
         event_id = event_id if isinstance(event_id, str) and len(event_id) <= MAX_ID_CHARS else None
         try:
@@ -83,16 +84,16 @@ class InputDecoder:
         return batch
 
     def _check_ack(self, number: object) -> None:
-        """The log is trimmed by age, so an acknowledgement frees nothing and goes no further than this."""
+        """An acknowledgement is only validated. It frees nothing, because the output log is trimmed by age."""
         if self._dialect.knows_resume and (type(number) is not int or not 0 <= number <= self._sent_seq()):
             message = f"'server_event_seq' must be a whole number from 0 to {self._sent_seq()}."
             raise Refusal("invalid_event_ack", message, "server_event_seq")
 
 
-def parse(frame: Frame) -> Json:
-    if isinstance(frame, bytes):
-        raise Refusal("binary_frame", "Binary frames are not accepted: send each event as JSON in a text frame.")
-    if (size := len(data := frame.encode())) > MAX_EVENT_BYTES:
+def parse(message: Message) -> Json:
+    if isinstance(message, Unreadable):
+        raise Refusal(message.code, message.reason)
+    if (size := len(data := message.encode())) > MAX_EVENT_BYTES:
         raise Refusal("event_too_large", f"The event has {size} bytes; the limit is {MAX_EVENT_BYTES // MIB} MiB.")
     event = parse_json(data, "event_too_large")
     if not isinstance(event, dict):
@@ -100,9 +101,10 @@ def parse(frame: Frame) -> Json:
     return event
 
 
-def _salvage(frame: Frame) -> Json:
-    """Find the id and the number of an event that cannot be parsed, at either end of it."""
-    ends = [frame[:_SALVAGE_CHARS], frame[-_SALVAGE_CHARS:]]
+def _salvage(message: Message) -> Json:
+    """Look for `event_id` and `client_event_seq` near both ends of a message that cannot be parsed."""
+    data = message if isinstance(message, str) else message.data
+    ends = [data[:_SALVAGE_CHARS], data[-_SALVAGE_CHARS:]]
     text = "\n".join(end if isinstance(end, str) else end.decode(errors="replace") for end in ends)
     found: Json = {}
     for name, pattern in (("event_id", _EVENT_ID), ("client_event_seq", _CLIENT_SEQ)):

@@ -1,4 +1,4 @@
-"""Carries one socket's commands to the session's input, and keeps the attachment alive."""
+"""Appends one connection's commands to the session's input stream in Redis. Each write renews the attachment."""
 
 import asyncio
 import time
@@ -8,45 +8,46 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from stayline.domain import commands
+from stayline.domain.errors import CallError, Problem
 from stayline.domain.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.runtime.tasks import pause
 from stayline.store.calls.attachment import RENEW_EVERY_S, Attachment, Counters, Receipt, weight
-from stayline_gateway.bridge import endings
+from stayline_gateway.store_errors import store_deadline
 
-# How often to ask whether the worker has caught up, while the socket is not being read.
+# How often to ask whether the worker has caught up, while reading from the client is paused.
 _POLL_S = 0.02
-# Confirmed input that is kept in case a failover loses it: about two seconds, which is far more than usual lag.
+# Confirmed input is kept in case a failover loses it: about two seconds of audio, far more than a replica's usual lag.
 _RECENT_BYTES = 128 * KIB
 
 
 class InputWriter:
     def __init__(self, attachment: Attachment, counters: Counters) -> None:
         self._attachment = attachment
-        # What Redis has confirmed, and what it will have once all that is held here is written.
+        # What Redis has confirmed, and what it will have once all that is pending is written.
         self.confirmed = self._accepted = counters
-        self._held: list[bytes] = []
-        self._held_bytes = 0
+        self._pending: list[bytes] = []
+        self._pending_bytes = 0
         self._recent: deque[bytes] = deque()
         self._recent_bytes = 0
         self._unread_bytes = 0
-        self._work = asyncio.Event()
+        self._wake = asyncio.Event()
         self._room = asyncio.Event()
         self._started = time.monotonic()
         self.put([commands.Presence(attached=True)], counters.client_seq, counters.audio_bytes)
 
     def put(self, batch: list[commands.Command], client_seq: int, audio_bytes: int) -> None:
-        """Hold the commands of one client event. They are written together, with the counts they lead to."""
+        """Queue the commands of one client event. They are written in one step with the counters that include them."""
         payloads = [commands.pack(command) for command in batch]
-        self._held += payloads
-        self._held_bytes += sum(map(weight, payloads))
+        self._pending += payloads
+        self._pending_bytes += sum(map(weight, payloads))
         self._accepted = Counters(self._accepted.input_seq + len(payloads), client_seq, audio_bytes)
-        # Some clients acknowledge every event. That amounts to nothing, and is not worth a round trip to Redis.
+        # Some clients acknowledge every event. That yields no command, and is not worth a round trip to Redis.
         if self._accepted != self.confirmed:
-            self._work.set()
+            self._wake.set()
 
     @property
     def _congested(self) -> bool:
-        return self._held_bytes + self._unread_bytes > MAX_UNREAD_BYTES
+        return self._pending_bytes + self._unread_bytes > MAX_UNREAD_BYTES
 
     async def wait_for_room(self) -> None:
         while self._congested:
@@ -54,38 +55,40 @@ class InputWriter:
             await self._room.wait()
 
     async def run(self, on_receipt: Callable[[Receipt], None], on_loss: Callable[[], Awaitable[None]]) -> None:
+        """`on_loss` is called when a failover has lost more input than can be written again."""
         while True:
-            await pause(self._work, _POLL_S if self._congested else RENEW_EVERY_S)
-            async with endings.store_deadline():
+            await pause(self._wake, _POLL_S if self._congested else RENEW_EVERY_S)
+            async with store_deadline():
                 receipt = await self._write()
             if not receipt.written and not self._rewind(receipt.input_seq):
                 await on_loss()
             on_receipt(receipt)
             if min(receipt.ownerless_ms / 1000, time.monotonic() - self._started) > WORKER_WAIT_S:
-                raise endings.no_worker()
+                message = f"No worker has taken up this session for {WORKER_WAIT_S:.0f} s. It can still be resumed."
+                raise CallError(Problem("worker_unavailable", message, "server_error"))
 
     def _rewind(self, input_seq: int) -> bool:
-        """A failover has taken Redis back to `input_seq`. Hold again what it lacks; False if that is not all here."""
+        """A failover has taken Redis back to `input_seq`. Queue what it lost again; False if some is gone."""
         missing = self.confirmed.input_seq - input_seq
         again = [self._recent.pop() for _ in range(min(missing, len(self._recent)))]
         self._recent_bytes -= sum(map(weight, again))
-        self._held[:0] = reversed(again)
-        self._held_bytes += sum(map(weight, again))
+        self._pending[:0] = reversed(again)
+        self._pending_bytes += sum(map(weight, again))
         self.confirmed = msgspec.structs.replace(self.confirmed, input_seq=input_seq)
-        self._work.set()
+        self._wake.set()
         return len(again) == missing
 
-    async def leave(self, *, hung_up: bool) -> None:
-        """Write what is still held, and give up the attachment."""
+    async def detach(self, *, hung_up: bool) -> None:
+        """Write what is still pending, and give up the attachment."""
         self.put([commands.Presence(attached=False)], self._accepted.client_seq, self._accepted.audio_bytes)
         await self._write(leaving=True, hung_up=hung_up)
 
     async def _write(self, *, leaving: bool = False, hung_up: bool = False) -> Receipt:
-        payloads, after, expected = self._held.copy(), self._accepted, self.confirmed.input_seq
+        payloads, after, expected = self._pending.copy(), self._accepted, self.confirmed.input_seq
         receipt = await self._attachment.append(payloads, after, expected=expected, leaving=leaving, hung_up=hung_up)
         if receipt.written:
-            del self._held[: len(payloads)]
-            self._held_bytes -= sum(map(weight, payloads))
+            del self._pending[: len(payloads)]
+            self._pending_bytes -= sum(map(weight, payloads))
             self._unread_bytes = receipt.unread_bytes
             self.confirmed = after
             self._room.set()

@@ -1,14 +1,13 @@
-"""Relays a session's output log to one socket, from a cursor, without parsing it."""
+"""Relays a session's output log to one connection, from a cursor, without parsing it."""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from stayline.domain.errors import CloseCode
 from stayline.domain.limits import KIB
 from stayline.store.calls.log import PAGE_ENTRIES, EntryKind, LogEntry, OutputLog
-from stayline_gateway.bridge import endings
-from stayline_gateway.transports.websocket.transport import ClientSocket
+from stayline_gateway.bridge.transport import Ending, Transport
+from stayline_gateway.store_errors import store_deadline
 
 _MAX_QUEUE_BYTES = 512 * KIB
 
@@ -16,22 +15,25 @@ _MAX_QUEUE_BYTES = 512 * KIB
 class SessionEnded(Exception):
     """The session's last event has been sent."""
 
-    def __init__(self, close_code: CloseCode) -> None:
-        self.close_code = close_code
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
 
 
 class OutputRelay:
-    """It follows the log live while the socket keeps up, and otherwise reads it a page at a time."""
+    """Follows the log live while the client keeps up, and otherwise reads it a page at a time.
+
+    Each interruption raises the session's epoch. Speech from an earlier epoch is stale, and is skipped.
+    """
 
     def __init__(
-        self, peer: ClientSocket, log: OutputLog, cursor: int, generation: int, on_skip: Callable[[int], None]
+        self, transport: Transport, log: OutputLog, cursor: int, generation: int, on_skip: Callable[[int], None]
     ) -> None:
         """`on_skip` is told how many stale events were left out, before the event that follows them is sent."""
-        # The last event that was sent or skipped.
+        # The number of the last event that was sent or skipped.
         self.cursor = cursor
         self._on_skip = on_skip
         self._skipped = 0
-        self._peer = peer
+        self._transport = transport
         self._log = log
         self._generation = generation
         self._epoch = 0
@@ -41,21 +43,21 @@ class OutputRelay:
         self._wake = asyncio.Event()
 
     def observe(self, generation: int, epoch: int) -> None:
-        """Take note of what an append has learned of the session."""
+        """Note the epoch that an input write has seen. A new `generation` means that Redis has failed over."""
         if generation == self._generation:
             self._epoch = max(self._epoch, epoch)
         else:
             self._fall_behind()
 
     async def run(self, on_loss: Callable[[int], Awaitable[int]]) -> None:
-        """`on_loss` is given a cursor after which events are gone, and returns the one to go on from."""
+        """If the events after the cursor are lost, `on_loss` tells the client and returns the cursor to go on from."""
         while True:
             await self._catch_up(on_loss)
             await self._follow()
 
     async def _catch_up(self, on_loss: Callable[[int], Awaitable[int]]) -> None:
         while True:
-            async with endings.store_deadline():
+            async with store_deadline():
                 state, page = await self._log.page(self.cursor)
             # Only a failover can take the epoch back.
             self._epoch = max(self._epoch, state.epoch) if state.generation == self._generation else state.epoch
@@ -63,24 +65,24 @@ class OutputRelay:
             if state.locate(self.cursor)[1]:
                 self.cursor = await on_loss(self.cursor)
                 continue
-            for output in page:
-                await self._send(output)
+            for entry in page:
+                await self._send(entry)
             if len(page) < PAGE_ENTRIES:
                 self.cursor = max(self.cursor, state.output_seq)
                 return
 
     async def _follow(self) -> None:
-        """Relay events as they come, until the socket lags or the numbers skip."""
+        """Relay events as they come, until the client lags or a sequence number is missing."""
         self._live = True
         tail = self._log.follow(self.cursor, self._enqueue)
         try:
             while self._live:
                 if self._queue:
-                    output = self._queue.popleft()
-                    self._queued_bytes -= len(output.data)
-                    if output.seq != self.cursor + 1:
+                    entry = self._queue.popleft()
+                    self._queued_bytes -= len(entry.data)
+                    if entry.seq != self.cursor + 1:
                         return
-                    await self._send(output)
+                    await self._send(entry)
                 else:
                     self._wake.clear()
                     await self._wake.wait()
@@ -88,11 +90,11 @@ class OutputRelay:
             tail.stop()
             self._fall_behind()
 
-    def _enqueue(self, outputs: list[LogEntry]) -> None:
-        self._epoch = max(self._epoch, outputs[-1].epoch)
+    def _enqueue(self, entries: list[LogEntry]) -> None:
+        self._epoch = max(self._epoch, entries[-1].epoch)
         if self._live:
-            self._queue += outputs
-            self._queued_bytes += sum(len(output.data) for output in outputs)
+            self._queue += entries
+            self._queued_bytes += sum(len(entry.data) for entry in entries)
             self._wake.set()
         if self._queued_bytes > _MAX_QUEUE_BYTES:
             self._fall_behind()
@@ -103,14 +105,14 @@ class OutputRelay:
         self._queued_bytes = 0
         self._wake.set()
 
-    async def _send(self, output: LogEntry) -> None:
-        self.cursor = output.seq
-        if output.kind is EntryKind.PERISHABLE and output.epoch < self._epoch:
+    async def _send(self, entry: LogEntry) -> None:
+        self.cursor = entry.seq
+        if entry.kind is EntryKind.PERISHABLE and entry.epoch < self._epoch:
             self._skipped += 1
             return
         if self._skipped:
             self._on_skip(self._skipped)
             self._skipped = 0
-        await self._peer.send(output.data)
-        if output.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
-            raise SessionEnded(CloseCode.FAILED if output.kind is EntryKind.FAILURE else CloseCode.NORMAL)
+        await self._transport.send(entry.data)
+        if entry.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
+            raise SessionEnded(Ending.SESSION_FAILED if entry.kind is EntryKind.FAILURE else Ending.SESSION_CLOSED)

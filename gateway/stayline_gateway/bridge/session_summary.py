@@ -1,6 +1,4 @@
-"""The fields with which a gateway tells one socket where its session stands, and what it has lost."""
-
-from dataclasses import dataclass
+"""Describes a session to a client that has resumed or has lost events. Both functions return fields for an event."""
 
 import msgspec
 
@@ -11,28 +9,22 @@ from stayline.domain.validation import Json
 from stayline.store.calls.log import Description, OutputLog
 
 
-@dataclass(frozen=True)
-class SessionSummary:
-    log: OutputLog
-    encoder: Encoder
+async def summary_since(log: OutputLog, encoder: Encoder, cursor: int) -> tuple[Json, int]:
+    """For a client that has the output up to `cursor`. Also return the cursor to go on from, past any loss."""
+    description = await log.describe(with_items=False)
+    if not description.state.locate(cursor)[1]:
+        return _fields(description, encoder), cursor
+    description = await log.describe(with_items=True)
+    cursor, loss = description.state.locate(cursor)
+    return _fields(description, encoder, gap={"reason": loss, "lost": "output", "last_seq": cursor}), cursor
 
-    async def at(self, cursor: int) -> tuple[Json, int]:
-        """Describe the session to a client that has seen `cursor`. Also return the number to go on after."""
-        described = await self.log.describe(with_items=False)
-        if not described.state.locate(cursor)[1]:
-            return self._session(described), cursor
-        described = await self.log.describe(with_items=True)
-        cursor, loss = described.state.locate(cursor)
-        return self._gap(described, {"reason": loss, "lost": "output", "last_seq": cursor}), cursor
 
-    async def after_lost_input(self) -> Json:
-        described = await self.log.describe(with_items=True)
-        return self._gap(described, {"reason": "store_failover", "lost": "input"})
+async def summary_after_lost_input(log: OutputLog, encoder: Encoder) -> Json:
+    return _fields(await log.describe(with_items=True), encoder, gap={"reason": "store_failover", "lost": "input"})
 
-    def _session(self, described: Description) -> Json:
-        config = msgspec.json.decode(described.config, type=Config)
-        return {"session": self.encoder.session(config, described.state.epoch)}
 
-    def _gap(self, described: Description, gap: Json) -> Json:
-        conversation = self.encoder.items(unpack_items(described.items))
-        return self._session(described) | {"gap": gap, "conversation": conversation}
+def _fields(description: Description, encoder: Encoder, gap: Json | None = None) -> Json:
+    """After a gap, the whole conversation stands in for the events that were lost."""
+    config = msgspec.json.decode(description.config, type=Config)
+    fields: Json = {"session": encoder.session(config, description.state.epoch)}
+    return fields | {"gap": gap, "conversation": encoder.items(unpack_items(description.items))} if gap else fields

@@ -1,6 +1,7 @@
-"""Short-lived stand-ins for an API key, which an application's server makes for its pages and phones."""
+"""The routes that issue client secrets: short-lived stand-ins for an API key, for browsers and mobile apps."""
 
 import time
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -8,13 +9,14 @@ from msgspec import Meta, Struct
 
 from stayline.dialects import BETA, REALTIME, Dialect
 from stayline.domain import commands
-from stayline.domain.config import Config, ConfigPatch
+from stayline.domain.config import Config
 from stayline.domain.validation import Json, Name, validate
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import keep_secret
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import Grant
+from stayline_gateway.http.routing import Api, ApiRequest
 
 
 class _Expiry(Struct):
@@ -24,7 +26,7 @@ class _Expiry(Struct):
 
 class _Lifetime(Struct):
     expires_after: _Expiry | None = None
-    # As the beta route for transcription has it.
+    # The same field, as the beta route for transcription names it.
     expires_at: _Expiry | None = None
 
     @property
@@ -32,39 +34,45 @@ class _Lifetime(Struct):
         return (self.expires_after or self.expires_at or _Expiry()).seconds
 
 
-class _Ga(_Lifetime):
+class _Body(_Lifetime):
     session: Json | None = None
 
 
-class _Beta(Struct):
+class _BetaBody(Struct):
     client_secret: _Lifetime | None = None
 
 
-class _Named(Struct):
+class _ModelChoice(Struct):
     model: Name | None = None
 
 
-async def issue(store: Store, tenant: str, body: Json) -> Json:
-    asked = validate(body, _Ga)
-    secret, session = await _issue(store, tenant, REALTIME, asked.session or {}, asked.seconds)
+def mount(api: Api, store: Store) -> None:
+    api.add("POST", "/v1/realtime/client_secrets", partial(_create, store), with_body=True)
+    for route, kind in (("sessions", "realtime"), ("transcription_sessions", "transcription")):
+        api.add("POST", f"/v1/realtime/{route}", partial(_create_beta, store, kind), with_body=True)
+
+
+async def _create(store: Store, request: ApiRequest) -> Json:
+    body = validate(request.body, _Body)
+    secret, session = await _issue(store, request.tenant, REALTIME, body.session or {}, body.seconds)
     return secret | {"session": session}
 
 
-async def issue_beta(store: Store, tenant: str, body: Json, kind: str) -> Json:
-    lifetime = validate(body, _Beta).client_secret or _Lifetime()
-    secret, session = await _issue(store, tenant, BETA, body | {"type": kind}, lifetime.seconds)
+async def _create_beta(store: Store, kind: str, request: ApiRequest) -> Json:
+    lifetime = validate(request.body, _BetaBody).client_secret or _Lifetime()
+    secret, session = await _issue(store, request.tenant, BETA, request.body | {"type": kind}, lifetime.seconds)
     return session | {"client_secret": secret}
 
 
-async def _issue(store: Store, tenant: str, dialect: Dialect, settings: Json, seconds: int) -> tuple[Json, Json]:
-    """The secret, and a session as it would open with it. Each that does gets an id of its own."""
+async def _issue(store: Store, tenant: str, dialect: Dialect, settings: Json, ttl_s: int) -> tuple[Json, Json]:
+    """Return the secret, and a preview of the sessions that it opens. The preview's id belongs to no real session."""
     (update,) = dialect.decode({"type": "session.update", "session": settings})
     assert isinstance(update, commands.UpdateSession)
-    patch: ConfigPatch = update.patch
-    if model := validate(settings, _Named, "session").model:
+    patch = update.patch
+    if model := validate(settings, _ModelChoice, "session").model:
         patch = msgspec.structs.replace(patch, requested_model=model)
     value, served = credentials.new_secret(), await store.any_shard().models()
-    await keep_secret(store, credentials.digest(value), msgspec.json.encode(Grant(tenant, patch)), seconds)
+    await keep_secret(store, credentials.digest(value), msgspec.json.encode(Grant(tenant, patch)), ttl_s)
     config = Config(model if model and model in served else next(iter(served), "")).patched(patch)
     session = dialect.encoder(new_id(SESSION, 0)).session(config, 0)
-    return {"value": value, "expires_at": int(time.time()) + seconds}, session
+    return {"value": value, "expires_at": int(time.time()) + ttl_s}, session

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from stayline.domain.errors import Problem
 from stayline_gateway import metrics
 
-# Any other is 400 if the client is at fault, and otherwise 500.
+# Any other code is 400 if the client is at fault, and otherwise 500.
 _STATUSES = {
     "invalid_api_key": 401,
     "origin_not_allowed": 403,
@@ -21,21 +21,18 @@ _STATUSES = {
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
 
-NO_STORE = Problem("store_unavailable", "Redis does not answer.", "server_error")
-DRAINING = Problem("draining", "This gateway is stopping.", "server_error")
 
-
-def described(problem: Problem) -> dict[str, str | None]:
+def error_fields(problem: Problem) -> dict[str, str | None]:
     return {name: value for name, value in msgspec.structs.asdict(problem).items() if name != "event_id"}
 
 
 def error_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
     metrics.ERRORS.labels(problem.code).inc()
     status = _STATUSES.get(problem.code, 400 if problem.type == "invalid_request_error" else 500)
-    return JSONResponse({"error": described(problem)}, status, headers)
+    return JSONResponse({"error": error_fields(problem)}, status, headers)
 
 
 async def unrouted(request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, HTTPException)
     problem = Problem("unknown_route", f"This server has no {request.method} for that path.")
-    return JSONResponse({"error": described(problem)}, error.status_code, error.headers)
+    return JSONResponse({"error": error_fields(problem)}, error.status_code, error.headers)

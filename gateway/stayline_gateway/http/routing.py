@@ -1,22 +1,24 @@
-"""What every route of the HTTP API has in common: its key, its body, its patience with Redis, and its errors."""
+"""What every route of the HTTP API has in common: authentication, the body, a deadline for Redis, and errors."""
 
 import asyncio
+import codecs
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
 import orjson
-from fastapi import Request, Response
+from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 
 from stayline.domain.errors import CallError, Refusal, StoreError
 from stayline.domain.limits import BODY_WAIT_S, KIB, MAX_EVENT_BYTES, MIB
 from stayline.domain.validation import Json, parse_json
 from stayline_gateway.auth.access import Access
-from stayline_gateway.bridge import endings
 from stayline_gateway.http.errors import error_response
+from stayline_gateway.store_errors import problem_of, store_deadline
 
-STORE_WAIT_S = 10.0
+# How long an HTTP request waits for Redis.
+REQUEST_WAIT_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -30,32 +32,41 @@ class ApiRequest:
 Handler = Callable[[ApiRequest], Awaitable[Response | Json]]
 
 
-def guarded(access: Access, handler: Handler, *, with_body: bool = False) -> Callable[[Request], Awaitable[Response]]:
-    async def serve(request: Request) -> Response:
+@dataclass(frozen=True)
+class Api:
+    """Adds the routes that need an API key."""
+
+    app: FastAPI
+    access: Access
+
+    def add(self, method: str, path: str, handler: Handler, *, with_body: bool = False) -> None:
+        self.app.add_route(path, partial(self._serve, handler, with_body), [method])
+
+    async def _serve(self, handler: Handler, with_body: bool, http: Request) -> Response:
         try:
-            tenant, body = access.tenant(request), {}
+            tenant, body = self.access.admit(http.headers), {}
+            surcharge = partial(self.access.surcharge, tenant)
             if with_body:
-                data = await _read(request)
-                access.surcharge(tenant, len(data) // (64 * KIB) + data.count(b",") // 100)
-                body = _parse(data)
-            async with endings.store_deadline(STORE_WAIT_S):
-                answer = await handler(ApiRequest(request, tenant, body, partial(access.surcharge, tenant)))
-            return (
-                answer
-                if isinstance(answer, Response)
-                else Response(orjson.dumps(answer), media_type="application/json")
-            )
+                data = await _read_body(http)
+                # Parsing costs by size and by the number of JSON values, which the commas approximate.
+                surcharge(len(data) // (64 * KIB) + data.count(b",") // 100)
+                body = _parse_body(data)
+            async with store_deadline(REQUEST_WAIT_S):
+                answer = await handler(ApiRequest(http, tenant, body, surcharge))
+            return answer if isinstance(answer, Response) else json_response(answer)
         except (Refusal, CallError) as error:
             return error_response(error.problem)
         except StoreError as error:
-            return error_response(endings.from_store(error).problem)
+            return error_response(problem_of(error))
         except ClientDisconnect:
             return Response(status_code=400)
 
-    return serve
+
+def json_response(body: Json) -> Response:
+    return Response(orjson.dumps(body), media_type="application/json")
 
 
-async def _read(http: Request) -> bytearray:
+async def _read_body(http: Request) -> bytearray:
     too_large = Refusal("request_too_large", f"A request may have {MAX_EVENT_BYTES // MIB} MiB.")
     if int(http.headers.get("content-length", 0)) > MAX_EVENT_BYTES:
         raise too_large
@@ -73,8 +84,8 @@ async def _read(http: Request) -> bytearray:
     return data
 
 
-def _parse(data: bytearray) -> Json:
-    body = parse_json(bytes(data).removeprefix(b"\xef\xbb\xbf") or b"{}", "request_too_large")
+def _parse_body(data: bytearray) -> Json:
+    body = parse_json(bytes(data).removeprefix(codecs.BOM_UTF8) or b"{}", "request_too_large")
     if not isinstance(body, dict):
         raise Refusal("invalid_json", "The body must be a JSON object.")
     return body

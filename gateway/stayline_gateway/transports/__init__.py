@@ -1,1 +1,1 @@
-"""The wires on which a call can come. Each gives the bridge a `Transport`."""
+"""The wires on which a call can come, one folder each: a `Transport`, and routes that give it to `serve_call`."""

@@ -8,7 +8,9 @@ from stayline.domain import commands
 from stayline.domain.config import ConfigPatch, ServerVad, Transcription
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_JSON_VALUES
+from stayline.store.calls.attachment import Counters
 from stayline_gateway.bridge.input_decoder import InputDecoder, parse
+from stayline_gateway.transports.websocket.transport import message_of
 from tests.support.bad_input import BAD_INPUT
 from tests.support.sounds import noise
 from tests.support.wire import append
@@ -16,11 +18,15 @@ from tests.support.wire import append
 
 @pytest.fixture
 def decoder():
-    return InputDecoder(REALTIME, client_seq=0, audio_bytes=0, sent_seq=lambda: 0)
+    return InputDecoder(REALTIME, Counters(), sent_seq=lambda: 0)
 
 
 def frame(event):
     return orjson.dumps(event).decode()
+
+
+def received(data):
+    return message_of({"type": "websocket.receive", "text" if isinstance(data, str) else "bytes": data})
 
 
 def clear(number):
@@ -29,7 +35,7 @@ def clear(number):
 
 @pytest.mark.parametrize("case", BAD_INPUT, ids=lambda case: case.name)
 def test_bad_input_becomes_an_error_that_names_the_cause(decoder, case):
-    (invalid,) = decoder.feed(case.frame)
+    (invalid,) = decoder.feed(received(case.frame))
     problem = invalid.problem
     assert (problem.code, problem.param, problem.event_id) == (case.code, case.param, case.event_id)
     assert len(problem.message) < 400
@@ -87,8 +93,8 @@ class TestNumbering:
         "bad", ['{"type":"nonsense","client_event_seq":1}', '{"client_event_seq":1,', b'{"client_event_seq":1}']
     )
     def test_an_invalid_event_uses_up_its_number(self, decoder, bad):
-        assert isinstance(decoder.feed(bad)[0], commands.Invalid)
-        assert decoder.feed(bad) == []
+        assert isinstance(decoder.feed(received(bad))[0], commands.Invalid)
+        assert decoder.feed(received(bad)) == []
         assert decoder.feed(clear(2)) == [commands.ClearAudio()]
 
 
@@ -107,7 +113,7 @@ _values = st.recursive(
 @given(st.sampled_from(_TYPES.split()), st.dictionaries(st.sampled_from(_NAMES.split()), _values, max_size=4))
 def test_any_json_becomes_commands_that_can_be_stored(kind, fields):
     for dialect in (REALTIME, FLAT):
-        for command in InputDecoder(dialect, 0, 0, int).feed(frame(fields | {"type": kind})):
+        for command in InputDecoder(dialect, Counters(), int).feed(frame(fields | {"type": kind})):
             assert commands.unpack(commands.pack(command)) == command
 
 

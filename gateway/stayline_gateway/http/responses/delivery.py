@@ -1,138 +1,140 @@
-"""Sends a response to its client as it is written: as server-sent events, or whole at its end."""
+"""Sends a job's output to an HTTP client: as server-sent events while it is written, or whole at its end."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import AsyncIterator
 
 import orjson
 from fastapi import Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from stayline.domain.errors import CallError, Problem, SessionGoneError, StoreError
 from stayline.domain.limits import SEND_WAIT_S
 from stayline.responses_api import stored
+from stayline.responses_api.request import JobRequest
 from stayline.runtime.tasks import Background
-from stayline.store.jobs import JobEvent
-from stayline_gateway.bridge import endings
-from stayline_gateway.http.errors import DRAINING, described, error_response
+from stayline.store.jobs import Job, JobEvent
+from stayline_gateway.drain import Drain
+from stayline_gateway.http.errors import error_fields, error_response
 from stayline_gateway.http.responses.reader import JobReader
+from stayline_gateway.http.routing import REQUEST_WAIT_S, json_response
+from stayline_gateway.store_errors import problem_of
 
-# Proxies close a connection that says nothing for a minute or so.
-_KEEP_ALIVE_S = 15.0
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
-
-
-class _ClientLeft(Exception):
-    pass
+# How long a draining gateway goes on with a foreground job's delivery. Any other can be resumed, so it ends at once.
+FINISH_WAIT_S = 8.0
+# Proxies close a connection that is silent for a minute or so.
+_KEEP_ALIVE_EVERY_S = 15.0
+_KEEP_ALIVE = ServerSentEvent(comment="", sep="\n")
 
 
 class Delivery(Response):
-    def __init__(
-        self,
-        feed: JobReader,
-        *,
-        streamed: bool,
-        admitted: bool,
-        must_go: Callable[[], bool],
-        afterwards: Callable[["Delivery"], Awaitable[None]],
-    ) -> None:
-        """Unless the response is `admitted`, nothing is sent until a worker has begun it or has refused it."""
+    """Streams a job's events after the number `after`.
+
+    `foreground` is the request of a client that has just made the job and waits for it. Such a client may ask for no
+    stream, gets an early failure as an HTTP error, and cancels the job by leaving.
+    """
+
+    def __init__(self, drain: Drain, job: Job, after: int, foreground: JobRequest | None) -> None:
         super().__init__()
-        self._feed = feed
-        self._streamed = streamed
-        self._admitted = admitted
-        self._must_go = must_go
-        self._afterwards = afterwards
-        # Whether the client has been sent the response's id, and whether it went away before the end.
-        self.announced = False
-        self.left = False
+        self._drain = drain
+        self._job = job
+        self._foreground = foreground
+        self._reader = JobReader(job, after, needs_worker=foreground is not None)
+        self._client_has_id = self._stream_unfinished = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client_left = False
         try:
             async with Background() as background:
-                background.spawn(self._watch(receive))
-                whole = await self._deliver(send)
-            if whole:
-                await whole(scope, receive, send)
-            else:
-                await send({"type": "http.response.body"})
-        except (_ClientLeft, TimeoutError):
-            self.left = True
+                background.spawn(_raise_on_disconnect(receive))
+                response = await self._prepare()
+            await response(scope, receive, send)
+            client_left = self._stream_unfinished
+        except (ClientDisconnect, TimeoutError):
+            client_left = True
         finally:
-            self._feed.close()
-            await self._afterwards(self)
+            self._reader.close()
+            with contextlib.suppress(StoreError, TimeoutError):
+                await asyncio.wait_for(self._clean_up(client_left), REQUEST_WAIT_S)
 
-    async def _watch(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        raise _ClientLeft
-
-    async def _deliver(self, send: Send) -> Response | None:
-        """Return what is left to send, unless it has been streamed."""
+    async def _prepare(self) -> Response:
+        """Read as much of the job as it takes to know the HTTP status."""
+        events: list[JobEvent] = []
         try:
-            held: list[JobEvent] = []
-            while not self._admitted:
-                held += await self._take()
-                if len(held) > 1 and held[1].type == "response.failed":
-                    return _failure(held[1], retry=True)
-                self._admitted = len(held) > 1
-            if self._streamed:
-                await self._stream(send, held)
-                return None
-            while not self._feed.ended:
-                held = await self._take() or held
+            # Event 0 is the gateway's own `response.created`. Event 1 shows whether a worker has begun or refused.
+            while self._foreground and len(events) < 2:
+                events += await self._read()
+            if events and events[1].type == "response.failed":
+                return _failure(events[1], retry=True)
+            if not self._foreground or self._foreground.stream:
+                return self._event_stream(events)
+            while not self._reader.ended:
+                events = await self._read() or events
         except (CallError, StoreError) as error:
-            if not self.announced:
-                return error_response(self._problem(error))
-            await self._send(send, self._error_frame(self._problem(error)))
-            return None
-        self.announced = True
-        if held[-1].type == "response.failed":
-            return _failure(held[-1], retry=False)
-        return Response(orjson.dumps(orjson.loads(held[-1].data)["response"]), media_type="application/json")
+            return error_response(self._problem(error))
+        self._client_has_id = True
+        if events[-1].type == "response.failed":
+            return _failure(events[-1], retry=False)
+        return json_response(orjson.loads(events[-1].data)["response"])
 
-    async def _take(self) -> list[JobEvent]:
-        if self._must_go():
-            raise CallError(DRAINING)
-        return await self._feed.read()
+    def _event_stream(self, events: list[JobEvent]) -> Response:
+        self._client_has_id = self._stream_unfinished = True
+        response = EventSourceResponse(
+            self._chunks(events),
+            ping=_KEEP_ALIVE_EVERY_S,
+            ping_message_factory=lambda: _KEEP_ALIVE,
+            send_timeout=SEND_WAIT_S,
+        )
+        del response.headers["connection"]  # Whether the connection is kept alive is for uvicorn to say.
+        return response
 
-    async def _stream(self, send: Send, events: list[JobEvent]) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        self.announced, sent_at = True, time.monotonic()
-        while True:
-            if events or time.monotonic() - sent_at > _KEEP_ALIVE_S:
-                await self._send(send, b"".join(map(_frame, events)) or b":\n\n")
-                sent_at = time.monotonic()
-            if self._feed.ended:
-                return
-            events = await self._take()
+    async def _chunks(self, events: list[JobEvent]) -> AsyncIterator[bytes]:
+        try:
+            while True:
+                if events:
+                    yield b"".join(_encode(event.type, event.data) for event in events)
+                if self._reader.ended:
+                    break
+                events = await self._read()
+        except (CallError, StoreError) as error:
+            # This event is not in the job's log, so its number is the one to resume after. SDKs raise on `error`.
+            fields = error_fields(self._problem(error))
+            event = fields | {"type": "error", "sequence_number": self._reader.cursor, "error": fields}
+            yield _encode("error", orjson.dumps(event))
+        self._stream_unfinished = False
 
-    async def _send(self, send: Send, data: bytes) -> None:
-        async with asyncio.timeout(SEND_WAIT_S):
-            await send({"type": "http.response.body", "body": data, "more_body": True})
+    async def _read(self) -> list[JobEvent]:
+        self._drain.raise_if_started(FINISH_WAIT_S if self._foreground else 0)
+        return await self._reader.read()
 
     def _problem(self, error: CallError | StoreError) -> Problem:
         if isinstance(error, SessionGoneError):
-            return stored.not_found(self._feed.job.id).problem
-        return (error if isinstance(error, CallError) else endings.from_store(error)).problem
+            return stored.not_found(self._job.id).problem
+        return error.problem if isinstance(error, CallError) else problem_of(error)
 
-    def _error_frame(self, problem: Problem) -> bytes:
-        """It is no part of the log, so it has the number to resume after. SDKs raise on the field `error`."""
-        fields = described(problem)
-        event = fields | {"type": "error", "sequence_number": self._feed.cursor, "error": fields}
-        return _frame(JobEvent("error", orjson.dumps(event)))
+    async def _clean_up(self, client_left: bool) -> None:
+        """If the gateway was the one to break off, a stored job runs on, so that its client can resume elsewhere."""
+        if self._foreground and not (self._foreground.store and self._client_has_id):
+            await self._job.delete(self._foreground.model)
+        elif self._foreground and client_left:
+            await self._job.stop(stored.CANCELLED)
+            await stored.settled(self._job)
 
 
-def _frame(event: JobEvent) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (event.type.encode(), event.data)
+async def _raise_on_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    raise ClientDisconnect
+
+
+def _encode(name: str, data: bytes) -> bytes:
+    return ServerSentEvent(data.decode(), event=name, sep="\n").encode()
 
 
 def _failure(event: JobEvent, *, retry: bool) -> Response:
-    """SDKs send a request again after a 5xx, which would run its tools again, unless they are told not to."""
+    """SDKs repeat a request after a 5xx unless they are told not to, which would run the job's tools a second time."""
     response = orjson.loads(event.data)["response"]
     error = response["error"]
     problem = Problem(error["reason"], error["message"], error["type"], error["param"])

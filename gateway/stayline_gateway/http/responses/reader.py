@@ -1,4 +1,4 @@
-"""One client's reading of a response's log, up to its terminal event."""
+"""Reads a job's event log for one client, up to the terminal event."""
 
 import asyncio
 import time
@@ -10,43 +10,43 @@ from stayline.responses_api.job_log import TERMINAL
 from stayline.runtime.tasks import pause
 from stayline.store.jobs import Job, JobEvent
 from stayline.store.redis.reader import Tail
-from stayline_gateway.bridge.endings import store_deadline
+from stayline_gateway.store_errors import store_deadline
 
-# How long a foreground response outlives the gateway of its last reader, so that its client can resume on another.
+# A foreground job is cancelled once no gateway has polled it for this long. Its client has that time to resume.
 HOLD_MS = 5000
-_LOOK_EVERY_S = 1.0
+_POLL_EVERY_S = 1.0
 _MAX_BUFFERED_BYTES = 512 * KIB
 
 
 class JobReader:
-    def __init__(self, job: Job, after: int, *, impatient: bool) -> None:
-        """An `impatient` reader ends the response if no worker has had it for a minute."""
+    def __init__(self, job: Job, after: int, *, needs_worker: bool) -> None:
+        """With `needs_worker`, the job is failed once it has had no worker for `WORKER_WAIT_S`."""
         self.job = job
         self.cursor = after
         self.ended = False
-        self._impatient = impatient
+        self._needs_worker = needs_worker
         self._buffer: list[JobEvent] = []
         self._buffered_bytes = 0
         self._tail: Tail | None = None
         self._wake = asyncio.Event()
-        self._looked_at = 0.0
-        self._last: int | None = None
+        self._polled_at = 0.0
+        self._final_seq: int | None = None
 
     async def read(self) -> list[JobEvent]:
         """The next events, or none if a second passes without any."""
-        if time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
+        if time.monotonic() - self._polled_at >= _POLL_EVERY_S:
             try:
-                await self._look()
+                await self._poll_state()
             except SessionGoneError:
-                if not self._buffer:  # It may hold the end of one that was deleted.
+                if not self._buffer:  # A deleted job's last events may still be in the buffer.
                     raise
-        if self._last is not None and self.cursor >= self._last:
+        if self._final_seq is not None and self.cursor >= self._final_seq:
             self.ended = True
             return []
         if not self._buffer:
-            self._tail = self._tail or self.job.follow(self.cursor, self._deliver)
+            self._tail = self._tail or self.job.follow(self.cursor, self._enqueue)
             self._wake.clear()
-            await pause(self._wake, _LOOK_EVERY_S)
+            await pause(self._wake, _POLL_EVERY_S)
         events, self._buffer, self._buffered_bytes = self._buffer, [], 0
         self.cursor += len(events)
         self.ended = bool(events) and events[-1].type in TERMINAL
@@ -57,19 +57,19 @@ class JobReader:
             self._tail.stop()
             self._tail = None
 
-    def _deliver(self, events: list[JobEvent]) -> None:
-        """A slow reader stops following. The log is never trimmed, so it can go on from its cursor later."""
+    def _enqueue(self, events: list[JobEvent]) -> None:
+        """If the client lags, stop following. The log is never trimmed, so `read` can go on from the cursor later."""
         self._buffer += events
         self._buffered_bytes += sum(len(event.data) for event in events)
         if self._buffered_bytes > _MAX_BUFFERED_BYTES:
             self.close()
         self._wake.set()
 
-    async def _look(self) -> None:
+    async def _poll_state(self) -> None:
         async with store_deadline():
             state = await stored.settled(self.job, hold_ms=HOLD_MS)
-            if self._impatient and not state.closed and state.ownerless_ms > WORKER_WAIT_S * 1000:
+            if self._needs_worker and not state.closed and state.ownerless_ms > WORKER_WAIT_S * 1000:
                 await self.job.stop("worker_unavailable")
                 state = await stored.settled(self.job)
-        self._looked_at = time.monotonic()
-        self._last = state.events - 1 if state.closed else None
+        self._polled_at = time.monotonic()
+        self._final_seq = state.events - 1 if state.closed else None

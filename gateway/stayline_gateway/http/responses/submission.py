@@ -17,23 +17,23 @@ from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.http.responses.reader import HOLD_MS
 from stayline_gateway.http.routing import ApiRequest
 
-# One that is not to be stored is deleted when it has been sent. This is for a gateway that dies first.
+# A job with `store: false` is deleted after its delivery. This expiry covers a gateway that dies before that.
 _UNLISTED_TTL_MS = 60_000
 
 
-async def submit(store: Store, asked: ApiRequest, ttl_ms: int) -> tuple[Job, JobRequest, Json]:
-    """Return the job, its request, and the response as it is at first."""
-    tenant, body = asked.tenant, asked.body
+async def submit(store: Store, api_request: ApiRequest, ttl_ms: int) -> tuple[Job, JobRequest, Json]:
+    """Return the job, its request, and its initial response object."""
+    tenant, body = api_request.tenant, api_request.body
     job, request = Job.new(store.any_shard(), tenant), parse_request(body)
     if body.get("input") is None and not request.previous_response_id:
         missing("input")
     items = parse_input([] if body.get("input") is None else body["input"], job.id)
-    request.model, offer = await _served(job.shard, request.model)
+    request.model, offer = await _resolve_model(job.shard, request.model)
     request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
     items = await stored.dereferenced(store, tenant, items)
-    # A response is of no use without those before it, so they must outlast it.
+    # A later request may chain on this job and need the whole history, so the earlier jobs must outlast it.
     earlier = await stored.earlier_items(store, tenant, request, keep_ms=ttl_ms + LIFETIME_MS if request.store else 0)
-    asked.surcharge(len(earlier) // 50)
+    api_request.surcharge(len(earlier) // 50)
     prepare(request, earlier, items, offer)
 
     job_log = JobLog.begin(new_response(request, job.id, offer.temperature))
@@ -49,14 +49,14 @@ async def submit(store: Store, asked: ApiRequest, ttl_ms: int) -> tuple[Job, Job
     return job, request, job_log.response
 
 
-async def _served(shard: Shard, wanted: str) -> tuple[str, Offer]:
-    for_text, for_calls = await asyncio.gather(shard.models(jobs=True), shard.models())
-    model = wanted or next(iter(for_text + for_calls), "")
-    if model in for_text and (offer := await offer_of(shard, model)):
+async def _resolve_model(shard: Shard, wanted: str) -> tuple[str, Offer]:
+    job_models, call_models = await asyncio.gather(shard.models(jobs=True), shard.models())
+    model = wanted or next(iter(job_models + call_models), "")
+    if model in job_models and (offer := await offer_of(shard, model)):
         return model, msgspec.json.decode(offer, type=Offer)
-    if model in for_calls and model not in for_text:
+    if model in call_models and model not in job_models:
         raise Refusal("responses_unsupported", f"The model '{model}' is served for calls only.", "model")
-    if model in for_text or not (for_text or for_calls):
+    if model in job_models or not (job_models or call_models):
         raise CallError(Problem("worker_unavailable", "No worker is ready.", "server_error"))
-    served = ", ".join(for_text) or "none"
+    served = ", ".join(job_models) or "none"
     raise Refusal("model_not_found", f"There is no model '{shorten(model)}'. Served are: {served}.", "model")

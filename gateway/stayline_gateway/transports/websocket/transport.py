@@ -1,69 +1,73 @@
-"""The client's end of a socket."""
+"""A WebSocket as a `Transport`: one event to a text frame, and a close code for each way that a connection ends."""
 
 import asyncio
 import contextlib
-import secrets
 
-import orjson
-from starlette.types import Message
+from starlette.types import Message as AsgiMessage
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from stayline.domain.errors import CloseCode, Problem
 from stayline.domain.limits import SEND_WAIT_S
-from stayline.domain.validation import Json
+from stayline_gateway.bridge.transport import Disconnected, Ending, Message, Unreadable
 
-Frame = str | bytes
+# By ending, or by a problem's code. Any other problem is BAD_HANDSHAKE if the client is at fault, else TRY_LATER.
+_CLOSE_CODES: dict[Ending | str, CloseCode] = {
+    Ending.SESSION_CLOSED: CloseCode.NORMAL,
+    Ending.SESSION_FAILED: CloseCode.FAILED,
+    Ending.SETTINGS_REFUSED: CloseCode.BAD_HANDSHAKE,
+    Ending.GATEWAY_DRAINING: CloseCode.GO_ELSEWHERE,
+    Ending.CLIENT_GONE: CloseCode.TRY_LATER,  # A client that was only slow should resume.
+    "store_failover": CloseCode.GO_ELSEWHERE,
+    "invalid_resume_token": CloseCode.BAD_TOKEN,
+    "session_resume_expired": CloseCode.EXPIRED,
+    "session_resume_conflict": CloseCode.CONFLICT,
+    "session_replaced": CloseCode.CONFLICT,
+}
+# Both uvicorn and Starlette raise RuntimeError for a send after the socket has begun to close.
+_SEND_FAILURES = (WebSocketDisconnect, RuntimeError, TimeoutError)
 
-_ABNORMAL = 1006
 
-
-class Disconnected(Exception):
-    def __init__(self, code: int = _ABNORMAL) -> None:
-        super().__init__(f"the client's socket closed with {code}")
-        self.code = code
-
-
-class ClientSocket:
-    """One task may receive and any number may send."""
-
+class WebSocketTransport:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
-        self._ahead: asyncio.Task[Message] | None = None
+        self._read_ahead: asyncio.Task[AsgiMessage] | None = None
 
-    def read_ahead(self) -> None:
-        """Start receiving the next frame, so that `check_present` can tell whether the client has left."""
-        self._ahead = self._ahead or asyncio.create_task(self._socket.receive())
+    async def receive(self) -> Message:
+        read_ahead, self._read_ahead = self._read_ahead, None
+        return message_of(await (read_ahead or self._socket.receive()))
 
-    def check_present(self) -> None:
-        if self._ahead and self._ahead.done():
-            _frame(self._ahead.result())
-
-    async def receive(self) -> Frame:
-        ahead, self._ahead = self._ahead, None
-        return _frame(await (ahead or self._socket.receive()))
-
-    async def send(self, data: bytes) -> None:
-        """Send encoded JSON. A client that takes nothing for `SEND_WAIT_S` counts as gone."""
+    async def send(self, event: bytes) -> None:
         try:
             async with asyncio.timeout(SEND_WAIT_S):
-                await self._socket.send({"type": "websocket.send", "text": data.decode()})
-        except (WebSocketDisconnect, RuntimeError, TimeoutError):
-            # Both uvicorn and Starlette raise RuntimeError for a send after the socket has begun to close.
-            raise Disconnected from None
+                await self._socket.send({"type": "websocket.send", "text": event.decode()})
+        except _SEND_FAILURES:
+            raise Disconnected("a send failed") from None
 
-    async def notify(self, event: Json) -> None:
-        """Send an event that concerns this socket alone, and so is in no log and has no number."""
-        await self.send(orjson.dumps({"event_id": f"event_{secrets.token_hex(10)}", **event}))
+    async def check_connected(self) -> None:
+        """ASGI reports a disconnect only through `receive`, so start one, and keep any frame that it gets."""
+        self._read_ahead = self._read_ahead or asyncio.create_task(self._socket.receive())
+        await asyncio.sleep(0)
+        if self._read_ahead.done():
+            message_of(self._read_ahead.result())
 
-    async def close(self, code: int) -> None:
-        if self._ahead:
-            self._ahead.cancel()
-        with contextlib.suppress(WebSocketDisconnect, RuntimeError, TimeoutError):
-            async with asyncio.timeout(1):
-                await self._socket.close(code)
+    async def close(self, reason: Ending | Problem) -> None:
+        if self._read_ahead:
+            self._read_ahead.cancel()
+        with contextlib.suppress(*_SEND_FAILURES):
+            await asyncio.wait_for(self._socket.close(close_code(reason)), 1)
 
 
-def _frame(message: Message) -> Frame:
-    if message["type"] == "websocket.disconnect":
-        raise Disconnected(message.get("code", _ABNORMAL))
-    text: str | None = message.get("text")
-    return bytes(message["bytes"]) if text is None else text
+def close_code(reason: Ending | Problem) -> CloseCode:
+    if isinstance(reason, Ending):
+        return _CLOSE_CODES[reason]
+    default = CloseCode.BAD_HANDSHAKE if reason.type == "invalid_request_error" else CloseCode.TRY_LATER
+    return _CLOSE_CODES.get(reason.code, default)
+
+
+def message_of(frame: AsgiMessage) -> Message:
+    if frame["type"] == "websocket.disconnect":
+        raise Disconnected(f"close code {frame.get('code')}", hung_up=frame.get("code") == CloseCode.NORMAL)
+    if isinstance(text := frame.get("text"), str):
+        return text
+    advice = "Binary frames are not accepted: send each event as JSON in a text frame."
+    return Unreadable(frame["bytes"], "binary_frame", advice)

@@ -1,0 +1,61 @@
+"""The bridge's entry point: serves one connection, from its handshake to its close."""
+
+import contextlib
+import logging
+
+from stayline.domain import events
+from stayline.domain.errors import CallError, Problem, Refusal, StoreError
+from stayline.domain.validation import Json
+from stayline_gateway import metrics
+from stayline_gateway.auth.quota import CallQuota
+from stayline_gateway.bridge.connection import CallerConnection
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.handshake import AttachedCall, Handshake
+from stayline_gateway.bridge.output_relay import SessionEnded
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.bridge.transport import Disconnected, Ending, Transport, notify
+from stayline_gateway.store_errors import INTERNAL_ERROR, problem_of
+
+log = logging.getLogger(__name__)
+
+
+async def serve_call(transport: Transport, context: GatewayContext, request: ConnectRequest) -> None:
+    """Open or resume a call, carry it, and close `transport`. A failure goes to the client and is not raised.
+
+    Give it a task that ends with the connection: a gateway that drains waits for that task.
+    """
+    context.drain.track_current_task()
+    reason: Ending | Problem = Ending.GATEWAY_DRAINING
+    quota, call = CallQuota(context.store, context.max_calls_per_key), None
+    try:
+        call = await Handshake(transport, context, request, quota).run()
+        log.info("Call %s, in the %s dialect", "resumed" if call.attachments > 1 else "opened", call.dialect.name)
+        with metrics.CALLS.track_inprogress():
+            await CallerConnection(transport, context, call).run(quota, input_acks=request.wants_input_acks)
+    except Disconnected:
+        reason = Ending.CLIENT_GONE
+    except SessionEnded as ended:
+        reason = ended.ending
+        await quota.release()
+    except (CallError, Refusal) as error:
+        reason = error.problem
+    except StoreError as error:
+        reason = problem_of(error)
+    except Exception:
+        log.exception("A call failed")
+        reason = INTERNAL_ERROR
+    if isinstance(reason, Problem):
+        metrics.ERRORS.labels(reason.code).inc()
+        log.info("Connection closed: %s", reason.code)
+        with contextlib.suppress(Disconnected):
+            await notify(transport, _error_event(reason, request, call))
+    await transport.close(reason)
+
+
+def _error_event(problem: Problem, request: ConnectRequest, call: AttachedCall | None) -> Json:
+    dialect, session_id = (call.dialect, call.attachment.session_id) if call else (request.dialect, "")
+    if call and dialect.knows_resume and problem.code == "session_replaced":
+        return {"type": "session.replaced", "session_id": session_id, "attachment_generation": call.attachments}
+    (error,) = dialect.encoder(session_id).encode(events.Error(problem))
+    error.pop("epoch", None)  # The duplex dialects put the epoch in errors, but only the worker is sure of it.
+    return error

@@ -1,0 +1,66 @@
+"""What the bridge needs of a transport, and all that it knows of one."""
+
+import enum
+import secrets
+from dataclasses import dataclass
+from typing import Protocol
+
+import orjson
+
+from stayline.domain.errors import Problem
+from stayline.domain.validation import Json
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A message that the transport refuses. The client gets an `error` event with `code`, and the call goes on."""
+
+    data: bytes
+    code: str
+    reason: str
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+
+# One client event as JSON text, not yet parsed.
+Message = str | Unreadable
+
+
+class Ending(enum.Enum):
+    """Why a connection ends, unless it is for a `Problem`. After the first three, the call cannot be resumed."""
+
+    SESSION_CLOSED = enum.auto()
+    SESSION_FAILED = enum.auto()
+    SETTINGS_REFUSED = enum.auto()
+    GATEWAY_DRAINING = enum.auto()
+    CLIENT_GONE = enum.auto()
+
+
+class Disconnected(Exception):
+    """The client is gone: it has `hung_up` on purpose, or its connection has dropped. `detail` is for the log."""
+
+    def __init__(self, detail: str, *, hung_up: bool = False) -> None:
+        super().__init__(detail)
+        self.hung_up = hung_up
+
+
+class Transport(Protocol):
+    """One connection to a caller. One task receives and several send. All but `close` raise `Disconnected`."""
+
+    async def receive(self) -> Message:
+        """The next message. The bridge slows a client by not calling this, so buffer only a bounded amount."""
+
+    async def send(self, event: bytes) -> None:
+        """Send one server event, as JSON. Wait while the client lags, but not for ever."""
+
+    async def check_connected(self) -> None:
+        """Raise if the client is known to have left, without waiting for a message or consuming one."""
+
+    async def close(self, reason: Ending | Problem) -> None:
+        """Called once, at the end. The client has already been sent a `Problem` as an event."""
+
+
+async def notify(transport: Transport, event: Json) -> None:
+    """Send an event that concerns only this connection. It is not in the output log, so it has no sequence number."""
+    await transport.send(orjson.dumps({"event_id": f"event_{secrets.token_hex(10)}", **event}))

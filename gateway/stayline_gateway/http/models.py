@@ -1,0 +1,33 @@
+"""The route /v1/models."""
+
+import asyncio
+
+from stayline.domain.errors import CallError, StoreError
+from stayline.domain.validation import Json
+from stayline.store.redis.shards import Store
+from stayline_gateway.http.routing import Api, ApiRequest
+from stayline_gateway.store_errors import STORE_UNAVAILABLE
+
+PROBE_WAIT_S = 1.0
+
+
+def mount(api: Api, store: Store) -> None:
+    async def list_models(_: ApiRequest) -> Json:
+        if (names := await model_names(store)) is None:
+            raise CallError(STORE_UNAVAILABLE)
+        models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
+        return {"object": "list", "data": models}
+
+    api.add("GET", "/v1/models", list_models)
+
+
+async def model_names(store: Store) -> list[str] | None:
+    """The first answer from any shard, or None. While one primary is down, the other shards can still serve calls."""
+    queries = [asyncio.create_task(shard.models()) for shard in store.shards]
+    try:
+        return await next(asyncio.as_completed(queries, timeout=PROBE_WAIT_S))
+    except (TimeoutError, StoreError):
+        return None
+    finally:
+        for query in queries:
+            query.cancel()

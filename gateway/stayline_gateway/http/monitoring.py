@@ -1,0 +1,35 @@
+"""The routes for load balancers and for Prometheus. They need no key."""
+
+import asyncio
+
+from fastapi import FastAPI, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from stayline.domain.errors import StoreError
+from stayline.store import overview
+from stayline.store.redis.shards import Store
+from stayline_gateway import metrics
+from stayline_gateway.http.models import PROBE_WAIT_S, model_names
+
+
+def mount(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
+    @app.get("/healthz")
+    async def liveness() -> Response:
+        return JSONResponse({"status": "alive"})
+
+    @app.get("/readyz")
+    async def readiness() -> Response:
+        if stopping.is_set():
+            return JSONResponse({"status": "draining"}, 503)
+        if await model_names(store) is None:
+            return JSONResponse({"status": "redis_unreachable"}, 503)
+        return JSONResponse({"status": "ready"})
+
+    @app.get("/metrics")
+    async def scrape() -> Response:
+        try:
+            pools = await asyncio.wait_for(overview.pools(store), PROBE_WAIT_S)
+        except (TimeoutError, StoreError):
+            pools = None
+        return Response(metrics.exposition(pools), media_type=CONTENT_TYPE_LATEST)
