@@ -30,7 +30,7 @@ from stayline_gateway.store_errors import SESSION_GONE, store_deadline
 
 # How long a handshake waits for Redis. A live call waits longer, but this client can simply try another gateway.
 _HANDSHAKE_WAIT_S = 5.0
-# After so many resumes in quick succession, each of which cut off a client that was still there, no more are allowed.
+# A contest is a resume that cuts off a client which is still connected. After this many close together, resumes fail.
 _MAX_CONTESTS = 5
 _BAD_TOKEN = Problem("invalid_resume_token", "This resume token is not valid.", param="resume_token")
 

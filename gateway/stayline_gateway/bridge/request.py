@@ -16,7 +16,7 @@ from stayline_gateway.auth.access import Grant
 class ConnectRequest:
     # The dialect of a new session. A resumed session keeps its own.
     dialect: Dialect
-    # Or why the client's key was refused. It can then only resume, which needs no key.
+    # A `Problem` if the client's key was refused. The client can then only resume, which needs no key.
     grant: Grant | Problem
     # The call to resume, and the number of the last event that the client got. The handshake validates both.
     resume_token: str | None = None
@@ -30,7 +30,7 @@ class ConnectRequest:
     extra_body: Json = field(default_factory=dict)
 
     def opening(self, first_event: Json | None, grant: Grant) -> Opening:
-        """The settings of a new session. The first event's override this request's, and those a client secret's."""
+        """The settings of a new session. The first event overrides this request, which overrides a client secret."""
         opening = self.dialect.opening(first_event)
         patch = opening.patch
         if self.model and patch.requested_model is msgspec.UNSET:

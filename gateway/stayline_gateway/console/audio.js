@@ -6,7 +6,7 @@ const FRAME_SAMPLES = SAMPLE_RATE / 25;
 // After a pause, playback starts this late, so that the next delta is there before it is due.
 const CUSHION_S = 0.15;
 
-/** From 0 to 1, over the top 60 dB. */
+/** The sound level for a meter: 0 at -60 dBFS, and 1 at full scale. */
 function levelOf(analyser) {
   const samples = new Float32Array(analyser.fftSize);
   analyser.getFloatTimeDomainData(samples);
@@ -22,7 +22,7 @@ export class Microphone {
       audio: { channelCount: 1, echoCancellation: true, noiseSuppression: true, autoGainControl: true },
     });
     stream.getAudioTracks()[0].onended = onEnd;
-    // At the device's own rate: not every browser can feed a context of another.
+    // The context has the device's own rate: not every browser can feed a microphone into one of another rate.
     const context = new AudioContext();
     await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
     const capture = new AudioWorkletNode(context, "capture", {
@@ -52,7 +52,7 @@ export class Microphone {
 }
 
 export class Speaker {
-  // At the call's rate, so that each delta begins on the sample after the last one's.
+  // The context has the call's rate, so that audio deltas join without a gap.
   context = new AudioContext({ sampleRate: SAMPLE_RATE });
   #analyser = new AnalyserNode(this.context, { fftSize: 512 });
   #queue = new Set();

@@ -17,7 +17,7 @@ export class Conversation {
     this.#call = call;
     this.#speaker = speaker;
     this.#transcript = transcript;
-    // A call that an earlier page began may be in mid-reply.
+    // A call that is resumed after a reload may be in mid-reply.
     this.#responding = Boolean(call.ticket);
     call.addEventListener("event", ({ detail }) => this.#take(detail));
   }

@@ -57,7 +57,7 @@ async function start(saved = null) {
   try {
     const options = { url: new URL(".", location.href), ticket: saved?.ticket };
     if (!saved) {
-      // Not every key can be written into a subprotocol, and a secret can.
+      // Trade the API key for a client secret: a key may have characters that a subprotocol cannot.
       const body = JSON.stringify({ session: { ...settings(), model: ui.model.value || null } });
       options.apiKey = (await ask("v1/realtime/client_secrets", { method: "POST", body })).value;
     }
@@ -147,7 +147,7 @@ for (const gesture of ["click", "keydown"]) {
   addEventListener(gesture, () => [live?.speaker, live?.microphone].forEach((device) => device?.context.resume()));
 }
 
-// The ticket is stored only while no page holds the call, so that a copy of the tab does not take it away.
+// The resume ticket is stored only between pages, so that a duplicated tab cannot take over the call.
 addEventListener("pagehide", () => {
   if (!live?.call.ticket) return;
   const { call, microphone } = live;

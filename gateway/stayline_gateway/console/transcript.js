@@ -1,4 +1,4 @@
-// The conversation on the page. Whatever is said stays text.
+// The conversation on the page. What is said is inserted as text, never as HTML.
 
 const MAX_LINES = 500;
 const SPEAKERS = { user: "You", assistant: "Assistant", notice: "Notice" };
@@ -9,11 +9,11 @@ export class Transcript {
 
   constructor(list) {
     this.#list = list;
-    // As when a phone's keyboard comes up.
+    // Keep the last line in view when the list is resized, as when a phone's keyboard comes up.
     new ResizeObserver(() => (list.scrollTop = list.scrollHeight)).observe(list);
   }
 
-  /** As `replace` takes them. */
+  /** The lines as plain data, which `replace` can restore. */
   get lines() {
     return [...this.#lines.values()].map(({ element, ...line }) => line);
   }
@@ -59,7 +59,7 @@ function textIn(tag, text) {
   return Object.assign(document.createElement(tag), { textContent: text });
 }
 
-/** A line for a message of the server's. */
+/** The transcript line for a conversation item. */
 export function lineOf({ id, role, content }) {
   return { id, role, text: content.map((part) => part.transcript ?? part.text ?? "").join(" ") };
 }

@@ -17,7 +17,7 @@ from stayline.store.redis.shards import Shard, Store
 PREFIX = "resp"
 LIFETIME_MS = int(MAX_RESPONSE_S * 1000)
 
-# New jobs are refused past this share of `maxmemory`. That for calls is higher, so that jobs cannot crowd them out.
+# New jobs are refused past this share of `maxmemory`. It is below that for calls, so jobs cannot crowd them out.
 JOB_MEMORY_SHARE = 0.6
 _PAGE_ENTRIES = 256
 
@@ -42,12 +42,14 @@ class JobState(Struct, frozen=True):
     model: str
     # The reason for which the job must end, or empty. Once it is set, any process may `conclude` the job.
     stop: str
+    # How many events its log has.
     events: int
     closed: bool
     # Whether clients can find it by its id.
     listed: bool
-    # Negative while a client waits for it, and always for a background job.
+    # The time since its hold lapsed: negative while a client waits for it, and always for a background job.
     detached_ms: int
+    # The time since the last commit.
     ownerless_ms: int
 
 
@@ -89,7 +91,7 @@ class Job:
         return reply.result(dict[str, bool])["queued"]
 
     async def look(self, *documents: str, hold_ms: int = 0, keep_ms: int = 0) -> tuple[JobState, list[bytes]]:
-        """Read the state and `documents`. A client waits for `hold_ms` more; an ended job is kept for `keep_ms`."""
+        """Read the state and `documents`. `hold_ms` keeps a running job alive, and `keep_ms` an ended one stored."""
         reply = await self._execute("look", {}, documents=documents, hold_ms=hold_ms, keep_ms=keep_ms)
         return reply.result(JobState), reply.data["documents"]
 
@@ -106,16 +108,16 @@ class Job:
         return self.shard.follow(self.shard.keys.output(self.id), position, lambda entries: deliver(_events(entries)))
 
     async def record(self, owner: Ownership, commit: JobCommit) -> JobState:
-        """The owner's commit. Nothing is written to a job that is to stop, or whose log ends before `first`."""
+        """The owner's commit. Nothing is written to a job that is stopped, or whose log ends before `first`."""
         owned = {"owned": self.shard.keys.owned(owner.worker_id)}
         return (await self._write("record", owned, commit, fence=owner.fence)).result(JobState)
 
     async def stop(self, reason: str) -> JobState:
-        """From here on the owner can write nothing, so the log stands still for whoever concludes it."""
+        """Mark the job to end. Its owner can then write no more, so any process can safely `conclude` it."""
         return (await self._execute("stop", {}, reason=reason)).result(JobState)
 
     async def conclude(self, model: str, ending: JobCommit) -> None:
-        """Close a job that is to stop, unless somebody else was faster."""
+        """Write the last events of a stopped job and close it, unless another process has already done so."""
         await self._write("conclude", self.shard.keys.queue(for_jobs(model)), ending)
 
     async def delete(self, model: str) -> None:

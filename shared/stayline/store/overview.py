@@ -93,6 +93,7 @@ async def _pool(store: Store, name: str) -> PoolView:
 
 
 async def _in_shard(shard: Shard, name: str) -> tuple[dict[str, list[str]], list[str]]:
+    """One shard's part of a pool: the sessions of each worker, and the sessions that wait."""
     workers = await shard.workers(name)
     reads = [shard.execute("owned", {"owned": shard.keys.owned(worker_id)}) for worker_id in workers]
     replies = await asyncio.gather(*reads, shard.execute("waiting", {"pool": shard.keys.pool(name)}))

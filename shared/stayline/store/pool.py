@@ -1,4 +1,4 @@
-"""A model's pool in one shard, as one worker uses it: its lease, and the sessions that wait for an owner."""
+"""A model's pool in one shard, as one worker uses it: the worker's lease, and the sessions that need an owner."""
 
 import secrets
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _ROOM_TTL_MS = 1000
 
 @dataclass(frozen=True)
 class Survey:
-    # Sessions that need an owner, orphans first.
+    # Sessions that need an owner. Those that have lost one come before new ones.
     waiting: list[str]
     # Sessions that Redis lists as this worker's.
     owned: set[str]
@@ -41,10 +41,10 @@ class Pool:
         return self.shard.follow(self.shard.keys.pool_signal(self.model), "0", lambda _: notify())
 
     async def survey(self, *, has_room: bool, with_new: bool = True, extra: int = 0) -> Survey:
-        """Look at the pool, and let draining peers know whether this worker could take a call of theirs.
+        """List the pool, and publish `has_room`, by which a draining worker knows whether it can hand calls over.
 
-        Without `with_new` it lists only sessions that are under way. It lists `extra` more than usual, for a worker
-        that knows of so many that it cannot claim.
+        Without `with_new`, only sessions that have had an owner are listed. `extra` lengthens the list, to see past
+        that many sessions which this worker cannot claim.
         """
         keys = self._keys(self.worker_id) | {"with_room": self.shard.keys.with_room(self.model)}
         reply = await self.shard.execute(
@@ -61,7 +61,7 @@ class Pool:
     async def claim(self, session_id: str, *, unless_strikes: int | None = None) -> Ownership | None:
         """Take a session from the pool, unless another worker was faster or its strikes would be `unless_strikes`.
 
-        One of a newer format raises `NewerFormatError`, and stays in the pool.
+        A session of a newer format raises `NewerFormatError`, and stays in the pool.
         """
         ownership = Ownership(self.shard, session_id, self.model, self.worker_id, fence=secrets.token_hex(8))
         try:
@@ -85,7 +85,7 @@ class Pool:
         await self.shard.execute("disown", self._keys(self.worker_id), session_id=session_id)
 
     async def renew(self, *, lease_ms: int, offer_ms: int, offer: str = "", worker_info: str = "") -> list[str]:
-        """Extend the lease, and for `offer_ms` list the model as on offer. Return the workers that have lapsed."""
+        """Extend the lease, and list the model as served for `offer_ms`. Return the workers that have lapsed."""
         keys = self.shard.keys
         listings = {"models": keys.models(), "offer": keys.offer(self.model), "pools": keys.pools()}
         reply = await self.shard.execute(

@@ -25,7 +25,7 @@ class ResponsesApi:
         self._store = store
         self._ttl_ms = int(ttl_s * 1000)
         self._drain = drain
-        # The id of the job that each request is being sent, by the request's task.
+        # For each request that is reading a job: its task, and the job's id.
         self._readers: dict[asyncio.Task[object], str] = {}
 
     def mount(self, api: Api) -> None:

@@ -1,4 +1,4 @@
-"""A gateway's hold on a session: the right to append to its input."""
+"""An attachment: one client connection's exclusive right to append to a session's input."""
 
 import secrets
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from stayline.store.redis.batcher import Blob
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Shard
 
+# An attachment lapses `HOLD_MS` after its last append, so an idle gateway makes an empty append this often.
 RENEW_EVERY_S = 1.0
 HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
 # How long a new session is kept if no worker commits to it.
@@ -38,6 +39,8 @@ class Counters(Struct, frozen=True):
 
 
 class Identity(LogState, frozen=True):
+    """What a gateway reads of a session to decide on a resume."""
+
     tenant: str
     token_hash: str
     dialect: str
@@ -47,7 +50,7 @@ class Identity(LogState, frozen=True):
     owner: str
     # How often, within the contest window, a resume took the session from a client that was still connected.
     contests: int
-    # How many sockets the session has had.
+    # How many connections the session has had.
     attachments: int
 
 
@@ -85,7 +88,7 @@ class Attachment:
 
     @classmethod
     def new(cls, shard: Shard, model: str, session_id: str | None = None) -> Self:
-        """An attachment that holds nothing until `create` or `attach`."""
+        """Redis learns of the attachment only with `create` or `attach`."""
         return cls(shard, session_id or new_id(SESSION, shard.keys.shard), model, secrets.token_hex(8))
 
     async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
@@ -156,6 +159,7 @@ class Attachment:
                 hung_up=hung_up,
             )
             receipt = reply.result(Receipt)
+            # Each epoch has an input stream of its own. After an interruption, write again, to the new stream.
             same_epoch = receipt.epoch == self.epoch
             self.generation, self.epoch = receipt.generation, receipt.epoch
             if same_epoch:

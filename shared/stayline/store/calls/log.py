@@ -20,7 +20,7 @@ class EntryKind(enum.StrEnum):
     PLAIN = "p"
     # Model output that is skipped once an interruption has raised the epoch.
     PERISHABLE = "s"
-    # The last event of a session that has failed, and of one that has ended in good order.
+    # A session's last event: after a failure, or after a normal close.
     FAILURE = "f"
     FAREWELL = "c"
 
@@ -43,7 +43,7 @@ class LogState(Struct, frozen=True):
     output_seq: int
     # The highest number that has been trimmed.
     output_floor: int
-    # A JSON list of pairs: from which event number to which each such change has jumped.
+    # A JSON list of [from, to]. Each new generation skips event numbers, so that none is ever used twice.
     jumps: str
 
     def locate(self, cursor: int) -> tuple[int, Loss | None]:

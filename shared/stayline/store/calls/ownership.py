@@ -1,4 +1,4 @@
-"""A worker's hold on a session: the right to commit to it."""
+"""Ownership: one worker's exclusive right to commit to a session."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ CLEAR_STRIKES_AFTER_MS = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """A normalized input, or without a payload the seal that ends an epoch's stream."""
+    """A packed command from the input stream. Without a payload, it is the seal: the end of an epoch's stream."""
 
     seq: int
     payload: bytes | None
@@ -56,9 +56,9 @@ class Commit:
     output_floor: int
     # Named parts of the state. Those left out stay as they are.
     documents: Mapping[str, bytes]
-    # By id; None deletes.
+    # Conversation items by id. None deletes one.
     items: Mapping[str, bytes | None]
-    # The epochs whose input streams live on, in order and ending with `epoch`, and those that are deleted.
+    # The epochs whose input streams are kept, in order and ending with `epoch`, and those whose streams are deleted.
     streams: Sequence[int]
     spent_streams: Sequence[int]
     # The number of the last input that may be trimmed, and the summed `weight` of all that have been read.
@@ -78,7 +78,7 @@ class CommitResult(Struct, frozen=True):
     # An operator wants it closed.
     evicted: int
     strikes: int
-    # Negative while a gateway holds the attachment.
+    # The time since the attachment lapsed: negative while a gateway holds it.
     detached_ms: int
 
     @property
@@ -99,6 +99,7 @@ class Ownership:
     session_id: str
     model: str
     worker_id: str
+    # The fencing token: made for this claim, and checked by Redis with each operation.
     fence: str
     # How many owners in a row have died soon after taking the session.
     strikes: int = 0

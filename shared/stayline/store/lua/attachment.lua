@@ -29,7 +29,7 @@ function ops.identify(keys)
   return session
 end
 
--- The swap is conditional, so that a gateway which froze in mid-resume cannot undo a later resume.
+-- A compare-and-swap, so that a gateway which froze in mid-resume cannot undo a later resume.
 function ops.attach(keys, args)
   local session = open_session(keys.session)
   if session.attachment ~= args.attachment then
@@ -42,6 +42,7 @@ function ops.attach(keys, args)
   return session
 end
 
+-- Count that a resume cut off a live client. Too many within the window, and the gateway refuses further resumes.
 function ops.contest(keys, args)
   if redis.call('EXISTS', keys.session) == 0 then return end
   local count, deadline, last = unpack(redis.call('HMGET', keys.session, 'contests', 'contested_until', 'contester'))

@@ -1,4 +1,4 @@
--- A Responses job. It is claimed, fenced and reaped as a session is, and has a log but no input. See jobs.py.
+-- A Responses job. Workers own it as they do a session, and `keys.session` is its hash. It has no input. See jobs.py.
 
 -- The fields of a `JobState`. Another tenant's job counts as gone.
 local function open_job(keys, args)
@@ -64,7 +64,7 @@ end
 
 function ops.look(keys, args)
   local job = open_job(keys, args)
-  -- A hold is only ever lengthened: a background job's lasts for its whole lifetime.
+  -- Never move `attached_until` back: for a background job it is already the end of its lifetime.
   if not job.closed and args.hold_ms + job.detached_ms > 0 and args.hold_ms > 0 then
     update(keys.session, {}, { attached_until = now + args.hold_ms })
   end

@@ -13,7 +13,7 @@ function ops.claim(keys, args)
   if not redis.call('ZSCORE', keys.pool, args.session_id) then refuse('fenced') end
   -- A worker without a lease could never be reaped, and its sessions would be stranded.
   if not redis.call('ZSCORE', keys.workers, args.worker_id) then refuse('fenced') end
-  -- An owner that lets go clears its fence, so a fence that is still there is that of an owner that died.
+  -- An owner clears its fence when it releases a session, so a fence that is still set means that the owner died.
   local orphaned = session.fence ~= ''
   local strikes = session.strikes + (orphaned and 1 or 0)
   if strikes == args.unless_strikes then refuse('fenced') end

@@ -1,4 +1,4 @@
--- What the workers of one model do together. See pool.py.
+-- A model's pool: its workers' leases, and the sessions that wait for an owner. See pool.py.
 
 -- How long `status` and the metrics still show a pool after its last worker has gone.
 local POOL_LISTED_MS = 3600 * 1000

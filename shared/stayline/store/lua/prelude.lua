@@ -16,6 +16,7 @@ local SHARED_TTL_MS = 25 * 3600 * 1000
 local SIGNAL_TTL_MS = 10000
 -- A pool is sorted by time. A session that is under way is backdated by this much, to go before every new one.
 local UNDER_WAY_MS = 1e12
+-- For `jump_numbers`: how far past the estimate it jumps, and how many jumps a session remembers.
 local JUMP_MARGIN = 1000000
 local JUMPS_KEPT = 8
 
@@ -58,7 +59,7 @@ local function update(key, copy, changes)
 end
 
 -- After a failover or a restart, Redis may lack writes that were acknowledged, so a client may have seen event
--- numbers beyond `output_seq`. No session emits an event every microsecond, so its age in those is past them all.
+-- numbers beyond `output_seq`. Go on from the session's age in microseconds, which is higher than any of them.
 local function jump_numbers(key, session)
   local target = math.max((now - session.created_at) * 1000, session.output_seq) + JUMP_MARGIN
   local jumps = session.jumps == '' and {} or cjson.decode(session.jumps)
@@ -69,7 +70,7 @@ local function jump_numbers(key, session)
   })
 end
 
--- The small fields of a session, or nil if it is gone.
+-- A session's TEXTS and NUMBERS, or nil if it is gone. The first read after a failover starts a new generation.
 local function find_session(key)
   local values = redis.call('HMGET', key, unpack(FIELDS))
   if not values[1] then return nil end

@@ -25,11 +25,11 @@ SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join(
     for name in ("prelude", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
 )
 
-# Redis serves nobody else during a script, so a batch is cut at about these sizes.
+# Redis serves no other client during a script, so a batch is cut at about these sizes.
 _MAX_BATCH_OPERATIONS = 256
 _MAX_BATCH_BYTES = 4 << 20
 
-# A round trip costs as much as several operations. When they overlap, they are gathered for this long.
+# A round trip costs as much as several operations, so under load a batch is sent at most this often.
 _GATHER_S = 0.005
 
 _REFUSALS = {
@@ -39,7 +39,7 @@ _REFUSALS = {
     b"full": errors.StoreFullError,
     b"newer": errors.NewerFormatError,
 }
-# A Redis that takes no writes just now fails each operation at its first write, so the batch can be sent again.
+# A Redis that is refusing writes fails each operation at its first write, so the batch can be sent again.
 _NO_WRITES = (b"READONLY", b"MISCONF", b"NOREPLICAS", b"MASTERDOWN")
 
 
@@ -65,7 +65,7 @@ class OperationReply(msgspec.Struct):
 
 
 class _Operation(msgspec.Struct):
-    """As dispatch.lua reads it."""
+    """One entry of the JSON list that dispatch.lua reads."""
 
     name: str
     keys: KeyMap
@@ -128,7 +128,7 @@ class Batcher:
                 replies = await self._send(batch)
             except FAILURES as error:
                 self.failures += 1
-                max_operations = 1  # If the batch or its reply was too large to pass in time, it would be so again.
+                max_operations = 1  # A batch that timed out because of its size would time out again.
                 unanswered = (*batch.pending, *self._waiting)
                 self._waiting = deque((operation, future) for operation, future in unanswered if not future.done())
                 await self._connection.recover(error, delays)

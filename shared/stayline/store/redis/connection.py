@@ -24,7 +24,7 @@ BLOCK_MS = 1000
 _SOCKET_TIMEOUT_S = 3.0
 _CONNECT_TIMEOUT_S = 1.0
 _ASK_SENTINELS_EVERY_S = 0.25
-# A process holds one connection per shard for writes, and one per reader.
+# Far above need: a process holds one connection per shard for writes, and one per reader.
 _MAX_CONNECTIONS = 4096
 
 # Outside a script, any error from Redis is about the server's state rather than about our command.
@@ -64,7 +64,7 @@ class Connection:
                 return Redis(host=host, port=port, db=address.db, **login)
 
     async def follow_primary(self) -> None:
-        """Under Sentinel, keep sentinel_options where the primary is. redis-py drops its connections when that changes.
+        """Under Sentinel, keep asking where the primary is. redis-py drops its connections when that changes.
 
         A primary that is replaced while it is healthy goes on taking writes for seconds, and all of them are lost.
         """
@@ -83,7 +83,7 @@ class Connection:
                 await self.recover(error, delays)
 
     async def recover(self, error: Exception, delays: Iterator[float]) -> None:
-        """Note a failure, and wait until it is worth trying again."""
+        """Log the start of an outage, and wait until it is worth trying again."""
         if not self._down:
             self._down = True
             log.warning("Redis at %s does not answer (%s); trying again", self.address, type(error).__name__)

@@ -19,13 +19,13 @@ def new_id(prefix: str, shard: int) -> str:
 
 
 def shard_of(text: str, prefix: str = SESSION) -> int | None:
-    """Return the shard that an id names, or None for text that is no such id and must not enter a key."""
+    """Return the shard that an id names, or None if `text` is not a valid id and so must not go into a key."""
     match = _ID.fullmatch(text)
     return int(match[2], 16) if match and match[1] == prefix else None
 
 
 def for_jobs(name: str) -> str:
-    """Responses jobs have pools, leases and owners of their own, under a model's or a worker's name with this mark."""
+    """A model's or a worker's name for Responses jobs, which have pools and leases apart from those of calls."""
     return name + JOBS
 
 

@@ -1,4 +1,4 @@
-"""Follows many streams with one blocking XREAD."""
+"""Follows many Redis streams on one connection, with one blocking XREAD."""
 
 import secrets
 from collections.abc import Callable
@@ -51,7 +51,7 @@ class Reader:
         if self._blocked:
             self._blocked = False
             woken = self._batcher.execute("signal", {"signal": self._wake.key.decode()})
-            # A failure is fetched and ignored: the read still ends within BLOCK_MS.
+            # If the signal fails, the read still ends within BLOCK_MS. So its error is fetched and ignored.
             woken.add_done_callback(lambda future: future.cancelled() or future.exception())
         return tail
 
@@ -66,7 +66,7 @@ class Reader:
     async def _read(self) -> None:
         tails = {self._wake.key: self._wake, **self._tails}
         cursors = {key: tail.after for key, tail in tails.items()}
-        # A reply that is too large for the socket's timeout would be so again, so a failure leaves the count at 1.
+        # A reply that timed out because of its size would time out again, so a failed read leaves the count at 1.
         count, self._entries_per_read, self._blocked = self._entries_per_read, 1, True
         try:
             streams = await self._connection.redis.xread(cursors, count=count, block=BLOCK_MS)

@@ -1,4 +1,4 @@
-"""What a Redis server says of itself, and whether that makes it fit to hold calls."""
+"""Parses the `INFO` of a Redis server, and checks at startup that its version and settings suit Stayline."""
 
 import asyncio
 import re

@@ -39,11 +39,12 @@ class Shard:
         if reader is None:
             reader = Reader(self._connection, self._batcher, self.keys)
             self._readers.append(reader)
-            contextvars.Context().run(self._spawn, reader.run())  # Or its logs would have the caller's session id.
+            # The reader serves many sessions, so it must not inherit this caller's session id for its log lines.
+            contextvars.Context().run(self._spawn, reader.run())
         return reader.follow(key, after, deliver)
 
     async def range(self, key: str, first: str, last: str, count: int) -> list[Entry]:
-        """Read part of a stream. Not as an operation: so much data is slow in Lua, and would hold up a batch."""
+        """Read part of a stream. It bypasses Lua, where so much data is slow and would delay a batch."""
         return list(await self._connection.retry(lambda: self._connection.redis.xrange(key, first, last, count)))
 
     async def get(self, key: str) -> bytes:
@@ -72,7 +73,7 @@ class Store:
         return random.choice(self.shards)
 
     def shard_for(self, name: str) -> Shard:
-        """The shard for a name that, unlike an id, does not say its own."""
+        """The shard for a tenant or a secret, by hash: unlike an id, such a name has no shard number in it."""
         return self.shards[zlib.crc32(name.encode()) % len(self.shards)]
 
     def shard_of(self, text: str, prefix: str = SESSION) -> Shard | None:
@@ -82,7 +83,7 @@ class Store:
 
 @asynccontextmanager
 async def open_store(url: str, *, check: bool = True) -> AsyncIterator[Store]:
-    """Connect to Redis. With `check`, raise `StartupError` unless it is there and fit to hold calls."""
+    """Connect to Redis. With `check`, raise `StartupError` unless it answers and is configured safely."""
     connection = Connection(address.parse(url))
     try:
         if check:
