@@ -1,14 +1,14 @@
 """An attachment: one client connection's exclusive right to append to a session's input."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from msgspec import Struct
 
 from stayline.store.calls.log import LogState
-from stayline.store.redis.batcher import Blob
+from stayline.store.redis.batcher import Blob, OperationReply
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Shard
 
@@ -93,16 +93,13 @@ class Attachment:
 
     async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
         """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
-        await self.shard.execute(
+        await self._execute(
             "create",
-            self._keys(),
             opening=Blob(opening),
-            session_id=self.session_id,
             tenant=tenant,
             token_hash=token_hash,
             dialect=dialect,
             model=self.model,
-            attachment=self.id,
             hold_ms=HOLD_MS,
             ttl_ms=_UNCLAIMED_TTL_MS,
             max_memory_share=CALL_MEMORY_SHARE,
@@ -116,16 +113,14 @@ class Attachment:
 
     async def attach(self, identity: Identity) -> Counters:
         """Take the session over, provided that nobody else has since `identity` was read."""
-        reply = await self.shard.execute(
-            "attach", self._keys(), attachment=self.id, replaces=identity.attachment, hold_ms=HOLD_MS
-        )
+        reply = await self._execute("attach", replaces=identity.attachment, hold_ms=HOLD_MS)
         state = reply.result(LogState)
         self.generation, self.epoch = state.generation, state.epoch
         return reply.result(Counters)
 
     async def contest(self) -> None:
         """Count, once, that a resume replaced this attachment while its client was still connected."""
-        await self.shard.execute("contest", self._keys(), attachment=self.id, window_ms=_CONTEST_WINDOW_MS)
+        await self._execute("contest", window_ms=_CONTEST_WINDOW_MS)
 
     async def append(
         self,
@@ -142,12 +137,9 @@ class Attachment:
         Cancelling is safe: inputs that are already there are skipped when they come again.
         """
         while True:
-            reply = await self.shard.execute(
+            reply = await self._execute(
                 "append",
-                self._keys(),
                 payloads=[Blob(payload) for payload in payloads],
-                session_id=self.session_id,
-                attachment=self.id,
                 generation=self.generation,
                 epoch=self.epoch,
                 expected=expected,
@@ -165,7 +157,8 @@ class Attachment:
             if same_epoch:
                 return receipt
 
-    def _keys(self) -> dict[str, str]:
+    def _execute(self, name: str, **args: object) -> Awaitable[OperationReply]:
         keys = self.shard.keys
         own = {"session": keys.session(self.session_id), "input": keys.input(self.session_id, self.epoch)}
-        return own | keys.queue(self.model)
+        queue = keys.queue(self.model)
+        return self.shard.execute(name, own | queue, session_id=self.session_id, attachment=self.id, **args)
