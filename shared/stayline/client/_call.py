@@ -39,7 +39,7 @@ async def connect(
     silence_timeout_s: float = 3.0,
     resume_timeout_s: float = 300.0,
 ) -> AsyncIterator["Call"]:
-    """Open a call, or with `resume_token` and `last_seq` take one up. Leaving the block hangs up.
+    """Open a call, or with `resume_token` and `last_seq` resume one. Leaving the block hangs up.
 
     `url` names a server or several gateways, which are tried in turn. A gateway that sends nothing for
     `silence_timeout_s` is given up. `CallError` is raised if no call can be made, if the server ends it, or if it
@@ -48,13 +48,13 @@ async def connect(
     urls = [url] if isinstance(url, str) else list(url)
     call = Call(urls, api_key, model, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s)
     await call._open()
-    keeper = asyncio.create_task(call._keep())
+    running = asyncio.create_task(call._run())
     try:
         yield call
         with contextlib.suppress(TimeoutError, CallError):
             await asyncio.wait_for(call.flush(), _FLUSH_WAIT_S)
     finally:
-        await cancel([keeper])
+        await cancel([running])
         await call._socket.hang_up()
 
 
@@ -63,7 +63,7 @@ class Call:
 
     # The session as the server last described it.
     session: Json
-    # The one of the URLs that the call is going through.
+    # The URL of the gateway that the call is connected to.
     url: str
     _socket: EventSocket
 
@@ -156,7 +156,8 @@ class Call:
         self._received_seq = _resume_position(greeting) or self._received_seq
         return greeting
 
-    async def _keep(self) -> None:
+    async def _run(self) -> None:
+        """Carry events both ways, and resume after each lost socket, until the call ends."""
         try:
             while True:
                 try:

@@ -22,7 +22,7 @@ _GREETING_WAIT_S = 10.0
 
 
 def is_final(error: CallError) -> bool:
-    """Whether there is no use in trying again."""
+    """Whether a resume would fail too. Close code 1009 is for a frame that is too large, which would be resent."""
     return error.close_code is None or error.close_code >= 4000 or error.close_code == 1009
 
 

@@ -63,7 +63,7 @@ async def job_log_of(job: Job, state: JobState) -> JobLog:
 async def settled(job: Job, *, hold_ms: int = 0) -> JobState:
     """Read a job's state, and conclude the job if it has to stop. Gateways do this too, since it may have no owner."""
     while True:
-        state, (usage,) = await job.look("usage", hold_ms=hold_ms)
+        state, (usage,) = await job.read("usage", hold_ms=hold_ms)
         if state.closed or not state.stop:
             return state
         job_log, tokens = await job_log_of(job, state), msgspec.json.decode(usage or b"{}", type=Tokens)
@@ -105,7 +105,7 @@ async def _link(store: Store, tenant: str, response_id: str, keep_ms: int) -> tu
     """A response's own items, their size in Redis, and the id of the response before it."""
     try:
         job = Job.find(store, response_id, tenant)
-        state, (own, output, previous) = await job.look("input", "output", "previous", keep_ms=keep_ms)
+        state, (own, output, previous) = await job.read("input", "output", "previous", keep_ms=keep_ms)
     except SessionGoneError:
         raise not_found(response_id) from None
     if not state.listed:

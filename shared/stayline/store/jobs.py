@@ -90,9 +90,9 @@ class Job:
         )
         return reply.result(dict[str, bool])["queued"]
 
-    async def look(self, *documents: str, hold_ms: int = 0, keep_ms: int = 0) -> tuple[JobState, list[bytes]]:
+    async def read(self, *documents: str, hold_ms: int = 0, keep_ms: int = 0) -> tuple[JobState, list[bytes]]:
         """Read the state and `documents`. `hold_ms` keeps a running job alive, and `keep_ms` an ended one stored."""
-        reply = await self._execute("look", {}, documents=documents, hold_ms=hold_ms, keep_ms=keep_ms)
+        reply = await self._execute("read_job", {}, documents=documents, hold_ms=hold_ms, keep_ms=keep_ms)
         return reply.result(JobState), reply.data["documents"]
 
     async def events(self, first: int, count: int) -> AsyncIterator[JobEvent]:

@@ -77,7 +77,7 @@ class JobRunner(BaseRunner):
     async def _serve(self) -> None:
         if self.strikes > SUSPECT_STRIKES:
             await self._job.stop("response_poisoned")
-        state, (request, input_json, progress) = await self._job.look("request", "input", "progress")
+        state, (request, input_json, progress) = await self._job.read("request", "input", "progress")
         if state.stop or state.closed:
             return
         self._job_log = await stored.job_log_of(self._job, state)

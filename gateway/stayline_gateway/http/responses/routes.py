@@ -73,7 +73,7 @@ class ResponsesApi:
 
     async def _input_items(self, request: ApiRequest) -> Response | Json:
         job, _ = await self._find(request)
-        _, (stored_items,) = await job.look("input")
+        _, (stored_items,) = await job.read("input")
         items = orjson.loads(stored_items)[:: -1 if _choice(request.http, "order", "desc", "asc") == "desc" else 1]
         if after := request.http.query_params.get("after"):
             if after not in (ids := [item["id"] for item in items]):
