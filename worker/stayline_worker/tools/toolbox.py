@@ -14,7 +14,7 @@ from stayline_worker.tools.call_items import as_object
 from stayline_worker.tools.servers import ToolServer
 
 if TYPE_CHECKING:
-    from stayline_worker.tools.mcp_link import McpLink
+    from stayline_worker.tools.mcp_connection import McpLink
 
 
 # The types of item whose calls a tool server runs. The client runs all others.
@@ -34,7 +34,7 @@ class Toolbox:
     async def open(self, tools: list[Json]) -> None:
         served = [(tool, label) for tool in tools if (label := label_of(tool))]
         for label in {label for _, label in served}:
-            from stayline_worker.tools.mcp_link import McpLink  # A worker without servers needs no MCP SDK.
+            from stayline_worker.tools.mcp_connection import McpLink  # Only tool servers need the MCP SDK.
 
             self._links[label] = McpLink(label, self._servers[label])
             self._background.spawn(self._links[label].keep())
