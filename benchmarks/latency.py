@@ -32,7 +32,7 @@ async def served(url: str, said: list[bytes]) -> list[float]:
 
 
 async def in_series(engine: Engine, said: list[bytes]) -> list[float]:
-    """With every other advantage that the server has: its prompt cache, and its short first phrase."""
+    """Time the models one after another, with the prompt cache and the short first phrase that the server has."""
     config, messages, times = Config("", instructions=speech.INSTRUCTIONS, max_output_tokens=speech.MAX_TOKENS), [], []
     for clip in said:
         await engine.read_ahead(Request(config, messages, conversation_id="series"))

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import socket
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 
+from stayline.runtime.sockets import free_ports
 from stayline_cli.up.children import Child, stayline
 from stayline_cli.up.readiness import answers
 
@@ -14,8 +14,7 @@ _START_WAIT_S = 240
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
+    return free_ports(HOST, 1)[0]
 
 
 @contextlib.asynccontextmanager
@@ -38,7 +37,7 @@ async def serving(
 
 @contextlib.asynccontextmanager
 async def ours(*flags: object) -> AsyncIterator[str]:
-    """`stayline up`, with one worker. Gives its URL."""
+    """`stayline up`, with one worker. Yields its URL."""
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         usual = ("--port", port, "--data-dir", folder, "--log-level", "warning")

@@ -41,7 +41,7 @@ async def main(url: str) -> None:
             await asyncio.sleep(1)
             busy.append(await reply_times(url))
             for job in jobs:
-                await client.responses.cancel(job.id)  # It fails if the job has not lasted.
+                await client.responses.cancel(job.id)  # This raises if the job ended before the round did.
             await asyncio.sleep(1)
     for index, name in enumerate(("first audio", "whole reply")):
         alone, beside = (statistics.median(times[index] for times in runs) for runs in (idle, busy))

@@ -25,7 +25,7 @@ from stayline_cli.bench.latency import take_turn
 from stayline_cli.tables import table
 from stayline_cli.talk import sound_files
 
-# Each is said whole, and also with a pause at its bar.
+# Each sentence is said whole, and also with a pause at the "|".
 SENTENCES = [
     "Could you tell me | when the last train leaves?",
     "I would like to order a | large pizza with mushrooms.",
@@ -79,7 +79,7 @@ def example_clips(folder: Path) -> dict[str, list[bytes]]:
 
 
 async def try_clip(target: Target, kind: str, clip: bytes) -> Turn:
-    """In a call of its own."""
+    """Say the clip in a call of its own, over a reply if it is a backchannel or an interruption."""
     async with call(target) as caller:
         if kind in ("backchannel", "interruption"):
             await take_turn(caller, speech.say(OPENER), interrupt=True)

@@ -51,7 +51,7 @@ def install() -> None:
 
 @contextlib.asynccontextmanager
 async def running(calls: int) -> AsyncIterator[dict[str, str]]:
-    """Start both, with room for so many calls. Gives their URLs by name."""
+    """Start both, with room for that many calls. Yields their URLs by name."""
     install()
     voice = next(iter(files.voices(EngineOptions()).values()))
     s2s_chat, pipecat_chat, speech, s2s, pipecat = (free_port() for _ in range(5))

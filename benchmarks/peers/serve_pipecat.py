@@ -33,7 +33,7 @@ from pipecat.workers.runner import WorkerRunner
 PORT, WHISPER, CHAT_URL, VOICE, INSTRUCTIONS = sys.argv[1:]
 app = FastAPI()
 logger.disable("pipecat")
-# As it comes, each call would load models of its own.
+# Without these caches, each call would load models of its own.
 stt.WhisperModel = cache(stt.WhisperModel)
 tts.PiperVoice.load = cache(tts.PiperVoice.load)
 

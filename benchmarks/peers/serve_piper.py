@@ -13,7 +13,7 @@ app, voice = FastAPI(), PiperVoice.load(sys.argv[2])
 
 @app.post("/v1/audio/speech")
 def speak(request: dict) -> StreamingResponse:
-    # At its own rate: from Piper's, its resampler is slower than real time.
+    # Send speech-to-speech its own 16 kHz: its resampler is slower than real time on Piper's rate.
     chunks = voice.synthesize(request["input"])
     sentences = (soxr.resample(chunk.audio_int16_array, chunk.sample_rate, 16_000).tobytes() for chunk in chunks)
     return StreamingResponse(sentences, media_type="audio/pcm")

@@ -15,7 +15,7 @@ WAIT_S = 10.0
 
 @contextlib.asynccontextmanager
 async def deployment(redis_url: str | None, wait_s: float | None = WAIT_S) -> AsyncIterator[Store]:
-    """Without a URL it is the Redis of a plain `stayline up`, if there is one."""
+    """Without a URL, use the Redis of a `stayline up` on the default port, or else the local one."""
     private = default_folder(DEFAULT_PORT) / SOCKET
     url = redis_url or (f"unix://{quote(str(private))}" if private.exists() else DEFAULT_REDIS)
     try:

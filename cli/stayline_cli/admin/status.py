@@ -38,11 +38,11 @@ def _redis_row(report: RedisInfo) -> tuple[str, ...]:
 
 
 def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
-    writing = {member.id: len(member.running) for pool in pools if pool.jobs for member in pool.members}
+    jobs_running = {member.id: len(member.running) for pool in pools if pool.jobs for member in pool.members}
     for pool in pools:
         for member in () if pool.jobs else pool.members:
             info = member.info
-            loads = f"{len(member.running)} of {info.sessions}", f"{writing.get(member.id, 0)} of {info.responses}"
+            loads = f"{len(member.running)} of {info.sessions}", f"{jobs_running.get(member.id, 0)} of {info.responses}"
             yield member.id, info.host, pool.model, *loads, "draining" if info.draining else "serving"
 
 

@@ -21,7 +21,7 @@ FRAME_MS = 20
 _FRAME_BYTES = FRAME_MS * audio.BYTES_PER_MS
 _CONNECT_WAIT_S = 10
 _SERVER_SILENCE_S = 3600
-# A player holds about this much before it starts, so audio that is no later is audio_input without a gap.
+# A player's jitter buffer: audio that is no later than this is played without a gap.
 _JITTER_S = 0.06
 
 
@@ -45,10 +45,10 @@ class Turn:
     # Whether a reply was playing when the clip began.
     interrupts: bool = False
     speech_started: float | None = None
-    # If the server split the clip into several turns, these are of the last.
+    # If the server split the clip into several turns, these two belong to the last.
     speech_stopped: float | None = None
     transcribed: float | None = None
-    # Of a reply that began after the clip had ended.
+    # Only a reply that began after the clip had ended counts.
     first_audio: float | None = None
     done: bool = False
     # A reply began before the clip had ended.
@@ -67,7 +67,7 @@ class Caller:
         self.plays_until = 0.0
 
     async def say(self, clip: bytes) -> Turn:
-        """Return once its last sample has been sent. The turn goes on being filled in until the next begins."""
+        """Return once the clip's last sample has been sent. Events fill in the turn until the next one begins."""
         now = time.monotonic()
         turn = self._turn = Turn(interrupts=self.plays_until > now)
         self._unsent += audio.split(clip, FRAME_MS)
@@ -145,12 +145,9 @@ async def call(target: Target) -> AsyncIterator[Caller]:
         if first["type"] == "error":
             raise CallError(Problem("refused", f"The server says: {first['error'].get('message')}"))
         socket.silence_s = _SERVER_SILENCE_S
-        audio_input: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
-        audio_input |= {"turn_detection": target.turn_detection} if target.turn_detection else {}
-        session: Json = {
-            "type": "realtime",
-            "audio": {"input": audio_input, "output": {"format": audio_input["format"]}},
-        }
+        pcm: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
+        detection = {"turn_detection": target.turn_detection} if target.turn_detection else {}
+        session: Json = {"type": "realtime", "audio": {"input": pcm | detection, "output": pcm}}
         session |= {"instructions": target.instructions} if target.instructions else {}
         session |= {"max_output_tokens": target.max_tokens} if target.max_tokens else {}
         await socket.send(orjson.dumps({"type": "session.update", "session": session}))

@@ -60,10 +60,10 @@ class Report:
             except OSError as error:
                 raise StartupError(f"Cannot write {file}: {error.strerror}.") from None
 
-    def write(self, found: object, title: str, curves: Samples) -> None:
-        """The plot has each curve's share of turns that took no longer than a time."""
+    def write(self, measured: object, title: str, curves: Samples) -> None:
+        """The plot shows each of `curves` as a cumulative distribution."""
         if self._json_file:
-            self._json_file.write_bytes(orjson.dumps(found, option=orjson.OPT_INDENT_2))
+            self._json_file.write_bytes(orjson.dumps(measured, option=orjson.OPT_INDENT_2))
         if self._plot_file:
             axes = self._figure.subplots()
             for name, values in curves.items():

@@ -12,7 +12,7 @@ from stayline_cli.bench.caller import Target, Turn, call
 from stayline_cli.bench.figures import Report, samples_of, summary
 from stayline_cli.tables import printable, table
 
-# For a server to load what a call needs, and to let go of it.
+# Time for the server to set up a call before its first turn, and to free its slot afterwards.
 _SETTLE_S = 1.0
 
 
@@ -25,7 +25,7 @@ class Pattern:
 
 @dataclass
 class Level:
-    """What came of one number of calls."""
+    """The results of one run, with `calls` calls at once."""
 
     calls: int
     turns: list[Turn] = field(default_factory=list)
@@ -64,12 +64,12 @@ async def run_level(target: Target, clips: Sequence[bytes], calls: int, pattern:
     return level
 
 
-def as_table(found: Sequence[dict[str, Any]]) -> str:
+def as_table(measured: Sequence[dict[str, Any]]) -> str:
     counts, ranks = ("calls", "turns", "failed_calls", "unanswered", "gaps"), ("median", "p95", "p99")
     heading = [*(name.replace("_", " ") for name in counts), "first audio ms: median", "p95", "p99", "interruption p95"]
     rows = (
         [*(row[name] for name in counts), *(row["first_audio"][rank] for rank in ranks), row["interruption"]["p95"]]
-        for row in found
+        for row in measured
     )
     return table(heading, *rows)
 
@@ -82,10 +82,10 @@ async def run_load(
         levels.append(level := await run_level(target, clips, calls, pattern))
         if len(level.failures) == calls and len(levels) == 1:
             raise StartupError(level.failures[0])
-    found = [level.results() for level in levels]
-    most = max((row["calls"] for row in found if row["sustained"]), default=0)
-    print(as_table(found), f"Most calls with every turn answered and no gap in playback: {most}", sep="\n\n")
+    measured = [level.results() for level in levels]
+    most = max((row["calls"] for row in measured if row["sustained"]), default=0)
+    print(as_table(measured), f"Most calls with every turn answered and no gap in playback: {most}", sep="\n\n")
     for failure in sorted({failure for level in levels for failure in level.failures}):
         print(printable(failure))
-    curves = {f"{row['calls']} at once": row["first_audio"]["samples"] for row in found}
-    report.write({"most_calls": most, "levels": found}, "From the end of speech to the first audio", curves)
+    curves = {f"{row['calls']} at once": row["first_audio"]["samples"] for row in measured}
+    report.write({"most_calls": most, "levels": measured}, "From the end of speech to the first audio", curves)

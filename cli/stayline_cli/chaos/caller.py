@@ -13,7 +13,7 @@ _MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn
 
 
 class EchoCaller:
-    """It streams each turn while the last one is echoed, so that a fault finds both directions busy."""
+    """Streams each turn while the last one is echoed, so that a fault finds both directions busy."""
 
     call: Call
 
@@ -32,7 +32,7 @@ class EchoCaller:
         self.over = False
 
     def finish(self) -> None:
-        """Hang up once all that was said has come back."""
+        """Hang up once all the audio that was sent has been echoed."""
         self._finishing = True
 
     async def run(self) -> None:

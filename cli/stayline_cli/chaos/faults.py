@@ -14,7 +14,7 @@ class Fault:
 
     @property
     def strikes(self) -> bool:
-        """Whether it gives its calls a strike. A call with three is closed, as the likely cause of the crashes."""
+        """Whether calls get a strike from it. A call with three is closed, as the likely cause of the crashes."""
         return self.target == "worker" and self.signal != signal.SIGTERM
 
 

@@ -1,4 +1,4 @@
-"""The results, for people and for programs."""
+"""The results of the chaos bench, as text and as JSON."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,6 +10,10 @@ from stayline_cli.tables import table
 
 # The same calls with no fault, against which the others are read.
 BASELINE = "none"
+_TOTALS = """
+{calls} calls, {faults} faults, {responses} responses, {samples_checked:,} samples checked
+calls lost: {calls_lost}, responses without exactly one good ending: {bad_endings}
+samples lost: {samples_lost}, repeated: {samples_repeated}, misplaced: {samples_misplaced}"""
 
 
 @dataclass
@@ -34,14 +38,7 @@ def results(calls: int, tally: Tally, gaps: dict[str, Gaps]) -> dict[str, Any]:
     }
 
 
-def as_text(found: dict[str, Any]) -> str:
-    rows = ([name, *summary.values()] for name, summary in found["gaps"].items())
-    lines = [
-        table(["fault", "count", "calls hit", "median gap ms", "p99 gap ms"], *rows),
-        "",
-        "{calls} calls, {faults} faults, {responses} responses, {samples_checked:,} samples checked".format_map(found),
-        "calls lost: {calls_lost}, responses without exactly one good ending: {bad_endings}".format_map(found),
-        "samples lost: {samples_lost}, repeated: {samples_repeated}, misplaced: {samples_misplaced}".format_map(found),
-        *sorted(set(found["complaints"]))[:20],
-    ]
-    return "\n".join(lines)
+def as_text(measured: dict[str, Any]) -> str:
+    rows = ([name, *summary.values()] for name, summary in measured["gaps"].items())
+    gaps = table(["fault", "count", "calls hit", "median gap ms", "p99 gap ms"], *rows)
+    return "\n".join([gaps, _TOTALS.format_map(measured), *sorted(set(measured["complaints"]))[:20]])

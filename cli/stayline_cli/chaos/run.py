@@ -45,11 +45,11 @@ async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     async with open_testbed(gateways=plan.gateways, workers=plan.workers, calls=plan.calls) as testbed:
         bench = _Bench(plan, testbed)
         await bench.run()
-    found = report.results(plan.calls, bench.tally, bench.gaps)
-    print(report.as_text(found))
+    measured = report.results(plan.calls, bench.tally, bench.gaps)
+    print(report.as_text(measured))
     if json_file:
-        await asyncio.to_thread(json_file.write_bytes, orjson.dumps(found, option=orjson.OPT_INDENT_2))
-    if not found["clean"]:
+        await asyncio.to_thread(json_file.write_bytes, orjson.dumps(measured, option=orjson.OPT_INDENT_2))
+    if not measured["clean"]:
         sys.exit(1)
 
 

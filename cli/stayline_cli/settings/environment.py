@@ -25,7 +25,7 @@ def load(file: Path | None, known: Collection[str]) -> None:
     for name in sorted(name for name in os.environ if name.startswith(PREFIX) and name not in known):
         for meant in difflib.get_close_matches(name.removeprefix(PREFIX).upper(), bare, 1, 0.8):
             click.echo(f"{name!a} is not a setting, and is ignored. Did you mean {PREFIX}{meant}?", err=True)
-            del os.environ[name]  # So that no child says it again.
+            del os.environ[name]  # So that no child process repeats the warning.
 
 
 def _tidied(value: str) -> str:

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from soundfile import SoundFile
+
 from stayline import audio
 from stayline.client import Call, CallError, connect
 from stayline.domain.errors import StartupError
@@ -27,13 +29,13 @@ async def talk(file: Path | None, out: Path | None, instructions: str | None, **
         source = _read_turn(file, out) if file else resources.enter_context(open_headset())
         try:
             async with connect(**server) as call:
-                listener = _Listener(resources.enter_context(sound_files.create(out)) if out else None)
+                recording = resources.enter_context(sound_files.create(out)) if out else None
                 if instructions:
                     await _update(call, {"instructions": instructions})
                 if isinstance(source, bytes):
-                    await _say_once(call, source, listener)
+                    await _say_once(call, source, recording)
                 else:
-                    await _converse(call, source, listener)
+                    await _converse(call, source, recording)
         except CallError as error:
             raise StartupError(error.problem.message) from None
 
@@ -60,20 +62,20 @@ async def _update(call: Call, settings: Json) -> None:
     await call.send({"type": "session.update", "session": {"type": "realtime", **settings}})
 
 
-async def _say_once(call: Call, pcm: bytes, listener: "_Listener") -> None:
+async def _say_once(call: Call, pcm: bytes, recording: SoundFile | None) -> None:
     """A file is one turn, whatever pauses it has."""
     await _update(call, {"audio": {"input": {"turn_detection": None}}})
     await send_in_real_time(call, pcm)
     await call.send({"type": "input_audio_buffer.commit"})
     await call.send({"type": "response.create"})
     async for event in call:
-        if problem := listener.receive_event(event):
+        if problem := _show_event(event, recording):
             raise StartupError(problem)
         if event["type"] == "response.done":
             return
 
 
-async def _converse(call: Call, headset: Headset, listener: "_Listener") -> None:
+async def _converse(call: Call, headset: Headset, recording: SoundFile | None) -> None:
     async def speak() -> None:
         while True:
             await call.send_audio(await headset.recorded.get())
@@ -82,7 +84,7 @@ async def _converse(call: Call, headset: Headset, listener: "_Listener") -> None
     async with Background() as background:
         background.spawn(speak())
         async for event in call:
-            if problem := listener.receive_event(event):
+            if problem := _show_event(event, recording):
                 print(problem, file=sys.stderr)
             elif event["type"] == "response.output_audio.delta":
                 headset.play(event["item_id"], base64.b64decode(event["delta"]))
@@ -91,30 +93,24 @@ async def _converse(call: Call, headset: Headset, listener: "_Listener") -> None
                 await call.send({"type": "conversation.item.truncate", **truncate})
 
 
-class _Listener:
-    """Prints both sides of the conversation, and records the assistant's speech."""
-
-    def __init__(self, recording: Any) -> None:
-        self._recording = recording
-
-    def receive_event(self, event: Json) -> str | None:
-        """Return what went wrong, if the event says that something did."""
-        match event["type"]:
-            case "conversation.item.input_audio_transcription.completed":
-                _show(f"You: {event['transcript'] or '(no words)'}\n")
-            case "response.output_item.added":
-                _show("Assistant: ")
-            case "response.output_audio_transcript.delta":
-                _show(event["delta"])
-            case "response.output_item.done":
-                _show("\n" if event["item"]["content"][0]["transcript"] else "(no words)\n")
-            case "response.output_audio.delta" if self._recording is not None:
-                self._recording.buffer_write(base64.b64decode(event["delta"]), "int16")
-            case "response.done" if event["response"]["status"] == "failed":
-                return f"The response failed: {event['response']['status_details']['error']['message']}"
-            case "error":
-                return f"The server says: {event['error']['message']}"
-        return None
+def _show_event(event: Json, recording: SoundFile | None) -> str | None:
+    """Print the words of both sides, and record the assistant's speech. Return the message of any error."""
+    match event["type"]:
+        case "conversation.item.input_audio_transcription.completed":
+            _show(f"You: {event['transcript'] or '(no words)'}\n")
+        case "response.output_item.added":
+            _show("Assistant: ")
+        case "response.output_audio_transcript.delta":
+            _show(event["delta"])
+        case "response.output_item.done":
+            _show("\n" if event["item"]["content"][0]["transcript"] else "(no words)\n")
+        case "response.output_audio.delta" if recording is not None:
+            recording.buffer_write(base64.b64decode(event["delta"]), "int16")
+        case "response.done" if event["response"]["status"] == "failed":
+            return f"The response failed: {event['response']['status_details']['error']['message']}"
+        case "error":
+            return f"The server says: {event['error']['message']}"
+    return None
 
 
 def _show(text: str) -> None:

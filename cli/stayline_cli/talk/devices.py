@@ -58,9 +58,8 @@ def open_headset() -> Iterator[Headset]:
     try:
         import sounddevice  # It loads PortAudio, which a machine without sound need not have.
     except OSError:
-        raise StartupError(
-            "The microphone needs PortAudio (libportaudio2): install it, or name a sound file."
-        ) from None
+        message = "The microphone needs PortAudio (libportaudio2): install it, or name a sound file."
+        raise StartupError(message) from None
     headset = Headset()
     try:
         stream = sounddevice.RawStream(

@@ -57,7 +57,7 @@ class Child:
             self._process.send_signal(number)
 
     def signal_group(self, number: int) -> None:
-        """Signal it together with whatever it has started."""
+        """Signal the child together with the processes that it has started."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
 

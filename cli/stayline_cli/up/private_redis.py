@@ -74,7 +74,7 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
 
 
 def _lock_folder(folder: Path, cleanup: contextlib.AsyncExitStack) -> Path:
-    """Two servers that share an append-only file would ruin it."""
+    """Lock the folder, because two servers that share an append-only file would corrupt it."""
     try:
         folder = folder.expanduser().resolve()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

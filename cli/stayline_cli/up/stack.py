@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import os
 import signal
 import sys
 from pathlib import Path
 from typing import Any
 
 from stayline.domain.errors import StartupError
-from stayline.runtime.process import EXPLAINED
 from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background
 from stayline.store.redis.shards import Store, open_store
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class _ChildFailed(Exception):
-    """A child could not start, and has said why."""
+    """A child could not start. It has printed why, and exited with EX_CONFIG."""
 
 
 async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, settings: dict[str, Any]) -> None:
@@ -60,7 +60,7 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
                 background.spawn(_supervise(private, vllm, pool, gateway, store, host, port))
                 await stopping.wait()
         return
-    sys.exit(EXPLAINED)
+    sys.exit(os.EX_CONFIG)
 
 
 async def _supervise(
@@ -72,7 +72,7 @@ async def _supervise(
     async def until_ready(workers: list[Child], ports: list[int]) -> None:
         while not await are_ready(store, workers, host, ports):
             for child in children:
-                if child.status == EXPLAINED:
+                if child.status == os.EX_CONFIG:
                     raise _ChildFailed
                 if child.status is not None:
                     raise StartupError(f"The {child.name} ended with status {child.status} before it was ready.")

@@ -28,7 +28,7 @@ class Vllm:
     port: int
 
     async def start(self) -> None:
-        """Return when it serves. It may first download and compile for many minutes, and shows how that goes."""
+        """Return once vLLM serves. There is no timeout: it may download and compile for many minutes."""
         log.info("Starting vLLM")
         self.child.start()
         while self.child.status is None:

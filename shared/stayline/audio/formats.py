@@ -42,7 +42,7 @@ NATIVE = AudioFormat()
 class Conversion(Struct, frozen=True, array_like=True):
     """A stream's conversion so far. The result does not depend on how the stream is cut into pieces.
 
-    It is a value that can be stored, so that a successor goes on without a click.
+    It is a value that can be stored, so that another worker can take over without an audible click.
     """
 
     source: AudioFormat = NATIVE

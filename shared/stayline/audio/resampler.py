@@ -18,8 +18,9 @@ Pcm = npt.NDArray[np.int16]
 
 
 def resample(samples: Pcm, from_hz: int, to_hz: int, history: bytes, phase: int) -> tuple[Pcm, bytes, int]:
-    """Positions count in steps of which `up` make an input sample and `down` an output sample."""
+    """Return the output, and the `history` and `phase` to pass with the next samples."""
     common = math.gcd(from_hz, to_hz)
+    # Positions count in steps of which `up` make an input sample and `down` an output sample.
     up, down = to_hz // common, from_hz // common
     kernels = _kernels(up, down)
     phases, taps = kernels.shape

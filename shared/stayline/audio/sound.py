@@ -35,14 +35,14 @@ def read(data: bytes, max_s: int, to_hz: int | None = None, *, compressed: bool 
 
 
 def read_wav(data: bytes) -> tuple[bytes, int]:
-    """For the audio within an event, which must not unpack to far more than the event's size."""
+    """Read the audio of a client event. Compression is refused: a small event could unpack to minutes of sound."""
     if not data.startswith(b"RIFF"):
         raise ValueError("it has no RIFF header")
     return read(data, MAX_TURN_MS // 1000, compressed=False)
 
 
 def _blocks(file: soundfile.SoundFile, max_s: int) -> Iterator[audio.Samples]:
-    """A file that was recorded into a pipe has no true length in its header, and a damaged one has any."""
+    """A file that was recorded into a pipe or damaged has a wrong length in its header, so samples are counted."""
     left = max_s * file.samplerate
     while len(block := file.read(_BLOCK_SAMPLES // file.channels, dtype="float32", always_2d=True)):
         if (left := left - len(block)) < 0:
@@ -65,7 +65,7 @@ def _with_length(data: bytes) -> bytes:
 
 class _Bytes(io.BytesIO):
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        """A damaged header can send libsndfile anywhere, and an exception cannot pass through it."""
+        """A damaged header can make libsndfile seek anywhere, and an exception cannot pass through its C code."""
         try:
             return super().seek(offset, whence)
         except (ValueError, OverflowError):

@@ -6,7 +6,7 @@ Content = str | list[Json]
 
 
 def add_message(messages: list[Json], role: str, content: Content, *, separator: str) -> None:
-    """Many templates insist that roles alternate, so a message joins the last one if that has the same role."""
+    """Many chat templates insist that roles alternate, so a message joins the last one if that has the same role."""
     if not messages or messages[-1]["role"] != role:
         messages.append({"role": role, "content": content})
     elif isinstance(earlier := messages[-1]["content"], str) and isinstance(content, str):

@@ -1,4 +1,4 @@
-"""Normalized input: what a gateway makes of client events, and all that the session core hears of them."""
+"""Normalized input: what a gateway makes of client events, and all that the session core sees of them."""
 
 from typing import Literal
 
@@ -58,7 +58,7 @@ class ClearAudio(_Command, frozen=True):
 
 
 class CreateItem(_Command, frozen=True):
-    # With an empty id, if the session is to choose one.
+    # The item's id is empty if the session is to choose one.
     item: Item
     # An item's id, "root" for the beginning, or None for the end.
     previous_item_id: str | None = None

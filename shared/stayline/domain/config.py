@@ -22,7 +22,7 @@ class Capabilities(Struct, frozen=True):
 
     # Its replies need the samples of the caller's turns as well as their words.
     hears_audio: bool = False
-    # Its replies need their words, and so wait for their transcripts.
+    # Its replies need the words of the caller's turns, and so wait for the transcripts.
     needs_words: bool = True
     # It can tell whether a speaker who pauses has finished.
     judges_turns: bool = False
@@ -32,7 +32,7 @@ class Capabilities(Struct, frozen=True):
     streams: bool = False
     # While it streams, the caller's turns should still be detected and transcribed.
     transcribes_stream: bool = False
-    # Its model speaks one period for each that it hears, and so is fed silence when the client sends nothing.
+    # Its model speaks one chunk for each chunk that it hears, so it is fed silence when the client sends nothing.
     chunk_period_ms: int | None = None
 
 
@@ -133,13 +133,13 @@ class Config(Struct, frozen=True):
     def input_format(self, encoding: Encoding | None = None, rate: int | None = None) -> AudioFormat:
         """The format of an append, which may state parts of its own."""
         encoding = encoding or self.input_encoding
-        usual = G711_RATE if encoding in G711 else _DUPLEX_INPUT_RATE if self.duplex else SAMPLE_RATE
-        return AudioFormat(encoding, rate or self.input_rate or usual)
+        default_rate = G711_RATE if encoding in G711 else _DUPLEX_INPUT_RATE if self.duplex else SAMPLE_RATE
+        return AudioFormat(encoding, rate or self.input_rate or default_rate)
 
     @property
     def output_format(self) -> AudioFormat:
-        usual = G711_RATE if self.output_encoding in G711 else SAMPLE_RATE
-        return AudioFormat(self.output_encoding, self.output_rate or usual)
+        default_rate = G711_RATE if self.output_encoding in G711 else SAMPLE_RATE
+        return AudioFormat(self.output_encoding, self.output_rate or default_rate)
 
     @property
     def keeps_turns(self) -> bool:
@@ -151,8 +151,8 @@ class Config(Struct, frozen=True):
         """The turn detection in effect. With `auto_response` and none set, server VAD runs if anything needs it."""
         if self.turn_detection or not self.auto_response:
             return self.turn_detection
-        tells_backchannels = self.overlap_policy == "auto" and self.capabilities.judges_turns and not self.streaming
-        interrupts = self.overlap_policy == "barge_in_on_speech" or tells_backchannels
+        detects_backchannels = self.overlap_policy == "auto" and self.capabilities.judges_turns and not self.streaming
+        interrupts = self.overlap_policy == "barge_in_on_speech" or detects_backchannels
         return _AUTO_MODE_VADS[interrupts] if interrupts or self.keeps_turns else None
 
 
@@ -201,5 +201,5 @@ class ResponseConfig(Struct, frozen=True):
     context: tuple[Item | Reference, ...] | None = None
     # The caller has said nothing for the idle timeout, and this response is to prompt them.
     after_silence: bool = False
-    # It answers a turn that cut the assistant off.
+    # The response answers a turn that interrupted the assistant.
     after_interruption: bool = False

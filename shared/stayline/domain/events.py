@@ -105,13 +105,13 @@ class TurnEnded(_Event):
     previous_item_id: str | None
     turn_id: int
     history_len: int
-    # A response is in progress, and whether this turn will be answered after it.
+    # Whether a response is in progress, and whether this turn will be answered after it.
     overlaps: bool = False
     answer_deferred: bool = False
 
 
 class TurnDiscarded(_Event):
-    """The turn was not worth keeping: it had no speech, or was only a word of assent during a response."""
+    """The turn was not worth keeping: it had no speech, or was only a backchannel during a response."""
 
     turn_id: int
     history_len: int

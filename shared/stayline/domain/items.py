@@ -21,7 +21,7 @@ class Audio(Struct, frozen=True, tag="audio", omit_defaults=True):
     transcript: str | None = None
     # Where each phrase ends, as (samples, characters). Only an assistant's speech has marks.
     marks: tuple[tuple[int, int], ...] = ()
-    # How much was played, and how we know. None stands for all of it.
+    # How much was played (None for all of it), and how we know.
     heard_samples: int | None = None
     heard_by: Literal["clock", "ack", "truncate"] = "clock"
     # The highest `played_ms` that the client has reported. It may be ahead of what the client has committed to.

@@ -64,8 +64,9 @@ MAX_RESPONSE_ITEMS = 1024
 MAX_RESPONSE_READERS = 16
 MAX_CHAIN_RESPONSES = 1024
 MAX_CHAIN_BYTES = 16 * MIB
+# Calls to tool servers in one response: the most that `max_tool_calls` may ask for, and its default.
 MAX_SERVER_CALLS = 128
-USUAL_SERVER_CALLS = 16
+DEFAULT_SERVER_CALLS = 16
 BODY_WAIT_S = 30.0
 
 # How long we wait: for a client's first message, for a worker to claim a new call, for a successor to a lost worker,

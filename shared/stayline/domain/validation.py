@@ -1,4 +1,4 @@
-"""Checks JSON from outside against a schema and the limits, and words the failure for its sender."""
+"""Checks JSON from outside against a schema and the limits, and turns a failure into a `Refusal`."""
 
 import binascii
 import re
@@ -60,9 +60,9 @@ def validate(value: Any, schema: type[T], within: str = "") -> T:
         raise Refusal(code, f"Invalid '{param}': {shorten(reason, 200)}.", param) from None
 
 
-def objects(value: Any, most: int, param: str) -> list[Json]:
-    if isinstance(value, list) and len(value) > most:
-        raise Refusal("invalid_value", f"'{param}' may have {most} entries.", param)
+def object_list(value: Any, limit: int, param: str) -> list[Json]:
+    if isinstance(value, list) and len(value) > limit:
+        raise Refusal("invalid_value", f"'{param}' may have {limit} entries.", param)
     return validate(value, list[Json], param)
 
 
@@ -101,10 +101,10 @@ def free_json(value: T, param: str) -> T:
     return value
 
 
-def given(struct: msgspec.Struct, *but: str) -> dict[str, Any]:
+def non_null(struct: msgspec.Struct, *excluding: str) -> dict[str, Any]:
     """The fields that are not null."""
     fields = msgspec.structs.asdict(struct)
-    return {name: value for name, value in fields.items() if value is not None and name not in but}
+    return {name: value for name, value in fields.items() if value is not None and name not in excluding}
 
 
 def shorten(text: str, length: int = 80) -> str:

@@ -12,9 +12,9 @@ from stayline.domain.validation import Json
 from stayline.responses_api.tools import BROWSER, BUILT_IN, PYTHON, TOOL_SEARCH, label_of
 
 
-def qualified(space: str | None, name: str) -> str:
+def qualified(namespace: str | None, name: str) -> str:
     """A function's name for the model, if it is in a namespace or on a server."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{space}__{name}") if space else name
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{namespace}__{name}") if namespace else name
 
 
 def text_parameter(name: str) -> Json:
@@ -24,10 +24,10 @@ def text_parameter(name: str) -> Json:
 @dataclass(frozen=True)
 class Function:
     # The type of the item that a call becomes.
-    item: str
+    item_type: str
     name: str
-    # Its namespace, or its server's label.
-    space: str | None = None
+    # The name of its `namespace` tool, or its server's label.
+    namespace: str | None = None
     # As a chat request has it: name, description, parameters, strict.
     definition: Json = field(default_factory=dict)
     # Whether a call can safely be made again, when a worker died and its result is unknown.
@@ -36,16 +36,17 @@ class Function:
     def is_named_by(self, chosen: Json) -> bool:
         kind, name = chosen["type"], chosen.get("name")
         if kind == "mcp":
-            return self.item == "mcp_call" and self.space == chosen.get("server_label") and name in (None, self.name)
+            on_server = self.item_type == "mcp_call" and self.namespace == chosen.get("server_label")
+            return on_server and name in (None, self.name)
         if kind in ("function", "custom"):
-            own = self.item == ("function_call" if kind == "function" else "custom_tool_call")
+            own = self.item_type == ("function_call" if kind == "function" else "custom_tool_call")
             return own and name in (self.name, self.definition["name"])
-        return self.item == ("web_search_call" if BUILT_IN.get(kind) == BROWSER else f"{kind}_call")
+        return self.item_type == ("web_search_call" if BUILT_IN.get(kind) == BROWSER else f"{kind}_call")
 
 
-def define(item: str, name: str, space: str | None, repeatable: bool = False, /, **fields: Any) -> Function:
-    definition = {"name": qualified(space, name)} | {key: value for key, value in fields.items() if value is not None}
-    return Function(item, name, space, definition, repeatable)
+def define(item_type: str, name: str, namespace: str | None, repeatable: bool = False, /, **fields: Any) -> Function:
+    stated = {key: value for key, value in fields.items() if value is not None}
+    return Function(item_type, name, namespace, {"name": qualified(namespace, name), **stated}, repeatable)
 
 
 def client_functions(tools: list[Json], items: Iterable[Json]) -> dict[str, Function]:
@@ -59,15 +60,15 @@ def client_functions(tools: list[Json], items: Iterable[Json]) -> dict[str, Func
     return functions
 
 
-def _functions(tools: Iterable[Json], space: str | None, *, hide_deferred: bool = False) -> Iterator[Function]:
+def _functions(tools: Iterable[Json], namespace: str | None, *, hide_deferred: bool = False) -> Iterator[Function]:
     for tool in tools:
         described = {"description": tool.get("description"), "parameters": tool.get("parameters")}
         match tool["type"]:
             case "function" if not (hide_deferred and tool["defer_loading"]):
-                yield define("function_call", tool["name"], space, **described, strict=tool["strict"])
+                yield define("function_call", tool["name"], namespace, **described, strict=tool["strict"])
             case "custom":
                 described["parameters"] = text_parameter("input")
-                yield define("custom_tool_call", tool["name"], space, **described)
+                yield define("custom_tool_call", tool["name"], namespace, **described)
             case "namespace":
                 yield from _functions(tool["tools"], tool["name"], hide_deferred=hide_deferred)
             case "tool_search":

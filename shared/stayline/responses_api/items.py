@@ -15,7 +15,7 @@ from stayline.domain.validation import (
     fields_of,
     free_json,
     missing,
-    objects,
+    object_list,
     shorten,
     unsupported,
     validate,
@@ -119,20 +119,20 @@ class _SearchOutput(Struct):
     execution: Literal["client", "server"] = "client"
 
 
-class _MoreTools(Struct):
+class _AdditionalTools(Struct):
     tools: Any
     role: Literal["developer"] = "developer"
 
 
-class _Listed(Struct):
+class _McpTool(Struct):
     name: Name
     input_schema: Any = None
     description: str | None = None
 
 
-class _Listing(Struct):
+class _McpListTools(Struct):
     server_label: Name
-    tools: list[_Listed]
+    tools: list[_McpTool]
 
 
 class _McpCall(Struct):
@@ -160,15 +160,15 @@ class _WebCall(Struct):
     output: str | None = None
 
 
-_PLAIN: dict[str, type[Struct]] = {
+_SCHEMAS: dict[str, type[Struct]] = {
     "function_call": _FunctionCall,
     "custom_tool_call": _CustomCall,
     "function_call_output": _Output,
     "custom_tool_call_output": _Output,
     "tool_search_call": _SearchCall,
     "tool_search_output": _SearchOutput,
-    "additional_tools": _MoreTools,
-    "mcp_list_tools": _Listing,
+    "additional_tools": _AdditionalTools,
+    "mcp_list_tools": _McpListTools,
     "mcp_call": _McpCall,
     "code_interpreter_call": _CodeCall,
     "web_search_call": _WebCall,
@@ -179,7 +179,7 @@ def parse_input(raw: Any, response_id: str) -> list[Json]:
     """An `item_reference` stays as it is, for the caller to look up."""
     listed = [{"role": "user", "content": raw}] if isinstance(raw, str) else raw
     items: list[Json] = []
-    for index, item in enumerate(objects(listed, MAX_ITEMS, "input")):
+    for index, item in enumerate(object_list(listed, MAX_ITEMS, "input")):
         at = f"input[{index}]"
         head = validate(item, _Head, at)
         kind = head.type or ("item_reference" if head.id and "role" not in item else "message")
@@ -198,17 +198,17 @@ def _fields(kind: str, raw: Json, at: str) -> Json:
         content = _parts(message.content, f"{at}.content", output=message.role == "assistant")
         return {**fields_of(message), "content": content}
     if kind == "reasoning":
-        thought = validate(raw, _Reasoning, at)
-        if thought.encrypted_content:
+        reasoning = validate(raw, _Reasoning, at)
+        if reasoning.encrypted_content:
             unsupported("encrypted reasoning", "input")
         return {
-            "summary": [{"type": "summary_text", "text": part.text} for part in thought.summary],
-            "content": [{"type": "reasoning_text", "text": part.text} for part in thought.content or ()],
-            "status": thought.status,
+            "summary": [{"type": "summary_text", "text": part.text} for part in reasoning.summary],
+            "content": [{"type": "reasoning_text", "text": part.text} for part in reasoning.content or ()],
+            "status": reasoning.status,
         }
-    if kind not in _PLAIN:
+    if kind not in _SCHEMAS:
         unsupported(f"input items of the type '{shorten(kind)}'", "input")
-    fields: Json = fields_of(validate(raw, _PLAIN[kind], at))
+    fields: Json = fields_of(validate(raw, _SCHEMAS[kind], at))
     for name in fields.keys() & {"arguments", "tools", "error", "action"}:
         if not isinstance(fields[name], str):
             free_json(fields[name], f"{at}.{name}")
@@ -223,7 +223,8 @@ def _fields(kind: str, raw: Json, at: str) -> Json:
 
 def _parts(content: str | list[Json], at: str, *, output: bool) -> list[Json]:
     parts = [{"type": "input_text", "text": content}] if isinstance(content, str) else content
-    return [_part(part, f"{at}[{index}]", output=output) for index, part in enumerate(objects(parts, MAX_ITEMS, at))]
+    checked = object_list(parts, MAX_ITEMS, at)
+    return [_part(part, f"{at}[{index}]", output=output) for index, part in enumerate(checked)]
 
 
 def _part(raw: Json, at: str, *, output: bool) -> Json:

@@ -35,7 +35,7 @@ class _Chat:
     def __init__(self, instructions: str | None) -> None:
         self.messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
         self.outputs: dict[str, Json] = {}
-        # The assistant's turn that is still open to more thoughts, words and calls.
+        # The assistant's turn that is still open to more reasoning, text and tool calls.
         self._turn: Json | None = None
 
     def add(self, item: Json) -> None:
@@ -101,7 +101,7 @@ def _json(value: object) -> str:
 
 
 def _content(parts: str | list[Json]) -> str | list[Json]:
-    """Text alone is one string, which every server takes."""
+    """Content without images becomes one string, the only form that every server takes."""
     if isinstance(parts, str):
         return parts
     if all("text" in part for part in parts):

@@ -30,7 +30,7 @@ FEATURES = frozenset(
 
 
 class Offer(Struct, frozen=True):
-    """Workers publish it, so that a gateway can refuse at once, even a request that is to run in the background."""
+    """Workers publish this, so that a gateway can refuse at once, even a request that is to run in the background."""
 
     features: frozenset[str]
     # For a request that sets none.

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field, to_builtins
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_SERVER_CALLS
-from stayline.domain.validation import Id, Json, LongText, Name, free_json, given, missing, unsupported, validate
+from stayline.domain.validation import Id, Json, LongText, Name, free_json, missing, non_null, unsupported, validate
 from stayline.responses_api.offer import Sampling
 from stayline.responses_api.tools import ToolName, parse_choice, parse_tools
 
@@ -97,7 +97,7 @@ def parse_request(body: Json) -> JobRequest:
         unsupported("hiding a model's reasoning", "include_reasoning")
     present = {name: value for name, value in body.items() if value is not None and name != "sampling"}
     request = validate(present, JobRequest)
-    request.sampling = given(validate(present, Sampling))
+    request.sampling = non_null(validate(present, Sampling))
     request.tools, request.tool_choice = parse_tools(request.tools), parse_choice(request.tool_choice)
 
     if request.background and not request.store:
@@ -120,7 +120,7 @@ def new_response(request: JobRequest, response_id: str, temperature: float) -> J
     settings = to_builtins(request)
     for name in ("stream", "include", "sampling"):
         del settings[name]
-    usual = {"temperature": temperature, "top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+    defaults = {"temperature": temperature, "top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
     return {
         "id": response_id,
         "object": "response",
@@ -129,7 +129,7 @@ def new_response(request: JobRequest, response_id: str, temperature: float) -> J
         **dict.fromkeys(("completed_at", "error", "incomplete_details", "usage")),
         "output": [],
         **settings,
-        **usual,
+        **defaults,
         **request.sampling,
         "text": {"format": settings["text"]["format"] or {"type": "text"}},
         "reasoning": {"effort": request.reasoning.effort, "summary": None},

@@ -40,7 +40,7 @@ def opening(request: JobRequest, items: list[Json], job_log: JobLog) -> JobCommi
     return JobCommit(0, job_log.events, documents)
 
 
-def entries_from(first: int, job_log: JobLog, documents: dict[str, bytes]) -> JobCommit:
+def commit_from(first: int, job_log: JobLog, documents: dict[str, bytes]) -> JobCommit:
     """The commit of the events from `first` on. The last one also stores the output, for later responses to read."""
     if job_log.has_ended:
         documents = documents | {"output": orjson.dumps([_without_logprobs(item) for item in job_log.output])}
@@ -71,7 +71,7 @@ async def settled(job: Job, *, hold_ms: int = 0) -> JobState:
             job_log.end("cancelled", tokens)
         else:
             job_log.end("failed", tokens, problem=Problem(state.stop, _FAILURES[state.stop], "server_error"))
-        await job.conclude(state.model, entries_from(state.events, job_log, {}))
+        await job.conclude(state.model, commit_from(state.events, job_log, {}))
 
 
 async def response_now(job: Job, state: JobState) -> Json:
@@ -83,17 +83,17 @@ async def response_now(job: Job, state: JobState) -> Json:
 
 async def earlier_items(store: Store, tenant: str, request: JobRequest, *, keep_ms: int = 0) -> list[Json]:
     """The items of the responses that a request goes on from, oldest first. Each is kept for `keep_ms` at least."""
-    links: list[list[Json]] = []
+    chain: list[list[Json]] = []
     response_id, size = request.previous_response_id, 0
     while response_id:
-        items, stored_size, response_id = await _link(store, tenant, response_id, keep_ms)
-        if (size := size + stored_size) > MAX_CHAIN_BYTES or len(links) == MAX_CHAIN_RESPONSES:
+        items, stored_size, response_id = await _read_items(store, tenant, response_id, keep_ms)
+        if (size := size + stored_size) > MAX_CHAIN_BYTES or len(chain) == MAX_CHAIN_RESPONSES:
             if request.truncation == "auto":
-                return _from_a_user_turn([item for link in reversed(links) for item in link])
+                return _from_a_user_turn([item for items in reversed(chain) for item in items])
             message = f"A chain may have {MAX_CHAIN_RESPONSES} responses and {MAX_CHAIN_BYTES // MIB} MiB."
             raise Refusal("context_length_exceeded", f"{message} Set 'truncation' to 'auto'.", "previous_response_id")
-        links.append(items)
-    return [item for link in reversed(links) for item in link]
+        chain.append(items)
+    return [item for items in reversed(chain) for item in items]
 
 
 def _from_a_user_turn(items: list[Json]) -> list[Json]:
@@ -101,18 +101,18 @@ def _from_a_user_turn(items: list[Json]) -> list[Json]:
     return next((items[index:] for index, item in enumerate(items) if item.get("role") == "user"), [])
 
 
-async def _link(store: Store, tenant: str, response_id: str, keep_ms: int) -> tuple[list[Json], int, str]:
+async def _read_items(store: Store, tenant: str, response_id: str, keep_ms: int) -> tuple[list[Json], int, str]:
     """A response's own items, their size in Redis, and the id of the response before it."""
     try:
         job = Job.find(store, response_id, tenant)
-        state, (own, output, previous) = await job.read("input", "output", "previous", keep_ms=keep_ms)
+        state, (input_json, output, previous) = await job.read("input", "output", "previous", keep_ms=keep_ms)
     except SessionGoneError:
         raise not_found(response_id) from None
     if not state.listed:
         raise not_found(response_id)
     if not state.closed:
         raise Refusal("invalid_value", f"The response '{response_id}' has not ended yet.", "previous_response_id")
-    return orjson.loads(own) + orjson.loads(output), len(own) + len(output), previous.decode()
+    return orjson.loads(input_json) + orjson.loads(output), len(input_json) + len(output), previous.decode()
 
 
 async def dereferenced(store: Store, tenant: str, items: list[Json]) -> list[Json]:
@@ -124,10 +124,10 @@ async def dereferenced(store: Store, tenant: str, items: list[Json]) -> list[Jso
     size = 0
     for response_id in dict.fromkeys(map(response_of, wanted)):
         try:
-            held, stored_size, _ = await _link(store, tenant, response_id, 0)
+            response_items, stored_size, _ = await _read_items(store, tenant, response_id, 0)
         except Refusal:
             continue
-        found |= {item["id"]: item for item in held if item["id"] in unique}
+        found |= {item["id"]: item for item in response_items if item["id"] in unique}
         if (size := size + stored_size) > MAX_CHAIN_BYTES:
             raise Refusal("invalid_value", f"References may lead to {MAX_CHAIN_BYTES // MIB} MiB.", "input")
     if absent := unique - found.keys():

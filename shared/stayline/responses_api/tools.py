@@ -13,7 +13,7 @@ from stayline.domain.validation import (
     fields_of,
     free_json,
     missing,
-    objects,
+    object_list,
     shorten,
     unsupported,
     validate,
@@ -84,7 +84,7 @@ class _Chosen(Struct, omit_defaults=True):
 
 def parse_tools(raw: Any, param: str = "tools") -> list[Json]:
     """Return tools as a response shows them, without the fields that we do not know."""
-    listed = objects(free_json(raw, param), MAX_TOOLS, param)
+    listed = object_list(free_json(raw, param), MAX_TOOLS, param)
     return [_tool(tool, f"{param}[{index}]") for index, tool in enumerate(listed)]
 
 

@@ -11,9 +11,6 @@ import uvloop
 from stayline.domain.errors import StartupError
 from stayline.runtime import logs
 
-# The status of a process that has said in one sentence why it cannot run (EX_CONFIG).
-EXPLAINED = 78
-
 
 def run(role: str, main: Coroutine[Any, Any, None], log_level: str | None = None) -> None:
     if log_level:
@@ -25,6 +22,6 @@ def run(role: str, main: Coroutine[Any, Any, None], log_level: str | None = None
         uvloop.run(main)
     except StartupError as error:
         print(error, file=sys.stderr)
-        sys.exit(EXPLAINED)
+        sys.exit(os.EX_CONFIG)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -19,7 +19,7 @@ def listen(host: str, port: int, flag: str = "--port") -> socket.socket:
             raise StartupError(f"Port {port} on {host} is taken: stop what uses it, or pass another {flag}.") from None
         raise StartupError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
     if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # Without it, a closed socket with output that its client never takes would linger for good.
+        # Without this, a closed socket with output that its client never takes would linger for good.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(2 * SEND_WAIT_S * 1000))
     return listener
 

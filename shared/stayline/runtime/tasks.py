@@ -8,9 +8,9 @@ T = TypeVar("T")
 
 
 class Background:
-    """Tasks that serve a block. They are cancelled when it ends, and one that fails ends it.
+    """Tasks tied to an `async with` block: leaving the block cancels them, and a task's failure ends the block.
 
-    Unlike `asyncio.TaskGroup`, it raises the failure itself rather than a group, and does not wait for its tasks.
+    Unlike `asyncio.TaskGroup`, this raises the failure itself, not a group, and cancels rather than waits.
     """
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from msgspec import Struct, field
 
 from stayline.domain.errors import Refusal
-from stayline.domain.limits import MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES, USUAL_SERVER_CALLS
+from stayline.domain.limits import DEFAULT_SERVER_CALLS, MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, choose, no_such_choice
 from stayline.responses_api.job_log import JobLog
@@ -21,7 +21,7 @@ from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.call_items import call_fields, result_fields
 from stayline_worker.tools.toolbox import SERVER_CALLS, Toolbox
 
-_LOST = "The server was restarted during this call, so it is not known whether the call took effect."
+_OUTCOME_UNKNOWN = "The server was restarted during this call, so it is not known whether the call took effect."
 # A reply that arrives all at once must not block the event loop, which also serves live calls.
 _PIECES_PER_TICK = 32
 
@@ -44,7 +44,7 @@ class Progress(Struct):
 
 @dataclass
 class ToolLoop:
-    """Between any two of its steps, `job_log` and `progress` are all that a successor needs."""
+    """Between any two steps of the loop, `job_log` and `progress` are all that another worker needs to go on."""
 
     request: JobRequest
     prepared: PreparedRequest
@@ -73,7 +73,7 @@ class ToolLoop:
 
     @property
     def _calls_left(self) -> int:
-        limit = USUAL_SERVER_CALLS if self.request.max_tool_calls is None else self.request.max_tool_calls
+        limit = DEFAULT_SERVER_CALLS if self.request.max_tool_calls is None else self.request.max_tool_calls
         return limit - sum(item["type"] in SERVER_CALLS for item in self.job_log.output)
 
     # The model
@@ -84,7 +84,7 @@ class ToolLoop:
             self._end("incomplete", "max_output_tokens")
             return
         if self.job_log.is_open and self.job_log.output[-1]["type"] == "reasoning":
-            self.job_log.close("incomplete")  # No model can be asked to go on thinking, so it begins again.
+            self.job_log.close("incomplete")  # No model can continue its reasoning, so the round starts again.
             self.progress.earlier_usage, self.progress.round_usage = self.progress.usage, Tokens()
             self.progress.first_item = self.job_log.item_count
             return
@@ -101,9 +101,9 @@ class ToolLoop:
 
     def _prompt(self) -> Prompt:
         request, progress, output = self.request, self.progress, self.job_log.output
-        usable = [f for f in self._functions.values() if f.item not in SERVER_CALLS or self._calls_left > 0]
+        usable = [f for f in self._functions.values() if f.item_type not in SERVER_CALLS or self._calls_left > 0]
         # `tool_choice` forces a call only in the first round, or the model would never answer.
-        later = request.tool_choice | {"mode": "auto"} if _is_a_subset(request.tool_choice) else "auto"
+        later = request.tool_choice | {"mode": "auto"} if _is_allowed_tools(request.tool_choice) else "auto"
         offered, must_call = choose(usable, later if progress.rounds else request.tool_choice)
         if must_call and not offered:
             raise no_such_choice()
@@ -179,18 +179,15 @@ class ToolLoop:
             return
         is_message = self.job_log.is_open and self.job_log.output[-1]["type"] == "message"
         self.job_log.close(**{"phase": "commentary"} if is_message else {})
-        served = [call for call in calls if self._functions[call.name].item in SERVER_CALLS]
+        served = [call for call in calls if self._functions[call.name].item_type in SERVER_CALLS]
         progress = self.progress
         progress.calls = served[: self._calls_left] + [call for call in calls if call not in served]
         progress.rounds, progress.earlier_usage, progress.round_usage = progress.rounds + 1, progress.usage, Tokens()
 
     def _resolve_name(self, name: str, offered: set[str]) -> str:
         """A model trained on the harmony format (gpt-oss) may call a server's tool `label.name` or `mcp.name`."""
-        matches = [
-            known
-            for known, function in self._functions.items()
-            if function.item in SERVER_CALLS and name in (f"{function.space}.{function.name}", f"mcp.{function.name}")
-        ]
+        on_servers = ((known, f) for known, f in self._functions.items() if f.item_type in SERVER_CALLS)
+        matches = [known for known, f in on_servers if name in (f"{f.namespace}.{f.name}", f"mcp.{f.name}")]
         return matches[0] if name not in offered and len(matches) == 1 else name
 
     # The tools
@@ -203,30 +200,30 @@ class ToolLoop:
             self._end("incomplete", "max_output_tokens")
             return
         function = self._functions[calls[0].name]
-        if function.item not in SERVER_CALLS:
+        if function.item_type not in SERVER_CALLS:
             # Calls for the client go out together with the ending, so that a cancelled response has asked for none.
             for call in calls:
                 self._announce(self._functions[call.name], call)
             self._end("completed")
             return
         if job_log.is_open and not function.repeatable:
-            result, failed = _LOST, True
+            result, failed = _OUTCOME_UNKNOWN, True
         else:
             if not job_log.is_open:
                 self._announce(function, calls[0])
             await self.commit()
             result, failed = await self.toolbox.run(function, calls[0].arguments)
-        job_log.close("failed" if failed else "completed", **result_fields(function.item, result, failed=failed))
+        job_log.close("failed" if failed else "completed", **result_fields(function.item_type, result, failed=failed))
         del calls[0]
         self.progress.first_item = job_log.item_count
         await self.commit()
 
     def _announce(self, function: Function, call: ToolCall) -> None:
-        fields = call_fields(function, call.arguments, self.job_log.next_id(function.item))
-        self.job_log.open(function.item, **fields)
+        fields = call_fields(function, call.arguments, self.job_log.next_id(function.item_type))
+        self.job_log.open(function.item_type, **fields)
 
 
-def _is_a_subset(choice: str | Json) -> bool:
+def _is_allowed_tools(choice: str | Json) -> bool:
     return isinstance(choice, dict) and choice["type"] == "allowed_tools"
 
 

@@ -97,15 +97,15 @@ class JobRunner(BaseRunner):
         context, job_log = self._context, self._job_log
         if request.background and not job_log.has_started:
             job_log.start()
-        async with Background() as links:
+        async with Background() as connections:
             try:
                 earlier = await stored.earlier_items(context.store, state.tenant, request)
                 prepared = prepare(request, earlier, orjson.loads(input_json), context.offer)
-                toolbox = Toolbox(context.servers, links)
+                toolbox = Toolbox(context.servers, connections)
                 await ToolLoop(
                     request, prepared, context.model, toolbox, job_log, self._progress, self._wake.set, self._commit
                 ).run()
-            except (Refusal, EngineError, NewerFormatError) as error:  # Newer: a previous response's format.
+            except (Refusal, EngineError, NewerFormatError) as error:  # An earlier response may be too new.
                 self._fail(error.problem)
             except (FencedError, SessionGoneError, _Stopped):
                 raise
@@ -120,17 +120,17 @@ class JobRunner(BaseRunner):
         self._wake.set()
 
     async def _commit(self) -> JobState:
-        """If a failover has lost the end of the log, write that again: readers may have seen it."""
+        """Write the new events, and again any that a failover has lost, since readers may have seen those."""
         async with self._committing:
             while True:
                 progress = msgspec.json.encode(self._progress)
                 documents = {"progress": progress, "usage": msgspec.json.encode(self._progress.usage)}
                 unchanged = progress == self._recorded_progress and self._recorded == len(self._job_log.events)
-                commit = stored.entries_from(self._recorded, self._job_log, {} if unchanged else documents)
+                commit = stored.commit_from(self._recorded, self._job_log, {} if unchanged else documents)
                 try:
                     state = await self._job.record(self._ownership, commit)
                 except StoreFullError:
-                    await asyncio.sleep(0.5)  # This ends when memory is freed, or the job's time is up.
+                    await asyncio.sleep(0.5)  # Retry until memory is freed, or the job's time is up.
                     continue
                 if state.stop or (state.closed and not commit.closes):
                     raise _Stopped

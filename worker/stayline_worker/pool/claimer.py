@@ -122,14 +122,10 @@ class Claimer:
             await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_behind else self._load * _CLAIM_DELAY_IF_FULL_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
-        if (
-            self._draining
-            and self._moves_on_drain
-            and survey.peers_with_room
-            and (own := survey.owned & self._runners.keys())
-        ):
+        owned = survey.owned & self._runners.keys()
+        if owned and self._draining and self._moves_on_drain and survey.peers_with_room:
             with self._counting_in_transit():
-                await self._move_to_peer(pool, min(own))
+                await self._move_to_peer(pool, min(owned))
 
     async def _claim_if_room(self, pool: Pool, session_id: str) -> None:
         if self._has_room:

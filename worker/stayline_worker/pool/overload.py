@@ -30,11 +30,9 @@ class OverloadMonitor:
         while True:
             due = time.monotonic() + _SAMPLE_EVERY_S
             await asyncio.sleep(_SAMPLE_EVERY_S)
-            self._add_sample(loop_lag_ms=(time.monotonic() - due) * 1000)
-
-    def _add_sample(self, *, loop_lag_ms: float) -> None:
-        self._late.append(loop_lag_ms > _LATE_LOOP_MS or self._overdue_ms() > _LATE_STEP_MS)
-        is_behind = sum(self._late) >= _SAMPLES // (4 if self.is_behind else 2)
-        if is_behind != self.is_behind:
-            log.warning("This worker %s", "is behind, and takes no new calls" if is_behind else "has caught up")
-        self.is_behind = is_behind
+            loop_lag_ms = (time.monotonic() - due) * 1000
+            self._late.append(loop_lag_ms > _LATE_LOOP_MS or self._overdue_ms() > _LATE_STEP_MS)
+            is_behind = sum(self._late) >= _SAMPLES // (4 if self.is_behind else 2)
+            if is_behind != self.is_behind:
+                log.warning("This worker %s", "is behind, and takes no new calls" if is_behind else "has caught up")
+            self.is_behind = is_behind

@@ -17,10 +17,10 @@ def as_object(arguments: str) -> Json | None:
 
 def call_fields(function: Function, arguments: str, item_id: str) -> Json:
     """The fields of a call's item when it is announced."""
-    parsed, name = as_object(arguments) or {}, function.name
+    parsed, name, label = as_object(arguments) or {}, function.name, function.namespace
     own = {"call_id": f"call_{item_id.partition('_')[2]}"}
-    named = own | {"name": name} | ({"namespace": function.space} if function.space else {})
-    match function.item:
+    named = own | {"name": name} | ({"namespace": function.namespace} if function.namespace else {})
+    match function.item_type:
         case "function_call":
             return named | {"arguments": arguments}
         case "custom_tool_call":
@@ -28,7 +28,7 @@ def call_fields(function: Function, arguments: str, item_id: str) -> Json:
         case "tool_search_call":
             return own | {"arguments": parsed, "execution": "client"}
         case "mcp_call":
-            return {"server_label": function.space, "name": name, "arguments": arguments, "output": None, "error": None}
+            return {"server_label": label, "name": name, "arguments": arguments, "output": None, "error": None}
         case "code_interpreter_call":
             return {"container_id": "auto", "code": str(parsed.get("code", "")), "outputs": None}
     url = str(parsed.get("url") or parsed.get("id") or "")
@@ -41,9 +41,9 @@ def call_fields(function: Function, arguments: str, item_id: str) -> Json:
     return {"action": actions[name], "name": name, "arguments": arguments, "output": None}
 
 
-def result_fields(item: str, result: str, *, failed: bool) -> Json:
-    if item == "code_interpreter_call":
+def result_fields(item_type: str, result: str, *, failed: bool) -> Json:
+    if item_type == "code_interpreter_call":
         return {"outputs": [{"type": "logs", "logs": result}]}
-    if item == "mcp_call" and failed:
+    if item_type == "mcp_call" and failed:
         return {"error": {"type": "mcp_tool_execution_error", "content": result}}
     return {"output": result}

@@ -23,7 +23,7 @@ logging.getLogger("httpx2").setLevel(logging.WARNING)
 _CONNECT_WAIT_S = 20.0
 
 
-class McpLink:
+class McpConnection:
     """The SDK's client must be entered and left by one task, which it cancels on a failure. `keep` is that task."""
 
     def __init__(self, label: str, server: ToolServer) -> None:

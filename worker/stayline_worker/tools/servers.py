@@ -38,7 +38,7 @@ def read_servers(path: Path) -> dict[str, ToolServer]:
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
         raise StartupError(f"Cannot read the tool servers in {path}: {str(error).rstrip('.')}.") from None
     try:
-        importlib.import_module("stayline_worker.tools.mcp_connection")  # Done later, it would stall live calls.
+        importlib.import_module("stayline_worker.tools.mcp_connection")  # A slow import would stall calls later.
     except ImportError as error:
         raise StartupError(f"--tool-servers needs Stayline's 'worker' extra: {error}.") from None
     return servers

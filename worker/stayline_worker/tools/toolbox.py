@@ -14,7 +14,7 @@ from stayline_worker.tools.call_items import as_object
 from stayline_worker.tools.servers import ToolServer
 
 if TYPE_CHECKING:
-    from stayline_worker.tools.mcp_connection import McpLink
+    from stayline_worker.tools.mcp_connection import McpConnection
 
 
 # The types of item whose calls a tool server runs. The client runs all others.
@@ -26,7 +26,7 @@ class Toolbox:
     def __init__(self, servers: Mapping[str, ToolServer], background: Background) -> None:
         self._servers = servers
         self._background = background
-        self._links: dict[str, McpLink] = {}
+        self._connections: dict[str, McpConnection] = {}
         self.functions: dict[str, Function] = {}
         # The fields of an `mcp_list_tools` item for each of the request's MCP tools.
         self.listings: list[Json] = []
@@ -34,12 +34,12 @@ class Toolbox:
     async def open(self, tools: list[Json]) -> None:
         served = [(tool, label) for tool in tools if (label := label_of(tool))]
         for label in {label for _, label in served}:
-            from stayline_worker.tools.mcp_connection import McpLink  # Only tool servers need the MCP SDK.
+            from stayline_worker.tools.mcp_connection import McpConnection  # Only tool servers need the MCP SDK.
 
-            self._links[label] = McpLink(label, self._servers[label])
-            self._background.spawn(self._links[label].keep())
+            self._connections[label] = McpConnection(label, self._servers[label])
+            self._background.spawn(self._connections[label].keep())
         for tool, label in served:
-            for function in self._functions(tool, label, await self._links[label].tools()):
+            for function in self._functions(tool, label, await self._connections[label].tools()):
                 self.functions[function.definition["name"]] = function
         if len(self.functions) > MAX_TOOLS:
             raise Refusal("invalid_value", f"The servers have over {MAX_TOOLS} tools: set 'allowed_tools'.", "tools")
@@ -62,13 +62,12 @@ class Toolbox:
         """Return the result, and whether it is that of a failure. Either way the model is told."""
         if (parsed := as_object(arguments)) is None:
             return "The arguments are not a JSON object.", True
-        return await self._links[function.space or ""].call(function.name, parsed)
+        return await self._connections[function.namespace or ""].call(function.name, parsed)
 
 
-def _function(item: str, label: str, entry: Json, repeatable: bool) -> Function:
-    return define(
-        item, entry["name"], label, repeatable, description=entry["description"], parameters=entry["input_schema"]
-    )
+def _function(item_type: str, label: str, entry: Json, repeatable: bool) -> Function:
+    described = {"description": entry["description"], "parameters": entry["input_schema"]}
+    return define(item_type, entry["name"], label, repeatable, **described)
 
 
 def _interpreter(entry: Json) -> Function:

@@ -46,11 +46,11 @@ class Fields:
                         raise
         return UNSET
 
-    def encoding(self, *paths: str, but: Encoding | None = None) -> Encoding | None:
+    def encoding(self, *paths: str, excluding: Encoding | None = None) -> Encoding | None:
         """A format is a name, or an object with that as its `type`."""
         for path in paths:
             if name := self.first(str, path, f"{path}.type"):
-                if (encoding := _ENCODINGS.get(name.strip().lower())) in (None, but):
+                if (encoding := _ENCODINGS.get(name.strip().lower())) in (None, excluding):
                     unsupported(f"audio as '{shorten(name)}' here", self.within + path, "unsupported_audio_format")
                 return encoding
         return None

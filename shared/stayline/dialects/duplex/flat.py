@@ -13,7 +13,7 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import Item, Message, Text
 from stayline.domain.validation import Json
 
-# Model output, which an interruption makes stale. The terminal events are not here, for they are always sent.
+# An interruption makes these stale. The events that end a response are not here, because they are always sent.
 _PERISHABLE = (
     events.ResponseCreated,
     events.OutputStarted,

@@ -19,22 +19,22 @@ class ProjectionEncoder(RealtimeEncoder):
         self._flat = FlatEncoder(session_id)
 
     def encode(self, event: events.Event) -> list[Json]:
-        usual = super().encode(event)
+        realtime = super().encode(event)
         match event:
             case events.SessionCreated():
-                return [*usual, usual[0] | {"type": "session.updated"}]
+                return [*realtime, realtime[0] | {"type": "session.updated"}]
             case events.HeartbeatAnswered() | events.TurnSignalled():
                 return self._flat.encode(event)
             case events.SessionClosed():
-                return [*usual, self._wrapped(event, "session_id", "reason")]
+                return [*realtime, self._wrapped(event, "session_id", "reason")]
 
             case events.TurnEnded():
-                committed, *added, done = usual
+                committed, *added, done = realtime
                 return [*added, committed | {"event": self._as_flat(event)}, done]
             case events.TurnDiscarded():
                 return [self._wrapped(event) | {"type": "input_audio_buffer.committed", "item_id": None}]
             case events.Transcribed():
-                return usual[1:]  # Without the delta, and so nothing if there are no words.
+                return realtime[1:]  # Without the delta, and so nothing if there are no words.
             case events.OverlapDecided():
                 flat = self._as_flat(event)
                 return [_pick(flat, "type session_id epoch policy action reason") | {"metadata": flat}]
@@ -43,24 +43,24 @@ class ProjectionEncoder(RealtimeEncoder):
 
             case events.ItemTruncated(item_id, progress):
                 ack = events.PlaybackAcknowledged(item_id, progress, True, progress.committed_ms > 0, epoch=event.epoch)
-                return [*usual, self._wrapped(ack)]
+                return [*realtime, self._wrapped(ack)]
             case events.PlaybackAcknowledged():
                 return [self._wrapped(event)]
 
             case events.ResponseCreated():
-                return [self._with_metadata(usual[0], event, {"duplex_event": self._as_flat(event)})]
+                return [self._with_metadata(realtime[0], event, {"duplex_event": self._as_flat(event)})]
             case events.OutputStarted(item=item) if item.audio:
                 metadata = _pick(self._as_flat(event), "session_id epoch model_speak")
-                return [*usual, self._in_part("response.speak", event, item.id, metadata=metadata)]
+                return [*realtime, self._in_part("response.speak", event, item.id, metadata=metadata)]
             case events.ResponseDone():
                 flat = self._as_flat(event) if event.status != "cancelled" else {}
-                done = self._with_metadata(usual[0], event, flat)
+                done = self._with_metadata(realtime[0], event, flat)
                 return [done, {"type": "rate_limits.updated", "rate_limits": []}]
             case events.BackendMessage():
                 return [self._wrapped(event) | {"type": "duplex.response.message"}]
             case events.Interrupted(response_id) if response_id and not event.was_open:
                 return [{"type": "output_audio_buffer.cleared", "response_id": response_id}]
-        return usual
+        return realtime
 
     def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
         realtime = super().session(config, epoch)

@@ -21,7 +21,7 @@ from stayline.domain.validation import Id, Json, LongText, Name, free_json
 _HOUR_MS = 3_600_000
 _Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=2**31)] | str | None
-_CLIPS = ("ref_audio", "tts_ref_audio")
+_REF_KEYS = ("ref_audio", "tts_ref_audio")
 # Settings that mean nothing here, which a client expects to read back.
 _ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduction")
 
@@ -29,13 +29,13 @@ _ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduct
 def read_settings(session: Json, param: str) -> dict[str, Any]:
     """The fields of a `ConfigPatch`."""
     fields = Fields(session, f"{param}.")
-    changes = _reply(fields) | _formats(fields) | _turn_taking(fields)
+    changes = _response_settings(fields) | _formats(fields) | _turn_taking(fields)
     changes["requested_model"] = fields.first(Id, "model")
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
     transcription = fields.first(TranscriptionFields | None, "audio.input.transcription", "input_audio_transcription")
     changes["transcription"] = transcription and transcription.setting()
     # A reference voice is left out of `extra_body`, because `read_ref_audio` moves it to a setting of its own.
-    extra_body = {key: value for key, value in (fields.first(Json, "extra_body") or {}).items() if key not in _CLIPS}
+    extra_body = {key: value for key, value in (fields.first(Json, "extra_body") or {}).items() if key not in _REF_KEYS}
     if (use_tts_template := fields.first(bool, "use_tts_template")) is not UNSET:
         extra_body["use_tts_template"] = use_tts_template
     if extra_body:
@@ -47,7 +47,7 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
 
 def read_ref_audio(session: Json) -> str | UnsetType:
     clip = Annotated[str, Meta(max_length=MAX_REF_AUDIO_BYTES)]
-    return Fields(session, "session.").first(clip, "ref_audio", *(f"extra_body.{key}" for key in _CLIPS)) or UNSET
+    return Fields(session, "session.").first(clip, "ref_audio", *(f"extra_body.{key}" for key in _REF_KEYS)) or UNSET
 
 
 def read_update(session: Json) -> ConfigPatch:
@@ -56,7 +56,7 @@ def read_update(session: Json) -> ConfigPatch:
     return ConfigPatch(**read_settings(session, "session"))
 
 
-def _reply(fields: Fields) -> dict[str, Any]:
+def _response_settings(fields: Fields) -> dict[str, Any]:
     changes = {
         "voice": fields.first(Id, "voice", "audio.output.voice"),
         "speed": fields.first(Speed, "speed", "audio.output.speed"),
@@ -81,9 +81,9 @@ def _formats(fields: Fields) -> dict[str, Any]:
     inputs, outputs = ("input_audio_format", "audio.input.format"), ("output_audio_format", "audio.output.format")
     input_rates = ("sample_rate_hz", "sample_rate", "audio.input.sample_rate_hz", *(f"{path}.rate" for path in inputs))
     return {
-        "input_encoding": fields.encoding(*inputs, but="wav") or UNSET,
+        "input_encoding": fields.encoding(*inputs, excluding="wav") or UNSET,
         "input_rate": fields.first(Rate, *input_rates),
-        "output_encoding": fields.encoding(*outputs, "response_format", but="f32") or UNSET,
+        "output_encoding": fields.encoding(*outputs, "response_format", excluding="f32") or UNSET,
         "output_rate": fields.first(Rate, "audio.output.sample_rate_hz", *(f"{path}.rate" for path in outputs)),
     }
 

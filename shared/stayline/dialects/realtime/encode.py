@@ -73,7 +73,7 @@ class RealtimeEncoder:
             case events.OutputDone():
                 return self._output_done(event)
             case events.CallIssued():
-                return self._call(event)
+                return self._function_call(event)
             case events.ResponseDone():
                 return [{"type": "response.done", "response": self._response(event) | self._outcome(event)}]
             case events.Interrupted(response_id, reason):
@@ -224,16 +224,16 @@ class RealtimeEncoder:
 
     def _output_done(self, event: events.OutputDone) -> list[Json]:
         item = event.item
-        streams: dict[str, Json] = {"text": {"text": item.text}}
+        ends: dict[str, Json] = {"text.done": {"text": item.text}}
         if item.audio:
-            streams = {"audio": {}, "audio_transcript": {"transcript": item.text}}
+            ends = {"audio.done": {}, "audio_transcript.done": {"transcript": item.text}}
         return [
-            *(self._in_part(f"response.{self._OUTPUT}{s}.done", event, item.id, **all_) for s, all_ in streams.items()),
+            *(self._in_part(f"response.{self._OUTPUT}{end}", event, item.id, **fields) for end, fields in ends.items()),
             self._in_part("response.content_part.done", event, item.id, part=_part(item)),
             *self._close_item(event, self._item(item), event.previous_item_id),
         ]
 
-    def _call(self, event: events.CallIssued) -> list[Json]:
+    def _function_call(self, event: events.CallIssued) -> list[Json]:
         call, index, previous_id = event.item, event.output_index, event.previous_item_id
         item, where = self._item(call), {"item_id": call.id, "call_id": call.call_id}
         prefix = "response.function_call_arguments"
@@ -276,13 +276,12 @@ def describe_tool_choice(choice: ToolChoice) -> Json | str:
 
 
 def describe_usage(usage: events.Usage) -> Json:
-    read, written = usage.input_tokens, usage.output_tokens
     return {
-        "total_tokens": read + written,
-        "input_tokens": read,
-        "output_tokens": written,
-        "input_token_details": {"text_tokens": read, "audio_tokens": 0, "cached_tokens": 0},
-        "output_token_details": {"text_tokens": written, "audio_tokens": 0},
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "input_token_details": {"text_tokens": usage.input_tokens, "audio_tokens": 0, "cached_tokens": 0},
+        "output_token_details": {"text_tokens": usage.output_tokens, "audio_tokens": 0},
     }
 
 

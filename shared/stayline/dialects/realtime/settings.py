@@ -23,7 +23,7 @@ from stayline.domain.config import (
 )
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
-from stayline.domain.validation import Id, LongText, Name, free_json, given, missing, shorten, unsupported, validate
+from stayline.domain.validation import Id, LongText, Name, free_json, missing, non_null, shorten, unsupported, validate
 
 GA_FORMATS: dict[Encoding, dict[str, Any]] = {
     "pcm16": {"type": "audio/pcm", "rate": 24_000},
@@ -66,10 +66,10 @@ class DetectionFields(Struct):
 
     def setting(self, param: str) -> TurnDetection:
         if self.type == "semantic_vad":
-            return SemanticVad(**given(self, "type"))
+            return SemanticVad(**non_null(self, "type"))
         if self.type not in (None, "server_vad"):
             unsupported(f"turn detection of type '{shorten(self.type)}'", f"{param}.type", "unsupported_turn_detection")
-        return ServerVad(**given(self, "type", "eagerness"))
+        return ServerVad(**non_null(self, "type", "eagerness"))
 
 
 class TranscriptionFields(Struct):
@@ -85,7 +85,7 @@ class _Function(Struct):
     name: Id | None = None
     description: LongText | None = None
     parameters: dict[str, Any] | None = None
-    # As Chat Completions spells it, which vllm-omni's clients do too.
+    # Chat Completions nests the fields here, and so do vllm-omni's clients.
     function: "_Function | None" = None
 
     def tool(self, param: str) -> Tool:
@@ -137,7 +137,7 @@ class _AudioOutput(Struct):
     speed: Speed | None = None
 
     def changes(self, format_param: str) -> dict[str, Any]:
-        changes = given(self, "format")
+        changes = non_null(self, "format")
         if self.format:
             changes["output_encoding"] = _encoding(self.format, format_param)
         if isinstance(self.voice, _CustomVoice):
@@ -175,7 +175,7 @@ class Settings(Struct):
     def changes(self, param: str) -> dict[str, Any]:
         """The fields of a `ConfigPatch`."""
         plain = ("instructions", "temperature", "parallel_tool_calls")
-        changes = {name: value for name, value in given(self).items() if name in plain}
+        changes = {name: value for name, value in non_null(self).items() if name in plain}
         if self.tools is not None:
             changes["tools"] = read_tools(self.tools, f"{param}.tools")
         if self.tool_choice:
