@@ -11,23 +11,23 @@ from stayline_worker.calls.journal import Journal
 from stayline_worker.engine import Phrase
 from stayline_worker.engines.echo import Echo
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.session.state.snapshot import Notes
+from stayline_worker.session import needs
 from tests.support.sounds import noise
 
 
 def journal_for(dialect):
     stored, rules = Stored(Header(0, 0, 0, 0, 0, 0, 0, True), dialect, {}, []), Policy(Echo(None), Capabilities())
-    journal = Journal(stored, session_id="sess_0", rules=rules, fresh=Notes(Config("m", duplex=True)))
+    journal = Journal(stored, session_id="sess_0", rules=rules, opening=(Config("m", duplex=True), {}))
     journal.commit(0)
     return journal
 
 
 def respond(session, *, finish, **fields):
     session.receive(commands.CreateResponse(**fields))
-    attempt = session.responses.due()[-1]
-    session.responses.receive_phrase(attempt, Phrase("Hello.", noise(400)))
+    attempt = session.needs()[-1]
+    session.receive_result(attempt, Phrase("Hello.", noise(400)))
     if finish:
-        session.responses.receive_end(attempt)
+        session.receive_result(attempt, needs.ReplyEnd())
 
 
 def committed(journal):
@@ -57,7 +57,7 @@ def test_stale_output_is_dropped_and_counted_and_terminal_events_are_always_sent
     respond(journal.session, finish=finish)
     journal.session.receive(last)
     assert [kind for kind, _ in committed(journal)] == sent
-    assert journal.session.state.stale_output_dropped == 4
+    assert journal.session.status.stale_output_dropped == 4
 
 
 def test_what_is_not_model_output_is_sent_whatever_its_epoch():
