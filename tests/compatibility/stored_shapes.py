@@ -8,18 +8,27 @@ from stayline.responses_api.request import JobRequest
 from stayline.store.overview import WorkerInfo
 from stayline_gateway.auth.access import Grant
 from stayline_worker import pcm
-from stayline_worker.calls import journal
+from stayline_worker.calls.ledger import Snapshot
 from stayline_worker.jobs.loop import Progress
 from stayline_worker.models.minicpm import session as minicpm
 from stayline_worker.session.state.snapshot import Notes
 
 _ROOTS = (
-    *(commands.Command, items._Link, journal._Snapshot, Notes, JobRequest, Progress),
+    *(commands.Command, items._Link, Snapshot, Notes, JobRequest, Progress),
     *(Grant, Offer, WorkerInfo, pcm._Contents, minicpm._Saved),
 )
 
 # The record knows each structure by the name that it had when it was first stored. Redis has only a tagged one's name.
-_FIRST_NAMES = {"EndTurn": "Commit", "JobRequest": "Request", "OpenTurn": "Listening", "WorkerInfo": "Card"}
+_FIRST_NAMES = {
+    "Appended": "_Treatment",
+    "Ledger": "_Ledger",
+    "Snapshot": "_Snapshot",
+    "Span": "_Span",
+    "EndTurn": "Commit",
+    "JobRequest": "Request",
+    "OpenTurn": "Listening",
+    "WorkerInfo": "Card",
+}
 
 
 def _name(shape):

@@ -9,6 +9,7 @@ from stayline.dialects import BETA, DIALECTS, REALTIME
 from stayline.domain import commands
 from stayline.domain.errors import Problem, Refusal
 from stayline_worker.engine import Notice, ToolCall
+from stayline_worker.session import needs
 from tests.fuzz import client_events as good
 from tests.support.processes import ROOT
 from tests.support.sounds import noise, silence
@@ -54,14 +55,14 @@ def _tour(dialect, event, *, in_mid_reply):
     with contextlib.suppress(Refusal):
         said += driver.send(*dialect.decode(event))
     said += driver.hear(silence(700)) + driver.keep_quiet(200)
-    while driver.session.turns.due_transcription():
+    while driver.need(needs.TranscribeTurn):
         said += driver.transcribe(Problem("engine_error", "no") if in_mid_reply else "words")
     if attempt := driver.due:
-        driver.session.responses.receive_notice(attempt, Notice(payload={}, stage_metrics={"0": 1}))
+        driver.session.receive_result(attempt, Notice(payload={}, stage_metrics={"0": 1}))
         said += driver.say("Three.") + driver.finish(None, [ToolCall("f", "{}")], attempt)
     said += driver.keep_quiet(5000)
-    driver.session.close("over")
-    return [wire for each in said + driver.send() for wire in dialect.encoder("sess").encode(each)]
+    said += driver.send(commands.CloseSession("over"))
+    return [wire for each in said for wire in dialect.encoder("sess").encode(each)]
 
 
 def facts():

@@ -74,16 +74,16 @@ async def spoken(chat):
     driver, calls, outcome = Driver(), [], None
     driver.type("hi")
     driver.respond()
-    attempt, responses = driver.due, driver.session.responses
+    attempt = driver.due
     try:
         async for said in respond(chat, driver.request):
             if isinstance(said, Phrase | Notice):
-                (responses.receive_phrase if isinstance(said, Phrase) else responses.receive_notice)(attempt, said)
+                driver.session.receive_result(attempt, said)
             calls += [said] if isinstance(said, ToolCall) else []
             outcome = said if isinstance(said, CutShort) else outcome
     except EngineError as error:
         outcome = error.problem
-    state = driver.session.state
+    state = driver.state
     assert msgspec.json.decode(msgspec.json.encode(state), type=type(state)) == state
     said = driver.finish(outcome, calls, attempt)
     for dialect in DIALECTS.values():

@@ -1,36 +1,21 @@
-"""The session core and the commit protocol on a real Redis, with a scripted clock and a crash at every step."""
+"""The real runner on a real Redis, with a scripted clock and engine, and a crash at every step."""
 
-import asyncio
 import itertools
 import random
-import zlib
-from dataclasses import replace
 
-import msgspec
 import pytest
 
 from stayline.domain import commands
-from stayline.domain.config import Capabilities, ConfigPatch, ServerVad, Tool
-from stayline.domain.errors import FencedError
+from stayline.domain.config import ConfigPatch, ServerVad, Tool
 from stayline.domain.items import Audio, Message
 from stayline.domain.limits import MAX_RECORDED_MS
-from stayline.store.calls.attachment import Attachment, Counters
-from stayline.store.calls.log import OutputLog
-from stayline.store.pool import Pool
 from stayline.store.redis.shards import open_store
-from stayline_worker.calls.inbox import Inbox
-from stayline_worker.calls.loading import take_up
-from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
-from stayline_worker.plugins.policy import Policy
 from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence
-from tests.worker.session.driver import scores_of, typed
+from tests.worker.calls.simulation import CRASHES, Simulation
+from tests.worker.session.driver import typed
 
 pytestmark = pytest.mark.store
-
-TTL_MS = 600_000
-POLICY = Policy(BaseEngine(EngineOptions()), Capabilities(hears_audio=True, streams=True))
-CRASHES = ["before the commit", "after the commit", "losing the reply", "waking late"]
 
 
 @pytest.fixture(scope="module")
@@ -88,113 +73,6 @@ def duplex_script(seed):
     return script
 
 
-def engine_step(session):
-    """An engine whose every word depends on all that it is given, so that any difference shows."""
-    if step := session.stream.due():
-        unit = session.stream.unit(step)
-        session.stream.receive_answer(step, len(unit.audio) // 2, [Output(audio=unit.audio, end_of_turn=unit.final)])
-    elif turn := session.turns.due_transcription():
-        session.turns.receive_transcript(turn.number, f"heard {zlib.crc32(session.call.audio_of(turn))}")
-    elif attempt := next(iter(session.responses.due()), None):
-        request = session.responses.request(attempt)
-        rest = b"".join(message.audio for message in request.messages)[request.spoken_samples * 2 :]
-        if rest:
-            context = "|".join(message.text for message in request.messages) + request.spoken_text
-            session.responses.receive_phrase(attempt, Phrase(f" said {zlib.crc32(context.encode())}", rest[:14_400]))
-        else:
-            calls = [ToolCall(tool.name, "{}") for tool in request.config.tools]
-            session.responses.receive_end(attempt, None, calls)
-
-
-class Simulation:
-    """One session, with a worker's part played step by step."""
-
-    def __init__(self, shard):
-        self._shard = shard
-        self._attachment = Attachment.new(shard, "m")
-        self._log = OutputLog(shard, self._attachment.session_id)
-        self._pool = None
-        self._worker_ids = (f"{self._attachment.id}-{number}" for number in itertools.count())
-        self._inputs = self._now_ms = self._cursor = 0
-        self._arrived = asyncio.Event()
-        self.session_id = self._attachment.session_id
-        self.output = []
-        self.commits = []
-
-    async def __aenter__(self):
-        await self._attachment.create(tenant="t", token_hash="h", dialect="omni")
-        await self._take_over()
-        await self._commit()
-        return self
-
-    async def __aexit__(self, *_):
-        self._inbox.close()
-
-    async def play(self, step, crash=None):
-        if isinstance(step, int):
-            self._now_ms += step
-        elif step != "engine":
-            self._inputs += 1
-            await self._attachment.append([commands.pack(step)], Counters(self._inputs), expected=self._inputs - 1)
-        await self._work(step)
-        if crash in ("before the commit", "waking late"):
-            zombie, unwritten = self._owner, self.journal.commit(self._now_ms)
-            await self._take_over()
-            if crash == "waking late":
-                with pytest.raises(FencedError):
-                    await zombie.commit(unwritten, ttl_ms=TTL_MS)
-            await self._work(step)
-        # As in a worker, a step that says nothing is mostly left uncommitted. A successor must then redo it.
-        if self.journal.session.has_events or isinstance(step, int):
-            await self._commit(twice=crash == "losing the reply")
-        if crash == "after the commit":
-            await self._take_over()
-
-    async def _take_over(self):
-        if self._pool:
-            self._inbox.close()
-            await self._pool.reap(self._pool.worker_id, certain=True)
-        self._pool = Pool(self._shard, "m", next(self._worker_ids))
-        await self._pool.renew(lease_ms=TTL_MS, offer_ms=0)
-        self._owner = await self._pool.claim(self.session_id)
-        stored = await self._owner.load()
-        header = msgspec.structs.replace(stored.header, age_ms=self._now_ms, attached=True)
-        self.journal = await take_up(self._owner, replace(stored, header=header), POLICY)
-        self._inbox = Inbox(self._owner, self._arrived.set)
-        self._inbox.open(self.journal.read_epoch, self.journal.cursor)
-
-    async def _work(self, step):
-        journal, session = self.journal, self.journal.session
-        session.advance(self._now_ms)
-        while journal.cursor < self._inputs:
-            while not self._inbox:
-                self._arrived.clear()
-                await self._arrived.wait()
-            if (entry := self._inbox.pop()).command is None:
-                journal.cross_seal()
-                self._inbox.open(journal.read_epoch, journal.cursor)
-            else:
-                journal.apply(*entry)
-                session.detection.receive_scores(scores_of(session.detection.unscored_audio()))
-        if step == "engine":
-            engine_step(session)
-
-    async def _commit(self, twice=False):
-        self.commits.append(commit := self.journal.commit(self._now_ms))
-        for _ in range(1 + twice):
-            await self._owner.commit(commit, ttl_ms=TTL_MS)
-        while page := (await self._log.page(self._cursor))[1]:
-            self._cursor = page[-1].seq
-            self.output += [self._anonymous(entry.data.decode()) for entry in page]
-
-    def _anonymous(self, text):
-        return text.replace(self.session_id.removeprefix("sess_"), "").replace(self.session_id[-12:], "")
-
-    @property
-    def conversation(self):
-        return self._anonymous(repr(list(self.journal.session.call.conversation)))
-
-
 async def simulate(shard, script, crashes):
     async with Simulation(shard) as simulation:
         for step, crash in zip(script, crashes, strict=False):
@@ -207,10 +85,11 @@ async def simulate(shard, script, crashes):
 async def test_crashes_change_nothing_that_the_caller_hears_or_the_model_sees(shard, seed, make_script):
     script, chance = make_script(seed), random.Random(seed)
     calm = await simulate(shard, script, itertools.repeat(None))
-    assert calm.journal.session.state.epoch > 0, "the script must have interruptions"
+    assert calm.session.status.epoch > 0, "the script must have interruptions"
     assert any("output_audio.delta" in event for event in calm.output)
     for crashes in (*map(itertools.repeat, CRASHES[:2]), chance.choices([None, *CRASHES], k=len(script))):
         crashed = await simulate(shard, script, crashes)
+        assert crashed.takeovers > 5
         assert crashed.output == calm.output
         assert crashed.conversation == calm.conversation
 

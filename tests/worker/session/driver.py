@@ -2,11 +2,12 @@
 
 from stayline.domain import commands, events
 from stayline.domain.config import Capabilities, Config
+from stayline.domain.errors import Problem
 from stayline.domain.items import Message, Text
 from stayline_worker.engine import FRAME_SAMPLES, BaseEngine, EngineOptions, Phrase
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.session.core import Session
-from stayline_worker.session.state.snapshot import Notes
+from stayline_worker.session import Session, needs
+from stayline_worker.session.output import heard
 from tests.support.sounds import noise
 
 FRAME_MS = 32
@@ -39,15 +40,16 @@ class Driver:
     def __init__(self, *, hears_audio=False, judges_turns=False, streams=False, can=None, engine=None, **settings):
         capabilities = Capabilities(hears_audio=hears_audio, judges_turns=judges_turns, streams=streams, **(can or {}))
         policy = Policy(engine or BaseEngine(EngineOptions()), capabilities)
-        self.session = Session(policy, "t", Notes(*policy.update(Config("model", capabilities, **settings), {})))
+        self.session = Session.open(policy, "t", *policy.update(Config("model", capabilities, **settings), {}))
+        # Only to look at: every change goes through the door.
+        self.data, self.state = self.session._data, self.session._data.state
         self.now_ms = 0
         assert kinds(self.session.take_events()) == ["SessionCreated"]
 
     def send(self, *sent):
-        detection = self.session.detection
         for command in sent:
             self.session.receive(command)
-            detection.receive_scores(scores_of(detection.unscored_audio()))
+            self.session.receive_result(needs.ScoreAudio(), scores_of(self.session.input_for(needs.ScoreAudio())))
         return self.session.take_events()
 
     def hear(self, pcm, **hints):
@@ -66,37 +68,62 @@ class Driver:
         return self.send()
 
     def transcribe(self, result):
-        turns = self.session.turns
-        turns.receive_transcript(turns.due_transcription().number, result)
+        self.session.receive_result(self.need(needs.TranscribeTurn), result)
         return self.send()
 
     def respond(self, **fields):
         return only(self.send(commands.CreateResponse(**fields)), events.ResponseCreated).response_id
 
+    def needs(self, kind):
+        return [need for need in self.session.needs() if isinstance(need, kind)]
+
+    def need(self, kind):
+        return next(iter(self.needs(kind)), None)
+
+    @property
+    def pause(self):
+        return self.need(needs.JudgeExcerpt)
+
+    def judge(self, judgement, pause=None):
+        self.session.receive_result(pause or self.pause, judgement)
+
+    def feed(self, answer=lambda unit: []):
+        """Have the engine take every unit that is due, and `answer` it with outputs or a problem. Return the units."""
+        units = []
+        while need := self.need(needs.FeedUnit):
+            units.append(unit := self.session.input_for(need))
+            result = said if isinstance(said := answer(unit), Problem) else needs.StreamResult(said, None)
+            self.session.receive_result(need, (len(unit.audio) // 2, result))
+        return units
+
     @property
     def due(self):
-        """The attempt that the engine should make first, if any."""
-        return next(iter(self.session.responses.due()), None)
+        """The reply that the engine should make first, if any."""
+        return self.need(needs.Respond)
 
     @property
     def request(self):
-        return self.session.responses.request(self.due)
+        return self.session.input_for(self.due)
 
     def say(self, text, duration_ms=1000, attempt=None):
-        self.session.responses.receive_phrase(attempt or self.due, Phrase(text, noise(duration_ms)))
+        self.session.receive_result(attempt or self.due, Phrase(text, noise(duration_ms)))
         return self.send()
 
     def finish(self, outcome=None, calls=(), attempt=None):
-        self.session.responses.receive_end(attempt or self.due, outcome, calls)
+        self.session.receive_result(attempt or self.due, needs.ReplyEnd(outcome, calls))
         return self.send()
 
     @property
     def turn_audio(self):
-        return self.session.call.audio_of(self.session.turns.due_transcription())
+        return self.session.input_for(self.need(needs.TranscribeTurn)).pcm
+
+    @property
+    def assistant_has_floor(self):
+        return heard.assistant_has_floor(self.data)
 
     @property
     def history(self):
-        return [item.text for item in self.session.call.conversation]
+        return [item.text for item in self.data.conversation]
 
 
 def speaking(**settings):

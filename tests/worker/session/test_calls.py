@@ -8,6 +8,7 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import FunctionCall, FunctionOutput, Message, Reference, Text
 from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline_worker.engine import ToolCall
+from stayline_worker.session import needs
 from stayline_worker.session.output.responses import OUTPUT_WAIT_MS
 from tests.support.sounds import noise
 from tests.worker.session.driver import Driver, kinds, only, speaking
@@ -97,10 +98,10 @@ class TestOutOfBand:
     def test_it_runs_beside_the_conversation_and_leaves_nothing_in_it(self):
         driver = speaking()
         driver.respond(out_of_band=True)
-        _, aside = driver.session.responses.due()
+        _, aside = driver.needs(needs.Respond)
         driver.say("Aside.", 5000, attempt=aside)
-        assert driver.session.responses.phrase_due_in_ms(driver.due) == 0
-        assert driver.session.responses.request(aside).spoken_text == "Aside."
+        assert driver.session.phrase_due_in_ms(driver.due) == 0
+        assert driver.session.input_for(aside).spoken_text == "Aside."
         done = only(driver.finish(calls=CALLS, attempt=aside), events.ResponseDone)
         assert (done.output[0].text, len(done.output), len(driver.history)) == ("Aside.", 3, 2)
 

@@ -13,10 +13,10 @@ class TestSemanticVad:
     def paused(self, pause_ms=320, **vad):
         driver = Driver(judges_turns=True, turn_detection=SemanticVad(**vad))
         assert kinds(driver.hear(noise(320) + silence(pause_ms))) == ["SpeechStarted"]
-        return driver, driver.session.detection.pauses.due()
+        return driver, driver.pause
 
     def judge(self, driver, pause, finished):
-        driver.session.detection.receive_judgement(pause, Judgement(finished, "words"))
+        driver.judge(Judgement(finished, "words"), pause)
         return driver.send()
 
     def test_a_gap_between_words_is_not_judged(self):
@@ -52,14 +52,14 @@ class TestSemanticVad:
     def test_an_unfinished_one_waits_as_long_as_the_eagerness_allows(self, eagerness, longest_ms):
         driver, pause = self.paused(eagerness=eagerness)
         self.judge(driver, pause, 0.1)
-        assert driver.session.detection.pauses.due() is None
+        assert driver.pause is None
         assert only(driver.hear(silence(9000)), events.SpeechStopped).audio_end_ms == 320 + longest_ms
 
     def test_more_speech_voids_the_judgement(self):
         driver, pause = self.paused()
         driver.hear(noise(320) + silence(1000))
         assert self.judge(driver, pause, 0.9) == []
-        assert driver.session.detection.pauses.due() not in (None, pause)
+        assert driver.pause not in (None, pause)
 
     def test_with_an_engine_that_cannot_judge_silence_decides(self):
         assert "SpeechStopped" in kinds(Driver(turn_detection=SemanticVad()).hear(noise(320) + silence(512)))
@@ -74,8 +74,7 @@ class TestOverlap:
         return driver, driver.hear(noise(sound_ms))
 
     def recognize(self, driver, words):
-        detection = driver.session.detection
-        detection.receive_judgement(detection.pauses.due(), Judgement(0.1, words))
+        driver.judge(Judgement(0.1, words))
         return driver.send()
 
     @pytest.mark.parametrize("words", ["Mm-hmm.", "", "Uh-huh, yeah.", "Okay, go on", "I see.", "嗯嗯", "Ahem"])
@@ -83,8 +82,8 @@ class TestOverlap:
         driver, said = self.overlapped()
         history = driver.history
         said += driver.hear(silence(128)) + self.recognize(driver, words) + driver.hear(silence(512))
-        assert (said, driver.history, driver.session.state.epoch) == ([], history, 0)
-        assert driver.session.state.listening.speech is None
+        assert (said, driver.history, driver.state.epoch) == ([], history, 0)
+        assert driver.state.open_turn.speech is None
 
     @pytest.mark.parametrize("words", ["Wait.", "No", "Yes, but why?", "Okay stop", "Who?", None])
     def test_real_words_stop_the_reply_and_the_turn_has_their_beginning(self, words):
@@ -96,14 +95,14 @@ class TestOverlap:
     def test_words_that_the_recognizer_is_unsure_of_are_taken_for_a_hum(self):
         driver, said = self.overlapped()
         said += driver.hear(silence(128))
-        driver.session.detection.receive_judgement(driver.session.detection.pauses.due(), Judgement(0.9, "Ham", True))
+        driver.judge(Judgement(0.9, "Ham", True))
         assert said + driver.hear(silence(512)) == []
 
     def test_speech_without_a_pause_is_sampled_and_at_last_stops_it_whatever_it_says(self):
         driver, said = self.overlapped(672)
-        assert driver.session.detection.pauses.due() is None
+        assert driver.pause is None
         said += driver.hear(noise(32)) + self.recognize(driver, "Yeah, yeah") + driver.hear(noise(480))
-        assert (said, driver.session.detection.pauses.due()) == ([], None)
+        assert (said, driver.pause) == ([], None)
         assert "Interrupted" in kinds(driver.hear(noise(32)))
 
     def test_a_yes_that_meets_the_end_of_a_question_is_its_answer(self):

@@ -6,6 +6,7 @@ from stayline.domain import commands, events
 from stayline.domain.config import ConfigPatch, ServerVad
 from stayline.domain.errors import Problem
 from stayline_worker.engine import Output
+from stayline_worker.session import needs
 from tests.support.sounds import noise, silence
 from tests.worker.session.driver import DUPLEX, Driver, kinds, only, speaking
 
@@ -14,8 +15,7 @@ COMMIT = commands.EndTurn(respond=True)
 
 
 def buffered(driver):
-    call = driver.session.call
-    return call.tape.read(call.state.listening.open_start, call.tape.end)
+    return driver.data.tape.read(driver.state.open_turn.open_start, driver.data.tape.end)
 
 
 class TestTurns:
@@ -53,7 +53,7 @@ class TestTurns:
         driver = speaking(**DUPLEX)
         driver.send(commands.BargeIn())
         driver.respond()
-        assert driver.session.state.model_turns == 0
+        assert driver.state.model_turns == 0
         driver.finish()
         assert only(driver.send(commands.Heartbeat()), events.HeartbeatAnswered).status.turn_id == 1
 
@@ -101,14 +101,14 @@ class TestCancellation:
     )
     def test_with_nothing_to_cancel(self, command, answer, epoch):
         driver = Driver(**DUPLEX)
-        assert (kinds(driver.send(command)), driver.session.state.epoch) == ([answer], epoch)
+        assert (kinds(driver.send(command)), driver.state.epoch) == ([answer], epoch)
 
     def test_a_close_cancels_every_response_first(self):
         driver = speaking(**DUPLEX)
         driver.respond(out_of_band=True)
         said = driver.send(commands.CloseSession("bye"))
         assert [event.reason for event in said if isinstance(event, events.ResponseDone)] == ["session_close"] * 2
-        assert (said[-1].reason, driver.session.responses.due()) == ("bye", [])
+        assert (said[-1].reason, driver.needs(needs.Respond)) == ("bye", [])
 
 
 class TestOverlap:
@@ -234,9 +234,9 @@ class TestAcknowledgement:
         driver = speaking(**DUPLEX, playback_commit_policy=policy)
         assert only(driver.finish(), events.ResponseDone).in_history == bool(kept)
         driver.wait(60_000)
-        assert (driver.history[1], driver.session.turns.assistant_has_floor) == (kept, not kept)
+        assert (driver.history[1], driver.assistant_has_floor) == (kept, not kept)
         self.ack(driver, 2000)
-        assert (driver.history[1], driver.session.turns.assistant_has_floor) == (ALL, False)
+        assert (driver.history[1], driver.assistant_has_floor) == (ALL, False)
 
     @pytest.mark.parametrize("item_id", [None, "item_unknown"])
     def test_one_without_a_target_is_still_answered(self, item_id):
@@ -249,12 +249,7 @@ class TestAutoMode:
 
     def feed(self, driver, result=None):
         """Have the engine hear every unit and echo it. Return the units, and the events."""
-        stream, units = driver.session.stream, []
-        while step := stream.due():
-            units.append(unit := stream.unit(step))
-            stream.receive_answer(
-                step, len(unit.audio) // 2, result or [Output(audio=unit.audio, end_of_turn=unit.final)]
-            )
+        units = driver.feed(lambda unit: result or [Output(audio=unit.audio, end_of_turn=unit.final)])
         return [unit.audio or "final" for unit in units], driver.send()
 
     def test_audio_and_the_ends_of_turns_reach_the_engine_in_wire_order_silence_included(self):
@@ -267,7 +262,7 @@ class TestAutoMode:
             "ResponseDone",
             "ResponseCreated",
         ]
-        assert driver.session.call.oldest_needed == driver.session.call.tape.end
+        assert driver.data.held_turns.oldest_needed == driver.data.tape.end
 
     @pytest.mark.parametrize(("command", "left"), [(commands.BargeIn(), []), (commands.CancelResponse(), [noise(30)])])
     def test_a_barge_in_cancels_every_append_and_a_cancel_only_those_bound_to_a_response(self, command, left):
@@ -280,9 +275,9 @@ class TestAutoMode:
     def test_what_the_engine_says_to_a_cancelled_append_is_ignored(self):
         driver = self.streaming()
         driver.hear(noise(20))
-        step = driver.session.stream.due()
+        step = driver.need(needs.FeedUnit)
         driver.send(commands.BargeIn(), commands.AppendAudio(noise(30)))
-        driver.session.stream.receive_answer(step, 480, [Output("late", noise(20))])
+        driver.session.receive_result(step, (480, needs.StreamResult([Output("late", noise(20))], None)))
         assert (driver.send(), self.feed(driver)[0]) == ([], [noise(30)])
 
     def test_a_refused_unit_fails_the_response_and_the_call_goes_on(self):

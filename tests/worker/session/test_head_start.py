@@ -8,6 +8,7 @@ from stayline.domain import commands, events
 from stayline.domain.config import ConfigPatch, ServerVad
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.engine import BaseEngine, EngineError, Judgement, Phrase, ToolCall, Usage
+from stayline_worker.session import needs
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
 from tests.worker.session.driver import Driver, kinds, only
@@ -44,7 +45,7 @@ class Eager(BaseEngine):
 class Scene:
     def __init__(self):
         self.engine, self.driver, self.told = Eager(), Driver(can={"starts_early": True}), []
-        self.work = EngineTasks(self.driver.session, self.engine, lambda: 0, lambda: None)
+        self.tasks = EngineTasks(self.driver.session, self.engine, lambda: 0, lambda: None)
 
     def hear(self, pcm):
         self.told += self.driver.hear(pcm)
@@ -52,7 +53,7 @@ class Scene:
     async def until(self, condition):
         def step():
             self.told += self.driver.send()
-            self.work.reconcile()
+            self.tasks.reconcile()
             return condition()
 
         await eventually(step)
@@ -70,7 +71,7 @@ class Scene:
 @pytest.fixture
 async def scene():
     yield (scene := Scene())
-    await scene.work.close(ended=True)
+    await scene.tasks.close(ended=True)
 
 
 async def test_nothing_is_done_twice_or_shown_before_the_turn_ends(scene):
@@ -139,7 +140,6 @@ def test_no_reply_is_begun_for_a_client_that_asks_for_its_own_and_nothing_for_an
     manual = Driver(can={"starts_early": True}, turn_detection=ServerVad(create_response=False))
     for driver in (plain, manual):
         driver.hear(noise(320) + silence(96))
-    assert (plain.session.detection.pauses.due(), plain.session.due_reading()) == (None, None)
-    detection = manual.session.detection
-    detection.receive_judgement(detection.pauses.due(), Judgement(None, "words"))
-    assert detection.due_rehearsal() is None
+    assert (plain.pause, plain.need(needs.ReadAhead)) == (None, None)
+    manual.judge(Judgement(None, "words"))
+    assert manual.need(needs.Speculate) is None

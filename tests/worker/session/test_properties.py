@@ -9,6 +9,7 @@ from stayline.domain.config import ConfigPatch, SemanticVad, ServerVad
 from stayline.domain.errors import Problem
 from stayline.domain.items import Audio, FunctionOutput, Message, Reference, unpack_items
 from stayline_worker.engine import CutShort, Judgement, Output, ToolCall
+from stayline_worker.session import needs
 from tests.support.conformance import check_conformance
 from tests.support.sounds import noise, silence
 from tests.worker.session.driver import DUPLEX, Driver, typed
@@ -71,15 +72,14 @@ def play(driver, step):
         return driver.keep_quiet(step)
     if not isinstance(step, str):
         return driver.send(step)
-    if pause := session.detection.pauses.due():
-        assert session.detection.audio_of(pause)
-        session.detection.receive_judgement(pause, Judgement(float(step == "phrase"), "words"))
-    elif unit := session.stream.due():
-        pcm = session.stream.unit(unit).audio
-        session.stream.receive_answer(
-            unit, len(pcm) // 2, {"fail": FAILURE, "end": [Output(end_of_turn=True)]}.get(step, [Output("", pcm)])
-        )
-    elif session.turns.due_transcription() and step in ("transcript", "fail"):
+    if pause := driver.pause:
+        assert session.input_for(pause).pcm
+        driver.judge(Judgement(float(step == "phrase"), "words"))
+    elif unit := driver.need(needs.FeedUnit):
+        pcm = session.input_for(unit).audio
+        result = needs.StreamResult([Output(end_of_turn=True) if step == "end" else Output("", pcm)], None)
+        session.receive_result(unit, (len(pcm) // 2, FAILURE if step == "fail" else result))
+    elif driver.need(needs.TranscribeTurn) and step in ("transcript", "fail"):
         assert driver.turn_audio is not None
         return driver.transcribe("words" if step == "transcript" else FAILURE)
     elif driver.due and driver.request:
@@ -92,13 +92,12 @@ def play(driver, step):
 
 def run(driver, script):
     """Play the script and end the session. Check that its responses pair up, and return all that it said."""
-    said, stored, conversation = [], {}, driver.session.call.conversation
+    said, stored, conversation = [], {}, driver.data.conversation
     for step in script:
         said += play(driver, step)
         stored |= conversation.take_changes()
     assert unpack_items(filter(None, stored.values())) == list(conversation)
-    driver.session.close("over")
-    said += driver.send()
+    said += driver.send(commands.CloseSession("over"))
 
     active, ids = {}, []
     for event in said:
@@ -110,7 +109,7 @@ def run(driver, script):
         if isinstance(event, events.ResponseDone):
             del active[event.response_id]
     assert (active, len(set(ids))) == ({}, len(ids))
-    assert driver.session.call.notes.responses == driver.session.call.notes.drafts == {}
+    assert driver.data.notes.responses == driver.data.notes.drafts == {}
     return said
 
 

@@ -81,10 +81,10 @@ class TestLifecycle:
     )
     def test_a_refusal_names_its_event_and_changes_nothing(self, command, code):
         driver = speaking()
-        before = (repr(driver.session.state), driver.history)
+        before = (repr(driver.state), driver.history)
         (error,) = driver.send(command)
         assert (error.problem.code, error.problem.event_id) == (code, "e")
-        assert (repr(driver.session.state), driver.history) == before
+        assert (repr(driver.state), driver.history) == before
 
 
 class TestInterruption:
@@ -95,7 +95,7 @@ class TestInterruption:
         driver = speaking()
         attempt = driver.due
         done = only(driver.send(command), events.ResponseDone)
-        assert (done.status, done.reason, driver.session.state.epoch) == ("cancelled", reason, 1)
+        assert (done.status, done.reason, driver.state.epoch) == ("cancelled", reason, 1)
         assert driver.say("late", attempt=attempt) + driver.finish(attempt=attempt) == []
 
     @pytest.mark.parametrize(
@@ -109,14 +109,14 @@ class TestInterruption:
             driver.finish()
         driver.wait(played_ms)
         driver.send(SPEECH)
-        assert (driver.history, driver.session.state.epoch) == (["hi", heard], 1)
+        assert (driver.history, driver.state.epoch) == (["hi", heard], 1)
 
     def test_speech_after_playback_has_ended_is_no_interruption(self):
         driver = speaking()
         driver.finish()
         driver.wait(2000)
         driver.send(SPEECH)
-        assert (driver.history[1], driver.session.state.epoch) == ("One two three four. Five six seven eight.", 0)
+        assert (driver.history[1], driver.state.epoch) == ("One two three four. Five six seven eight.", 0)
 
     def test_nothing_is_played_while_the_client_is_away(self):
         driver = speaking()
@@ -148,7 +148,7 @@ class TestInterruption:
         driver = speaking(turn_detection=ServerVad(interrupt_response=False))
         assert "ResponseDone" not in kinds(driver.hear(noise(320) + silence(640)))
         assert kinds(driver.finish()) == ["OutputDone", "ResponseDone", "ResponseCreated"]
-        assert driver.session.state.epoch == 0
+        assert driver.state.epoch == 0
 
 
 class TestPacing:
@@ -160,7 +160,7 @@ class TestPacing:
         driver = speaking(**settings)
         driver.say(" More.", 3000)
         driver.wait(played_ms)
-        assert driver.session.responses.phrase_due_in_ms(driver.due) == due_in_ms
+        assert driver.session.phrase_due_in_ms(driver.due) == due_in_ms
 
 
 class TestItems:
@@ -174,7 +174,7 @@ class TestItems:
             lambda: driver.send(commands.DeleteItem("b")),
         ]:
             step()
-            changes = driver.session.call.conversation.take_changes()
+            changes = driver.data.conversation.take_changes()
             assert len(changes) <= 2
             stored |= changes
         assert [item.id for item in unpack_items(filter(None, stored.values()))] == ["a", "c", "d"]

@@ -5,6 +5,7 @@ import pytest
 from stayline.domain import commands, events
 from stayline.domain.config import ServerVad
 from stayline_worker.engine import BaseEngine, Output
+from stayline_worker.session import needs
 from stayline_worker.session.input.stream import MAX_CONTINUATION_UNITS, PATIENCE_UNITS
 from tests.support.sounds import noise, silence
 from tests.worker.session.driver import DUPLEX, Driver, kinds, only
@@ -21,17 +22,8 @@ def native(**settings):
     )
 
 
-def feed(driver):
-    """Have the engine take every unit that is due and say nothing. Return the units."""
-    stream, units = driver.session.stream, []
-    while step := stream.due():
-        units.append(stream.unit(step))
-        stream.receive_answer(step, len(units[-1].audio) // 2, [])
-    return units
-
-
 def says(driver, *outputs):
-    driver.session.stream.receive(outputs)
+    driver.session.receive_result(needs.AwaitOutput(), needs.StreamResult(outputs, None))
     return driver.send()
 
 
@@ -39,7 +31,7 @@ def fillers(driver, seconds):
     said, count = [], 0
     for _ in range(seconds):
         said += driver.keep_quiet(1000)
-        count += [unit.audio for unit in feed(driver)].count(silence(1000))
+        count += [unit.audio for unit in driver.feed()].count(silence(1000))
     return count, said + driver.send()
 
 
@@ -65,7 +57,7 @@ class TestSilenceContinuation:
         if excuse == "queued":
             driver.session.receive_stall()
         driver.session.receive_quiet()
-        assert silence(1000) not in [unit.audio for unit in feed(driver)]
+        assert silence(1000) not in [unit.audio for unit in driver.feed()]
 
     def test_a_model_that_never_ends_is_stopped(self):
         driver = native()
@@ -76,21 +68,21 @@ class TestSilenceContinuation:
     def test_a_response_to_which_the_model_never_speaks_still_ends(self):
         driver = native()
         driver.respond()
-        assert [unit.final for unit in feed(driver)] == [True]
+        assert [unit.final for unit in driver.feed()] == [True]
         count, said = fillers(driver, 20)
         assert (count, only(said, events.ResponseDone).output) == (PATIENCE_UNITS, ())
 
 
 class TestForcedListening:
     def forced(self, driver):
-        return [unit.force_listen for unit in feed(driver)]
+        return [unit.force_listen for unit in driver.feed()]
 
     def test_while_the_caller_speaks_over_a_reply_and_not_otherwise(self):
         driver = native(turn_detection=ServerVad(silence_duration_ms=0))
         driver.hear(noise(100))
         assert self.forced(driver) == [False]
         driver.hear(silence(100))
-        feed(driver)
+        driver.feed()
         says(driver, Output("Well", noise(1000)))
         driver.hear(noise(200))
         assert self.forced(driver) == [True, True]
@@ -110,7 +102,7 @@ class TestOutputs:
         says(driver, Output("Well", noise(1000), epoch=0))
         driver.send(commands.CancelResponse())
         assert says(driver, Output("late", noise(1000), epoch=0), Output(end_of_turn=True, epoch=0)) == []
-        assert driver.session.state.stale_output_dropped == 2
+        assert driver.state.stale_output_dropped == 2
 
     def test_that_of_a_finished_turn_is_dropped_and_a_later_turn_ends_the_open_one(self):
         driver = native()
@@ -132,4 +124,4 @@ def test_the_callers_turns_are_transcribed_for_the_history_that_a_rebuild_needs(
     driver = native()
     assert "ResponseCreated" not in kinds(driver.hear(noise(320) + silence(640)))
     driver.transcribe("Hello.")
-    assert [message.text for message in feed(driver)[0].history()] == ["Hello."]
+    assert [message.text for message in driver.feed()[0].history()] == ["Hello."]

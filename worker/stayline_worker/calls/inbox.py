@@ -15,7 +15,7 @@ _MAX_ENTRIES = 128
 _UNREADABLE = Problem("internal_error", "The worker cannot read an event that the gateway stored.", "server_error")
 
 
-class Letter(NamedTuple):
+class InboxEntry(NamedTuple):
     """An input and its command. A seal has neither payload nor command."""
 
     seq: int
@@ -24,7 +24,7 @@ class Letter(NamedTuple):
 
 
 class Inbox:
-    """The session's one mailbox: first in, first out, so that not even a cancel overtakes.
+    """First in, first out: not even a cancel overtakes the input before it.
 
     It follows one epoch's stream up to its seal. After the seal, `open` the next.
     """
@@ -32,7 +32,7 @@ class Inbox:
     def __init__(self, ownership: Ownership, notify: Callable[[], None]) -> None:
         self._ownership = ownership
         self._notify = notify
-        self._entries: deque[Letter] = deque()
+        self._entries: deque[InboxEntry] = deque()
         self._tail: Tail | None = None
         self._epoch = self.last_seq = 0
         # How many of the waiting commands are input events. While any is, the caller is not silent.
@@ -52,7 +52,7 @@ class Inbox:
             self._tail.stop()
             self._tail = None
 
-    def pop(self) -> Letter:
+    def pop(self) -> InboxEntry:
         entry = self._entries.popleft()
         self.queued_inputs -= isinstance(entry.command, commands.INPUT_EVENTS)
         if self._tail is None and not self._sealed and len(self._entries) <= _MAX_ENTRIES // 2:
@@ -62,7 +62,7 @@ class Inbox:
     def _deliver(self, entries: list[Input]) -> None:
         for entry in entries:
             command = _read(entry.payload) if entry.payload else None
-            self._entries.append(Letter(entry.seq, entry.payload or b"", command))
+            self._entries.append(InboxEntry(entry.seq, entry.payload or b"", command))
             self.queued_inputs += isinstance(command, commands.INPUT_EVENTS)
         self.last_seq, self._sealed = entries[-1].seq, entries[-1].payload is None
         if self._sealed or len(self._entries) >= _MAX_ENTRIES:

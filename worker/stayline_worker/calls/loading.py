@@ -5,35 +5,37 @@ import msgspec
 from stayline.domain import commands
 from stayline.domain.config import Config, ConfigPatch
 from stayline.domain.errors import Refusal
+from stayline.domain.validation import Json
 from stayline.store.calls.ownership import Ownership, Stored
 from stayline_worker.calls.journal import Journal
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.session.state.snapshot import Notes
 
 
-async def take_up(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
+async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
     """Begin a new session, or rebuild a stored one with the audio that it still needs, up to the present."""
-    fresh = None
+    opening = None
     if config := _opening_config(stored, ownership.model):
         try:
-            fresh = Notes(*await policy.open(config))
+            opening = await policy.open(config)
         except Refusal as refusal:
-            journal = to_close(ownership, stored, policy)
+            journal = load_to_close(ownership, stored, policy)
             journal.session.refuse(refusal.problem)
             return journal
-    journal = Journal(stored, session_id=ownership.session_id, rules=policy, fresh=fresh)
-    for epoch, after, last in journal.to_reread():
+    journal = Journal(stored, session_id=ownership.session_id, rules=policy, opening=opening)
+    for epoch, after, last in journal.input.to_reread():
         async for entry in ownership.reread(epoch, after, last):
-            journal.restore(epoch, entry)
+            journal.input.restore(epoch, entry)
     journal.session.advance(stored.header.age_ms)
     journal.session.receive(commands.Presence(stored.header.attached))
     return journal
 
 
-def to_close(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
-    """The session without its input, and without a question to the engine. It is only good for ending."""
-    fresh = Notes(Config(ownership.model)) if _opening_config(stored, ownership.model) else None
-    return Journal(stored, session_id=ownership.session_id, rules=policy, fresh=fresh)
+def load_to_close(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
+    """Load the session without its audio and without asking the engine anything. All it can do then is end."""
+    opening: tuple[Config, Json] | None = (
+        (Config(ownership.model), {}) if _opening_config(stored, ownership.model) else None
+    )
+    return Journal(stored, session_id=ownership.session_id, rules=policy, opening=opening)
 
 
 def _opening_config(stored: Stored, model: str) -> Config | None:

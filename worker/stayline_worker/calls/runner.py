@@ -1,4 +1,4 @@
-"""Runs one session for as long as this worker owns it."""
+"""Runs one session for as long as this worker owns it: read input, start the engine's tasks, commit, wait, repeat."""
 
 import asyncio
 import logging
@@ -16,10 +16,11 @@ from stayline_worker import metrics
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal
-from stayline_worker.calls.loading import take_up, to_close
+from stayline_worker.calls.loading import load, load_to_close
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
-from stayline_worker.session.core import Session
+from stayline_worker.session import Session
+from stayline_worker.session.needs import FeedUnit
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,11 @@ _POISON = Problem("session_poisoned", "Three workers in a row died while serving
 _INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
 _EVICTED = Problem("session_terminated", "The operator has closed this session.")
 
+# Even with nothing to say, a commit is due this often: it is how the worker learns that the client has gone.
 _IDLE_COMMIT_MS = 1000
 # A commit that took this long means that Redis was away, and may have kept input from us.
 _STALL_MS = 500
-# One session's share of a turn of the event loop.
+# How much one session may do before it yields to the others.
 _INPUTS_PER_TICK = 32
 _UNITS_PER_TICK = 8
 _BYTES_PER_TICK = MAX_UNREAD_BYTES // 4
@@ -61,13 +63,23 @@ class Lifetimes:
         return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
 
 
+class Clock:
+    """The runner's only source of time, so that a simulation can replace it."""
+
+    pause = staticmethod(pause)
+
+    def now_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000
+
+
 class Runner(BaseRunner):
     _NOUN = "Session"
 
-    def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes) -> None:
+    def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes, clock: Clock | None = None) -> None:
         super().__init__(ownership)
         self._policy = policy
         self._lifetimes = lifetimes
+        self._clock = clock or Clock()
         self._clock_offset_ms = 0
         self._commit_due_ms = 0
         self._active_ms = 0
@@ -94,7 +106,7 @@ class Runner(BaseRunner):
                 if failure:
                     await self._close(stored, failure)
                 else:
-                    await self._serve(await take_up(self._ownership, stored, self._policy))
+                    await self._serve(await load(self._ownership, stored, self._policy))
                 return
             except MovedError:
                 log.info("Session is on another Redis now; reading it again")
@@ -104,72 +116,73 @@ class Runner(BaseRunner):
         ownership = self._ownership
         log.warning("Closing the session: %s", failure.code)
         metrics.ERRORS.labels(failure.code).inc()
-        journal = to_close(ownership, stored, self._policy)
+        journal = load_to_close(ownership, stored, self._policy)
         journal.session.fail(failure)
         await self._write(journal.commit(self._now_ms()))
 
     async def _serve(self, journal: Journal) -> None:
         session = journal.session
         inbox = Inbox(self._ownership, self._wake.set)
-        work = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set)
-        self._meter, self._active_ms = metrics.CallMeter(session.state.stale_output_dropped), self._now_ms()
+        tasks = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set)
+        self._meter, self._active_ms = metrics.CallMeter(session.status.stale_output_dropped), self._now_ms()
         ended = False
         try:
-            inbox.open(journal.read_epoch, journal.cursor)
+            inbox.open(*journal.input.position)
             while True:
-                await self._take_input(journal, inbox, work)
-                await self._catch_up(journal, work)
-                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, work):
-                    ended = session.state.closed or not self._handing_over
+                await self._read_input(journal, inbox, tasks)
+                await self._catch_up(journal, tasks)
+                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, tasks):
+                    ended = session.status.closed or not self._handing_over
                     return
-                work.reconcile()
+                tasks.reconcile()
                 if inbox and not session.congested:
                     await asyncio.sleep(0)
                 else:
-                    await pause(self._wake, self._due_in_ms(journal) / 1000)
+                    await self._clock.pause(self._wake, self._due_in_ms(journal) / 1000)
         finally:
             inbox.close()
-            await work.close(ended=ended)
+            await tasks.close(ended=ended)
 
-    async def _take_input(self, journal: Journal, inbox: Inbox, work: EngineTasks) -> None:
+    async def _read_input(self, journal: Journal, inbox: Inbox, tasks: EngineTasks) -> None:
         session = journal.session
-        session.advance(self._now_ms())
+        session.advance(now_ms := self._now_ms())
         for _ in range(_INPUTS_PER_TICK):
             if not inbox or session.congested or journal.unreported_bytes >= _BYTES_PER_TICK:
                 break
             seq, payload, command = inbox.pop()
             if command is None:
-                journal.cross_seal()
-                inbox.open(journal.read_epoch, journal.cursor)
+                journal.input.cross_seal()
+                inbox.open(*journal.input.position)
                 continue
-            self._active_ms = session.call.now_ms
+            self._active_ms = now_ms
             if not isinstance(command, commands.AppendAudio):
-                await work.listen()
+                await tasks.score_audio()
             if isinstance(command, commands.RetrieveItem):
-                journal.apply(seq, payload, await self._with_recording(command, session))
+                journal.input.apply(seq, payload, await self._with_recording(command, session))
                 break  # The answer can be large, so each gets a commit of its own.
-            journal.apply(seq, payload, command)
+            journal.input.apply(seq, payload, command)
             if isinstance(command, commands.Presence):
                 self._commit_due_ms = 0
             elif isinstance(command, commands.SkippedStale):
                 self._meter.pass_over(command.count)
-        await work.listen()
+        await tasks.score_audio()
 
-    async def _catch_up(self, journal: Journal, work: EngineTasks) -> None:
-        """Let the units that are waiting share a commit, if the engine takes them at once and has nothing to save.
+    async def _catch_up(self, journal: Journal, tasks: EngineTasks) -> None:
+        """Let a streaming engine's waiting units share a commit, if it takes them at once and has no new state to save.
 
         With one commit for each, a worker that is behind would read input faster than it could ever answer it.
         """
-        stream, last = journal.session.stream, None
+        session, last = journal.session, None
         for _ in range(_UNITS_PER_TICK):
-            if (step := stream.due()) in (None, last) or journal.engine_has_moved:
+            unit = next((need for need in session.needs() if isinstance(need, FeedUnit)), None)
+            if unit in (None, last) or session.has_new_engine_state:
                 return
-            last = step
-            work.reconcile()
+            last = unit
+            tasks.reconcile()
             await asyncio.sleep(0)
 
     async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
-        if (position := session.editing.recorded_at(command.item_id)) is None:
+        if (position := session.recorded_at(command.item_id)) is None:
             return command
         return msgspec.structs.replace(command, recording=await self._ownership.recording(command.item_id, position))
 
@@ -178,42 +191,42 @@ class Runner(BaseRunner):
         session = journal.session
         if (
             session.has_events
-            or journal.engine_has_moved
+            or session.has_new_engine_state
             or self._handing_over
             or journal.unreported_bytes >= _BYTES_PER_TICK
         ):
             return 0
         return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
 
-    async def _commit(self, journal: Journal, inbox: Inbox, work: EngineTasks) -> bool:
+    async def _commit(self, journal: Journal, inbox: Inbox, tasks: EngineTasks) -> bool:
         """Commit, and act on what that tells of the client. Return whether the session stays here."""
         session, began_ms = journal.session, self._now_ms()
         session.advance(began_ms)
         commit = journal.commit(began_ms)
-        work.reconcile()
+        tasks.reconcile()
         result = await self._write(commit)
-        self._meter.note(journal.said, session.state.stale_output_dropped)
+        self._meter.note(journal.committed_events, session.status.stale_output_dropped)
         if commit.closes:
             log.info("Session closed")
             return False
         if self._handing_over:
-            await work.close(ended=False)  # A successor must find a sidecar's session free of us.
+            await tasks.close(ended=False)  # A sidecar must be disconnected before a successor connects to it.
             await self._ownership.release()
             return False
 
         now_ms = self._now_ms()
         self._commit_due_ms = now_ms + _IDLE_COMMIT_MS
         session.advance(now_ms)
-        all_read = result.input_seq == journal.cursor
-        if result.attached != session.state.attached:
+        all_read = result.input_seq == journal.input.position[1]
+        if result.attached != session.status.attached:
             session.receive(commands.Presence(result.attached))
-        # Silence is the caller's only if nothing on the way could have kept audio from us.
+        # The caller counts as silent only if nothing on the way could have delayed their audio.
         if inbox.queued_inputs or session.congested or not result.renewed_on_time or now_ms - began_ms >= _STALL_MS:
             session.receive_stall()
             self._active_ms = now_ms
         elif inbox.last_seq >= result.input_seq:
             session.receive_quiet()
-        if commit.output or session.responses.open:
+        if commit.output or session.status.responding:
             self._active_ms = now_ms
         if problem := _EVICTED if result.evicted else self._overdue(now_ms):
             session.fail(problem)
@@ -247,4 +260,4 @@ class Runner(BaseRunner):
                 return result
 
     def _now_ms(self) -> int:
-        return time.monotonic_ns() // 1_000_000 + self._clock_offset_ms
+        return self._clock.now_ms() + self._clock_offset_ms

@@ -1,1 +1,12 @@
-"""The session core: a state machine with no I/O and no clock. `core.py` explains how its parts fit."""
+"""The session core: one call's state machine, without I/O or a clock. Begin reading at `core.py`.
+
+The names below and the module `needs` are its only door. An import contract keeps all other code out of its parts.
+"""
+
+from stayline_worker.session.core import HeldAudio, Saved, Session
+from stayline_worker.session.dispatch import Rules
+from stayline_worker.session.state.snapshot import State
+from stayline_worker.session.state.tape import Appended, Mark
+
+# A host stores `Appended`, `Mark` and `State` and hands them back, and never looks inside.
+__all__ = ["Appended", "HeldAudio", "Mark", "Rules", "Saved", "Session", "State"]

@@ -1,284 +1,266 @@
-"""One call's state machine, for every dialect. It does no I/O and reads no clock.
+"""`Session`: one call's state machine, for every dialect. It does no I/O, reads no clock and starts no work.
 
-Its parts share one `Call`, and each may drive only those below it:
+| The host | by calling |
+|---|---|
+| gives it a command | `receive` |
+| gives it the time | `advance`, `receive_quiet`, `receive_stall`; `deadline_ms` says when |
+| asks what it needs done | `needs`, `input_for`, `phrase_due_in_ms` |
+| gives it an engine's result | `receive_result`, or `fail` |
+| takes its changes | `take_events`, `take_changes` |
+| restores it | `restore`, `restore_audio` |
 
-- `editing`: the client's changes to items, and its reports of playback.
-- `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
-- `turns`: buffers the caller's turn, commits it as an item, and awaits its transcript.
-- `stream`: feeds the input to an engine that decides itself when to speak.
-- `responses`: starts, speaks and ends responses.
-
-An interruption ties them together. Speech or a cancel stops playback, cuts the history to what was heard, ends
-the response and raises the epoch, which makes all speech that is still on its way stale.
-
-Commands go in through `receive`, time through `advance`, and events come out of `take_events`. The core starts no
-work. Its parts say what they are waiting for (`unscored_audio` and each `due`), and the host makes that so. A
-successor asks the same questions, so a takeover needs no code of its own.
+What it needs follows from its state alone. So a successor that has restored the state is told to do the same work,
+and a takeover needs no code of its own.
 """
 
-from collections.abc import Iterable
-from typing import Any, Protocol, assert_never
-
-import msgspec
-from msgspec import UNSET
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from stayline.domain import commands, events
-from stayline.domain.config import Config, ConfigPatch, ResponseConfig
+from stayline.domain.config import Config
 from stayline.domain.errors import Problem, Refusal, of_event
 from stayline.domain.items import Item
-from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
-from stayline_worker.session.input.detection import Detection
-from stayline_worker.session.input.editing import Editing
-from stayline_worker.session.input.stream import Stream
-from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import heard
-from stayline_worker.session.output.responses import Responses
+from stayline_worker.session.dispatch import Dispatcher, Rules
+from stayline_worker.session.needs import (
+    AwaitOutput,
+    FeedUnit,
+    Input,
+    JudgeExcerpt,
+    Need,
+    ReadAhead,
+    Respond,
+    Result,
+    ScoreAudio,
+    Speculate,
+    TranscribeTurn,
+)
+from stayline_worker.session.output import requests
 from stayline_worker.session.state import playback
-from stayline_worker.session.state.data import Call
+from stayline_worker.session.state.data import Changes, SessionData, decode_notes
+from stayline_worker.session.state.held_turns import digest_of
 from stayline_worker.session.state.snapshot import Notes, State
-from stayline_worker.session.state.tape import Mark, Tape
-
-_SIGNALLED_STATES: dict[str, events.TurnState] = {
-    "user_started": "user_speaking",
-    "user_committed": "user_committed",
-    "assistant_started": "assistant_generating",
-    "assistant_done": "idle",
-}
+from stayline_worker.session.state.tape import Appended, Mark, Tape
 
 
-class Rules(Protocol):
-    """The engine's say in the settings. An answer takes no time, and depends on nothing but the question."""
+class Saved(NamedTuple):
+    """What the `Changes` so far add up to, and the mark on the tape from which its audio is still needed."""
 
-    def update(self, config: Config, runtime: dict[str, Any]) -> tuple[Config, dict[str, Any]]: ...
+    state: State
+    notes: Mapping[str, bytes]
+    items: Iterable[Item]
+    mark: Mark
 
-    def for_response(self, config: Config) -> Config: ...
+
+class Status(NamedTuple):
+    epoch: int
+    attached: bool
+    closed: bool
+    responding: bool
+    stale_output_dropped: int
+
+
+class HeldAudio(NamedTuple):
+    """Where a command's audio went: onto the tape up to sample `end`, or among the uploads under a digest."""
+
+    before: Mark
+    end: int = 0
+    appended: Appended | None = None
+    digest: str | None = None
 
 
 class Session:
-    def __init__(
-        self,
-        rules: Rules,
-        id_tag: str,
-        notes: Notes,
-        state: State | None = None,
-        items: Iterable[Item] = (),
-        mark: Mark | None = None,
-        now_ms: int = 0,
-    ) -> None:
-        """Open a session, or with `state` take one up. `id_tag` goes into every id that it issues."""
-        self.call = call = Call(id_tag, notes, state or State(), items, Tape(mark or Mark()), now_ms)
-        self.state = call.state
-        self.responses = Responses(call)
-        self.stream = Stream(call, self.responses)
-        self.turns = Turns(call, self.responses, self.stream)
-        self.detection = Detection(call, self.turns, self.stream, self.responses)
-        self.editing = Editing(call, self.turns, self.responses)
-        self._rules = rules
-        self._last_message_ms = now_ms
-        self._updates = 0
-        if state is None:
-            call.emit(events.SessionCreated(call.config, self._standing()))
+    def __init__(self, data: SessionData, rules: Rules) -> None:
+        """Use `open` or `restore`."""
+        self._data = data
+        self._parts = parts = Dispatcher(data, rules)
+        self._last_message_ms = data.now_ms
+        self._read_ahead: ReadAhead | None = None
+        # For each kind of need: what makes its input, and what receives its result.
+        self._handlers: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]] = {
+            ScoreAudio: (parts.detection.unscored_audio, parts.detection.receive_scores),
+            TranscribeTurn: (parts.turns.utterance, parts.turns.receive_transcript),
+            JudgeExcerpt: (parts.detection.utterance, parts.detection.receive_judgement),
+            Speculate: (parts.detection.speculative_request, lambda *_: None),
+            ReadAhead: (lambda _: requests.expected(data), self._note_read_ahead),
+            Respond: (partial(requests.request, data), parts.responses.receive),
+            FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
+            AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
+        }
 
-    # What the host reads
+    @classmethod
+    def open(cls, rules: Rules, id_tag: str, config: Config, runtime: dict[str, Any], now_ms: int = 0) -> Self:
+        """`id_tag` goes into every id that the session issues."""
+        session = cls(data := SessionData(id_tag, Notes(config, runtime), State(), (), Tape(Mark()), now_ms), rules)
+        data.emit(events.SessionCreated(config, session._parts.turn_status()))
+        return session
 
-    @property
-    def has_events(self) -> bool:
-        return bool(self.call.events)
+    @classmethod
+    def restore(cls, rules: Rules, id_tag: str, saved: Saved, now_ms: int) -> Self:
+        """Rebuild a stored session. Then give `restore_audio` each command since the saved mark."""
+        data = SessionData(id_tag, decode_notes(saved.notes), saved.state, saved.items, Tape(saved.mark), now_ms)
+        data.take_changed_notes()
+        return cls(data, rules)
 
-    def take_events(self) -> list[events.Event]:
-        if not self.state.closed:
-            self.editing.make_room()
-        taken, self.call.events = self.call.events, []
-        return taken
+    def restore_audio(self, command: commands.Command, appended: Appended | None) -> HeldAudio | None:
+        """Put back the audio of a command that an earlier owner acted on, as `receive` reported it then."""
+        before = self.mark
+        if isinstance(command, commands.AppendAudio):
+            assert appended is not None
+            self._data.tape.replay(command.audio, appended)
+        elif isinstance(command, commands.CreateItem) and command.audio:
+            self._data.held_turns.add_upload(command.audio)
+        return self._held_audio(command, before)
+
+    # Commands
+
+    def receive(self, command: commands.Command) -> HeldAudio | None:
+        """A command with audio must stay in the store for as long as `needs_audio` says so."""
+        data, before = self._data, self.mark
+        if not data.state.closed:
+            self._last_message_ms = data.now_ms
+            try:
+                self._parts.dispatch(command)
+            except Refusal as refusal:
+                data.emit(events.Error(of_event(refusal, command.event_id)))
+            if isinstance(command, commands.Presence):
+                self.receive_stall()
+            self._parts.detection.advance()
+            data.held_turns.release_audio()
+        return self._held_audio(command, before)
+
+    def _held_audio(self, command: commands.Command, before: Mark) -> HeldAudio | None:
+        if isinstance(command, commands.AppendAudio):
+            return HeldAudio(before, self._data.tape.end, self._data.tape.last_append)
+        if isinstance(command, commands.CreateItem) and command.audio:
+            return HeldAudio(before, digest=digest_of(command.audio))
+        return None
 
     @property
     def congested(self) -> bool:
-        """Whether input must wait until the engine has worked off some of it."""
-        return self.call.holds_too_much or self.stream.behind
+        """Whether commands must wait until the engine has worked off some of the input."""
+        return self._data.held_turns.overfull or self._parts.stream.behind
 
-    def due_reading(self) -> int | None:
-        """A number for the conversation that the engine could be reading ahead. Each turn and update changes it."""
-        is_free = self.responses.may_foresee and not (self.state.turns or self.detection.pauses.judgement)
-        return self.state.ids_issued + len(self.call.conversation) + self._updates if is_free else None
+    def recorded_at(self, item_id: str) -> int | None:
+        """From where in the stored recording a `RetrieveItem` must be given its item's audio, if that is still kept."""
+        return self._parts.editing.recorded_at(item_id)
 
-    def deadline_ms(self) -> int | None:
-        """When time alone will next change something: call `advance` and `receive_quiet` then."""
-        held_until_ms = self.state.response.held_until_ms if self.state.response else None
-        deadlines = (self.detection.deadline_ms(), self.stream.deadline_ms(), self._timeout_ms(), held_until_ms)
-        return min(filter(None, deadlines), default=None)
+    def fail(self, problem: Problem) -> None:
+        self._parts.close(problem.code, problem)
 
-    def _timeout_ms(self) -> int | None:
-        timeout_s = self.call.config.idle_timeout_s
-        return self._last_message_ms + int(timeout_s * 1000) if timeout_s and self.state.attached else None
+    def refuse(self, problem: Problem) -> None:
+        """Fail a session that has just been opened, so that its client hears nothing but why."""
+        self._data.take_events()
+        self.fail(problem)
 
     # Time
 
     def advance(self, now_ms: int) -> None:
-        self.call.now_ms = now_ms
-        playback.advance(self.state.playback, now_ms, attached=self.state.attached)
-        self.responses.advance()
-        self.detection.advance()
+        data = self._data
+        data.now_ms = now_ms
+        playback.advance(data.state.playback, now_ms, attached=data.state.attached)
+        self._parts.responses.advance()
+        self._parts.detection.advance()
+
+    def deadline_ms(self) -> int | None:
+        """When time alone will next change something: call `advance` and `receive_quiet` then."""
+        parts = self._parts
+        deadlines = (parts.detection.deadline_ms(), parts.stream.deadline_ms(), parts.responses.deadline_ms())
+        return min(filter(None, (*deadlines, self._timeout_ms())), default=None)
+
+    def _timeout_ms(self) -> int | None:
+        timeout_s = self._data.config.idle_timeout_s
+        return self._last_message_ms + int(timeout_s * 1000) if timeout_s and self._data.state.attached else None
 
     def receive_quiet(self) -> None:
-        """The client is attached, and none of its input is waiting. Only now may we take its silence for its own."""
-        if (timeout_ms := self._timeout_ms()) is not None and self.call.now_ms >= timeout_ms:
-            self.close("timeout")
-        self.detection.receive_quiet()
-        self.stream.receive_quiet()
-        self.call.release_audio()
+        """The client is attached and none of its input is waiting, so it really is silent: timers may fire."""
+        if (timeout_ms := self._timeout_ms()) is not None and self._data.now_ms >= timeout_ms:
+            self._parts.close("timeout")
+        self._parts.detection.receive_quiet()
+        self._parts.stream.receive_quiet()
+        self._data.held_turns.release_audio()
 
     def receive_stall(self) -> None:
-        """Input could not have reached us until now, so its absence says nothing of the client."""
-        self._last_message_ms = self.call.now_ms
-        self.detection.note_audio()
-        self.stream.note_input()
+        """Input could not have reached us until now, so its absence says nothing of the client: timers restart."""
+        self._last_message_ms = self._data.now_ms
+        self._parts.detection.note_audio()
+        self._parts.stream.note_input()
 
-    # The client
+    # The engine
 
-    def receive(self, command: commands.Command) -> None:
-        if self.state.closed:
-            return
-        self._last_message_ms = self.call.now_ms
-        try:
-            self._dispatch(command)
-        except Refusal as refusal:
-            self.call.emit(events.Error(of_event(refusal, command.event_id)))
-        self.detection.advance()
-        self.call.release_audio()
-
-    def _dispatch(self, command: commands.Command) -> None:
-        call, state = self.call, self.state
-        match command:
-            case commands.AppendAudio():
-                self.detection.note_audio()
-                self.stream.note_input()
-                self.turns.append_audio(command)
-            case commands.AppendText(text):
-                self.turns.append_text(text)
-            case commands.EndTurn():
-                self.turns.commit(command)
-            case commands.ClearAudio():
-                call.emit(self.turns.clear())
-
-            case commands.CreateItem():
-                self.editing.create(command)
-            case commands.RetrieveItem():
-                self.editing.retrieve(command)
-            case commands.DeleteItem(item_id):
-                self.editing.delete(item_id)
-            case commands.TruncateItem(item_id, audio_end_ms):
-                self.editing.truncate(item_id, audio_end_ms)
-            case commands.AckPlayback():
-                self.editing.acknowledge(command)
-
-            case commands.CreateResponse():
-                self._create_response(command)
-            case commands.CancelResponse() | commands.ClearOutput():
-                self._cancel(command)
-            case commands.BargeIn():
-                self._barge_in()
-
-            case commands.UpdateSession(patch):
-                self._update(patch)
-            case commands.SignalTurn(signal):
-                state.signalled = _SIGNALLED_STATES.get(signal, state.signalled)
-                call.emit(events.TurnSignalled(signal, self._standing().turn_state))
-            case commands.Heartbeat():
-                call.emit(events.HeartbeatAnswered(call.config, self._standing()))
-            case commands.CloseSession(reason):
-                self.close(reason)
-            case commands.Invalid(problem):
-                call.emit(events.Error(problem))
-            case commands.Presence(attached):
-                state.attached = attached
-                self.receive_stall()
-            case commands.SkippedStale(count):
-                state.stale_output_dropped += count
-            case _:
-                assert_never(command)
-
-    def _create_response(self, command: commands.CreateResponse) -> None:
-        config = self._rules.for_response(self.call.config.patched(command.overrides))
-        settings = ResponseConfig(config, command.metadata, command.out_of_band, command.context)
-        self.responses.check(settings)
-        if not command.out_of_band:
-            self.turns.commit_pending()
-        if config.streaming and not command.out_of_band:
-            self.stream.open_response(settings)
-        else:
-            self.responses.start(settings)
-
-    def _cancel(self, command: commands.CancelResponse | commands.ClearOutput) -> None:
-        """These keep the input, and take back only what asks the engine for a response."""
-        epoch = self.state.epoch
-        if isinstance(command, commands.CancelResponse):
-            self.responses.cancel(command.response_id)
-        else:
-            self.responses.clear_output(command.response_id)
-        if self.state.epoch != epoch:
-            self.stream.drop_turn_ends()
-
-    def _barge_in(self) -> None:
-        cleared = self.turns.clear(barge_in=True)
-        for turn in self.state.turns:
-            turn.awaits_answer = False
-        if not self.responses.interrupt("barge_in"):
-            self.state.epoch += 1
-            self.call.emit(cleared)
-
-    def _update(self, patch: ConfigPatch) -> None:
-        call, old = self.call, self.call.config
-        if old.requested_model and patch.requested_model not in (UNSET, old.requested_model, old.model):
-            raise Refusal("model_update_unsupported", "A session keeps the model that it began with.", "session.model")
-        new = old.patched(patch)
-        if len(msgspec.json.encode((new.extra_body, new.echoed))) > 2 * MAX_FREE_JSON_BYTES:
-            raise Refusal(
-                "invalid_value", f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB.", "session.extra_body"
-            )
-        new, call.notes.runtime = self._rules.update(new, call.notes.runtime)
-        call.notes.config = new
-        self._updates += 1
-        if old.streaming != new.streaming:
-            self.stream.switch()
-        if (old.detection is None) != (new.detection is None):
-            turn = self.state.listening
-            turn.run, turn.speech, turn.scored = 0, None, turn.open_start
-        call.emit(events.SessionUpdated(new, self._standing()))
-
-    def close(self, reason: str, problem: Problem | None = None) -> None:
-        """End the session, and each of its responses first. With a `problem` they fail."""
-        state = self.state
-        if state.closed:
-            return
-        state.closed, state.answer_due = True, False
-        for response in self.responses.open:
-            if problem:
-                self.responses.end(response, "failed", problem=problem)
-            elif response.out_of_band:
-                self.responses.cancel_aside(response, "session_close")
-            else:
-                self.responses.interrupt("session_close")
-        if problem is None:
-            state.epoch += 1  # A client that has said goodbye wants no more speech.
-        state.turns.clear()
-        self.call.emit(events.SessionClosed(reason, problem))
-
-    def refuse(self, problem: Problem) -> None:
-        """End a session that has just been made, so that its client hears only why."""
-        self.call.events.clear()
-        self.fail(problem)
-
-    def fail(self, problem: Problem) -> None:
-        self.close(problem.code, problem)
-
-    def _standing(self) -> events.TurnStatus:
-        call, state = self.call, self.state
-        response, playing = state.response, heard.still_playing(call)
-        turn_state: events.TurnState = "user_speaking" if state.listening.speech else "idle"
-        if response or playing:
-            turn_state = "assistant_generating" if response else "assistant_playing"
-        progress = heard.progress(call, response.item_id if response else playing or "")
-        response_id = response.id if response else None
-        return events.TurnStatus(
-            state.signalled or turn_state, state.model_turns, response_id, progress, state.stale_output_dropped
+    def needs(self) -> list[Need[Any, Any]]:
+        """All that the engine should be doing now."""
+        data, parts, pauses = self._data, self._parts, self._parts.detection.pauses
+        if data.state.closed:
+            return []
+        turn = parts.turns.due_transcription()
+        candidates: tuple[Need[Any, Any] | None, ...] = (
+            TranscribeTurn(turn.number) if turn and not pauses.transcribing(turn) else None,
+            pauses.due(),
+            parts.detection.due_speculation(),
+            self._due_read_ahead(),
+            parts.stream.due(),
+            AwaitOutput() if data.config.streaming else None,
         )
+        return [*filter(None, candidates), *requests.due(data)]
+
+    def input_for(self, need: Need[Input, Any]) -> Input:
+        """What to give the engine for a need that `needs` lists at this moment."""
+        given: Input = self._handlers[type(need)][0](need)
+        return given
+
+    def receive_result(self, need: Need[Any, Result], result: Result) -> None:
+        self._handlers[type(need)][1](need, result)
+
+    def phrase_due_in_ms(self, need: Respond) -> int:
+        return requests.phrase_due_in_ms(self._data, need)
+
+    @property
+    def engine_state(self) -> bytes | None:
+        """What a streaming engine last saved, here or on an earlier worker."""
+        return self._data.notes.engine_state
+
+    def _due_read_ahead(self) -> ReadAhead | None:
+        data = self._data
+        if not requests.may_start_early(data) or data.state.turns or self._parts.detection.pauses.judgement:
+            return None
+        need = ReadAhead(data.state.ids_issued + len(data.conversation) + self._parts.updates)
+        return None if need == self._read_ahead else need
+
+    def _note_read_ahead(self, need: ReadAhead, _: None) -> None:
+        self._read_ahead = need
+
+    # Changes
+
+    @property
+    def status(self) -> Status:
+        state = self._data.state
+        responding = bool(state.response or state.out_of_band)
+        return Status(state.epoch, state.attached, state.closed, responding, state.stale_output_dropped)
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._data.events)
+
+    @property
+    def has_new_engine_state(self) -> bool:
+        """It may stand for a change in a sidecar, which no fence can undo, so it must be committed at once."""
+        return self._data.stored_notes.get("engine_state") != self._data.notes.engine_state
+
+    def take_events(self) -> list[events.Event]:
+        if not self._data.state.closed:
+            self._parts.editing.make_room()
+        return self._data.take_events()
+
+    def take_changes(self, *, stale_dropped: int = 0) -> Changes:
+        """Call it after `take_events`, with the number of wire events that were left out for being stale."""
+        self._data.count_stale(stale_dropped)
+        return self._data.take_changes()
+
+    @property
+    def mark(self) -> Mark:
+        """The tape's end, from which a successor can go on once no audio before it is needed."""
+        return self._data.tape.mark
+
+    def needs_audio(self, audio: HeldAudio) -> bool:
+        return audio.end > self._data.held_turns.oldest_needed or audio.digest in self._data.held_turns.uploads

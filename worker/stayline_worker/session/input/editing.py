@@ -10,22 +10,22 @@ from stayline.domain.limits import MAX_TURN_MS
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.output import heard
 from stayline_worker.session.output.responses import Responses
-from stayline_worker.session.state.data import Call
+from stayline_worker.session.state.data import SessionData
 
 
 class Editing:
-    def __init__(self, call: Call, turns: Turns, responses: Responses) -> None:
-        self._call = call
+    def __init__(self, data: SessionData, turns: Turns, responses: Responses) -> None:
+        self._data = data
         self._turns = turns
         self._responses = responses
-        self._conversation = call.conversation
+        self._conversation = data.conversation
 
     def create(self, command: commands.CreateItem) -> None:
-        call, item = self._call, command.item
+        data, item = self._data, command.item
         if isinstance(item, FunctionOutput) and self._is_repeat(item):
             return
         self._check_id(item.id)
-        if call.config.input_format().samples_in(command.audio) > MAX_TURN_SAMPLES:
+        if data.config.input_format().samples_in(command.audio) > MAX_TURN_SAMPLES:
             raise Refusal("invalid_value", f"An item holds at most {MAX_TURN_MS // 1000} s of audio.", "item.content")
         match command.previous_item_id:
             case None:
@@ -34,19 +34,19 @@ class Editing:
                 previous_id = None
             case named:
                 previous_id = self._conversation.get(named, "previous_item_id").id
-        item = replace(item, id=item.id or call.new_id("item"))
+        item = replace(item, id=item.id or data.new_id("item"))
         if isinstance(item, FunctionCall) and not item.call_id:
-            item = replace(item, call_id=call.new_id("call"))
+            item = replace(item, call_id=data.new_id("call"))
         self._conversation.insert(item, previous_id)
-        call.emit(events.ItemAdded(item, previous_id))
+        data.emit(events.ItemAdded(item, previous_id))
         if isinstance(item, Message) and command.audio:
             self._turns.hold_upload(item, command.audio)
         elif isinstance(item, FunctionOutput) and self._conversation.last_id == item.id:
-            self._responses.take_in_output()
+            self._responses.receive_tool_output()
 
     def _check_id(self, item_id: str) -> None:
-        speech = self._call.state.listening.speech
-        promised = [response.item_id for response in self._responses.open] + ([speech.item_id] if speech else [])
+        speech = self._data.state.open_turn.speech
+        promised = [response.item_id for response in self._data.state.responses] + ([speech.item_id] if speech else [])
         if item_id in self._conversation or item_id in promised:
             raise Refusal("item_id_in_use", f"There is already an item '{item_id}'.", "item.id")
 
@@ -63,18 +63,18 @@ class Editing:
         """Where in the recording the host should read an item's audio from, if it is all still there."""
         item = self._conversation.find(item_id)
         position = item.audio.recorded_at if isinstance(item, Message) and item.audio else None
-        return position if position is not None and position >= self._call.recording_floor else None
+        return position if position is not None and position >= self._data.recording_floor else None
 
     def retrieve(self, command: commands.RetrieveItem) -> None:
-        # Pipecat takes any other code for the end of the call.
+        # Pipecat treats any other error code here as fatal to the call.
         item = self._conversation.get(command.item_id, code="item_retrieve_invalid_item_id")
-        self._call.emit(events.ItemRetrieved(item, self._audio_of(item, command.recording)))
+        self._data.emit(events.ItemRetrieved(item, self._audio_of(item, command.recording)))
 
     def _audio_of(self, item: Item, stored: bytes) -> bytes:
-        position, config = self.recorded_at(item.id), self._call.config
+        position, config = self.recorded_at(item.id), self._data.config
         if position is None or not isinstance(item, Message) or item.audio is None:
             return b""
-        fresh = (piece.pcm for piece in self._call.recorded if piece.item_id == item.id and piece.position >= position)
+        fresh = (piece.pcm for piece in self._data.recorded if piece.item_id == item.id and piece.position >= position)
         pcm = stored + b"".join(fresh)
         if item.audio.heard_samples is not None:
             pcm = pcm[: item.audio.heard_samples * SAMPLE_BYTES]
@@ -82,45 +82,43 @@ class Editing:
         return formats.convert(pcm, formats.NATIVE, target)
 
     def delete(self, item_id: str) -> None:
-        state = self._call.state
+        state = self._data.state
         self._conversation.get(item_id)
         if state.response and state.response.item_id == item_id:
             raise Refusal("item_in_progress", "Cancel the response before deleting its item.", "item_id")
-        for response in self._responses.open:
-            if response.after_id == item_id:
-                response.after_id = self._conversation.previous_id(item_id)
+        self._responses.forget_item(item_id)
         self._conversation.remove(item_id)
-        state.turns[:] = [turn for turn in state.turns if turn.item_id != item_id]
-        self._call.emit(events.ItemDeleted(item_id))
+        self._data.held_turns.drop(item_id)
+        self._data.emit(events.ItemDeleted(item_id))
 
     def make_room(self) -> None:
         """Delete the oldest items until the conversation is within its limits."""
         while self._conversation.overfull:
-            response = self._call.state.response
+            response = self._data.state.response
             self.delete(next(item.id for item in self._conversation if not response or item.id != response.item_id))
 
     def truncate(self, item_id: str, audio_end_ms: int) -> None:
         self._conversation.get(item_id)
-        if not heard.speech_of(self._call, item_id):
+        if not heard.speech_of(self._data, item_id):
             raise Refusal("invalid_value", "Only an assistant's audio can be truncated.", "item_id")
         self._cut(item_id, audio_end_ms)
-        self._call.emit(events.ItemTruncated(item_id, heard.progress(self._call, item_id)))
+        self._data.emit(events.ItemTruncated(item_id, heard.progress(self._data, item_id)))
 
     def _cut(self, item_id: str, audio_end_ms: int) -> None:
-        call = self._call
-        if found := heard.speech_of(call, item_id):
-            heard.truncate(call, found[0], audio_end_ms)
-        if heard.speaking(call) == item_id:
+        data = self._data
+        if found := heard.speech_of(data, item_id):
+            heard.truncate(data, found[0], audio_end_ms)
+        if heard.speaking(data) == item_id:
             self._responses.interrupt("client_cancelled")
 
     def acknowledge(self, ack: commands.AckPlayback) -> None:
-        """However late, or for a response that said nothing, an acknowledgement is no error."""
-        call, item_id = self._call, ack.item_id
-        if found := heard.speech_of(call, item_id):
+        """An acknowledgement is never an error, however late it is, and even for a response that said nothing."""
+        data, item_id = self._data, ack.item_id
+        if found := heard.speech_of(data, item_id):
             item_id = found[0].id
             if ack.truncate:
                 self._cut(item_id, ack.committed_ms)
             else:
-                heard.acknowledge(call, *found, played_ms=ack.played_ms, committed_ms=ack.committed_ms)
-        progress = heard.progress(call, item_id or "")
-        call.emit(events.PlaybackAcknowledged(item_id, progress, ack.truncate, heard.in_history(call, item_id)))
+                heard.acknowledge(data, *found, played_ms=ack.played_ms, committed_ms=ack.committed_ms)
+        progress = heard.progress(data, item_id or "")
+        data.emit(events.PlaybackAcknowledged(item_id, progress, ack.truncate, heard.in_history(data, item_id)))

@@ -1,4 +1,4 @@
-"""What is asked of the engine before a turn has ended, and how long a silence its answer makes us wait for.
+"""Endpointing: what the engine is asked at a pause, and how long a silence must then last to end the turn.
 
 At a pause the turn so far is transcribed, so that the closing silence is not wasted. Under `semantic_vad` the engine
 also judges whether it is finished. Nothing here is stored: a successor asks again.
@@ -9,12 +9,13 @@ from typing import NamedTuple
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain.config import Eagerness, SemanticVad, TurnDetection
 from stayline_worker.engine import Judgement
-from stayline_worker.session.state.data import Call
+from stayline_worker.session.needs import JudgeExcerpt
+from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Turn
 
-# The detector bridges most gaps between words, so three frames of quiet are seldom one.
+# The detector bridges most gaps between words, so three frames of quiet are seldom just such a gap.
 PAUSE_MS = 96
-# A long turn takes long to transcribe, and that is only begun at a clear pause.
+# A long turn takes long to transcribe, so its transcription begins only at a longer pause.
 _LONG_TURN_MS, _CLEAR_PAUSE_MS = 15_000, 320
 # The silence that ends a turn which is surely finished.
 _BRISK_MS = 256
@@ -24,7 +25,7 @@ class _Patience(NamedTuple):
     # How sure the engine must be for the usual silence to end the turn, and for a brisk one.
     certainty: float
     brisk_certainty: float
-    # The silence that does if it thinks the turn unfinished. Between the two, half of that.
+    # The silence that ends a turn which the engine thinks unfinished. If the engine is in doubt, half of it does.
     longest_ms: int
 
 
@@ -36,42 +37,34 @@ _PATIENCE: dict[Eagerness, _Patience] = {
 }
 
 
-class Excerpt(NamedTuple):
-    """The open turn, up to some point. Its words are wanted, and perhaps a verdict on whether it is finished."""
-
-    start: int
-    end: int
-    wants_verdict: bool = False
-
-
 class Pauses:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._open = call.state.listening
-        self._answered: tuple[Excerpt, Judgement] | None = None
-        # Speech over the assistant's that has gone on without a pause.
-        self._overlap: Excerpt | None = None
+    def __init__(self, data: SessionData) -> None:
+        self._data = data
+        self._open = data.state.open_turn
+        self._answered: tuple[JudgeExcerpt, Judgement] | None = None
+        # Withheld speech that has gone on so long without a pause that its words are wanted now.
+        self._overlap: JudgeExcerpt | None = None
         # A turn that ended while its last pause was being transcribed, by its number.
-        self._overtaken: dict[int, Excerpt] = {}
+        self._overtaken: dict[int, JudgeExcerpt] = {}
 
     def _patience(self) -> _Patience | None:
-        """None if silence alone decides, which is also what an engine that cannot judge leaves us with."""
-        config, vad = self._call.config, self._call.config.detection
+        """None if silence alone decides: under `server_vad`, or with an engine that cannot judge turns."""
+        config, vad = self._data.config, self._data.config.detection
         return _PATIENCE[vad.eagerness] if config.capabilities.judges_turns and isinstance(vad, SemanticVad) else None
 
     @property
-    def present(self) -> Excerpt | None:
+    def present(self) -> JudgeExcerpt | None:
         """The turn up to the pause that its speaker is in."""
         speech, start = self._open.speech, self._open.open_start
         if speech is None or speech.quiet_since is None:
             return None
         is_long = speech.quiet_since - start > _LONG_TURN_MS * SAMPLES_PER_MS
         end = speech.quiet_since + (_CLEAR_PAUSE_MS if is_long else PAUSE_MS) * SAMPLES_PER_MS
-        return Excerpt(start, end, self._patience() is not None or speech.voiced_ms > 0)
+        return JudgeExcerpt(start, end, self._patience() is not None or speech.voiced_ms > 0)
 
     @property
     def judgement(self) -> Judgement | None:
-        """Of the present pause."""
+        """The engine's judgement of the present pause, once it has come."""
         return self._answered[1] if self._answered and self._answered[0] == self.present else None
 
     @property
@@ -94,33 +87,33 @@ class Pauses:
         return min(vad.silence_duration_ms, _BRISK_MS) if is_sure else vad.silence_duration_ms
 
     def sample_overlap(self) -> None:
-        """Ask for the words so far of speech that is withheld, unless that has been done."""
+        """Ask for the words so far of withheld speech, once in each turn."""
         if self._overlap is None or self._overlap.start != self._open.open_start:
-            self._overlap = Excerpt(self._open.open_start, self._open.scored)
+            self._overlap = JudgeExcerpt(self._open.open_start, self._open.scored)
 
-    def due(self) -> Excerpt | None:
-        """What the engine should be listening to. Speech that goes on withdraws a pause."""
-        call, speech, pause = self._call, self._open.speech, self.present
-        if overtaken := next(filter(None, map(self.stands_for, call.state.turns)), None):
+    def due(self) -> JudgeExcerpt | None:
+        """The excerpt that the engine should be judging. A pause is no longer due once the speech goes on."""
+        data, speech, pause = self._data, self._open.speech, self.present
+        if overtaken := next(filter(None, map(self.transcribing, data.state.turns)), None):
             return overtaken
-        if speech is None or call.config.detection is None or call.config.streaming or self.judgement:
+        if speech is None or data.config.detection is None or data.config.streaming or self.judgement:
             return None
         if pause and pause.end <= self._open.scored:
-            return pause if pause.wants_verdict or call.config.capabilities.starts_early else None
+            return pause if pause.wants_verdict or data.config.capabilities.starts_early else None
         overlap = self._overlap if speech.withheld and self._overlap else None
         is_answered = self._answered is not None and overlap is not None and self._answered[0].end >= overlap.end
         return overlap if overlap and overlap.start == self._open.open_start and not is_answered else None
 
-    def receive(self, excerpt: Excerpt, judgement: Judgement) -> None:
+    def receive_judgement(self, excerpt: JudgeExcerpt, judgement: Judgement) -> None:
         self._answered = (excerpt, judgement)
 
-    # A turn's transcript is not begun anew just because the turn has ended.
+    # A turn can end while its last pause is being transcribed. That result then serves as the turn's transcript.
 
-    def hand_on(self, pause: Excerpt, turn: Turn) -> None:
+    def transcribe_with(self, pause: JudgeExcerpt, turn: Turn) -> None:
         self._overtaken = {turn.number: pause}
 
-    def stands_for(self, turn: Turn) -> Excerpt | None:
+    def transcribing(self, turn: Turn) -> JudgeExcerpt | None:
         return self._overtaken.get(turn.number) if turn.awaits_transcript else None
 
-    def take_back(self) -> None:
+    def forget_ended_turn(self) -> None:
         self._overtaken = {}

@@ -4,57 +4,48 @@ A unit counts as fed in the commit that has what the engine said to it, and the 
 successor neither skips nor repeats one.
 """
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
-
 from stayline.audio import BYTES_PER_MS, SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.config import ResponseConfig
 from stayline.domain.errors import Problem
 from stayline.domain.limits import MAX_HELD_TURNS
 from stayline_worker.engine import Output, Phrase, Unit
+from stayline_worker.session.needs import AwaitOutput, FeedUnit, Respond, StreamResult
 from stayline_worker.session.output import prompt
-from stayline_worker.session.output.responses import Attempt, Responses
-from stayline_worker.session.state.data import Call
+from stayline_worker.session.output.responses import Responses
+from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.phases import ResponsePhase
 
 _UNIT_SAMPLES = 100 * SAMPLES_PER_MS
 # Input waits while the engine is this far behind.
 _MAX_UNFED_SAMPLES = 10_000 * SAMPLES_PER_MS
-# A model that speaks only as it hears would stall when the client stops sending, so it is fed silence: for this many
-# of its periods while an answer is awaited, and for this many in a row while it speaks.
+# A model that speaks only as it hears would stall when the client stops sending, so it is fed silence: for up to
+# PATIENCE_UNITS of its periods while an answer is awaited, and up to MAX_CONTINUATION_UNITS in a row while it speaks.
 PATIENCE_UNITS = 8
 MAX_CONTINUATION_UNITS = 64
 
 
-class Step(NamedTuple):
-    """Names a unit. The name changes if the unit is withdrawn, and not if more audio comes after it."""
-
-    number: int
-    start: int
-    kind: Literal["audio", "final", "silence"]
-
-
-class Stream:
-    def __init__(self, call: Call, responses: Responses) -> None:
-        self._call = call
+class EngineStream:
+    def __init__(self, data: SessionData, responses: Responses) -> None:
+        self._data = data
         self._responses = responses
-        self._feed = call.state.feed
-        self._last_input_ms = call.now_ms
+        self._feed = data.state.feed
+        self._last_input_ms = data.now_ms
 
     @property
     def behind(self) -> bool:
-        call, feed = self._call, self._feed
-        unfed = call.tape.end - feed.fed
-        return call.config.streaming and (unfed >= _MAX_UNFED_SAMPLES or len(feed.turn_ends) >= MAX_HELD_TURNS)
+        data, feed = self._data, self._feed
+        unfed = data.tape.end - feed.fed
+        return data.config.streaming and (unfed >= _MAX_UNFED_SAMPLES or len(feed.turn_ends) >= MAX_HELD_TURNS)
 
     def switch(self) -> None:
         """The session has begun or ceased to stream. Audio that the engine has not heard stays for it."""
-        call, feed, turn = self._call, self._feed, self._call.state.listening
-        if call.config.streaming:
+        data, feed, turn = self._data, self._feed, self._data.state.open_turn
+        if data.config.streaming:
             feed.fed = feed.turn_start = turn.open_start
         else:
-            turn.open_start = turn.scored = min(turn.open_start, feed.fed)
-            if (response := call.state.response) and response.streamed:
+            turn.seek(min(turn.open_start, feed.fed))
+            if (response := data.state.response) and response.streamed:
                 self._responses.end(response, "completed")
         self.drop_turn_ends()
 
@@ -67,22 +58,22 @@ class Stream:
         self.await_answer()
 
     def await_answer(self) -> None:
-        call = self._call
-        if period_ms := call.config.capabilities.chunk_period_ms:
-            self._feed.patience = call.tape.end - self._feed.fed + PATIENCE_UNITS * period_ms * SAMPLES_PER_MS
+        data = self._data
+        if period_ms := data.config.capabilities.chunk_period_ms:
+            self._feed.patience = data.tape.end - self._feed.fed + PATIENCE_UNITS * period_ms * SAMPLES_PER_MS
 
     def open_response(self, settings: ResponseConfig) -> None:
         """A client that asks for a response expects to hear of it before the model has chosen to speak."""
-        self._responses.start(settings).streamed = True
-        self.end_turn(self._call.tape.end)
+        self._responses.start(settings, streamed=True)
+        self.end_turn(self._data.tape.end)
 
     def force_listen(self) -> None:
         """The model must not speak to the audio so far."""
-        self._feed.listen_until = self._call.tape.end
+        self._feed.listen_until = self._data.tape.end
 
     def drop_input(self) -> None:
         """Withdraw every unit."""
-        self._feed.fed = self._feed.turn_start = self._call.tape.end
+        self._feed.fed = self._feed.turn_start = self._data.tape.end
         self.drop_turn_ends()
 
     def drop_turn_ends(self) -> None:
@@ -94,20 +85,20 @@ class Stream:
     # Silence
 
     def note_input(self) -> None:
-        self._last_input_ms = self._call.now_ms
+        self._last_input_ms = self._data.now_ms
 
     def deadline_ms(self) -> int | None:
         """When to call `receive_quiet`, unless input comes first."""
-        call, response = self._call, self._call.state.response
-        period_ms = call.config.capabilities.chunk_period_ms
+        data, response = self._data, self._data.state.response
+        period_ms = data.config.capabilities.chunk_period_ms
         turn_open = self._feed.patience > 0 or bool(response and response.streamed)
-        if period_ms and turn_open and call.config.streaming and call.state.attached and self.due() is None:
+        if period_ms and turn_open and data.config.streaming and data.state.attached and self.due() is None:
             return self._last_input_ms + period_ms
         return None
 
     def receive_quiet(self) -> None:
-        call, deadline_ms = self._call, self.deadline_ms()
-        if deadline_ms is None or call.now_ms < deadline_ms:
+        data, deadline_ms = self._data, self.deadline_ms()
+        if deadline_ms is None or data.now_ms < deadline_ms:
             return
         if self._feed.continuation_units < MAX_CONTINUATION_UNITS:
             self._feed.silence_due = True
@@ -116,37 +107,37 @@ class Stream:
             self._responses.interrupt("continuation_limit")
             self._feed.patience = self._feed.continuation_units = 0
 
-    # What the host reads
+    # Units
 
-    def due(self) -> Step | None:
-        call, feed = self._call, self._feed
-        if not call.config.streaming or call.state.closed:
+    def due(self) -> FeedUnit | None:
+        data, feed = self._data, self._feed
+        if not data.config.streaming or data.state.closed:
             return None
         if feed.silence_due:
-            return Step(feed.units, feed.fed, "silence")
+            return FeedUnit(feed.units, feed.fed, "silence")
         if feed.turn_ends and feed.turn_ends[0] <= feed.fed:
-            return Step(feed.units, feed.fed, "final")
-        return Step(feed.units, feed.fed, "audio") if feed.fed < call.tape.end else None
+            return FeedUnit(feed.units, feed.fed, "final")
+        return FeedUnit(feed.units, feed.fed, "audio") if feed.fed < data.tape.end else None
 
-    def unit(self, step: Step) -> Unit:
-        call, feed, pcm = self._call, self._feed, b""
-        if step.kind == "audio":
-            pcm = call.tape.read(step.start, min(step.start + _UNIT_SAMPLES, call.tape.end, *feed.turn_ends[:1]))
-        elif step.kind == "silence":
-            pcm = bytes((call.config.capabilities.chunk_period_ms or 0) * BYTES_PER_MS)
+    def unit(self, need: FeedUnit) -> Unit:
+        data, feed, pcm = self._data, self._feed, b""
+        if need.kind == "audio":
+            pcm = data.tape.read(need.start, min(need.start + _UNIT_SAMPLES, data.tape.end, *feed.turn_ends[:1]))
+        elif need.kind == "silence":
+            pcm = bytes((data.config.capabilities.chunk_period_ms or 0) * BYTES_PER_MS)
         return Unit(
-            config=call.config,
+            config=data.config,
             audio=pcm,
-            final=step.kind == "final",
-            force_listen=step.kind == "audio" and self._must_listen(step.start),
-            epoch=call.state.epoch,
-            runtime_config=call.notes.runtime,
-            history=lambda: prompt.as_messages(call.conversation),
+            final=need.kind == "final",
+            force_listen=need.kind == "audio" and self._must_listen(need.start),
+            epoch=data.state.epoch,
+            runtime_config=data.notes.runtime,
+            history=lambda: prompt.as_messages(data.conversation),
         )
 
     def _must_listen(self, position: int) -> bool:
-        config, state, feed = self._call.config, self._call.state, self._feed
-        if position < feed.listen_until or (state.listening.speech and state.listening.speech.interrupts):
+        config, state, feed = self._data.config, self._data.state, self._feed
+        if position < feed.listen_until or (state.open_turn.speech and state.open_turn.speech.interrupts):
             return True
         if config.auto_response or (config.detection and config.detection.create_response):
             return False
@@ -155,61 +146,65 @@ class Stream:
 
     # The engine
 
-    def receive_answer(self, step: Step, samples: int, result: Sequence[Output] | Problem) -> None:
-        """The engine has taken the unit, which had so many samples, or has refused it."""
-        if step != self.due():
+    def receive_fed(self, need: FeedUnit, fed: tuple[int, StreamResult | Problem]) -> None:
+        """The engine has accepted or refused a unit. Its state is saved even if the unit was withdrawn meanwhile."""
+        samples, result = fed
+        if isinstance(result, StreamResult):
+            self._data.notes.engine_state = result.saved
+        if need != self.due():
             return
-        call, feed = self._call, self._feed
+        data, feed = self._data, self._feed
         feed.units += 1
-        if step.kind == "silence":
+        if need.kind == "silence":
             feed.silence_due, feed.continuation_units = False, feed.continuation_units + 1
-        elif step.kind == "final":
+        elif need.kind == "final":
             del feed.turn_ends[0]
         else:
             feed.fed, feed.continuation_units = feed.fed + samples, 0
         if isinstance(result, Problem):
-            call.emit(events.Error(result))
-            if response := call.state.response:
+            data.emit(events.Error(result))
+            if response := data.state.response:
                 self._responses.end(response, "failed", problem=result)
         else:
-            self.receive(result)
+            self.receive_outputs(AwaitOutput(), result)
         if feed.patience:
             feed.patience = max(feed.patience - samples, 0)
-            if not feed.patience and (response := call.state.response) and not response.has_message:
+            if not feed.patience and (response := data.state.response) and not response.has_message:
                 self._responses.end(response, "completed")
-        call.release_audio()
+        data.held_turns.release_audio()
 
-    def receive(self, outputs: Sequence[Output]) -> None:
-        call, feed = self._call, self._feed
-        for output in outputs if call.config.streaming and not call.state.closed else ():
-            if output.epoch not in (None, call.state.epoch):
-                call.state.stale_output_dropped += not output.is_listen
+    def receive_outputs(self, _: AwaitOutput, result: StreamResult) -> None:
+        data, feed = self._data, self._feed
+        data.notes.engine_state = result.saved
+        for output in result.outputs if data.config.streaming and not data.state.closed else ():
+            if output.epoch not in (None, data.state.epoch):
+                data.count_stale(0 if output.is_listen else 1)
             elif output.turn_id is None or output.turn_id >= feed.turn_id:
-                self._take(output)
+                self._receive_output(output)
 
-    def _take(self, output: Output) -> None:
-        call, feed, response = self._call, self._feed, self._call.state.response
+    def _receive_output(self, output: Output) -> None:
+        data, feed, response = self._data, self._feed, self._data.state.response
         if output.turn_id is not None and output.turn_id > feed.turn_id:
             feed.turn_id = output.turn_id
-            if response and response.streamed and response.has_message:
+            if response and response.phase is ResponsePhase.STREAM_SPEAKING:
                 self._responses.end(response, "completed")
-        if output.is_listen and call.state.response is None:
-            call.emit(events.Listening("model_listen"))
-        if output.text or (output.audio and call.config.modality == "audio"):
+        if output.is_listen and data.state.response is None:
+            data.emit(events.Listening("model_listen"))
+        if output.text or (output.audio and data.config.modality == "audio"):
             self._say(Phrase(output.text, output.audio))
         if output.end_of_turn:
             self._end_model_turn(output)
 
     def _say(self, phrase: Phrase) -> None:
-        call = self._call
-        if call.state.response and not call.state.response.streamed:
+        data = self._data
+        if data.state.response and not data.state.response.streamed:
             self._responses.interrupt("new_response")
-        response = call.state.response or self._responses.start(ResponseConfig(call.config))
-        response.streamed, self._feed.patience = True, 0
-        self._responses.receive_phrase(Attempt(response.id, response.revision), phrase)
+        response = data.state.response or self._responses.start(ResponseConfig(data.config), streamed=True)
+        self._feed.patience = 0
+        self._responses.receive(Respond(response.id, response.revision), phrase)
 
     def _end_model_turn(self, output: Output) -> None:
-        state, feed = self._call.state, self._feed
+        state, feed = self._data.state, self._feed
         feed.turn_id += output.turn_id is not None
         feed.continuation_units = 0
         if output.cut_short and not (state.response and state.response.has_message):
@@ -217,7 +212,6 @@ class Stream:
         if not feed.turn_ends:
             feed.patience = 0
         if state.response is None:
-            state.model_turns += 1
-            self._call.emit(events.Listening("model_turn_completed_without_output"))
+            self._responses.end_silent_turn()
         elif state.response.streamed:
             self._responses.end(state.response, "incomplete" if output.cut_short else "completed")

@@ -1,6 +1,6 @@
 """How much of the assistant's speech was heard.
 
-There are three witnesses, and each overrules those before it: the playback clock, the client's acknowledgements,
+There are three sources, and each overrules those before it: the playback clock, the client's acknowledgements,
 which only rise, and a truncation, which is final.
 """
 
@@ -9,7 +9,7 @@ from stayline.domain.events import AudioProgress
 from stayline.domain.items import Audio, Message
 from stayline_worker.session.output import reply
 from stayline_worker.session.state import playback
-from stayline_worker.session.state.data import Call
+from stayline_worker.session.state.data import SessionData
 
 # Clients add up rounded durations, so one that has played everything may report a little less.
 _ROUNDING_MS = 20
@@ -17,80 +17,84 @@ _ROUNDING_MS = 20
 _TAIL_MS = 250
 
 
-def speech_of(call: Call, item_id: str | None) -> tuple[Message, Audio] | None:
+def speech_of(data: SessionData, item_id: str | None) -> tuple[Message, Audio] | None:
     """An assistant's spoken message and its audio part. For None, the latest."""
-    for item in reversed(call.conversation) if item_id is None else [call.conversation.find(item_id)]:
+    for item in reversed(data.conversation) if item_id is None else [data.conversation.find(item_id)]:
         if isinstance(item, Message) and item.role == "assistant" and item.audio:
             return item, item.audio
     return None
 
 
-def sent_samples(call: Call, item: Message) -> int:
-    response = call.state.response
-    return response.samples if response and response.item_id == item.id else reply.samples_of(item)
+def sent_samples(data: SessionData, item: Message) -> int:
+    response = data.state.response
+    return response.sent_samples if response and response.item_id == item.id else reply.samples_of(item)
 
 
-def progress(call: Call, item_id: str) -> AudioProgress:
-    if not (found := speech_of(call, item_id)):
+def progress(data: SessionData, item_id: str) -> AudioProgress:
+    if not (found := speech_of(data, item_id)):
         return AudioProgress()
     item, speech = found
-    sent = sent_samples(call, item)
-    heard = playback.position(call.state.playback, item_id) if speech.heard_samples is None else speech.heard_samples
+    sent = sent_samples(data, item)
+    heard = playback.position(data.state.playback, item_id) if speech.heard_samples is None else speech.heard_samples
     heard_ms = (sent if heard is None else heard) // SAMPLES_PER_MS
     return AudioProgress(sent // SAMPLES_PER_MS, max(speech.played_ms, heard_ms), heard_ms)
 
 
-def in_history(call: Call, item_id: str | None) -> bool:
-    item = call.conversation.find(item_id or "")
+def in_history(data: SessionData, item_id: str | None) -> bool:
+    item = data.conversation.find(item_id or "")
     return isinstance(item, Message) and bool(item.text)
 
 
-def speaking(call: Call) -> str | None:
+def speaking(data: SessionData) -> str | None:
     """The id of the message that an interruption would hit: the open response's, or else the last one played."""
-    state = call.state
+    state = data.state
     if state.response:
         return state.response.item_id
     return state.playback.clips[-1].item_id if state.playback.clips else None
 
 
-def still_playing(call: Call) -> str | None:
+def still_playing(data: SessionData) -> str | None:
     """The id of the item that the client has yet to finish, if there is one."""
-    state = call.state.playback
+    state = data.state.playback
     if not state.clips:
         return None
     item_id = state.clips[-1].item_id
-    if call.config.playback_commit_policy == "ack_only":
-        reached = progress(call, item_id)
+    if data.config.playback_commit_policy == "ack_only":
+        reached = progress(data, item_id)
         return item_id if reached.committed_ms < reached.sent_ms else None
     return item_id if playback.unplayed_ms(state) > _TAIL_MS else None
 
 
-def stop_playback(call: Call) -> bool:
+def assistant_has_floor(data: SessionData) -> bool:
+    return data.state.response is not None or still_playing(data) is not None
+
+
+def stop_playback(data: SessionData) -> bool:
     """Cut history to what has been played. Return whether anything was left to play."""
-    cut_short = playback.stop(call.state.playback)
+    cut_short = playback.stop(data.state.playback)
     for item_id, samples in cut_short.items():
-        if (found := speech_of(call, item_id)) and found[1].heard_by == "clock":
-            call.conversation.replace(found[0].with_audio(heard_samples=samples))
+        if (found := speech_of(data, item_id)) and found[1].heard_by == "clock":
+            data.conversation.replace(found[0].with_audio(heard_samples=samples))
     return bool(cut_short)
 
 
-def acknowledge(call: Call, item: Message, speech: Audio, *, played_ms: int, committed_ms: int) -> None:
+def acknowledge(data: SessionData, item: Message, speech: Audio, *, played_ms: int, committed_ms: int) -> None:
     if speech.heard_by == "truncate":
         return
-    sent = sent_samples(call, item)
+    sent = sent_samples(data, item)
     heard = _reported(committed_ms, sent)
     if speech.heard_by == "ack":
         heard = max(heard, speech.heard_samples or 0)
     played_ms = max(speech.played_ms, min(played_ms, sent // SAMPLES_PER_MS))
-    call.conversation.replace(item.with_audio(heard_samples=heard, heard_by="ack", played_ms=played_ms))
-    clips = call.state.playback.clips
+    data.conversation.replace(item.with_audio(heard_samples=heard, heard_by="ack", played_ms=played_ms))
+    clips = data.state.playback.clips
     if heard == sent and item.status != "in_progress" and clips and clips[-1].item_id == item.id:
-        playback.stop(call.state.playback)
+        playback.stop(data.state.playback)
 
 
-def truncate(call: Call, item: Message, audio_end_ms: int) -> None:
-    heard = min(audio_end_ms * SAMPLES_PER_MS, sent_samples(call, item))
-    call.conversation.replace(item.with_audio(heard_samples=heard, heard_by="truncate", played_ms=0))
+def truncate(data: SessionData, item: Message, audio_end_ms: int) -> None:
+    heard = min(audio_end_ms * SAMPLES_PER_MS, sent_samples(data, item))
+    data.conversation.replace(item.with_audio(heard_samples=heard, heard_by="truncate", played_ms=0))
 
 
 def _reported(duration_ms: int, sent: int) -> int:

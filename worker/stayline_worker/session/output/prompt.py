@@ -6,28 +6,23 @@ from dataclasses import replace
 from stayline.domain import items
 from stayline.domain.items import FunctionCall, FunctionOutput, Item, Reference
 from stayline_worker.engine import Message, ToolCall
-from stayline_worker.session.state.data import Call
-from stayline_worker.session.state.snapshot import Response
+from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.response import Response
 
 
-def messages_for(call: Call, response: Response) -> list[Message]:
-    own = call.notes.responses[response.id].context
+def messages_for(data: SessionData, response: Response) -> list[Message]:
+    own = data.notes.responses[response.id].context
     if own is None:
-        context = call.conversation.through(response.after_id)
+        context = data.conversation.through(response.after_id)
     else:
-        found = (call.conversation.find(item.id) if isinstance(item, Reference) else item for item in own)
+        found = (data.conversation.find(item.id) if isinstance(item, Reference) else item for item in own)
         context = [item for item in found if item]
-    held = (turn for turn in call.state.turns if turn.awaits_answer and turn.number <= response.last_turn)
-    return as_messages(context, {turn.item_id: call.audio_of(turn) for turn in held})
-
-
-def messages_with(call: Call, words: str | None) -> list[Message]:
-    """The whole conversation, as it would be after a spoken turn with these words."""
-    return as_messages(call.conversation) + ([] if words is None else [Message("user", words)])
+    held = (turn for turn in data.state.turns if turn.awaits_answer and turn.number <= response.last_turn)
+    return as_messages(context, {turn.item_id: data.held_turns.audio_of(turn) for turn in held})
 
 
 def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = None) -> list[Message]:
-    """As in a chat, the calls of one reply belong to its message."""
+    """Items as chat messages, in which the tool calls of one reply belong to its assistant message."""
     messages: list[Message] = []
     for item in context:
         match item:
@@ -44,11 +39,11 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
     return messages
 
 
-def awaits_outputs(call: Call) -> bool:
-    """Whether the conversation ends in outputs for some, but not all, of the calls that were made together."""
+def awaits_outputs(data: SessionData) -> bool:
+    """Whether the conversation ends in outputs for some, but not all, of the tool calls that were made together."""
     answered: set[str] = set()
     calls: list[FunctionCall] = []
-    for item in reversed(call.conversation):
+    for item in reversed(data.conversation):
         if isinstance(item, items.Message):
             break
         if isinstance(item, FunctionOutput):

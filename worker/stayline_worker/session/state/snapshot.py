@@ -1,13 +1,19 @@
-"""What a successor needs besides the items. Positions count samples of input from 0."""
+"""What is stored of a session besides its items. Positions count samples of input from 0.
+
+Field names are stored bytes: rename one only with `field(name=...)`. Each field is written by one module alone.
+"""
 
 from typing import Any
 
 from msgspec import Struct, field
 
-from stayline.audio.formats import AudioFormat, Conversion
+from stayline.audio.formats import AudioFormat
 from stayline.domain.config import Config, ResponseConfig
-from stayline.domain.events import TurnState, Usage
-from stayline.domain.items import Message, item_id_of
+from stayline.domain.events import TurnState
+from stayline.domain.items import Message
+from stayline_worker.session.state.open_turn import OpenTurn
+from stayline_worker.session.state.phases import EndedPhase
+from stayline_worker.session.state.response import Response
 
 
 class Upload(Struct, frozen=True):
@@ -18,7 +24,7 @@ class Upload(Struct, frozen=True):
 
 
 class Turn(Struct, omit_defaults=True):
-    """A committed turn whose audio is still needed."""
+    """An ended turn whose audio is still needed."""
 
     number: int
     item_id: str
@@ -29,49 +35,25 @@ class Turn(Struct, omit_defaults=True):
     # Held for an engine that hears audio, until the end of the response that answers it.
     awaits_answer: bool = False
 
-
-class Speech(Struct):
-    """The caller is speaking, as far as we can tell."""
-
-    item_id: str
-    # Where the present run of quiet frames began.
-    quiet_since: int | None = None
-    # It stopped the assistant's speech.
-    interrupts: bool = False
-    # It may be a backchannel, and the client has not been told of it.
-    withheld: bool = False
-    # How much sound it had while it was withheld, if it ever was.
-    voiced_ms: int = 0
-
-
-class OpenTurn(Struct):
-    # Where the uncommitted audio begins, and how far the detector has come.
-    open_start: int = 0
-    scored: int = 0
-    # Frames of speech in a row, while there are too few to count.
-    run: int = 0
-    speech: Speech | None = None
-    # Of a duplex client's chunks: how many this turn has had, their speech, and that over the present response.
-    chunks: int = 0
-    speech_ms: int = 0
-    overlap_ms: int = 0
-    # Where the input stood when both sides last fell silent.
-    idle_from: int | None = None
+    @property
+    def phase(self) -> EndedPhase:
+        return EndedPhase((self.awaits_transcript, self.awaits_answer))
 
 
 class Feed(Struct, omit_defaults=True):
-    """How far a streaming engine has taken the input."""
+    """How much of the input a streaming engine has been fed."""
 
     fed: int = 0
     units: int = 0
     # Where the caller's open turn began, and where turns end that the engine has yet to be told of.
     turn_start: int = 0
     turn_ends: list[int] = field(default_factory=list)
-    # The model must listen to the audio before this, and has so many more samples in which to begin an answer.
+    # The model must not speak to the audio before this position.
     listen_until: int = 0
+    # How many more samples the model may hear before it has to begin an answer.
     patience: int = 0
-    # A unit of silence is to be fed, and so many have been since the caller's last audio.
     silence_due: bool = False
+    # Units of silence that were fed since the caller's last audio.
     continuation_units: int = 0
     # The lowest of the engine's turn ids that has not ended.
     turn_id: int = 0
@@ -83,33 +65,11 @@ class Clip(Struct):
 
 
 class Playback(Struct):
-    """Assistant audio that the client is taken not to have finished, and how far into it the client is."""
+    """The assistant's audio that the client has probably not finished playing, and how far into it the client is."""
 
     clips: list[Clip] = field(default_factory=list)
     played: int = 0
     as_of_ms: int = 0
-
-
-class Response(Struct, omit_defaults=True):
-    id: str
-    # The last item and the last turn that the response may see. Its own items go after that item.
-    after_id: str | None
-    last_turn: int
-    out_of_band: bool = False
-    # A streaming engine opened it unasked.
-    streamed: bool = False
-    # How often its context has grown before its first word, and until when it waits for that.
-    revision: int = 0
-    held_until_ms: int = 0
-    has_message: bool = False
-    samples: int = 0
-    conversion: Conversion = Conversion()
-    usage: Usage = Usage()
-    stage_metrics: dict[str, Any] | None = None
-
-    @property
-    def item_id(self) -> str:
-        return item_id_of(self.id)
 
 
 class State(Struct):
@@ -119,32 +79,37 @@ class State(Struct):
     ids_issued: int = 0
     attached: bool = True
     closed: bool = False
-    listening: OpenTurn = field(default_factory=OpenTurn)
+    open_turn: OpenTurn = field(default_factory=OpenTurn, name="listening")
     feed: Feed = field(default_factory=Feed)
     turns: list[Turn] = field(default_factory=list)
     playback: Playback = field(default_factory=Playback)
     # The response that writes to the conversation, and those that are out of band.
     response: Response | None = None
-    asides: list[Response] = field(default_factory=list)
+    out_of_band: list[Response] = field(default_factory=list, name="asides")
     # A turn ended during a response that it did not interrupt, and is answered next.
     answer_due: bool = False
-    # Turns that the caller has committed, and turns that the model has finished.
+    # How many turns each side has ended.
     caller_turns: int = 0
     model_turns: int = 0
-    # What the client last said of the turn, until something happens that we know of ourselves.
+    # The turn state that a duplex client last signalled. Speech, or a response's start or end, overrides it.
     signalled: TurnState | None = None
     recorded_samples: int = 0
     stale_output_dropped: int = 0
 
+    @property
+    def responses(self) -> list[Response]:
+        """All that have not ended."""
+        return [self.response, *self.out_of_band] if self.response else list(self.out_of_band)
+
 
 class Notes(Struct):
-    """The parts that can be large and seldom change. Each is stored when it does."""
+    """The parts that can be large and seldom change. Each field is a document of its own, stored when it changes."""
 
     config: Config
-    # The engine's own, which no client sees: what it made of the settings, and what its stream last saved.
+    # Private to the engine: the runtime config that it derived from the settings, and its stream's saved state.
     runtime: dict[str, Any] = field(default_factory=dict)
     engine_state: bytes | None = None
-    # By response: its settings, and the message of one that is out of band.
+    # By response id: its settings, and if it is out of band its message, which is not in the conversation.
     responses: dict[str, ResponseConfig] = field(default_factory=dict)
     drafts: dict[str, Message] = field(default_factory=dict)
     # Of the open turn: the text typed, and the words that the client says its audio has.

@@ -1,4 +1,4 @@
-"""The input audio that is still needed. It is never stored: a successor reads it again from the input."""
+"""The input audio that is still needed. It is not in the snapshot: a successor rereads it from the input streams."""
 
 from msgspec import Struct
 
@@ -13,6 +13,13 @@ class Mark(Struct, frozen=True, array_like=True):
     conversion: Conversion = Conversion()
 
 
+class Appended(Struct, frozen=True, array_like=True):
+    """How an append went onto the tape. That depended on the settings of the moment, so a successor must be told."""
+
+    format: AudioFormat
+    retracted: bool
+
+
 class Tape:
     """Holds samples in Stayline's own format, whatever they came in."""
 
@@ -21,7 +28,7 @@ class Tape:
         self._conversion = mark.conversion
         self._data = bytearray()
         self._last_append_at = mark.position
-        self.retracted = False
+        self._retracted = False
 
     @property
     def end(self) -> int:
@@ -31,18 +38,27 @@ class Tape:
     def mark(self) -> Mark:
         return Mark(self.end, self._conversion)
 
+    @property
+    def last_append(self) -> Appended:
+        return Appended(self._conversion.source, self._retracted)
+
     def append(self, audio: bytes, source: AudioFormat) -> bytes:
-        """Return the samples that this adds. One that is split between two appends comes with the second."""
+        """Return the samples that this adds. A sample that is split between two appends comes with the second."""
         conversion = self._conversion if self._conversion.source == source else Conversion(source)
         self._conversion, pcm = conversion.feed(audio)
-        self._last_append_at, self.retracted = self.end, False
+        self._last_append_at, self._retracted = self.end, False
         self._data += pcm
         return pcm
 
     def retract(self) -> None:
         """Take back the samples of the last append."""
         del self._data[(self._last_append_at - self._start) * SAMPLE_BYTES :]
-        self.retracted = True
+        self._retracted = True
+
+    def replay(self, audio: bytes, appended: Appended) -> None:
+        self.append(audio, appended.format)
+        if appended.retracted:
+            self.retract()
 
     def read(self, start: int, end: int) -> bytes:
         if not self._start <= start <= end <= self.end:

@@ -1,0 +1,184 @@
+"""Builds the parts of a session's state machine, and gives each command to the part that it concerns.
+
+The parts share one `SessionData`, and each may drive only those below it:
+
+- `editing`: the client's changes to items, and its reports of playback.
+- `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
+- `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
+- `stream`: feeds the input to an engine that decides itself when to speak.
+- `responses`: starts and ends responses.
+
+An interruption ties them together. Speech or a cancel stops playback, cuts the history to what was heard, ends
+the response and raises the epoch, which makes all speech that is still on its way stale.
+"""
+
+from typing import Any, Protocol, assert_never
+
+import msgspec
+from msgspec import UNSET
+
+from stayline.domain import commands, events
+from stayline.domain.config import Config, ConfigPatch, ResponseConfig
+from stayline.domain.errors import Problem, Refusal
+from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
+from stayline_worker.session.input.detection import Detection
+from stayline_worker.session.input.editing import Editing
+from stayline_worker.session.input.stream import EngineStream
+from stayline_worker.session.input.turns import Turns
+from stayline_worker.session.output import heard
+from stayline_worker.session.output.responses import Responses
+from stayline_worker.session.state.data import SessionData
+
+_SIGNALLED_STATES: dict[str, events.TurnState] = {
+    "user_started": "user_speaking",
+    "user_committed": "user_committed",
+    "assistant_started": "assistant_generating",
+    "assistant_done": "idle",
+}
+
+
+class Rules(Protocol):
+    """Lets the engine check and adjust settings. Both methods are quick, and depend on their arguments alone."""
+
+    def update(self, config: Config, runtime: dict[str, Any]) -> tuple[Config, dict[str, Any]]: ...
+
+    def for_response(self, config: Config) -> Config: ...
+
+
+class Dispatcher:
+    def __init__(self, data: SessionData, rules: Rules) -> None:
+        self._data, self._rules = data, rules
+        self.responses = Responses(data)
+        self.stream = EngineStream(data, self.responses)
+        self.turns = Turns(data, self.responses, self.stream)
+        self.detection = Detection(data, self.turns, self.stream, self.responses)
+        self.editing = Editing(data, self.turns, self.responses)
+        self.updates = 0
+
+    def dispatch(self, command: commands.Command) -> None:
+        data, state = self._data, self._data.state
+        match command:
+            case commands.AppendAudio():
+                self.detection.note_audio()
+                self.stream.note_input()
+                self.turns.append_audio(command)
+            case commands.AppendText(text):
+                self.turns.append_text(text)
+            case commands.EndTurn():
+                self.turns.end_on_command(command)
+            case commands.ClearAudio():
+                data.emit(self.turns.clear())
+
+            case commands.CreateItem():
+                self.editing.create(command)
+            case commands.RetrieveItem():
+                self.editing.retrieve(command)
+            case commands.DeleteItem(item_id):
+                self.editing.delete(item_id)
+            case commands.TruncateItem(item_id, audio_end_ms):
+                self.editing.truncate(item_id, audio_end_ms)
+            case commands.AckPlayback():
+                self.editing.acknowledge(command)
+
+            case commands.CreateResponse():
+                self._create_response(command)
+            case commands.CancelResponse() | commands.ClearOutput():
+                self._cancel(command)
+            case commands.BargeIn():
+                self._barge_in()
+
+            case commands.UpdateSession(patch):
+                self._update(patch)
+            case commands.SignalTurn(signal):
+                data.signal(_SIGNALLED_STATES.get(signal, state.signalled))
+                data.emit(events.TurnSignalled(signal, self.turn_status().turn_state))
+            case commands.Heartbeat():
+                data.emit(events.HeartbeatAnswered(data.config, self.turn_status()))
+            case commands.CloseSession(reason):
+                self.close(reason)
+            case commands.Invalid(problem):
+                data.emit(events.Error(problem))
+            case commands.Presence(attached):
+                state.attached = attached
+            case commands.SkippedStale(count):
+                data.count_stale(count)
+            case _:
+                assert_never(command)
+
+    def _create_response(self, command: commands.CreateResponse) -> None:
+        config = self._rules.for_response(self._data.config.patched(command.overrides))
+        settings = ResponseConfig(config, command.metadata, command.out_of_band, command.context)
+        self.responses.check(settings)
+        if not command.out_of_band:
+            self.turns.end_before_response()
+        if config.streaming and not command.out_of_band:
+            self.stream.open_response(settings)
+        else:
+            self.responses.start(settings)
+
+    def _cancel(self, command: commands.CancelResponse | commands.ClearOutput) -> None:
+        """A cancel keeps the caller's audio, and withdraws only the units that ask a streaming engine to answer."""
+        epoch = self._data.state.epoch
+        if isinstance(command, commands.CancelResponse):
+            self.responses.cancel(command.response_id)
+        else:
+            self.responses.clear_output(command.response_id)
+        if self._data.state.epoch != epoch:
+            self.stream.drop_turn_ends()
+
+    def _barge_in(self) -> None:
+        cleared = self.turns.clear(barge_in=True)
+        self._data.held_turns.mark_answered(self._data.state.caller_turns)
+        if not self.responses.interrupt("barge_in"):
+            self._data.raise_epoch()
+            self._data.emit(cleared)
+
+    def _update(self, patch: ConfigPatch) -> None:
+        data, old = self._data, self._data.config
+        if old.requested_model and patch.requested_model not in (UNSET, old.requested_model, old.model):
+            raise Refusal("model_update_unsupported", "A session keeps the model that it began with.", "session.model")
+        new = old.patched(patch)
+        if len(msgspec.json.encode((new.extra_body, new.echoed))) > 2 * MAX_FREE_JSON_BYTES:
+            raise Refusal(
+                "invalid_value", f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB.", "session.extra_body"
+            )
+        new, data.notes.runtime = self._rules.update(new, data.notes.runtime)
+        data.notes.config = new
+        self.updates += 1
+        if old.streaming != new.streaming:
+            self.stream.switch()
+        if (old.detection is None) != (new.detection is None):
+            data.state.open_turn.forget_speech()
+            data.state.open_turn.seek(data.state.open_turn.open_start)
+        data.emit(events.SessionUpdated(new, self.turn_status()))
+
+    def close(self, reason: str, problem: Problem | None = None) -> None:
+        """End the session, and each of its responses first. With a `problem` they fail."""
+        state = self._data.state
+        if state.closed:
+            return
+        state.closed = True
+        self.responses.forget_due_answer()
+        for response in state.responses:
+            if problem:
+                self.responses.end(response, "failed", problem=problem)
+            elif response.out_of_band:
+                self.responses.cancel_out_of_band(response, "session_close")
+            else:
+                self.responses.interrupt("session_close")
+        if problem is None:
+            self._data.raise_epoch()  # A client that has said goodbye wants no more speech.
+        self._data.held_turns.drop_all()
+        self._data.emit(events.SessionClosed(reason, problem))
+
+    def turn_status(self) -> events.TurnStatus:
+        data, state = self._data, self._data.state
+        response, playing = state.response, heard.still_playing(data)
+        turn_state: events.TurnState = "user_speaking" if state.open_turn.speech else "idle"
+        if response or playing:
+            turn_state = "assistant_generating" if response else "assistant_playing"
+        progress = heard.progress(data, response.item_id if response else playing or "")
+        response_id = response.id if response else None
+        return events.TurnStatus(
+            state.signalled or turn_state, state.model_turns, response_id, progress, state.stale_output_dropped
+        )

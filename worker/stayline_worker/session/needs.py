@@ -1,0 +1,90 @@
+"""What a session can need from an engine. `Session.needs` lists them, and the host sees that they are met.
+
+A need is only a name, cheap to make and to compare. The host starts a task for each that appears, and cancels the
+task of each that disappears. The two type parameters are what `Session.input_for` returns for it, and what
+`Session.receive_result` takes. A result that is no longer needed is ignored.
+"""
+
+from collections.abc import Sequence
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from stayline.domain.errors import Problem
+from stayline_worker.engine import CutShort, Judgement, Notice, Output, Phrase, Request, ToolCall, Unit
+
+Input = TypeVar("Input")
+Result = TypeVar("Result")
+
+
+class Utterance(NamedTuple):
+    pcm: bytes
+    language: str | None
+
+
+class ReplyEnd(NamedTuple):
+    """The engine has finished a reply, cut it short, or failed at it."""
+
+    outcome: CutShort | Problem | None = None
+    calls: Sequence[ToolCall] = ()
+
+
+class StreamResult(NamedTuple):
+    """What a streaming engine said, and the state that it saved just after."""
+
+    outputs: Sequence[Output]
+    saved: bytes | None
+
+
+class Need(Struct, Generic[Input, Result], frozen=True):
+    pass
+
+
+class ScoreAudio(Need[bytes, Sequence[float]], frozen=True):
+    """The probability of speech in each frame that the detector has not seen. The input is empty if there is none.
+
+    `Session.needs` never lists it, since it cannot run in the background: meet it before any command but audio.
+    """
+
+
+class TranscribeTurn(Need[Utterance, str | Problem], frozen=True):
+    number: int
+
+
+class JudgeExcerpt(Need[Utterance, Judgement], frozen=True):
+    """The words of the open turn up to some sample, and perhaps a verdict on whether the turn is finished."""
+
+    start: int
+    end: int
+    wants_verdict: bool = False
+
+
+class Speculate(Need[Request, None], frozen=True):
+    """Begin the reply that will be needed if the turn ends at this pause. A `Respond` with the same input adopts it."""
+
+    pause: JudgeExcerpt
+
+
+class ReadAhead(Need[Request, None], frozen=True):
+    """Put the conversation so far into the model's prompt cache. Each turn and each update makes a new version."""
+
+    version: int
+
+
+class Respond(Need[Request, Phrase | Notice | ReplyEnd], frozen=True):
+    """One run of the engine. A response needs another revision if its context grows before its first word."""
+
+    response_id: str
+    revision: int = 0
+
+
+class FeedUnit(Need[Unit, tuple[int, StreamResult | Problem]], frozen=True):
+    """A streaming engine's next input. More audio leaves the need unchanged, so the result counts its samples."""
+
+    number: int
+    start: int
+    kind: Literal["audio", "final", "silence"]
+
+
+class AwaitOutput(Need[None, StreamResult], frozen=True):
+    """Whatever a streaming engine says between units."""

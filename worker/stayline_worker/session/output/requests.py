@@ -1,0 +1,85 @@
+"""Which replies the engine should be working on, what it is asked for each, and how soon its next phrase is needed."""
+
+from stayline_worker.engine import Message, Request
+from stayline_worker.session.needs import Respond
+from stayline_worker.session.output import prompt, speaking
+from stayline_worker.session.state import playback
+from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.phases import EndedPhase, ResponsePhase
+from stayline_worker.session.state.response import Response
+from stayline_worker.session.state.snapshot import Turn
+
+# Where speech can interrupt it, a reply runs this far ahead of playback: enough to cover a takeover, little to waste.
+LEAD_MS = 3000
+# The slack claimed for work that may be thrown away, which puts it behind replies that a caller is waiting for.
+_SPECULATIVE_SLACK_MS = 250
+
+
+def due(data: SessionData) -> list[Respond]:
+    first_blocking = next((turn.number for turn in data.state.turns if waits_for_words(data, turn)), None)
+    return [
+        Respond(response.id, response.revision)
+        for response in data.state.responses
+        if response.phase in (ResponsePhase.PENDING, ResponsePhase.SPEAKING)
+        and (first_blocking is None or first_blocking > response.last_turn)
+    ]
+
+
+def waits_for_words(data: SessionData, turn: Turn) -> bool:
+    """Whether a response to this turn has nothing to go on until it is transcribed."""
+    if turn.phase is EndedPhase.AWAITS_BOTH:
+        return data.config.capabilities.needs_words
+    return turn.phase is EndedPhase.AWAITS_TRANSCRIPT
+
+
+def response_of(data: SessionData, need: Respond) -> Response | None:
+    """None if that response has ended, or has started over since."""
+    return next((each for each in data.state.responses if Respond(each.id, each.revision) == need), None)
+
+
+def request(data: SessionData, need: Respond) -> Request:
+    response = response_of(data, need)
+    assert response is not None
+    settings = data.notes.responses[response.id]
+    return Request(
+        config=settings.config,
+        messages=prompt.messages_for(data, response),
+        spoken_text=speaking.text_so_far(data, response),
+        spoken_samples=response.sent_samples,
+        after_silence=settings.after_silence,
+        after_interruption=settings.after_interruption,
+        response_id=response.id,
+        conversation_id="" if response.out_of_band else data.id_tag,
+        runtime_config=data.notes.runtime,
+        # No caller is known to be waiting in silence for a response that is out of band.
+        slack_ms=lambda: LEAD_MS if response.out_of_band else playback.unplayed_ms(data.state.playback),
+    )
+
+
+def may_start_early(data: SessionData) -> bool:
+    """Whether the engine may work for a response that nobody has asked for yet."""
+    config = data.config
+    return (
+        config.capabilities.starts_early and config.kind == "realtime" and not (config.streaming or data.state.response)
+    )
+
+
+def expected(data: SessionData, words: str | None = None, *, after_interruption: bool = False) -> Request:
+    """The request that a response would make if it began now, or after a spoken turn with these `words`."""
+    return Request(
+        config=data.config,
+        messages=prompt.as_messages(data.conversation) + ([] if words is None else [Message("user", words)]),
+        after_interruption=after_interruption,
+        conversation_id=data.id_tag,
+        runtime_config=data.notes.runtime,
+        slack_ms=lambda: playback.unplayed_ms(data.state.playback) if data.state.response else _SPECULATIVE_SLACK_MS,
+    )
+
+
+def phrase_due_in_ms(data: SessionData, need: Respond) -> int:
+    """How long a response can do without its next phrase. Manual turns and text are not paced."""
+    response = response_of(data, need)
+    if response is None or response.out_of_band or data.config.detection is None:
+        return 0
+    is_text = data.notes.responses[response.id].config.modality == "text"
+    return 0 if is_text else max(playback.unplayed_ms(data.state.playback) - LEAD_MS, 0)

@@ -1,0 +1,111 @@
+"""Turns the engine's phrases into a response's message, and into deltas for the client."""
+
+from contextlib import suppress
+
+import msgspec
+
+from stayline import audio
+from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
+from stayline.audio.formats import Conversion
+from stayline.domain import events
+from stayline.domain.config import ResponseConfig
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Message
+from stayline.domain.limits import MAX_METRICS_BYTES, MAX_TEXT_CHARS
+from stayline.domain.validation import free_json
+from stayline_worker.engine import Notice, Phrase
+from stayline_worker.session.output import heard, reply
+from stayline_worker.session.state import playback
+from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.response import Response
+
+_DELTA_MS = 200
+
+
+def prepare(response: Response, settings: ResponseConfig) -> None:
+    response.output_conversion = Conversion(target=settings.config.output_format)
+
+
+def text_so_far(data: SessionData, response: Response) -> str:
+    return reply.spoken_text(_message(data, response)) if response.has_message else ""
+
+
+def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
+    """Return False, and add nothing, if the phrase would make the message too long."""
+    response.usage, settings = phrase.usage, data.notes.responses[response.id]
+    if phrase.text and len(text_so_far(data, response)) + len(phrase.text) > MAX_TEXT_CHARS:
+        return False
+    if settings.config.modality == "audio":
+        if phrase.text or phrase.audio:
+            _speak(data, response, phrase)
+    elif phrase.text:
+        _keep(data, response, reply.extended(_open_message(data, response), phrase.text, 0))
+        data.emit(events.TextDelta(response.id, settings, response.item_id, phrase.text))
+    return True
+
+
+def add_notice(data: SessionData, response: Response, notice: Notice) -> None:
+    if notice.problem:
+        data.emit(events.Error(notice.problem))
+    with suppress(Refusal):  # What is too large or too deep to be stored and sent is left out.
+        if notice.payload is not None:
+            payload = free_json(notice.payload, "payload")
+            data.emit(events.BackendMessage(response.id, data.notes.responses[response.id], payload))
+        if notice.stage_metrics:
+            metrics = (response.stage_metrics or {}) | free_json(notice.stage_metrics, "stage_metrics")
+            if len(msgspec.json.encode(metrics)) <= MAX_METRICS_BYTES:
+                response.stage_metrics = metrics
+
+
+def finish(data: SessionData, response: Response, *, complete: bool) -> Message:
+    _keep(data, response, item := reply.finished(_message(data, response), response.sent_samples, complete=complete))
+    data.notes.drafts.pop(response.id, None)
+    return item
+
+
+def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
+    item = _open_message(data, response)
+    position, samples = response.sent_samples, len(phrase.audio) // SAMPLE_BYTES
+    response.sent_samples += samples
+    if samples and not response.out_of_band:
+        playback.add(data.state.playback, item.id, samples)
+        if (recorded_at := data.record(item.id, phrase.audio)) is not None and not position:
+            _keep(data, response, item := item.with_audio(recorded_at=recorded_at))
+    text, mark = phrase.text, None
+    if text:
+        _keep(data, response, item := reply.extended(item, text, response.sent_samples))
+        mark = (response.sent_samples // SAMPLES_PER_MS, len(reply.spoken_text(item)))
+    reached, settings = heard.progress(data, item.id), data.notes.responses[response.id]
+    for piece in audio.split(phrase.audio, _DELTA_MS) or [b""]:
+        position += len(piece) // SAMPLE_BYTES
+        response.output_conversion, encoded = response.output_conversion.feed(piece)
+        progress = events.AudioProgress(position // SAMPLES_PER_MS, reached.played_ms, reached.committed_ms)
+        target = response.output_conversion.target
+        data.emit(events.SpeechDelta(response.id, settings, item.id, text, encoded, target, progress, mark))
+        text, mark = "", None
+
+
+def _open_message(data: SessionData, response: Response) -> Message:
+    if not response.has_message:
+        settings = data.notes.responses[response.id]
+        item = reply.empty_message(response.item_id, settings.config)
+        response.move("speak")
+        if response.out_of_band:
+            data.notes.drafts[response.id] = reply.as_spoken(item)
+        else:
+            data.conversation.insert(item, response.after_id)
+        data.emit(events.OutputStarted(response.id, settings, item, response.after_id))
+    return _message(data, response)
+
+
+def _message(data: SessionData, response: Response) -> Message:
+    item = data.notes.drafts[response.id] if response.out_of_band else data.conversation.get(response.item_id)
+    assert isinstance(item, Message)
+    return item
+
+
+def _keep(data: SessionData, response: Response, item: Message) -> None:
+    if response.out_of_band:
+        data.notes.drafts[response.id] = item
+    else:
+        data.conversation.replace(item)
