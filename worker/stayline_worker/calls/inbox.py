@@ -34,7 +34,7 @@ class Inbox:
         self._notify = notify
         self._entries: deque[InboxEntry] = deque()
         self._tail: Tail | None = None
-        self._epoch = self.last_seq = 0
+        self._epoch = self.delivered_seq = 0
         # How many of the waiting commands are input events. While any is, the caller is not silent.
         self.queued_inputs = 0
         self._sealed = False
@@ -44,7 +44,7 @@ class Inbox:
 
     def open(self, epoch: int, after: int) -> None:
         self.close()
-        self._epoch, self.last_seq, self._sealed = epoch, after, False
+        self._epoch, self.delivered_seq, self._sealed = epoch, after, False
         self._tail = self._ownership.follow(epoch, after, self._deliver)
 
     def close(self) -> None:
@@ -56,7 +56,7 @@ class Inbox:
         entry = self._entries.popleft()
         self.queued_inputs -= isinstance(entry.command, commands.INPUT_EVENTS)
         if self._tail is None and not self._sealed and len(self._entries) <= _MAX_ENTRIES // 2:
-            self.open(self._epoch, self.last_seq)
+            self.open(self._epoch, self.delivered_seq)
         return entry
 
     def _deliver(self, entries: list[Input]) -> None:
@@ -64,7 +64,7 @@ class Inbox:
             command = _read(entry.payload) if entry.payload else None
             self._entries.append(InboxEntry(entry.seq, entry.payload or b"", command))
             self.queued_inputs += isinstance(command, commands.INPUT_EVENTS)
-        self.last_seq, self._sealed = entries[-1].seq, entries[-1].payload is None
+        self.delivered_seq, self._sealed = entries[-1].seq, entries[-1].payload is None
         if self._sealed or len(self._entries) >= _MAX_ENTRIES:
             self.close()
         self._notify()

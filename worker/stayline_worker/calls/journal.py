@@ -1,7 +1,5 @@
 """Stands between a session core and the store: rebuilds it from what is stored, and turns its changes into commits."""
 
-from typing import Any
-
 import msgspec
 
 from stayline.dialects import DIALECTS
@@ -9,6 +7,7 @@ from stayline.domain import events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem
 from stayline.domain.items import unpack_items
+from stayline.domain.validation import Json
 from stayline.store.calls.ownership import Commit, Stored
 from stayline_worker.calls.input_cursor import InputCursor
 from stayline_worker.calls.ledger import Ledger, Snapshot
@@ -22,9 +21,7 @@ _BACKLOG = Problem(
 
 
 class Journal:
-    def __init__(
-        self, stored: Stored, *, session_id: str, rules: Rules, opening: tuple[Config, dict[str, Any]] | None = None
-    ) -> None:
+    def __init__(self, stored: Stored, session_id: str, rules: Rules, opening: tuple[Config, Json] | None) -> None:
         """Restore a stored session, or open one that has no snapshot yet with these settings and runtime config."""
         self._header = header = stored.header
         # A failover can take the session back in time. The generation keeps it from issuing an id twice.

@@ -224,7 +224,7 @@ class Runner(BaseRunner):
         if inbox.queued_inputs or session.congested or not result.renewed_on_time or now_ms - began_ms >= _STALL_MS:
             session.receive_stall()
             self._active_ms = now_ms
-        elif inbox.last_seq >= result.input_seq:
+        elif inbox.delivered_seq >= result.input_seq:
             session.receive_quiet()
         if commit.output or session.status.responding:
             self._active_ms = now_ms

@@ -67,7 +67,7 @@ class Dispatcher:
             case commands.EndTurn():
                 self.turns.end_on_command(command)
             case commands.ClearAudio():
-                data.emit(self.turns.clear())
+                data.emit(self.turns.clear_buffer())
 
             case commands.CreateItem():
                 self.editing.create(command)
@@ -127,7 +127,7 @@ class Dispatcher:
             self.stream.drop_turn_ends()
 
     def _barge_in(self) -> None:
-        cleared = self.turns.clear(barge_in=True)
+        cleared = self.turns.clear_buffer(barge_in=True)
         self._data.held_turns.mark_answered(self._data.state.caller_turns)
         if not self.responses.interrupt("barge_in"):
             self._data.raise_epoch()

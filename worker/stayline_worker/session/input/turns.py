@@ -97,7 +97,7 @@ class Turns:
             raise Refusal("input_backpressure", f"A turn holds at most {MAX_TEXT_CHARS} characters.", "text")
         notes.typed += text
 
-    def clear(self, *, barge_in: bool = False) -> events.InputCleared:
+    def clear_buffer(self, *, barge_in: bool = False) -> events.InputCleared:
         """Drop the input that the engine has not been given, and return the event that says so."""
         data = self._data
         cleared = events.InputCleared(int(bool(data.notes.typed)), self._open.chunks, barge_in)

@@ -7,6 +7,7 @@ their speech have anything to do with playback or the epoch.
 from collections.abc import Sequence
 
 from stayline.audio import SAMPLES_PER_MS
+from stayline.audio.formats import Conversion
 from stayline.domain import events
 from stayline.domain.config import NamedTool, ResponseConfig
 from stayline.domain.errors import Problem, Refusal
@@ -55,9 +56,10 @@ class Responses:
 
     def start(self, settings: ResponseConfig, *, streamed: bool = False) -> Response:
         data, state = self._data, self._state
-        response = Response(data.new_id("resp"), data.conversation.last_id, state.caller_turns, settings.out_of_band)
+        after_id, last_turn = data.conversation.last_id, state.caller_turns
+        conversion = Conversion(target=settings.config.output_format)
+        response = Response(data.new_id("resp"), after_id, last_turn, settings.out_of_band, conversion=conversion)
         data.notes.responses[response.id] = settings
-        speaking.prepare(response, settings)
         if settings.out_of_band:
             state.out_of_band.append(response)
         else:

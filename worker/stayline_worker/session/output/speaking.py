@@ -6,9 +6,7 @@ import msgspec
 
 from stayline import audio
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
-from stayline.audio.formats import Conversion
 from stayline.domain import events
-from stayline.domain.config import ResponseConfig
 from stayline.domain.errors import Refusal
 from stayline.domain.items import Message
 from stayline.domain.limits import MAX_METRICS_BYTES, MAX_TEXT_CHARS
@@ -20,10 +18,6 @@ from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.response import Response
 
 _DELTA_MS = 200
-
-
-def prepare(response: Response, settings: ResponseConfig) -> None:
-    response.output_conversion = Conversion(target=settings.config.output_format)
 
 
 def text_so_far(data: SessionData, response: Response) -> str:
@@ -78,9 +72,9 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
     reached, settings = heard.progress(data, item.id), data.notes.responses[response.id]
     for piece in audio.split(phrase.audio, _DELTA_MS) or [b""]:
         position += len(piece) // SAMPLE_BYTES
-        response.output_conversion, encoded = response.output_conversion.feed(piece)
+        response.conversion, encoded = response.conversion.feed(piece)
         progress = events.AudioProgress(position // SAMPLES_PER_MS, reached.played_ms, reached.committed_ms)
-        target = response.output_conversion.target
+        target = response.conversion.target
         data.emit(events.SpeechDelta(response.id, settings, item.id, text, encoded, target, progress, mark))
         text, mark = "", None
 

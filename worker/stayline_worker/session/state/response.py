@@ -22,7 +22,7 @@ class Response(Struct, omit_defaults=True, dict=True):
     held_until_ms: int = 0
     has_message: bool = False
     sent_samples: int = field(default=0, name="samples")
-    output_conversion: Conversion = field(default=Conversion(), name="conversion")
+    conversion: Conversion = Conversion()
     usage: Usage = Usage()
     stage_metrics: dict[str, Any] | None = None
     # Not a stored field: a response that has ended is dropped from the state.
