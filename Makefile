@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: up test lint install clients redis programs pins
+.PHONY: up check test lint install clients redis programs pins
 
 up: install redis  ## Serve on port 8000. Pass flags as ARGS="--engine echo".
 	@exec $(BIN)/stayline up $(ARGS)
 
-test: install clients redis programs  ## Run every test. Pass pytest's arguments as ARGS.
+check: lint redis  ## The lint, and the tests that need no models and cause no faults.
+	$(PYTEST) -m "not models and not slow" $(ARGS)
+
+test: install clients redis programs  ## Run every test, with branch coverage. Pass pytest's arguments as ARGS.
 	$(BIN)/stayline download
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(PYTEST) --cov $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import coverage
 import orjson
 import psutil
 import redis
@@ -44,6 +45,11 @@ def environment(**extra):
     return own | {"STAYLINE_ENV_FILE": os.devnull, "PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/site"} | extra
 
 
+def measuring():
+    """The variable that makes one of our processes add to this run's coverage, if there is any: see site/."""
+    return {"TEST_COVERAGE_FILE": str(ROOT / ".tools/coverage/data")} if coverage.Coverage.current() else {}
+
+
 def client_python(name):
     """The interpreter of the environment that `make clients` has made for a third-party client."""
     python = ROOT / ".tools/clients" / name / "bin/python"
@@ -56,9 +62,8 @@ def stayline(*arguments):
 
 
 def run_stayline(*arguments, **variables):
-    return subprocess.run(
-        stayline(*arguments), env=environment(**variables), capture_output=True, text=True, timeout=120, check=False
-    )
+    env = environment(**variables, **measuring())
+    return subprocess.run(stayline(*arguments), env=env, capture_output=True, text=True, timeout=120, check=False)
 
 
 def http(url, **headers):
@@ -117,6 +122,13 @@ class Process:
         """Signal it with its children, as the loss of a machine would."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.popen.pid, number)
+
+    def save_coverage(self):
+        """This ends the process. One that is frozen or stuck cannot answer, and its share is lost."""
+        if "TEST_COVERAGE_FILE" in self._variables and self.alive:
+            self.signal(signal.SIGUSR1)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.popen.wait(2)
 
     def kill(self):
         self.signal_all(signal.SIGKILL)
@@ -205,11 +217,11 @@ class Deployment:
         return self.redis
 
     def gateway(self, *flags):
-        return self.add(Gateway(self.folder, self.redis_url, *flags, TEST_PATCH=self.patch))
+        return self.add(Gateway(self.folder, self.redis_url, *flags, TEST_PATCH=self.patch, **measuring()))
 
     def worker(self, *flags, engine="echo"):
         log_path = self.folder / f"worker-{len(self._processes)}.log"
-        return self.add(Worker(log_path, self.redis_url, engine, *flags, TEST_PATCH=self.patch))
+        return self.add(Worker(log_path, self.redis_url, engine, *flags, TEST_PATCH=self.patch, **measuring()))
 
     def shorten(self, **limits):
         """Run with some of `stayline.domain.limits` changed, for the waits that are too long to sit through."""
@@ -247,6 +259,7 @@ class Deployment:
                     assert process.keys_without_expiry() == []
         finally:
             for process in reversed(self._processes):
+                process.save_coverage()
                 process.kill()
             print(self.logs)
         assert self.expects_traceback or "Traceback" not in self.logs
