@@ -9,7 +9,6 @@ import soxr
 
 from stayline import audio
 from stayline.audio.formats import MAX_RATE, MIN_RATE
-from stayline.domain.limits import MAX_TURN_MS
 
 _BLOCK_SAMPLES = 1 << 17
 _UNCOMPRESSED = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
@@ -34,11 +33,11 @@ def read(data: bytes, max_s: int, to_hz: int | None = None, *, compressed: bool 
         raise ValueError(f"it is not a sound file ({error.error_string.rstrip('.')})") from None
 
 
-def read_wav(data: bytes) -> tuple[bytes, int]:
+def read_wav(data: bytes, max_s: int) -> tuple[bytes, int]:
     """Read the audio of a client event. Compression is refused: a small event could unpack to minutes of sound."""
     if not data.startswith(b"RIFF"):
         raise ValueError("it has no RIFF header")
-    return read(data, MAX_TURN_MS // 1000, compressed=False)
+    return read(data, max_s, compressed=False)
 
 
 def _blocks(file: soundfile.SoundFile, max_s: int) -> Iterator[audio.Samples]:

@@ -89,7 +89,7 @@ def wav(samples, **options):
 
 
 def test_a_wav_file_is_mixed_down():
-    assert read_wav(wav(np.array([[0.5, 0.0]] * 3), subtype="FLOAT")) == (b"\x00\x20" * 3, 16_000)
+    assert read_wav(wav(np.array([[0.5, 0.0]] * 3), subtype="FLOAT"), 300) == (b"\x00\x20" * 3, 16_000)
 
 
 @pytest.mark.parametrize(
@@ -103,4 +103,4 @@ def test_a_wav_file_is_mixed_down():
 )
 def test_anything_else_is_refused_with_the_cause(data, why):
     with pytest.raises(ValueError, match=why):
-        read_wav(data)
+        read_wav(data, 300)

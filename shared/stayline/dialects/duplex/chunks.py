@@ -8,6 +8,7 @@ from stayline.audio import sound
 from stayline.dialects.duplex.fields import Fields, Rate
 from stayline.domain.commands import AppendAudio, Command, Hints
 from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_TURN_MS
 from stayline.domain.validation import Json, base64_bytes, missing, validate
 
 # A longer append counts as several chunks. This is 1 s of float samples at 16 kHz, the longest unit in use.
@@ -40,7 +41,7 @@ def read_append(event: Json) -> list[Command]:
     rate = rates.sample_rate_hz or rates.sample_rate or fields.first(Rate, "format.rate") or None
     if encoding == "wav":
         try:
-            audio, rate = sound.read_wav(audio)
+            audio, rate = sound.read_wav(audio, MAX_TURN_MS // 1000)
         except ValueError as error:
             raise Refusal("bad_audio", f"'audio' cannot be read as a WAV file of PCM: {error}.", "audio") from None
         encoding = "pcm16"

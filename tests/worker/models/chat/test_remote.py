@@ -349,7 +349,7 @@ class TestOmni:
         await self.spoken(backend, says(), request([turn], extra_body={"modalities": ["x"], "use_tts_template": False}))
         (body,) = backend.requests
         text, sound = body["messages"][0]["content"]
-        pcm, rate = read_wav(base64.b64decode(sound["input_audio"]["data"]))
+        pcm, rate = read_wav(base64.b64decode(sound["input_audio"]["data"]), 300)
         assert (text["text"], len(pcm), rate) == ("Typed.", 16_000, 16_000)
         assert (body["modalities"], body["request_id"]) == (["text", "audio"], "resp_1")
         assert body["chat_template_kwargs"] == {"use_tts_template": False}

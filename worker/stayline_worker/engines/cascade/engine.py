@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from stayline_worker.models.chat.local.model import LocalChat
     from stayline_worker.models.speech.local import LocalSpeech
 
-# With less than this left to play, a long phrase may not be parts and spoken in time.
+# With less than this left to play, a long phrase may not be written and spoken in time.
 _HURRY_MS = 1000
 # A gap in a reply is worse than a late start. So once it has begun, its work counts as due this much sooner.
 _SPEAKING_LEAD_MS = 2000

@@ -4,6 +4,7 @@ import binascii
 
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion
 from stayline.audio.sound import read_wav
+from stayline.domain.limits import MAX_TURN_MS
 from stayline.domain.validation import Json
 from stayline_worker.engine import EngineError, Notice, Problem, Refusal
 from stayline_worker.models.chat.model import MIN_LOGPROB, ChatEvent, ChatRequest, Delta
@@ -84,7 +85,7 @@ class ReplyReader:
         try:
             data, source = binascii.a2b_base64(encoded), NATIVE
             if data.startswith(b"RIFF"):
-                data, rate = read_wav(data)
+                data, rate = read_wav(data, MAX_TURN_MS // 1000)
                 source = AudioFormat("pcm16", rate)
         except ValueError as error:
             raise EngineError("backend_error", f"The model's audio cannot be read: {error}.") from None
