@@ -62,7 +62,7 @@ function ops.submit(keys, args)
   return { queued = true }
 end
 
-function ops.read(keys, args)
+function ops.read_job(keys, args)
   local job = open_job(keys, args)
   -- Never move `attached_until` back: for a background job it is already the end of its lifetime.
   if not job.closed and args.hold_ms + job.detached_ms > 0 and args.hold_ms > 0 then
