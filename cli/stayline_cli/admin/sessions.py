@@ -10,8 +10,8 @@ import orjson
 from stayline.domain.errors import NewerFormatError, SessionGoneError
 from stayline.domain.items import FunctionCall, Item, Message, unpack_items
 from stayline.store import overview
+from stayline.store.calls.attachment import Identity
 from stayline.store.calls.log import PAGE_ENTRIES, OutputLog
-from stayline.store.overview import SessionView
 from stayline_cli.admin.connecting import deployment
 from stayline_cli.tables import duration, printable, table
 
@@ -20,7 +20,7 @@ _POLL_S = 0.1
 _WORDS = ("transcript", "text", "arguments")
 
 
-def _described(session_id: str, session: SessionView) -> dict[str, Any]:
+def _described(session_id: str, session: Identity) -> dict[str, Any]:
     state = "closed" if session.closed else "attached" if session.attached else "detached"
     return {
         "id": session_id,
@@ -42,7 +42,7 @@ async def list_sessions(redis_url: str | None, as_json: bool) -> None:
         found = await asyncio.gather(*(overview.inspect(store, name) for name in ids), return_exceptions=True)
     if newer := sum(isinstance(session, NewerFormatError) for session in found):
         print(f"Left out, because they are stored in a newer format: {newer}.", file=sys.stderr)
-    live = [(name, session) for name, session in zip(ids, found, strict=True) if isinstance(session, SessionView)]
+    live = [(name, session) for name, session in zip(ids, found, strict=True) if isinstance(session, Identity)]
     rows = [_described(*pair) for pair in sorted(live, key=lambda pair: -pair[1].age_ms)]
     if as_json:
         print(orjson.dumps(rows).decode())

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 
 from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.store.redis.shards import Store
-from stayline.store.tenants import QUOTA_HOLD_S, QuotaEntry
+from stayline.store.tenants import QUOTA_HOLD_S, release_call, reserve_call
 
 # A tenant's calls are counted in one shard. If that is down, its calls in other shards must go on, uncounted.
 _COUNT_WAIT_S = 0.5
@@ -18,23 +18,22 @@ class CallQuota:
     def __init__(self, store: Store, max_calls: int) -> None:
         self._store = store
         self._max_calls = max_calls
-        self._entry: QuotaEntry | None = None
+        self._entry: tuple[str, str] | None = None
 
     async def acquire(self, tenant: str, session_id: str) -> None:
-        entry = QuotaEntry(self._store, tenant, session_id)
-        if await _unless_down(entry.reserve(self._max_calls)) is False:
+        if await _unless_down(reserve_call(self._store, tenant, session_id, self._max_calls)) is False:
             message = f"This API key has {self._max_calls} calls already, which is its limit."
             raise CallError(Problem("too_many_sessions", message, "rate_limit_error"))
-        self._entry = entry
+        self._entry = (tenant, session_id)
 
     async def keep_renewed(self) -> None:
         while self._entry:
             await asyncio.sleep(QUOTA_HOLD_S / 4)
-            await _unless_down(self._entry.reserve())
+            await _unless_down(reserve_call(self._store, *self._entry))
 
     async def release(self) -> None:
         if self._entry:
-            await _unless_down(self._entry.release())
+            await _unless_down(release_call(self._store, *self._entry))
 
 
 async def _unless_down(operation: Awaitable[bool | None]) -> bool | None:

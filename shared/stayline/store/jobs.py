@@ -1,10 +1,10 @@
 """A Responses job in Redis: a hash of documents, and a log of events that is numbered from 0 and never trimmed."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
@@ -27,8 +27,7 @@ class JobEvent(NamedTuple):
     data: bytes
 
 
-@dataclass(frozen=True)
-class JobCommit:
+class JobCommit(Struct, frozen=True):
     """One atomic write: the events numbered from `first`, and the documents that change with them."""
 
     first: int

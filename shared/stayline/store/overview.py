@@ -1,12 +1,12 @@
 """The whole deployment as an operator sees it: its pools, its workers and its sessions."""
 
 import asyncio
-from dataclasses import dataclass
 
 import msgspec
 from msgspec import Struct
 
 from stayline.domain.errors import SessionGoneError
+from stayline.store.calls.attachment import Identity, identify
 from stayline.store.redis.keys import JOBS, for_jobs
 from stayline.store.redis.server_info import parse_info
 from stayline.store.redis.shards import Shard, Store
@@ -21,16 +21,14 @@ class WorkerInfo(Struct, frozen=True):
     draining: bool = False
 
 
-@dataclass(frozen=True)
-class WorkerView:
+class WorkerView(Struct, frozen=True):
     id: str
     info: WorkerInfo
     # The ids of the sessions or jobs that it runs.
     running: list[str]
 
 
-@dataclass(frozen=True)
-class PoolView:
+class PoolView(Struct, frozen=True):
     model: str
     jobs: bool
     members: list[WorkerView]
@@ -48,25 +46,6 @@ class PoolView:
     def pressure(self) -> float:
         """Running and waiting sessions, as a share of the slots. From 1 on, a new call is refused."""
         return (self.running + len(self.waiting)) / max(self.slots, 1)
-
-
-class SessionView(Struct, frozen=True):
-    model: str
-    dialect: str
-    tenant: str
-    owner: str
-    # Empty while it has no owner.
-    fence: str
-    age_ms: int
-    attached: bool
-    closed: int
-    attachments: int
-    strikes: int
-    epoch: int
-    input_seq: int
-    output_seq: int
-    input_bytes: int
-    read_bytes: int
 
 
 async def pools(store: Store) -> list[PoolView]:
@@ -107,9 +86,8 @@ def shard_holding(store: Store, session_id: str) -> Shard:
     return shard
 
 
-async def inspect(store: Store, session_id: str) -> SessionView:
-    shard = shard_holding(store, session_id)
-    return (await shard.execute("identify", {"session": shard.keys.session(session_id)})).result(SessionView)
+async def inspect(store: Store, session_id: str) -> Identity:
+    return await identify(shard_holding(store, session_id), session_id)
 
 
 async def evict(store: Store, session_id: str) -> None:

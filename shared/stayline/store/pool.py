@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from stayline.domain.errors import FencedError, NewerFormatError, SessionGoneError
 from stayline.store.calls.ownership import Ownership
+from stayline.store.redis.batcher import OperationReply
 from stayline.store.redis.reader import Tail
 from stayline.store.redis.shards import Shard
 
@@ -16,8 +17,7 @@ _SURVEY_SESSIONS = 64
 _ROOM_TTL_MS = 1000
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(Struct, frozen=True):
     # Sessions that need an owner. Those that have lost one come before new ones.
     waiting: list[str]
     # Sessions that Redis lists as this worker's.
@@ -46,16 +46,9 @@ class Pool:
         Without `with_new`, only sessions that have had an owner are listed. `extra` lengthens the list, to see past
         that many sessions which this worker cannot claim.
         """
-        keys = self._keys(self.worker_id) | {"with_room": self.shard.keys.with_room(self.model)}
-        reply = await self.shard.execute(
-            "survey",
-            keys,
-            worker_id=self.worker_id,
-            has_room=has_room,
-            room_ttl_ms=_ROOM_TTL_MS,
-            with_new=with_new,
-            count=_SURVEY_SESSIONS + extra,
-        )
+        keys = {"with_room": self.shard.keys.with_room(self.model)}
+        room = {"has_room": has_room, "room_ttl_ms": _ROOM_TTL_MS}
+        reply = await self._execute("survey", keys, **room, with_new=with_new, count=_SURVEY_SESSIONS + extra)
         return Survey(reply.texts("waiting"), set(reply.texts("owned")), **reply.result(dict[str, int]))
 
     async def claim(self, session_id: str, *, unless_strikes: int | None = None) -> Ownership | None:
@@ -63,48 +56,36 @@ class Pool:
 
         A session of a newer format raises `NewerFormatError`, and stays in the pool.
         """
-        ownership = Ownership(self.shard, session_id, self.model, self.worker_id, fence=secrets.token_hex(8))
+        keys, fence = {"session": self.shard.keys.session(session_id)}, secrets.token_hex(8)
+        claim = {"session_id": session_id, "fence": fence}
         try:
-            reply = await self.shard.execute(
-                "claim",
-                self._keys(self.worker_id) | {"session": self.shard.keys.session(session_id)},
-                session_id=session_id,
-                worker_id=self.worker_id,
-                fence=ownership.fence,
-                unless_strikes=unless_strikes,
-            )
+            reply = await self._execute("claim", keys, **claim, unless_strikes=unless_strikes)
         except NewerFormatError:
             raise
         except (FencedError, SessionGoneError):
             return None
         claimed = reply.result(_Claimed)
-        return replace(ownership, strikes=claimed.strikes, orphaned=claimed.orphaned)
+        return Ownership(self.shard, session_id, self.model, self.worker_id, fence, claimed.strikes, claimed.orphaned)
 
     async def disown(self, session_id: str) -> None:
         """Give back a session that Redis lists as this worker's, but that it is not running."""
-        await self.shard.execute("disown", self._keys(self.worker_id), session_id=session_id)
+        await self._execute("disown", {}, session_id=session_id)
 
     async def renew(self, *, lease_ms: int, offer_ms: int, offer: str = "", worker_info: str = "") -> list[str]:
         """Extend the lease, and list the model as served for `offer_ms`. Return the workers that have lapsed."""
         keys = self.shard.keys
         listings = {"models": keys.models(), "offer": keys.offer(self.model), "pools": keys.pools()}
-        reply = await self.shard.execute(
-            "renew",
-            self._keys(self.worker_id) | listings | {"worker_info": keys.worker_info(self.worker_id)},
-            worker_id=self.worker_id,
-            model=self.model,
-            offer=offer,
-            worker_info=worker_info,
-            lease_ms=lease_ms,
-            offer_ms=offer_ms,
-        )
+        listings["worker_info"] = keys.worker_info(self.worker_id)
+        published = {"model": self.model, "offer": offer, "worker_info": worker_info}
+        reply = await self._execute("renew", listings, **published, lease_ms=lease_ms, offer_ms=offer_ms)
         return reply.texts("lapsed")
 
     async def reap(self, worker_id: str, *, certain: bool = False) -> int:
         """Return a worker's sessions to the pool if its lease has lapsed or its death is `certain`. Count them."""
-        reply = await self.shard.execute("reap", self._keys(worker_id), worker_id=worker_id, certain=certain)
+        reply = await replace(self, worker_id=worker_id)._execute("reap", {}, certain=certain)
         return reply.result(dict[str, int])["orphans"]
 
-    def _keys(self, worker_id: str) -> dict[str, str]:
+    async def _execute(self, name: str, other_keys: dict[str, str], /, **args: object) -> OperationReply:
         keys = self.shard.keys
-        return {"workers": keys.workers(self.model), "owned": keys.owned(worker_id), **keys.queue(self.model)}
+        own = {"workers": keys.workers(self.model), "owned": keys.owned(self.worker_id), **keys.queue(self.model)}
+        return await self.shard.execute(name, own | other_keys, worker_id=self.worker_id, **args)

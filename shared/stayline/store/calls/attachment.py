@@ -39,19 +39,26 @@ class Counters(Struct, frozen=True):
 
 
 class Identity(LogState, frozen=True):
-    """What a gateway reads of a session to decide on a resume."""
+    """What a gateway reads of a session to decide on a resume, and what an operator is shown of it."""
 
     tenant: str
     token_hash: str
     dialect: str
     model: str
     attachment: str
-    # The worker that last claimed the session.
+    # The worker that last claimed the session, and its fencing token, which is empty once it has let go.
     owner: str
+    fence: str
+    strikes: int
     # How often, within the contest window, a resume took the session from a client that was still connected.
     contests: int
     # How many connections the session has had.
     attachments: int
+    attached: bool
+    age_ms: int
+    input_seq: int
+    input_bytes: int
+    read_bytes: int
 
 
 class Receipt(Struct, frozen=True):
@@ -93,17 +100,9 @@ class Attachment:
 
     async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
         """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
-        await self._execute(
-            "create",
-            opening=Blob(opening),
-            tenant=tenant,
-            token_hash=token_hash,
-            dialect=dialect,
-            model=self.model,
-            hold_ms=HOLD_MS,
-            ttl_ms=_UNCLAIMED_TTL_MS,
-            max_memory_share=CALL_MEMORY_SHARE,
-        )
+        identity = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": self.model}
+        limits = {"hold_ms": HOLD_MS, "ttl_ms": _UNCLAIMED_TTL_MS, "max_memory_share": CALL_MEMORY_SHARE}
+        await self._execute("create", opening=Blob(opening), **identity, **limits)
 
     async def discard(self) -> None:
         """Delete a session that its client never learned of, and so has no input."""
@@ -123,13 +122,7 @@ class Attachment:
         await self._execute("contest", window_ms=_CONTEST_WINDOW_MS)
 
     async def append(
-        self,
-        payloads: Sequence[bytes],
-        after: Counters,
-        *,
-        expected: int,
-        leaving: bool = False,
-        hung_up: bool = False,
+        self, payloads: Sequence[bytes], after: Counters, *, expected: int, leaving: bool = False, hung_up: bool = False
     ) -> Receipt:
         """Append the inputs that bring the session to `after`, and renew the attachment unless `leaving`.
 

@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -25,8 +24,7 @@ class EntryKind(enum.StrEnum):
     FAREWELL = "c"
 
 
-@dataclass(frozen=True, slots=True)
-class LogEntry:
+class LogEntry(Struct, frozen=True):
     """One wire event. Number 0 is `session.created`."""
 
     seq: int
@@ -59,8 +57,7 @@ class LogState(Struct, frozen=True):
         return cursor, loss
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(Struct, frozen=True):
     """The session at one instant, with its settings and items as the worker stored them."""
 
     state: LogState

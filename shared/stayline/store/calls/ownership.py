@@ -1,13 +1,13 @@
 """Ownership: one worker's exclusive right to commit to a session."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from stayline.store.calls.attachment import HOLD_MS, RENEW_EVERY_S
 from stayline.store.calls.log import LogEntry
-from stayline.store.redis.batcher import Blob, as_dict
+from stayline.store.redis.batcher import Blob, KeyMap, OperationReply, as_dict
 from stayline.store.redis.reader import Entry, Tail, entry_number
 from stayline.store.redis.shards import Shard
 
@@ -15,8 +15,7 @@ _REREAD_ENTRIES = 256
 CLEAR_STRIKES_AFTER_MS = 10_000
 
 
-@dataclass(frozen=True, slots=True)
-class Input:
+class Input(Struct, frozen=True):
     """A packed command from the input stream. Without a payload, it is the seal: the end of an epoch's stream."""
 
     seq: int
@@ -34,8 +33,7 @@ class Header(Struct, frozen=True):
     attached: bool
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(Struct, frozen=True):
     """A session as its last commit left it."""
 
     header: Header
@@ -44,8 +42,7 @@ class Stored:
     items: Sequence[bytes]
 
 
-@dataclass(frozen=True)
-class Commit:
+class Commit(Struct, frozen=True):
     """One atomic step of a session."""
 
     generation: int
@@ -107,7 +104,7 @@ class Ownership:
     orphaned: bool = False
 
     async def load(self) -> Stored:
-        reply = await self.shard.execute("load", self._keys(), fence=self.fence)
+        reply = await self._execute("load", {})
         fields = as_dict(reply.data["fields"])
         documents = {name.removeprefix("doc:"): value for name, value in fields.items() if name.startswith("doc:")}
         return Stored(reply.result(Header), fields["dialect"].decode(), documents, reply.data["items"])
@@ -135,11 +132,9 @@ class Ownership:
 
     async def commit(self, commit: Commit, *, ttl_ms: int) -> CommitResult:
         """Write `commit` whole or not at all. An owner that has survived for long enough also clears the strikes."""
-        reply = await self.shard.execute(
+        reply = await self._execute(
             "commit",
-            self._keys(commit.streams) | {"spent_inputs": self._input_keys(commit.spent_streams)},
-            session_id=self.session_id,
-            fence=self.fence,
+            {"inputs": self._input_keys(commit.streams), "spent_inputs": self._input_keys(commit.spent_streams)},
             generation=commit.generation,
             commit_no=commit.number,
             epoch=commit.epoch,
@@ -161,30 +156,22 @@ class Ownership:
 
     async def park(self, last: Commit, *, ttl_ms: int) -> bool:
         """Leave the session without an owner until its next append. False if a client is attached, or it is evicted."""
-        keys = self._keys(last.streams)
-        reply = await self.shard.execute(
-            "park", keys, session_id=self.session_id, fence=self.fence, generation=last.generation, ttl_ms=ttl_ms
-        )
+        keys = {"inputs": self._input_keys(last.streams)}
+        reply = await self._execute("park", keys, generation=last.generation, ttl_ms=ttl_ms)
         return reply.result(dict[str, bool])["parked"]
 
     async def release(self) -> None:
         """Put the session back into the pool, if this worker still has it."""
-        keys = self._keys() | self.shard.keys.queue(self.model)
-        await self.shard.execute("release", keys, session_id=self.session_id, fence=self.fence)
+        await self._execute("release", self.shard.keys.queue(self.model))
 
     def _input_keys(self, epochs: Sequence[int]) -> list[str]:
         return [self.shard.keys.input(self.session_id, epoch) for epoch in epochs]
 
-    def _keys(self, streams: Sequence[int] = ()) -> dict[str, str | list[str]]:
-        keys = self.shard.keys
-        return {
-            "session": keys.session(self.session_id),
-            "items": keys.items(self.session_id),
-            "output": keys.output(self.session_id),
-            "recording": keys.recording(self.session_id),
-            "owned": keys.owned(self.worker_id),
-            "inputs": self._input_keys(streams),
-        }
+    def _execute(self, name: str, other_keys: KeyMap, **args: object) -> Awaitable[OperationReply]:
+        keys, session_id = self.shard.keys, self.session_id
+        own = {"session": keys.session(session_id), "items": keys.items(session_id), "output": keys.output(session_id)}
+        own |= {"recording": keys.recording(session_id), "owned": keys.owned(self.worker_id)}
+        return self.shard.execute(name, {**own, **other_keys}, session_id=session_id, fence=self.fence, **args)
 
 
 def _inputs(entries: list[Entry]) -> list[Input]:
