@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from stayline.runtime.process import run
 from stayline_cli.bench.commands import bench
-from stayline_cli.running import run
 from stayline_cli.settings import environment, options
 from stayline_cli.settings.options import option
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import Iterator
 
 import uvicorn
 
@@ -22,9 +21,8 @@ _DRAIN_WAIT_S = FINISH_WAIT_S + 2
 
 
 class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # `serve` handles them: uvicorn would close the sockets before their input is written.
+    # `serve` handles the signals: uvicorn would close the sockets before their input is written.
+    capture_signals = contextlib.nullcontext  # type: ignore[assignment]
 
 
 async def serve(settings: GatewaySettings) -> None:

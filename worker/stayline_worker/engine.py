@@ -19,34 +19,12 @@ from stayline.domain.events import Usage
 from stayline.domain.items import Role
 from stayline.domain.validation import Json
 
-__all__ = [
-    "FRAME_SAMPLES",
-    "BaseEngine",
-    "Capabilities",
-    "Config",
-    "CutShort",
-    "Engine",
-    "EngineError",
-    "EngineOptions",
-    "Judgement",
-    "Message",
-    "NamedTool",
-    "Notice",
-    "Output",
-    "Phrase",
-    "Problem",
-    "Refusal",
-    "Request",
-    "ServingRuntimeConfigError",
-    "SessionState",
-    "SpeechDetector",
-    "StartupError",
-    "Tool",
-    "ToolCall",
-    "Unit",
-    "Usage",
-    "turn_id_of",
-]
+# The engine, its settings, its failures, its replies and its streams.
+__all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Judgement", "SpeechDetector"]
+__all__ += ["Capabilities", "Config", "EngineOptions", "NamedTool", "Tool"]
+__all__ += ["EngineError", "Problem", "Refusal", "ServingRuntimeConfigError", "StartupError"]
+__all__ += ["CutShort", "Message", "Notice", "Phrase", "Request", "ToolCall", "Usage"]
+__all__ += ["Output", "SessionState", "Unit", "turn_id_of"]
 
 # Speech is detected in frames of 32 ms.
 FRAME_SAMPLES = 768

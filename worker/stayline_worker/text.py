@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from stayline.domain.validation import Json
-from stayline.responses_api.offer import FEATURES, Offer
-from stayline.responses_api.tokens import Tokens
+from stayline.responses_api.offer import FEATURES, Offer, Tokens
 from stayline_worker.engine import CutShort, ToolCall
 
 __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]

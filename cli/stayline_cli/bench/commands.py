@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from stayline_cli.running import run
+from stayline.runtime.process import run
 from stayline_cli.settings import options
 from stayline_cli.settings.options import option
 
+_CALL_COUNTS: dict[str, Any] = {"type": click.IntRange(1, 1000), "multiple": True, "default": (1, 2, 4, 8)}
 _json: Callable[[Any], Any] = option("--json", "Also write the results to this file.", "json_file", type=Path)
 _any_server: Callable[[Any], Any] = options.together(
     click.argument("files", type=Path, nargs=-1, required=True),
@@ -58,13 +59,7 @@ def latency(turns: int, interrupt: bool, **common: Any) -> None:
 
 @bench.command()
 @_any_server
-@option(
-    "--calls",
-    "How many calls run at once. Repeat it for several runs.",
-    type=click.IntRange(1, 1000),
-    multiple=True,
-    default=(1, 2, 4, 8),
-)
+@option("--calls", "How many calls run at once. Repeat it for several runs.", **_CALL_COUNTS)
 @option("--turns", "How many turns each call takes.", type=click.IntRange(1, 10_000), default=6)
 @option("--turn-every", "Seconds from one turn to the next.", type=click.FloatRange(0.5, 3600), default=10.0)
 @option("--seed", "Decides who says what, and when.", default=0)

@@ -105,30 +105,24 @@ def _export(context: click.Context, parameter: click.Parameter, value: str) -> N
     os.environ[variable(parameter.name or "")] = value
 
 
+def _one_of(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
 DEFAULT_PORT = 8000
 DEFAULT_REDIS = "redis://127.0.0.1:6379"
 _SECONDS = click.FloatRange(0, 86_400)
 _POSITIVE = click.FloatRange(0, 10**9, min_open=True)
 _PORT = click.IntRange(1, 65535)
+# For a setting that is read from the environment, and so is no argument of the command.
+_EXPORTED: dict[str, Any] = {"callback": _export, "expose_value": False}
 
 env_file = option(
     "--env-file", "A file of STAYLINE_ settings, for those that are not set otherwise.  [default: .env]", type=Path
 )
 logging: Callable[[Any], Any] = together(
-    option(
-        "--log-level",
-        "How much to log.",
-        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-        default="info",
-    ),
-    option(
-        "--log-format",
-        "Lines of text, or of JSON.",
-        type=click.Choice(["text", "json"], case_sensitive=False),
-        default="text",
-        callback=_export,
-        expose_value=False,
-    ),
+    option("--log-level", "How much to log.", type=_one_of("debug", "info", "warning", "error"), default="info"),
+    option("--log-format", "Lines of text, or of JSON.", type=_one_of("text", "json"), default="text", **_EXPORTED),
 )
 redis_url = option("--redis-url", "The Redis that holds the calls.", default=DEFAULT_REDIS)
 any_redis = option("--redis-url", "The Redis that holds the calls.  [default: that of `stayline up`, or the local one]")
@@ -145,16 +139,12 @@ gateway: Callable[[Any], Any] = together(
     option("--port", "The port to listen on.", type=_PORT, default=DEFAULT_PORT),
     option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True, callback=_keys),
     option("--allow-keyless", "Listen beyond loopback even without an API key.", is_flag=True),
-    option(
-        "--allow-origin", "An origin whose pages may connect. Repeat it for several.", multiple=True, callback=_origins
-    ),
+    option("--allow-origin", "Lets pages of this origin in. Repeat it for several.", multiple=True, callback=_origins),
     option("--max-sessions-per-key", "Calls at once, over all gateways.", type=click.IntRange(1), default=1000),
     option("--max-request-rate", "New calls and HTTP requests a second, for each key.", type=_POSITIVE, default=100),
     option("--max-event-rate", "Events a second, for each socket.", type=_POSITIVE, default=500),
     option("--max-audio-rate", "How many times faster than real time a socket may send.", type=_POSITIVE, default=32),
-    option(
-        "--response-ttl", "Seconds that a stored response is kept.", type=click.FloatRange(1, 10**8), default=86_400
-    ),
+    option("--response-ttl", "Seconds that a response is stored.", type=click.FloatRange(1, 10**8), default=86_400),
 )
 
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.
@@ -174,19 +164,12 @@ models: Callable[[Any], Any] = together(
     option("--tts-model", "The model at that server."),
     option("--tts-api-key", "That server's key.", callback=_key),
     option("--turn-model", "The Smart Turn model for semantic_vad: a file, OWNER/REPO/FILE on the Hub, or 'none'."),
-    option(
-        "--precision",
-        "Of local models on a CPU.",
-        type=click.Choice(["int8", "full"], case_sensitive=False),
-        default="int8",
-    ),
+    option("--precision", "Of local models on a CPU.", type=_one_of("int8", "full"), default="int8"),
     option("--head-start", "Begin the reply at a pause, before the turn has ended.", type=click.BOOL, default=True),
     option("--sidecar-url", "For minicpm-o: the vllm-omni server."),
     option("--ref-voice", "For minicpm-o: sound files of voices, each as NAME=FILE, with commas between."),
     option("--ref-audio-hosts", "For minicpm-o: the hosts from which a client's ref_audio may be fetched."),
-    option(
-        "--engine-options", "For a plugin: its own settings, as a JSON object.", default="{}", callback=_json_object
-    ),
+    option("--engine-options", "A plugin's own settings, as a JSON object.", default="{}", callback=_json_object),
 )
 
 engine = option("--engine", "cascade, echo, omni, minicpm-o, an installed plugin, or a dotted path.", default="cascade")
@@ -201,9 +184,7 @@ worker: Callable[[Any], Any] = together(
     option("--detach-grace", "Seconds that a call runs on after its socket drops.", type=_SECONDS, default=30.0),
     option("--resume-window", "Seconds that it can be resumed after that.", type=_SECONDS, default=300.0),
     option("--max-session-length", "Seconds that a call may last.", type=_POSITIVE, default=14_400),
-    option(
-        "--max-idle", "Seconds that a call may go without an event in either direction.", type=_POSITIVE, default=600
-    ),
+    option("--max-idle", "Seconds that a call may go without an event either way.", type=_POSITIVE, default=600),
     option("--metrics-host", "The address for a worker's /metrics and health checks.", default="127.0.0.1"),
     option("--metrics-port", "Their port. Under `up`, further workers take the next ones.", type=_PORT),
 )

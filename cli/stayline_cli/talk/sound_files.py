@@ -26,12 +26,10 @@ def read(path: Path) -> bytes:
 
 def create(path: Path) -> soundfile.SoundFile:
     """Open a file for the server's audio, in the format that its name asks for, or else as WAV."""
-    kind = path.suffix.lstrip(".").upper()
+    kind = suffix if (suffix := path.suffix.lstrip(".").upper()) in ("FLAC", "MP3", "OGG") else "WAV"
     try:
         path.touch()
-        return soundfile.SoundFile(
-            path, "w", audio.SAMPLE_RATE, channels=1, format=kind if kind in ("FLAC", "MP3", "OGG") else "WAV"
-        )
+        return soundfile.SoundFile(path, "w", audio.SAMPLE_RATE, channels=1, format=kind)
     except OSError as error:
         raise StartupError(f"Cannot write {path}: {error.strerror}.") from None
     except soundfile.LibsndfileError as error:

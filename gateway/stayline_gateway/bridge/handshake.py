@@ -105,11 +105,10 @@ class Handshake:
     async def _create(self, attachment: Attachment, log: OutputLog, tenant: str, settings: bytes) -> None:
         """Store the session, wait for a worker to accept it, and give the client its resume token."""
         token, dialect = credentials.new_token(attachment.session_id), self.request.dialect.name
+        token_hash = credentials.digest(token)
         try:
             async with store_deadline(_HANDSHAKE_WAIT_S):
-                await attachment.create(
-                    tenant=tenant, token_hash=credentials.digest(token), dialect=dialect, opening=settings
-                )
+                await attachment.create(tenant=tenant, token_hash=token_hash, dialect=dialect, opening=settings)
             first = await _first_entry(log)
             await self.transport.check_connected()
             if first.seq:

@@ -9,6 +9,7 @@ import random
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import orjson
@@ -58,36 +59,28 @@ async def connect(
         await call._socket.hang_up()
 
 
+@dataclass(eq=False, repr=False)
 class Call:
     """Iterate over it for the server's events, as dicts, each exactly once and in order. Made by `connect`."""
 
-    # The session as the server last described it.
-    session: Json
-    # The URL of the gateway that the call is connected to.
-    url: str
-    _socket: EventSocket
+    _urls: list[str]
+    _api_key: str | None
+    _model: str | None
+    resume_token: str
+    # The number of the last event that iteration has yielded.
+    last_seq: int
+    _silence_timeout_s: float
+    _resume_timeout_s: float
+    # How often the call has been resumed.
+    resumes: int = 0
+    # The session as the server last described it, and the URL of the gateway that the call is connected to.
+    session: Json = field(init=False)
+    url: str = field(init=False)
+    _socket: EventSocket = field(init=False)
 
-    def __init__(
-        self,
-        urls: list[str],
-        api_key: str | None,
-        model: str | None,
-        resume_token: str,
-        last_seq: int,
-        silence_timeout_s: float,
-        resume_timeout_s: float,
-    ) -> None:
-        self.resume_token = resume_token
-        # The number of the last event that iteration has yielded.
-        self.last_seq = self._received_seq = last_seq
-        # How often the call has been resumed.
-        self.resumes = 0
-        self._urls = urls
-        self._next_url = itertools.cycle(urls)
-        self._api_key = api_key
-        self._model = model
-        self._silence_timeout_s = silence_timeout_s
-        self._resume_timeout_s = resume_timeout_s
+    def __post_init__(self) -> None:
+        self._received_seq = self.last_seq
+        self._next_url = itertools.cycle(self._urls)
         self._outbox = Outbox()
         self._events: deque[Json] = deque()
         self._changed = asyncio.Event()

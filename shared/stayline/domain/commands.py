@@ -141,28 +141,12 @@ class SkippedStale(_Command, frozen=True):
     count: int
 
 
-Command = (
-    UpdateSession
-    | AppendAudio
-    | AppendText
-    | EndTurn
-    | ClearAudio
-    | CreateItem
-    | RetrieveItem
-    | DeleteItem
-    | TruncateItem
-    | AckPlayback
-    | CreateResponse
-    | CancelResponse
-    | ClearOutput
-    | BargeIn
-    | SignalTurn
-    | Heartbeat
-    | CloseSession
-    | Invalid
-    | Presence
-    | SkippedStale
-)
+_ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio
+_ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
+_ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
+_ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession
+_FromGateway = Invalid | Presence | SkippedStale
+Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _FromGateway
 
 # The commands that give the engine something to work on.
 INPUT_EVENTS = (AppendAudio, AppendText, EndTurn, CreateResponse)

@@ -267,35 +267,9 @@ class Interrupted(_Event):
     was_open: bool
 
 
-Event = (
-    SessionCreated
-    | SessionUpdated
-    | HeartbeatAnswered
-    | SessionClosed
-    | Error
-    | SpeechStarted
-    | SpeechStopped
-    | IdleTimedOut
-    | TurnEnded
-    | TurnDiscarded
-    | InputCleared
-    | Transcribed
-    | TranscriptionFailed
-    | OverlapDecided
-    | Listening
-    | TurnSignalled
-    | ItemAdded
-    | ItemRetrieved
-    | ItemDeleted
-    | ItemTruncated
-    | PlaybackAcknowledged
-    | ResponseCreated
-    | OutputStarted
-    | SpeechDelta
-    | TextDelta
-    | OutputDone
-    | CallIssued
-    | ResponseDone
-    | BackendMessage
-    | Interrupted
-)
+_OfSession = SessionCreated | SessionUpdated | HeartbeatAnswered | SessionClosed | Error
+_OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | Listening
+_OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
+_OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged
+_OfOutput = OutputStarted | SpeechDelta | TextDelta | OutputDone | CallIssued | BackendMessage
+Event = _OfSession | _OfSpeech | _OfTurn | _OfItem | ResponseCreated | _OfOutput | ResponseDone | Interrupted

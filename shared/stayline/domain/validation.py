@@ -7,20 +7,13 @@ from typing import Annotated, Any, NoReturn, TypeVar
 import msgspec
 import orjson
 
+from stayline.domain import limits
 from stayline.domain.errors import Refusal
-from stayline.domain.limits import (
-    KIB,
-    MAX_FREE_JSON_BYTES,
-    MAX_FREE_JSON_DEPTH,
-    MAX_ID_CHARS,
-    MAX_JSON_VALUES,
-    MAX_TEXT_CHARS,
-)
 
 Json = dict[str, Any]
-Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARS)]
-Name = Annotated[str, msgspec.Meta(max_length=MAX_ID_CHARS)]
-LongText = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARS)]
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.MAX_ID_CHARS)]
+Name = Annotated[str, msgspec.Meta(max_length=limits.MAX_ID_CHARS)]
+LongText = Annotated[str, msgspec.Meta(max_length=limits.MAX_TEXT_CHARS)]
 
 T = TypeVar("T")
 
@@ -30,11 +23,11 @@ _MISSING = re.compile(r"Object missing required field `(\w+)`")
 
 def parse_json(data: bytes, too_large: str) -> Any:
     """`too_large` is the code for a document with too many values."""
-    if len(data) > MAX_JSON_VALUES and _marks(data) > MAX_JSON_VALUES:
+    if len(data) > limits.MAX_JSON_VALUES and _marks(data) > limits.MAX_JSON_VALUES:
         # Marks within strings do not count, so strings are cut out: drop the escapes, and split at the quotes.
-        *pieces, rest = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_JSON_VALUES)
-        if _marks(b"".join(pieces[::2]) + rest) > MAX_JSON_VALUES:
-            raise Refusal(too_large, f"The JSON has over {MAX_JSON_VALUES} values.")
+        *pieces, rest = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * limits.MAX_JSON_VALUES)
+        if _marks(b"".join(pieces[::2]) + rest) > limits.MAX_JSON_VALUES:
+            raise Refusal(too_large, f"The JSON has over {limits.MAX_JSON_VALUES} values.")
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError as error:
@@ -60,16 +53,6 @@ def validate(value: Any, schema: type[T], within: str = "") -> T:
         raise Refusal(code, f"Invalid '{param}': {shorten(reason, 200)}.", param) from None
 
 
-def object_list(value: Any, limit: int, param: str) -> list[Json]:
-    if isinstance(value, list) and len(value) > limit:
-        raise Refusal("invalid_value", f"'{param}' may have {limit} entries.", param)
-    return validate(value, list[Json], param)
-
-
-def fields_of(struct: msgspec.Struct) -> Json:
-    return dict(msgspec.to_builtins(struct))
-
-
 def missing(param: str) -> NoReturn:
     raise Refusal("missing_required_parameter", f"Missing required parameter '{param}'.", param) from None
 
@@ -87,16 +70,17 @@ def base64_bytes(text: str, param: str) -> bytes:
 
 def free_json(value: T, param: str) -> T:
     """Return JSON of the client's own design, if it is small and shallow enough to store and to send back."""
-    too_large = Refusal("invalid_value", f"'{param}' may hold {MAX_FREE_JSON_BYTES // KIB} KiB of JSON.", param)
+    max_bytes, max_depth = limits.MAX_FREE_JSON_BYTES, limits.MAX_FREE_JSON_DEPTH
+    too_large = Refusal("invalid_value", f"'{param}' may hold {max_bytes // limits.KIB} KiB of JSON.", param)
     level: list[Any] = [value]
-    for _ in range(MAX_FREE_JSON_DEPTH + 1):
+    for _ in range(max_depth + 1):
         containers = (node for node in level if isinstance(node, dict | list))
         level = [child for node in containers for child in (node.values() if isinstance(node, dict) else node)]
-        if len(level) > MAX_FREE_JSON_BYTES:
+        if len(level) > max_bytes:
             raise too_large
     if level:
-        raise Refusal("invalid_value", f"'{param}' may be nested {MAX_FREE_JSON_DEPTH} deep.", param)
-    if len(msgspec.json.encode(value)) > MAX_FREE_JSON_BYTES:
+        raise Refusal("invalid_value", f"'{param}' may be nested {max_depth} deep.", param)
+    if len(msgspec.json.encode(value)) > max_bytes:
         raise too_large
     return value
 

@@ -87,11 +87,8 @@ def check_choice(functions: Iterable[Function], tools: list[Json], choice: str |
     """Refuse a `tool_choice` that no tool can meet. Servers' tools are not listed yet, so any name may be theirs."""
     name = choice.get("name") if isinstance(choice, dict) else None
     items = {PYTHON: "code_interpreter_call", BROWSER: "web_search_call"}
-    served = (
-        define("mcp_call" if tool["type"] == "mcp" else items[label], name or "", label)
-        for tool in tools
-        if (label := label_of(tool))
-    )
+    labelled = ((tool["type"], label) for tool in tools if (label := label_of(tool)))
+    served = (define("mcp_call" if kind == "mcp" else items[label], name or "", label) for kind, label in labelled)
     chosen, forced = choose([*functions, *served], choice)
     if forced and not chosen:
         raise no_such_choice()

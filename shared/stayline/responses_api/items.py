@@ -7,38 +7,11 @@ from msgspec import Struct, field
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_ITEMS
-from stayline.domain.validation import (
-    Id,
-    Json,
-    Name,
-    base64_bytes,
-    fields_of,
-    free_json,
-    missing,
-    object_list,
-    shorten,
-    unsupported,
-    validate,
-)
-from stayline.responses_api.tools import parse_tools
+from stayline.domain.validation import Id, Json, Name, base64_bytes, free_json, missing, shorten, unsupported, validate
+from stayline.responses_api.tools import fields_of, object_list, parse_tools
 
 Status = Literal["in_progress", "completed", "incomplete"]
 
-_PREFIXES = {
-    "message": "msg",
-    "reasoning": "rs",
-    "function_call": "fc",
-    "function_call_output": "fco",
-    "custom_tool_call": "ctc",
-    "custom_tool_call_output": "ctco",
-    "tool_search_call": "tsc",
-    "tool_search_output": "tso",
-    "additional_tools": "at",
-    "mcp_list_tools": "mcpl",
-    "mcp_call": "mcp",
-    "code_interpreter_call": "ci",
-    "web_search_call": "ws",
-}
 _OWN_ID = re.compile(r"[a-z]+_([0-9a-f]{24})[0-9a-f]{4}")
 # A response's inputs are numbered from here, and its outputs from 0.
 _FIRST_INPUT = 0x8000
@@ -48,7 +21,7 @@ _TEXT_FILE = re.compile(r"data:(?:text/[\w.+-]{1,32}|application/json)(?:;charse
 
 def item_id(kind: str, response_id: str, number: int) -> str:
     """The id contains the response's, so that an `item_reference` can be looked up without an index."""
-    return f"{_PREFIXES[kind]}_{response_id.partition('_')[2]}{number:04x}"
+    return f"{_KINDS[kind][0]}_{response_id.partition('_')[2]}{number:04x}"
 
 
 def response_of(item_id: str) -> str:
@@ -160,18 +133,21 @@ class _WebCall(Struct):
     output: str | None = None
 
 
-_SCHEMAS: dict[str, type[Struct]] = {
-    "function_call": _FunctionCall,
-    "custom_tool_call": _CustomCall,
-    "function_call_output": _Output,
-    "custom_tool_call_output": _Output,
-    "tool_search_call": _SearchCall,
-    "tool_search_output": _SearchOutput,
-    "additional_tools": _AdditionalTools,
-    "mcp_list_tools": _McpListTools,
-    "mcp_call": _McpCall,
-    "code_interpreter_call": _CodeCall,
-    "web_search_call": _WebCall,
+# For each type of item: the prefix of its ids, and its schema.
+_KINDS: dict[str, tuple[str, type[Struct]]] = {
+    "message": ("msg", _Message),
+    "reasoning": ("rs", _Reasoning),
+    "function_call": ("fc", _FunctionCall),
+    "function_call_output": ("fco", _Output),
+    "custom_tool_call": ("ctc", _CustomCall),
+    "custom_tool_call_output": ("ctco", _Output),
+    "tool_search_call": ("tsc", _SearchCall),
+    "tool_search_output": ("tso", _SearchOutput),
+    "additional_tools": ("at", _AdditionalTools),
+    "mcp_list_tools": ("mcpl", _McpListTools),
+    "mcp_call": ("mcp", _McpCall),
+    "code_interpreter_call": ("ci", _CodeCall),
+    "web_search_call": ("ws", _WebCall),
 }
 
 
@@ -193,22 +169,17 @@ def parse_input(raw: Any, response_id: str) -> list[Json]:
 
 
 def _fields(kind: str, raw: Json, at: str) -> Json:
-    if kind == "message":
-        message = validate(raw, _Message, at)
-        content = _parts(message.content, f"{at}.content", output=message.role == "assistant")
-        return {**fields_of(message), "content": content}
-    if kind == "reasoning":
-        reasoning = validate(raw, _Reasoning, at)
-        if reasoning.encrypted_content:
-            unsupported("encrypted reasoning", "input")
-        return {
-            "summary": [{"type": "summary_text", "text": part.text} for part in reasoning.summary],
-            "content": [{"type": "reasoning_text", "text": part.text} for part in reasoning.content or ()],
-            "status": reasoning.status,
-        }
-    if kind not in _SCHEMAS:
+    if kind not in _KINDS:
         unsupported(f"input items of the type '{shorten(kind)}'", "input")
-    fields: Json = fields_of(validate(raw, _SCHEMAS[kind], at))
+    fields = fields_of(item := validate(raw, _KINDS[kind][1], at))
+    if isinstance(item, _Message):
+        return fields | {"content": _parts(item.content, f"{at}.content", output=item.role == "assistant")}
+    if isinstance(item, _Reasoning):
+        if item.encrypted_content:
+            unsupported("encrypted reasoning", "input")
+        summary = [{"type": "summary_text", "text": part.text} for part in item.summary]
+        content = [{"type": "reasoning_text", "text": part.text} for part in item.content or ()]
+        return {"summary": summary, "content": content, "status": item.status}
     for name in fields.keys() & {"arguments", "tools", "error", "action"}:
         if not isinstance(fields[name], str):
             free_json(fields[name], f"{at}.{name}")

@@ -9,7 +9,7 @@ import orjson
 from stayline.domain.errors import Problem
 from stayline.domain.validation import Json
 from stayline.responses_api.items import item_id
-from stayline.responses_api.tokens import Tokens
+from stayline.responses_api.offer import Tokens
 from stayline.store.jobs import JobEvent
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")

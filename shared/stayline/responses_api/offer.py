@@ -1,4 +1,4 @@
-"""What a model's workers can do for a response."""
+"""What a model's workers can do for a response, and how they count its tokens."""
 
 from typing import Annotated
 
@@ -38,3 +38,14 @@ class Offer(Struct, frozen=True):
     max_output_tokens: int | None = None
     # The labels of the operator's tool servers.
     servers: frozenset[str] = frozenset()
+
+
+class Tokens(Struct, frozen=True):
+    input: int = 0
+    output: int = 0
+    # How many of the input tokens were cached, and how many of the output tokens were reasoning.
+    cached: int = 0
+    reasoning: int = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))

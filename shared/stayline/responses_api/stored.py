@@ -12,8 +12,8 @@ from stayline.domain.limits import MAX_CHAIN_BYTES, MAX_CHAIN_RESPONSES, MAX_RES
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.items import response_of
 from stayline.responses_api.job_log import JobLog
+from stayline.responses_api.offer import Tokens
 from stayline.responses_api.request import JobRequest
-from stayline.responses_api.tokens import Tokens
 from stayline.store.jobs import Job, JobCommit, JobState
 from stayline.store.redis.shards import Store
 

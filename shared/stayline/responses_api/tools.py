@@ -2,34 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
-from stayline.domain.validation import (
-    Json,
-    LongText,
-    Name,
-    fields_of,
-    free_json,
-    missing,
-    object_list,
-    shorten,
-    unsupported,
-    validate,
-)
+from stayline.domain.validation import Json, LongText, Name, free_json, missing, shorten, unsupported, validate
 
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,128}\Z")]
 
 # The labels of the tool servers that stand behind OpenAI's built-in tools.
 PYTHON, BROWSER = "python", "browser"
 TOOL_SEARCH = "tool_search"
-BUILT_IN = {
-    "code_interpreter": PYTHON,
-    **dict.fromkeys(
-        ("web_search", "web_search_2025_08_26", "web_search_preview", "web_search_preview_2025_03_11"), BROWSER
-    ),
-}
+_SEARCHES = ("web_search", "web_search_2025_08_26", "web_search_preview", "web_search_preview_2025_03_11")
+BUILT_IN = {"code_interpreter": PYTHON, **dict.fromkeys(_SEARCHES, BROWSER)}
 # Fields of a tool that we cannot honour, and so refuse rather than ignore.
 _UNSUPPORTED = ("headers", "authorization", "connector_id", "tunnel_id", "filters", "user_location", "async")
 
@@ -80,6 +65,16 @@ class _Chosen(Struct, omit_defaults=True):
     type: Name
     name: Name | None = None
     server_label: Name | None = None
+
+
+def object_list(value: Any, limit: int, param: str) -> list[Json]:
+    if isinstance(value, list) and len(value) > limit:
+        raise Refusal("invalid_value", f"'{param}' may have {limit} entries.", param)
+    return validate(value, list[Json], param)
+
+
+def fields_of(struct: Struct) -> Json:
+    return dict(to_builtins(struct))
 
 
 def parse_tools(raw: Any, param: str = "tools") -> list[Json]:

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Coroutine
 from typing import Any
 
-import uvloop
-
 from stayline.domain.errors import StartupError
 from stayline.runtime import logs
 
 
 def run(role: str, main: Coroutine[Any, Any, None], log_level: str | None = None) -> None:
+    import uvloop  # It imports asyncio, which `--help` should not wait for.
+
     if log_level:
         os.environ["STAYLINE_LOG_LEVEL"] = log_level
     logs.configure(role)

@@ -17,7 +17,7 @@ from stayline.store.calls.attachment import Attachment, Counters
 from stayline.store.calls.log import OutputLog
 from stayline.store.pool import Pool
 from stayline_worker.calls import runner
-from stayline_worker.calls.loading import load
+from stayline_worker.calls.journal import load
 from stayline_worker.engine import BaseEngine, EngineOptions, Output, Phrase, ToolCall
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.session import needs

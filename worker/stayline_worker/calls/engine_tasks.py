@@ -78,12 +78,9 @@ class EngineTasks:
         if self._speculative is None:
             return
         speculation, run = self._speculative
-        for need in due if speculation in self._running else ():
-            if (
-                isinstance(need, needs.Respond)
-                and need not in self._running
-                and run.can_serve(self._session.input_for(need))
-            ):
+        new = [need for need in due if isinstance(need, needs.Respond) and need not in self._running]
+        for need in new if speculation in self._running else ():
+            if run.can_serve(self._session.input_for(need)):
                 self._running[need] = self._running.pop(speculation)
                 run.need.set_result(need)
         if speculation not in self._running:

@@ -3,20 +3,20 @@
 import msgspec
 
 from stayline.dialects import DIALECTS
-from stayline.domain import events
-from stayline.domain.config import Config
-from stayline.domain.errors import Problem
+from stayline.domain import commands, events
+from stayline.domain.config import Config, ConfigPatch
+from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import unpack_items
 from stayline.domain.validation import Json
-from stayline.store.calls.ownership import Commit, Stored
+from stayline.store.calls.ownership import Commit, Ownership, Stored
 from stayline_worker.calls.input_cursor import InputCursor
 from stayline_worker.calls.ledger import Ledger, Snapshot
 from stayline_worker.calls.log_writer import LogWriter
+from stayline_worker.plugins.policy import Policy
 from stayline_worker.session import Rules, Saved, Session
 
 _BACKLOG = Problem(
-    "input_backlog_exceeded",
-    "Too much input has come since the oldest audio that is neither committed nor cleared.",
+    "input_backlog_exceeded", "Too much input has come since the oldest audio that is neither committed nor cleared."
 )
 
 
@@ -71,3 +71,29 @@ class Journal:
             recorded=changes.recorded,
             recording_floor=changes.recording_floor,
         )
+
+
+async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
+    """Begin a new session, or rebuild a stored one with the audio that it still needs, up to the present."""
+    opening = None
+    if "snapshot" not in stored.documents:
+        requested = Config(ownership.model).patched(msgspec.json.decode(stored.documents["config"], type=ConfigPatch))
+        try:
+            opening = await policy.open(requested)
+        except Refusal as refusal:
+            journal = load_to_close(ownership, stored, policy)
+            journal.session.refuse(refusal.problem)
+            return journal
+    journal = Journal(stored, ownership.session_id, policy, opening)
+    for epoch, after, last in journal.input.to_reread():
+        async for entry in ownership.reread(epoch, after, last):
+            journal.input.restore(epoch, entry)
+    journal.session.advance(stored.header.age_ms)
+    journal.session.receive(commands.Presence(stored.header.attached))
+    return journal
+
+
+def load_to_close(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
+    """Load the session without its audio and without asking the engine anything. All it can do then is end."""
+    is_new = "snapshot" not in stored.documents
+    return Journal(stored, ownership.session_id, policy, (Config(ownership.model), {}) if is_new else None)

@@ -15,8 +15,7 @@ from stayline.store.calls.ownership import Commit, CommitResult, Ownership, Stor
 from stayline_worker import metrics
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
-from stayline_worker.calls.journal import Journal
-from stayline_worker.calls.loading import load, load_to_close
+from stayline_worker.calls.journal import Journal, load, load_to_close
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
 from stayline_worker.session import Session
@@ -189,12 +188,8 @@ class Runner(BaseRunner):
     def _due_in_ms(self, journal: Journal) -> int:
         """How long until the next commit."""
         session = journal.session
-        if (
-            session.has_events
-            or session.has_new_engine_state
-            or self._handing_over
-            or journal.unreported_bytes >= _BYTES_PER_TICK
-        ):
+        has_changes = session.has_events or session.has_new_engine_state
+        if has_changes or self._handing_over or journal.unreported_bytes >= _BYTES_PER_TICK:
             return 0
         return min(self._commit_due_ms, session.deadline_ms() or self._commit_due_ms) - self._now_ms()
 

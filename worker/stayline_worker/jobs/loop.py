@@ -13,9 +13,9 @@ from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, choose, no_such_choice
 from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.messages import as_messages, text_of
+from stayline.responses_api.offer import Tokens
 from stayline.responses_api.preparation import PreparedRequest
 from stayline.responses_api.request import JobRequest
-from stayline.responses_api.tokens import Tokens
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.call_items import call_fields, result_fields
@@ -168,10 +168,8 @@ class ToolLoop:
     def _end_round(self, prompt: Prompt, calls: list[ToolCall]) -> None:
         offered = {tool["name"] for tool in prompt.tools}
         calls = [replace(call, name=self._resolve_name(call.name, offered)) for call in calls]
-        if not_offered := [call.name for call in calls if call.name not in offered]:
-            raise EngineError(
-                "invalid_tool_call", f"The model called '{shorten(not_offered[0])}', which it was not offered."
-            )
+        if others := [shorten(call.name) for call in calls if call.name not in offered]:
+            raise EngineError("invalid_tool_call", f"The model called '{others[0]}', which it was not offered.")
         if prompt.must_call and not calls:
             raise EngineError("invalid_tool_call", "The model called no tool, though 'tool_choice' says that it must.")
         if not calls:

@@ -17,21 +17,8 @@ import numpy as np
 from stayline import audio
 from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.runtime.tasks import Background, cancel
-from stayline_worker.engine import (
-    FRAME_SAMPLES,
-    Capabilities,
-    Config,
-    CutShort,
-    Engine,
-    Message,
-    Notice,
-    Output,
-    Phrase,
-    Request,
-    SessionState,
-    ToolCall,
-    Unit,
-)
+from stayline_worker import engine as contract
+from stayline_worker.engine import Capabilities, Config, CutShort, Engine, Output, Phrase, Request, SessionState, Unit
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.plugins.validation import validate_state
 
@@ -40,6 +27,8 @@ _QUESTION = "Please count slowly from one to ten."
 _MAX_STALL_S = 1.0
 _CANCEL_WAIT_S = 2.0
 _UNIT_MS = 100
+_FRAME_BYTES = contract.FRAME_SAMPLES * audio.SAMPLE_BYTES
+_REPLY_PARTS = (Phrase, contract.ToolCall, contract.Notice, CutShort)
 # How long a streaming model is listened to after the question.
 _ANSWER_S = 30
 
@@ -131,11 +120,11 @@ class _Checks:
         return "a session opens with the defaults, and takes an update"
 
     async def detection(self) -> str:
-        frames = len(self._question) // audio.SAMPLE_BYTES // FRAME_SAMPLES
-        scores = await self.engine.detector().score(self._question[: frames * FRAME_SAMPLES * audio.SAMPLE_BYTES])
+        frames = len(self._question) // _FRAME_BYTES
+        scores = await self.engine.detector().score(self._question[: frames * _FRAME_BYTES])
         in_range = all(0 <= score <= 1 for score in scores)
         _require(len(scores) == frames and in_range, "it needs one score, 0 to 1, a frame")
-        quiet = await self.engine.detector().score(bytes(20 * FRAME_SAMPLES * audio.SAMPLE_BYTES))
+        quiet = await self.engine.detector().score(bytes(20 * _FRAME_BYTES))
         _require(max(quiet) < 0.5, "it takes silence for speech")
         return f"{sum(score >= 0.5 for score in scores)} of {frames} frames are speech"
 
@@ -152,14 +141,14 @@ class _Checks:
         config, runtime = await self._open()
         if config.streaming:
             raise _NotApplicable("its sessions are streams")
-        message = Message("user", _QUESTION, self._question if config.capabilities.hears_audio else b"")
+        message = contract.Message("user", _QUESTION, self._question if config.capabilities.hears_audio else b"")
         return Request(config, [message], response_id="resp_check", runtime_config=runtime)
 
     async def _reply(self, engine: Engine, request: Request) -> tuple[list[Phrase], bool]:
         """The phrases that say something, and whether the engine gave up with a `CutShort` that has no reason."""
         async with aclosing(engine.respond(request)) as reply:
             parts: list[object] = [part async for part in reply]
-        _require(all(isinstance(part, Phrase | ToolCall | Notice | CutShort) for part in parts), "it yields a stranger")
+        _require(all(isinstance(part, _REPLY_PARTS) for part in parts), "it yields a stranger")
         phrases = [part for part in parts if isinstance(part, Phrase) and (part.text or part.audio)]
         return phrases, CutShort() in parts
 

@@ -110,9 +110,8 @@ class Claimer:
     async def _survey_and_claim(self, pool: Pool) -> None:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
         is_behind, newer_format = self._overload.is_behind, self._newer_format[pool]
-        survey = await pool.survey(
-            has_room=self._has_room and not is_behind, with_new=not is_behind, extra=len(newer_format)
-        )
+        has_room = self._has_room and not is_behind
+        survey = await pool.survey(has_room=has_room, with_new=not is_behind, extra=len(newer_format))
         newer_format.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
         for session_id in survey.owned - self._runners.keys():

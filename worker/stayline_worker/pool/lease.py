@@ -45,9 +45,8 @@ class Lease:
     async def keep(self) -> None:
         """Keep a keeper running and send it the pulse. Cancelling gives up the lease and all sessions."""
         while True:
-            keeper = await asyncio.create_subprocess_exec(
-                sys.executable, "-P", "-m", "stayline_worker.pool.keeper", stdin=asyncio.subprocess.PIPE
-            )
+            command = (sys.executable, "-P", "-m", "stayline_worker.pool.keeper")
+            keeper = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
             assert keeper.stdin is not None
             try:
                 # Not as an argument: the URL may hold a password.

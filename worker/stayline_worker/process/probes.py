@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -14,6 +15,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from stayline_worker.metrics import REGISTRY
 
 _CONNECTION_LIFE_S = 5.0
+_HEADERS = [("connection", "close")]
 
 
 class _ShortLived(H11Protocol):
@@ -38,14 +40,6 @@ async def serve_probes(listener: socket.socket, is_ready: Callable[[], Awaitable
             response = Response(status_code=200 if await is_ready() else 503)
         await response(scope, receive, send)
 
-    config = uvicorn.Config(
-        app,
-        http=_ShortLived,
-        headers=[("connection", "close")],
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="error",
-        server_header=False,
-    )
+    quiet: dict[str, Any] = {"log_config": None, "log_level": "error", "server_header": False}
+    config = uvicorn.Config(app, http=_ShortLived, headers=_HEADERS, ws="none", lifespan="off", **quiet)
     await _Server(config).serve([listener])

@@ -86,12 +86,10 @@ class Worker:
         self._claimers = [claimer(pools, settings.max_sessions, run_call, kind="calls")]
         offer = ""
         if settings.max_responses and (text_model := loader.text_model_of(policy.engine)):
-            job_context = JobContext(store, text_model, servers)
-            offer = msgspec.json.encode(job_context.offer).decode()
+            context = JobContext(store, text_model, servers)
+            offer = msgspec.json.encode(context.offer).decode()
             pools = [Pool(shard, for_jobs(model), for_jobs(self._id)) for shard in store.shards]
-            self._claimers.append(
-                claimer(pools, settings.max_responses, partial(JobRunner, job_context), kind="responses")
-            )
+            self._claimers.append(claimer(pools, settings.max_responses, partial(JobRunner, context), kind="responses"))
         info = WorkerInfo(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
         self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, info))
 

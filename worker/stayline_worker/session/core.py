@@ -21,20 +21,9 @@ from stayline.domain import commands, events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem, Refusal, of_event
 from stayline.domain.items import Item
+from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
-from stayline_worker.session.needs import (
-    AwaitOutput,
-    FeedUnit,
-    Input,
-    JudgeExcerpt,
-    Need,
-    ReadAhead,
-    Respond,
-    Result,
-    ScoreAudio,
-    Speculate,
-    TranscribeTurn,
-)
+from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result
 from stayline_worker.session.output import requests
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, SessionData, decode_notes
@@ -78,14 +67,14 @@ class Session:
         self._read_ahead: ReadAhead | None = None
         # For each kind of need: what makes its input, and what receives its result.
         self._handlers: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], None]]] = {
-            ScoreAudio: (parts.detection.unscored_audio, parts.detection.receive_scores),
-            TranscribeTurn: (parts.turns.utterance, parts.turns.receive_transcript),
-            JudgeExcerpt: (parts.detection.utterance, parts.detection.receive_judgement),
-            Speculate: (parts.detection.speculative_request, lambda *_: None),
+            needs.ScoreAudio: (parts.detection.unscored_audio, parts.detection.receive_scores),
+            needs.TranscribeTurn: (parts.turns.utterance, parts.turns.receive_transcript),
+            needs.JudgeExcerpt: (parts.detection.utterance, parts.detection.receive_judgement),
+            needs.Speculate: (parts.detection.speculative_request, lambda *_: None),
             ReadAhead: (lambda _: requests.expected(data), self._note_read_ahead),
             Respond: (partial(requests.request, data), parts.responses.receive),
-            FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
-            AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
+            needs.FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
+            needs.AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
         }
 
     @classmethod
@@ -195,12 +184,12 @@ class Session:
             return []
         turn = parts.turns.due_transcription()
         candidates: tuple[Need[Any, Any] | None, ...] = (
-            TranscribeTurn(turn.number) if turn and not pauses.transcribing(turn) else None,
+            needs.TranscribeTurn(turn.number) if turn and not pauses.transcribing(turn) else None,
             pauses.due(),
             parts.detection.due_speculation(),
             self._due_read_ahead(),
             parts.stream.due(),
-            AwaitOutput() if data.config.streaming else None,
+            needs.AwaitOutput() if data.config.streaming else None,
         )
         return [*filter(None, candidates), *requests.due(data)]
 

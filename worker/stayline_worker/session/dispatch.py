@@ -139,9 +139,8 @@ class Dispatcher:
             raise Refusal("model_update_unsupported", "A session keeps the model that it began with.", "session.model")
         new = old.patched(patch)
         if len(msgspec.json.encode((new.extra_body, new.echoed))) > 2 * MAX_FREE_JSON_BYTES:
-            raise Refusal(
-                "invalid_value", f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB.", "session.extra_body"
-            )
+            message = f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB."
+            raise Refusal("invalid_value", message, "session.extra_body")
         new, data.notes.runtime = self._rules.update(new, data.notes.runtime)
         data.notes.config = new
         self.updates += 1
@@ -178,7 +177,5 @@ class Dispatcher:
         if response or playing:
             turn_state = "assistant_generating" if response else "assistant_playing"
         progress = heard.progress(data, response.item_id if response else playing or "")
-        response_id = response.id if response else None
-        return events.TurnStatus(
-            state.signalled or turn_state, state.model_turns, response_id, progress, state.stale_output_dropped
-        )
+        response_id, turn_state = response.id if response else None, state.signalled or turn_state
+        return events.TurnStatus(turn_state, state.model_turns, response_id, progress, state.stale_output_dropped)

@@ -37,13 +37,9 @@ async def submit(store: Store, api_request: ApiRequest, ttl_ms: int) -> tuple[Jo
     prepare(request, earlier, items, offer)
 
     job_log = JobLog.begin(new_response(request, job.id, offer.temperature))
-    if not await job.submit(
-        request.model,
-        stored.opening(request, items, job_log),
-        listed=request.store,
-        hold_ms=LIFETIME_MS if request.background else HOLD_MS,
-        ttl_ms=ttl_ms if request.store else _UNLISTED_TTL_MS,
-    ):
+    opening, hold_ms = stored.opening(request, items, job_log), LIFETIME_MS if request.background else HOLD_MS
+    ttl_ms = ttl_ms if request.store else _UNLISTED_TTL_MS
+    if not await job.submit(request.model, opening, listed=request.store, hold_ms=hold_ms, ttl_ms=ttl_ms):
         message = "Too many responses are waiting for this model: try again later."
         raise CallError(Problem("too_many_responses", message, "rate_limit_error"))
     return job, request, job_log.response

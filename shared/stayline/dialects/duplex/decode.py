@@ -28,15 +28,8 @@ _ALIASES = {
     "push_chunk": "input_audio_buffer.append",
 }
 # The signals that stand for another event, whose fields are in their payload.
-_SIGNALLED = (
-    "input.cancel",
-    "response.cancel",
-    "barge_in",
-    "session.update",
-    "conversation.item.create",
-    "conversation.item.delete",
-    "conversation.item.truncate",
-)
+_SIGNALLED = {"input.cancel", "response.cancel", "barge_in", "session.update"}
+_SIGNALLED |= {"conversation.item.create", "conversation.item.delete", "conversation.item.truncate"}
 _Position = Annotated[float, Meta(le=2**40)]
 
 

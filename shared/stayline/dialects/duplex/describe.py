@@ -19,6 +19,9 @@ _CODES = {
     "item_retrieve_invalid_item_id": "item_not_found",
     "invalid_tool_call_id": "invalid_function_call_output",
 }
+# The settings that the protocol spells as `Config` does.
+_SAME_NAMES = ("model", "voice", "temperature", "speed", "idle_timeout_s", "playback_commit_policy")
+_SAME_NAMES_OF_OVERLAP = ("overlap_policy", "overlap_short_ack_ms", "overlap_barge_in_ms", "overlap_silence_rms")
 
 
 def translate(problem: Problem) -> Problem:
@@ -42,20 +45,11 @@ def describe_session(session_id: str, config: Config, epoch: int, status: TurnSt
         "id": session_id,
         "state": "open",
         "epoch": epoch,
-        "model": config.model,
         "modalities": describe_modalities(config),
         "instructions": config.instructions or None,
-        "voice": config.voice,
         "response_format": SHORT_FORMAT_NAMES[config.output_encoding],
-        "temperature": config.temperature,
-        "speed": config.speed,
         "max_tokens": config.max_output_tokens,
-        "idle_timeout_s": config.idle_timeout_s,
-        "overlap_policy": config.overlap_policy,
-        "overlap_short_ack_ms": config.overlap_short_ack_ms,
-        "overlap_barge_in_ms": config.overlap_barge_in_ms,
-        "overlap_silence_rms": config.overlap_silence_rms,
-        "playback_commit_policy": config.playback_commit_policy,
+        **{name: getattr(config, name) for name in _SAME_NAMES + _SAME_NAMES_OF_OVERLAP},
         "capabilities": _capabilities(config),
     }
     if status is None:

@@ -13,16 +13,6 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import Item, Message, Text
 from stayline.domain.validation import Json
 
-# An interruption makes these stale. The events that end a response are not here, because they are always sent.
-_PERISHABLE = (
-    events.ResponseCreated,
-    events.OutputStarted,
-    events.SpeechDelta,
-    events.TextDelta,
-    events.OutputDone,
-    events.BackendMessage,
-)
-
 
 class FlatEncoder:
     def __init__(self, session_id: str) -> None:
@@ -31,7 +21,9 @@ class FlatEncoder:
         self._realtime = RealtimeEncoder(session_id)
 
     def perishes(self, event: events.Event) -> bool:
-        return isinstance(event, _PERISHABLE) and not event.settings.out_of_band
+        """An interruption makes all of a response stale but its end and its tool calls."""
+        is_ending = isinstance(event, events.ResponseDone | events.CallIssued)
+        return isinstance(event, events.OfResponse) and not (is_ending or event.settings.out_of_band)
 
     def session(self, config: Config, epoch: int, status: events.TurnStatus | None = None) -> Json:
         return describe_session(self._session_id, config, epoch, status)

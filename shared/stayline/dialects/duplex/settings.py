@@ -5,14 +5,7 @@ from typing import Annotated, Any, get_args
 from msgspec import UNSET, Meta, UnsetType
 
 from stayline.dialects.duplex.fields import Fields, Rate
-from stayline.dialects.realtime.settings import (
-    DetectionFields,
-    Speed,
-    Temperature,
-    TranscriptionFields,
-    read_tool_choice,
-    read_tools,
-)
+from stayline.dialects.realtime import settings as realtime
 from stayline.domain.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_REF_AUDIO_BYTES
@@ -22,6 +15,7 @@ _HOUR_MS = 3_600_000
 _Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=2**31)] | str | None
 _REF_KEYS = ("ref_audio", "tts_ref_audio")
+_TRANSCRIPTION_KEYS = ("audio.input.transcription", "input_audio_transcription")
 # Settings that mean nothing here, which a client expects to read back.
 _ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduction")
 
@@ -32,7 +26,7 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
     changes = _response_settings(fields) | _formats(fields) | _turn_taking(fields)
     changes["requested_model"] = fields.first(Id, "model")
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
-    transcription = fields.first(TranscriptionFields | None, "audio.input.transcription", "input_audio_transcription")
+    transcription = fields.first(realtime.TranscriptionFields | None, *_TRANSCRIPTION_KEYS)
     changes["transcription"] = transcription and transcription.setting()
     # A reference voice is left out of `extra_body`, because `read_ref_audio` moves it to a setting of its own.
     extra_body = {key: value for key, value in (fields.first(Json, "extra_body") or {}).items() if key not in _REF_KEYS}
@@ -59,8 +53,8 @@ def read_update(session: Json) -> ConfigPatch:
 def _response_settings(fields: Fields) -> dict[str, Any]:
     changes = {
         "voice": fields.first(Id, "voice", "audio.output.voice"),
-        "speed": fields.first(Speed, "speed", "audio.output.speed"),
-        "temperature": fields.first(Temperature | None, "temperature"),
+        "speed": fields.first(realtime.Speed, "speed", "audio.output.speed"),
+        "temperature": fields.first(realtime.Temperature | None, "temperature"),
         "parallel_tool_calls": fields.first(bool, "parallel_tool_calls"),
     }
     if (instructions := fields.first(LongText | None, "instructions")) is not UNSET:
@@ -71,9 +65,9 @@ def _response_settings(fields: Fields) -> dict[str, Any]:
     if not isinstance(limit, str) or limit == "inf":
         changes["max_output_tokens"] = None if limit == "inf" else limit
     if (tools := fields.first(list[Any], "tools", "extra_body.realtime_tools")) is not UNSET:
-        changes["tools"] = read_tools(tools, f"{fields.within}tools")
+        changes["tools"] = realtime.read_tools(tools, f"{fields.within}tools")
     if choice := fields.first(Name | Json, "tool_choice", "extra_body.realtime_tool_choice"):
-        changes["tool_choice"] = read_tool_choice(choice, f"{fields.within}tool_choice")
+        changes["tool_choice"] = realtime.read_tool_choice(choice, f"{fields.within}tool_choice")
     return changes
 
 
@@ -101,7 +95,7 @@ def _turn_taking(fields: Fields) -> dict[str, Any]:
         changes["playback_commit_policy"] = playback_policy
 
     param = f"{fields.within}turn_detection"
-    detection = fields.first(DetectionFields | None, "audio.input.turn_detection", "turn_detection")
+    detection = fields.first(realtime.DetectionFields | None, "audio.input.turn_detection", "turn_detection")
     detection = changes["turn_detection"] = detection and detection.setting(param)
     implied = "barge_in_on_speech" if detection and detection.interrupt_response else "listen_only"
     if policy := either(str, "overlap_policy"):

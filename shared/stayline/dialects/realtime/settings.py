@@ -10,17 +10,8 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from stayline.audio.formats import Encoding
-from stayline.domain.config import (
-    Eagerness,
-    Modality,
-    NamedTool,
-    SemanticVad,
-    ServerVad,
-    Tool,
-    ToolChoice,
-    Transcription,
-    TurnDetection,
-)
+from stayline.domain import config
+from stayline.domain.config import NamedTool, SemanticVad, ServerVad, Tool, ToolChoice, Transcription, TurnDetection
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
 from stayline.domain.validation import Id, LongText, Name, free_json, missing, non_null, shorten, unsupported, validate
@@ -34,7 +25,7 @@ BETA_FORMATS: dict[Encoding, str] = {"pcm16": "pcm16", "ulaw": "g711_ulaw", "ala
 _ENCODINGS = {name: code for code in GA_FORMATS for name in (GA_FORMATS[code]["type"], BETA_FORMATS[code])}
 
 _Milliseconds = Annotated[int, Meta(ge=0, le=10_000)]
-_Modalities = Annotated[list[Modality], Meta(min_length=1)]
+_Modalities = Annotated[list[config.Modality], Meta(min_length=1)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=4096)] | Literal["inf"]
 Speed = Annotated[float, Meta(ge=0.25, le=1.5)]
 Temperature = Annotated[float, Meta(ge=0, le=2)]
@@ -62,7 +53,7 @@ class DetectionFields(Struct):
     idle_timeout_ms: Annotated[int, Meta(ge=100, le=3_600_000)] | None = None
     create_response: bool | None = None
     interrupt_response: bool | None = None
-    eagerness: Eagerness | None = None
+    eagerness: config.Eagerness | None = None
 
     def setting(self, param: str) -> TurnDetection:
         if self.type == "semantic_vad":

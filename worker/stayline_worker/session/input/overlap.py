@@ -14,7 +14,7 @@ class Decision(NamedTuple):
     keep: bool
 
 
-def decide(config: Config, hints: Hints, *, is_speech: bool, duration_ms: int, overlap_ms: int) -> Decision | None:
+def decide(config: Config, hints: Hints, is_speech: bool, duration_ms: int, overlap_ms: int) -> Decision | None:
     """The first rule that applies, or None if it is left to a detector or the engine.
 
     `overlap_ms` is all the speech over this response, with this chunk's.

@@ -69,10 +69,8 @@ class Pauses:
 
     @property
     def sounds_unfinished(self) -> bool:
-        patience, judgement = self._patience(), self.judgement
-        return bool(
-            patience and judgement and judgement.finished is not None and judgement.finished < patience.certainty
-        )
+        patience, finished = self._patience(), self.judgement.finished if self.judgement else None
+        return patience is not None and finished is not None and finished < patience.certainty
 
     def closing_silence_ms(self, vad: TurnDetection) -> int:
         patience, judgement, speech = self._patience(), self.judgement, self._open.speech

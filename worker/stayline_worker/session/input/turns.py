@@ -52,9 +52,7 @@ class Turns:
         if heard.assistant_has_floor(data):
             turn.count(overlap_ms=duration_ms if is_speech else 0)
             overlap_ms = turn.overlap_ms
-            if decision := overlap.decide(
-                config, hints, is_speech=is_speech, duration_ms=duration_ms, overlap_ms=overlap_ms
-            ):
+            if decision := overlap.decide(config, hints, is_speech, duration_ms, overlap_ms):
                 action, reason, keep = decision
                 data.emit(events.OverlapDecided(config.overlap_policy, action, reason, keep, duration_ms, overlap_ms))
                 if action == "barge_in":

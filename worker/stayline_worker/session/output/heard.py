@@ -7,7 +7,6 @@ which only rise, and a truncation, which is final.
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain.events import AudioProgress
 from stayline.domain.items import Audio, Message
-from stayline_worker.session.output import reply
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 
@@ -27,7 +26,12 @@ def speech_of(data: SessionData, item_id: str | None) -> tuple[Message, Audio] |
 
 def sent_samples(data: SessionData, item: Message) -> int:
     response = data.state.response
-    return response.sent_samples if response and response.item_id == item.id else reply.samples_of(item)
+    return response.sent_samples if response and response.item_id == item.id else marked_samples(item)
+
+
+def marked_samples(item: Message) -> int:
+    """How much audio the message's marks cover."""
+    return item.audio.marks[-1][0] if item.audio and item.audio.marks else 0
 
 
 def progress(data: SessionData, item_id: str) -> AudioProgress:
@@ -82,7 +86,8 @@ def acknowledge(data: SessionData, item: Message, speech: Audio, *, played_ms: i
     if speech.heard_by == "truncate":
         return
     sent = sent_samples(data, item)
-    heard = _reported(committed_ms, sent)
+    is_all = committed_ms and (committed_ms + _ROUNDING_MS) * SAMPLES_PER_MS >= sent
+    heard = sent if is_all else committed_ms * SAMPLES_PER_MS
     if speech.heard_by == "ack":
         heard = max(heard, speech.heard_samples or 0)
     played_ms = max(speech.played_ms, min(played_ms, sent // SAMPLES_PER_MS))
@@ -95,9 +100,3 @@ def acknowledge(data: SessionData, item: Message, speech: Audio, *, played_ms: i
 def truncate(data: SessionData, item: Message, audio_end_ms: int) -> None:
     heard = min(audio_end_ms * SAMPLES_PER_MS, sent_samples(data, item))
     data.conversation.replace(item.with_audio(heard_samples=heard, heard_by="truncate", played_ms=0))
-
-
-def _reported(duration_ms: int, sent: int) -> int:
-    return (
-        sent if duration_ms and (duration_ms + _ROUNDING_MS) * SAMPLES_PER_MS >= sent else duration_ms * SAMPLES_PER_MS
-    )

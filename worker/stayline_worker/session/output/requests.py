@@ -58,10 +58,8 @@ def request(data: SessionData, need: Respond) -> Request:
 
 def may_start_early(data: SessionData) -> bool:
     """Whether the engine may work for a response that nobody has asked for yet."""
-    config = data.config
-    return (
-        config.capabilities.starts_early and config.kind == "realtime" and not (config.streaming or data.state.response)
-    )
+    is_busy = data.config.streaming or data.state.response
+    return data.config.capabilities.starts_early and data.config.kind == "realtime" and not is_busy
 
 
 def expected(data: SessionData, words: str | None = None, *, after_interruption: bool = False) -> Request:

@@ -6,6 +6,8 @@ their speech have anything to do with playback or the epoch.
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from stayline.audio import SAMPLES_PER_MS
 from stayline.audio.formats import Conversion
 from stayline.domain import events
@@ -15,7 +17,7 @@ from stayline.domain.items import FunctionCall, Item, Reference, item_id_of
 from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline_worker.engine import CutShort, Notice, Phrase, ToolCall
 from stayline_worker.session.needs import ReplyEnd, Respond
-from stayline_worker.session.output import heard, prompt, reply, requests, speaking
+from stayline_worker.session.output import heard, prompt, requests, speaking
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.response import Response
@@ -77,9 +79,8 @@ class Responses:
         if self._state.response:
             self._state.answer_due = True
         elif self._data.config.kind == "realtime":
-            self.start(
-                ResponseConfig(self._data.config, after_silence=after_silence, after_interruption=after_interruption)
-            )
+            config = self._data.config
+            self.start(ResponseConfig(config, after_silence=after_silence, after_interruption=after_interruption))
 
     def forget_due_answer(self) -> None:
         self._state.answer_due = False
@@ -191,12 +192,10 @@ class Responses:
         response.move("end")
         output: list[Item] = []
         if response.has_message:
-            item = speaking.finish(data, response, complete=status == "completed")
-            output.append(item := item if status == "cancelled" else reply.as_spoken(item))
+            output.append(item := speaking.finish(data, response, status))
             previous_id = None if response.out_of_band else data.conversation.previous_id(item.id)
-            finish_reason = (
-                ("tool_calls" if calls else "stop") if status == "completed" else _FINISH_REASONS.get(reason)
-            )
+            stop = "tool_calls" if calls else "stop"
+            finish_reason = stop if status == "completed" else _FINISH_REASONS.get(reason)
             data.emit(events.OutputDone(response.id, settings, item, previous_id, finish_reason))
         for made in calls:
             output.append(self._issue(response, made, output))
@@ -204,20 +203,8 @@ class Responses:
             data.emit(events.Listening("model_turn_completed_without_output", response.id))
 
         progress, in_history = heard.progress(data, response.item_id), heard.in_history(data, response.item_id)
-        data.emit(
-            events.ResponseDone(
-                response.id,
-                settings,
-                status,
-                tuple(output),
-                response.usage,
-                progress,
-                in_history,
-                reason,
-                problem,
-                response.stage_metrics,
-            )
-        )
+        done = events.ResponseDone(response.id, settings, status, tuple(output), response.usage, progress, in_history)
+        data.emit(replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics))
         del data.notes.responses[response.id]
         if response.out_of_band:
             state.out_of_band.remove(response)

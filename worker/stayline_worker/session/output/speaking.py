@@ -3,16 +3,17 @@
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from stayline import audio
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.errors import Refusal
-from stayline.domain.items import Message
+from stayline.domain.items import Audio, Message, Text
 from stayline.domain.limits import MAX_METRICS_BYTES, MAX_TEXT_CHARS
 from stayline.domain.validation import free_json
 from stayline_worker.engine import Notice, Phrase
-from stayline_worker.session.output import heard, reply
+from stayline_worker.session.output import heard
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.response import Response
@@ -21,7 +22,7 @@ _DELTA_MS = 200
 
 
 def text_so_far(data: SessionData, response: Response) -> str:
-    return reply.spoken_text(_message(data, response)) if response.has_message else ""
+    return _spoken_text(_message(data, response)) if response.has_message else ""
 
 
 def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
@@ -33,7 +34,7 @@ def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
         if phrase.text or phrase.audio:
             _speak(data, response, phrase)
     elif phrase.text:
-        _keep(data, response, reply.extended(_open_message(data, response), phrase.text, 0))
+        _keep(data, response, _extended(_open_message(data, response), phrase.text, 0))
         data.emit(events.TextDelta(response.id, settings, response.item_id, phrase.text))
     return True
 
@@ -51,10 +52,14 @@ def add_notice(data: SessionData, response: Response, notice: Notice) -> None:
                 response.stage_metrics = metrics
 
 
-def finish(data: SessionData, response: Response, *, complete: bool) -> Message:
-    _keep(data, response, item := reply.finished(_message(data, response), response.sent_samples, complete=complete))
+def finish(data: SessionData, response: Response, status: events.ResponseStatus) -> Message:
+    """End the message, with a last mark at the end of its audio. Only a cancelled one is returned as heard."""
+    item = _message(data, response)
+    if heard.marked_samples(item) < response.sent_samples:
+        item = _extended(item, "", response.sent_samples)
+    _keep(data, response, item := replace(item, status="completed" if status == "completed" else "incomplete"))
     data.notes.drafts.pop(response.id, None)
-    return item
+    return item if status == "cancelled" else _as_spoken(item)
 
 
 def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
@@ -67,8 +72,8 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
             _keep(data, response, item := item.with_audio(recorded_at=recorded_at))
     text, mark = phrase.text, None
     if text:
-        _keep(data, response, item := reply.extended(item, text, response.sent_samples))
-        mark = (response.sent_samples // SAMPLES_PER_MS, len(reply.spoken_text(item)))
+        _keep(data, response, item := _extended(item, text, response.sent_samples))
+        mark = (response.sent_samples // SAMPLES_PER_MS, len(_spoken_text(item)))
     reached, settings = heard.progress(data, item.id), data.notes.responses[response.id]
     for piece in audio.split(phrase.audio, _DELTA_MS) or [b""]:
         position += len(piece) // SAMPLE_BYTES
@@ -82,10 +87,13 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
 def _open_message(data: SessionData, response: Response) -> Message:
     if not response.has_message:
         settings = data.notes.responses[response.id]
-        item = reply.empty_message(response.item_id, settings.config)
+        acks = settings.config.playback_commit_policy == "ack_only"
+        speech = Audio("", heard_samples=0, heard_by="ack") if acks else Audio("")
+        part = speech if settings.config.modality == "audio" else Text("")
+        item = Message(response.item_id, "assistant", (part,), "in_progress")
         response.move("speak")
         if response.out_of_band:
-            data.notes.drafts[response.id] = reply.as_spoken(item)
+            data.notes.drafts[response.id] = _as_spoken(item)
         else:
             data.conversation.insert(item, response.after_id)
         data.emit(events.OutputStarted(response.id, settings, item, response.after_id))
@@ -103,3 +111,21 @@ def _keep(data: SessionData, response: Response, item: Message) -> None:
         data.notes.drafts[response.id] = item
     else:
         data.conversation.replace(item)
+
+
+def _spoken_text(item: Message) -> str:
+    """All that was said, heard or not."""
+    return (item.audio.transcript or "") if item.audio else item.text
+
+
+def _as_spoken(item: Message) -> Message:
+    """The message with all its words, however few have been played so far."""
+    return item.with_audio(heard_samples=None) if item.audio else item
+
+
+def _extended(item: Message, text: str, samples: int) -> Message:
+    """The message with `text` added, whose speech ends at `samples`."""
+    whole = _spoken_text(item) + text
+    if item.audio is None:
+        return replace(item, content=(Text(whole),))
+    return item.with_audio(transcript=whole, marks=(*item.audio.marks, (samples, len(whole))))

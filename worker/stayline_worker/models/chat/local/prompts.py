@@ -92,9 +92,8 @@ class Prompter:
     def _render(self, system: str, turns: list[Json], tools_json: str) -> list[int]:
         messages = [{"role": "system", "content": system}, *turns] if system or not turns else turns
         tools = msgspec.json.decode(tools_json) or None
-        return self.encode_raw(
-            self._tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
-        )
+        text = self._tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
+        return self.encode_raw(text)
 
     def _latest_turns(self, messages: Sequence[Message], budget: int) -> list[Json]:
         turns: list[Json] = []

@@ -85,10 +85,8 @@ class RemoteChat:
         """Make one HTTP request, and yield its events in batches. The first is held until the model has begun."""
         server, reader, held, done = self._server.endpoint, ReplyReader(request), list[ChatEvent](), False
         headers = {"X-Request-Id": request.response_id} if request.response_id else {}
-        async with (
-            server.open("POST", "chat/completions", json=body, headers=headers) as response,
-            aclosing(payloads(response)) as stream,
-        ):
+        exchange = server.open("POST", "chat/completions", json=body, headers=headers)
+        async with exchange as response, aclosing(payloads(response)) as stream:
             async for payload in stream:
                 if payload is None:
                     done = True
