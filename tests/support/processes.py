@@ -126,7 +126,7 @@ class Process:
     def save_coverage(self):
         """This ends the process. One that is frozen or stuck cannot answer, and its share is lost."""
         if "TEST_COVERAGE_FILE" in self._variables and self.alive:
-            self.signal(signal.SIGUSR1)
+            self.signal(signal.SIGUSR2)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.popen.wait(2)
 

@@ -13,6 +13,6 @@ if data_file := os.environ.pop("TEST_COVERAGE_FILE", None):
     measured.set_option("run:disable_warnings", ["module-not-imported", "no-data-collected"])
     measured.start()
     # A server is killed when its test ends, so it is first asked to save.
-    signal.signal(signal.SIGUSR1, lambda *_: (measured.save(), os._exit(0)))
+    signal.signal(signal.SIGUSR2, lambda *_: (measured.save(), os._exit(0)))
 
 exec(os.environ.get("TEST_PATCH", ""))
