@@ -103,6 +103,7 @@ class Batcher:
         self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
         self._waiting: deque[tuple[_Operation, asyncio.Future[OperationReply]]] = deque()
         self._has_work = asyncio.Event()
+        self._delays, self._max_operations = retry_delays(), _MAX_BATCH_OPERATIONS
         self.failures = 0
 
     def execute(self, name: str, keys: KeyMap, /, **args: object) -> asyncio.Future[OperationReply]:
@@ -116,35 +117,38 @@ class Batcher:
         return future
 
     async def run(self) -> None:
-        delays, max_operations = retry_delays(), _MAX_BATCH_OPERATIONS
         while True:
             if not self._waiting:
                 self._has_work.clear()
                 await self._has_work.wait()
-            if not (batch := self._pop_batch(max_operations)).pending:
-                continue
-            began = time.monotonic()
-            try:
-                replies = await self._send(batch)
-            except FAILURES as error:
-                self.failures += 1
-                max_operations = 1  # A batch that timed out because of its size would time out again.
-                unanswered = (*batch.pending, *self._waiting)
-                self._waiting = deque((operation, future) for operation, future in unanswered if not future.done())
-                await self._connection.recover(error, delays)
-                continue
-            self._connection.recovered()
-            delays, max_operations = retry_delays(), min(2 * max_operations, _MAX_BATCH_OPERATIONS)
-            for (operation, future), reply in zip(batch.pending, replies, strict=True):
-                if not future.done():
-                    _resolve(future, operation.name, *reply)
-            is_busy = len(batch.pending) > 1 or bool(self._waiting)
-            if is_busy and len(self._waiting) < max_operations:
-                await asyncio.sleep(began + _GATHER_S - time.monotonic())
+            # In a call of its own, so that no batch's audio is held while there is nothing to do.
+            await self._run_batch()
 
-    def _pop_batch(self, max_operations: int) -> _Batch:
+    async def _run_batch(self) -> None:
+        if not (batch := self._pop_batch()).pending:
+            return
+        began = time.monotonic()
+        try:
+            replies = await self._send(batch)
+        except FAILURES as error:
+            self.failures += 1
+            self._max_operations = 1  # A batch that timed out because of its size would time out again.
+            unanswered = (*batch.pending, *self._waiting)
+            self._waiting = deque((operation, future) for operation, future in unanswered if not future.done())
+            await self._connection.recover(error, self._delays)
+            return
+        self._connection.recovered()
+        self._delays, self._max_operations = retry_delays(), min(2 * self._max_operations, _MAX_BATCH_OPERATIONS)
+        for (operation, future), reply in zip(batch.pending, replies, strict=True):
+            if not future.done():
+                _resolve(future, operation.name, *reply)
+        is_busy = len(batch.pending) > 1 or bool(self._waiting)
+        if is_busy and len(self._waiting) < self._max_operations:
+            await asyncio.sleep(began + _GATHER_S - time.monotonic())
+
+    def _pop_batch(self) -> _Batch:
         batch = _Batch()
-        while self._waiting and len(batch.pending) < max_operations and batch.blob_bytes < _MAX_BATCH_BYTES:
+        while self._waiting and len(batch.pending) < self._max_operations and batch.blob_bytes < _MAX_BATCH_BYTES:
             operation, future = self._waiting.popleft()
             if not future.done():
                 batch.add(operation, future)
