@@ -39,6 +39,12 @@ class _Json(logging.Formatter):
         return orjson.dumps({name: value for name, value in fields.items() if value}).decode()
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop reports a "fatal error", with a traceback, when a TLS connection is given up just as it opens."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not (record.getMessage().startswith("Fatal error on SSL protocol") and "handler is closed" in str(error))
+
+
 def configure(role: str) -> None:
     """The settings come from the environment, so that the processes which this one starts have them too."""
     handler = logging.StreamHandler()
@@ -46,5 +52,6 @@ def configure(role: str) -> None:
     level = logging.getLevelNamesMapping().get(os.environ.get("STAYLINE_LOG_LEVEL", "").upper(), logging.INFO)
     # Libraries stay at warnings whatever the level: below that they log URLs and frames, which hold secrets.
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("asyncio").addFilter(_is_news)
     for package in _PACKAGES:
         logging.getLogger(package).setLevel(level)
