@@ -11,12 +11,22 @@ from tests.support.wire import Wire  # noqa: E402
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
+# The folders and files whose tests cause faults, fuzz, or wait on whole deployments and their timers.
+SLOW = (
+    *("faults/", "fuzz/", "deploy/test_rollout", "deploy/test_wheel", "e2e/responses_api/", "e2e/test_admission"),
+    *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),
+    *("worker/calls/test_simulation", "worker/session/test_properties", "worker/plugins/test_plugin"),
+    *("worker/engines/", "worker/models/minicpm/"),
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Most tests mostly wait, so two run at once. Those with models need the cores, so they come last, one by one."""
     items.sort(key=lambda item: item.get_closest_marker("models") is not None)
     for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group("models" if item.get_closest_marker("models") else item.path.stem))
 
 

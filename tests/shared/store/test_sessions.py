@@ -1,9 +1,9 @@
 """The store's operations, on a real Redis."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from stayline.domain.errors import FencedError, MovedError, SessionGoneError, StoreError
 from stayline.store.calls.attachment import Attachment, Counters, identify
