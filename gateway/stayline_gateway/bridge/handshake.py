@@ -79,7 +79,7 @@ class Handshake:
         try:
             return message, parse(message)
         except Refusal:
-            if self.request.dialect.knows_resume:
+            if self.request.dialect.native_resume:
                 raise
             return message, None  # OpenAI's dialects open the session anyway, and report the error within it.
 

@@ -85,7 +85,7 @@ class InputDecoder:
 
     def _check_ack(self, number: object) -> None:
         """An acknowledgement is only validated. It frees nothing, because the output log is trimmed by age."""
-        if self._dialect.knows_resume and (type(number) is not int or not 0 <= number <= self._sent_seq()):
+        if self._dialect.native_resume and (type(number) is not int or not 0 <= number <= self._sent_seq()):
             message = f"'server_event_seq' must be a whole number from 0 to {self._sent_seq()}."
             raise Refusal("invalid_event_ack", message, "server_event_seq")
 

@@ -54,7 +54,7 @@ async def serve_call(transport: Transport, context: GatewayContext, request: Con
 
 def _error_event(problem: Problem, request: ConnectRequest, call: AttachedCall | None) -> Json:
     dialect, session_id = (call.dialect, call.attachment.session_id) if call else (request.dialect, "")
-    if call and dialect.knows_resume and problem.code == "session_replaced":
+    if call and dialect.native_resume and problem.code == "session_replaced":
         return {"type": "session.replaced", "session_id": session_id, "attachment_generation": call.attachments}
     (error,) = dialect.encoder(session_id).encode(events.Error(problem))
     error.pop("epoch", None)  # The duplex dialects put the epoch in errors, but only the worker is sure of it.

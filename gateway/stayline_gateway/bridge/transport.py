@@ -28,7 +28,7 @@ Message = str | Unreadable
 
 
 class Ending(enum.Enum):
-    """Why a connection ends, unless it is for a `Problem`. After the first three, the call cannot be resumed."""
+    """Why a connection ends, unless it is for a `Problem`. Only after the last two can the call be resumed."""
 
     SESSION_CLOSED = enum.auto()
     SESSION_FAILED = enum.auto()
@@ -49,7 +49,10 @@ class Transport(Protocol):
     """One connection to a caller. One task receives and several send. All but `close` raise `Disconnected`."""
 
     async def receive(self) -> Message:
-        """The next message. The bridge slows a client by not calling this, so buffer only a bounded amount."""
+        """The next message. The bridge slows a client by not calling this, so buffer only a bounded amount.
+
+        A peer that has gone silent must end this too: the bridge keeps the call attached for as long as it waits.
+        """
 
     async def send(self, event: bytes) -> None:
         """Send one server event, as JSON. Wait while the client lags, but not for ever."""
@@ -58,7 +61,7 @@ class Transport(Protocol):
         """Raise if the client is known to have left, without waiting for a message or consuming one."""
 
     async def close(self, reason: Ending | Problem) -> None:
-        """Called once, at the end. The client has already been sent a `Problem` as an event."""
+        """Called once, at the end, unless `serve_call` is cancelled. A `Problem` has already been sent as an event."""
 
 
 async def notify(transport: Transport, event: Json) -> None:

@@ -12,7 +12,7 @@ __all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "Dialect"]
 
 REALTIME = Dialect("realtime", realtime_decode.opening, realtime_decode.decode, RealtimeEncoder)
 BETA = Dialect("beta", realtime_decode.opening, realtime_decode.decode, BetaEncoder)
-FLAT = Dialect("flat", duplex_decode.flat_opening, duplex_decode.decode, FlatEncoder, knows_resume=True)
-OMNI = Dialect("omni", duplex_decode.omni_opening, duplex_decode.decode, ProjectionEncoder, knows_resume=True)
+FLAT = Dialect("flat", duplex_decode.flat_opening, duplex_decode.decode, FlatEncoder, native_resume=True)
+OMNI = Dialect("omni", duplex_decode.omni_opening, duplex_decode.decode, ProjectionEncoder, native_resume=True)
 
 DIALECTS = {dialect.name: dialect for dialect in (REALTIME, BETA, FLAT, OMNI)}

@@ -43,5 +43,6 @@ class Dialect:
     decode: Callable[[Json], list[Command]]
     # Makes the encoder for a session id.
     encoder: Callable[[str], Encoder]
-    # Whether its clients expect `session.replaced`, and to have a bad `session.event_ack` refused.
-    knows_resume: bool = False
+    # Whether resuming is part of its own protocol, not our extension. Its clients then expect `session.replaced`, and
+    # to have a bad `session.event_ack` or first message refused.
+    native_resume: bool = False

@@ -18,7 +18,7 @@ from tests.support.sounds import noise
 def journal_for(dialect):
     stored, rules = Stored(Header(0, 0, 0, 0, 0, 0, 0, True), dialect, {}, []), Policy(Echo(None), Capabilities())
     journal = Journal(stored, session_id="sess_0", rules=rules, opening=(Config("m", duplex=True), {}))
-    journal.commit(0)
+    journal.next_commit(0)
     return journal
 
 
@@ -31,7 +31,7 @@ def respond(session, *, finish, **fields):
 
 
 def committed(journal):
-    return [(orjson.loads(entry.data)["type"], entry.kind) for entry in journal.commit(0).output]
+    return [(orjson.loads(entry.data)["type"], entry.kind) for entry in journal.next_commit(0).output]
 
 
 def test_flat_model_output_can_go_stale_and_terminal_events_cannot():

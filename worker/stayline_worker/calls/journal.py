@@ -42,7 +42,7 @@ class Journal:
         """Input that has been read since the last commit, and that the gateway still counts as unread."""
         return self.input.read_bytes - self._reported_bytes
 
-    def commit(self, now_ms: int) -> Commit:
+    def next_commit(self, now_ms: int) -> Commit:
         """Gather all that has changed. If the commit is refused, this journal must be thrown away."""
         session, ledger = self.session, self._ledger
         spent_streams = self.input.move_checkpoint()

@@ -22,7 +22,7 @@ class ReplyRun:
     """
 
     def __init__(self, session: Session, request: Request, changed: asyncio.Event, tick: Callable[[], None]) -> None:
-        """`changed` is set after each commit. `tick` brings the session's clock up to now."""
+        """`changed` is pulsed when the session has moved on. `tick` brings the session's clock up to now."""
         self._session, self._request, self._changed, self._tick = session, request, changed, tick
         self.need: asyncio.Future[Respond] = asyncio.get_running_loop().create_future()
         self.calls: list[ToolCall] = []

@@ -1,4 +1,7 @@
-"""Runs one session for as long as this worker owns it: read input, start the engine's tasks, commit, wait, repeat."""
+"""Runs one session for as long as this worker owns it: read input, start the engine's tasks, commit, wait, repeat.
+
+The pool's `Claimer` starts one for each session that it claims.
+"""
 
 import asyncio
 import logging
@@ -117,7 +120,7 @@ class Runner(BaseRunner):
         metrics.ERRORS.labels(failure.code).inc()
         journal = load_to_close(ownership, stored, self._policy)
         journal.session.fail(failure)
-        await self._write(journal.commit(self._now_ms()))
+        await self._write(journal.next_commit(self._now_ms()))
 
     async def _serve(self, journal: Journal) -> None:
         session = journal.session
@@ -197,7 +200,7 @@ class Runner(BaseRunner):
         """Commit, and act on what that tells of the client. Return whether the session stays here."""
         session, began_ms = journal.session, self._now_ms()
         session.advance(began_ms)
-        commit = journal.commit(began_ms)
+        commit = journal.next_commit(began_ms)
         tasks.reconcile()
         result = await self._write(commit)
         self._meter.note(journal.committed_events, session.status.stale_output_dropped)
