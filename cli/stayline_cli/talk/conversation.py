@@ -13,6 +13,7 @@ from soundfile import SoundFile
 
 from stayline import audio
 from stayline.client import Call, CallError, connect
+from stayline.client._socket import problem_in
 from stayline.domain.errors import StartupError
 from stayline.domain.limits import MAX_TURN_MS, MIN_TURN_MS
 from stayline.domain.validation import Json
@@ -107,9 +108,9 @@ def _show_event(event: Json, recording: SoundFile | None) -> str | None:
         case "response.output_audio.delta" if recording is not None:
             recording.buffer_write(base64.b64decode(event["delta"]), "int16")
         case "response.done" if event["response"]["status"] == "failed":
-            return f"The response failed: {event['response']['status_details']['error']['message']}"
+            return f"The response failed: {problem_in(event['response'].get('status_details')).message}"
         case "error":
-            return f"The server says: {event['error']['message']}"
+            return f"The server says: {problem_in(event).message}"
     return None
 
 

@@ -18,7 +18,7 @@ def read(path: Path) -> bytes:
     except OSError as error:
         raise StartupError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
-        raise StartupError(f"Cannot read {path} as WAV, FLAC, MP3 or Ogg: {error}.") from None
+        raise StartupError(f"Cannot read {path}: {error}.") from None
     if not pcm:
         raise StartupError(f"{path} holds no sound.")
     return pcm

@@ -25,6 +25,12 @@ _WIDTHS = {"pcm16": 2, "f32": 4, "ulaw": 1, "alaw": 1, "wav": 2}
 _BLOCK = 16_384
 
 
+def check_rate(rate: int) -> int:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise ValueError(f"its rate is {rate} Hz, and must be from {MIN_RATE} to {MAX_RATE}")
+    return rate
+
+
 class AudioFormat(Struct, frozen=True, array_like=True):
     """Always mono."""
 

@@ -1,71 +1,79 @@
-"""Reads sound files. They come from outside, so no header is believed and the result has a limit."""
+"""Reads a sound file of any ordinary kind, with FFmpeg. No header is believed, and the result has a limit."""
 
 import io
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
+import av
 import numpy as np
-import soundfile
 import soxr
+from av.container import InputContainer
 
 from stayline import audio
-from stayline.audio.formats import MAX_RATE, MIN_RATE
+from stayline.audio.formats import check_rate
 
-_BLOCK_SAMPLES = 1 << 17
-_UNCOMPRESSED = ("PCM_", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+KINDS = "WAV, MP3, M4A, WebM, Ogg, FLAC or another usual kind"
+# FFmpeg also knows playlists, with which a file could have us read other files and hosts.
+_ONLY_THIS_FILE = {
+    "format_whitelist": "wav,w64,aiff,au,caf,flac,ogg,mp3,aac,mov,matroska,asf,amr,wv",
+    "protocol_whitelist": "none",
+}
+# A tag between two joined files, or a last frame that was cut off, is a packet without sound. More are damage.
+_MAX_BAD_PACKETS = 3
 
 
-def read(data: bytes, max_s: int, to_hz: int | None = None, *, compressed: bool = True) -> tuple[bytes, int]:
-    """Return a file's sound as mono 16-bit PCM, and its rate: `to_hz`, or else the file's own.
+def read(data: bytes, max_s: int, to_hz: int | None = None) -> tuple[bytes, int]:
+    """Return a file's sound as mono 16-bit PCM, and its rate: `to_hz`, or else that with which the file begins.
 
     Raise `ValueError` with the cause. The content decides the format.
     """
+    pieces: list[bytes] = []
     try:
-        with soundfile.SoundFile(_Bytes(_with_length(data))) as file:
-            if not (compressed or file.subtype.startswith(_UNCOMPRESSED)):
-                raise ValueError(f"its encoding is {file.subtype}")
-            if not MIN_RATE <= (rate := file.samplerate) <= MAX_RATE:
-                raise ValueError(f"its rate is {rate} Hz, and must be from {MIN_RATE} to {MAX_RATE}")
-            blocks = _blocks(file, max_s)
-            if to_hz and to_hz != rate:
-                blocks = _resampled(blocks, rate, to_hz)
-            return b"".join(map(audio.to_pcm, blocks)), to_hz or rate
-    except soundfile.LibsndfileError as error:
-        raise ValueError(f"it is not a sound file ({error.error_string.rstrip('.')})") from None
+        with av.open(io.BytesIO(data), "r", container_options=_ONLY_THIS_FILE, metadata_errors="ignore") as file:
+            # Files that were joined, and some recorders, change the format in mid-stream.
+            for (rate, *_), frames in itertools.groupby(_frames(file, max_s), _format_of):
+                to_hz = to_hz or rate
+                pieces += map(audio.to_pcm, _resampled(_mono(frames), rate, to_hz))
+    except av.FFmpegError as error:
+        raise ValueError(f"it is not {KINDS} ({error.strerror})") from None
+    return b"".join(pieces), to_hz or audio.SAMPLE_RATE
 
 
-def read_wav(data: bytes, max_s: int) -> tuple[bytes, int]:
-    """Read the audio of a client event. Compression is refused: a small event could unpack to minutes of sound."""
-    if not data.startswith(b"RIFF"):
-        raise ValueError("it has no RIFF header")
-    return read(data, max_s, compressed=False)
+def _frames(file: InputContainer, max_s: int) -> Iterator[av.AudioFrame]:
+    if not file.streams.audio:
+        raise ValueError("it has no sound track")
+    seconds, bad_packets = 0.0, 0
+    for packet in file.demux(file.streams.audio[0]):
+        try:
+            frames = packet.decode()
+        except av.InvalidDataError:
+            if (bad_packets := bad_packets + 1) > _MAX_BAD_PACKETS:
+                raise ValueError(f"it is damaged after {seconds:.1f} s") from None
+            continue
+        for frame in frames:
+            assert isinstance(frame, av.AudioFrame)
+            if round(seconds := seconds + frame.samples / check_rate(frame.sample_rate), 6) > max_s:
+                raise ValueError(f"it lasts over {max_s} s")
+            yield frame
 
 
-def _blocks(file: soundfile.SoundFile, max_s: int) -> Iterator[audio.Samples]:
-    """A file that was recorded into a pipe or damaged has a wrong length in its header, so samples are counted."""
-    left = max_s * file.samplerate
-    while len(block := file.read(_BLOCK_SAMPLES // file.channels, dtype="float32", always_2d=True)):
-        if (left := left - len(block)) < 0:
-            raise ValueError(f"it lasts over {max_s} s")
-        yield audio.finite(block).mean(axis=1)
+def _format_of(frame: av.AudioFrame) -> tuple[int, str, str]:
+    return frame.sample_rate, frame.format.name, frame.layout.name
+
+
+def _mono(frames: Iterable[av.AudioFrame]) -> Iterator[audio.Samples]:
+    """The channels' mean. FFmpeg's own mix is louder than its parts, and would clip."""
+    to_floats = av.AudioResampler("flt")
+    for floats in itertools.chain.from_iterable(map(to_floats.resample, frames)):
+        channels = floats.layout.nb_channels
+        samples = np.frombuffer(floats.planes[0], np.float32, floats.samples * channels)
+        yield audio.finite(samples).reshape(-1, channels).mean(axis=1)
 
 
 def _resampled(blocks: Iterator[audio.Samples], from_hz: int, to_hz: int) -> Iterator[audio.Samples]:
+    if from_hz == to_hz:
+        yield from blocks
+        return
     stream = soxr.ResampleStream(from_hz, to_hz, 1)
     yield from map(stream.resample_chunk, blocks)
     yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
-
-
-def _with_length(data: bytes) -> bytes:
-    """Some recorders leave a WAV's length at 0, which libsndfile believes. Mark it unknown, as others do."""
-    if data.startswith(b"RIFF") and (at := data.find(b"data\0\0\0\0", 0, 4096)) > 0:
-        return data[: at + 4] + b"\xff" * 4 + data[at + 8 :]
-    return data
-
-
-class _Bytes(io.BytesIO):
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        """A damaged header can make libsndfile seek anywhere, and an exception cannot pass through its C code."""
-        try:
-            return super().seek(offset, whence)
-        except (ValueError, OverflowError):
-            return super().seek(0, io.SEEK_END)

@@ -1,3 +1,6 @@
+import io
+
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -43,10 +46,55 @@ def test_a_wav_that_was_recorded_into_a_pipe_is_read_whole(tmp_path, length):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(None, "No such file"), (b"", "as WAV, FLAC, MP3 or Ogg"), (b"text" * 99, "as WAV")]
+    ("content", "cause"), [(None, "No such file"), (b"", "is not WAV, MP3, M4A"), (b"text" * 99, "is not WAV")]
 )
 def test_what_is_no_sound_file_is_named(tmp_path, content, cause):
     if content is not None:
         (tmp_path / "a.wav").write_bytes(content)
     with pytest.raises(StartupError, match=cause):
+        sound_files.read(tmp_path / "a.wav")
+
+
+class Pipe(io.BytesIO):
+    """A recorder that cannot go back to write the length, as a browser's cannot."""
+
+    def seekable(self):
+        return False
+
+
+def recorded(kind, codec, seconds, rate=48000, file=None):
+    file = file or io.BytesIO()
+    with av.open(file, "w", kind) as container:
+        stream = container.add_stream(codec, rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.tile(tone(rate), (1, seconds)).astype(np.float32), "flt", "mono")
+        frame.rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: recorded("ipod", "aac", 4),
+        lambda: recorded("ipod", "alac", 4, 44100),
+        lambda: recorded("webm", "libopus", 4, file=Pipe()),
+        lambda: recorded("adts", "aac", 4),
+        lambda: recorded("flac", "flac", 4, file=Pipe()),
+        lambda: recorded("mp3", "libmp3lame", 4, file=Pipe()),
+        lambda: recorded("mp3", "libmp3lame", 1) + recorded("mp3", "libmp3lame", 3),
+        lambda: recorded("ogg", "libopus", 1) + recorded("ogg", "libopus", 3),
+    ],
+    ids=["voice memo", "lossless memo", "browser", "AAC", "piped FLAC", "piped MP3", "joined MP3s", "joined Oggs"],
+)
+def test_a_recording_is_read_to_its_true_end(tmp_path, make):
+    (tmp_path / "recording").write_bytes(make())
+    samples = audio.to_float(sound_files.read(tmp_path / "recording"))
+    assert len(samples) / audio.SAMPLE_RATE == pytest.approx(4, abs=0.12)
+    assert np.std(samples[-12000:-3000]) == pytest.approx(np.std(tone(8000)), rel=0.1)
+
+
+def test_a_playlist_cannot_have_another_file_read(tmp_path):
+    soundfile.write(tmp_path / "other.wav", tone(8000), 8000)
+    (tmp_path / "a.wav").write_text(f"ffconcat version 1.0\nfile {tmp_path / 'other.wav'}\n")
+    with pytest.raises(StartupError, match="is not WAV"):
         sound_files.read(tmp_path / "a.wav")
