@@ -68,6 +68,8 @@ class Backend(InBackground, ThreadingHTTPServer):
         self.key = None
         self.base = "/v1"
         self.default = says("Hello.")
+        # For a route that stands beside /v1, a function of the body that gives the JSON of the answer.
+        self.beside = {}
         self.reset()
 
     def reset(self):
@@ -86,7 +88,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        self._scripted(json.loads(body) if "json" in self.headers["content-type"] else body)
+        if self.path in ("/tokenize", "/apply-template"):
+            route = self.server.beside.get(self.path)
+            self._answer(Plain(200, route(json.loads(body))) if route else failure(404))
+        else:
+            self._scripted(json.loads(body) if "json" in self.headers["content-type"] else body)
 
     def _scripted(self, asked):
         server = self.server

@@ -8,7 +8,7 @@ import msgspec
 import orjson
 
 from stayline.domain.events import Usage
-from stayline_worker.engine import LoudnessDetector, Message, Phrase, ToolCall
+from stayline_worker.engine import Capabilities, CutShort, LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
 from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.remote.model import RemoteChat
@@ -17,6 +17,16 @@ from tests.support.sounds import noise
 from tests.support.waiting import eventually
 
 SECOND_HALF = Phrase(" and the second.", noise(20, seed=2))
+MALFORMED = [
+    "Only a string.",
+    Phrase(None),
+    Phrase("Half a character: \ud800"),
+    Phrase("Half a sample.", b"\0"),
+    Phrase("Fine.", usage=Usage("many", 1)),
+    ToolCall("f", {"not": "JSON"}),
+    ToolCall(None, "{}"),
+    CutShort("boredom"),
+]
 
 
 def recital(count, start=0):
@@ -65,6 +75,9 @@ class Scripted(Echo):
             case "raise":
                 yield Phrase("Well")
                 raise RuntimeError("scripted failure")
+            case "give":
+                yield Phrase("Well")
+                yield MALFORMED[int(argument)]
             case "hang":
                 await asyncio.Event().wait()
             case "crash":
@@ -86,6 +99,11 @@ class _Detector:
         if DETECTOR_POISON in pcm:
             raise RuntimeError("scripted failure")
         return await self._real.score(pcm)
+
+
+class Voiced(Scripted):
+    def capabilities(self, *, max_sessions):
+        return Capabilities(judges_turns=True, voices=("ava", "john"))
 
 
 class Texting(Scripted):

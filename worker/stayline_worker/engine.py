@@ -56,6 +56,8 @@ class EngineOptions:
     head_start: bool = True
     # From `--engine-options`, for a plugin's own settings.
     engine_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    llm_thinking: Literal["auto", "opened", "tagged"] = "auto"
+    vision_model: str | None = None
 
 
 class ServingRuntimeConfigError(ValueError):

@@ -49,6 +49,8 @@ class Piece:
 
 
 class TextModel(Protocol):
+    """It may also have `async count_tokens(prompt) -> int`, which saves running a prompt only to learn its length."""
+
     offer: Offer
 
     def complete(self, prompt: Prompt) -> AsyncGenerator[Piece | ToolCall | CutShort, None]:

@@ -158,6 +158,13 @@ models: Callable[[Any], Any] = together(
     option("--llm-api-key", "That server's key.", callback=_key),
     option("--llm-context", "That model's context in tokens, if its server does not say.", type=click.IntRange(256)),
     option("--llm-features", "What that server can do for the Responses API, with commas between."),
+    option(
+        "--llm-thinking",
+        "Whether that model's template has 'opened' a <think> tag, or its thoughts are always 'tagged' in full.",
+        type=_one_of("auto", "opened", "tagged"),
+        default="auto",
+    ),
+    option("--vision-model", "The local model for responses with images, if the chat model takes none."),
     option("--tool-model", "The local model for responses with tools, if the chat model cannot call them. Or 'none'."),
     option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
     option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),

@@ -34,6 +34,9 @@ class Capabilities(Struct, frozen=True):
     transcribes_stream: bool = False
     # Its model speaks one chunk for each chunk that it hears, so it is fed silence when the client sends nothing.
     chunk_period_ms: int | None = None
+    # Its voices, the default first, and further names for them. If it lists any, a client is refused all others.
+    voices: tuple[str, ...] = ()
+    voice_aliases: tuple[str, ...] = ()
 
 
 class _Vad(Struct, frozen=True):

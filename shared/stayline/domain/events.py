@@ -26,6 +26,8 @@ OverlapAction = Literal["barge_in", "listen", "drop"]
 class Usage(Struct, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
+    # How many of the input tokens the model had in its cache.
+    cached_tokens: int = 0
 
 
 class AudioProgress(Struct, frozen=True):

@@ -67,6 +67,9 @@ MAX_CHAIN_BYTES = 16 * MIB
 # Calls to tool servers in one response: the most that `max_tool_calls` may ask for, and its default.
 MAX_SERVER_CALLS = 128
 DEFAULT_SERVER_CALLS = 16
+# The images in one prompt of a local model.
+MAX_IMAGES = 16
+MAX_IMAGE_PIXELS = 64_000_000
 BODY_WAIT_S = 30.0
 
 # How long we wait: for a client's first message, for a worker to claim a new call, for a successor to a lost worker,

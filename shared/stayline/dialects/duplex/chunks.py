@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct
 
-from stayline.audio import sound
+from stayline.audio.wav import read_wav
 from stayline.dialects.duplex.fields import Fields, Rate
 from stayline.domain.commands import AppendAudio, Command, Hints
 from stayline.domain.errors import Refusal
@@ -41,7 +41,7 @@ def read_append(event: Json) -> list[Command]:
     rate = rates.sample_rate_hz or rates.sample_rate or fields.first(Rate, "format.rate") or None
     if encoding == "wav":
         try:
-            audio, rate = sound.read_wav(audio, MAX_TURN_MS // 1000)
+            audio, rate = read_wav(audio, MAX_TURN_MS // 1000)
         except ValueError as error:
             raise Refusal("bad_audio", f"'audio' cannot be read as a WAV file of PCM: {error}.", "audio") from None
         encoding = "pcm16"

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stayline.audio.formats import NATIVE, AudioFormat, convert
-from stayline.audio.sound import read_wav
-from stayline.domain.config import Config, NamedTool, Tool
+from stayline.audio.wav import read_wav
+from stayline.domain.config import NamedTool, Tool
 from stayline.domain.errors import StartupError
 from stayline_worker.engine import (
     CutShort,
@@ -23,12 +23,9 @@ from stayline_worker.engine import (
     EngineOptions,
     Message,
     Notice,
-    Phrase,
-    Request,
     ToolCall,
     Usage,
 )
-from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.model import ChatRequest
 from stayline_worker.models.chat.omni import OmniChat
 from stayline_worker.models.chat.remote.body import bodies
@@ -40,28 +37,9 @@ from tests.support.backend import DONE, HANG, Plain, delta, event, failure, says
 from tests.support.processes import free_port
 from tests.support.sounds import noise, tone
 from tests.support.waiting import eventually
+from tests.worker.models.chat.talking import HI, chat_for, reply, request, text_of
 
-HI = [Message("user", "Hi")]
 TOO_LONG = failure(400, "This model's maximum context length is 2048 tokens. However…", "BadRequestError")
-
-
-def request(messages=HI, spoken_text="", **settings):
-    return Request(Config("m", **settings), messages, spoken_text, response_id="resp_1")
-
-
-async def chat_for(backend, make=RemoteChat, **options):
-    chat = make(EngineOptions(**{"llm_url": backend.url} | options))
-    await chat.start()
-    return chat
-
-
-async def reply(backend, *replies, asked=None, **options):
-    backend.replies += replies
-    return [said async for said in calls.respond(await chat_for(backend, **options), asked or request())]
-
-
-def text_of(said):
-    return "".join(piece.text for piece in said if isinstance(piece, Phrase))
 
 
 def body_for(messages=HI, **settings):
@@ -102,10 +80,7 @@ class TestTheRequest:
     def test_tools_are_in_the_chat_shape(self):
         body = body_for(tools=(Tool("f", "d", {}),), tool_choice=NamedTool("f"), parallel_tool_calls=False)
         assert body["tools"] == [{"type": "function", "function": {"name": "f", "description": "d", "parameters": {}}}]
-        assert (body["tool_choice"], body["parallel_tool_calls"]) == (
-            {"type": "function", "function": {"name": "f"}},
-            False,
-        )
+        assert (body["tool_choice"], body["parallel_tool_calls"]) == ("required", False)
 
     def test_each_call_has_an_output_right_after_it_and_roles_alternate(self):
         made = (ToolCall("f", "{}", "a"), ToolCall("f", "{}", "b"))
@@ -116,6 +91,7 @@ class TestTheRequest:
             ("assistant", "", None),
             ("tool", "A", "a"),
             ("tool", "(No result yet.)", "b"),
+            ("assistant", "Okay.", None),
             ("user", "Well?\n(The call b has now returned: B)", None),
         ]
 
@@ -253,7 +229,7 @@ class TestFailures:
         backend.default = failure(503, "Overloaded, key secret.", "ServiceUnavailableError")
         with pytest.raises(EngineError) as failed:
             await reply(backend, llm_api_key="secret")
-        assert (failed.value.problem.code, str(failed.value)) == ("ServiceUnavailableError", "Overloaded, key ….")
+        assert (failed.value.problem.code, str(failed.value)) == ("chat_error", "Overloaded, key ….")
         assert len(backend.requests) == 3
 
     @pytest.mark.parametrize(
@@ -306,11 +282,10 @@ class TestAFullContext:
         assert text_of(await reply(backend, asked=request(self.LONG, max_output_tokens=5))) == "Fits."
         assert [body.get("max_tokens") for body in backend.requests] == [5, None, 5]
 
-    async def test_another_server_always_gets_the_token_limit(self, backend):
-        backend.default = TOO_LONG
-        with pytest.raises(EngineError, match="maximum context length"):
-            await reply(backend, asked=request(self.LONG, max_output_tokens=4096))
-        assert {body["max_tokens"] for body in backend.requests} == {4096}
+    async def test_a_server_that_is_asked_without_the_limit_is_held_to_it_by_us(self, backend):
+        backend.default = lambda body: TOO_LONG if "max_tokens" in body else says(*"abcdef")
+        said = await reply(backend, asked=request(max_output_tokens=4))
+        assert (text_of(said), said[-1]) == ("abcd", CutShort("max_output_tokens"))
 
     async def test_one_turn_that_cannot_fit_fails_by_name(self, backend):
         backend.default = TOO_LONG

@@ -25,4 +25,4 @@ async def respond(model: ChatModel, call: Request, fields: Json | None = None) -
 def _phrase(delta: Delta) -> Phrase:
     if len(delta.text) > MAX_TEXT_CHARS:
         raise EngineError("backend_error", f"The model's server sent over {MAX_TEXT_CHARS} characters at once.")
-    return Phrase(delta.text, delta.audio, Usage(delta.usage.input, delta.usage.output))
+    return Phrase(delta.text, delta.audio, Usage(delta.usage.input, delta.usage.output, delta.usage.cached))

@@ -1,51 +1,55 @@
-"""A call's history as chat messages that fit the model's context and that its template accepts."""
+"""A conversation as chat messages, in an order that the strictest chat templates accept.
+
+They want at most one system message, then a user's; users and the assistant in turn; each tool call's output right
+after it; an assistant's message between an output and a user's; and no assistant's message last.
+"""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.domain.chat import add_message
 from stayline.domain.validation import Json
-from stayline_worker.engine import Message, Request, ToolCall
+from stayline_worker.engine import Message, ToolCall
 
-# We have no tokenizer for the model. At three characters a token, English leaves a quarter of the context to the reply.
-_CHARS_PER_TOKEN = 3
-_TEMPLATE_CHARS_PER_MESSAGE = 16
+# What stands in for a message that a template wants and the conversation lacks.
+OPENING = "(The conversation has begun. You speak first.)"
+_GO_ON = "(Go on.)"
+_FOLLOW_NOTE = "(Act on the last of your instructions now.)"
+_AFTER_OUTPUT = "Okay."
 _NO_OUTPUT_YET = "(No result yet.)"
 # An omni model's encoder takes no more than 16 kHz, so a higher rate would only make the request larger.
 _TURN_AUDIO = AudioFormat("wav", 16_000)
 
 
-def shrinking(call: Request, context_tokens: int) -> Iterator[list[Json]]:
-    """Yield the history that should fit, and then a third less each time, down to the caller's last turn."""
-    instructions, tools = call.config.instructions, msgspec.json.encode(call.config.tools)
-    system = [{"role": "system", "content": instructions}] if instructions else []
-    messages = _newest(call.messages, context_tokens * _CHARS_PER_TOKEN - len(instructions) - len(tools))
-    yield system + _as_chat(messages)
-    while len(fewer := _newest(messages, _size_chars(messages) * 2 // 3)) < len(messages):
-        yield system + _as_chat(messages := fewer)
+def in_strict_order(messages: Sequence[Json]) -> list[Json]:
+    """Drop nothing: a later system message joins the first, and a missing turn is filled in."""
+    system: list[Json] = []
+    turns: list[Json] = []
+    for message in messages:
+        role, last_role = message["role"], turns[-1]["role"] if turns else None
+        if role == "system":
+            add_message(system, role, message["content"], separator="\n\n")
+            continue
+        if last_role is None and role != "user":
+            turns.append({"role": "user", "content": OPENING})
+        elif (last_role, role) == ("tool", "user"):
+            turns.append({"role": "assistant", "content": _AFTER_OUTPUT})
+        if role == last_role != "tool":
+            add_message(turns, role, message["content"], separator="\n")
+            turns[-1] = message | turns[-1]
+        else:
+            turns.append(dict(message))
+    if not turns or turns[-1]["role"] == "assistant":
+        cue = OPENING if not turns else _FOLLOW_NOTE if messages[-1]["role"] == "system" else _GO_ON
+        turns.append({"role": "user", "content": cue})
+    return system + turns
 
 
-def _newest(messages: Sequence[Message], max_chars: int) -> list[Message]:
-    """Leave out the oldest turns until the rest fit. System messages stay, and so does the caller's last turn."""
-    size, start = _size_chars(messages), 0
-    for turn_start in (index for index, message in enumerate(messages) if message.role == "user"):
-        if size <= max_chars:
-            break
-        size -= _size_chars([message for message in messages[start:turn_start] if message.role != "system"])
-        start = turn_start
-    return [message for index, message in enumerate(messages) if index >= start or message.role == "system"]
-
-
-def _size_chars(messages: Sequence[Message]) -> int:
-    arguments = sum(len(call.arguments) for message in messages for call in message.calls)
-    return arguments + sum(len(message.text) + _TEMPLATE_CHARS_PER_MESSAGE for message in messages)
-
-
-def _as_chat(messages: Sequence[Message]) -> list[Json]:
-    """Servers insist that each tool call has its output right after it, and many templates that roles alternate."""
+def as_chat(messages: Sequence[Message]) -> list[Json]:
+    """A call's messages. A tool's output that comes after other turns is told to the model as news."""
     chat: list[Json] = []
     unanswered: list[str] = []
 
@@ -59,10 +63,11 @@ def _as_chat(messages: Sequence[Message]) -> list[Json]:
             chat.append({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
         elif message.role == "tool":
             fill_in_outputs()
-            add_message(chat, "user", f"(The call {message.call_id} has now returned: {message.text})", separator="\n")
+            chat.append({"role": "user", "content": f"(The call {message.call_id} has now returned: {message.text})"})
         elif message.text.strip() or message.audio or message.calls:
-            fill_in_outputs()
-            add_message(chat, message.role, _content(message), separator="\n")
+            if message.role != "system":
+                fill_in_outputs()
+            chat.append({"role": message.role, "content": _content(message)})
             if message.calls:
                 chat[-1]["tool_calls"] = [_tool_call(call) for call in message.calls]
                 unanswered.extend(call.call_id for call in message.calls)
@@ -70,8 +75,18 @@ def _as_chat(messages: Sequence[Message]) -> list[Json]:
     return chat
 
 
+def arguments_of(written: str) -> Json:
+    """A client can add a tool call with any string, and a template takes only an object."""
+    try:
+        return msgspec.json.decode(written, type=Json)
+    except (msgspec.DecodeError, RecursionError):
+        return {"text": written}
+
+
 def _tool_call(call: ToolCall) -> Json:
-    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    parsed = arguments_of(call.arguments)
+    arguments = msgspec.json.encode(parsed).decode() if parsed == {"text": call.arguments} else call.arguments
+    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
 
 
 def _content(message: Message) -> str | list[Json]:

@@ -18,6 +18,9 @@ class ChatTextModel:
         self._model, self._fields = model, fields or {}
         self.offer = model.prepare_for_jobs()
 
+    async def count_tokens(self, prompt: Prompt) -> int:
+        return await self._model.count_tokens(ChatRequest(**vars(prompt), extra_fields=self._fields))
+
     async def complete(self, prompt: Prompt) -> AsyncGenerator[Piece | ToolCall | CutShort, None]:
         """If the reply diverges after a takeover, ask the model to go on. That works for prose, but not for JSON."""
         request, earlier = ChatRequest(**vars(prompt), extra_fields=self._fields), Tokens()

@@ -6,7 +6,7 @@ from typing import Protocol, Self
 
 import msgspec
 
-from stayline.domain.config import ToolChoice
+from stayline.domain.config import NamedTool, ToolChoice
 from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, Notice, Request, ToolCall
 from stayline_worker.text import Offer, Piece, Prompt
@@ -21,6 +21,8 @@ class ChatRequest(Prompt):
     call: Request | None = None
     # Added to the body that a remote model is sent.
     extra_fields: Json = field(default_factory=dict)
+    # Our own last word to a remote model, which is sent as the user's.
+    order: str = ""
 
     @classmethod
     def for_call(cls, call: Request, extra_fields: Json | None = None) -> Self:
@@ -29,6 +31,7 @@ class ChatRequest(Prompt):
             call.response_id,
             messages=(),
             tools=msgspec.to_builtins(config.tools),
+            must_call=bool(config.tools) and config.tool_choice not in ("auto", "none"),
             parallel_calls=config.parallel_tool_calls,
             sampling={} if config.temperature is None else {"temperature": config.temperature},
             max_tokens=config.max_output_tokens,
@@ -40,6 +43,13 @@ class ChatRequest(Prompt):
     @property
     def tool_choice(self) -> ToolChoice:
         return self.call.config.tool_choice if self.call else "required" if self.must_call else "auto"
+
+    @property
+    def offered(self) -> list[Json]:
+        """The tools that the model may call. Being shown no others, it need not heed `tool_choice` to keep to them."""
+        if isinstance(choice := self.tool_choice, NamedTool):
+            return [tool for tool in self.tools if tool["name"] == choice.name]
+        return [] if choice == "none" else list(self.tools)
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,9 @@ class Diverged(Exception):
 class ChatModel(Protocol):
     def prepare_for_jobs(self) -> Offer:
         """Load what only jobs need, and return the features that they may ask for."""
+
+    async def count_tokens(self, request: ChatRequest) -> int:
+        """The length of a job's prompt, or 0 if the model cannot tell without being run."""
 
     def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         """Yield the reply from the end of `request.said`, with its tool calls last. Closing this stops the model."""

@@ -5,16 +5,23 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from stayline.audio import BYTES_PER_MS
-from stayline_worker.engine import CutShort, Phrase, Request
+from stayline.domain.validation import Json
+from stayline.domain.voices import GENERIC_VOICES
+from stayline_worker.engine import CutShort, EngineOptions, Phrase, Request
 from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.remote.model import RemoteChat
+from stayline_worker.models.runtime.naming import VoiceNames
 
 # The text comes long before its audio, with nothing to align the two. So we assume an ordinary rate of speech.
 _CHARS_PER_S = 15
 
 
 class OmniChat(RemoteChat):
+    def __init__(self, options: EngineOptions) -> None:
+        super().__init__(options)
+        self.voices = VoiceNames(options.tts_voice)
+
     def text_model(self) -> ChatTextModel:
         return ChatTextModel(self, {"modalities": ["text"]})
 
@@ -28,6 +35,7 @@ class OmniChat(RemoteChat):
             "modalities": ["text", "audio"] if config.modality == "audio" else ["text"],
             "chat_template_kwargs": {"use_tts_template": config.extra_body.get("use_tts_template") is not False},
             "request_id": request.response_id,
+            **(self._voice_fields(config.voice) if config.modality == "audio" else {}),
         }
         held, due_chars, last = "", 0.0, Phrase()
         async with aclosing(calls.respond(self, request, fields)) as parts:
@@ -43,3 +51,12 @@ class OmniChat(RemoteChat):
                 yield part
         if held:
             yield Phrase(held, usage=last.usage)
+
+    def _voice_fields(self, asked: str) -> Json:
+        """vllm-omni takes a speaker in `voice`, and refuses OpenAI's names there. Other servers read `audio`."""
+        is_vllm, voice = self._server.is_vllm, self.voices.resolve(asked)
+        if not (voice or asked.lower() == "default" or (is_vllm and asked.lower() in GENERIC_VOICES)):
+            voice = asked  # The operator has listed none, so the server is the judge.
+        if not voice:
+            return {}
+        return {"voice": voice} if is_vllm else {"voice": voice, "audio": {"voice": voice, "format": "pcm16"}}

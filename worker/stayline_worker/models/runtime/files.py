@@ -36,6 +36,8 @@ def fetch(options: EngineOptions) -> None:
         checkpoint(options.asr_model or DEFAULT_ASR)
     if not options.llm_url:
         chat_models(options)
+        if options.vision_model:
+            checkpoint(options.vision_model)
     if not options.tts_url:
         voices(options)
     turn_model(options)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoProcessor, AutoTokenizer
 
 from stayline.domain.validation import Json
 from stayline_worker.models.chat.local import network, tool_calls
@@ -26,14 +26,14 @@ _PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
 class Checkpoint:
     def __init__(self, folder: Path, precision: str | None = None) -> None:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
-        if not self.tokenizer.chat_template:
-            raise ValueError("it has no chat template, so it is not an instruction-tuned model")
-        self.network, config, generation = network.load(folder, precision)
+        takes_images = hasattr(AutoConfig.from_pretrained(folder), "vision_config")
+        processor = AutoProcessor.from_pretrained(folder) if takes_images else None  # type: ignore[no-untyped-call]
+        self.network, config, generation = network.load(folder, precision, takes_images=takes_images)
         self.caches = PromptCaches(self.network)
         stops = generation.eos_token_id
         self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
         self.context_tokens: int = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
-        self.prompter = Prompter(self.tokenizer, self.context_tokens)
+        self.prompter = Prompter(self.tokenizer, self.context_tokens, processor)
 
     def load_grammars(self) -> None:
         self.grammars = Grammars(self.tokenizer, self.network.vocabulary, sorted(self.stop_tokens))
@@ -60,15 +60,17 @@ class Generation:
         self._checkpoint, self._request = checkpoint, request
         call, prompter, tools = request.call, checkpoint.prompter, tool_calls.offered(request)
         max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
+        self._images: Json = {}
         if call:
             self._prompt = prompter.prompt(call.config.instructions, call.messages, tools)
         else:
-            self._prompt = prompter.whole_prompt(request, tools, max_tokens)
+            self._prompt, self._images = prompter.whole_prompt(request, tools, max_tokens)
         self._max_tokens = min(max_tokens, checkpoint.context_tokens - len(self._prompt))
         self._reply = prompter.encode(request.said)
         self._returned_chars = len(self._text())
         self._logprobs: list[Json] = []
         self.cache = checkpoint.caches.of(call.conversation_id if call else "")
+        self._cached = min(len(self.tokens) - len(self.cache.align(self.tokens)), len(self._prompt))
         self.has_read_prompt = self.complete = self._in_tool_call = False
         penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
         self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})
@@ -95,12 +97,13 @@ class Generation:
         logprobs, self._logprobs = (self._logprobs, []) if text else ([], self._logprobs)
         # Forced markup can overshoot the limit, which a job's usage must not.
         written = len(self._reply) if self._request.call else min(len(self._reply), self._max_tokens)
-        return Delta(text, logprobs=logprobs, usage=Tokens(len(self._prompt), written))
+        return Delta(text, logprobs=logprobs, usage=Tokens(len(self._prompt), written, self._cached))
 
     @torch.inference_mode()
     def forward(self) -> torch.Tensor | None:
         """Read one step's worth of tokens. Once all are read, return the logits for the next."""
-        logits = self.cache.feed(self.tokens, _PREFILL_TOKENS_PER_STEP)
+        images, self._images = self._images, {}  # A prompt with images is read whole.
+        logits = self.cache.feed(self.tokens, len(self.tokens) if images else _PREFILL_TOKENS_PER_STEP, **images)
         self.has_read_prompt = logits is not None
         return logits
 

@@ -1,4 +1,4 @@
-"""Replies from local checkpoints: one for talk and, if that one cannot call tools, another for those."""
+"""Replies from local checkpoints: one for talk and, if it cannot serve them, one each for tools and images."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable
@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from stayline.responses_api.messages import has_images
 from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Refusal, Request
 from stayline_worker.models.chat.local import tool_calls
 from stayline_worker.models.chat.local.end_of_turn import TextTurnModel
 from stayline_worker.models.chat.local.generation import JOB_MAX_TOKENS, Checkpoint, Generation
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest
+from stayline_worker.models.chat.thoughts import ThinkTagSplitter
 from stayline_worker.models.runtime import files, torch_runtime
 from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.text import FEATURES, Offer
@@ -24,12 +26,16 @@ T = TypeVar("T")
 _READ_AHEAD_SLACK_MS = 5000
 # A token is due this long before the caller needs it: the rest of its phrase must still be written and synthesized.
 _PHRASE_LEAD_MS = 1000
+# The longest input whose tokens are counted: about a million of them, which takes some seconds.
+_MAX_COUNTED_CHARS = 4 << 20
 
 
 class LocalChat:
     def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
         self._options = options
         self._scheduler = scheduler
+        # Reading an image or counting a long text is one step of seconds, for which no call may have to wait.
+        self._long_steps = Scheduler("images and counting")
         self.name = options.llm_model or files.DEFAULT_LLM
 
     async def start(self) -> None:
@@ -37,13 +43,18 @@ class LocalChat:
         log.info("Loading %s on %s", self.name, torch_runtime.device())
         llm, tool_llm = files.chat_models(self._options)
         with files.explained(f"load the model {self.name!r}"):
-            self._chat = self._tool_chat = self._load(llm)
+            self._chat = self._tool_chat = self._image_chat = self._load(llm)
             self._turn_model = TextTurnModel(self._chat)
         if tool_llm:
             with files.explained("load the model for tools"):
                 self._tool_chat = self._load(tool_llm)
                 if not self._tool_chat.prompter.knows_tools:
                     raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
+        if name := self._options.vision_model:
+            with files.explained(f"load the model {name!r}"):
+                self._image_chat = self._load(files.checkpoint(name))
+                if not self._image_chat.prompter.sees_images:
+                    raise ValueError("it takes no images")
 
     def _load(self, folder: Path) -> Checkpoint:
         """Also take one step: the first is slow, and a model that cannot run should fail at startup."""
@@ -52,9 +63,10 @@ class LocalChat:
         return checkpoint
 
     def prepare_for_jobs(self) -> Offer:
-        for checkpoint in {self._chat, self._tool_chat}:
+        for checkpoint in {self._chat, self._tool_chat, self._image_chat}:
             checkpoint.load_grammars()
-        lacking = {"images", "reasoning", "stop"} | (set() if self._tool_chat.prompter.knows_tools else {"tools"})
+        has = {"tools": self._tool_chat.prompter.knows_tools, "images": self._image_chat.prompter.sees_images}
+        lacking = {"reasoning", "stop", *(feature for feature, is_there in has.items() if not is_there)}
         return Offer(FEATURES - lacking, temperature=0.0, max_output_tokens=JOB_MAX_TOKENS)
 
     async def turn_finished(self, transcript: str) -> float:
@@ -68,18 +80,26 @@ class LocalChat:
         while not generation.has_read_prompt:
             await run(generation.forward)
 
+    async def count_tokens(self, request: ChatRequest) -> int:
+        encode = self._checkpoint_for(request).prompter.encode_job
+        encoded = await self._long_steps.run(partial(encode, request, tool_calls.offered(request), _MAX_COUNTED_CHARS))
+        return len(encoded.tokens)
+
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         checkpoint, call = self._checkpoint_for(request), request.call
-        generation = await self._run(partial(Generation, checkpoint, request), call)
+        run = self._long_steps.run if has_images(request.messages) else partial(self._run, call=call)
+        generation, think_tags = await run(partial(Generation, checkpoint, request)), ThinkTagSplitter()
         yield generation.delta("")
         parser = tool_calls.ToolCallParser(tool_calls.offered(request), parallel=request.parallel_calls)
         while not (generation.complete or generation.out_of_tokens or parser.has_enough):
             if call and generation.has_read_prompt:
                 text = await self._scheduler.run_batched(checkpoint.step_each, generation, slack_ms=_slack_ms(call))
             else:
-                text = await self._run(generation.step, call)
-            yield generation.delta(parser.feed(text))
-        yield generation.delta(parser.flush())
+                text = await run(generation.step)
+            thoughts, words = think_tags.feed(text)
+            yield replace(generation.delta(parser.feed(words)), reasoning=thoughts)
+        thoughts, words = think_tags.flush()
+        yield replace(generation.delta(parser.feed(words) + parser.flush()), reasoning=thoughts)
         complete = generation.complete or parser.has_enough
         for tool_call in parser.calls(complete=complete):
             yield tool_call
@@ -93,6 +113,10 @@ class LocalChat:
         return await self._scheduler.run_when_idle(step)
 
     def _checkpoint_for(self, request: ChatRequest) -> Checkpoint:
+        if has_images(request.messages):
+            if tool_calls.offered(request) and not self._image_chat.prompter.knows_tools:
+                raise Refusal("unsupported_parameter", "This server's model for images cannot call tools.", "tools")
+            return self._image_chat
         if not tool_calls.offered(request):
             # The model that made a tool call is also the one that knows what to make of its output.
             call = request.call

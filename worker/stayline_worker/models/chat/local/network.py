@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, DynamicCache, DynamicLayer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, DynamicCache, DynamicLayer
 
 from stayline_worker.models.int8 import llama
 from stayline_worker.models.runtime import torch_runtime
@@ -40,10 +40,11 @@ class Eager:
             past.crop(length - past.get_seq_length())
         return keeps_all
 
-    def forward(self, past: DynamicCache, tokens: Sequence[int]) -> torch.Tensor:
+    def forward(self, past: DynamicCache, tokens: Sequence[int], **images: torch.Tensor) -> torch.Tensor:
         """Add `tokens` to `past`, and return the logits for the next token."""
         input_ids = torch.tensor([tokens], device=self._model.device)
-        output = self._model(input_ids, use_cache=True, logits_to_keep=1, **{self._cache_argument: past})
+        images = {name: value.to(self._model.device) for name, value in images.items()}
+        output = self._model(input_ids, use_cache=True, logits_to_keep=1, **{self._cache_argument: past}, **images)
         logits: torch.Tensor = output.logits[0, -1].float()
         return logits
 
@@ -55,8 +56,11 @@ class Eager:
 Network = llama.Llama | Eager
 
 
-def load(folder: Path, precision: str | None) -> tuple[Network, Any, Any]:
+def load(folder: Path, precision: str | None, *, takes_images: bool) -> tuple[Network, Any, Any]:
     """Return the network, its `config` and its `generation_config`."""
+    if takes_images:
+        seeing: Any = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch_runtime.dtype())
+        return Eager(seeing.to(torch_runtime.device())), seeing.config.get_text_config(), seeing.generation_config
     # In its stored dtype a checkpoint is only memory-mapped, so loading it here to try int8 costs little.
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
     if not (network := _in_int8(model) if torch_runtime.wants_int8(precision) else None):

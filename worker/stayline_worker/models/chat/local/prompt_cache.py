@@ -38,11 +38,11 @@ class PromptCache:
         del self._tokens[known:]
         return tokens[len(self._tokens) :]
 
-    def feed(self, tokens: list[int], max_new: int) -> torch.Tensor | None:
+    def feed(self, tokens: list[int], max_new: int, **images: torch.Tensor) -> torch.Tensor | None:
         """Read up to `max_new` more of `tokens`. Once all are read, return the logits for the next."""
         new = self.align(tokens)[:max_new]
         try:
-            logits = self._network.forward(self._past, new)
+            logits = self._network.forward(self._past, new, **images)
         except Exception:
             self._clear()
             raise

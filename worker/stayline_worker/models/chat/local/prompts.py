@@ -2,23 +2,25 @@
 
 import itertools
 import re
-import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import orjson
 
 from stayline.domain.validation import Json
-from stayline_worker.engine import Message, Refusal, Tool, ToolCall
-from stayline_worker.models.chat.local import tool_calls
+from stayline_worker.engine import Message, Refusal, Tool
+from stayline_worker.models.chat import thoughts
+from stayline_worker.models.chat.history import arguments_of, as_chat, in_strict_order
+from stayline_worker.models.chat.local import images, tool_calls
 from stayline_worker.text import Prompt
 
 # These avoid the words "voice assistant", which make small models deny knowing what the caller has just said.
 DEFAULT_INSTRUCTIONS = "You are a helpful assistant who responds to the user with a short comment or answer."
-# For a call's prompt, without its tools. A longer one slows every token, and must all be read again after a takeover.
-_MAX_PROMPT_TOKENS = 2048
-_MIN_PROMPT_TOKENS = 512
+# A longer prompt slows every token, and must all be read again after a takeover. So a call's older turns get only what
+# its instructions leave of the first of these, though never less than the second.
+_USUAL_PROMPT_TOKENS, _MIN_HISTORY_TOKENS = 2048, 512
+_MIN_REPLY_TOKENS = 128
 # What a chat template adds around each message, at most.
 _TOKENS_PER_MESSAGE = 8
 _CHARS_PER_TOKEN = 4
@@ -27,11 +29,22 @@ _MAX_CHARS_PER_TOKEN = 12
 _REPLY_TOKENS_AFTER_TRUNCATION = 1024
 
 
+class Encoded(NamedTuple):
+    tokens: list[int]
+    # What else the model needs in order to read the images among them.
+    images: Json
+
+
 class Prompter:
-    def __init__(self, tokenizer: Any, context_tokens: int) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, context_tokens: int, processor: Any = None) -> None:
+        """Only a model that takes images has a `processor`, whose template is then the one that counts."""
+        self._tokenizer, self._processor = tokenizer, processor
         self._context_tokens = context_tokens
-        self.knows_tools = tool_calls.OPEN in str(tokenizer.chat_template)
+        self._templater = processor or tokenizer
+        if not self._templater.chat_template:
+            raise ValueError("it has no chat template, so it is not an instruction-tuned model")
+        self.knows_tools = tool_calls.OPEN in str(self._templater.chat_template)
+        self.sees_images = processor is not None
         added = tokenizer.added_tokens_decoder.values()
         markers = [str(token) for token in added if token.special or str(token).startswith("<")]
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
@@ -47,17 +60,32 @@ class Prompter:
         return self._markers.sub(lambda marker: f"{marker[0][0]} {marker[0][1:]}", text)
 
     def prompt(self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
-        """A call's prompt. When the budget is spent, the oldest turns are left out."""
-        tools_json = self._tools_json(tools)
-        room = self._context_tokens // 2 - (len(self.encode_raw(tools_json)) if tools else 0)
-        if tools and room < _MIN_PROMPT_TOKENS:
-            raise Refusal("context_length_exceeded", "The tools do not fit into the model's context.")
-        budget = min(_MAX_PROMPT_TOKENS, room)
-        notes = [instructions or DEFAULT_INSTRUCTIONS, *(m.text for m in messages if m.role == "system")]
-        system = self.encode("\n\n".join(notes))[: budget * 3 // 4]
-        budget -= len(system) + 2 * _TOKENS_PER_MESSAGE
-        turns = self._latest_turns(messages[self._steady_start(messages, budget) :], budget)
-        return self._render(self._tokenizer.decode(system), turns, tools_json)
+        """A call's prompt. Only old turns are ever left out: if the rest does not fit, raise `Refusal`."""
+        messages = [Message("system", instructions or DEFAULT_INSTRUCTIONS), *messages]
+        turns = [index for index, message in enumerate(messages) if message.role != "system"]
+        start = next((index for index in reversed(turns) if messages[index].role == "user"), 0)
+
+        def rendered_from(start: int) -> list[int]:
+            shown = [message for index, message in enumerate(messages) if index >= start or message.role == "system"]
+            return self._render(as_chat(shown), tools).tokens
+
+        if (needed := len(least := rendered_from(start))) > self._context_tokens - _MIN_REPLY_TOKENS:
+            raise self._too_long("The instructions, the tools and the last turn", needed)
+        rules = sum(self._cost(message) for message in messages if message.role == "system")
+        budget = max(min(_USUAL_PROMPT_TOKENS, self._context_tokens // 2) - rules, _MIN_HISTORY_TOKENS)
+        room = budget - sum(self._cost(messages[index]) for index in turns if index >= start)
+        room = min(room, self._context_tokens - 2 * _MIN_REPLY_TOKENS - needed)
+        newest = start
+        for index in reversed(turns[self._steady_start([messages[index] for index in turns], budget) :]):
+            if index < newest:
+                if (room := room - self._cost(messages[index])) < 0:
+                    break
+                start = index
+        return least if start == newest else rendered_from(start)
+
+    def _cost(self, message: Message) -> int:
+        texts = (message.text, *(call.name + call.arguments for call in message.calls))
+        return sum(len(self.encode(text)) + _TOKENS_PER_MESSAGE for text in texts)
 
     def _steady_start(self, messages: Sequence[Message], budget: int) -> int:
         """The index of the first message to show. Whenever that changes, the prompt cache is lost.
@@ -67,63 +95,52 @@ class Prompter:
         """
         first = end = next((n for n in range(len(messages), 0, -1) if messages[n - 1].role != "user"), 0)
         room = budget * 7 // 8
-        while first and (room := room - len(self.encode(messages[first - 1].text)) - _TOKENS_PER_MESSAGE) >= 0:
+        while first and (room := room - self._cost(messages[first - 1])) >= 0:
             first -= 1
         sizes = (len(message.text) // _CHARS_PER_TOKEN + _TOKENS_PER_MESSAGE for message in messages[:end])
         strides = [total * 3 // budget for total in itertools.accumulate(sizes, initial=0)]
         return next((n for n in range(first, end - 1) if not n or strides[n] > strides[n - 1]), 0)
 
-    def whole_prompt(self, job: Prompt, tools: Sequence[Tool], max_tokens: int) -> list[int]:
+    def whole_prompt(self, job: Prompt, tools: Sequence[Tool], max_tokens: int) -> Encoded:
         """A job's prompt, with nothing left out and no instructions of ours. Raise `Refusal` if it does not fit."""
         context = self._context_tokens
         room = context - (min(max_tokens, _REPLY_TOKENS_AFTER_TRUNCATION, context // 4) if job.may_truncate else 1)
-        if len(orjson.dumps([job.messages, job.tools, job.prefill])) <= room * _MAX_CHARS_PER_TOKEN:
-            messages = [_message(message) for message in job.messages]
-            system = self._escape("\n\n".join(message.text for message in messages if message.role == "system"))
-            tokens = self._render(system, self._latest_turns(messages, sys.maxsize), self._tools_json(tools))
-            if len(tokens := tokens + self.encode(job.prefill)) <= room:
-                return tokens
-        message = f"The input does not fit into the model's context of {context} tokens."
-        raise Refusal("context_length_exceeded", message, "input")
+        if len((encoded := self.encode_job(job, tools, room * _MAX_CHARS_PER_TOKEN)).tokens) > room:
+            raise self._too_long("The instructions, the tools and the input", len(encoded.tokens))
+        return encoded
 
-    def _tools_json(self, tools: Sequence[Tool]) -> str:
-        return self._escape(msgspec.json.encode([{"type": "function", "function": tool} for tool in tools]).decode())
+    def encode_job(self, job: Prompt, tools: Sequence[Tool], max_chars: int) -> Encoded:
+        texts = [[images.text_of(message["content"]), message.get("tool_calls")] for message in job.messages]
+        if (chars := len(orjson.dumps([texts, job.tools, job.prefill]))) > max_chars:
+            raise self._too_long("The instructions, the tools and the input", f"over {chars // _MAX_CHARS_PER_TOKEN}")
+        encoded = self._render(job.messages, tools)
+        return encoded._replace(tokens=encoded.tokens + self.encode(job.prefill))
 
-    def _render(self, system: str, turns: list[Json], tools_json: str) -> list[int]:
-        messages = [{"role": "system", "content": system}, *turns] if system or not turns else turns
-        tools = msgspec.json.decode(tools_json) or None
-        text = self._tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=True, tokenize=False)
-        return self.encode_raw(text)
+    def _too_long(self, what: str, tokens: object) -> Refusal:
+        context = f"the model's context of {self._context_tokens} tokens must hold the reply too"
+        return Refusal("context_length_exceeded", f"{what} take {tokens} tokens, and {context}.", "input")
 
-    def _latest_turns(self, messages: Sequence[Message], budget: int) -> list[Json]:
-        turns: list[Json] = []
-        for message in reversed(messages):
-            calls = [self._tool_call(call) for call in message.calls] if self.knows_tools else []
-            if message.role == "system" or not (message.text.strip() or calls or message.role == "tool"):
-                continue
-            tokens = self.encode(message.text.strip())
-            cost = len(tokens) + sum(len(self.encode_raw(str(call))) for call in calls)
-            if turns and cost > budget:
-                break
-            text = self._tokenizer.decode(tokens[-budget:])
-            budget -= cost + _TOKENS_PER_MESSAGE
-            role = "user" if message.role == "tool" and not self.knows_tools else message.role
-            # Many templates insist that roles alternate.
-            if turns and turns[0]["role"] == role != "tool" and not calls:
-                turns[0]["content"] = f"{text} {turns[0]['content']}"
-            else:
-                turns.insert(0, {"role": role, "content": text} | ({"tool_calls": calls} if calls else {}))
-        return turns
+    def _render(self, messages: Sequence[Json], tools: Sequence[Tool]) -> Encoded:
+        messages = in_strict_order([each for each in map(self._for_template, messages) if each])
+        pictures = images.taken_from(messages) if self._processor else []
+        described = self._escape(msgspec.json.encode([{"type": "function", "function": t} for t in tools]).decode())
+        # A caller would wait in silence while a local model thinks. So it is asked not to, or its thoughts are ended.
+        settings = {"tools": msgspec.json.decode(described) or None, "enable_thinking": False}
+        text = self._templater.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **settings)
+        if thoughts.opens_thoughts(text):
+            text += f"\n{thoughts.CLOSE}\n\n"
+        if pictures:
+            return Encoded(*images.encode(self._processor, text, pictures))
+        return Encoded(self.encode_raw(text), {})
 
-    def _tool_call(self, call: ToolCall) -> Json:
-        arguments: Any = self._escape(call.arguments)
-        try:
-            arguments = msgspec.json.decode(arguments, type=dict)
-        except (msgspec.DecodeError, RecursionError):
-            arguments = {"text": arguments}  # A client can add a call with any string.
-        return {"type": "function", "function": {"name": self._escape(call.name), "arguments": arguments}}
+    def _for_template(self, message: Json) -> Json | None:
+        """With its text escaped. A template that knows no tools is shown their outputs as the user's."""
+        content = images.with_text(message["content"], self._escape)
+        if self.knows_tools and (calls := message.get("tool_calls")):
+            return {"role": "assistant", "content": content, "tool_calls": [self._tool_call(call) for call in calls]}
+        role = "user" if message["role"] == "tool" and not self.knows_tools else message["role"]
+        return {"role": role, "content": content} if content or role == "tool" else None
 
-
-def _message(message: Json) -> Message:
-    calls = tuple(ToolCall(**call["function"]) for call in message.get("tool_calls", ()))
-    return Message(message["role"], message["content"], calls=calls)
+    def _tool_call(self, call: Json) -> Json:
+        name, arguments = (self._escape(call["function"][field]) for field in ("name", "arguments"))
+        return {"type": "function", "function": {"name": name, "arguments": arguments_of(arguments)}}

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from stayline.domain.validation import Json
 from stayline_worker.engine import NamedTool
+from stayline_worker.models.chat.history import as_chat, in_strict_order
 from stayline_worker.models.chat.model import ChatRequest
-from stayline_worker.models.chat.remote import history
 from stayline_worker.models.chat.remote.server import ChatServer
+from stayline_worker.models.chat.remote.shrinking import shrinking
 
 # The keys of a call's `extra_body` that are not passed on.
 _WITHHELD = frozenset(
@@ -31,11 +32,13 @@ _WITHHELD_PREFIXES = ("realtime_", "overlap_", "duplex_", "return_")
 
 def bodies(server: ChatServer, request: ChatRequest) -> Iterator[Json]:
     """Yield the bodies to try in turn, for as long as the server answers that its context is too small."""
-    for messages in history.shrinking(request.call, server.context_tokens) if request.call else [request.messages]:
-        yield (body := _body(server, request, messages))
-        if server.is_vllm and "max_tokens" in body:
-            # vLLM refuses a limit that does not fit beside the prompt. Without one, it writes what does fit.
-            yield {name: value for name, value in body.items() if name != "max_tokens"}
+    call = request.call
+    for messages in map(as_chat, shrinking(call, server.context_tokens)) if call else [request.messages]:
+        body = _body(server, request, messages)
+        # Some servers refuse a limit that does not fit beside the prompt. Without one, they write what does fit.
+        if "max_tokens" in body and not 0 < server.known_context_tokens <= (request.max_tokens or 0):
+            yield body
+        yield {name: value for name, value in body.items() if name != "max_tokens"}
 
 
 def continues(server: ChatServer, request: ChatRequest) -> bool:
@@ -62,13 +65,15 @@ def _body(server: ChatServer, request: ChatRequest, messages: Sequence[Json]) ->
             body[name] = value
     if request.top_logprobs is not None:
         body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
-    if request.tools:
-        body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
-        body["tool_choice"] = choice = request.tool_choice
-        if isinstance(choice, NamedTool):
+    if request.offered:
+        body["tools"] = [{"type": "function", "function": tool} for tool in request.offered]
+        body["tool_choice"] = "required" if request.must_call else "auto"
+        # LM Studio refuses a choice by name, and llama.cpp ignores it.
+        if isinstance(choice := request.tool_choice, NamedTool) and server.is_vllm:
             body["tool_choice"] = {"type": "function", "function": {"name": choice.name}}
         if not request.parallel_calls:
             body["parallel_tool_calls"] = False
+    messages = in_strict_order([*messages, {"role": "user", "content": request.order}] if request.order else messages)
     if opening := request.prefill + said:
         messages = [*messages, {"role": "assistant", "content": opening}]
         body |= {"continue_final_message": True, "add_generation_prompt": False}

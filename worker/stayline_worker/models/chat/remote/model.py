@@ -1,6 +1,7 @@
 """One reply from a chat server: when to ask again, how long to wait, and what to skip after a takeover."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
@@ -8,25 +9,28 @@ from functools import partial
 
 from stayline.domain.limits import ENGINE_WAIT_S
 from stayline.domain.validation import Json
-from stayline_worker.engine import EngineOptions, Notice, Refusal
+from stayline.responses_api.messages import has_images
+from stayline_worker.engine import EngineOptions, Notice, Refusal, StartupError
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest, Delta, Diverged
 from stayline_worker.models.chat.remote.body import bodies, continues
+from stayline_worker.models.chat.remote.forced_call import forced_call
 from stayline_worker.models.chat.remote.payloads import payloads
 from stayline_worker.models.chat.remote.reply import ReplyReader
 from stayline_worker.models.chat.remote.server import ChatServer
 from stayline_worker.models.runtime import endpoint
-from stayline_worker.models.runtime.backend_errors import BackendError, parse_error
+from stayline_worker.models.runtime.backend_errors import BackendError
 from stayline_worker.text import Offer, Tokens
 
 _Batches = AsyncGenerator[list[ChatEvent], None]
 
-# No caller waits for a job, whose prompt may be long and may queue at the server.
-_JOB_FIRST_TOKEN_WAIT_S = 180.0
+# For all tries together, up to the first token. A job's prompt may be long, and may queue at the server.
+_CALL_WAIT_S, _JOB_WAIT_S = ENGINE_WAIT_S - 5, 300.0
 _MAX_HELD_NOTICES = 64
 # The Responses API's names for the fields of a chat request, where they differ.
 _JOB_PARAMS = {
     "messages": "input",
     "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
     "response_format": "text.format",
     "logprobs": "include",
     "reasoning_effort": "reasoning.effort",
@@ -44,7 +48,23 @@ class RemoteChat:
     def prepare_for_jobs(self) -> Offer:
         return Offer(self._server.features)
 
+    async def count_tokens(self, request: ChatRequest) -> int:
+        if has_images(request.messages):
+            return 0  # Only the model's own processor knows how many tokens an image takes.
+        return await self._server.count_tokens(self._server.quirks.apply(next(bodies(self._server, request))))
+
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
+        with contextlib.suppress(StartupError):  # The request will meet the same fault, and tell the client.
+            await self._server.probe()
+        if request.must_call and not self._server.is_vllm:
+            for event in await forced_call(self._reply, request):
+                yield event
+            return
+        async with aclosing(self._reply(request)) as events:
+            async for event in events:
+                yield event
+
+    async def _reply(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         """After a takeover, a server that cannot go on from what was said writes it again, and we skip that part."""
         continued, used = continues(self._server, request), request.used
         to_skip = "" if continued else request.said
@@ -67,39 +87,64 @@ class RemoteChat:
 
     async def _open(self, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
         """Return the events up to the model's first token, and the rest to come. Only until then do we ask again."""
-
-        async def attempt(body: Json) -> tuple[list[ChatEvent], _Batches]:
-            return await anext(batches := self._exchange(body, request)), batches
-
-        wait_s = endpoint.FIRST_BYTE_WAIT_S if request.call else _JOB_FIRST_TOKEN_WAIT_S
-        for body in bodies(self._server, request):
-            try:
-                return await self._server.endpoint.with_retries(partial(attempt, body), wait_s)
-            except BackendError as error:
-                failure = error if request.call else _for_job(error, body)
-                if error.problem.code != "context_length_exceeded":
-                    break
+        try:
+            async with asyncio.timeout(_CALL_WAIT_S if request.call else _JOB_WAIT_S):
+                for body in bodies(self._server, request):
+                    try:
+                        return await self._send(body, request)
+                    except BackendError as error:
+                        failure = error if request.call else _for_job(error, body)
+                        if error.problem.code != "context_length_exceeded":
+                            break
+        except TimeoutError:
+            failure = BackendError("backend_timeout", "The model's server did not answer in time.")
         raise failure
 
-    async def _exchange(self, body: Json, request: ChatRequest) -> _Batches:
+    async def _send(self, body: Json, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
+        # A call's request is made again if it stalls once the server has taken it. The next try gets all the time.
+        stalls_s = iter([endpoint.FIRST_BYTE_WAIT_S] if request.call else [])
+
+        async def attempt(sent: Json) -> tuple[list[ChatEvent], _Batches]:
+            return await anext(batches := self._exchange(sent, request, next(stalls_s, None))), batches
+
+        while True:
+            sent = self._server.quirks.apply(body)
+            try:
+                return await self._server.endpoint.with_retries(partial(attempt, sent), None)
+            except BackendError as error:
+                if not self._server.quirks.learn(f"{error.param} {error}", sent):
+                    raise
+
+    async def _exchange(self, body: Json, request: ChatRequest, stall_s: float | None) -> _Batches:
         """Make one HTTP request, and yield its events in batches. The first is held until the model has begun."""
-        server, reader, held, done = self._server.endpoint, ReplyReader(request), list[ChatEvent](), False
+        server, held, done = self._server, list[ChatEvent](), False
+        # A reply that goes on from some text, or that is kept to a format, has no thoughts.
+        may_think = not (body.get("continue_final_message") or request.response_format)
+        reader = ReplyReader(request, opens_thoughts=may_think and server.opens_thoughts)
         headers = {"X-Request-Id": request.response_id} if request.response_id else {}
-        exchange = server.open("POST", "chat/completions", json=body, headers=headers)
-        async with exchange as response, aclosing(payloads(response)) as stream:
+        # Ollama answers only once it has loaded the model, and stops loading if the request is aborted.
+        exchange = server.endpoint.open("POST", "chat/completions", linger=server.is_ollama, json=body, headers=headers)
+        async with exchange as response, aclosing(payloads(response)) as stream, asyncio.timeout(stall_s) as stall:
             async for payload in stream:
                 if payload is None:
                     done = True
                 elif payload.get("error") or payload.get("object") == "error":
-                    raise parse_error(payload, server.api_key)
+                    raise server.endpoint.error_in(payload)
                 else:
                     held += reader.feed(payload)
                     reader.begun |= len(held) >= _MAX_HELD_NOTICES
+                if reader.think_tags.closed_unopened:
+                    server.note_reply(closed_unopened_tag=True)
+                if reader.over_limit:
+                    break
                 if held and reader.begun:
+                    stall.reschedule(None)
                     yield held
                     held = []
         if reader.finish_reason == "error" or not (done or reader.finish_reason):
             raise BackendError("backend_error", "The model's server broke off its reply.", transient=True)
+        if may_think and reader.finish_reason == "stop":
+            server.note_reply(closed_unopened_tag=reader.think_tags.closed_unopened)
         yield held + reader.finish()
 
 

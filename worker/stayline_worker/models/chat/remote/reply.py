@@ -1,19 +1,28 @@
 """Turns the payloads of one reply into text, thoughts, audio and tool calls. A field of the wrong type is ignored."""
 
 import binascii
+import math
 
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion
-from stayline.audio.sound import read_wav
+from stayline.audio.wav import read_wav
 from stayline.domain.limits import MAX_TURN_MS
 from stayline.domain.validation import Json
-from stayline_worker.engine import EngineError, Notice, Problem, Refusal
+from stayline_worker.engine import CutShort, EngineError, Notice, Problem, Refusal
 from stayline_worker.models.chat.model import MIN_LOGPROB, ChatEvent, ChatRequest, Delta
-from stayline_worker.models.chat.remote.deltas import ThinkTagSplitter, ToolCallBuilder, get, token_count
+from stayline_worker.models.chat.remote.fields import get, token_count
+from stayline_worker.models.chat.remote.tool_calls import ToolCallBuilder
+from stayline_worker.models.chat.thoughts import ThinkTagSplitter
 from stayline_worker.text import Tokens
+
+_CUT_SHORT = {
+    "length": CutShort("max_output_tokens"),
+    "content_filter": CutShort("content_filter"),
+    "abort": CutShort(),
+}
 
 
 class ReplyReader:
-    def __init__(self, request: ChatRequest) -> None:
+    def __init__(self, request: ChatRequest, *, opens_thoughts: bool = False) -> None:
         # Whether the model has written anything, if only thoughts.
         self.begun = False
         self.finish_reason: str | None = None
@@ -21,9 +30,11 @@ class ReplyReader:
         self._awaits_logprobs = request.top_logprobs is not None
         self._usage = Tokens()
         self._tool_calls = ToolCallBuilder()
-        self._think_tags = ThinkTagSplitter()
+        self._max_calls = None if request.parallel_calls else 1
+        self._chunks_left = request.max_tokens or math.inf
+        self.think_tags = ThinkTagSplitter(opened=opens_thoughts)
         self._conversion = Conversion()
-        # The log probabilities of the text that `_think_tags` is holding back.
+        # The log probabilities of the text that `think_tags` is holding back.
         self._logprobs: list[Json] = []
 
     def feed(self, payload: Json) -> list[ChatEvent]:
@@ -43,15 +54,29 @@ class ReplyReader:
 
     def finish(self) -> list[ChatEvent]:
         """Return what was held back until the end: the last text and usage, and the tool calls."""
-        return [self._delta(*self._think_tags.flush()), *self._tool_calls.finish(self.finish_reason)]
+        cut_short = _CUT_SHORT.get(self.finish_reason or "")
+        last = self._delta(*self.think_tags.flush(cut_short=bool(cut_short)))
+        calls = self._tool_calls.finish(cut_short=bool(cut_short))[: self._max_calls]
+        return [last, *calls, cut_short] if cut_short else [last, *calls]
+
+    @property
+    def over_limit(self) -> bool:
+        """A chunk of text has at least one token. So this shows a server that ignores the limit, or was sent none."""
+        return self._chunks_left < 0
 
     def _read_choice(self, choice: object, usage: Json, *, is_audio: bool) -> list[Delta]:
         delta = get(choice, "delta", dict) or get(choice, "message", dict)
         content, sound = get(delta, "content", str) or get(delta, "refusal", str), get(delta, "audio", dict)
         # vllm-omni puts audio where the text would be, and OpenAI beside it.
         pcm = self._decode_audio(content if is_audio and content else get(sound, "data", str))
-        tagged_thoughts, text = ("", "") if is_audio else self._think_tags.feed(content)
-        thoughts = tagged_thoughts + (get(delta, "reasoning", str) or get(delta, "reasoning_content", str))
+        if reasoning := get(delta, "reasoning", str) or get(delta, "reasoning_content", str):
+            self.think_tags.expect_words()
+        self._chunks_left -= bool(reasoning or (content and not is_audio))
+        if self.over_limit:
+            self.finish_reason = "length"
+            return []
+        tagged_thoughts, text = ("", "") if is_audio else self.think_tags.feed(content)
+        thoughts = tagged_thoughts + reasoning
         self._tool_calls.feed(delta)
         if content:
             tokens = get(get(choice, "logprobs", dict), "content", list)

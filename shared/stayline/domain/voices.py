@@ -1,0 +1,17 @@
+"""Which names a client may give as its voice."""
+
+from stayline.domain.config import Config
+from stayline.domain.errors import Refusal
+from stayline.domain.validation import shorten
+
+# OpenAI's clients send one of OpenAI's names unasked. Each gets the default voice, unless the operator has assigned it.
+_OPENAI = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage", "shimmer")
+GENERIC_VOICES = frozenset({"default", *_OPENAI, "verse"})
+
+
+def check_voice(config: Config, param: str) -> None:
+    """An engine that lists no voices is the judge of a name itself."""
+    voices, aliases = config.capabilities.voices, config.capabilities.voice_aliases
+    if voices and config.voice.lower() not in {*GENERIC_VOICES, *map(str.lower, (*voices, *aliases))}:
+        message = f"There is no voice '{shorten(config.voice)}'. This model has: {', '.join(voices)}."
+        raise Refusal("invalid_value", message, param)
