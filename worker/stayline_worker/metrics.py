@@ -51,7 +51,9 @@ class CallMeter:
             if isinstance(problem := getattr(event, "problem", None), Problem):
                 ERRORS.labels(problem.code).inc()
             match event:
-                case events.SpeechDelta() | events.TextDelta() if self._turn and not event.settings.out_of_band:
+                case events.SpeechDelta() | events.TextDelta() | events.CallIssued() if (
+                    self._turn and not event.settings.out_of_band
+                ):
                     self._turn.lap("turn")
                     self._turn = None
                 case events.TurnEnded(overlaps=False):

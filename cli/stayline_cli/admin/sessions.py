@@ -43,10 +43,10 @@ async def list_sessions(redis_url: str | None, as_json: bool) -> None:
     if newer := sum(isinstance(session, NewerFormatError) for session in found):
         print(f"Left out, because they are stored in a newer format: {newer}.", file=sys.stderr)
     live = [(name, session) for name, session in zip(ids, found, strict=True) if isinstance(session, Identity)]
-    rows = [_described(*pair) for pair in sorted(live, key=lambda pair: -pair[1].age_ms)]
+    live.sort(key=lambda pair: -pair[1].age_ms)
     if as_json:
-        print(orjson.dumps(rows).decode())
-    elif rows:
+        print(orjson.dumps([_described(name, each) | {"age_s": each.age_ms / 1000} for name, each in live]).decode())
+    elif rows := [_described(*pair) for pair in live]:
         print(table([name.upper() for name in rows[0]], *(list(row.values()) for row in rows)))
     else:
         print("No call is under way.")

@@ -12,7 +12,7 @@ from stayline_gateway import metrics
 _STATUSES = {
     "invalid_api_key": 401,
     "origin_not_allowed": 403,
-    **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found"), 404),
+    **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found", "call_not_found"), 404),
     "request_timeout": 408,
     "request_too_large": 413,
     **dict.fromkeys(("too_many_responses", "too_many_readers", "rate_limit_exceeded"), 429),

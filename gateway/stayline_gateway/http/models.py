@@ -1,9 +1,11 @@
 """The route /v1/models."""
 
 import asyncio
+import contextlib
 
 from stayline.domain.errors import CallError, StoreError
 from stayline.domain.validation import Json
+from stayline.store import overview
 from stayline.store.redis.shards import Store
 from stayline_gateway.http.routing import Api, ApiRequest
 from stayline_gateway.store_errors import STORE_UNAVAILABLE
@@ -15,7 +17,12 @@ def mount(api: Api, store: Store) -> None:
     async def list_models(_: ApiRequest) -> Json:
         if (names := await model_names(store)) is None:
             raise CallError(STORE_UNAVAILABLE)
-        models = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
+        models: list[Json] = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
+        with contextlib.suppress(TimeoutError):  # The shard that is asked may be the one that is down.
+            async with asyncio.timeout(PROBE_WAIT_S):
+                for model in models:
+                    if voices := await overview.voices(store, model["id"]):
+                        model["voices"] = voices
         return {"object": "list", "data": models}
 
     api.add("GET", "/v1/models", list_models)

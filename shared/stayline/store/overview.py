@@ -13,12 +13,13 @@ from stayline.store.redis.shards import Shard, Store
 
 
 class WorkerInfo(Struct, frozen=True):
-    """A worker's host, its slots for calls and for jobs, and whether it is stopping."""
+    """A worker's host, its slots for calls and for jobs, whether it is stopping, and its voices."""
 
     host: str = ""
     sessions: int = 0
     responses: int = 0
     draining: bool = False
+    voices: tuple[str, ...] = ()
 
 
 class WorkerView(Struct, frozen=True):
@@ -78,6 +79,14 @@ async def _in_shard(shard: Shard, name: str) -> tuple[dict[str, list[str]], list
     replies = await asyncio.gather(*reads, shard.execute("waiting", {"pool": shard.keys.pool(name)}))
     *owned, waiting = (reply.texts("session_ids") for reply in replies)
     return dict(zip(workers, owned, strict=True)), waiting
+
+
+async def voices(store: Store, model: str) -> list[str]:
+    """Those that every worker of the model has, since a call may go to any."""
+    shard = store.any_shard()
+    stored = await asyncio.gather(*(shard.get(shard.keys.worker_info(name)) for name in await shard.workers(model)))
+    listed = [msgspec.json.decode(info, type=WorkerInfo).voices for info in stored if info]
+    return [voice for voice in next(iter(listed), ()) if all(voice in each for each in listed)]
 
 
 def shard_holding(store: Store, session_id: str) -> Shard:

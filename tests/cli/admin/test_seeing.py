@@ -11,7 +11,7 @@ from tests.support.processes import SCRIPTED, Process, free_port, run_stayline, 
 from tests.support.responses import client_of
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
-from tests.support.wire import AUDIO_DELTA, MANUAL
+from tests.support.wire import AUDIO_DELTA, MANUAL, FlatWire
 
 
 def get(port, path):
@@ -94,6 +94,15 @@ async def test_metrics_and_logs_follow_a_call_through_a_resume_an_interruption_a
     assert scrape(gateway.port)["redis_up",] == 0
 
 
+async def test_a_turn_that_only_calls_a_tool_counts_in_the_latency(deployment, wires):
+    deployment.start(engine=SCRIPTED, worker_flags=("--metrics-port", port := free_port()))
+    wire = await wires(FlatWire).open(deployment.url)
+    await wire.send({"type": "input.text.append", "text": "call weather"}, {"type": "input.commit"})
+    await wire.until("response.done")
+    await eventually(lambda: scrape(port).get(("turn_latency_seconds_count", "turn")))
+    assert pick(scrape(port), *(f"turn_latency_seconds_count {stage}" for stage in ("first_token", "turn"))) == [1, 1]
+
+
 async def test_sessions_are_listed_shown_followed_and_closed(deployment, wires, tmp_path):
     deployment.start()
     url = ("--redis-url", deployment.redis_url)
@@ -112,6 +121,7 @@ async def test_sessions_are_listed_shown_followed_and_closed(deployment, wires, 
 
     (listed,) = orjson.loads((await sessions("--json")).stdout)
     assert (listed["id"], listed["worker"], listed["state"]) == (wire.session_id, deployment.workers[0].id, "attached")
+    assert 0 < listed["age_s"] < 300
     assert (await sessions()).stdout.splitlines()[1].split()[:2] == [wire.session_id, "echo"]
     assert (await sessions("show", wire.session_id)).stdout.splitlines()[-2:] == [
         r"user: Hi \x1b[2J",

@@ -10,8 +10,9 @@ from stayline import audio
 from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_cli.talk import sound_files
-from stayline_worker.engine import FRAME_SAMPLES, CutShort, Message, Request, ToolCall
+from stayline_worker.engine import FRAME_SAMPLES, CutShort, EngineError, Message, Request, ToolCall
 from stayline_worker.models.chat.local.generation import Generation
+from stayline_worker.models.chat.model import Delta
 from stayline_worker.models.int8.llama import Llama
 from stayline_worker.models.recognition.whisper import Whisper, _Decoded
 from stayline_worker.models.runtime import files
@@ -129,7 +130,52 @@ def test_a_long_conversation_loses_its_oldest_turns_and_keeps_its_instructions(c
     text = chat.tokenizer.decode(prompt)
     assert len(prompt) <= 2048
     assert ("Be brief." in text, "turn200" in text, "turn0" in text) == (True, True, False)
-    assert len(chat.prompter.prompt("rule " * 9000, [Message("user", "word " * 9000)])) <= 2048
+
+
+async def test_long_instructions_are_read_whole_or_refused_with_both_numbers(cascade):
+    rules = " ".join(f"Rule {number} is to be kind." for number in range(280))
+    said = await reply(cascade, [Message("user", "Hi")], instructions=rules, modality="text", max_output_tokens=1)
+    length = len(cascade._chat._chat.tokenizer.encode(rules))
+    assert 2600 < length < next(piece.usage.input_tokens for piece in said if getattr(piece, "text", ""))
+    with pytest.raises((Refusal, EngineError), match=r"(?=.*90\d\d)(?=.*8192)") as refused:
+        await reply(cascade, [Message("user", "Hi")], instructions="rule " * 9000)
+    assert refused.value.problem.code == "context_length_exceeded"
+
+
+async def test_it_greets_when_it_is_asked_to_speak_first(cascade):
+    said = await reply(cascade, [], instructions="You answer the phone at Luigi's restaurant. Greet the caller.")
+    heard = words(await cascade.transcribe(b"".join(piece.audio for piece in said), None))
+    assert {"hello", "hi", "welcome", "good", "thank"} & set(heard), heard
+
+
+@pytest.mark.parametrize("text", ["你好，今天天气很好。我们明天见。", "Здравствуйте."])  # noqa: RUF001
+async def test_a_script_that_the_voice_cannot_read_is_reported_and_makes_no_sound(cascade, monkeypatch, text):
+    async def writing(*_):
+        yield Delta(text)
+
+    async def listen():
+        async for piece in cascade.respond(Request(Config("cascade"), STORY, "")):
+            assert not any(piece.audio)
+
+    monkeypatch.setattr(cascade._chat, "generate", writing)
+    with pytest.raises(Refusal, match=text[:2]) as refused:
+        await listen()
+    assert refused.value.problem.code == "unsupported_language"
+
+
+async def test_a_language_that_the_recognizer_lacks_is_refused_when_it_is_set(stack, wire):
+    await wire.open(stack.url)
+    await wire.send({"type": "session.update", "session": {"audio": {"input": {"transcription": {"language": "zu"}}}}})
+    assert (await wire.until("error"))["error"]["code"] == "unsupported_language"
+
+
+def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade, say, monkeypatch):
+    plain = Whisper(files.checkpoint(files.DEFAULT_ASR))
+    samples = cascade._recognition._split(say("Thank you very much."))[0]
+    assert words(plain.recognize(samples, None)) == ["thank", "you", "very", "much"]
+    assert plain.recognize(samples * 0, None) == cascade._recognition._model.recognize(samples * 0, None)
+    monkeypatch.setattr(plain, "_decode", lambda *_: _Decoded("Thank you. " * 30, complete=False))
+    assert plain.recognize(samples, None) == "Thank you."
 
 
 def test_its_beginning_seldom_moves_and_never_for_the_callers_newest_words(cascade):
@@ -269,7 +315,7 @@ async def test_a_voice_is_chosen_by_name_and_a_speed_changes_the_length(cascade)
         return b"".join(piece.audio for piece in pieces)
 
     usual = await spoken()
-    assert await spoken(voice="nobody has this one") == usual
+    assert await spoken(voice="marin") == usual
     for name in ("alloy", "John", "en_US-john-medium"):
         assert cascade._speech._voices[name.lower()] is not cascade._speech._default
     other = await spoken(voice="John")

@@ -10,7 +10,8 @@ import orjson
 import pytest
 
 from stayline.audio.formats import NATIVE, AudioFormat, convert
-from tests.support.backend import HANG, Backend, Plain, delta, event, failure, says
+from tests.support.backend import HANG, Backend, Plain, calls, delta, event, failure, says
+from tests.support.chat_servers import template_complaint
 from tests.support.processes import Deployment, Process, free_port, http, run_stayline, stayline
 from tests.support.sounds import noise, silence, tone
 from tests.support.waiting import eventually
@@ -109,11 +110,55 @@ async def test_a_tool_is_called_and_its_output_goes_back(pools, call):
     assert output == {"role": "tool", "tool_call_id": asked["tool_calls"][0]["id"], "content": "42"}
 
 
+async def test_the_agent_can_speak_first_and_is_answered_behind_a_strict_template(pools, call):
+    pools.chat.replies += [lambda body: failure(400) if template_complaint(body["messages"]) else says("Hi.")] * 2
+    await call.send({"type": "response.create"})
+    assert text_of(await call.until("response.done")) == "Hi."
+    await call.speak(noise(400) + silence(600))
+    assert text_of(await call.until("response.done")) == "Hi."
+
+
+async def test_a_required_tool_is_called_on_a_turn_that_detection_began_and_the_usage_has_cached_tokens(pools, call):
+    counts = {"prompt_tokens": 7, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 5}}
+    pools.chat.replies.append([*calls(f={})[:-1], event({"choices": [], "usage": counts})])
+    await call.update({"tools": [{"type": "function", "name": "f"}], "tool_choice": "required"})
+    await call.speak(noise(400) + silence(600))
+    response = (await call.until("response.done"))["response"]
+    assert ([body["tool_choice"] for body in pools.chat.requests], response["output"][0]["name"]) == (["required"], "f")
+    assert response["usage"]["input_token_details"]["cached_tokens"] == 5
+
+
+async def test_the_voices_are_listed_and_another_name_is_refused_wherever_it_is_given(pools, call, wires):
+    listed = {model["id"]: model.get("voices") for model in http(f"{pools.gateways[0].http}/v1/models")[1]["data"]}
+    assert (listed["scripted/chat"], listed["echo"]) == (["ava", "bella"], None)
+    voice = {"audio": {"output": {"voice": "jonh"}}}
+    for asking in ({"type": "session.update", "session": voice}, {"type": "response.create", "response": voice}):
+        await call.send(asking)
+        error = (await call.until("error"))["error"]
+        assert (error["code"], "'jonh'" in error["message"], "ava, bella" in error["message"]) == (
+            "invalid_value",
+            1,
+            1,
+        )
+    for name in ("Bella", "marin", "cedar", "default"):
+        await call.update({"audio": {"output": {"voice": name}}})
+    duplex = await wires(FlatWire).dial(pools.url.replace("realtime", "duplex"))
+    await duplex.send({"type": "session.create", "session": {"model": "scripted/chat", "voice": "jonh"}})
+    assert (await duplex.ending())[0] == "invalid_value"
+
+
+async def test_a_recognizers_server_that_loops_is_cut_back(pools, call):
+    pools.ears.replies.append(Plain(200, {"text": "Thank you. " * 40}))
+    await call.update(MANUAL)
+    await call.ask(noise(500))
+    assert (await call.until(TRANSCRIBED))["transcript"] == "Thank you."
+
+
 async def test_a_failure_still_ends_the_response_and_the_call_goes_on(pools, call):
     pools.chat.replies.append(failure(400, "No such thing.", "BadRequestError"))
     await call.ask("One.")
     error = (await call.until("response.done"))["response"]["status_details"]["error"]
-    assert (error["code"], error["message"]) == ("BadRequestError", "No such thing.")
+    assert (error["code"], error["message"]) == ("chat_error", "No such thing.")
     await call.ask("Two.")
     assert text_of(await call.until("response.done")) == "Hello."
 

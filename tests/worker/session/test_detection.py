@@ -3,8 +3,9 @@
 import pytest
 
 from stayline.domain import commands, events
-from stayline.domain.config import SemanticVad, ServerVad
-from stayline_worker.engine import Judgement
+from stayline.domain.config import ConfigPatch, SemanticVad, ServerVad
+from stayline.domain.items import FunctionCall, FunctionOutput
+from stayline_worker.engine import Judgement, ToolCall
 from tests.support.sounds import noise, silence
 from tests.worker.session.driver import DUPLEX, Driver, kinds, only, speaking
 
@@ -134,6 +135,18 @@ class TestOverlap:
         assert driver.request.after_interruption
 
 
+@pytest.mark.parametrize(
+    "command",
+    [commands.UpdateSession(ConfigPatch(turn_detection=None)), commands.ClearAudio(), commands.CloseSession()],
+    ids=lambda command: type(command).__name__,
+)
+def test_speech_that_has_started_stops_whatever_breaks_it_off(command):
+    driver = Driver()
+    started = only(driver.hear(noise(320)), events.SpeechStarted)
+    stopped = only(driver.send(command), events.SpeechStopped)
+    assert (stopped.item_id, stopped.audio_end_ms) == (started.item_id, 320)
+
+
 class TestIdleTimeout:
     VAD = ServerVad(idle_timeout_ms=3200)
 
@@ -150,6 +163,15 @@ class TestIdleTimeout:
         assert kinds(said) == ["IdleTimedOut", "TurnEnded", "Transcribed", "ResponseCreated"]
         assert (said[0].item_id, said[0].audio_start_ms, said[0].audio_end_ms) == (said[1].item.id, 6400, 9600)
         assert driver.request.after_silence
+
+    def test_it_waits_for_the_output_of_every_tool_call(self):
+        driver = speaking(turn_detection=self.VAD)
+        driver.finish(calls=[ToolCall("a", "{}"), ToolCall("b", "{}")])
+        for made in [item for item in driver.data.conversation if isinstance(item, FunctionCall)]:
+            assert driver.keep_quiet(9000) + driver.hear(silence(9600)) + driver.keep_quiet(9000) == []
+            driver.send(commands.CreateItem(FunctionOutput("", made.call_id, "Done"), None))
+        assert driver.hear(silence(3168)) == []
+        assert "IdleTimedOut" in kinds(driver.hear(silence(64)))
 
     def test_when_no_samples_come_it_counts_the_clock(self):
         driver = self.answered()

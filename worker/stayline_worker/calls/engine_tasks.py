@@ -1,6 +1,7 @@
 """Keeps the engine working on exactly what one session is waiting for."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -9,9 +10,10 @@ from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.runtime.tasks import cancel
-from stayline_worker.calls.replies import ReplyRun, whole_samples
+from stayline_worker.calls.replies import ReplyRun
 from stayline_worker.engine import Engine, EngineError, Judgement, Output, SessionState
 from stayline_worker.metrics import Stopwatch
+from stayline_worker.plugins.results import checked
 from stayline_worker.plugins.validation import validate_state
 from stayline_worker.session import Session, needs
 
@@ -40,6 +42,7 @@ class EngineTasks:
         self._running: dict[_Need, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
+        self._bug: Exception | None = None
         self._speculative: tuple[needs.Speculate, ReplyRun] | None = None
         self._handlers: dict[type, Callable[[Any], Coroutine[Any, Any, None]]] = {
             needs.TranscribeTurn: self._transcribe,
@@ -60,7 +63,9 @@ class EngineTasks:
             self._session.receive_result(need, scores)
 
     def reconcile(self) -> None:
-        """Start a task for each new need, and cancel those whose need has gone."""
+        """Start a task for each new need, and cancel those whose need has gone. Raise what a task could not mend."""
+        if self._bug:
+            raise self._bug
         due = self._session.needs()
         self._adopt_speculative_run(due)
         for need in self._running.keys() - due:
@@ -95,10 +100,27 @@ class EngineTasks:
 
     async def _run(self, need: _Need) -> None:
         if need in self._session.needs():  # Input may have withdrawn it before this task's first step.
-            await self._handlers[type(need)](need)
+            try:
+                await self._handlers[type(need)](need)
+            except Exception as error:
+                self._fail(need, error)
         task = asyncio.current_task()
         self._running = {other: its for other, its in self._running.items() if its is not task}
         self._notify()
+
+    def _fail(self, need: _Need, error: Exception) -> None:
+        """The core has raised on a request or a result. End that work, or failing that have the session closed."""
+        task, problem = asyncio.current_task(), _problem(error, "a result")
+        need = next((served for served, its in self._running.items() if its is task), need)  # It may have been adopted.
+        try:
+            if isinstance(need, needs.Respond):
+                self._session.receive_result(need, needs.ReplyEnd(problem))
+            elif isinstance(need, needs.TranscribeTurn):
+                self._session.receive_result(need, problem)
+            else:
+                self._bug = error
+        except Exception as again:
+            self._bug = again
 
     async def _ask(self, question: Callable[[], Awaitable[T]], about: str, wait_s: float | None) -> T | Problem:
         """Return the engine's answer or its failure, with the session's clock brought up to that moment."""
@@ -113,17 +135,20 @@ class EngineTasks:
 
     async def _transcribe(self, need: needs.TranscribeTurn) -> None:
         (pcm, language), watch = self._session.input_for(need), Stopwatch()
-        result = await self._ask(lambda: self._engine.transcribe(pcm, language), "a transcript", _wait_s_for(pcm))
+        result = await self._ask(lambda: self._transcript_of(pcm, language), "a transcript", _wait_s_for(pcm))
         watch.lap("recognition")
         self._session.receive_result(need, result)
+
+    async def _transcript_of(self, pcm: bytes, language: str | None) -> str:
+        return checked(await self._engine.transcribe(pcm, language), str)
 
     async def _judge(self, need: needs.JudgeExcerpt) -> None:
         (pcm, language), watch = self._session.input_for(need), Stopwatch()
 
         async def judge() -> Judgement:
             if need.wants_verdict:
-                return await self._engine.judge(pcm, language)
-            return Judgement(None, await self._engine.transcribe(pcm, language))
+                return checked(await self._engine.judge(pcm, language), Judgement)
+            return Judgement(None, await self._transcript_of(pcm, language))
 
         result = await self._ask(judge, "a pause", _wait_s_for(pcm))
         watch.lap("recognition")
@@ -154,7 +179,7 @@ class EngineTasks:
         async def ask_and_save() -> needs.StreamResult:
             if self._stream_state is None:
                 self._stream_state = validate_state(self._engine.create_session_state(self._session.engine_state))
-            outputs = [whole_samples(output) for output in await question(self._stream_state)]
+            outputs = [checked(output, Output) for output in await question(self._stream_state)]
             if len(saved := bytes(self._stream_state.save())) > MAX_ENGINE_STATE_BYTES:
                 raise ValueError(f"a session's saved state has {len(saved)} bytes")
             return needs.StreamResult(outputs, saved)
@@ -184,11 +209,11 @@ def _problem(error: BaseException, about: str) -> Problem:
     """Word an engine's failure for the client. A cancellation that we did not ask for counts as a failure."""
     if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
         raise error
-    if isinstance(error, Refusal):
-        return error.problem
     if isinstance(error, EngineError):
         log.error("The engine failed on %s: %s", about, error.problem.code)
-        return error.problem
+    if isinstance(error, Refusal | EngineError):
+        with contextlib.suppress(TypeError, ValueError):
+            return checked(error.problem, Problem)
     if isinstance(error, TimeoutError):
         log.error("The engine did not answer in time for %s", about)
         return Problem("engine_timeout", "The engine did not answer in time.", "server_error")

@@ -4,16 +4,13 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import TypeVar
 
-from stayline.audio import SAMPLE_BYTES
 from stayline.domain.limits import ENGINE_WAIT_S
-from stayline_worker.engine import CutShort, Engine, Notice, Output, Phrase, Request, ToolCall
+from stayline_worker.engine import CutShort, Engine, Notice, Phrase, Request, ToolCall
 from stayline_worker.metrics import Stopwatch
+from stayline_worker.plugins.results import REPLY_PARTS, checked
 from stayline_worker.session import Session
 from stayline_worker.session.needs import Respond
-
-WithAudio = TypeVar("WithAudio", Phrase, Output)
 
 
 class ReplyRun:
@@ -36,7 +33,9 @@ class ReplyRun:
             while True:
                 await self._until_phrase_due()
                 async with asyncio.timeout(ENGINE_WAIT_S):
-                    piece = await anext(reply, None)
+                    piece = None if (given := await anext(reply, None)) is None else checked(given, *REPLY_PARTS)
+                while isinstance(piece, ToolCall) and stages:
+                    watch.lap(stages.pop(0))
                 if isinstance(piece, Phrase):
                     reached = 2 if piece.text or piece.audio else 1 if piece.usage.output_tokens else 0
                     while len(stages) > 2 - reached:
@@ -59,7 +58,7 @@ class ReplyRun:
         if isinstance(piece, ToolCall):
             self.calls.append(piece)
         else:
-            self._session.receive_result(need, whole_samples(piece) if isinstance(piece, Phrase) else piece)
+            self._session.receive_result(need, piece)
 
     async def _until_phrase_due(self) -> None:
         """Wait until playback is about to need a phrase and the last one is committed, so that none pile up."""
@@ -71,9 +70,3 @@ class ReplyRun:
             with suppress(TimeoutError):
                 async with asyncio.timeout(due_in_ms / 1000 or 1.0):
                     await self._changed.wait()
-
-
-def whole_samples(phrase: WithAudio) -> WithAudio:
-    if len(phrase.audio) % SAMPLE_BYTES:
-        raise ValueError("a phrase's audio must be whole 16-bit samples")
-    return phrase

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from stayline_worker.engine import BaseEngine, EngineOptions, Judgement, SpeechDetector
+from stayline.domain.validation import Json, shorten
+from stayline_worker.engine import BaseEngine, Config, EngineOptions, Judgement, Refusal, SpeechDetector, StartupError
 from stayline_worker.models.detection import vad
 from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import files
@@ -36,11 +37,30 @@ class HearingEngine(BaseEngine):
 
     async def start(self) -> None:
         await self._recognition.start()
+        if (code := _code_of(self._language)) and not self._recognition.knows(code):
+            raise StartupError(f"The recognizer does not know the language {code!r}: set --language, or --asr-model.")
         if path := files.turn_model(self.options):
             from stayline_worker.models.detection.smart_turn import SmartTurn
 
             with files.explained("load the end-of-turn model"):
                 self._smart_turn = self._model_scheduler.load(partial(SmartTurn, path))
+
+    async def prepare_runtime_config(self, config: Config) -> Json:
+        self._check_language(config)
+        return {}
+
+    def runtime_config_for_update(self, config: Config, current: Json) -> Json:
+        self._check_language(config)
+        return current
+
+    def _check_language(self, config: Config) -> None:
+        self._known_code(config.transcription.language if config.transcription else None)
+
+    def _known_code(self, language: str | None) -> str | None:
+        if (code := _code_of(language or self._language)) and not self._recognition.knows(code):
+            message = f"The recognizer does not know the language '{shorten(code)}'. It takes codes such as 'en'."
+            raise Refusal("unsupported_language", message, "session.transcription.language")
+        return code
 
     def overdue_ms(self) -> float:
         return max(scheduler.overdue_ms for scheduler in self._schedulers)
@@ -58,5 +78,10 @@ class HearingEngine(BaseEngine):
         return replace(heard, finished=await self._model_scheduler.run(partial(self._smart_turn.finished, pcm)))
 
     async def _recognize(self, pcm: bytes, language: str | None) -> Judgement:
-        code = (language or self._language or "").replace("_", "-").partition("-")[0].lower() or None
-        return await self._recognition.recognize(pcm, code)
+        return await self._recognition.recognize(pcm, self._known_code(language))
+
+
+def _code_of(language: str | None) -> str | None:
+    """A language without its region. For "auto" it is None, and the recognizer guesses."""
+    code = (language or "").strip().replace("_", "-").partition("-")[0].lower()
+    return None if code in ("", "auto") else code

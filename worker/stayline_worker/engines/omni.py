@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncGenerator
 
+from msgspec.structs import replace
+
 from stayline_worker.engine import Capabilities, EngineOptions, Request, StartupError
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.wordless_turns import with_silence_prompt
@@ -28,7 +30,8 @@ class Omni(HearingEngine):
         await super().start()
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        return Capabilities(hears_audio=True, needs_words=False, judges_turns=True)
+        hearing = Capabilities(hears_audio=True, needs_words=False, judges_turns=True)
+        return replace(hearing, voices=self._chat.voices.names, voice_aliases=self._chat.voices.aliases)
 
     def respond(self, request: Request) -> AsyncGenerator[ResponsePart, None]:
         return self._chat.respond(with_silence_prompt(request))

@@ -20,6 +20,7 @@ from stayline.runtime.tasks import Background, cancel
 from stayline_worker import engine as contract
 from stayline_worker.engine import Capabilities, Config, CutShort, Engine, Output, Phrase, Request, SessionState, Unit
 from stayline_worker.plugins.policy import Policy
+from stayline_worker.plugins.results import REPLY_PARTS
 from stayline_worker.plugins.validation import validate_state
 
 _QUESTION = "Please count slowly from one to ten."
@@ -28,7 +29,6 @@ _MAX_STALL_S = 1.0
 _CANCEL_WAIT_S = 2.0
 _UNIT_MS = 100
 _FRAME_BYTES = contract.FRAME_SAMPLES * audio.SAMPLE_BYTES
-_REPLY_PARTS = (Phrase, contract.ToolCall, contract.Notice, CutShort)
 # How long a streaming model is listened to after the question.
 _ANSWER_S = 30
 
@@ -148,7 +148,7 @@ class _Checks:
         """The phrases that say something, and whether the engine gave up with a `CutShort` that has no reason."""
         async with aclosing(engine.respond(request)) as reply:
             parts: list[object] = [part async for part in reply]
-        _require(all(isinstance(part, _REPLY_PARTS) for part in parts), "it yields a stranger")
+        _require(all(isinstance(part, REPLY_PARTS) for part in parts), "it yields a stranger")
         phrases = [part for part in parts if isinstance(part, Phrase) and (part.text or part.audio)]
         return phrases, CutShort() in parts
 

@@ -14,6 +14,7 @@ from stayline.domain.config import Capabilities, Config
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import ADMISSION_WAIT_S
 from stayline.domain.validation import Json
+from stayline.domain.voices import check_voice
 from stayline_worker.engine import Engine, ServingRuntimeConfigError
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Policy:
 
     async def open(self, config: Config) -> tuple[Config, Json]:
         config = replace(config, capabilities=self.capabilities)
+        check_voice(config, "session.voice")
         with _errors_as_refusals():
             config = self._checked(config)
             async with asyncio.timeout(_PREPARE_WAIT_S):

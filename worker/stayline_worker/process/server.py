@@ -90,7 +90,8 @@ class Worker:
             offer = msgspec.json.encode(context.offer).decode()
             pools = [Pool(shard, for_jobs(model), for_jobs(self._id)) for shard in store.shards]
             self._claimers.append(claimer(pools, settings.max_responses, partial(JobRunner, context), kind="responses"))
-        info = WorkerInfo(socket.gethostname(), settings.max_sessions, settings.max_responses if offer else 0)
+        slots = (settings.max_sessions, settings.max_responses if offer else 0)
+        info = WorkerInfo(socket.gethostname(), *slots, voices=policy.capabilities.voices)
         self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, info))
 
     def stop(self, within_s: float) -> None:

@@ -21,6 +21,7 @@ from stayline.domain import commands, events
 from stayline.domain.config import Config, ConfigPatch, ResponseConfig
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
+from stayline.domain.voices import check_voice
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
 from stayline_worker.session.input.stream import EngineStream
@@ -107,6 +108,8 @@ class Dispatcher:
 
     def _create_response(self, command: commands.CreateResponse) -> None:
         config = self._rules.for_response(self._data.config.patched(command.overrides))
+        if config.voice != self._data.config.voice:
+            check_voice(config, "response.voice")
         settings = ResponseConfig(config, command.metadata, command.out_of_band, command.context)
         self.responses.check(settings)
         if not command.out_of_band:
@@ -137,7 +140,8 @@ class Dispatcher:
         data, old = self._data, self._data.config
         if old.requested_model and patch.requested_model not in (UNSET, old.requested_model, old.model):
             raise Refusal("model_update_unsupported", "A session keeps the model that it began with.", "session.model")
-        new = old.patched(patch)
+        if (new := old.patched(patch)).voice != old.voice:
+            check_voice(new, "session.voice")
         if len(msgspec.json.encode((new.extra_body, new.echoed))) > 2 * MAX_FREE_JSON_BYTES:
             message = f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB."
             raise Refusal("invalid_value", message, "session.extra_body")
@@ -147,7 +151,7 @@ class Dispatcher:
         if old.streaming != new.streaming:
             self.stream.switch()
         if (old.detection is None) != (new.detection is None):
-            data.state.open_turn.forget_speech()
+            self.turns.break_off_speech()
             data.state.open_turn.seek(data.state.open_turn.open_start)
         data.emit(events.SessionUpdated(new, self.turn_status()))
 
@@ -157,6 +161,7 @@ class Dispatcher:
         if state.closed:
             return
         state.closed = True
+        self.turns.break_off_speech()
         self.responses.forget_due_answer()
         for response in state.responses:
             if problem:

@@ -5,12 +5,15 @@ from functools import partial
 from fastapi import FastAPI, WebSocket
 
 from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect
-from stayline.domain.errors import CallError, Problem
-from stayline_gateway.auth.access import Access, key_in
+from stayline.domain.errors import CallError, Problem, SessionGoneError, StoreError
+from stayline.store import overview
+from stayline_gateway.auth.access import Access, Grant, key_in
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.serve import serve_call
 from stayline_gateway.http.errors import error_response
+from stayline_gateway.http.routing import REQUEST_WAIT_S
+from stayline_gateway.store_errors import problem_of, store_deadline
 from stayline_gateway.transports.websocket.transport import WebSocketTransport
 
 # A browser cannot set a WebSocket's headers, so OpenAI's clients send these subprotocols in their place.
@@ -33,11 +36,29 @@ async def _serve(context: GatewayContext, dialect: Dialect | None, socket: WebSo
         if isinstance(request.grant, Problem) and request.resume_token is None and not request.client_speaks_first:
             raise CallError(request.grant)
         context.drain.raise_if_started()
+        if (call_id := socket.query_params.get("call_id")) is not None:
+            raise CallError(await _why_not_joined(context, call_id, request.grant))
     except CallError as error:
         await socket.send_denial_response(error_response(error.problem))
         return
     await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
     await serve_call(WebSocketTransport(socket), context, request)
+
+
+async def _why_not_joined(context: GatewayContext, call_id: str, grant: Grant | Problem) -> Problem:
+    """`call_id` asks to join a call, so it must never open one. Another tenant's call counts as none."""
+    if isinstance(grant, Problem):
+        return grant
+    try:
+        async with store_deadline(REQUEST_WAIT_S):
+            identity = await overview.inspect(context.store, call_id)
+        if identity.tenant == grant.tenant and not identity.closed:
+            return Problem("unsupported_parameter", "A call cannot be joined, only resumed.", param="call_id")
+    except SessionGoneError:
+        pass
+    except StoreError as error:
+        return problem_of(error)
+    return Problem("call_not_found", "There is no such call.", param="call_id")
 
 
 def _realtime_dialect(socket: WebSocket) -> Dialect:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from stayline_worker.engine import Config, Message, Request
 from stayline_worker.engines.wordless_turns import resuming
 from stayline_worker.models.speech.phrases import Phraser
+from stayline_worker.models.speech.scripts import foreign_to, readable_in
 from stayline_worker.models.speech.speakable import speakable
 
 
@@ -20,6 +21,13 @@ def phrases(text, step=1):
     "expected",
     [
         "Hello there.| How are you?| Fine!",
+        "नमस्ते।| आपकी बुकिंग हो गई है।",
+        "你好，今天天气很好。|我们明天见。",  # noqa: RUF001
+        "「はい。」|わかりました！|どうぞ。",  # noqa: RUF001
+        "كيف حالك؟| أنا بخير.",
+        "آپ کا شکریہ۔| خدا حافظ۔",  # noqa: RUF001
+        "Բարեւ։| Ինչպես ես։",  # noqa: RUF001
+        "ሰላም ነው።| ደህና ነኝ።",
         "Ask Dr. Lee about it.| She knows.",
         "It costs $3.50 today.| Buy it.",
         "Come at 5 p.m. today.| Do not be late.",
@@ -115,3 +123,17 @@ class TestResuming:
 def test_a_caller_who_is_about_to_run_dry_gets_short_phrases(in_a_hurry, expected):
     phraser, text = Phraser(), "Yes. The sky looks blue because the air scatters light from the sun"
     assert [phrase for letter in text for phrase in phraser.feed(letter, in_a_hurry=in_a_hurry)] == expected
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "foreign", "read"),
+    [
+        ("en", "Say 你好 now.", "你好", "Say now."),
+        ("de", "Привет, Jörg", "Привет", ", Jörg"),
+        ("ru", "Привет, John", "", "Привет, John"),
+        ("hi", "कमरा ४२", "", "कमरा 42"),
+        ("en", "Café, 2π, 5 µm 😀", "", "Café, 2π, 5 µm 😀"),
+    ],
+)
+def test_a_voice_is_given_only_the_scripts_that_it_can_read(language, text, foreign, read):
+    assert (foreign_to(language, text), " ".join(readable_in(language, text).split())) == (foreign, read)

@@ -5,7 +5,9 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from stayline_worker.engine import Capabilities, EngineOptions, Judgement, Notice, Phrase, Request, Usage
+from stayline.domain.errors import Refusal
+from stayline.domain.events import Usage
+from stayline_worker.engine import Capabilities, CutShort, EngineOptions, Judgement, Notice, Phrase, Request, ToolCall
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.wordless_turns import only_noise, resuming, with_silence_prompt
 from stayline_worker.models.chat import calls
@@ -60,7 +62,8 @@ class Cascade(HearingEngine):
             self.adapter_id = model_name(self._chat.name)
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        return Capabilities(judges_turns=True, starts_early=self.options.head_start)
+        voices, aliases, early = self._speech.names, self._speech.aliases, self.options.head_start
+        return Capabilities(judges_turns=True, starts_early=early, voices=voices, voice_aliases=aliases)
 
     def text_model(self) -> ChatTextModel:
         return ChatTextModel(self._chat)
@@ -76,8 +79,28 @@ class Cascade(HearingEngine):
             await self._chat.read_ahead(request)
 
     async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
+        """A reply with letters that its voice cannot read is spoken without them, and then fails.
+
+        An `error` event would end a Pipecat call, so one is sent only where failing would lose tool calls.
+        """
         if only_noise(request := resuming(with_silence_prompt(request))):
             return
+        unsaid, calls_tools = "", False
+        async with aclosing(self._spoken(request)) as parts:
+            async for part in parts:
+                if isinstance(part, Phrase) and request.config.modality == "audio":
+                    unsaid = unsaid or self._speech.unspeakable_in(part.text, request.config)
+                calls_tools |= isinstance(part, ToolCall)
+                if unsaid and not calls_tools and isinstance(part, CutShort):
+                    break
+                yield part
+        if unsaid:
+            refusal = Refusal("unsupported_language", f"The voice cannot say '{unsaid[:20]}' or any such script.")
+            if not calls_tools:
+                raise refusal
+            yield Notice(refusal.problem)
+
+    async def _spoken(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
         phraser, usage, unplayed_ms, lead_ms = Phraser(), Usage(), request.slack_ms, 0
         request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
         async with aclosing(calls.respond(self._chat, request)) as parts:

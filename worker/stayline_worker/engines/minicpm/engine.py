@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncGenerator
 
+from msgspec.structs import replace
+
 from stayline.domain.validation import Json
 from stayline_worker.engine import Capabilities, Config, EngineOptions, Refusal, Request, StartupError
 from stayline_worker.engines.hearing import HearingEngine
@@ -38,9 +40,8 @@ class MiniCpm(HearingEngine):
         await super().start()
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        return Capabilities(
-            hears_audio=True, needs_words=False, streams=True, transcribes_stream=True, chunk_period_ms=1000
-        )
+        streaming = Capabilities(streams=True, transcribes_stream=True, chunk_period_ms=1000)
+        return replace(streaming, hears_audio=True, needs_words=False, voices=self._configs.voices.names)
 
     def is_enabled(self, config: Config) -> bool:
         """Native duplex is the default, since OpenAI's clients cannot ask for it. In a flag, only `true` counts."""
@@ -50,9 +51,11 @@ class MiniCpm(HearingEngine):
         settings.validate_extra_body(extra_body)
 
     async def prepare_runtime_config(self, config: Config) -> Json:
+        self._check_language(config)
         return await self._configs.prepare(config)
 
     def runtime_config_for_update(self, config: Config, current: Json) -> Json:
+        self._check_language(config)
         return self._configs.update(config, current)
 
     def create_session_state(self, saved: bytes | None) -> NativeSession:

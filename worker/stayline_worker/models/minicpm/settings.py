@@ -47,13 +47,13 @@ def validate_extra_body(extra_body: Json) -> None:
 class RuntimeConfigs:
     def __init__(self, options: EngineOptions) -> None:
         self._options = options
-        self._voices = Voices(options)
+        self.voices = Voices(options)
 
     def load_tokenizer(self) -> None:
         self.counter = context.TokenCounter(self._options.llm_model or context.CHECKPOINT)
 
     async def prepare(self, config: Config) -> Json:
-        clip = await self._voices.resolve(config.ref_audio) if config.ref_audio else b""
+        clip = await self.voices.resolve(config.ref_audio) if config.ref_audio else b""
         initial_text = config.extra_body.get("duplex_initial_user_text")
         fixed = {
             "ref_audio_data": base64.b64encode(clip).decode(),
@@ -77,11 +77,11 @@ class RuntimeConfigs:
         if tokens > (most := context.CONTEXT_TOKENS - _MIN_FREE_TOKENS):
             reason = f"The instructions and the voice take {tokens} tokens of the model's context, and may take {most}."
             raise ServingRuntimeConfigError(reason, code="context_length_exceeded")
-        voice = "" if current["ref_audio_data"] else self._voices.name_of(config.voice)
+        voice = "" if current["ref_audio_data"] else self.voices.name_of(config.voice)
         return current | {"duplex_first_append_context_tokens": tokens, "voice": voice}
 
     def voice_clip(self, config: Config, runtime: Json) -> bytes | None:
-        return base64.b64decode(runtime["ref_audio_data"]) or self._voices.named(config.voice)
+        return base64.b64decode(runtime["ref_audio_data"]) or self.voices.named(config.voice)
 
 
 def _forwarded(config: Config) -> Json:

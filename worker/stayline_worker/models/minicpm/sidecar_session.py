@@ -54,7 +54,8 @@ class SidecarSession:
             try:
                 self._socket, self.ticket = await _with_retries(lambda: SidecarSocket.open(self._url, settings))
             except SessionRefused as refusal:
-                raise EngineError(refusal.code, f"The model's server refused the session: {refusal}") from None
+                message = f"The model's server refused the session: {refusal} ({refusal.code})"
+                raise EngineError("backend_error", message) from None
             self._opened.set()
             return self._socket
 

@@ -50,6 +50,10 @@ class Voices:
             except (OSError, ValueError) as error:
                 raise StartupError(f"Cannot use {path!r} as a reference voice: {error}.") from None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._named)
+
     def name_of(self, voice: str) -> str:
         """The name of the operator's voice that a client gets: the one that it asked for, or else the default."""
         return voice.lower() if voice.lower() in self._named else next(iter(self._named), "")

@@ -11,7 +11,7 @@ import torchaudio
 from transformers import AutoConfig, AutoModelForCTC, AutoProcessor
 
 from stayline import audio
-from stayline_worker.engine import EngineOptions, Judgement, Refusal
+from stayline_worker.engine import EngineOptions, Judgement
 from stayline_worker.models.detection import vad
 from stayline_worker.models.recognition.whisper import WINDOW_S, Int8Whisper, Whisper
 from stayline_worker.models.runtime import files, torch_runtime
@@ -34,11 +34,16 @@ def windows(scores: Sequence[float]) -> list[tuple[int, int]]:
 
 
 class Ctc:
-    """A model with a CTC head. It knows one language, so `language` is ignored."""
+    """A model with a CTC head. It knows one language, and its files do not say which."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, language: str | None) -> None:
+        """Unless the operator has named its `language`, a model that writes only ASCII is taken for an English one."""
         self._processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
         self._model: Any = AutoModelForCTC.from_pretrained(folder).to(torch_runtime.device())
+        self._language = language or ("en" if "".join(self._processor.tokenizer.get_vocab()).isascii() else "")
+
+    def knows(self, language: str) -> bool:
+        return not self._language or self._language.lower().startswith(language)
 
     @torch.inference_mode()
     def recognize(self, samples: audio.Samples, language: str | None) -> str:
@@ -50,7 +55,7 @@ class Ctc:
 class LocalRecognition:
     def __init__(self, options: EngineOptions, silero: vad.Silero, scheduler: Scheduler) -> None:
         self._name = options.asr_model or files.DEFAULT_ASR
-        self._precision = options.precision
+        self._precision, self._language = options.precision, options.language
         self._silero = silero
         self._scheduler = scheduler
 
@@ -63,15 +68,16 @@ class LocalRecognition:
 
     def _load(self, folder: Path) -> Whisper | Ctc:
         if AutoConfig.from_pretrained(folder).model_type != "whisper":
-            return Ctc(folder)
+            return Ctc(folder, self._language)
         return Int8Whisper(folder) if torch_runtime.wants_int8(self._precision) else Whisper(folder)
+
+    def knows(self, language: str) -> bool:
+        return self._model.knows(language)
 
     async def recognize(self, pcm: bytes, language: str | None) -> Judgement:
         model = self._model
-        if language and isinstance(model, Whisper) and not model.knows(language):
-            raise Refusal("unsupported_language", f"The recognizer does not know the language '{language}'.")
         parts = await self._scheduler.run(partial(self._split, pcm))
-        if len(parts) == 1 and isinstance(model, Int8Whisper):
+        if len(parts) == 1 and isinstance(model, Whisper):
             return await self._scheduler.run(partial(model.judge, parts[0], language))
         texts = [await self._scheduler.run(partial(model.recognize, part, language)) for part in parts]
         return Judgement(None, " ".join(texts))

@@ -9,6 +9,7 @@ from stayline.audio import BYTES_PER_MS
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline_worker.engine import EngineError, EngineOptions, Judgement
 from stayline_worker.models.detection.vad import Silero
+from stayline_worker.models.recognition.loops import is_too_long, without_loop
 from stayline_worker.models.runtime import endpoint
 from stayline_worker.models.runtime.scheduler import Scheduler
 
@@ -23,8 +24,12 @@ class RemoteRecognition:
         self._scheduler = scheduler
 
     async def start(self) -> None:
-        listed = await self._endpoint.models()
+        listed = await self._endpoint.models() or []
         self._model = self._model or (listed[0]["id"] if len(listed) == 1 else "whisper-1")
+
+    def knows(self, language: str) -> bool:
+        """Only the server can tell, and it does so at each turn."""
+        return True
 
     async def recognize(self, pcm: bytes, language: str | None) -> Judgement:
         if not await self._scheduler.run(partial(self._silero.hears_speech, pcm)):
@@ -34,6 +39,7 @@ class RemoteRecognition:
         wait_s = endpoint.FIRST_BYTE_WAIT_S + len(pcm) / BYTES_PER_MS / 1000 / 3
         body = await self._endpoint.post("audio/transcriptions", wait_s, data=fields, files=files)
         try:
-            return Judgement(None, str(orjson.loads(body)["text"] or "").strip())
+            text = str(orjson.loads(body)["text"] or "").strip()
         except (ValueError, KeyError, TypeError):
             raise EngineError("backend_error", "The recognizer's server sent no text.") from None
+        return Judgement(None, without_loop(text) if is_too_long(text, len(pcm) / BYTES_PER_MS / 1000) else text)

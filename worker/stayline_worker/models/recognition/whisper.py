@@ -1,6 +1,7 @@
-"""Whisper, in torch for any device and in int8 for a CPU."""
+"""Whisper, in torch for any device and in int8 for a CPU. Both decode here, with the same guards."""
 
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from stayline_worker.engine import Judgement
 from stayline_worker.models.detection.vad import RATE
 from stayline_worker.models.int8 import whisper
 from stayline_worker.models.int8.graph import Floats
+from stayline_worker.models.recognition.loops import without_loop
 from stayline_worker.models.runtime import torch_runtime
 
 WINDOW_S = 30
@@ -32,7 +34,16 @@ def _max_tokens(samples: audio.Samples) -> int:
     return min(16 + _TOKENS_PER_S * len(samples) // RATE, _MAX_TOKENS)
 
 
+class _Decoded(NamedTuple):
+    text: str
+    complete: bool
+    is_mumble: bool = False
+
+
 class Whisper:
+    # Only the int8 form takes a shorter window.
+    _min_window_s = WINDOW_S
+
     def __init__(self, folder: Path) -> None:
         self._processor: Any = WhisperProcessor.from_pretrained(folder)
         self._generation_config: Any = self._load(folder)
@@ -44,35 +55,24 @@ class Whisper:
         self._model = model.to(torch_runtime.device())
         return model.generation_config
 
+    @torch.inference_mode()
+    def _encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
+        """Return the decoder for a spectrogram, which takes new tokens and gives the logits for the next."""
+        model, past = self._model, None
+        encoded = model.get_encoder()(torch.from_numpy(features).to(model.device, model.dtype))
+
+        @torch.inference_mode()
+        def decode(tokens: Sequence[int]) -> Floats:
+            nonlocal past
+            new = torch.tensor([tokens], device=model.device)
+            output = model(encoder_outputs=encoded, decoder_input_ids=new, past_key_values=past, use_cache=True)
+            past = output.past_key_values
+            return np.array(output.logits[0, -1].float().cpu().numpy())
+
+        return decode
+
     def knows(self, language: str) -> bool:
         return language in (self._languages or {"en"})
-
-    @torch.inference_mode()
-    def recognize(self, samples: audio.Samples, language: str | None) -> str:
-        inputs = self._processor(samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True)
-        inputs = inputs.to(self._model.device, self._model.dtype)
-        # An English-only checkpoint refuses to be told the language.
-        task = {"language": language, "task": "transcribe"} if self._languages else {}
-        return self._text(self._model.generate(**inputs, **task, max_new_tokens=_max_tokens(samples))[0])
-
-    def _text(self, tokens: Any) -> str:
-        return str(self._processor.decode(tokens, skip_special_tokens=True)).strip()
-
-
-class _Decoded(NamedTuple):
-    text: str
-    complete: bool
-    is_mumble: bool = False
-
-
-class Int8Whisper(Whisper):
-    """In int8, with a window that is little longer than the turn."""
-
-    def _load(self, folder: Path) -> Any:
-        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
-        self._int8 = whisper.Whisper(model)
-        self._min_window_s = _MIN_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _MIN_WINDOW_S
-        return model.generation_config
 
     def recognize(self, samples: audio.Samples, language: str | None) -> str:
         return self.judge(samples, language).transcript or ""
@@ -84,12 +84,12 @@ class Int8Whisper(Whisper):
             if complete and not _REPETITION.search(" ".join(re.findall(r"\w+", text.lower()))):
                 return Judgement(None, text, is_mumble)
         whole = self._decode(samples, language, WINDOW_S)
-        return Judgement(None, whole.text, whole.is_mumble)
+        return Judgement(None, whole.text if whole.complete else without_loop(whole.text), whole.is_mumble)
 
     def _decode(self, samples: audio.Samples, language: str | None, window_s: int) -> _Decoded:
         settings, extract = self._generation_config, self._processor.feature_extractor
         features = extract(samples, sampling_rate=RATE, max_length=window_s * RATE, return_tensors="np").input_features
-        decoder = self._int8.encode(np.ascontiguousarray(features, np.float32))
+        decoder = self._encode(np.ascontiguousarray(features, np.float32))
         # Whisper's first token is the language or <|nospeech|>, whose id is one less than that of <|notimestamps|>.
         first, no_timestamps = _log_softmax(decoder([settings.decoder_start_token_id])), settings.no_timestamps_token_id
         task = [self._language_token(language, first), settings.task_to_id["transcribe"]] if self._languages else []
@@ -105,12 +105,25 @@ class Int8Whisper(Whisper):
         mean_logprob = logprob / (len(tokens) + 1)
         if np.exp(first[no_timestamps - 1]) > _NO_SPEECH_PROBABILITY and mean_logprob < _MIN_MEAN_LOGPROB:
             return _Decoded("", complete=True)
-        text = self._text(tokens)
+        text = str(self._processor.decode(tokens, skip_special_tokens=True)).strip()
         is_mumble = len(text.split()) <= _MUMBLE_WORDS and mean_logprob < _MUMBLE_LOGPROB
         return _Decoded(text, complete=len(tokens) < _max_tokens(samples), is_mumble=is_mumble)
 
     def _language_token(self, language: str | None, logprobs: Floats) -> int:
         return self._languages[language] if language else max(self._languages.values(), key=lambda t: logprobs[t])
+
+
+class Int8Whisper(Whisper):
+    """In int8, with a window that is little longer than the turn."""
+
+    def _load(self, folder: Path) -> Any:
+        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
+        self._int8 = whisper.Whisper(model)
+        self._min_window_s = _MIN_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _MIN_WINDOW_S
+        return model.generation_config
+
+    def _encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
+        return self._int8.encode(features)
 
 
 def _log_softmax(logits: Floats) -> Floats:

@@ -13,6 +13,8 @@ from stayline_worker.engine import Config, EngineOptions
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.onnx_runtime import THREADS, onnx_session
 from stayline_worker.models.runtime.scheduler import Scheduler
+from stayline_worker.models.speech.phrases import ends_sentence
+from stayline_worker.models.speech.scripts import foreign_to, readable_in
 from stayline_worker.models.speech.speakable import speakable
 
 # Piper scales each sentence to full range, and resampling would then clip it.
@@ -28,14 +30,14 @@ class Voice:
 
     def speak(self, phrase: str, speed: float = 1.0) -> bytes:
         """Return the phrase as audio, which is empty if it has no words. Blocks."""
-        words = speakable(phrase, self.language)
+        words = speakable(readable_in(self.language, phrase), self.language)
         config = self._piper.config
         settings = SynthesisConfig(length_scale=config.length_scale / speed, volume=_VOLUME)
         sentences = [chunk.audio_float_array for chunk in self._piper.synthesize(words, settings)] if words else []
         if not sentences:
             return b""
         pcm = audio.to_pcm(audio.resample(np.concatenate(sentences), config.sample_rate, audio.SAMPLE_RATE))
-        return pcm + bytes(_SENTENCE_PAUSE_MS * audio.BYTES_PER_MS if words.endswith((".", "!", "?")) else 0)
+        return pcm + bytes(_SENTENCE_PAUSE_MS * audio.BYTES_PER_MS if ends_sentence(words) else 0)
 
 
 class LocalSpeech:
@@ -52,6 +54,13 @@ class LocalSpeech:
         self._voices = {name: loaded[path] for name, path in paths.items()}
         self._default = next(iter(self._voices.values()))
         self.language = self._default.language
+        # A voice is listed by the last of its names, which is its speaker's if it has one.
+        self.names = tuple({path: name for name, path in paths.items()}.values())
+        self.aliases = tuple(name for name in paths if name not in self.names)
+
+    def unspeakable_in(self, phrase: str, config: Config) -> str:
+        """Some letters of the phrase that the voice cannot read, and so leaves out."""
+        return foreign_to(self._voices.get(config.voice.lower(), self._default).language, phrase)
 
     async def speak(self, phrase: str, config: Config, slack_ms: float) -> bytes:
         voice = self._voices.get(config.voice.lower(), self._default)

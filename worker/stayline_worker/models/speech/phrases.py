@@ -2,6 +2,8 @@
 
 import re
 
+import regex
+
 # The caller waits for the first phrase in silence, so it is shorter. Each pair is (first, later), in words.
 _CLAUSE_WORDS = (3, 6)
 _MAX_WORDS = (8, 18)
@@ -12,8 +14,14 @@ _CONNECTORS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to
 _MAX_CHARS = 300
 
 # A space counts only once the next word has begun: a lower-case word shows that a dot did not end the sentence.
-_GAP = re.compile(r"(?<=\S)\s+(?=\S)|(?<=[。！？])(?=[^\s。！？」』）])")  # noqa: RUF001
-_CLOSING_MARKS = "\"'”’)]*_`"  # noqa: RUF001
+# A script that has no spaces, or marks of its own, may break right after one of those.
+_OWN_MARK = r"[[\p{Terminal_Punctuation}།]--\p{ASCII}]"
+_GAP = regex.compile(rf"(?V1)(?<=\S)\s+(?=\S)|(?<={_OWN_MARK}[\p{{Pe}}\p{{Pf}}]*)(?=[\p{{L}}\p{{N}}\p{{Ps}}\p{{Pi}}])")
+_SENTENCE_END = regex.compile(r"(?V1)[[\p{Sentence_Terminal}…།។]--[.]]$")
+_CLAUSE_END = regex.compile(r"[\p{Terminal_Punctuation}—]$")
+_CLOSING_MARKS = regex.compile(r"[\p{Pe}\p{Pf}\"'*_`]+$")
+# Where words are not set apart, two characters count as one.
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|[^\s\p{Han}\p{Hiragana}\p{Katakana}]+")
 _ABBREVIATION = re.compile(
     r"(?:Dr|Mr|Mrs|Ms|Prof|St|Mt|Sr|Jr|Gen|Capt|Rev|vs|approx|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|[A-Z]|(?:[A-Za-z]\.)+[A-Za-z])\."
 )
@@ -51,21 +59,26 @@ class Phraser:
 
     def _breaks(self, before: str, gap: str, rest: str) -> bool:
         following = rest[0]
-        if not gap or "\n" in gap:
+        if "\n" in gap:
             return True
-        words = before.split()
-        word = words[-1].rstrip(_CLOSING_MARKS).lstrip("\"'“([*_")
+        words = _WORD.findall(before)
+        word = _CLOSING_MARKS.sub("", before.split()[-1]).lstrip("\"'“([*_")
         if _OPEN_LINK.search(before) or _ABBREVIATION.fullmatch(word) or _LIST_NUMBER.fullmatch(before):
             return False
-        if word.endswith(("!", "?", "…")):
+        if _SENTENCE_END.search(word) and (gap or not following.isdigit() or not word[-2:-1].isdigit()):
             return True
         if word.endswith("."):
             return not (following.islower() or (word == "No." and following.isdigit())) or self._is_long(words)
-        if word.endswith((",", ";", ":", "—")) and not (word[:-1].isdigit() and following.isdigit()):
+        within_number = following.isdigit() and (word[:-1] if gap else word[-2:-1]).isdigit()
+        if _CLAUSE_END.search(word) and not within_number:
             return len(words) >= _CLAUSE_WORDS[self._past_first]
         # A number belongs with the word after it: "5 p.m.", "$2 million".
         opens_part = not self._past_first and len(words) >= _FIRST_PART_WORDS and bool(_CONNECTORS.match(rest))
-        return (opens_part or self._is_long(words)) and not word[-1:].isdigit()
+        return bool(gap) and (opens_part or self._is_long(words)) and not word[-1:].isdigit()
 
     def _is_long(self, words: list[str]) -> bool:
         return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MAX_WORDS[self._past_first])
+
+
+def ends_sentence(text: str) -> bool:
+    return text.endswith(".") or bool(_SENTENCE_END.search(text))

@@ -8,7 +8,7 @@ from stayline.domain.limits import MAX_TURN_MS
 from stayline_worker.engine import Config, EngineError, EngineOptions
 from stayline_worker.models.runtime import endpoint
 from stayline_worker.models.runtime.endpoint import Endpoint
-from stayline_worker.models.runtime.naming import named_entries
+from stayline_worker.models.runtime.naming import VoiceNames
 from stayline_worker.models.speech.speakable import speakable
 
 
@@ -19,17 +19,21 @@ class RemoteSpeech:
         self._endpoint = Endpoint(url, options.tts_api_key, "--tts-url")
         self._model = options.tts_model
         self._language = options.language or ""
-        entries = named_entries(options.tts_voice) or [("", "alloy")]
-        self._voices = {key.lower(): name for alias, name in entries for key in (name, alias) if key}
+        self._voices = VoiceNames(options.tts_voice or "alloy")
+        self.names, self.aliases = self._voices.names, self._voices.aliases
 
     async def start(self) -> None:
-        listed = await self._endpoint.models()
+        listed = await self._endpoint.models() or []
         self._model = self._model or (listed[0]["id"] if len(listed) == 1 else "tts-1")
+
+    def unspeakable_in(self, phrase: str, config: Config) -> str:
+        """Only the server knows which scripts its voices read."""
+        return ""
 
     async def speak(self, phrase: str, config: Config, slack_ms: float) -> bytes:
         if not (words := speakable(phrase, self._language)):
             return b""
-        voice = self._voices.get(config.voice.lower()) or next(iter(self._voices.values()))
+        voice = self._voices.resolve(config.voice)
         body = {"model": self._model, "input": words, "voice": voice, "speed": config.speed, "response_format": "wav"}
         wav = await self._endpoint.post("audio/speech", endpoint.FIRST_BYTE_WAIT_S, json=body)
         return await asyncio.to_thread(_decode, wav)

@@ -175,7 +175,7 @@ class Detection:
 
     def advance(self) -> None:
         state, turn, vad = self._data.state, self._open, self._vad
-        if not (vad and vad.idle_timeout_ms) or turn.speech or state.response or playback.unplayed_ms(state.playback):
+        if not (vad and self._may_idle(vad)) or turn.speech or playback.unplayed_ms(state.playback):
             turn.set_idle_from(None)
         elif turn.idle_from is None:
             turn.set_idle_from(self._data.tape.end)
@@ -190,7 +190,7 @@ class Detection:
             return self._last_audio_ms + self.pauses.closing_silence_ms(vad) + MUTE_GRACE_MS
         if (left_ms := self._idle_left_ms(vad, data.tape.end)) is not None:
             return self._last_audio_ms + left_ms
-        if vad.idle_timeout_ms and not data.state.response:
+        if self._may_idle(vad):
             return data.now_ms + playback.unplayed_ms(data.state.playback) + 1  # The idle timer starts then.
         return None
 
@@ -202,6 +202,10 @@ class Detection:
                 self._end_speech(vad, data.tape.end)
             else:
                 self._time_out(vad, data.tape.end)
+
+    def _may_idle(self, vad: TurnDetection) -> bool:
+        """A caller who waits for a response, or for the result of a tool, is not idle."""
+        return bool(vad.idle_timeout_ms) and not (self._data.state.response or self._data.conversation.awaits_output)
 
     def _idle_left_ms(self, vad: TurnDetection, position: int) -> int | None:
         if not vad.idle_timeout_ms or self._open.idle_from is None:

@@ -87,6 +87,13 @@ class Turns:
         self._data.signal(None)
         self._data.emit(events.SpeechStarted(item_id, start // SAMPLES_PER_MS))
 
+    def break_off_speech(self) -> None:
+        """End any speech without making a turn of it. A client that was told of its start is told of its end."""
+        if (speech := self._open.speech) and not speech.withheld:
+            end = max(self._data.tape.end, self._open.scored)  # A session that is loaded only to be closed has no tape.
+            self._data.emit(events.SpeechStopped(speech.item_id, end // SAMPLES_PER_MS))
+        self._open.forget_speech()
+
     def append_text(self, text: str) -> None:
         notes = self._data.notes
         if notes.config.streaming:
@@ -99,6 +106,7 @@ class Turns:
         """Drop the input that the engine has not been given, and return the event that says so."""
         data = self._data
         cleared = events.InputCleared(int(bool(data.notes.typed)), self._open.chunks, barge_in)
+        self.break_off_speech()
         self._restart(data.tape.end)
         self._stream.drop_input()
         if data.config.duplex:
@@ -155,8 +163,7 @@ class Turns:
             return True
         if not (turn.chunks or config.auto_response):
             raise Refusal("input_audio_buffer_commit_empty", "There is no speech and no text to commit.")
-        if turn.speech and not turn.is_withheld:
-            data.emit(events.SpeechStopped(turn.speech.item_id, data.tape.end // SAMPLES_PER_MS))
+        self.break_off_speech()
         self._restart(data.tape.end)
         data.emit(events.TurnDiscarded(self._state.model_turns, len(data.conversation), short_ack))
         if not heard.assistant_has_floor(data):

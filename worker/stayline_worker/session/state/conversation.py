@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from stayline.domain.errors import Refusal
-from stayline.domain.items import Item, chars_of, pack_item
+from stayline.domain.items import FunctionCall, FunctionOutput, Item, chars_of, pack_item
 from stayline.domain.limits import MAX_CONVERSATION_CHARS, MAX_ITEMS
 
 
@@ -13,6 +13,7 @@ class Conversation:
         self._order = list(self._items)
         self._chars = sum(map(chars_of, self._items.values()))
         self._changed: set[str] = set()
+        self._awaits_output: bool | None = None
 
     def __iter__(self) -> Iterator[Item]:
         return (self._items[item_id] for item_id in self._order)
@@ -34,6 +35,14 @@ class Conversation:
     def overfull(self) -> bool:
         return len(self._order) > MAX_ITEMS or self._chars > MAX_CONVERSATION_CHARS
 
+    @property
+    def awaits_output(self) -> bool:
+        """Whether the model has made a tool call that has no output yet. It is asked at every frame, so it is kept."""
+        if self._awaits_output is None:
+            made = {item.call_id for item in self if isinstance(item, FunctionCall) and item.response_id}
+            self._awaits_output = bool(made - {item.call_id for item in self if isinstance(item, FunctionOutput)})
+        return self._awaits_output
+
     def find(self, item_id: str) -> Item | None:
         return self._items.get(item_id)
 
@@ -54,7 +63,7 @@ class Conversation:
         index = self._after(previous_id)
         self._order.insert(index, item.id)
         self._items[item.id] = item
-        self._chars += chars_of(item)
+        self._chars, self._awaits_output = self._chars + chars_of(item), None
         self._changed.update(self._order[index : index + 2])
 
     def replace(self, item: Item) -> None:
@@ -66,7 +75,7 @@ class Conversation:
         index = self._order.index(item_id)
         self._changed.update(self._order[index : index + 2])
         del self._order[index]
-        self._chars -= chars_of(self._items.pop(item_id))
+        self._chars, self._awaits_output = self._chars - chars_of(self._items.pop(item_id)), None
 
     def take_changes(self) -> dict[str, bytes | None]:
         """The changed items in their stored form, with None for a deleted one."""
