@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import orjson
 
 from stayline import audio
-from stayline.client._socket import EventSocket
+from stayline.client._socket import EventSocket, problem_in
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background
@@ -120,7 +120,7 @@ class Caller:
                 if answered and answered.first_audio:
                     answered.done = True
             case "error":
-                raise CallError(Problem("server_error", f"The server says: {event['error'].get('message')}"))
+                raise CallError(Problem("server_error", f"The server says: {problem_in(event).message}"))
 
     def _play(self, response_id: str, size: int, now: float) -> None:
         if turn := self._replies.get(response_id):
@@ -143,7 +143,7 @@ async def call(target: Target) -> AsyncIterator[Caller]:
     socket, first = await EventSocket.open(target.url, query, target.api_key, _CONNECT_WAIT_S)
     try:
         if first["type"] == "error":
-            raise CallError(Problem("refused", f"The server says: {first['error'].get('message')}"))
+            raise CallError(Problem("refused", f"The server says: {problem_in(first).message}"))
         socket.silence_s = _SERVER_SILENCE_S
         pcm: Json = {"format": {"type": "audio/pcm", "rate": audio.SAMPLE_RATE}}
         detection = {"turn_detection": target.turn_detection} if target.turn_detection else {}

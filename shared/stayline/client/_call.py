@@ -16,7 +16,7 @@ import orjson
 
 from stayline import audio
 from stayline.client._outbox import Outbox
-from stayline.client._socket import EventSocket, is_final
+from stayline.client._socket import EventSocket, is_final, not_stayline, problem_in
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background, cancel
@@ -143,6 +143,11 @@ class Call:
             query["model"] = self._model
         self.url = next(self._next_url)
         self._socket, greeting = await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s)
+        if not (isinstance(greeting.get("resume_token"), str) and isinstance(greeting.get("session"), dict)):
+            self._socket.abort()
+            if greeting["type"] == "error":
+                raise CallError(problem_in(greeting))
+            raise not_stayline("no resume token, so it is not Stayline")
         self.resume_token, self.session = greeting["resume_token"], greeting["session"]
         if self._outbox.rewind(greeting.get("last_received_client_event_seq", 0)):
             greeting.setdefault("gap", {"reason": "store_failover", "lost": "input"})

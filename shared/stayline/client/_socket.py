@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-import msgspec
 import orjson
+from msgspec.structs import replace
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, InvalidURI, WebSocketException
 
@@ -73,10 +73,10 @@ class EventSocket:
         try:
             while True:
                 async with asyncio.timeout(wait_s or self.silence_s):
-                    event: Json = orjson.loads(await self._websocket.recv(decode=False))
+                    event = _event(await self._websocket.recv(decode=False))
                 if event["type"] != "error":
                     return event
-                self._last_error = _problem(event["error"])
+                self._last_error = problem_in(event)
                 if "server_event_seq" in event:
                     return event
                 # An error without a number is about this socket, which is about to close.
@@ -103,11 +103,26 @@ class EventSocket:
         self._websocket.transport.abort()
 
 
-def _problem(error: Json) -> Problem:
-    """Other servers leave out fields, or make them null."""
-    return msgspec.convert(
-        {"code": "error", "message": ""} | {k: v for k, v in error.items() if v is not None}, Problem
-    )
+def _event(frame: bytes) -> Json:
+    with contextlib.suppress(orjson.JSONDecodeError):
+        if isinstance(event := orjson.loads(frame), dict) and isinstance(event.get("type"), str):
+            return event
+    raise not_stayline("something that is no event")
+
+
+def not_stayline(sent: str) -> CallError:
+    return CallError(Problem("invalid_server_event", f"The server sent {sent}.", "server_error"))
+
+
+def problem_in(event: object, code: str = "error", message: str = "The server gave no reason.") -> Problem:
+    """The error in an event or a body, of whatever shape. Servers and proxies leave out fields, or use other types."""
+    outer = event if isinstance(event, dict) else {}
+    inner = outer["error"] if isinstance(outer.get("error"), dict) else {"message": outer.get("error"), "type": None}
+    fields = {name: str(value) for name, value in outer.items() if value and name in ("code", "message")}
+    fields |= {name: str(value) for name, value in inner.items() if value is not None}
+    problem = Problem(fields.get("code", code), fields.get("message", message))
+    kind = fields["type"] if fields.get("type") in ("rate_limit_error", "server_error") else problem.type
+    return replace(problem, type=kind, param=fields.get("param"), event_id=fields.get("event_id"))
 
 
 def _lost(message: str, close_code: int = _ABNORMAL) -> CallError:
@@ -115,8 +130,8 @@ def _lost(message: str, close_code: int = _ABNORMAL) -> CallError:
 
 
 def _denial(error: InvalidStatus) -> CallError:
-    status = error.response.status_code
-    problem = Problem("connection_refused", f"The server answered with HTTP {status}.")
-    with contextlib.suppress(ValueError, KeyError, TypeError):
-        problem = msgspec.convert(orjson.loads(error.response.body)["error"], Problem)
+    status, body = error.response.status_code, None
+    with contextlib.suppress(orjson.JSONDecodeError):
+        body = orjson.loads(error.response.body or b"")
+    problem = problem_in(body, "connection_refused", f"The server answered with HTTP {status}.")
     return CallError(problem, None if status in (400, 401, 403) else CloseCode.TRY_LATER)

@@ -1,5 +1,6 @@
 import orjson
 import pytest
+from websockets.asyncio.server import serve
 
 from stayline.client import CallError, connect
 from stayline.client._outbox import Outbox
@@ -43,3 +44,28 @@ def test_a_resume_sends_again_what_the_server_lacks(server_has, lost, resent):
     outbox.confirm(1)
     assert outbox.rewind(server_has) == lost
     assert drain(outbox) == resent
+
+
+@pytest.mark.parametrize(
+    ("sent", "code", "message"),
+    [
+        ({"type": "error", "error": "It broke."}, "error", "It broke."),
+        ({"type": "error", "error": {"code": 500, "message": "It broke.", "type": "odd"}}, "500", "It broke."),
+        ({"type": "error", "error": {"code": None, "message": None, "param": 5}}, "error", "no reason"),
+        ({"type": "error", "error": None, "code": "busy", "message": "It broke."}, "busy", "It broke."),
+        ({"type": "error", "error": [1], "server_event_seq": 1}, "error", "1"),
+        ({"type": "error"}, "error", "no reason"),
+        ({"type": "session.created"}, "invalid_server_event", "not Stayline"),
+        ([1], "invalid_server_event", "no event"),
+    ],
+)
+async def test_an_event_of_any_shape_becomes_our_own_error(sent, code, message):
+    async def answer(socket):
+        await socket.send(orjson.dumps(sent).decode())
+        await socket.close(4000)
+
+    async with serve(answer, "127.0.0.1", 0) as server:
+        with pytest.raises(CallError) as failed:
+            async with connect(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}"):
+                pass
+    assert (failed.value.problem.code, message in failed.value.problem.message) == (code, True)
