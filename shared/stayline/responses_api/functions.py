@@ -67,12 +67,21 @@ def _functions(tools: Iterable[Json], namespace: str | None, *, hide_deferred: b
             case "function" if not (hide_deferred and tool["defer_loading"]):
                 yield define("function_call", tool["name"], namespace, **described, strict=tool["strict"])
             case "custom":
-                described["parameters"] = text_parameter("input")
+                described = {"description": _with_grammar(tool), "parameters": text_parameter("input")}
                 yield define("custom_tool_call", tool["name"], namespace, **described)
             case "namespace":
                 yield from _functions(tool["tools"], tool["name"], hide_deferred=hide_deferred)
             case "tool_search":
                 yield define("tool_search_call", TOOL_SEARCH, None, **described)
+
+
+def _with_grammar(tool: Json) -> str | None:
+    """A custom tool's description. A chat request has no place for the grammar of an argument, so it goes there."""
+    description: str | None = tool.get("description")
+    if (form := tool.get("format") or {}).get("type") != "grammar":
+        return description
+    kind = "Lark grammar" if form["syntax"] == "lark" else "regular expression"
+    return f"{description or ''}\n\nThe text in `input` must match this {kind}:\n{form['definition']}".lstrip()
 
 
 def choose(functions: Iterable[Function], choice: str | Json) -> tuple[list[Function], bool]:
@@ -97,4 +106,4 @@ def check_choice(functions: Iterable[Function], tools: list[Json], choice: str |
 
 
 def no_such_choice() -> Refusal:
-    return Refusal("invalid_value", "'tool_choice' asks for a tool that is not in 'tools'.", "tool_choice")
+    return Refusal("invalid_value", "'tool_choice' needs a tool that is not offered, or not served.", "tool_choice")

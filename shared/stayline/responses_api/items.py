@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_ITEMS
 from stayline.domain.validation import Id, Json, Name, base64_bytes, free_json, missing, shorten, unsupported, validate
+from stayline.responses_api.compaction import messages_in
 from stayline.responses_api.tools import fields_of, object_list, parse_tools
 
 Status = Literal["in_progress", "completed", "incomplete"]
@@ -161,16 +162,22 @@ def parse_input(raw: Any, response_id: str) -> list[Json]:
         kind = head.type or ("item_reference" if head.id and "role" not in item else "message")
         if kind == "item_reference":
             items.append({"type": kind, "id": head.id or missing(f"{at}.id")})
+        elif kind == "compaction":
+            for message in messages_in(item, at):
+                items.append(_item("message", message, at, item_id("message", response_id, _FIRST_INPUT + len(items))))
+        elif kind in _KINDS:
+            items.append(_item(kind, item, at, head.id or item_id(kind, response_id, _FIRST_INPUT + len(items))))
         else:
-            fields = _fields(kind, item, at)
-            own_id = head.id or item_id(kind, response_id, _FIRST_INPUT + index)
-            items.append(fields | {"type": kind, "id": own_id, "status": fields.get("status") or "completed"})
+            unsupported(f"input items of the type '{shorten(kind)}'", "input")
     return items
 
 
+def _item(kind: str, raw: Json, at: str, own_id: str) -> Json:
+    fields = _fields(kind, raw, at)
+    return fields | {"type": kind, "id": own_id, "status": fields.get("status") or "completed"}
+
+
 def _fields(kind: str, raw: Json, at: str) -> Json:
-    if kind not in _KINDS:
-        unsupported(f"input items of the type '{shorten(kind)}'", "input")
     fields = fields_of(item := validate(raw, _KINDS[kind][1], at))
     if isinstance(item, _Message):
         return fields | {"content": _parts(item.content, f"{at}.content", output=item.role == "assistant")}

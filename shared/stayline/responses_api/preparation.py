@@ -58,6 +58,5 @@ def _needs(request: JobRequest, prepared: PreparedRequest, messages: list[Json])
         ("tool_choice", "tool_choice"): choose((), request.tool_choice)[1],
         ("format", "text.format"): request.json_format,
         ("logprobs", "top_logprobs" if request.top_logprobs else "include"): request.wants_logprobs,
-        ("reasoning", "reasoning.effort"): request.reasoning.effort not in (None, "none"),
     }
     yield from (need for need, is_wanted in wanted.items() if is_wanted)

@@ -24,6 +24,8 @@ _UNSUPPORTED = (
     *("structured_outputs", "chat_template_kwargs", "thinking_token_budget"),
     *("enable_response_messages", "previous_input_messages"),
 )
+# The fields of `JobRequest` that no client sets or sees.
+_OURS = ("sampling", "counts_only")
 _Metadata = Annotated[dict[Annotated[str, Meta(max_length=64)], Name], Meta(max_length=16)]
 
 
@@ -73,6 +75,8 @@ class JobRequest(Struct):
     prompt_cache_retention: Literal["in_memory", "24h"] | None = None
     # The fields of `Sampling` that the request sets.
     sampling: Json = field(default_factory=dict)
+    # Only the prompt's length is wanted.
+    counts_only: bool = False
 
     @property
     def wants_logprobs(self) -> bool:
@@ -95,7 +99,7 @@ def parse_request(body: Json) -> JobRequest:
             unsupported(f"'{name}'", name)
     if body.get("include_reasoning") is False:
         unsupported("hiding a model's reasoning", "include_reasoning")
-    present = {name: value for name, value in body.items() if value is not None and name != "sampling"}
+    present = {name: value for name, value in body.items() if value is not None and name not in _OURS}
     request = validate(present, JobRequest)
     request.sampling = non_null(validate(present, Sampling))
     request.tools, request.tool_choice = parse_tools(request.tools), parse_choice(request.tool_choice)
@@ -104,10 +108,6 @@ def parse_request(body: Json) -> JobRequest:
         raise Refusal("invalid_value", "A background response has to be stored.", "background")
     if unknown := set(request.include) - {LOGPROBS, *_ALWAYS_INCLUDED}:
         unsupported(f"including '{min(unknown)}'", "include")
-    if request.text.verbosity not in (None, "medium"):
-        unsupported("any verbosity but 'medium'", "text.verbosity")
-    if {request.reasoning.summary, request.reasoning.generate_summary} - {None, "auto"}:
-        unsupported("summaries of reasoning: it comes whole", "reasoning.summary")
     if (form := request.text.format) and form.type == "json_schema":
         form.name = form.name or missing("text.format.name")
         form.schema = missing("text.format.schema") if form.schema is None else form.schema
@@ -118,7 +118,7 @@ def parse_request(body: Json) -> JobRequest:
 def new_response(request: JobRequest, response_id: str, temperature: float) -> Json:
     """`temperature` is the model's, for a request without one."""
     settings = to_builtins(request)
-    for name in ("stream", "include", "sampling"):
+    for name in ("stream", "include", *_OURS):
         del settings[name]
     defaults = {"temperature": temperature, "top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
     return {

@@ -16,7 +16,10 @@ TOOL_SEARCH = "tool_search"
 _SEARCHES = ("web_search", "web_search_2025_08_26", "web_search_preview", "web_search_preview_2025_03_11")
 BUILT_IN = {"code_interpreter": PYTHON, **dict.fromkeys(_SEARCHES, BROWSER)}
 # Fields of a tool that we cannot honour, and so refuse rather than ignore.
-_UNSUPPORTED = ("headers", "authorization", "connector_id", "tunnel_id", "filters", "user_location", "async")
+_UNSUPPORTED = ("headers", "authorization", "connector_id", "tunnel_id", "async")
+# The tools that OpenAI runs and no tool server stands for. A hosted tool that cannot be served has this key, with why.
+_NEVER_SERVED = ("file_search", "image_generation")
+UNAVAILABLE = "unavailable"
 
 
 class _Function(Struct):
@@ -27,10 +30,19 @@ class _Function(Struct):
     defer_loading: bool | None = None
 
 
+class _Text(Struct, tag="text"):
+    pass
+
+
+class _Grammar(Struct, tag="grammar"):
+    syntax: Literal["lark", "regex"]
+    definition: LongText
+
+
 class _Custom(Struct):
     name: ToolName
     description: LongText | None = None
-    format: Json | None = None
+    format: _Text | _Grammar | None = None
 
 
 class _Namespace(Struct):
@@ -93,10 +105,7 @@ def _tool(raw: Json, at: str) -> Json:
         case "function":
             return tool | fields_of(validate(raw, _Function, at))
         case "custom":
-            custom = validate(raw, _Custom, at)
-            if custom.format and custom.format.get("type") != "text":
-                unsupported("a custom tool with a grammar", "tools")
-            return tool | {"name": custom.name, "description": custom.description}
+            return tool | fields_of(validate(raw, _Custom, at))
         case "namespace":
             space = validate(raw, _Namespace, at)
             members = parse_tools(space.tools, f"{at}.tools")
@@ -116,13 +125,16 @@ def _tool(raw: Json, at: str) -> Json:
         case "code_interpreter":
             container = raw.get("container") or {}
             if not isinstance(container, dict) or any(value for name, value in container.items() if name != "type"):
-                unsupported("any container but {'type': 'auto'}", f"{at}.container")
+                return tool | {UNAVAILABLE: " with any container but {'type': 'auto'}"}
             return tool | {"container": {"type": "auto"}}
+    if kind in _NEVER_SERVED:
+        return tool | {UNAVAILABLE: ""}
     if kind not in BUILT_IN:
         unsupported(f"tools of the type '{shorten(kind)}'", f"{at}.type")
     if raw.get("external_web_access") is False:
-        unsupported("a search without access to the web", f"{at}.external_web_access")
-    return tool
+        return tool | {UNAVAILABLE: " without access to the web"}
+    narrowed = next((name for name in ("filters", "user_location") if raw.get(name)), None)
+    return tool | ({UNAVAILABLE: f" with '{narrowed}'"} if narrowed else {})
 
 
 def parse_choice(raw: Any) -> str | Json:

@@ -1,5 +1,7 @@
 """The Responses API with the default local models."""
 
+import base64
+import io
 import math
 import subprocess
 from typing import Literal
@@ -8,6 +10,7 @@ import openai
 import orjson
 import pydantic
 import pytest
+from PIL import Image
 
 from tests.e2e.real_models.words import words
 from tests.support.processes import ROOT, client_python, environment
@@ -118,3 +121,30 @@ def test_json_in_mid_reply_outlives_the_worker(stack, api):
         assert api.retrieve(begun[0].response.id).status == "in_progress"
         worker.start()
         assert orjson.loads(whole([*begun, *stream]).output_text) == list(range(1, 21))
+
+
+def test_a_count_is_what_the_response_then_uses(api):
+    for tools in ([], [WEATHER]):
+        counted = api.input_tokens.count(input=CAPITAL, tools=tools).input_tokens
+        assert counted == api.create(input=CAPITAL, tools=tools, max_output_tokens=1).usage.input_tokens
+
+
+def picture(colour, kind="PNG"):
+    Image.new("RGB", (64, 64), colour).save(file := io.BytesIO(), kind)
+    url = f"data:image/{kind.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {"type": "input_image", "image_url": url}
+
+
+def test_a_local_model_sees_images(deployment, voice):
+    flags = ("--llm-model", "HuggingFaceTB/SmolVLM-256M-Instruct", "--tool-model", "none", "--turn-model", "none")
+    deployment.start(engine="cascade", worker_flags=(*flags, "--tts-voice", voice))
+
+    def answer(part):
+        content = [part, {"type": "input_text", "text": "What colour is this image?"}]
+        return client.responses.create(input=[{"role": "user", "content": content}], max_output_tokens=16).output_text
+
+    with client_of(deployment.gateways[0]) as client:
+        assert "red" in words(answer(picture("red")))
+        assert "blue" in words(answer(picture("blue", "JPEG")))
+        with pytest.raises(openai.BadRequestError, match="image"):
+            answer({"type": "input_image", "image_url": "data:image/png;base64,AAAA"})

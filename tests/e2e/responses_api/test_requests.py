@@ -14,7 +14,7 @@ from stayline.responses_api.items import parse_input
 from stayline.responses_api.offer import FEATURES, Offer
 from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import new_response, parse_request
-from stayline_worker.models.chat.remote.deltas import ThinkTagSplitter
+from stayline_worker.models.chat.thoughts import ThinkTagSplitter
 from tests.support.backend import DONE, calls, delta, event, failure, says
 from tests.support.responses import WEATHER, kinds_of, mcp, whole
 
@@ -196,9 +196,7 @@ def test_what_the_server_refuses_is_a_400_with_our_name_for_it(api, vllm, compla
         ({"conversation": "c"}, 400, "conversation"),
         ({"logit_bias": {"1": 1}}, 400, "logit_bias"),
         ({"include": ["web_search_call.results"]}, 400, "include"),
-        ({"text": {"verbosity": "low"}}, 400, "text.verbosity"),
         ({"text": {"format": {"type": "json_schema", "name": "a"}}}, 400, "text.format.schema"),
-        ({"reasoning": {"summary": "detailed"}}, 400, "reasoning.summary"),
         ({"input": [{"type": "computer_call"}]}, 400, "input"),
         ({"input": [{"type": "reasoning", "encrypted_content": "x"}]}, 400, "input"),
         ({"input": [CALL]}, 400, "input"),
@@ -211,9 +209,12 @@ def test_what_the_server_refuses_is_a_400_with_our_name_for_it(api, vllm, compla
         ),
         ({"tool_choice": "required"}, 400, "tool_choice"),
         ({"tools": [WEATHER], "tool_choice": {"type": "function", "name": "other"}}, 400, "tool_choice"),
-        ({"tools": [{"type": "custom", "name": "a", "format": {"type": "grammar"}}]}, 400, "tools"),
+        ({"tools": [{"type": "custom", "name": "a", "format": {"type": "grammar"}}]}, 400, "tools[0].format.syntax"),
         ({"tools": [{"type": "tool_search", "execution": "client"}] * 2}, 400, "tools"),
-        ({"tools": [{"type": "file_search"}]}, 400, "tools[0].type"),
+        ({"tools": [{"type": "teleport"}]}, 400, "tools[0].type"),
+        ({"tools": [{"type": "file_search"}], "tool_choice": "required"}, 400, "tool_choice"),
+        ({"model": "other", "tools": [{"type": "web_search"}], "tool_choice": "required"}, 400, "tool_choice"),
+        ({"input": [{"type": "compaction", "encrypted_content": "gAAAA"}]}, 400, "input[0].encrypted_content"),
         ({"tools": [mcp("mine", server_url="http://127.0.0.1:9")]}, 400, "tools[0]"),
         ({"tools": [mcp(headers={"Host": "x"})]}, 400, "tools[0].headers"),
         ({"tools": [mcp(require_approval="always")]}, 400, "tools[0].require_approval"),
@@ -224,9 +225,7 @@ def test_what_the_server_refuses_is_a_400_with_our_name_for_it(api, vllm, compla
         ({"model": "other", "input": user(image())}, 400, "input"),
         ({"model": "other", "text": {"format": SCHEMA}}, 400, "text.format"),
         ({"model": "other", "top_logprobs": 2}, 400, "top_logprobs"),
-        ({"model": "other", "reasoning": {"effort": "high"}}, 400, "reasoning.effort"),
         ({"model": "other", "top_k": 3}, 400, "top_k"),
-        ({"model": "other", "tools": [WEATHER], "tool_choice": "required"}, 400, "tool_choice"),
     ],
 )
 def test_what_cannot_be_done_is_refused_at_once_even_in_the_background(stack, settings, status, param):

@@ -89,6 +89,8 @@ class ToolLoop:
             self.progress.first_item = self.job_log.item_count
             return
         prompt = self._prompt()
+        if self.request.counts_only and not prompt.may_truncate and await self._count(prompt):
+            return
         while True:
             try:
                 await self._receive_reply(prompt)
@@ -98,6 +100,15 @@ class ToolLoop:
                 if not (too_long and (messages := _without_oldest(list(prompt.messages)))):
                     raise
                 prompt = replace(prompt, messages=messages, may_truncate=_without_oldest(messages) is not None)
+
+    async def _count(self, prompt: Prompt) -> bool:
+        """End the job with its prompt's length as its usage, if the model can tell that without being run."""
+        count = getattr(self.model, "count_tokens", None)
+        if tokens := await count(prompt) if count else 0:
+            self._start()
+            self.progress.round_usage = Tokens(tokens)
+            self._end("completed")
+        return bool(tokens)
 
     def _prompt(self) -> Prompt:
         request, progress, output = self.request, self.progress, self.job_log.output
@@ -146,6 +157,9 @@ class ToolLoop:
                 if (count := count + 1) % _PIECES_PER_TICK == 0:
                     await asyncio.sleep(0)
         self._start()
+        if self.request.counts_only:
+            self._end("completed")
+            return
         self._end_round(prompt, calls if prompt.parallel_calls else calls[:1])
 
     def _start(self) -> None:

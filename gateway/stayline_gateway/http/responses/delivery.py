@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 import orjson
 from fastapi import Response
@@ -10,8 +10,9 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from stayline.domain.errors import CallError, Problem, SessionGoneError, StoreError
+from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError, StoreError
 from stayline.domain.limits import SEND_WAIT_S
+from stayline.domain.validation import Json
 from stayline.responses_api import stored
 from stayline.responses_api.request import JobRequest
 from stayline.runtime.tasks import Background
@@ -28,6 +29,8 @@ FINISH_WAIT_S = 8.0
 _KEEP_ALIVE_EVERY_S = 15.0
 _KEEP_ALIVE = ServerSentEvent(comment="", sep="\n")
 
+Shape = Callable[[Json], Json]
+
 
 class Delivery(Response):
     """Streams a job's events after the number `after`.
@@ -36,8 +39,10 @@ class Delivery(Response):
     stream, gets an early failure as an HTTP error, and cancels the job by leaving.
     """
 
-    def __init__(self, drain: Drain, job: Job, after: int, foreground: JobRequest | None) -> None:
+    def __init__(self, drain: Drain, job: Job, after: int, foreground: JobRequest | None, shape: Shape = dict) -> None:
+        """`shape` makes the body of a finished response that is not streamed."""
         super().__init__()
+        self._shape = shape
         self._drain = drain
         self._job = job
         self._foreground = foreground
@@ -77,7 +82,10 @@ class Delivery(Response):
         self._client_has_id = True
         if events[-1].type == "response.failed":
             return _failure(events[-1], retry=False)
-        return json_response(orjson.loads(events[-1].data)["response"])
+        try:
+            return json_response(self._shape(orjson.loads(events[-1].data)["response"]))
+        except (CallError, Refusal) as error:
+            return error_response(error.problem)
 
     def _event_stream(self, events: list[JobEvent]) -> Response:
         self._client_has_id = self._stream_unfinished = True

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from functools import partial
 
 import orjson
@@ -15,7 +16,8 @@ from stayline.responses_api.request import JobRequest
 from stayline.store.jobs import Job, JobState
 from stayline.store.redis.shards import Store
 from stayline_gateway.drain import Drain
-from stayline_gateway.http.responses.delivery import Delivery
+from stayline_gateway.http.responses import derived
+from stayline_gateway.http.responses.delivery import Delivery, Shape
 from stayline_gateway.http.responses.submission import submit
 from stayline_gateway.http.routing import Api, ApiRequest, Handler
 
@@ -31,13 +33,15 @@ class ResponsesApi:
     def mount(self, api: Api) -> None:
         routes: list[tuple[str, str, Handler]] = [
             ("POST", "", self._create),
+            ("POST", "/input_tokens", self._count),
+            ("POST", "/compact", self._compact),
             ("GET", "/{id}", self._retrieve),
             ("DELETE", "/{id}", self._delete),
             ("POST", "/{id}/cancel", self._cancel),
             ("GET", "/{id}/input_items", self._input_items),
         ]
         for method, path, handler in routes:
-            api.add(method, f"/v1/responses{path}", partial(self._handle, handler), with_body=not path)
+            api.add(method, f"/v1/responses{path}", partial(self._handle, handler), with_body="{id}" not in path)
 
     async def _handle(self, handler: Handler, request: ApiRequest) -> Response | Json:
         self._drain.raise_if_started()
@@ -47,10 +51,19 @@ class ResponsesApi:
             raise stored.not_found(request.http.path_params.get("id", "")) from None
 
     async def _create(self, request: ApiRequest) -> Response | Json:
-        job, job_request, response = await submit(self._store, request, self._ttl_ms)
+        job, job_request, response, _ = await submit(self._store, request, self._ttl_ms)
         if job_request.background:
             return self._deliver(job) if job_request.stream else response
         return self._deliver(job, foreground=job_request)
+
+    async def _count(self, request: ApiRequest) -> Response | Json:
+        counting = replace(request, body=derived.for_counting(request.body))
+        made = await submit(self._store, counting, self._ttl_ms, counts_only=True)
+        return self._deliver(made.job, foreground=made.request, shape=derived.token_count)
+
+    async def _compact(self, request: ApiRequest) -> Response | Json:
+        made = await submit(self._store, replace(request, body=derived.for_compacting(request.body)), self._ttl_ms)
+        return self._deliver(made.job, foreground=made.request, shape=partial(derived.compacted, made.context))
 
     async def _retrieve(self, request: ApiRequest) -> Response | Json:
         job, state = await self._find(request)
@@ -89,7 +102,9 @@ class ResponsesApi:
             raise stored.not_found(job.id)
         return job, state
 
-    def _deliver(self, job: Job, after: int = -1, foreground: JobRequest | None = None) -> Delivery:
+    def _deliver(
+        self, job: Job, after: int = -1, foreground: JobRequest | None = None, shape: Shape = dict
+    ) -> Delivery:
         """A job's readers are limited because each takes a connection to Redis of its own."""
         if list(self._readers.values()).count(job.id) >= MAX_RESPONSE_READERS:
             message = f"A response can have {MAX_RESPONSE_READERS} readers on one gateway."
@@ -97,7 +112,7 @@ class ResponsesApi:
         task = self._drain.track_current_task()
         self._readers[task] = job.id
         task.add_done_callback(self._readers.pop)
-        return Delivery(self._drain, job, after, foreground)
+        return Delivery(self._drain, job, after, foreground, shape)
 
 
 def _choice(http: Request, name: str, *values: str) -> str:

@@ -1,12 +1,14 @@
 """Turns the body of a POST into a queued job, or refuses it."""
 
 import asyncio
+from typing import NamedTuple
 
 import msgspec
 
 from stayline.domain.errors import CallError, Problem, Refusal
 from stayline.domain.validation import Json, missing, shorten
 from stayline.responses_api import stored
+from stayline.responses_api.hints import leave_out_unserved
 from stayline.responses_api.items import parse_input
 from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.offer import Offer
@@ -21,8 +23,15 @@ from stayline_gateway.http.routing import ApiRequest
 _UNLISTED_TTL_MS = 60_000
 
 
-async def submit(store: Store, api_request: ApiRequest, ttl_ms: int) -> tuple[Job, JobRequest, Json]:
-    """Return the job, its request, and its initial response object."""
+class Submitted(NamedTuple):
+    job: Job
+    request: JobRequest
+    # The response object as it begins, and all the items that the model is shown.
+    response: Json
+    context: list[Json]
+
+
+async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_only: bool = False) -> Submitted:
     tenant, body = api_request.tenant, api_request.body
     job, request = Job.new(store.any_shard(), tenant), parse_request(body)
     if body.get("input") is None and not request.previous_response_id:
@@ -30,19 +39,20 @@ async def submit(store: Store, api_request: ApiRequest, ttl_ms: int) -> tuple[Jo
     items = parse_input([] if body.get("input") is None else body["input"], job.id)
     request.model, offer = await _resolve_model(job.shard, request.model)
     request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
+    request.counts_only, ignored = counts_only, leave_out_unserved(request, offer)
     items = await stored.dereferenced(store, tenant, items)
     # A later request may chain on this job and need the whole history, so the earlier jobs must outlast it.
     earlier = await stored.earlier_items(store, tenant, request, keep_ms=ttl_ms + LIFETIME_MS if request.store else 0)
     api_request.surcharge(len(earlier) // 50)
-    prepare(request, earlier, items, offer)
+    context = prepare(request, earlier, items, offer).context
 
-    job_log = JobLog.begin(new_response(request, job.id, offer.temperature))
+    job_log = JobLog.begin(new_response(request, job.id, offer.temperature) | ({"ignored": ignored} if ignored else {}))
     opening, hold_ms = stored.opening(request, items, job_log), LIFETIME_MS if request.background else HOLD_MS
     ttl_ms = ttl_ms if request.store else _UNLISTED_TTL_MS
     if not await job.submit(request.model, opening, listed=request.store, hold_ms=hold_ms, ttl_ms=ttl_ms):
         message = "Too many responses are waiting for this model: try again later."
         raise CallError(Problem("too_many_responses", message, "rate_limit_error"))
-    return job, request, job_log.response
+    return Submitted(job, request, job_log.response, context)
 
 
 async def _resolve_model(shard: Shard, wanted: str) -> tuple[str, Offer]:
