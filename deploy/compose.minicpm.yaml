@@ -5,6 +5,8 @@ services:
     build:
       args:
         BASE: vllm/vllm-omni:v0.30.0
+        # The vocoder's code, which vllm-omni lists only among its tools for development.
+        PACKAGES: step-audio2==1.0.0
     command: [openbmb/MiniCPM-o-4_5, --omni, --trust-remote-code, --host, 0.0.0.0, --port, "8000"]
     volumes:
       - sidecar:/home/stayline/.cache

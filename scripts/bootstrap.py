@@ -14,6 +14,9 @@ from typing import NamedTuple
 
 TOOLS = Path(".tools")
 VENV = Path(".venv")
+# The versions that the tests are run on. A newer one often lacks wheels for torch or ONNX Runtime.
+PYTHONS = ("3.11", "3.12", "3.13")
+PYTHON_RANGE = f">={PYTHONS[0]},<={PYTHONS[-1]}.999"
 REQUIREMENTS = Path("examples/requirements")
 # What vllm-omni's session stack imports, which the tests run as MiniCPM-o's sidecar.
 _OMNI_SERVER = [
@@ -84,10 +87,23 @@ def find_uv() -> str:
     sys.exit("Could not install uv with this Python's pip or venv: install uv yourself and run make again.")
 
 
+def python_of(venv: Path) -> str | None:
+    """The minor version of an environment's Python, or None if it has none that runs."""
+    ask = [str(venv / "bin" / "python"), "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]
+    try:
+        return subprocess.run(ask, capture_output=True, text=True, check=False).stdout.strip() or None
+    except OSError:
+        return None
+
+
 def environment() -> None:
     uv = find_uv()
-    if not (VENV / "bin" / "python").exists() and not run(uv, "venv", "--python", ">=3.11", VENV):
-        sys.exit("Could not create .venv: Stayline needs Python 3.11 or newer.")
+    names = ", ".join(PYTHONS)
+    if (found := python_of(VENV)) not in PYTHONS:
+        if found:
+            print(f".venv has Python {found}, so it is made again with one of {names}.", flush=True)
+        if not run(uv, "venv", "--clear", "--python", PYTHON_RANGE, VENV):
+            sys.exit(f"Could not create .venv: install one of Python {names}, or let uv download it.")
     install = (uv, "pip", "install", "--python", VENV, "--constraint", "constraints.txt", "--compile-bytecode")
     packages = ("--editable", ".[worker]", "--group", "dev")
     if sys.platform == "linux" and not shutil.which("nvidia-smi"):

@@ -103,7 +103,7 @@ def check_engine(file: Path | None, engine: str, **models: Any) -> None:
 @options.server
 @option("--out", "Write the answer's speech to this sound file.", type=Path)
 def talk(file: Path | None, out: Path | None, **server: Any) -> None:
-    """Speak FILE (WAV, FLAC, MP3, Ogg) to a server, or without one the microphone."""
+    """Speak FILE, a sound file of any usual kind, to a server, or without one the microphone."""
     from stayline_cli.talk.conversation import talk
 
     run("talk", talk(file, out, **server))

@@ -74,3 +74,11 @@ def test_every_metric_that_is_named_exists_and_every_one_is_described():
     names = {name for name in re.findall(r"# TYPE (stayline_\w+)", exposed.decode()) if not name.endswith("_created")}
     text = (ROOT / "docs/operations.md").read_text() + str(MANIFESTS)
     assert {name.removesuffix("_bucket") for name in re.findall(r"stayline_[a-z_]+", text)} == names
+
+
+def test_the_sidecars_image_gets_its_vocoder():
+    arguments = yaml.safe_load((ROOT / "deploy/compose.minicpm.yaml").read_text())["services"]["sidecar"]["build"][
+        "args"
+    ]
+    assert arguments["PACKAGES"].startswith("step-audio2==")
+    assert all(f"ARG {name}=" in (ROOT / "deploy/model-server.Dockerfile").read_text() for name in arguments)

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,6 +18,7 @@ import platformdirs
 from stayline.domain.errors import StartupError
 from stayline.store.redis.server_info import OLDEST_REDIS
 from stayline.store.redis.shards import open_store
+from stayline_cli.up.aof import set_damage_aside
 from stayline_cli.up.children import Child
 
 SOCKET = "redis.sock"
@@ -43,11 +44,10 @@ def default_folder(port: int) -> Path:
 
 @contextlib.asynccontextmanager
 async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
-    """Run Redis with its files in `folder`. Yield the process, once it answers, and its URL."""
+    """Run Redis with its files in a `folder` of ours alone. Yield the process, once it answers, and its URL."""
     if (program := find_server()) is None:
         raise StartupError("Redis 7.0 or newer is not installed: run 'make redis', or pass --redis-url.")
     async with contextlib.AsyncExitStack() as cleanup:
-        folder = _lock_folder(folder, cleanup)
         socket = folder / SOCKET
         if len(bytes(socket)) > _MAX_SOCKET_PATH:
             socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-"))) / socket.name
@@ -69,27 +69,37 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
         cleanup.push_async_callback(redis.stop)
         redis.start()
         url = f"unix://{quote(str(socket))}"
-        await _until_answering(redis, url, folder)
+        if not (answers := await _comes_up(redis, url)) and set_damage_aside(program, folder):
+            redis.start()
+            answers = await _comes_up(redis, url)
+        if not answers:
+            raise StartupError(f"Redis could not start: {folder / 'redis.log'} says why.")
         yield redis, url
 
 
-def _lock_folder(folder: Path, cleanup: contextlib.AsyncExitStack) -> Path:
-    """Lock the folder, because two servers that share an append-only file would corrupt it."""
-    try:
-        folder = folder.expanduser().resolve()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        fcntl.flock(cleanup.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise StartupError(f"Another 'stayline up' is using {folder}: pass a different --data-dir.") from None
-    except OSError as error:
-        raise StartupError(f"Cannot keep Redis's files in {folder}: {error.strerror}.") from None
-    return folder
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """Make the folder and lock it, because two servers that share an append-only file would corrupt it."""
+    with contextlib.ExitStack() as cleanup:
+        try:
+            folder = folder.expanduser().resolve()
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = cleanup.enter_context((folder / "lock").open("a+", buffering=1))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock.truncate(0)
+            print(os.getpid(), file=lock)
+        except BlockingIOError:
+            other = f"Another 'stayline up' (process {(folder / 'lock').read_text().strip() or '?'}) is using {folder}"
+            raise StartupError(f"{other}: use it, stop it, or give this one its own --port and --data-dir.") from None
+        except OSError as error:
+            raise StartupError(f"Cannot keep Redis's files in {folder}: {error.strerror}.") from None
+        yield folder
 
 
-async def _until_answering(redis: Child, url: str, folder: Path) -> None:
+async def _comes_up(redis: Child, url: str) -> bool:
     while redis.status is None:
         with contextlib.suppress(StartupError):
             async with open_store(url):
-                return
+                return True
         await asyncio.sleep(0.02)
-    raise StartupError(f"Redis could not start: {folder / 'redis.log'} says why.")
+    return False

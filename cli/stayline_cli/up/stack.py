@@ -15,7 +15,7 @@ from stayline.runtime.tasks import Background
 from stayline.store.redis.shards import Store, open_store
 from stayline_cli.settings.options import as_environment
 from stayline_cli.up.children import Child, stayline
-from stayline_cli.up.private_redis import default_folder, private_redis
+from stayline_cli.up.private_redis import default_folder, locked, private_redis
 from stayline_cli.up.readiness import are_ready
 from stayline_cli.up.vllm import Vllm, plan_vllm
 from stayline_gateway.settings import check_exposure
@@ -33,18 +33,19 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     host, port = settings["host"], settings["port"]
-    with listen(host, port) as listener:
-        check_exposure(listener, has_keys=bool(settings["api_key"]), allow_keyless=settings["allow_keyless"])
-    vllm, settings = plan_vllm(settings)
 
     with contextlib.suppress(_ChildFailed):
         async with contextlib.AsyncExitStack() as cleanup:
+            # The lock comes first, since it tells of another `up` even before that one has opened its port.
+            folder = None if redis_url else cleanup.enter_context(locked(data_dir or default_folder(port)))
+            _check_ports(settings, workers)
+            vllm, settings = plan_vllm(settings)
             private = []
-            if redis_url is None:
-                folder = data_dir or default_folder(port)
+            if folder:
                 redis, redis_url = await cleanup.enter_async_context(private_redis(folder))
                 log.info("Redis is at %s", redis_url)
                 private.append(redis)
+            assert redis_url is not None
             store = await cleanup.enter_async_context(open_store(redis_url))
 
             # They all stop together, so there is no peer or load balancer for them to wait for.
@@ -61,6 +62,14 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
                 await stopping.wait()
         return
     sys.exit(os.EX_CONFIG)
+
+
+def _check_ports(settings: dict[str, Any], workers: int) -> None:
+    """Before any worker starts: on a shared Redis it would take calls, only to drop them when we give up."""
+    with listen(settings["host"], settings["port"]) as listener:
+        check_exposure(listener, has_keys=bool(settings["api_key"]), allow_keyless=settings["allow_keyless"])
+    for number in range(workers if settings["metrics_port"] else 0):
+        listen(settings["metrics_host"], settings["metrics_port"] + number, "--metrics-port").close()
 
 
 async def _supervise(

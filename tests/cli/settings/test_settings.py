@@ -63,6 +63,12 @@ def test_a_flag_overrules_a_variable_and_that_the_file(up):
         ({"file": b'A=1\n\nSTAYLINE_API_KEY="hunter2\n'}, "Line 3 of .env"),
         ({"file": b"STAYLINE_API_KEY hunter2\n"}, "Line 1 of .env"),
         ({"file": "STAYLINE_API_KEY=hunter2\xe9".encode("cp1252")}, "neither UTF-8 nor UTF-16"),
+        ({"file": b'STAYLINE_API_KEY="hunter2\nSTAYLINE_HOST="a"\n'}, "Line 1 of .env"),
+        ({"file": b"STAYLINE_API_KEY: hunter2\n"}, "not NAME=value"),
+        ({"file": b"set STAYLINE_API_KEY=hunter2\n"}, "not NAME=value"),
+        ({"file": b"STAYLINE_API_KEY=hunter2${x}\n"}, "that is not set"),
+        ({"file": "STAYLINE_MODEL_NAME=“hunter2”".encode()}, "curly quotes"),
+        ({"file": rb'STAYLINE_TTS_VOICE="C:\voices\hunter2"'}, "backslash"),
         ({"STAYLINE_API_KEY": "“hunter2”"}, "anything but ASCII"),
         ({"STAYLINE_ENV_FILE": "absent"}, "Cannot read absent: No such file"),
         ({"STAYLINE_ALLOW_KEYLESS": "maybe"}, "STAYLINE_ALLOW_KEYLESS"),
@@ -76,3 +82,19 @@ def test_what_cannot_be_understood_stops_the_command_and_is_named_without_its_va
 
 def test_a_misspelt_variable_is_pointed_out(up):
     assert "Did you mean STAYLINE_API_KEY?" in up(STAYLINE_APIKEY="k")[1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "key", "said"),
+    [
+        ("STAYLINE_API_KEY='a${b}c'", "a${b}c", ""),
+        ("STAYLINE_API_KEY=a$b#c", "a$b#c", ""),
+        ("PART=b\nSTAYLINE_API_KEY=a${PART}c", "abc", ""),
+        ("STAYLINE_API_KEY=a #b", "a", "only up to its '#'"),
+        ("STAYLINE_API_KEY=a\nSTAYLINE_API_KEY=b", "b", "Line 2 of .env sets 'STAYLINE_API_KEY' again"),
+        ("STAYLINE_API_KEY=a\nSTAYLINE_COLOUR=red", "a", "'STAYLINE_COLOUR' is not a setting"),
+    ],
+)
+def test_a_value_is_what_its_author_typed_or_we_say_how_it_was_read(up, lines, key, said):
+    settings, stderr = up(file=lines.encode())
+    assert (settings["api_key"], said in stderr, bool(stderr)) == ((key,), True, bool(said))

@@ -1,5 +1,6 @@
 """The commands, as a user runs them."""
 
+import asyncio
 import signal
 import socket
 
@@ -90,6 +91,32 @@ async def test_a_call_outlives_each_child_and_the_command_itself(deployment, up)
         await eventually(lambda: not up.alive)
         deployment.add(Up(deployment.folder, up.port))
         assert await echo_of(call) == b"".join(pieces)
+
+
+async def test_a_second_one_names_the_first_and_harms_nothing(up, tmp_path):
+    children = up.descendants()
+    async with connect(up.url) as call:
+        await call.send({"type": "session.update", "session": MANUAL})
+        await call.send_audio(noise(100))
+        second = await asyncio.to_thread(run_stayline, "up", "--port", up.port, XDG_DATA_HOME=str(tmp_path / "data"))
+        assert one_sentence(second).startswith(f"Another 'stayline up' (process {up.popen.pid})")
+        assert (await echo_of(call), up.descendants()) == (noise(100), children)
+
+
+@pytest.mark.parametrize("tail", [bytes(4096), b"*3\r\n$3\r\nSET\r\n$1" + bytes(99), b"garbage"], ids=range(3))
+async def test_after_a_power_cut_the_damaged_tail_is_set_aside_and_the_call_goes_on(deployment, up, tmp_path, tail):
+    async with connect(up.url) as call:
+        await call.send({"type": "session.update", "session": MANUAL})
+        await call.send_audio(noise(100))
+        await call.flush()
+        up.signal(signal.SIGTERM)
+        await eventually(lambda: not up.alive)
+        (file,) = tmp_path.glob("data/stayline/*/appendonlydir/*.incr.aof")
+        file.write_bytes(file.read_bytes() + tail)
+        again = deployment.add(Up(deployment.folder, up.port))
+        assert await echo_of(call) == noise(100)
+    (kept,) = tmp_path.glob("data/stayline/*/damaged-*")
+    assert (kept.read_bytes(), f"{len(tail)} bytes are set aside in {kept}" in again.log) == (tail, True)
 
 
 @pytest.mark.parametrize("command", ["up", "gateway"])

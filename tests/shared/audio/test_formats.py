@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stayline import audio
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion, convert
-from stayline.audio.sound import read_wav
+from stayline.audio.wav import read_wav
 from tests.support.sounds import noise, tone, tone_quality
 
 RATES = [8000, 8001, 16_000, 22_050, 44_100, 48_000, 192_000]

@@ -3,6 +3,7 @@ import pytest
 from stayline.domain.errors import StartupError
 from stayline.store.redis.address import parse
 from stayline.store.redis.shards import open_store
+from tests.support.topologies import Secured
 
 pytestmark = pytest.mark.store
 
@@ -13,6 +14,11 @@ pytestmark = pytest.mark.store
         ("redis://host", {"topology": "single", "hosts": [("host", 6379)], "shards": 1, "db": 0, "tls": {}}),
         (" redis://[::1]:7000/3 ", {"hosts": [("::1", 7000)], "db": 3}),
         ("rediss://me:p%40ss@host", {"username": "me", "password": "p@ss", "tls": {"ssl": True}}),
+        ("rediss://a?ssl_check_hostname=False", {"tls": {"ssl": True, "ssl_check_hostname": False}}),
+        (
+            "rediss://a?ssl_cert_reqs=CERT_NONE",
+            {"tls": {"ssl": True, "ssl_cert_reqs": "none", "ssl_check_hostname": 0}},
+        ),
         ("redis://:a@b/c@host/", {"username": None, "password": "a@b/c", "hosts": [("host", 6379)]}),
         ("unix:///tmp/a%20b.sock?db=2", {"topology": "unix", "name": "/tmp/a b.sock", "db": 2}),
         ("redis+sentinel://a,b:1/main/2", {"hosts": [("a", 26379), ("b", 1)], "name": "main", "db": 2}),
@@ -36,6 +42,9 @@ def test_urls(url, expected):
         ("redis+cluster://:secret@a?shards=0", "shards must be"),
         ("redis://a?password=secret", "its options are"),
         ("rediss://:secret@a?ssl_ca_certs=/nowhere", "ssl_ca_certs names no file"),
+        ("rediss://:secret@a?ssl_ciphers=x", "'ssl_ciphers' is unknown"),
+        ("redis://:secret@a?ssl_check_hostname=0", "'ssl_check_hostname' is unknown"),
+        ("rediss://:secret@a?ssl_check_hostname=maybe", "ssl_check_hostname must be one of"),
     ],
 )
 def test_a_bad_url_is_explained_without_its_password(url, cause):
@@ -55,3 +64,14 @@ async def test_an_unfit_redis_is_refused_at_the_start(deployment, settings, logi
     with pytest.raises(StartupError, match=cause):
         async with open_store(deployment.start_redis(*settings, **login).url):
             pass
+
+
+async def test_a_certificate_for_another_name_is_taken_only_if_the_url_says_so(deployment):
+    secured = Secured(deployment)
+    secured.use("rediss", [secured.server()])
+    url = deployment.redis_url.replace("127.0.0.1", "localhost")
+    with pytest.raises(StartupError, match="Cannot reach Redis"):
+        async with open_store(url):
+            pass
+    async with open_store(f"{url}&ssl_check_hostname=false"):
+        pass

@@ -10,6 +10,7 @@ redis+cluster://[user:password@]host[:port][,host[:port]...]
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote
@@ -23,6 +24,10 @@ _URL = re.compile(
 )
 _HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::(?P<port>[0-9]{1,5}))?")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+# The options of redis-py that we honour, with what each spelling of a value means.
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_NEEDS = {f"{prefix}{need}": need for prefix in ("", "cert_") for need in ("required", "optional", "none")}
+_TLS_CHOICES: dict[str, Mapping[str, object]] = {"ssl_check_hostname": _TRUTH, "ssl_cert_reqs": _NEEDS}
 _CLUSTER_SHARDS = 8
 
 
@@ -79,7 +84,11 @@ def parse(url: str) -> Address:
         sentinel_password=options.pop("sentinel_password", None),
     )
     if options:
-        _refuse(f"its options are db, shards, sentinel_password and, with rediss://, {', '.join(_TLS_FILES)}")
+        # A '?' in a password makes a query of the rest of it, which then has the '@' before the host.
+        name = min(options)
+        named = repr(name) if re.fullmatch("[A-Za-z_]{1,40}", name) and "@" not in parts["query"] else "its query"
+        known = ", ".join((*_TLS_FILES, *_TLS_CHOICES))
+        _refuse(f"{named} is unknown: its options are db, shards, sentinel_password and, with rediss://, {known}")
     return address
 
 
@@ -109,4 +118,11 @@ def _tls(options: dict[str, str]) -> dict[str, Any]:
     for name, path in files.items():
         if not os.path.isfile(path):  # noqa: PTH113 (`Path` raises for a name that is too long)
             _refuse(f"{name} names no file")
-    return {"ssl": True, **files}
+    chosen = {}
+    for name in _TLS_CHOICES.keys() & options.keys():
+        if (value := options.pop(name).lower()) not in _TLS_CHOICES[name]:
+            _refuse(f"{name} must be one of {', '.join(_TLS_CHOICES[name])}")
+        chosen[name] = _TLS_CHOICES[name][value]
+    if chosen.get("ssl_cert_reqs") == "none" and chosen.setdefault("ssl_check_hostname", False):
+        _refuse("ssl_check_hostname needs a certificate, which ssl_cert_reqs=none does without")
+    return {"ssl": True, **files, **chosen}

@@ -1,0 +1,30 @@
+"""Mends the append-only file of our private Redis, which a power cut can leave with a damaged end."""
+
+import logging
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+
+def set_damage_aside(program: str, folder: Path) -> bool:
+    """Cut the newest file back to its last whole command, and keep the rest beside it. Return whether it had any."""
+    files = folder / "appendonlydir"
+    newest = max(files.glob("*.incr.aof"), key=lambda file: int(file.name.split(".")[-3]), default=None)
+    if newest is None:
+        return False
+    whole = Path(shutil.copy(newest, folder / f"damaged-{time.time_ns()}.aof"))
+    # The server's program is also its own checker, when it is run under that name.
+    command = [f"{Path(program).name.removesuffix('-server')}-check-aof", "--fix", f"{files}/appendonly.aof.manifest"]
+    subprocess.run(command, executable=program, input=b"y\n", capture_output=True, check=False)
+    with whole.open("rb") as file:
+        file.seek(newest.stat().st_size)
+        tail = file.read()
+    if not tail:
+        whole.unlink()
+        return False
+    whole.write_bytes(tail)
+    log.warning("Redis's file was damaged, as by a power cut. Its last %d bytes are set aside in %s", len(tail), whole)
+    return True
