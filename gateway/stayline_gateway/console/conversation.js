@@ -22,11 +22,14 @@ export class Conversation {
     call.addEventListener("event", ({ detail }) => this.#take(detail));
   }
 
-  say(text) {
+  /** Send lines that the user has typed, and ask for one answer to them all. */
+  say(lines) {
     if (this.#responding) this.#call.send({ type: "response.cancel" });
     this.#silence();
-    const item = { type: "message", role: "user", content: [{ type: "input_text", text }] };
-    this.#call.send({ type: "conversation.item.create", item });
+    for (const { id, text } of lines) {
+      const item = { id, type: "message", role: "user", content: [{ type: "input_text", text }] };
+      this.#call.send({ type: "conversation.item.create", event_id: id, item });
+    }
     this.#call.send({ type: "response.create" });
     this.#responding = true;
     this.#turnEndedAt = performance.now();
@@ -46,7 +49,8 @@ export class Conversation {
     const transcript = this.#transcript;
     const id = event.item_id;
     if (event.gap) {
-      transcript.replace(event.conversation.filter(isShown).map(lineOf));
+      const stored = event.conversation.filter(isShown).map(lineOf);
+      transcript.replace([...stored, ...transcript.unsent.filter((line) => !stored.some(({ id }) => id === line.id))]);
       transcript.notice("Some of the call was lost on the way. This is what the server has of it.");
     }
     switch (event.type) {
@@ -57,7 +61,7 @@ export class Conversation {
         this.#turnEndedAt = performance.now();
         return;
       case "conversation.item.added":
-        return isShown(event.item) && transcript.set(event.item.id, lineOf(event.item));
+        return isShown(event.item) && transcript.set(event.item.id, { ...lineOf(event.item), delivery: null });
       case "conversation.item.input_audio_transcription.completed":
         return transcript.set(id, { role: "user", text: event.transcript || "(no words)" });
       case "response.created":
@@ -76,7 +80,10 @@ export class Conversation {
         }
         return this.#report(event.response.status_details?.error);
       case "conversation.item.input_audio_transcription.failed":
+        transcript.set(id, { role: "user", text: "(not understood)" });
+        return this.#report(event.error);
       case "error":
+        if (transcript.get(event.error.event_id)) transcript.set(event.error.event_id, { delivery: "failed" });
         return this.#report(event.error);
     }
   }

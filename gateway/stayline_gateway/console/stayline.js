@@ -5,6 +5,7 @@ const SILENCE_MS = 4000; // A gateway acknowledges twice a second.
 const GREETING_MS = 10_000;
 const MAX_DELAY_MS = 2000;
 const MAX_UNCONFIRMED_CHARS = 12 << 20;
+const AUDIO = "input_audio_buffer.append";
 
 export const SAMPLE_RATE = 24_000;
 
@@ -29,6 +30,8 @@ export class Call extends EventTarget {
   #outbox = [];
   #outboxChars = 0;
   #confirmed = 0;
+  // What the ticket's page could not confirm, as pairs of a number and JSON. What it never sent has no number.
+  #inherited;
   #attempts = 0;
   #lostAt = Date.now();
 
@@ -43,12 +46,17 @@ export class Call extends EventTarget {
     this.#resumeTimeoutMs = resumeTimeoutMs;
     this.#token = ticket?.token;
     this.#lastSeq = ticket?.lastSeq ?? 0;
+    this.#inherited = ticket?.unconfirmed ?? [];
     this.#dial();
   }
 
   /** What another `Call` needs to go on with this one, as after a reload. Keep it as you would a password. */
   get ticket() {
-    return this.#token && this.state !== "closed" ? { token: this.#token, lastSeq: this.#lastSeq } : null;
+    if (!this.#token || this.state === "closed") return null;
+    const numberAt = (index) => (this.state === "connecting" ? null : this.#confirmed + index + 1);
+    // Audio is left out: it would not fit in a page's storage.
+    const own = this.#outbox.map((json, index) => [numberAt(index), json]).filter(([, json]) => !json.includes(`"type":"${AUDIO}"`));
+    return { token: this.#token, lastSeq: this.#lastSeq, unconfirmed: [...this.#inherited, ...own] };
   }
 
   /** The server gets the event exactly once, whatever happens to the socket. */
@@ -65,7 +73,7 @@ export class Call extends EventTarget {
   sendAudio(samples) {
     const bytes = new Uint8Array(samples.buffer, samples.byteOffset, samples.byteLength);
     const audio = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
-    this.send({ type: "input_audio_buffer.append", audio });
+    this.send({ type: AUDIO, audio });
   }
 
   /** Lose the socket for a while, as a phone in a tunnel does. */
@@ -119,12 +127,20 @@ export class Call extends EventTarget {
       this.#token = event.resume_token;
       this.resumes += event.type === "session.resumed";
       this.#attempts = 0;
-      if (this.state === "connecting") this.#confirmed = event.last_received_client_event_seq ?? 0;
+      if (this.state === "connecting") this.#takeOver(event.last_received_client_event_seq ?? 0);
       this.#confirm(event.last_received_client_event_seq ?? 0);
       this.#outbox.forEach((_, index) => this.#write(index));
       this.#enter("open");
     }
     this.dispatchEvent(new CustomEvent("event", { detail: event }));
+  }
+
+  /** Count on from the server's number, beginning with the inherited events that never reached it. */
+  #takeOver(confirmed) {
+    const missed = this.#inherited.filter(([number]) => number === null || number > confirmed).map(([, json]) => json);
+    this.#outbox.unshift(...missed);
+    this.#outboxChars += missed.join("").length;
+    [this.#confirmed, this.#inherited] = [confirmed, []];
   }
 
   #confirm(number) {

@@ -2,6 +2,7 @@
 
 const MAX_LINES = 500;
 const SPEAKERS = { user: "You", assistant: "Assistant", notice: "Notice" };
+const DELIVERIES = { waiting: "sending…", failed: "not sent" };
 
 export class Transcript {
   #list;
@@ -18,6 +19,18 @@ export class Transcript {
     return [...this.#lines.values()].map(({ element, ...line }) => line);
   }
 
+  /** The typed lines that the server does not have yet. */
+  get unsent() {
+    return this.lines.filter(({ delivery }) => delivery === "waiting");
+  }
+
+  /** Its id will be that of its item. */
+  addTyped(text) {
+    const id = `typed_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
+    this.set(id, { role: "user", text, delivery: "waiting" });
+    return this.get(id);
+  }
+
   replace(lines) {
     this.#lines.clear();
     this.#list.replaceChildren();
@@ -28,11 +41,13 @@ export class Transcript {
     return this.#lines.get(id);
   }
 
-  /** Add a line, or change some of its fields: role, text, latencyMs, interrupted. */
+  /** Add a line, or change some of its fields: role, text, latencyMs, interrupted, delivery. */
   set(id, fields) {
     const list = this.#list;
-    const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 60;
-    if (!this.#lines.has(id)) {
+    const isNew = !this.#lines.has(id);
+    // Someone who has scrolled back is left there, until they speak again or something goes wrong.
+    const follow = list.scrollHeight - list.scrollTop - list.clientHeight < 60 || (isNew && fields.role !== "assistant");
+    if (isNew) {
       this.#lines.set(id, { id, text: "", element: list.appendChild(document.createElement("li")) });
       if (this.#lines.size > MAX_LINES) this.remove(this.#lines.keys().next().value);
     }
@@ -40,9 +55,10 @@ export class Transcript {
     const notes = [SPEAKERS[line.role]];
     if (line.latencyMs !== undefined) notes.push(`answered in ${(line.latencyMs / 1000).toFixed(2)} s`);
     if (line.interrupted) notes.push("interrupted");
+    if (line.delivery) notes.push(DELIVERIES[line.delivery]);
     line.element.className = line.role;
     line.element.replaceChildren(textIn("small", notes.join(" · ")), textIn("p", line.text.trim() || "…"));
-    if (atEnd) list.scrollTop = list.scrollHeight;
+    if (follow) list.scrollTop = list.scrollHeight;
   }
 
   remove(id) {

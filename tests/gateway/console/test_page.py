@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import chromium, console, lines, type_in
-from tests.support.processes import SCRIPTED, Deployment
+from tests.support.processes import Deployment
 from tests.support.waiting import eventually
 
 # A microphone that hums when the test says so, and a note of what is played and sent.
@@ -38,7 +38,7 @@ WebSocket.prototype.send = function (text) {
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
-        yield deployment.start(gateways=2, engine=SCRIPTED, worker_flags=("--max-sessions", 100))
+        yield deployment.start(gateways=2, engine="tests.support.engines.Voiced", worker_flags=("--max-sessions", 100))
 
 
 @pytest.fixture
@@ -135,3 +135,115 @@ async def test_the_module_delivers_each_event_once_to_a_page_of_an_allowed_origi
     }"""
     assert await page.evaluate(program, friend.http) == [[str(number) for number in range(100)], 9, None]
     assert await page.evaluate(program, other.http) == [[], 0, "connection_lost"]
+
+
+def alert(page):
+    return page.get_by_role("alert", include_hidden=True)
+
+
+async def start(page):
+    await page.get_by_role("button", name="Start talking").click()
+    await expect(page.get_by_role("status")).to_have_text("Connected")
+
+
+async def test_voice_turn_taking_and_instructions_apply_as_they_are_edited(stack, browser):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await expect(page.get_by_label("Voice").locator("option")).to_have_text(["Default", "ava", "john"])
+        await page.get_by_label("Voice").select_option("john")
+        await start(page)
+        await page.get_by_label("Turn-taking").select_option("Answer when I sound finished")
+        await page.get_by_label("Instructions").press_sequentially("Be a pirate.")
+        await expect(page.locator("#applied")).to_have_text("Applied to this call.")
+        await expect(page.get_by_label("Instructions")).to_be_focused()
+        await page.evaluate("message.value = 'settings', composer.requestSubmit()")
+        for setting in ("Be a pirate.", '"voice":"john"', "semantic_vad"):
+            await expect(lines(page, "assistant")).to_contain_text(setting)
+        await page.reload()
+        await expect(page.get_by_label("Voice").locator("option")).to_have_count(3)
+        await expect(page.get_by_label("Voice")).to_have_value("john")
+
+
+async def test_what_is_typed_while_the_call_starts_or_the_network_is_away_is_sent_once(stack, browser):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await expect(page.get_by_label("Model")).to_have_value("scripted")
+        await page.context.set_offline(True)
+        await type_in(page, "one")
+        await expect(alert(page)).to_have_text("The server cannot be reached.")
+        await expect(page.locator("#transcript small")).to_have_text("You · sending…")
+        held = asyncio.Queue()
+        await page.route("**/client_secrets", held.put_nowait)
+        await page.context.set_offline(False)
+        starting = await held.get()
+        await type_in(page, "two")
+        await starting.continue_()
+        await expect(lines(page, "assistant")).to_have_text("two")
+        await expect(alert(page)).to_be_empty()
+
+        await page.get_by_role("button", name="Drop my connection").click()
+        await type_in(page, "three")
+        await page.reload()
+        await expect(lines(page, "assistant")).to_have_text(["two", "three"])
+        await type_in(page, "history")
+        await expect(lines(page, "assistant").last).to_have_text("one|two|two|three|three")
+        await expect(page.locator("#transcript .user small")).to_have_text(["You"] * 4)
+
+
+@pytest.mark.parametrize(("width", "height"), [(320, 568), (390, 844), (667, 375)])
+async def test_on_a_phone_the_newest_line_and_the_banner_are_in_view(stack, browser, width, height):
+    phone = {"viewport": {"width": width, "height": height}, "is_mobile": True}
+    async with console(browser, stack.gateways[0], microphone=False, **phone) as page:
+        for number in range(6):
+            await type_in(page, f"line {number}")
+            await expect(lines(page, "assistant").last).to_have_text(f"line {number}")
+        await page.locator("#transcript").evaluate("list => list.scrollTo(0, 0)")
+        await type_in(page, "raise")
+        await page.get_by_role("button", name="Drop my connection").scroll_into_view_if_needed()
+        await expect(lines(page, "notice")).to_be_in_viewport(ratio=0.9)
+        for always in (alert(page), page.get_by_label("Message"), page.get_by_role("button", name="End call")):
+            await expect(always).to_be_in_viewport(ratio=0.99)
+
+
+async def test_reloads_in_a_row_keep_the_call_even_while_the_microphone_opens(stack, browser):
+    unanswered = "navigator.mediaDevices.getUserMedia = () => new Promise(() => {});"
+    async with console(browser, stack.gateways[0], script=unanswered) as page:
+        await start(page)
+        await expect(alert(page)).to_contain_text("Waiting for the microphone")
+        await type_in(page, "one")
+        await expect(lines(page, "assistant")).to_have_text("one")
+        for moment in ("commit", "load", "domcontentloaded", "load", "load"):
+            await page.reload(wait_until=moment)
+        await type_in(page, "history")
+        await expect(lines(page, "assistant")).to_have_text(["one", "one|one"])
+
+
+@pytest.mark.parametrize("as_taps", [False, True])
+async def test_a_double_click_on_end_ends_the_call(stack, browser, as_taps):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await start(page)
+        button = page.locator("#talk")
+        await expect(button).to_be_enabled()
+        await (button.evaluate("button => (button.click(), button.click())") if as_taps else button.dblclick())
+        await expect(button).to_be_enabled()
+        assert await page.get_by_role("status").inner_text() == "No call"
+
+
+async def test_a_banner_goes_with_its_cause(deployment, browser):
+    deployment.start(workers=0)
+    async with console(browser, deployment.gateways[0], microphone=False) as page:
+        await expect(alert(page)).to_contain_text("No worker is ready")
+        deployment.worker()
+        await expect(alert(page)).to_be_empty()
+        await start(page)
+        await expect(alert(page)).to_contain_text("The microphone is blocked")
+        await page.context.grant_permissions(["microphone"])
+        await expect(page.get_by_role("button", name="Mute")).to_be_enabled()
+        await expect(alert(page)).to_be_empty()
+
+
+async def test_a_key_that_was_pasted_with_more_than_itself_is_named(stack, browser):
+    gateway = await asyncio.to_thread(lambda: stack.gateway("--api-key", "sk-1").ready())
+    async with console(browser, gateway) as page:
+        for pasted, said in {"“sk-1”": "has the character “", "sk-\u200b1": "invisible", '"sk-1"': "refuses"}.items():
+            await page.get_by_label("API key").fill(pasted)
+            await expect(alert(page)).to_contain_text(said)
+            await expect(alert(page)).to_contain_text("API key")
