@@ -66,7 +66,7 @@ def _mono(frames: Iterable[av.AudioFrame]) -> Iterator[audio.Samples]:
     to_floats = av.AudioResampler("flt")
     for floats in itertools.chain.from_iterable(map(to_floats.resample, frames)):
         channels = floats.layout.nb_channels
-        samples = np.frombuffer(floats.planes[0], np.float32, floats.samples * channels)
+        samples = floats.to_ndarray().astype(np.float32, copy=False)
         yield audio.finite(samples).reshape(-1, channels).mean(axis=1)
 
 
