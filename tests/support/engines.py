@@ -8,7 +8,7 @@ import msgspec
 import orjson
 
 from stayline.domain.events import Usage
-from stayline_worker.engine import Capabilities, CutShort, LoudnessDetector, Message, Phrase, ToolCall
+from stayline_worker.engine import CutShort, EngineError, LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
 from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.remote.model import RemoteChat
@@ -75,6 +75,8 @@ class Scripted(Echo):
             case "raise":
                 yield Phrase("Well")
                 raise RuntimeError("scripted failure")
+            case "refuse":
+                raise EngineError("engine_error", "Not now.")
             case "give":
                 yield Phrase("Well")
                 yield MALFORMED[int(argument)]
@@ -103,7 +105,7 @@ class _Detector:
 
 class Voiced(Scripted):
     def capabilities(self, *, max_sessions):
-        return Capabilities(judges_turns=True, voices=("ava", "john"))
+        return msgspec.structs.replace(super().capabilities(max_sessions=max_sessions), voices=("ava", "john"))
 
 
 class Texting(Scripted):

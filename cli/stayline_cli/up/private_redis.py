@@ -67,12 +67,10 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
         flags = [str(word) for name, value in settings.items() for word in (f"--{name}", value)]
         redis = Child("Redis", [program, *flags])
         cleanup.push_async_callback(redis.stop)
+        set_damage_aside(program, folder)
         redis.start()
         url = f"unix://{quote(str(socket))}"
-        if not (answers := await _comes_up(redis, url)) and set_damage_aside(program, folder):
-            redis.start()
-            answers = await _comes_up(redis, url)
-        if not answers:
+        if not await _comes_up(redis, url):
             raise StartupError(f"Redis could not start: {folder / 'redis.log'} says why.")
         yield redis, url
 

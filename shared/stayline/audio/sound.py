@@ -20,6 +20,7 @@ _ONLY_THIS_FILE = {
 }
 # A tag between two joined files, or a last frame that was cut off, is a packet without sound. More are damage.
 _MAX_BAD_PACKETS = 3
+_MAX_PADDING_S = 0.05
 
 
 def read(data: bytes, max_s: int, to_hz: int | None = None) -> tuple[bytes, int]:
@@ -34,9 +35,17 @@ def read(data: bytes, max_s: int, to_hz: int | None = None) -> tuple[bytes, int]
             for (rate, *_), frames in itertools.groupby(_frames(file, max_s), _format_of):
                 to_hz = to_hz or rate
                 pieces += map(audio.to_pcm, _resampled(_mono(frames), rate, to_hz))
+            to_hz = to_hz or audio.SAMPLE_RATE
+            return _unpadded(b"".join(pieces), file.streams.audio[0], to_hz), to_hz
     except av.FFmpegError as error:
         raise ValueError(f"it is not {KINDS} ({error.strerror})") from None
-    return b"".join(pieces), to_hz or audio.SAMPLE_RATE
+
+
+def _unpadded(pcm: bytes, stream: av.AudioStream, rate: int) -> bytes:
+    """FFmpeg leaves the encoder's padding on a Vorbis file that is so short that it has one page."""
+    stated = round((stream.duration or 0) * (stream.time_base or 0) * rate) * audio.SAMPLE_BYTES
+    is_padded = stream.codec_context.name == "vorbis" and stated and len(pcm) - stated < _MAX_PADDING_S * rate * 2
+    return pcm[:stated] if is_padded else pcm
 
 
 def _frames(file: InputContainer, max_s: int) -> Iterator[av.AudioFrame]:

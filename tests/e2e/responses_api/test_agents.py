@@ -78,8 +78,9 @@ class TestCompacting:
 
     def test_half_a_summary_is_an_error(self, api, vllm):
         vllm.replies.append(says("The user", finish_reason="length"))
-        with pytest.raises(openai.APIStatusError, match="compaction_failed"):
+        with pytest.raises(openai.APIStatusError) as failed:
             api.compact(model="vllm", input=list(self.HISTORY))
+        assert failed.value.code == "compaction_failed"
 
 
 @pytest.mark.skipif("STAYLINE_TEST_CODEX" not in os.environ, reason="STAYLINE_TEST_CODEX names no program")

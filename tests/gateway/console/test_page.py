@@ -196,7 +196,7 @@ async def test_on_a_phone_the_newest_line_and_the_banner_are_in_view(stack, brow
             await type_in(page, f"line {number}")
             await expect(lines(page, "assistant").last).to_have_text(f"line {number}")
         await page.locator("#transcript").evaluate("list => list.scrollTo(0, 0)")
-        await type_in(page, "raise")
+        await type_in(page, "refuse")
         await page.get_by_role("button", name="Drop my connection").scroll_into_view_if_needed()
         await expect(lines(page, "notice")).to_be_in_viewport(ratio=0.9)
         for always in (alert(page), page.get_by_label("Message"), page.get_by_role("button", name="End call")):

@@ -42,8 +42,8 @@ def test_urls(url, expected):
         ("redis+cluster://:secret@a?shards=0", "shards must be"),
         ("redis://a?password=secret", "its options are"),
         ("rediss://:secret@a?ssl_ca_certs=/nowhere", "ssl_ca_certs names no file"),
-        ("rediss://:secret@a?ssl_ciphers=x", "'ssl_ciphers' is unknown"),
-        ("redis://:secret@a?ssl_check_hostname=0", "'ssl_check_hostname' is unknown"),
+        ("rediss://:secret@a?ssl_ciphers=x", "'ssl_ciphers' is not taken"),
+        ("redis://:secret@a?ssl_check_hostname=0", "'ssl_check_hostname' is not taken"),
         ("rediss://:secret@a?ssl_check_hostname=maybe", "ssl_check_hostname must be one of"),
     ],
 )

@@ -144,7 +144,7 @@ async def test_the_voices_are_listed_and_another_name_is_refused_wherever_it_is_
         await call.update({"audio": {"output": {"voice": name}}})
     duplex = await wires(FlatWire).dial(pools.url.replace("realtime", "duplex"))
     await duplex.send({"type": "session.create", "session": {"model": "scripted/chat", "voice": "jonh"}})
-    assert (await duplex.ending())[0] == "invalid_value"
+    assert (await duplex.ending(), "ava, bella" in str(duplex.events)) == (("bad_event", 4400), True)
 
 
 async def test_a_recognizers_server_that_loops_is_cut_back(pools, call):

@@ -137,7 +137,7 @@ class TestOverlap:
 
 @pytest.mark.parametrize(
     "command",
-    [commands.UpdateSession(ConfigPatch(turn_detection=None)), commands.ClearAudio(), commands.CloseSession()],
+    [commands.UpdateSession(ConfigPatch(turn_detection=None)), commands.ClearAudio(), commands.CloseSession("bye")],
     ids=lambda command: type(command).__name__,
 )
 def test_speech_that_has_started_stops_whatever_breaks_it_off(command):

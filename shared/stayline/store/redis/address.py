@@ -12,8 +12,11 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote
+
+from redis.asyncio import Redis
 
 from stayline.domain.errors import StartupError
 from stayline.store.redis.keys import MAX_SHARDS
@@ -84,11 +87,10 @@ def parse(url: str) -> Address:
         sentinel_password=options.pop("sentinel_password", None),
     )
     if options:
-        # A '?' in a password makes a query of the rest of it, which then has the '@' before the host.
-        name = min(options)
-        named = repr(name) if re.fullmatch("[A-Za-z_]{1,40}", name) and "@" not in parts["query"] else "its query"
+        # A '?' in a password makes a query of the rest of it, so only the names that redis-py has are repeated.
+        named = repr(min(theirs)) if (theirs := options.keys() & signature(Redis).parameters) else "an option"
         known = ", ".join((*_TLS_FILES, *_TLS_CHOICES))
-        _refuse(f"{named} is unknown: its options are db, shards, sentinel_password and, with rediss://, {known}")
+        _refuse(f"{named} is not taken: its options are db, shards, sentinel_password and, with rediss://, {known}")
     return address
 
 
