@@ -78,8 +78,8 @@ async def _supervise(
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     children = [*redis, *pool, gateway]
 
-    async def until_ready(workers: list[Child], ports: list[int]) -> None:
-        while not await are_ready(store, workers, host, ports):
+    async def until_ready(workers: list[Child], gateways: dict[int, Child]) -> None:
+        while not await are_ready(store, workers, host, gateways):
             for child in children:
                 if child.status == os.EX_CONFIG:
                     raise _ChildFailed
@@ -92,10 +92,10 @@ async def _supervise(
         children.append(vllm.child)
     # One worker starts alone and fetches the models. If it fails, its reason is printed once, as the last line.
     pool[0].start()
-    await until_ready(pool[:1], [])
+    await until_ready(pool[:1], {})
     for child in (*pool[1:], gateway):
         child.start()
-    await until_ready(pool, [port])
+    await until_ready(pool, {port: gateway})
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     log.info("The browser console is at http://%s", address)
     print(f"Stayline is ready: ws://{address}/v1/realtime", flush=True)

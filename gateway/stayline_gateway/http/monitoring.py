@@ -1,6 +1,7 @@
 """The routes for load balancers and for Prometheus. They need no key."""
 
 import asyncio
+import os
 
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
@@ -24,7 +25,8 @@ def mount(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
             return JSONResponse({"status": "draining"}, 503)
         if await model_names(store) is None:
             return JSONResponse({"status": "redis_unreachable"}, 503)
-        return JSONResponse({"status": "ready"})
+        # By this header `stayline up` tells its own gateway from another that has taken the port.
+        return JSONResponse({"status": "ready"}, headers={"x-process-id": str(os.getpid())})
 
     @app.get("/metrics")
     async def scrape() -> Response:

@@ -103,6 +103,17 @@ async def test_a_second_one_names_the_first_and_harms_nothing(up, tmp_path):
         assert (await echo_of(call), up.descendants()) == (noise(100), children)
 
 
+def test_of_two_that_start_together_on_one_port_one_serves_and_the_other_says_why_not(deployment, tmp_path):
+    port = free_port()
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    both = [deployment.add(Up(tmp_path / name, port)) for name in "ab"]
+    until(lambda: not all(each.alive for each in both), "one to give up")
+    loser, winner = sorted(both, key=lambda each: each.alive)
+    winner.ready()
+    assert ("is taken" in loser.log, "Stayline is ready" in loser.log) == (True, False)
+
+
 @pytest.mark.parametrize("tail", [bytes(4096), b"*3\r\n$3\r\nSET\r\n$1" + bytes(99), b"garbage"], ids=range(3))
 async def test_after_a_power_cut_the_damaged_tail_is_set_aside_and_the_call_goes_on(deployment, up, tmp_path, tail):
     async with connect(up.url) as call:

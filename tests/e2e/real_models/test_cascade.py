@@ -163,12 +163,6 @@ async def test_a_script_that_the_voice_cannot_read_is_reported_and_makes_no_soun
     assert refused.value.problem.code == "unsupported_language"
 
 
-async def test_a_language_that_the_recognizer_lacks_is_refused_when_it_is_set(stack, wire):
-    await wire.open(stack.url)
-    await wire.send({"type": "session.update", "session": {"audio": {"input": {"transcription": {"language": "zu"}}}}})
-    assert (await wire.until("error"))["error"]["code"] == "unsupported_language"
-
-
 def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade, say, monkeypatch):
     plain = Whisper(files.checkpoint(files.DEFAULT_ASR))
     samples = cascade._recognition._split(say("Thank you very much."))[0]

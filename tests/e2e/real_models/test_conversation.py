@@ -147,3 +147,9 @@ async def test_a_telephone_call_is_understood_in_both_directions(stack, wire, ca
     await wire.speak(convert(silence(300) + say(QUESTION) + silence(1000), NATIVE, telephone))
     await wire.until("response.done")
     assert "paris" in words(await cascade.transcribe(convert(audio_of(wire.events), telephone, NATIVE), None))
+
+
+async def test_a_language_that_the_recognizer_lacks_is_refused_when_it_is_set(stack, wire):
+    await wire.open(stack.url)
+    await wire.send({"type": "session.update", "session": {"audio": {"input": {"transcription": {"language": "zu"}}}}})
+    assert (await wire.until("error"))["error"]["code"] == "unsupported_language"

@@ -58,15 +58,15 @@ class Whisper:
     @torch.inference_mode()
     def _encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
         """Return the decoder for a spectrogram, which takes new tokens and gives the logits for the next."""
-        model, past = self._model, None
+        model, name = self._model, torch_runtime.cache_argument(self._model)
+        past = {name: None}
         encoded = model.get_encoder()(torch.from_numpy(features).to(model.device, model.dtype))
 
         @torch.inference_mode()
         def decode(tokens: Sequence[int]) -> Floats:
-            nonlocal past
             new = torch.tensor([tokens], device=model.device)
-            output = model(encoder_outputs=encoded, decoder_input_ids=new, past_key_values=past, use_cache=True)
-            past = output.past_key_values
+            output = model(encoder_outputs=encoded, decoder_input_ids=new, use_cache=True, **past)
+            past[name] = output[name]
             return np.array(output.logits[0, -1].float().cpu().numpy())
 
         return decode

@@ -1,5 +1,7 @@
 """Where torch's models run, at what precision, and on how many threads."""
 
+import inspect
+
 import torch
 import transformers
 
@@ -26,3 +28,8 @@ def dtype() -> torch.dtype:
 
 def wants_int8(precision: str | None) -> bool:
     return precision != "full" and device().type == "cpu"
+
+
+def cache_argument(model: torch.nn.Module) -> str:
+    """transformers renamed this argument within the range of versions that we support."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"

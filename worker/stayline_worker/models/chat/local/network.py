@@ -1,6 +1,5 @@
 """A chat model's weights, in the fastest form that this machine can run. Everything here blocks."""
 
-import inspect
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,8 +23,7 @@ class Eager:
     def __init__(self, model: Any) -> None:
         self._model = model
         self.vocabulary: int = model.get_output_embeddings().out_features
-        # transformers renamed this argument within the range of versions that we support.
-        self._cache_argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        self._cache_argument = torch_runtime.cache_argument(model)
 
     def new_past(self) -> DynamicCache:
         return DynamicCache(config=self._model.config)
