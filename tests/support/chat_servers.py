@@ -94,7 +94,8 @@ class Vllm(ChatServer):
         if limit > self.context:
             return self.template_error(f"max_tokens={limit} cannot be greater than max_model_len={self.context}.")
         if read + max(limit, 1) > self.context:
-            asked = f"you requested {limit} output tokens and your prompt contains {read} input tokens."
+            counted = min(read, self.context - limit + 1)
+            asked = f"you requested {limit} output tokens and your prompt contains at least {counted} input tokens."
             return self.template_error(
                 f"This model's maximum context length is {self.context} tokens. However, {asked}"
             )

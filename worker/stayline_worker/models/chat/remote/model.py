@@ -22,6 +22,7 @@ from stayline_worker.models.runtime.backend_errors import BackendError
 from stayline_worker.text import Offer, Tokens
 
 _Batches = AsyncGenerator[list[ChatEvent], None]
+_Failure = Refusal | BackendError
 
 # For all tries together, up to the first token. A job's prompt may be long, and may queue at the server.
 _CALL_WAIT_S, _JOB_WAIT_S = ENGINE_WAIT_S - 5, 300.0
@@ -96,9 +97,19 @@ class RemoteChat:
                         failure = error if request.call else _for_job(error, body)
                         if error.problem.code != "context_length_exceeded":
                             break
+                else:
+                    failure = await self._with_both_numbers(failure, body, request)
         except TimeoutError:
             failure = BackendError("backend_timeout", "The model's server did not answer in time.")
         raise failure
+
+    async def _with_both_numbers(self, error: _Failure, body: Json, request: ChatRequest) -> _Failure:
+        """vLLM stops counting where its context ends, so its refusal does not say how much is too much."""
+        context = self._server.known_context_tokens
+        if not 0 < context <= (tokens := await self._server.count_tokens(self._server.quirks.apply(body))):
+            return error
+        code, message = error.problem.code, f"The prompt needs {tokens} tokens, and the model's context has {context}."
+        return BackendError(code, message) if request.call else Refusal(code, message, "input")
 
     async def _send(self, body: Json, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
         # A call's request is made again if it stalls once the server has taken it. The next try gets all the time.
@@ -158,7 +169,7 @@ def _skip(event: ChatEvent, to_skip: str, request: ChatRequest) -> tuple[Delta, 
     return new, to_skip[len(event.text) :]
 
 
-def _for_job(error: BackendError, body: Json) -> Refusal | BackendError:
+def _for_job(error: BackendError, body: Json) -> _Failure:
     """If the server found fault with the request, a job's client gets a 400 that names its own parameter."""
     if error.problem.code == "context_length_exceeded":
         return Refusal(error.problem.code, error.problem.message, "input")
