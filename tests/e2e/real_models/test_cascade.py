@@ -167,7 +167,7 @@ def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade
     plain = Whisper(files.checkpoint(files.DEFAULT_ASR))
     samples = cascade._recognition._split(say("Thank you very much."))[0]
     assert words(plain.recognize(samples, None)) == ["thank", "you", "very", "much"]
-    assert plain.recognize(samples * 0, None) == cascade._recognition._model.recognize(samples * 0, None)
+    assert [model.recognize(samples * 0, None) for model in (plain, cascade._recognition._model)] == ["", ""]
     monkeypatch.setattr(plain, "_decode", lambda *_: _Decoded("Thank you. " * 30, complete=False))
     assert plain.recognize(samples, None) == "Thank you."
 

@@ -26,6 +26,8 @@ _TRAILING_S = 1
 _REPETITION = re.compile(r"\b(\w+(?: \w+)+) \1\b|\b(\w+) \2 \2\b")
 # The thresholds by which Whisper's authors tell a window without speech.
 _NO_SPEECH_PROBABILITY, _MIN_MEAN_LOGPROB = 0.6, -1.0
+# Those miss pure silence, which Whisper reads as a confident "you". It scores over 0.9, and a spoken word under 0.4.
+_SILENCE_PROBABILITY = 0.85
 # So few words at so low a mean log probability are what Whisper makes of a hum. A clear word scores above -0.6.
 _MUMBLE_WORDS, _MUMBLE_LOGPROB = 3, -0.75
 
@@ -103,10 +105,13 @@ class Whisper:
                 break
             tokens += (unread := [token])
         mean_logprob = logprob / (len(tokens) + 1)
-        if np.exp(first[no_timestamps - 1]) > _NO_SPEECH_PROBABILITY and mean_logprob < _MIN_MEAN_LOGPROB:
+        text = str(self._processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)).strip()
+        no_speech, is_short = np.exp(first[no_timestamps - 1]), len(text.split()) <= _MUMBLE_WORDS
+        if no_speech > _NO_SPEECH_PROBABILITY and mean_logprob < _MIN_MEAN_LOGPROB:
             return _Decoded("", complete=True)
-        text = str(self._processor.decode(tokens, skip_special_tokens=True)).strip()
-        is_mumble = len(text.split()) <= _MUMBLE_WORDS and mean_logprob < _MUMBLE_LOGPROB
+        if no_speech > _SILENCE_PROBABILITY and is_short:
+            return _Decoded("", complete=True)
+        is_mumble = is_short and mean_logprob < _MUMBLE_LOGPROB
         return _Decoded(text, complete=len(tokens) < _max_tokens(samples), is_mumble=is_mumble)
 
     def _language_token(self, language: str | None, logprobs: Floats) -> int:
