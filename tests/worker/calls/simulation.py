@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import zlib
-from dataclasses import replace
 from unittest import mock
 
 import msgspec
@@ -134,7 +133,7 @@ class Worker:
     async def load(self):
         stored = await self._ownership.load()
         header = msgspec.structs.replace(stored.header, age_ms=self._simulation.clock.ms, attached=True)
-        return replace(stored, header=header)
+        return msgspec.structs.replace(stored, header=header)
 
     def follow(self, epoch, after, deliver):
         def note(entries):
