@@ -20,14 +20,14 @@ async def slow_shard(redis, monkeypatch):
         yield store.shards[0]
 
 
-async def test_of_streams(redis, slow_shard, caplog):
+async def test_of_streams(redis, slow_shard, caplog, monkeypatch):
     streams = {f"sl:{{0}}:{number}": [] for number in range(20)}
     for key in streams:
         for number in range(1, 65):
             redis.client.xadd(key, {"d": VALUE}, number)
         redis.client.expire(key, 600)
     named = set()
-    caplog.handler.addFilter(lambda record: named.add(logs.session_id.get()))
+    monkeypatch.setattr(caplog.handler, "filters", [lambda record: named.add(logs.session_id.get())])
     logs.session_id.set("the first to follow")
     for key, entries in streams.items():
         slow_shard.follow(key, "0", entries.extend)
