@@ -11,9 +11,9 @@ from tests.support.wire import Wire  # noqa: E402
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
-# The folders and files whose tests cause faults, fuzz, or wait on whole deployments and their timers.
+# The folders and files whose tests cause faults, fuzz, need more programs than Redis, or wait on timers.
 SLOW = (
-    *("faults/", "fuzz/", "deploy/test_rollout", "deploy/test_wheel", "e2e/responses_api/", "e2e/test_admission"),
+    *("faults/", "fuzz/", "deploy/", "e2e/responses_api/", "e2e/test_admission"),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),
     *("worker/calls/test_simulation", "worker/session/test_properties", "worker/plugins/test_plugin"),
     *("worker/engines/", "worker/models/minicpm/"),

@@ -65,7 +65,8 @@ async def check(
         for run in (*basic, checks.reply_takeover, checks.stream_takeover, checks.event_loop):
             name = run.__name__.replace("_", " ")
             try:
-                yield Result(name, "ok", await asyncio.wait_for(run(), 3 * ENGINE_WAIT_S))
+                # In a task, so that `watch_loop` gets its turn even if the engine never waits for anything.
+                yield Result(name, "ok", await asyncio.wait_for(asyncio.create_task(run()), 3 * ENGINE_WAIT_S))
             except _NotApplicable as reason:
                 yield Result(name, "n/a", str(reason))
             except _Violation as fault:
