@@ -70,8 +70,7 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
         set_damage_aside(program, folder)
         redis.start()
         url = f"unix://{quote(str(socket))}"
-        if not await _comes_up(redis, url):
-            raise StartupError(f"Redis could not start: {folder / 'redis.log'} says why.")
+        await _until_up(redis, url, folder)
         yield redis, url
 
 
@@ -94,10 +93,10 @@ def locked(folder: Path) -> Iterator[Path]:
         yield folder
 
 
-async def _comes_up(redis: Child, url: str) -> bool:
+async def _until_up(redis: Child, url: str, folder: Path) -> None:
     while redis.status is None:
         with contextlib.suppress(StartupError):
             async with open_store(url):
-                return True
+                return
         await asyncio.sleep(0.02)
-    return False
+    raise StartupError(f"Redis could not start: {folder / 'redis.log'} says why.")

@@ -12,8 +12,8 @@ def add_message(messages: list[Json], role: str, content: Content, *, separator:
     elif isinstance(earlier := messages[-1]["content"], str) and isinstance(content, str):
         messages[-1]["content"] = separator.join(filter(None, (earlier, content)))
     else:
-        messages[-1]["content"] = _parts(earlier) + _parts(content)
+        messages[-1]["content"] = as_parts(earlier) + as_parts(content)
 
 
-def _parts(content: Content) -> list[Json]:
+def as_parts(content: Content) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content

@@ -5,8 +5,8 @@ from stayline.domain.errors import Refusal
 from stayline.domain.validation import shorten
 
 # OpenAI's clients send one of OpenAI's names unasked. Each gets the default voice, unless the operator has assigned it.
-_OPENAI = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage", "shimmer")
-GENERIC_VOICES = frozenset({"default", *_OPENAI, "verse"})
+_OPENAI = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
+GENERIC_VOICES = frozenset({"default", *_OPENAI.split()})
 
 
 def check_voice(config: Config, param: str) -> None:

@@ -276,12 +276,15 @@ def describe_tool_choice(choice: ToolChoice) -> Json | str:
 
 
 def describe_usage(usage: events.Usage) -> Json:
-    cached = {"cached_tokens": usage.cached_tokens}
     return {
         "total_tokens": usage.input_tokens + usage.output_tokens,
         "input_tokens": usage.input_tokens,
         "output_tokens": usage.output_tokens,
-        "input_token_details": {"text_tokens": usage.input_tokens, "audio_tokens": 0, **cached},
+        "input_token_details": {
+            "text_tokens": usage.input_tokens,
+            "audio_tokens": 0,
+            "cached_tokens": usage.cached_tokens,
+        },
         "output_token_details": {"text_tokens": usage.output_tokens, "audio_tokens": 0},
     }
 

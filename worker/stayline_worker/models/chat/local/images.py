@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from stayline.domain.chat import Content
+from stayline.domain.chat import Content, as_parts
 from stayline.domain.limits import MAX_IMAGE_PIXELS, MAX_IMAGES
 from stayline.domain.validation import Json
 from stayline_worker.engine import Refusal
@@ -31,8 +31,7 @@ def taken_from(messages: Sequence[Json]) -> list[Image.Image]:
     """Return the images, and leave each message's content as the list of parts that a processor's template wants."""
     urls = []
     for message in messages:
-        content = message["content"]
-        parts: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        parts = as_parts(message["content"])
         urls += [part["image_url"]["url"] for part in parts if "image_url" in part]
         message["content"] = [{"type": "image"} if "image_url" in part else part for part in parts]
     if len(urls) > MAX_IMAGES:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from stayline.domain.chat import add_message
 from stayline.domain.validation import Json
 
 _Mend = Callable[[Json], Json]
@@ -38,9 +39,9 @@ def _without_a_system_role(body: Json) -> Json:
     first, *rest = body["messages"]
     if first["role"] != "system":
         return body
-    user = rest[0]["content"]
-    parts = [{"type": "text", "text": first["content"]}, *user] if isinstance(user, list) else None
-    return body | {"messages": [rest[0] | {"content": parts or f"{first['content']}\n\n{user}"}, *rest[1:]]}
+    opening = [{"role": "user", "content": first["content"]}]
+    add_message(opening, "user", rest[0]["content"], separator="\n\n")
+    return body | {"messages": opening + rest[1:]}
 
 
 def _with_short_call_ids(body: Json) -> Json:
