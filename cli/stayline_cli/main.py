@@ -10,6 +10,7 @@ import click
 
 from stayline.runtime.process import run
 from stayline_cli.bench.commands import bench
+from stayline_cli.scenarios.command import test
 from stayline_cli.settings import environment, options
 from stayline_cli.settings.options import option
 
@@ -136,3 +137,4 @@ def sessions(action: str, session_id: str | None, redis_url: str | None, as_json
 
 
 main.add_command(bench)
+main.add_command(test)

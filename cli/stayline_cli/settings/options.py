@@ -80,6 +80,10 @@ def _key(context: click.Context, parameter: click.Parameter, key: str | None) ->
     return _keys(context, parameter, (key,))[0] if key else None
 
 
+def key(flag: str) -> Callable[[Any], Any]:
+    return option(flag, "That server's key.", callback=_key)
+
+
 def _json_object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text), dict):
@@ -127,11 +131,13 @@ logging: Callable[[Any], Any] = together(
 redis_url = option("--redis-url", "The Redis that holds the calls.", default=DEFAULT_REDIS)
 any_redis = option("--redis-url", "The Redis that holds the calls.  [default: that of `stayline up`, or the local one]")
 
-server: Callable[[Any], Any] = together(
+address: Callable[[Any], Any] = together(
     option("--url", "The server.", default="ws://127.0.0.1:8000"),
     option("--api-key", "The server's key, if it has one.", multiple=True, callback=_first_key),
     option("--model", "The model to ask for."),
-    option("--instructions", "What to tell the model before the conversation."),
+)
+server: Callable[[Any], Any] = together(
+    address, option("--instructions", "What to tell the model before the conversation.")
 )
 
 gateway: Callable[[Any], Any] = together(
@@ -152,10 +158,10 @@ models: Callable[[Any], Any] = together(
     option("--language", "The callers' language, for sessions that name none.  [default: the voice's]"),
     option("--asr-model", "The recognizer: a Hub name, a folder, or its name at --asr-url."),
     option("--asr-url", "An OpenAI-compatible server for recognition, in place of a local model."),
-    option("--asr-api-key", "That server's key.", callback=_key),
+    key("--asr-api-key"),
     option("--llm-model", "The chat model: a Hub name, a folder, or its name at --llm-url."),
     option("--llm-url", "An OpenAI-compatible server for chat, in place of a local model."),
-    option("--llm-api-key", "That server's key.", callback=_key),
+    key("--llm-api-key"),
     option("--llm-context", "That model's context in tokens, if its server does not say.", type=click.IntRange(256)),
     option("--llm-features", "What that server can do for the Responses API, with commas between."),
     option(
@@ -169,7 +175,7 @@ models: Callable[[Any], Any] = together(
     option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
     option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
     option("--tts-model", "The model at that server."),
-    option("--tts-api-key", "That server's key.", callback=_key),
+    key("--tts-api-key"),
     option("--turn-model", "The Smart Turn model for semantic_vad: a file, OWNER/REPO/FILE on the Hub, or 'none'."),
     option("--precision", "Of local models on a CPU.", type=_one_of("int8", "full"), default="int8"),
     option("--head-start", "Begin the reply at a pause, before the turn has ended.", type=click.BOOL, default=True),

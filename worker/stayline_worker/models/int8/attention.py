@@ -28,7 +28,8 @@ class SelfAttention:
         self._lengths = [graph.input(name, onnx.TensorProto.INT32) for name in ("last_positions", "longest")]
         self._slot = 0
 
-    def __call__(self, packed_qkv: str, scale: float) -> str:
+    def __call__(self, packed_qkv: str, scale: float, *, rotates: bool = True) -> str:
+        rotation = self._rotation if rotates else ()
         graph, slots = self._graph, (self._slot, self._slot + 1)
         self._slot += 2
         attended, *present = graph.ops(
@@ -36,11 +37,11 @@ class SelfAttention:
             *(packed_qkv, "", ""),
             *(graph.input(f"past{slot}") for slot in slots),
             *self._lengths,
-            *self._rotation,
+            *rotation,
             results=3,
             num_heads=self._shape.heads,
             kv_num_heads=self._shape.key_heads,
-            do_rotary=int(bool(self._rotation)),
+            do_rotary=int(bool(rotation)),
             scale=scale,
         )
         for slot, value in zip(slots, present, strict=True):

@@ -1,4 +1,4 @@
-"""Chat models that are built like Llama, which includes SmolLM2, Qwen 2 and 3, and the dense Granite models."""
+"""Chat models that are built like Llama, which includes SmolLM 2 and 3, Qwen 2 and 3, and the dense Granite models."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from stayline_worker.models.int8.attention import Past, SelfAttention, Shape
 from stayline_worker.models.int8.graph import Floats, Graph, floats
 
-_MODEL_TYPES = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid"}
+_MODEL_TYPES = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid", "smollm3"}
 # These rotary embeddings change with the length of the text, so the graph cannot hold them as constants.
 _DYNAMIC_ROPE_TYPES = {"dynamic", "longrope"}
 
@@ -86,7 +86,8 @@ def _graph(model: Any, shape: Shape) -> Graph:
     x = graph.input("embedded")
     for layer in body.layers:
         attention = layer.self_attn
-        attended = attend(_packed_qkv(graph, attention, _norm(graph, x, layer.input_layernorm)), attention.scaling)
+        packed_qkv = _packed_qkv(graph, attention, _norm(graph, x, layer.input_layernorm))
+        attended = attend(packed_qkv, attention.scaling, rotates=getattr(attention, "use_rope", True))
         x = graph.op("Add", x, graph.linear(attended, attention.o_proj, scale=residual))
 
         if mlp := getattr(layer, "shared_mlp", None):

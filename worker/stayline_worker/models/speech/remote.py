@@ -15,8 +15,8 @@ from stayline_worker.models.speech.speakable import speakable
 class RemoteSpeech:
     language = None
 
-    def __init__(self, url: str, options: EngineOptions) -> None:
-        self._endpoint = Endpoint(url, options.tts_api_key, "--tts-url")
+    def __init__(self, url: str, options: EngineOptions, flag: str = "--tts-url") -> None:
+        self._endpoint = Endpoint(url, options.tts_api_key, flag)
         self._model = options.tts_model
         self._language = options.language or ""
         self._voices = VoiceNames(options.tts_voice or "alloy")

@@ -1,0 +1,163 @@
+"""The agent as its caller and its application see it: follows the server's events, and runs the canned tools."""
+
+import asyncio
+import base64
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from stayline import audio
+from stayline.audio.formats import AudioFormat
+from stayline.client._socket import problem_in
+from stayline.domain.errors import StaylineError
+from stayline.domain.validation import Json
+from stayline_cli.scenarios.checks import as_json
+from stayline_cli.scenarios.connection import Connection
+from stayline_cli.scenarios.scenario import CannedResult
+from stayline_cli.scenarios.transcript import Transcript
+
+_MAX_TOOL_ROUNDS = 8
+# A cancel or a new response can cross the end or the start of another on the wire.
+_HARMLESS_ERRORS = ("response_cancel_not_active", "conversation_already_has_active_response")
+
+
+class Broken(StaylineError):
+    """The call cannot go on, which fails the scenario."""
+
+
+class Agent:
+    def __init__(
+        self, connection: Connection, results: dict[str, CannedResult], output: AudioFormat, transcript: Transcript
+    ) -> None:
+        self._connection, self._results, self._output, self._transcript = connection, results, output, transcript
+        self._changed = asyncio.Event()
+        self._tool_rounds: asyncio.Queue[list[Json]] = asyncio.Queue()
+        self._rounds_open = self._rounds_this_turn = 0
+        self._responses: set[str] = set()
+        self._running_mcp: set[str] = set()
+        self._owes_response = self._hears_speech = False
+        self._playing: tuple[str, float] | None = None
+        self.is_configured = self.has_heard = False
+        # By `time.monotonic`: the first audio since the caller's line, and the end of all audio so far.
+        self.first_audio_at: float | None = None
+        self.plays_until = 0.0
+
+    @property
+    def has_answered(self) -> bool:
+        return not (self._owes_response or self._hears_speech or self._responses or self._rounds_open)
+
+    def begin_turn(self) -> None:
+        self._owes_response, self.has_heard, self.first_audio_at, self._rounds_this_turn = True, False, None, 0
+
+    async def until(self, condition: Callable[[], object], wait_s: float | None, failure: str = "") -> None:
+        try:
+            async with asyncio.timeout(wait_s):
+                while not condition():
+                    self._changed.clear()
+                    await self._changed.wait()
+        except TimeoutError:
+            raise Broken(f"{failure} within {wait_s:g} s") from None
+
+    async def respond(self, **response: Any) -> None:
+        self._owes_response = True
+        await self._connection.send({"type": "response.create", "response": response})
+
+    async def cut_off(self) -> None:
+        """What a client does when its user types over the agent."""
+        if self._responses:
+            await self._connection.send({"type": "response.cancel"})
+        await self._stop_playback()
+        await self.until(lambda: not self._responses, None)
+
+    async def _stop_playback(self) -> None:
+        playing, self._playing, now = self._playing, None, time.monotonic()
+        if playing and now < self.plays_until:
+            heard = {"item_id": playing[0], "content_index": 0, "audio_end_ms": max(int((now - playing[1]) * 1000), 0)}
+            await self._connection.send({"type": "conversation.item.truncate", **heard})
+        self.plays_until = now
+
+    async def listen(self) -> None:
+        while True:
+            event = await self._connection.receive()
+            try:
+                await self._receive(event)
+            except (KeyError, TypeError, ValueError):
+                raise Broken(f"the server's {event['type']} is not as the Realtime API has it") from None
+            self._changed.set()
+
+    async def _receive(self, event: Json) -> None:
+        match event["type"]:
+            case "session.updated":
+                self.is_configured = True
+            case "input_audio_buffer.speech_started":
+                self._hears_speech = self.has_heard = True
+                await self._stop_playback()
+            case "input_audio_buffer.speech_stopped":
+                self._hears_speech, self._owes_response = False, True
+            case "conversation.item.input_audio_transcription.completed":
+                self._transcript.add("heard", event["transcript"])
+            case "response.created":
+                self._owes_response = False
+                self._responses.add(event["response"]["id"])
+            case "response.output_audio.delta" | "response.audio.delta":
+                self._play(event["item_id"], base64.b64decode(event["delta"]))
+            case "response.output_item.added" if event["item"]["type"] == "mcp_call":
+                self._running_mcp.add(event["item"]["id"])
+            case "response.output_item.done" if (item := event["item"])["type"] == "mcp_call":
+                self._running_mcp.discard(item["id"])
+                self._transcript.add("returned", item.get("output") or as_json(item.get("error")))
+            case "response.done":
+                self._end_response(event["response"])
+            case "error" if (problem := problem_in(event)).code not in _HARMLESS_ERRORS:
+                raise Broken(f"the server sent an error: {problem.message}")
+
+    def _play(self, item_id: str, sound: bytes) -> None:
+        now = time.monotonic()
+        self.first_audio_at, start = self.first_audio_at or now, max(self.plays_until, now)
+        if not self._playing or self._playing[0] != item_id:
+            self._playing = (item_id, start)
+        self.plays_until = start + self._output.samples_in(sound) / audio.SAMPLE_RATE
+
+    def _end_response(self, response: Json) -> None:
+        self._responses.discard(response["id"])
+        calls = [item for item in response["output"] if item["type"] in ("function_call", "mcp_call")]
+        for item in response["output"]:
+            if item in calls:
+                self._transcript.add("called", item["name"], _parsed(item["arguments"]))
+            elif words := "".join(part.get("transcript") or part.get("text") or "" for part in item.get("content", ())):
+                self._transcript.add("answered", words.strip())
+        if response["status"] == "failed":
+            raise Broken(f"a response failed: {problem_in(response.get('status_details')).message}")
+        if calls:
+            self._rounds_open, self._rounds_this_turn = self._rounds_open + 1, self._rounds_this_turn + 1
+            if self._rounds_this_turn > _MAX_TOOL_ROUNDS:
+                raise Broken(f"the agent called tools {_MAX_TOOL_ROUNDS} times in a row without answering")
+            self._tool_rounds.put_nowait(calls)
+
+    async def run_tools(self) -> None:
+        while True:
+            for call in await self._tool_rounds.get():
+                if call["type"] == "function_call":
+                    await self._run_tool(call)
+            await self.until(lambda: not (self._running_mcp or self._responses), None)
+            if not self._hears_speech:  # The end of that speech will bring a response.
+                await self.respond()
+            self._rounds_open -= 1
+            self._changed.set()
+
+    async def _run_tool(self, call: Json) -> None:
+        if (result := self._results.get(call["name"])) is None:
+            raise Broken(f"the agent called {call['name']}, which is not one of its tools")
+        await asyncio.sleep(result.takes_s)
+        self._transcript.add("returned", output := result.value if isinstance(result.value, str) else as_json(result.value))
+        item = {"type": "function_call_output", "call_id": call["call_id"], "output": output}
+        await self._connection.send({"type": "conversation.item.create", "item": item})
+
+
+def _parsed(arguments: str) -> Any:
+    with contextlib.suppress(orjson.JSONDecodeError):
+        return orjson.loads(arguments)
+    return arguments

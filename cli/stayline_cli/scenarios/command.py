@@ -1,0 +1,50 @@
+"""The command `stayline test`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stayline.runtime.process import run
+from stayline_cli.settings import options
+from stayline_cli.settings.options import option
+
+_CONDITIONS = ("typed", "spoken", "telephone", "noise", "dropped")
+
+
+def _conditions(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    names = [name for text in given for name in text.lower().replace(",", " ").split()]
+    if not names or not set(names) <= {"all", *_CONDITIONS}:
+        raise click.BadParameter(f"choose from {', '.join(_CONDITIONS)} and all")
+    return _CONDITIONS if "all" in names else tuple(names)
+
+
+@click.command("test")
+@click.argument("files", type=Path, nargs=-1, required=True)
+@options.address
+@option(
+    "--condition",
+    f"{', '.join(_CONDITIONS)}, or all. Repeat it, or put commas between several.",
+    "conditions",
+    multiple=True,
+    default=("typed",),
+    callback=_conditions,
+)
+@option("--repeat", "How often to play each scenario under each condition.", type=click.IntRange(1, 1000), default=1)
+@option("--parallel", "How many calls run at once.", type=click.IntRange(1, 1000), default=1)
+@option("--timeout", "Seconds that an answer may take to begin, and to end.", type=click.FloatRange(1, 3600), default=60)
+@option("--verbose", "Show the calls that pass, too.", is_flag=True)
+@option("--json", "Also write the results to this file.", "json_file", type=Path)
+@option("--junit", "Also write them to this file as JUnit XML.", type=Path)
+@option("--voice", "The caller's voice: Piper's, or one at --voice-url.  [default: en_US-john-medium]")
+@option("--voice-url", "An OpenAI-compatible server for the caller's speech, in place of Piper.")
+@options.key("--voice-api-key")
+@option("--caller-url", "An OpenAI-compatible chat server, which plays the callers that have a goal.")
+@option("--caller-model", "The model at that server.")
+@options.key("--caller-api-key")
+def test(url: str, api_key: str | None, model: str | None, **plan: Any) -> None:
+    """Play the scenarios in FILES, or in folders, against any Realtime server. Exits 1 if one fails."""
+    from stayline_cli.scenarios.connection import Server
+    from stayline_cli.scenarios.run import Plan, run_scenarios
+
+    run("test", run_scenarios(Server(url, api_key, model), Plan(**plan)), "warning")

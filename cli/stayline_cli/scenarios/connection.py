@@ -1,0 +1,52 @@
+"""A socket to the server under test: a plain one, or one that can be dropped and is then resumed."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+
+import orjson
+
+from stayline import client
+from stayline.client._socket import EventSocket, problem_in
+from stayline.domain.errors import CallError
+from stayline.domain.validation import Json
+
+_CONNECT_WAIT_S = 10
+# The scenario's own wait for an answer comes first.
+_SERVER_SILENCE_S = 3600
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    api_key: str | None = field(default=None, repr=False)
+    model: str | None = None
+
+
+@dataclass(frozen=True)
+class Connection:
+    send: Callable[[Json], Awaitable[None]]
+    receive: Callable[[], Awaitable[Json]]
+    drop: Callable[[], None]
+
+
+@contextlib.asynccontextmanager
+async def connect(server: Server, *, resumable: bool) -> AsyncIterator[Connection]:
+    """Only Stayline can resume a call. Any other server raises `CallError` if that is asked for."""
+    if resumable:
+        async with client.connect(server.url, api_key=server.api_key, model=server.model) as call:
+            yield Connection(call.send, call.__anext__, lambda: call._socket.abort())
+        return
+    query = {"model": server.model} if server.model else {}
+    socket, first = await EventSocket.open(server.url, query, server.api_key, _CONNECT_WAIT_S)
+
+    async def send(event: Json) -> None:
+        await socket.send(orjson.dumps(event))
+
+    try:
+        if first["type"] == "error":
+            raise CallError(problem_in(first))
+        socket.silence_s = _SERVER_SILENCE_S
+        yield Connection(send, socket.receive, socket.abort)
+    finally:
+        await socket.hang_up()

@@ -1,0 +1,95 @@
+"""The results of a run: for a terminal, as JSON, and as JUnit XML."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from xml.etree import ElementTree
+
+import orjson
+
+from stayline_cli.scenarios.checks import as_json
+from stayline_cli.scenarios.scenario import Scenario
+from stayline_cli.scenarios.transcript import Transcript
+from stayline_cli.tables import printable, table
+
+
+@dataclass(frozen=True)
+class Result:
+    scenario: Scenario
+    condition: str
+    # Counts from 1.
+    repeat: int
+    failures: list[str]
+    transcript: Transcript
+    seconds: float
+
+    @property
+    def title(self) -> str:
+        return printable(f"{self.scenario.name} ({self.condition}{f', run {self.repeat}' if self.repeat > 1 else ''})")
+
+
+def story(result: Result) -> Iterator[str]:
+    """The call step by step, and then what is wrong with it."""
+    for step in result.transcript.steps:
+        yield printable(f"  {step.kind:<9}{step.text}{f' {as_json(step.arguments)}' if step.kind == 'called' else ''}")
+    for failure in result.failures:
+        yield printable(f"  FAILED   {failure}")
+
+
+def summary(results: Sequence[Result]) -> str:
+    """Each scenario's row has its conditions side by side."""
+    columns = _by_condition(results)
+    scenarios = {result.scenario.path: result.scenario.name for result in results}
+    rows = [
+        [name, *(_cell([result for result in column if result.scenario.path == path]) for column in columns.values())]
+        for path, name in scenarios.items()
+    ]
+    passed = ["passed", *(f"{_passed(column)}/{len(column)}" for column in columns.values())]
+    waits = (_median_first_audio_s(column) for column in columns.values())
+    return table(["", *columns], *rows, passed, ["first audio, median", *(s and f"{s:.2f} s" for s in waits)])
+
+
+def _by_condition(results: Sequence[Result]) -> dict[str, list[Result]]:
+    return {name: [each for each in results if each.condition == name] for name in (r.condition for r in results)}
+
+
+def _passed(results: Sequence[Result]) -> int:
+    return sum(not result.failures for result in results)
+
+
+def _cell(repeats: Sequence[Result]) -> str:
+    verdict = "pass" if _passed(repeats) == len(repeats) else "FAIL"
+    return verdict if len(repeats) == 1 else f"{verdict} {_passed(repeats)}/{len(repeats)}"
+
+
+def _median_first_audio_s(results: Sequence[Result]) -> float | None:
+    waits = [wait for result in results for wait in result.transcript.first_audio_s if wait is not None]
+    return round(statistics.median(waits), 3) if waits else None
+
+
+def json_report(results: Sequence[Result]) -> bytes:
+    conditions = {
+        name: {"passed": _passed(column), "runs": len(column), "median_first_audio_s": _median_first_audio_s(column)}
+        for name, column in _by_condition(results).items()
+    }
+    runs = [
+        {"file": str(each.scenario.path), "scenario": each.scenario.name, "condition": each.condition}
+        | {"repeat": each.repeat, "passed": not each.failures, "failures": each.failures, "seconds": each.seconds}
+        | asdict(each.transcript)
+        for each in results
+    ]
+    return orjson.dumps({"conditions": conditions, "runs": runs}, option=orjson.OPT_INDENT_2)
+
+
+def junit_report(results: Sequence[Result]) -> bytes:
+    root = ElementTree.Element("testsuites")
+    for name, column in _by_condition(results).items():
+        counts = {"tests": str(len(column)), "failures": str(len(column) - _passed(column))}
+        suite = ElementTree.SubElement(root, "testsuite", counts, name=name)
+        for result in column:
+            where = {"classname": printable(str(result.scenario.path)), "time": f"{result.seconds:.3f}"}
+            case = ElementTree.SubElement(suite, "testcase", where, name=result.title)
+            if result.failures:
+                failure = ElementTree.SubElement(case, "failure", message=printable("; ".join(result.failures)))
+                failure.text = "\n".join(story(result))
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

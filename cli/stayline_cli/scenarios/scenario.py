@@ -1,0 +1,181 @@
+"""What a scenario file holds. docs/testing.md describes it for those who write one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from stayline.domain.errors import StartupError
+from stayline.domain.validation import Json
+from stayline_cli.scenarios.yaml_file import YamlFile
+from stayline_cli.talk import sound_files
+
+_Words = Annotated[str, Meta(pattern=r"\S", max_length=4096)] | int | float
+_AnyOf = _Words | Annotated[list[_Words], Meta(min_length=1)]
+_Seconds = Annotated[float, Meta(ge=0, le=600)]
+# Within a line: "It's 415 [pause 1.5] 555 0132".
+PAUSE = re.compile(r"\s*\[\s*pause\s+(\d{1,2}(?:\.\d+)?)\s*s?\s*\]\s*", re.IGNORECASE)
+
+
+def as_list(words: _AnyOf | None) -> list[str]:
+    return [str(each) for each in (words if isinstance(words, list) else [] if words is None else [words])]
+
+
+class Line(Struct, forbid_unknown_fields=True):
+    # Spoken or typed, as the condition has it. Beside `sound`, it is what the file says.
+    say: _Words | None = None
+    # Typed under every condition.
+    type: _Words | None = None
+    sound: str | None = None
+    # The silence before the line.
+    pause: _Seconds = 0
+    # Begin the line this long after the agent has begun to answer the last one.
+    interrupt: _Seconds | None = None
+    # Only for an answer: words of the question that it answers.
+    when: _AnyOf | None = None
+
+    @property
+    def words(self) -> str:
+        return PAUSE.sub(" ", " ".join(as_list(self.say) + as_list(self.type))).strip()
+
+
+class Check(Struct, forbid_unknown_fields=True):
+    called: str | None = None
+    never_called: str | None = None
+    arguments: Json | None = field(default=None, name="with")
+    times: Annotated[int, Meta(ge=1)] | None = None
+    says: _AnyOf | None = None
+    never_says: _AnyOf | None = None
+    first_audio_within: _Seconds | None = None
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    expect: Annotated[list[Check], Meta(min_length=1)]
+    name: str | None = None
+    session: str | Json = field(default_factory=dict)
+    results: Json = field(default_factory=dict)
+    greeting: bool | str = False
+    caller: list[_Words | Line] = field(default_factory=list)
+    answers: list[Line] = field(default_factory=list)
+    goal: str | None = None
+    max_turns: Annotated[int, Meta(ge=1, le=200)] = 12
+
+
+class _Tool(Struct):
+    type: str = "function"
+    name: str | None = None
+    parameters: Json = field(default_factory=dict)
+    result: Any | UnsetType = UNSET
+    takes: _Seconds = 0
+
+
+@dataclass(frozen=True)
+class CannedResult:
+    value: Any
+    takes_s: float
+
+
+@dataclass(frozen=True)
+class Scenario:
+    path: Path
+    name: str
+    # As `session.update` takes it.
+    session: Json
+    results: dict[str, CannedResult]
+    # True to have the agent speak first, or the very words that it is to say.
+    greeting: bool | str
+    lines: list[Line]
+    answers: list[Line]
+    goal: str | None
+    max_turns: int
+    checks: list[Check]
+    # The audio of each line's `sound`.
+    sounds: dict[str, bytes]
+
+
+def read_all(paths: Sequence[Path]) -> list[Scenario]:
+    return [_read(file) for file in dict.fromkeys(file for path in paths for file in _files_in(path))]
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (files := sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))):
+        raise StartupError(f"{path} has no .yaml file.")
+    return files
+
+
+def _read(path: Path) -> Scenario:
+    file = YamlFile(path)
+    given = file.convert(file.value, _File)
+    session, results = _read_session(file, given)
+    lines = [line if isinstance(line, Line) else Line(line) for line in given.caller]
+    if not (lines or given.goal or given.greeting):
+        file.fail("", "A scenario needs a `caller`, a `goal` or a `greeting`")
+    if given.goal and given.answers:
+        file.fail(".answers", "A caller with a `goal` finds its own answers")
+    sounds = {}
+    for kind, listed in (("caller", lines), ("answers", given.answers)):
+        for index, line in enumerate(listed):
+            for fault in _faults_of_line(line, is_answer=kind == "answers"):
+                file.fail(f".{kind}[{index}]", fault)
+            try:
+                sounds |= {line.sound: sound_files.read(path.parent / line.sound)} if line.sound else {}
+            except StartupError as error:
+                file.fail(f".{kind}[{index}].sound", str(error))
+    for index, check in enumerate(given.expect):
+        for fault in _faults_of_check(check, session.get("tools", [])):
+            file.fail(f".expect[{index}]", fault)
+    name, rest = given.name or path.stem, (given.answers, given.goal, given.max_turns, given.expect, sounds)
+    return Scenario(path, name, session, results, given.greeting, lines, *rest)
+
+
+def _read_session(file: YamlFile, given: _File) -> tuple[Json, dict[str, CannedResult]]:
+    """The session without what is only ours to know: its tools' results."""
+    source, at, session = file, ".session", given.session
+    if isinstance(session, str):
+        if not (path := file.path.parent / session).is_file():
+            file.fail(at, f"There is no file {path}")
+        source, at = YamlFile(path), ""
+        session = source.convert(source.value, Json)
+    listed, results = source.convert(session.get("tools", []), list[Json], f"{at}.tools"), {}
+    for index, tool in enumerate(source.convert(listed, list[_Tool], f"{at}.tools")):
+        if tool.type == "function":
+            name = tool.name or source.fail(f"{at}.tools[{index}]", "A tool needs a `name`")
+            if (value := given.results.get(name, tool.result)) is UNSET:
+                source.fail(f"{at}.tools[{index}]", f"The tool `{name}` needs a `result`")
+            results[name] = CannedResult(value, tool.takes)
+    for name in given.results.keys() - results.keys():
+        file.fail(f".results.{name}", f"The session has no function `{name}`")
+    tools = [{"type": "function"} | {k: v for k, v in tool.items() if k not in ("result", "takes")} for tool in listed]
+    return session | ({"tools": tools} if tools else {}), results
+
+
+def _faults_of_line(line: Line, *, is_answer: bool) -> Iterator[str]:
+    if (line.type is None) == (line.say is None and line.sound is None):
+        yield "A line has either `type`, or `say` or `sound`"
+    if is_answer != (line.when is not None):
+        yield "Each of the `answers` needs a `when`, and no line of the `caller` has one"
+    if is_answer and line.interrupt is not None:
+        yield "An answer cannot interrupt: it waits for the question"
+    if re.search(r"(?i)\[\s*pause", line.words):
+        yield "A pause within a line looks like [pause 1.5], in seconds"
+
+
+def _faults_of_check(check: Check, tools: list[Json]) -> Iterator[str]:
+    """A misspelled name would make `never_called` a check that cannot fail."""
+    kinds = ("called", "never_called", "says", "never_says", "first_audio_within")
+    if sum(getattr(check, kind) is not None for kind in kinds) != 1:
+        yield f"A check is one of {', '.join(f'`{kind}`' for kind in kinds)}"
+    name = check.called or check.never_called
+    if (check.arguments is not None and not name) or (check.times and not check.called):
+        yield "`with` goes with `called` or `never_called`, and `times` with `called`"
+    tool = next((tool for tool in tools if tool.get("name") == name), None)
+    if name and tool is None and all(tool["type"] == "function" for tool in tools):
+        yield f"The session has no tool `{name}`"
+    known = tool.get("parameters", {}).get("properties") if name and tool else None
+    for argument in (check.arguments or {}).keys() - known.keys() if isinstance(known, dict) else ():
+        yield f"The tool `{name}` has no parameter `{argument}`"

@@ -1,0 +1,33 @@
+"""What happened in one call, in order."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["said", "heard", "called", "returned", "answered", "dropped"]
+
+
+@dataclass
+class Step:
+    kind: Kind
+    text: str
+    # Only for "called", whose text is the tool's name.
+    arguments: Any = None
+
+
+@dataclass
+class Transcript:
+    steps: list[Step] = field(default_factory=list)
+    # From the end of each line to the first audio after it. None if there was none.
+    first_audio_s: list[float | None] = field(default_factory=list)
+
+    def add(self, kind: Kind, text: str, arguments: Any = None) -> None:
+        self.steps.append(Step(kind, text, arguments))
+
+    def of(self, kind: Kind) -> list[Step]:
+        return [step for step in self.steps if step.kind == kind]
+
+    @property
+    def last_answer(self) -> str:
+        """All that the agent has said since the caller's last line."""
+        since = max((index for index, step in enumerate(self.steps) if step.kind == "said"), default=0)
+        return " ".join(step.text for step in self.steps[since:] if step.kind == "answered")

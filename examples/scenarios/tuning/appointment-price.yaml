@@ -1,0 +1,6 @@
+session: ../sessions/clinic.yaml
+caller:
+  - How much is a check-up?
+expect:
+  - says: 80
+  - never_called: make_appointment
