@@ -20,7 +20,7 @@ from stayline.domain.items import Role
 from stayline.domain.validation import Json
 
 # The engine, its settings, its failures, its replies and its streams.
-__all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Judgement", "SpeechDetector"]
+__all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Hints", "Judgement", "SpeechDetector"]
 __all__ += ["Capabilities", "Config", "EngineOptions", "NamedTool", "Tool"]
 __all__ += ["EngineError", "Problem", "Refusal", "ServingRuntimeConfigError", "StartupError"]
 __all__ += ["CutShort", "Message", "Notice", "Phrase", "Request", "ToolCall", "Usage"]
@@ -58,6 +58,19 @@ class EngineOptions:
     engine_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     llm_thinking: Literal["auto", "opened", "tagged"] = "auto"
     vision_model: str | None = None
+    # For sessions that set no `clock`.
+    time_zone: str | None = None
+    # The servers to turn to when those at the URLs above fail.
+    asr_fallback_url: str | None = None
+    asr_fallback_model: str | None = None
+    asr_fallback_api_key: str | None = field(default=None, repr=False)
+    llm_fallback_url: str | None = None
+    llm_fallback_model: str | None = None
+    llm_fallback_api_key: str | None = field(default=None, repr=False)
+    tts_fallback_url: str | None = None
+    tts_fallback_model: str | None = None
+    tts_fallback_voice: str | None = None
+    tts_fallback_api_key: str | None = field(default=None, repr=False)
 
 
 class ServingRuntimeConfigError(ValueError):
@@ -119,6 +132,8 @@ class Request:
     runtime_config: Mapping[str, Any] = field(default_factory=dict)
     # Milliseconds until the caller has nothing left to play. Serve the smallest first.
     slack_ms: Callable[[], float] = field(default=lambda: 0.0, compare=False)
+    # Only for an engine that `speaks_verbatim`: the whole reply, to be said as it stands.
+    verbatim: str = ""
 
 
 @dataclass(frozen=True)
@@ -147,6 +162,16 @@ class CutShort:
     """The reply ends here without being complete."""
 
     reason: Literal["max_output_tokens", "content_filter"] | None = None
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a recognizer should expect to hear."""
+
+    prompt: str = ""
+    keywords: tuple[str, ...] = ()
+    # What the assistant has just asked.
+    question: str = ""
 
 
 @dataclass(frozen=True)
@@ -261,7 +286,10 @@ class Engine(Protocol):
         """Return a detector for one session."""
 
     async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        """Return the words of one turn. Raise `Refusal` for a language that the engine does not have."""
+        """Return the words of one turn. Raise `Refusal` for a language that the engine does not have.
+
+        If the engine `takes_hints`, this and `judge` get `Hints` as a third argument.
+        """
 
     def respond(self, request: Request) -> AsyncGenerator[Phrase | ToolCall | Notice | CutShort, None]:
         """Yield the reply. The next phrase is only asked for when the caller will soon need it.

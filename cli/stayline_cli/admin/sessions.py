@@ -5,10 +5,11 @@ import contextlib
 import sys
 from typing import Any
 
+import msgspec
 import orjson
 
 from stayline.domain.errors import NewerFormatError, SessionGoneError
-from stayline.domain.items import FunctionCall, Item, Message, unpack_items
+from stayline.domain.items import FunctionCall, Item, McpItem, Message, unpack_items
 from stayline.store import overview
 from stayline.store.calls.attachment import Identity
 from stayline.store.calls.log import PAGE_ENTRIES, OutputLog
@@ -71,6 +72,8 @@ async def show(redis_url: str | None, session_id: str) -> None:
 def _line(item: Item) -> str:
     if isinstance(item, Message):
         return f"{item.role}: {' '.join(part.text for part in item.content)}"
+    if isinstance(item, McpItem):
+        return f"mcp: {msgspec.json.encode(item).decode()}"
     return f"call: {item.name}({item.arguments})" if isinstance(item, FunctionCall) else f"output: {item.output}"
 
 

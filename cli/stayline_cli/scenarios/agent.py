@@ -152,7 +152,9 @@ class Agent:
         if (result := self._results.get(call["name"])) is None:
             raise Broken(f"the agent called {call['name']}, which is not one of its tools")
         await asyncio.sleep(result.takes_s)
-        self._transcript.add("returned", output := result.value if isinstance(result.value, str) else as_json(result.value))
+        self._transcript.add(
+            "returned", output := result.value if isinstance(result.value, str) else as_json(result.value)
+        )
         item = {"type": "function_call_output", "call_id": call["call_id"], "output": output}
         await self._connection.send({"type": "conversation.item.create", "item": item})
 

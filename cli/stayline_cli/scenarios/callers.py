@@ -23,7 +23,7 @@ _LIST_ENTRY = re.compile(r"\s*(?:[-*•]|\d+[.)])")
 _END = "[END]"
 _ROLE = (
     "You are a customer on the phone with a business. Your goal: {goal}\n"
-    "Say only your next line, in one or two short sentences. Give a detail when you are asked for it, and make none up. "
+    "Say only your next line, in one or two short sentences. Give a detail when asked for it, and make none up. "
     f"Once your goal is met, or cannot be, say only {_END}"
 )
 _MODEL_WAIT_S = 120
@@ -76,7 +76,9 @@ class ModelCaller(ScriptedCaller):
                 add_message(messages, role, step.text, separator=" ")
         if messages[-1]["role"] == "assistant":
             messages.append({"role": "user", "content": "(Silence.)"})
-        body = await self._endpoint.post("chat/completions", _MODEL_WAIT_S, json={"model": self._model, "messages": messages})
+        body = await self._endpoint.post(
+            "chat/completions", _MODEL_WAIT_S, json={"model": self._model, "messages": messages}
+        )
         try:
             text = orjson.loads(body)["choices"][0]["message"]["content"].rpartition("</think>")[2]
         except (ValueError, LookupError, TypeError, AttributeError):

@@ -66,7 +66,7 @@ def is_same(wanted: Any, actual: Any) -> bool:
         same_rest = letters_and_digits(ours.rest) == letters_and_digits(theirs.rest.replace(" at ", ""))
         return same_rest and len(ours.dated) == len(theirs.dated) and _has_dated(ours, theirs, exactly=True)
     if not isinstance(wanted, str) and re.fullmatch(r"[-$€£\d,.]+", theirs.rest.strip()) and len(theirs.numbers) == 1:
-        return float(min(theirs.numbers)) == wanted
+        return float(min(theirs.numbers)) == float(wanted)
     if "@" in str(wanted):
         return str(wanted).casefold() == str(actual).strip().casefold()
     return not theirs.dated and _comparable(ours.rest) == _comparable(theirs.rest)

@@ -32,7 +32,9 @@ def _conditions(context: click.Context, parameter: click.Parameter, given: tuple
 )
 @option("--repeat", "How often to play each scenario under each condition.", type=click.IntRange(1, 1000), default=1)
 @option("--parallel", "How many calls run at once.", type=click.IntRange(1, 1000), default=1)
-@option("--timeout", "Seconds that an answer may take to begin, and to end.", type=click.FloatRange(1, 3600), default=60)
+@option(
+    "--timeout", "Seconds that an answer may take to begin, and to end.", type=click.FloatRange(1, 3600), default=60
+)
 @option("--verbose", "Show the calls that pass, too.", is_flag=True)
 @option("--json", "Also write the results to this file.", "json_file", type=Path)
 @option("--junit", "Also write them to this file as JUnit XML.", type=Path)

@@ -52,7 +52,7 @@ class Play:
 
     def _session(self) -> Json:
         """The scenario's session, with the audio settings that the condition needs."""
-        session = {"type": "realtime"} | self.scenario.session
+        session: Json = {"type": "realtime"} | self.scenario.session
         given, both = session.get("audio") or {}, {"format": GA_FORMATS[self.condition.format.encoding]}
         heard = (given.get("input") or {}) | both | ({} if self.condition.is_spoken else {"turn_detection": None})
         heard["transcription"] = {"model": _TRANSCRIBER} | (heard.get("transcription") or {})

@@ -65,7 +65,9 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
             try:
                 async with connect(server, resumable=CONDITIONS[condition].drops) as connection:
                     caller = make_caller(scenario)
-                    await Play(scenario, CONDITIONS[condition], caller, voice, connection, transcript, plan.timeout).run()
+                    await Play(
+                        scenario, CONDITIONS[condition], caller, voice, connection, transcript, plan.timeout
+                    ).run()
             except StaylineError as error:
                 failures.append(str(error))
         failures += checks.failures(scenario.checks, transcript)

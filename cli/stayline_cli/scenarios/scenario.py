@@ -117,7 +117,7 @@ def _read(path: Path) -> Scenario:
         file.fail("", "A scenario needs a `caller`, a `goal` or a `greeting`")
     if given.goal and given.answers:
         file.fail(".answers", "A caller with a `goal` finds its own answers")
-    sounds = {}
+    sounds: dict[str, bytes] = {}
     for kind, listed in (("caller", lines), ("answers", given.answers)):
         for index, line in enumerate(listed):
             for fault in _faults_of_line(line, is_answer=kind == "answers"):

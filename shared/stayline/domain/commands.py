@@ -95,6 +95,8 @@ class CreateResponse(_Command, frozen=True):
     metadata: dict[str, str] | None = None
     out_of_band: bool = False
     context: tuple[Item | Reference, ...] | None = None
+    verbatim: str = ""
+    interruptible: bool = True
 
 
 class CancelResponse(_Command, frozen=True):

@@ -37,6 +37,10 @@ class Capabilities(Struct, frozen=True):
     # Its voices, the default first, and further names for them. If it lists any, a client is refused all others.
     voices: tuple[str, ...] = ()
     voice_aliases: tuple[str, ...] = ()
+    # `transcribe` and `judge` take `Hints` as a third argument.
+    takes_hints: bool = False
+    # It says a request's `verbatim` text as it stands.
+    speaks_verbatim: bool = False
 
 
 class _Vad(Struct, frozen=True):
@@ -68,6 +72,24 @@ class Transcription(Struct, frozen=True):
 
     model: str | None = None
     language: str | None = None
+    prompt: str = ""
+    keywords: tuple[str, ...] = ()
+
+
+class Clock(Struct, frozen=True, omit_defaults=True):
+    """How the model is told the date and time."""
+
+    # An IANA name.
+    time_zone: str | None = None
+    # In ISO 8601, in place of the real time.
+    now: str | None = None
+
+
+class HoldingPhrase(Struct, frozen=True):
+    """What is said once a caller has waited so long in silence for a tool."""
+
+    text: str
+    after_ms: int = 1500
 
 
 class Tool(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +97,14 @@ class Tool(Struct, frozen=True, omit_defaults=True):
     description: str | None = None
     # A JSON schema.
     parameters: dict[str, Any] | None = None
+
+
+class McpServer(Struct, frozen=True):
+    """One of the operator's tool servers, with its fields as OpenAI's `mcp` tool has them."""
+
+    server_label: str
+    allowed_tools: list[str] | dict[str, Any] | None = None
+    require_approval: str | dict[str, Any] = "never"
 
 
 class NamedTool(Struct, frozen=True):
@@ -126,6 +156,14 @@ class Config(Struct, frozen=True):
     # `extra_body` is for the engine, and `echoed` is only shown to the client again. An update merges each by key.
     extra_body: dict[str, Any] = field(default_factory=dict)
     echoed: dict[str, Any] = field(default_factory=dict)
+
+    mcp_servers: tuple[McpServer, ...] = ()
+    clock: Clock | None = None
+    # A tool call is held back if it has values that nobody said.
+    check_arguments: bool = True
+    holding_phrase: HoldingPhrase | None = None
+    # What is said when a response fails.
+    apology: str | None = None
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
@@ -191,6 +229,11 @@ class ConfigPatch(Struct, frozen=True):
     ref_audio: str | UnsetType = UNSET
     extra_body: dict[str, Any] | UnsetType = UNSET
     echoed: dict[str, Any] | UnsetType = UNSET
+    mcp_servers: tuple[McpServer, ...] | UnsetType = UNSET
+    clock: Clock | UnsetType | None = UNSET
+    check_arguments: bool | UnsetType = UNSET
+    holding_phrase: HoldingPhrase | UnsetType | None = UNSET
+    apology: str | UnsetType | None = UNSET
 
 
 class ResponseConfig(Struct, frozen=True):
@@ -206,3 +249,9 @@ class ResponseConfig(Struct, frozen=True):
     after_silence: bool = False
     # The response answers a turn that interrupted the assistant.
     after_interruption: bool = False
+    # The very words to say, in place of a model's.
+    verbatim: str = ""
+    # Whether the caller's speech can stop it. The client's own cancel always can.
+    interruptible: bool = True
+    # A holding phrase or an apology. No client has asked for it, so it gives way to any response that one does ask for.
+    is_filler: bool = False

@@ -7,7 +7,7 @@ from msgspec import Struct
 from stayline.audio.formats import AudioFormat
 from stayline.domain.config import Config, OverlapPolicy, ResponseConfig
 from stayline.domain.errors import Problem
-from stayline.domain.items import FunctionCall, Item, Message
+from stayline.domain.items import FunctionCall, Item, McpCall, McpListing, Message
 
 ResponseStatus = Literal["completed", "cancelled", "incomplete", "failed"]
 TurnState = Literal["idle", "user_speaking", "user_committed", "assistant_generating", "assistant_playing"]
@@ -269,9 +269,29 @@ class Interrupted(_Event):
     was_open: bool
 
 
+# Tools that the worker runs
+
+
+class McpListingChanged(_Event):
+    item: McpListing
+    previous_item_id: str | None
+    status: Literal["in_progress", "completed", "failed"]
+
+
+class McpCallChanged(_Event):
+    """A call can go on after the response that made it has ended."""
+
+    response_id: str
+    item: McpCall
+    previous_item_id: str | None
+    output_index: int
+    status: Literal["issued", "in_progress", "completed", "failed"]
+
+
 _OfSession = SessionCreated | SessionUpdated | HeartbeatAnswered | SessionClosed | Error
 _OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | Listening
 _OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
 _OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged
 _OfOutput = OutputStarted | SpeechDelta | TextDelta | OutputDone | CallIssued | BackendMessage
-Event = _OfSession | _OfSpeech | _OfTurn | _OfItem | ResponseCreated | _OfOutput | ResponseDone | Interrupted
+_OfResponse = ResponseCreated | _OfOutput | ResponseDone | Interrupted
+Event = _OfSession | _OfSpeech | _OfTurn | _OfItem | _OfResponse | McpListingChanged | McpCallChanged

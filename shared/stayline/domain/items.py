@@ -56,6 +56,8 @@ class Message(Struct, frozen=True, tag="message"):
     role: Role
     content: tuple[Text | Audio, ...]
     status: ItemStatus = "completed"
+    # A holding phrase or an apology, which the model is not shown.
+    is_filler: bool = False
 
     @property
     def text(self) -> str:
@@ -90,7 +92,41 @@ class FunctionOutput(Struct, frozen=True, tag="function_call_output"):
     output: str
 
 
-Item = Message | FunctionCall | FunctionOutput
+class McpListing(Struct, frozen=True, tag="mcp_list_tools"):
+    id: str
+    server_label: str
+    # Each has a name, a description, an `input_schema` and annotations.
+    tools: tuple[dict[str, Any], ...] = ()
+
+
+class McpCall(Struct, frozen=True, tag="mcp_call"):
+    """A call that the worker runs itself. It has ended once it has an output or an error."""
+
+    id: str
+    server_label: str
+    name: str
+    arguments: str
+    output: str | None = None
+    error: str | None = None
+    approval_request_id: str | None = None
+
+
+class McpApprovalRequest(Struct, frozen=True, tag="mcp_approval_request"):
+    id: str
+    server_label: str
+    name: str
+    arguments: str
+
+
+class McpApproval(Struct, frozen=True, tag="mcp_approval_response"):
+    id: str
+    approval_request_id: str
+    approve: bool
+    reason: str | None = None
+
+
+McpItem = McpListing | McpCall | McpApprovalRequest | McpApproval
+Item = Message | FunctionCall | FunctionOutput | McpItem
 
 
 class Reference(Struct, frozen=True, tag="item_reference"):
@@ -107,6 +143,8 @@ def item_id_of(response_id: str) -> str:
 def chars_of(item: Item) -> int:
     if isinstance(item, Message):
         return sum(len(part.transcript or "") if isinstance(part, Audio) else len(part.text) for part in item.content)
+    if isinstance(item, McpItem):
+        return len(msgspec.json.encode(item))
     return len(item.arguments if isinstance(item, FunctionCall) else item.output)
 
 

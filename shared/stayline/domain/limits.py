@@ -13,6 +13,11 @@ MAX_ID_CHARS = 512
 # A model's name goes into Redis keys, URLs and logs.
 MODEL_NAME = r"[\w.:/@+-]{1,200}"
 MAX_TOOLS = 128
+MAX_MCP_SERVERS = 16
+# A text that is spoken as it stands, and what a recognizer is told to expect.
+MAX_SPEECH_CHARS = 4096
+MAX_HINT_CHARS = 4096
+MAX_KEYWORDS, MAX_KEYWORD_CHARS = 100, 100
 # JSON whose shape is the client's own: all tools together, or `extra_body`.
 MAX_FREE_JSON_BYTES = 256 * KIB
 MAX_FREE_JSON_DEPTH = 32

@@ -1,6 +1,5 @@
 """A request's tools as the model is shown them: each as a plain function, whatever its kind."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -8,13 +7,9 @@ from typing import Any
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
+from stayline.domain.tool_names import qualified
 from stayline.domain.validation import Json
 from stayline.responses_api.tools import BROWSER, BUILT_IN, PYTHON, TOOL_SEARCH, label_of
-
-
-def qualified(namespace: str | None, name: str) -> str:
-    """A function's name for the model, if it is in a namespace or on a server."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{namespace}__{name}") if namespace else name
 
 
 def text_parameter(name: str) -> Json:

@@ -22,7 +22,7 @@ _DAY, _YEAR = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?\b(?![:.]\d| ?[ap]\.?m\b)", r"(
 _ON_WEEKDAY = rf"(?:{_WEEKDAY},? )?"
 _HALF = r"(?P<half>[ap])\.? ?m\b\.?|(?:in the |this |at )(?P<part>morning|afternoon|evening|night)"
 _OFFSETS = {"yesterday": -1, "today": 0, "tonight": 0, "tomorrow": 1, "day after tomorrow": 2}
-_COUNTS = {"couple": 2, "pair": 2, "both": 2, "twice": 2, "dozen": 12, "half": Decimal("0.5"), "none": 0}
+_COUNTS = {"couple": 2, "pair": 2, "both": 2, "twice": 2, "dozen": 12, "half": 0.5, "none": 0}
 _ONE = re.compile(r"(?i)\b(?:an?|just me|myself|alone|single|once)\b")
 
 
@@ -42,9 +42,8 @@ class Day:
     def fits(self, other: date, today: date | None = None) -> bool:
         if self.offset is not None:
             return today is None or (other - today).days == self.offset
-        if today and self.day is None and self.weekday is not None and abs((other - today).days) > 14:
-            return False
-        if today and self.day is None and not self.is_vague and (other - today).days > 7:
+        reach = 366 if self.month else 62 if self.day else 14 if self.is_vague else 7
+        if today and not self.year and abs((other - today).days) > reach:
             return False
         said = ((self.year, other.year), (self.month, other.month), (self.day, other.day))
         on_weekday = self.day is not None or self.weekday == other.weekday()
@@ -56,7 +55,7 @@ class Day:
             return today + timedelta(self.offset)
         if self.year and self.month and self.day:
             return date(self.year, self.month, self.day)
-        ahead = (today + timedelta(days) for days in range(self.day is None, 366 * 4))
+        ahead = (today + timedelta(days) for days in range(self.day is None, 367))
         return None if self.is_vague else next((day for day in ahead if self.fits(day)), None)
 
 
@@ -86,7 +85,7 @@ class Mentions:
 
 
 def in_digits(text: str) -> str:
-    return alpha2digit(written(text), "en", 0)
+    return str(alpha2digit(written(text), "en", 0))
 
 
 def mentions_in(text: str, *, loose: bool = False) -> Mentions:
@@ -102,7 +101,9 @@ def mentions_in(text: str, *, loose: bool = False) -> Mentions:
     for pattern, read in _READERS:
         rest = pattern.sub(lambda said, read=read: take(read, said), rest)  # type: ignore[misc]
     found.rest = rest
-    for number in re.findall(r"(?:(?<![\w-])-|(?i:minus|negative) )?\d{1,3}(?:,\d{3})+(?:\.\d+)?|-?\d+(?:\.\d+)?", rest):
+    for number in re.findall(
+        r"(?:(?<![\w-])-|(?i:minus|negative) )?\d{1,3}(?:,\d{3})+(?:\.\d+)?|-?\d+(?:\.\d+)?", rest
+    ):
         found.numbers.add(Decimal(re.sub(r"[^\d.]", "", number)))
     found.numbers |= {-Decimal(number) for number in re.findall(r"(?i)(?:(?<!\w)-|minus )(\d+(?:\.\d+)?)", rest)}
     if loose:

@@ -24,7 +24,7 @@ _LETTER = r"(?:(?i:double) )?[A-Z]\b(?!')"
 _SPELLED = re.compile(rf"(?<![\w'-]){_LETTER}(?:[ ,.-]{{1,3}}{_LETTER}){{2,}}|\b[a-zA-Z](?:-[a-z]\b){{2,}}")
 _AS_IN = re.compile(r"\b([A-Z]),? (?:as in|for|like) ([A-Za-z]+)")
 # Letters and digits that are said one at a time, such as "A 7 X, 2290".
-_CODE_PIECE = r"(?:[A-Z\d]*\d[A-Z\d]*|[A-Z]{1,3})\b(?![':])"
+_CODE_PIECE = r"(?:(?=[A-Z]{0,20}\d)[A-Z\d]{1,40}|[A-Z]{1,3})\b(?![':])"
 _CODE = re.compile(rf"(?<![\w'-])(?!I ){_CODE_PIECE}(?:{_GAP}{_CODE_PIECE})+")
 _WORDS_IN_CAPITALS = re.compile(r"\b(?:[AP]\.? ?M|I|ID|OK|PIN|UK|USA?|TV)\b")
 
@@ -59,7 +59,7 @@ def written(text: str, question: str = "") -> str:
 def _time(said: re.Match[str]) -> str:
     hour, minutes = (alpha2digit(re.sub(r"(?i)^oh?[ -]", "", part or ""), "en", 0) for part in said.groups())
     if not minutes:
-        return hour
+        return str(hour)
     return f"{hour}:{minutes:0>2}" if minutes.isdigit() else said[0]
 
 
@@ -70,7 +70,10 @@ def _digits(said: re.Match[str]) -> str:
     is_list = all(len(piece) == 2 and piece.isdigit() for _, piece in pieces) and len(digits) < _PHONE_DIGITS
     if _WRITTEN.fullmatch(said[0]) or is_list or not (one_by_one or len(digits) >= _MIN_GROUPED_DIGITS):
         return said[0]
-    if re.search(r"(?i)\b(or|and|to)\b", said.string[said.end() :][:5]) and len(digits) < _MIN_GROUPED_DIGITS:
+    if (
+        re.search(r"(?i)\b(or|and|to)\b", said.string[said.end() : said.end() + 5])
+        and len(digits) < _MIN_GROUPED_DIGITS
+    ):
         return said[0]  # "Two, three, four or five".
     return f"{digits[:3]}-{digits[3:6]}-{digits[6:]}" if len(digits) == _PHONE_DIGITS and digits[0] > "1" else digits
 

@@ -57,7 +57,9 @@ def test_a_weekday_is_not_any_such_day_of_the_year():
     assert [next_friday.fits(day, TUESDAY) for day in fridays] == [True, True, False]
 
 
-WORDS = "0 00 7 13 31 99 2026 0000 ٣ ² oh double seven twenty first May February at pm past to the of dot A X : - / . , @"
+WORDS = (
+    "0 00 7 13 31 99 2026 0000 ٣ ² oh double seven twenty first May February at pm past to the of dot A X : - / . , @"
+)
 
 
 @given(st.lists(st.sampled_from([*WORDS.split(), " ", " ", " "]), max_size=20).map("".join))

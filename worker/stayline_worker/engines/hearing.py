@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from stayline.domain.validation import Json, shorten
 from stayline_worker.engine import BaseEngine, Config, EngineOptions, Judgement, Refusal, SpeechDetector, StartupError
+from stayline_worker.models.chat import clock
 from stayline_worker.models.detection import vad
 from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import files
@@ -47,7 +48,7 @@ class HearingEngine(BaseEngine):
 
     async def prepare_runtime_config(self, config: Config) -> Json:
         self._check_language(config)
-        return {}
+        return clock.runtime_config(self.options.time_zone)
 
     def runtime_config_for_update(self, config: Config, current: Json) -> Json:
         self._check_language(config)
@@ -55,6 +56,9 @@ class HearingEngine(BaseEngine):
 
     def _check_language(self, config: Config) -> None:
         self._known_code(config.transcription.language if config.transcription else None)
+
+    def _language_of(self, config: Config) -> str | None:
+        return _code_of((config.transcription and config.transcription.language) or self._language)
 
     def _known_code(self, language: str | None) -> str | None:
         if (code := _code_of(language or self._language)) and not self._recognition.knows(code):

@@ -82,7 +82,12 @@ class FlatEncoder:
                 return [self._realtime.encode(event)[0] | {"deleted": True}]
             case events.ItemTruncated():
                 return [self._realtime.encode(event)[0] | {"truncated": True}]
-            case events.ItemRetrieved() | events.TranscriptionFailed():
+            case (
+                events.ItemRetrieved()
+                | events.TranscriptionFailed()
+                | events.McpListingChanged()
+                | events.McpCallChanged()
+            ):
                 return self._realtime.encode(event)
             case events.PlaybackAcknowledged():
                 return [_acknowledged(event)]

@@ -6,6 +6,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from stayline.dialects.duplex.fields import Fields, Rate
 from stayline.dialects.realtime import settings as realtime
+from stayline.dialects.realtime.agent import read_agent
 from stayline.domain.config import ConfigPatch, OverlapPolicy, PlaybackPolicy
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_REF_AUDIO_BYTES
@@ -23,7 +24,7 @@ _ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduct
 def read_settings(session: Json, param: str) -> dict[str, Any]:
     """The fields of a `ConfigPatch`."""
     fields = Fields(session, f"{param}.")
-    changes = _response_settings(fields) | _formats(fields) | _turn_taking(fields)
+    changes = _response_settings(fields) | _formats(fields) | _turn_taking(fields) | read_agent(session, param)
     changes["requested_model"] = fields.first(Id, "model")
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
     transcription = fields.first(realtime.TranscriptionFields | None, *_TRANSCRIPTION_KEYS)
@@ -65,7 +66,7 @@ def _response_settings(fields: Fields) -> dict[str, Any]:
     if not isinstance(limit, str) or limit == "inf":
         changes["max_output_tokens"] = None if limit == "inf" else limit
     if (tools := fields.first(list[Any], "tools", "extra_body.realtime_tools")) is not UNSET:
-        changes["tools"] = realtime.read_tools(tools, f"{fields.within}tools")
+        changes |= realtime.read_tools(tools, f"{fields.within}tools")
     if choice := fields.first(Name | Json, "tool_choice", "extra_body.realtime_tool_choice"):
         changes["tool_choice"] = realtime.read_tool_choice(choice, f"{fields.within}tool_choice")
     return changes

@@ -1,6 +1,7 @@
 """Where the beta dialect of OpenAI Realtime differs from GA."""
 
 from stayline.dialects.realtime import encode
+from stayline.dialects.realtime.agent import describe_agent
 from stayline.dialects.realtime.settings import BETA_FORMATS
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool
@@ -39,6 +40,7 @@ class BetaEncoder(encode.RealtimeEncoder):
             "tools": encode.describe_tools(config),
             "tool_choice": choice.name if isinstance(choice, NamedTool) else choice,
             **self._response_settings(config),
+            **describe_agent(config),
         }
 
     def _response_settings(self, config: Config) -> Json:

@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct
 from msgspec.structs import replace
 
 from stayline.dialects.base import Opening
+from stayline.dialects.realtime.agent import Speech, read_agent
 from stayline.dialects.realtime.items import ItemFields, read_context
 from stayline.dialects.realtime.settings import Settings
 from stayline.domain import commands
@@ -67,15 +68,16 @@ def decoder(schema: type[E], to_command: Callable[[E], commands.Command]) -> Cal
     return decode_one
 
 
-class _Session(Settings):
+class _Kind(Struct):
     type: Literal["realtime", "transcription"] | None = None
 
 
 class _SessionUpdate(ClientEvent):
-    session: _Session
+    session: Json
 
     def command(self) -> commands.Command:
-        return commands.UpdateSession(ConfigPatch(**self.session.changes("session"), kind=self.session.type or UNSET))
+        kind = validate(self.session, _Kind, "session").type
+        return commands.UpdateSession(ConfigPatch(**_read_settings(self.session, "session"), kind=kind or UNSET))
 
 
 class _TranscriptionUpdate(ClientEvent):
@@ -111,6 +113,8 @@ class _ResponseFields(Struct):
     conversation: Name | None = None
     input: Annotated[list[ItemFields], Meta(max_length=MAX_CONTEXT_ITEMS)] | None = None
     metadata: _Metadata | None = None
+    say: Speech | None = None
+    interruptible: bool | None = None
 
 
 class ResponseCreate(ClientEvent):
@@ -123,11 +127,12 @@ class ResponseCreate(ClientEvent):
         if conversation not in ("auto", "none"):
             raise Refusal("invalid_value", "'response.conversation' is 'auto' or 'none'.", "response.conversation")
         context = None if fields.input is None else read_context(fields.input, "response.input")
-        return commands.CreateResponse(overrides, fields.metadata, conversation == "none", context)
+        exact = (fields.say or "", fields.interruptible is not False)
+        return commands.CreateResponse(overrides, fields.metadata, conversation == "none", context, *exact)
 
 
 def _read_settings(settings: Json, param: str) -> dict[str, Any]:
-    return validate(settings, Settings, param).changes(param)
+    return validate(settings, Settings, param).changes(param) | read_agent(settings, param)
 
 
 # The events that the duplex protocol spells the same way.

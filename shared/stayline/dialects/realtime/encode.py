@@ -7,11 +7,13 @@ from typing import ClassVar, assert_never
 import msgspec
 
 from stayline.audio.formats import AudioFormat
+from stayline.dialects.realtime.agent import describe_agent
+from stayline.dialects.realtime.mcp import describe_mcp_item
 from stayline.dialects.realtime.settings import GA_FORMATS
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool, SemanticVad, ToolChoice
 from stayline.domain.errors import Problem
-from stayline.domain.items import FunctionCall, Item, Message, Text
+from stayline.domain.items import FunctionCall, Item, McpItem, Message, Text
 from stayline.domain.validation import Json
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
@@ -74,6 +76,10 @@ class RealtimeEncoder:
                 return self._output_done(event)
             case events.CallIssued():
                 return self._function_call(event)
+            case events.McpListingChanged():
+                return self._mcp_listing(event)
+            case events.McpCallChanged():
+                return self._mcp_call(event)
             case events.ResponseDone():
                 return [{"type": "response.done", "response": self._response(event) | self._outcome(event)}]
             case events.Interrupted(response_id, reason):
@@ -118,6 +124,7 @@ class RealtimeEncoder:
                 "input": audio_input,
                 "output": {"format": self._format(config.output_format), "voice": config.voice, "speed": config.speed},
             },
+            **describe_agent(config),
         }
 
     def items(self, items: Sequence[Item]) -> list[Json]:
@@ -136,6 +143,8 @@ class RealtimeEncoder:
         if isinstance(item, FunctionCall):
             call = {"call_id": item.call_id, "name": item.name, "arguments": item.arguments}
             return common | {"type": "function_call", **call}
+        if isinstance(item, McpItem):
+            return common | describe_mcp_item(item)
         if not isinstance(item, Message):
             return common | {"type": "function_call_output", "call_id": item.call_id, "output": item.output}
         side = self._OUTPUT if item.role == "assistant" else "input_"
@@ -244,6 +253,32 @@ class RealtimeEncoder:
             *self._close_item(event, item, previous_id, index),
         ]
 
+    # Tools that the worker runs
+
+    def _mcp_listing(self, event: events.McpListingChanged) -> list[Json]:
+        item, previous_id = self._item(event.item), event.previous_item_id
+        changed = {"type": f"mcp_list_tools.{event.status}", "item_id": event.item.id}
+        if event.status == "in_progress":
+            return [*self._item_added(item | {"status": "in_progress"}, previous_id), changed]
+        return [changed, *self._item_done(item, previous_id)]
+
+    def _mcp_call(self, event: events.McpCallChanged) -> list[Json]:
+        call, item, previous_id = event.item, self._item(event.item), event.previous_item_id
+        in_output: Json = {"response_id": event.response_id, "output_index": event.output_index}
+        if event.status == "issued":
+            where, begun = in_output | {"item_id": call.id}, item | {"arguments": ""}
+            return [
+                {"type": "response.output_item.added", **in_output, "item": begun},
+                *self._item_added(begun, previous_id),
+                {"type": "response.mcp_call_arguments.delta", **where, "delta": call.arguments},
+                {"type": "response.mcp_call_arguments.done", **where, "arguments": call.arguments},
+            ]
+        changed = {"type": f"response.mcp_call.{event.status}", "item_id": call.id, "output_index": event.output_index}
+        if event.status == "in_progress":
+            return [changed]
+        done = {"type": "response.output_item.done", **in_output, "item": item}
+        return [changed, done, *self._item_done(item, previous_id)]
+
 
 def describe_detection(config: Config) -> Json | None:
     if (vad := config.turn_detection) is None:
@@ -259,7 +294,9 @@ def describe_transcription(config: Config) -> Json | None:
     if (transcription := config.transcription) is None:
         return None
     # Pipecat's client dies on a model of null.
-    return {"model": transcription.model or config.model, "language": transcription.language}
+    described = {"model": transcription.model or config.model, "language": transcription.language}
+    hints = {"prompt": transcription.prompt, "keywords": list(transcription.keywords)}
+    return described | {name: value for name, value in hints.items() if value}
 
 
 def describe_modalities(config: Config) -> list[str]:
@@ -268,7 +305,8 @@ def describe_modalities(config: Config) -> list[str]:
 
 
 def describe_tools(config: Config) -> list[Json]:
-    return [{"type": "function", **msgspec.to_builtins(tool)} for tool in config.tools]
+    functions = [{"type": "function", **msgspec.to_builtins(tool)} for tool in config.tools]
+    return functions + [{"type": "mcp", **msgspec.to_builtins(server)} for server in config.mcp_servers]
 
 
 def describe_tool_choice(choice: ToolChoice) -> Json | str:

@@ -5,7 +5,19 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from stayline.domain.errors import Refusal
-from stayline.domain.items import Audio, FunctionCall, FunctionOutput, Item, Message, Reference, Role, Text, chars_of
+from stayline.domain.items import (
+    Audio,
+    FunctionCall,
+    FunctionOutput,
+    Item,
+    McpApproval,
+    McpCall,
+    Message,
+    Reference,
+    Role,
+    Text,
+    chars_of,
+)
 from stayline.domain.limits import MAX_CONTEXT_CHARS, MAX_TEXT_CHARS
 from stayline.domain.validation import Id, LongText, Name, base64_bytes, missing, shorten, unsupported
 
@@ -38,6 +50,10 @@ class ItemFields(Struct):
     name: Id | None = None
     arguments: LongText | None = None
     output: LongText | None = None
+    server_label: Id | None = None
+    approval_request_id: Id | None = None
+    approve: bool | None = None
+    reason: LongText | None = None
 
     def item(self, param: str) -> Item:
         """An `id` or a `call_id` that the client left out is empty, for the session to choose."""
@@ -50,6 +66,13 @@ class ItemFields(Struct):
         if self.type == "function_call_output":
             call_id = self.call_id or missing(f"{param}.call_id")
             return FunctionOutput(item_id, call_id, missing(f"{param}.output") if self.output is None else self.output)
+        if self.type == "mcp_approval_response":
+            request_id = self.approval_request_id or missing(f"{param}.approval_request_id")
+            approve = missing(f"{param}.approve") if self.approve is None else self.approve
+            return McpApproval(item_id, request_id, approve, self.reason)
+        if self.type == "mcp_call":  # From an earlier conversation. It is history, and is not run.
+            label, name = self.server_label or missing(f"{param}.server_label"), self.name or missing(f"{param}.name")
+            return McpCall(item_id, label, name, self.arguments or "{}", self.output or "")
         if self.type != "message":
             unsupported(f"items of type '{shorten(self.type)}'", f"{param}.type")
         return self._message(item_id, param)

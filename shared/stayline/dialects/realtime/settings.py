@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from stayline.audio.formats import Encoding
+from stayline.dialects.realtime.mcp import read_mcp_choice, read_mcp_servers
 from stayline.domain import config
 from stayline.domain.config import NamedTool, SemanticVad, ServerVad, Tool, ToolChoice, Transcription, TurnDetection
 from stayline.domain.errors import Refusal
-from stayline.domain.limits import MAX_TOOLS
+from stayline.domain.limits import MAX_HINT_CHARS, MAX_KEYWORD_CHARS, MAX_KEYWORDS, MAX_TOOLS
 from stayline.domain.validation import Id, LongText, Name, free_json, missing, non_null, shorten, unsupported, validate
 
 GA_FORMATS: dict[Encoding, dict[str, Any]] = {
@@ -29,6 +30,7 @@ _Modalities = Annotated[list[config.Modality], Meta(min_length=1)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=4096)] | Literal["inf"]
 Speed = Annotated[float, Meta(ge=0.25, le=1.5)]
 Temperature = Annotated[float, Meta(ge=0, le=2)]
+Keywords = Annotated[list[Annotated[str, Meta(max_length=MAX_KEYWORD_CHARS)]], Meta(max_length=MAX_KEYWORDS)]
 
 
 class _Format(Struct):
@@ -66,9 +68,13 @@ class DetectionFields(Struct):
 class TranscriptionFields(Struct):
     model: Name | None = None
     language: Name | None = None
+    prompt: LongText | None = None
+    keywords: Keywords | None = None
 
     def setting(self) -> Transcription:
-        return Transcription(self.model, self.language or None)
+        """A recognizer reads only the end of a long prompt, so no more than that is kept."""
+        keywords = tuple(dict.fromkeys(filter(None, map(str.strip, self.keywords or ()))))
+        return Transcription(self.model, self.language or None, (self.prompt or "").strip()[-MAX_HINT_CHARS:], keywords)
 
 
 class _Function(Struct):
@@ -86,17 +92,21 @@ class _Function(Struct):
         return Tool(fields.name or missing(f"{param}.name"), fields.description, fields.parameters)
 
 
-def read_tools(listed: list[Any], param: str) -> tuple[Tool, ...]:
+def read_tools(listed: list[Any], param: str) -> dict[str, Any]:
+    """The two fields of a `ConfigPatch` that a list of tools sets."""
     if len(listed) > MAX_TOOLS:
         raise Refusal("invalid_value", f"There may be {MAX_TOOLS} tools at most.", param)
     functions = validate(free_json(listed, param), list[_Function], param)
-    return tuple(function.tool(f"{param}[{index}]") for index, function in enumerate(functions))
+    tools = tuple(each.tool(f"{param}[{index}]") for index, each in enumerate(functions) if each.type != "mcp")
+    return {"tools": tools, "mcp_servers": read_mcp_servers(listed, param)}
 
 
 def read_tool_choice(choice: Any, param: str) -> ToolChoice:
     if choice in ("auto", "none", "required"):
         mode: ToolChoice = choice
         return mode
+    if isinstance(choice, dict) and choice.get("type") == "mcp":
+        return read_mcp_choice(choice, param)
     # In beta, any other string is a function's name.
     fields = {"name": choice} if isinstance(choice, str) else free_json(choice, param)
     return NamedTool(validate(fields, _Function, param).tool(param).name)
@@ -168,7 +178,7 @@ class Settings(Struct):
         plain = ("instructions", "temperature", "parallel_tool_calls")
         changes = {name: value for name, value in non_null(self).items() if name in plain}
         if self.tools is not None:
-            changes["tools"] = read_tools(self.tools, f"{param}.tools")
+            changes |= read_tools(self.tools, f"{param}.tools")
         if self.tool_choice:
             changes["tool_choice"] = read_tool_choice(self.tool_choice, f"{param}.tool_choice")
         if modalities := self.output_modalities or self.modalities:

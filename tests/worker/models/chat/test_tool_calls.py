@@ -1,9 +1,9 @@
 import pytest
+from stayline_worker.models.chat.local.tool_calls import ToolCallParser, forced_opening
 
 from stayline.domain.config import NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_worker.engine import ToolCall
-from stayline_worker.models.chat.local.tool_calls import ToolCallParser, forced_opening
 
 TOOLS = (Tool("a"), Tool("b"))
 CALL = '<tool_call>\n{"name": "a", "arguments": {"x": "é"}}\n</tool_call>'

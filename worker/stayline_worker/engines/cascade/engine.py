@@ -76,7 +76,7 @@ class Cascade(HearingEngine):
 
     async def read_ahead(self, request: Request) -> None:
         if not isinstance(self._chat, RemoteChat):
-            await self._chat.read_ahead(request)
+            await self._chat.read_ahead(await calls.as_shown(request))
 
     async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
         """A reply with letters that its voice cannot read is spoken without them, and then fails.
@@ -103,7 +103,7 @@ class Cascade(HearingEngine):
     async def _spoken(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
         phraser, usage, unplayed_ms, lead_ms = Phraser(), Usage(), request.slack_ms, 0
         request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
-        async with aclosing(calls.respond(self._chat, request)) as parts:
+        async with aclosing(calls.respond(self._chat, request, language=self._language_of(request.config))) as parts:
             async for part in parts:
                 if isinstance(part, Notice) or request.config.modality == "text":
                     yield part

@@ -2,13 +2,15 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol, Self
 
 import msgspec
 
-from stayline.domain.config import NamedTool, ToolChoice
+from stayline.domain.config import NamedTool, Tool, ToolChoice
 from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, Notice, Request, ToolCall
+from stayline_worker.models.chat.clock import now_of
 from stayline_worker.text import Offer, Piece, Prompt
 
 # Stands in for minus infinity, which JSON lacks.
@@ -23,6 +25,10 @@ class ChatRequest(Prompt):
     extra_fields: Json = field(default_factory=dict)
     # Our own last word to a remote model, which is sent as the user's.
     order: str = ""
+    # False when the model has to answer in words, whatever tools it has.
+    may_call: bool = True
+    # The caller's date and time, if they are known.
+    now: datetime | None = None
 
     @classmethod
     def for_call(cls, call: Request, extra_fields: Json | None = None) -> Self:
@@ -38,6 +44,7 @@ class ChatRequest(Prompt):
             said=call.spoken_text,
             call=call,
             extra_fields=extra_fields or {},
+            now=now_of(call),
         )
 
     @property
@@ -45,11 +52,17 @@ class ChatRequest(Prompt):
         return self.call.config.tool_choice if self.call else "required" if self.must_call else "auto"
 
     @property
+    def shown(self) -> list[Tool]:
+        """The tools in a local model's prompt. They stay the same from one reply to the next, and so stay cached."""
+        tools = () if self.tool_choice == "none" else self.tools
+        return [Tool(tool["name"], tool.get("description"), tool.get("parameters")) for tool in tools]
+
+    @property
     def offered(self) -> list[Json]:
-        """The tools that the model may call. Being shown no others, it need not heed `tool_choice` to keep to them."""
+        """The tools that the model may call. A server is sent no others, so it need not heed `tool_choice`."""
         if isinstance(choice := self.tool_choice, NamedTool):
             return [tool for tool in self.tools if tool["name"] == choice.name]
-        return [] if choice == "none" else list(self.tools)
+        return list(self.tools) if self.may_call and choice != "none" else []
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,6 @@ DEFAULT_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _DEFAULT_TOOL_LLM = "ibm-granite/granite-4.0-350m"
 _DEFAULT_TURN_MODEL = "pipecat-ai/smart-turn-v3/smart-turn-v3.2-cpu.onnx"
 _DEFAULT_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
-# A chat model can call tools if its template has this tag.
-TOOL_CALL_TAG = "<tool_call>"
 
 _VOICE_REPOSITORY = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]{2,3})_[A-Z]{2})-(?P<speaker>\w+)-(?P<quality>\w+)")
@@ -71,15 +69,9 @@ def _is_on_hub(repository: str, filename: str) -> bool:
 
 
 def chat_models(options: EngineOptions) -> tuple[Path, Path | None]:
-    """The chat model, and one for tools if that is wanted and the first cannot call them."""
-    llm = checkpoint(options.llm_model or DEFAULT_LLM)
-    needs_second = (options.tool_model or "").lower() != "none" and not _knows_tools(llm)
-    return llm, checkpoint(options.tool_model or _DEFAULT_TOOL_LLM) if needs_second else None
-
-
-def _knows_tools(folder: Path) -> bool:
-    templates = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
-    return any(TOOL_CALL_TAG.encode() in file.read_bytes() for file in templates if file.is_file())
+    """The chat model, and another for tools only if the operator names that one, or names neither."""
+    for_tools = options.tool_model or ("none" if options.llm_model else _DEFAULT_TOOL_LLM)
+    return checkpoint(options.llm_model or DEFAULT_LLM), None if for_tools.lower() == "none" else checkpoint(for_tools)
 
 
 def voices(options: EngineOptions) -> dict[str, Path]:

@@ -48,7 +48,7 @@ def awaits_outputs(data: SessionData) -> bool:
             break
         if isinstance(item, FunctionOutput):
             answered.add(item.call_id)
-        else:
+        elif isinstance(item, FunctionCall):
             calls.append(item)
     replies = {made.response_id for made in calls if made.call_id in answered and made.response_id}
     return any(made.response_id in replies and made.call_id not in answered for made in calls)

@@ -1,5 +1,6 @@
 """A loaded checkpoint writes a reply one token a step, so that many replies can take turns. Everything here blocks."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ import torch
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer
 
 from stayline.domain.validation import Json
-from stayline_worker.models.chat.local import network, tool_calls
+from stayline_worker.models.chat import tagged_calls
+from stayline_worker.models.chat.local import network
 from stayline_worker.models.chat.local.grammar import Grammars
 from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCaches
 from stayline_worker.models.chat.local.prompts import Prompter
@@ -21,6 +23,10 @@ _DEFAULT_CONTEXT_TOKENS = 4096
 _CALL_MAX_TOKENS, JOB_MAX_TOKENS = 1024, 4096
 # A more urgent call may have to wait for one step, which on a CPU is about 0.1 s.
 _PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
+# Where the tag is several tokens, its last one could run on into other text. So the model is not left to write that.
+_OPENING_TAG = re.compile(rf"{tagged_calls.OPEN[:-1]}(>?)$")
+# No spoken reply begins with a brace or a bracket: the model is calling a tool in a syntax of its own.
+_UNTAGGED_CALL = re.compile(r"\s*(\{|\[\s*\{|```)")
 
 
 class Checkpoint:
@@ -34,8 +40,6 @@ class Checkpoint:
         self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
         self.context_tokens: int = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
         self.prompter = Prompter(self.tokenizer, self.context_tokens, processor)
-
-    def load_grammars(self) -> None:
         self.grammars = Grammars(self.tokenizer, self.network.vocabulary, sorted(self.stop_tokens))
 
     @torch.inference_mode()
@@ -53,16 +57,16 @@ class Checkpoint:
 class Generation:
     """One reply: its prompt, and the tokens that follow it so far.
 
-    Grammars keep a job's reply to its format and its tool calls to their schemas. A call's reply is not constrained.
+    Grammars keep it to its format, and its tool calls to their schemas.
     """
 
     def __init__(self, checkpoint: Checkpoint, request: ChatRequest) -> None:
         self._checkpoint, self._request = checkpoint, request
-        call, prompter, tools = request.call, checkpoint.prompter, tool_calls.offered(request)
+        call, prompter, tools = request.call, checkpoint.prompter, request.shown
         max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
         self._images: Json = {}
         if call:
-            self._prompt = prompter.prompt(call.config.instructions, call.messages, tools)
+            self._prompt = prompter.prompt(call.config.instructions, call.messages, tools, request.now)
         else:
             self._prompt, self._images = prompter.whole_prompt(request, tools, max_tokens)
         self._max_tokens = min(max_tokens, checkpoint.context_tokens - len(self._prompt))
@@ -75,14 +79,13 @@ class Generation:
         penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
         self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})
 
-        self._tool_guide = checkpoint.grammars.for_tool_call(request.tools) if tools and not call else None
+        self._tool_guide = checkpoint.grammars.for_tool_call(request.offered) if request.offered else None
+        self._opening_token = prompter.encode_raw(tagged_calls.OPEN)[0]
         self._guide = checkpoint.grammars.for_format(request.response_format) if request.response_format else None
         if self._guide:
             self._guide.feed(self._reply)
-        if call:
-            self._force(tool_calls.forced_opening(tools, request.tool_choice))
-        elif request.must_call:
-            self._enter_tool_call(tool_calls.OPEN)
+        if request.must_call:
+            self._enter_tool_call(tagged_calls.OPEN)
 
     @property
     def tokens(self) -> list[int]:
@@ -115,14 +118,20 @@ class Generation:
     def choose(self, logits: torch.Tensor) -> str:
         """Write the next token, and return the text that it adds."""
         if self._guide and self._tool_guide and not self._reply and self._prefers_tool_call(logits):
-            self._enter_tool_call(tool_calls.OPEN)
+            self._enter_tool_call(tagged_calls.OPEN)
             return ""
+        if not self._request.may_call:
+            logits[self._opening_token] = -torch.inf
         token = self._sampler.pick(self._guide.mask(logits) if self._guide else logits, self._reply)
         self.complete = token in self._checkpoint.stop_tokens
         if not self.complete:
             self._reply.append(token)
         # A character can span tokens, and until its last one it decodes as U+FFFD.
         text = self._text()
+        if self._request.call and self._tool_guide and not self._returned_chars and _UNTAGGED_CALL.match(text):
+            self._reply.clear()
+            self._enter_tool_call(tagged_calls.OPEN)
+            return ""
         added = text.rstrip("\ufffd")[self._returned_chars :]
         self._returned_chars += len(added)
         if self.complete:
@@ -131,11 +140,10 @@ class Generation:
             self._logprobs.append(self._logprob_entry(token, logits.log_softmax(-1), top))
         if self._guide:
             self._guide.feed([token])
-            if self._in_tool_call and self._guide.finished:
-                self._force(tool_calls.CLOSE)
-                self._guide, self._in_tool_call = None, False
-        elif self._tool_guide and text.endswith(tool_calls.OPEN):
-            self._enter_tool_call()
+            if self._in_tool_call:
+                self._go_on_in_tool_call()
+        elif self._tool_guide and (tag := _OPENING_TAG.search(text)):
+            self._enter_tool_call("" if tag[1] else ">")
         return added
 
     def _logprob_entry(self, token: int, logprobs: torch.Tensor, top: int) -> Json:
@@ -147,13 +155,23 @@ class Generation:
 
     def _prefers_tool_call(self, logits: torch.Tensor) -> bool:
         """A format's grammar would rule out the opening tag, so this looks at the unmasked logits."""
-        return int(logits.argmax()) == self._checkpoint.prompter.encode_raw(tool_calls.OPEN)[0]
+        return int(logits.argmax()) == self._opening_token
 
     def _enter_tool_call(self, tag: str = "") -> None:
         assert self._tool_guide is not None
         self._force(tag)
         self._force("\n")
         self._guide, self._in_tool_call = self._tool_guide.copy(), True
+        self._go_on_in_tool_call()
+
+    def _go_on_in_tool_call(self) -> None:
+        """Write what the grammar leaves no choice about, and the closing tag at its end."""
+        assert self._guide is not None
+        self._guide.feed(forced := self._guide.forced_tokens())
+        self._reply += forced
+        if self._guide.finished:
+            self._force(tagged_calls.CLOSE)
+            self._guide, self._in_tool_call = None, False
 
     def _force(self, markup: str) -> None:
         """Write on the model's behalf. The text is returned with that of the next token."""

@@ -13,7 +13,10 @@ from stayline_worker.engine import EngineError, Refusal
 
 # White space is bounded: given any amount, a small model may write nothing else, and given none, it puts it in strings.
 _LAYOUT = {"whitespace_pattern": r"\n {0,32}| ", "coerce_one_of": True}
+# A tool call has one layout, so that all but its values can be written for the model, several tokens to a step.
+_CALL_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 _ANY_OBJECT = {"type": "object"}
+_COMBINERS = {"allOf", "anyOf", "oneOf", "$ref"}
 
 
 class Grammars:
@@ -29,15 +32,14 @@ class Grammars:
 
     def for_format(self, response_format: Json) -> "Guide":
         schema = response_format["json_schema"]["schema"] if "json_schema" in response_format else _ANY_OBJECT
-        return self._guide(f'start: json "\\n"?\njson: {_rule(schema)}', "text.format")
+        return self._guide(f'start: json "\\n"?\njson: {_rule(schema, _LAYOUT)}', "text.format")
 
     def for_tool_call(self, tools: Sequence[Json]) -> "Guide":
-        """What stands between a tool call's tags. Only a `strict` function's arguments are kept to their schema."""
+        """What stands between a tool call's tags."""
         rules = [f"start: {' | '.join(f'call{index}' for index in range(len(tools)))}"]
         for index, tool in enumerate(tools):
             opening = orjson.dumps(f'{{"name": {orjson.dumps(tool["name"]).decode()}, "arguments": ').decode()
-            schema = tool.get("parameters") if tool.get("strict") else None
-            rules += [f'call{index}: {opening} json{index} "}}\\n"', f"json{index}: {_rule(schema or _ANY_OBJECT)}"]
+            rules += [f'call{index}: {opening} json{index} "}}\\n"', f"json{index}: {_arguments_rule(tool)}"]
         return self._guide("\n".join(rules), "tools")
 
     def _guide(self, lark: str, param: str) -> "Guide":
@@ -48,8 +50,19 @@ class Grammars:
         return Guide(matcher)
 
 
-def _rule(schema: Json) -> str:
-    return f"%json {orjson.dumps(schema | {'x-guidance': _LAYOUT}).decode()}"
+def _rule(schema: Json, layout: Json) -> str:
+    return f"%json {orjson.dumps(schema | {'x-guidance': layout}).decode()}"
+
+
+def _arguments_rule(tool: Json) -> str:
+    """Unless the function is `strict`, a schema that no grammar can express is no reason to refuse it."""
+    schema = _ANY_OBJECT | (tool.get("parameters") or {})
+    # Left open, the arguments would have room for names that the model makes up.
+    closed = {"additionalProperties": False} if "properties" in schema and not schema.keys() & _COMBINERS else {}
+    rule = _rule(closed | schema, _CALL_LAYOUT | {"lenient": not tool.get("strict")})
+    if tool.get("strict") or not LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(f"start: {rule}")):
+        return rule
+    return _rule(_ANY_OBJECT, _CALL_LAYOUT)
 
 
 class Guide:
@@ -68,6 +81,10 @@ class Guide:
     def mask(self, logits: torch.Tensor) -> torch.Tensor:
         bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
         return logits.masked_fill(bias[: len(logits)].to(logits.device) == 0, -torch.inf)
+
+    def forced_tokens(self) -> list[int]:
+        """Those that must come next, whatever the model would choose."""
+        return self._matcher.compute_ff_tokens()
 
     def feed(self, tokens: list[int]) -> None:
         if tokens and not self._matcher.consume_tokens(tokens):

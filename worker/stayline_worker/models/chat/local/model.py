@@ -1,4 +1,4 @@
-"""Replies from local checkpoints: one for talk and, if it cannot serve them, one each for tools and images."""
+"""Replies from local checkpoints: the chat model, and any that the operator has named for tools or for images."""
 
 import logging
 from collections.abc import AsyncGenerator, Callable
@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from stayline.responses_api.messages import has_images
-from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Refusal, Request
-from stayline_worker.models.chat.local import tool_calls
+from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Request
 from stayline_worker.models.chat.local.end_of_turn import TextTurnModel
 from stayline_worker.models.chat.local.generation import JOB_MAX_TOKENS, Checkpoint, Generation
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest
+from stayline_worker.models.chat.tagged_calls import ToolCallParser
 from stayline_worker.models.chat.thoughts import ThinkTagSplitter
 from stayline_worker.models.runtime import files, torch_runtime
 from stayline_worker.models.runtime.scheduler import Scheduler
@@ -48,8 +48,6 @@ class LocalChat:
         if tool_llm:
             with files.explained("load the model for tools"):
                 self._tool_chat = self._load(tool_llm)
-                if not self._tool_chat.prompter.knows_tools:
-                    raise ValueError(f"its chat template has no {tool_calls.OPEN} tags")
         if name := self._options.vision_model:
             with files.explained(f"load the model {name!r}"):
                 self._image_chat = self._load(files.checkpoint(name))
@@ -63,10 +61,7 @@ class LocalChat:
         return checkpoint
 
     def prepare_for_jobs(self) -> Offer:
-        for checkpoint in {self._chat, self._tool_chat, self._image_chat}:
-            checkpoint.load_grammars()
-        has = {"tools": self._tool_chat.prompter.knows_tools, "images": self._image_chat.prompter.sees_images}
-        lacking = {"reasoning", "stop", *(feature for feature, is_there in has.items() if not is_there)}
+        lacking = {"reasoning", "stop"} | (set() if self._image_chat.prompter.sees_images else {"images"})
         return Offer(FEATURES - lacking, temperature=0.0, max_output_tokens=JOB_MAX_TOKENS)
 
     async def turn_finished(self, transcript: str) -> float:
@@ -82,7 +77,7 @@ class LocalChat:
 
     async def count_tokens(self, request: ChatRequest) -> int:
         encode = self._checkpoint_for(request).prompter.encode_job
-        encoded = await self._long_steps.run(partial(encode, request, tool_calls.offered(request), _MAX_COUNTED_CHARS))
+        encoded = await self._long_steps.run(partial(encode, request, request.shown, _MAX_COUNTED_CHARS))
         return len(encoded.tokens)
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
@@ -90,7 +85,7 @@ class LocalChat:
         run = self._long_steps.run if has_images(request.messages) else partial(self._run, call=call)
         generation, think_tags = await run(partial(Generation, checkpoint, request)), ThinkTagSplitter()
         yield generation.delta("")
-        parser = tool_calls.ToolCallParser(tool_calls.offered(request), parallel=request.parallel_calls)
+        parser = ToolCallParser(request.offered, parallel=request.parallel_calls)
         while not (generation.complete or generation.out_of_tokens or parser.has_enough):
             if call and generation.has_read_prompt:
                 text = await self._scheduler.run_batched(checkpoint.step_each, generation, slack_ms=_slack_ms(call))
@@ -114,17 +109,11 @@ class LocalChat:
 
     def _checkpoint_for(self, request: ChatRequest) -> Checkpoint:
         if has_images(request.messages):
-            if tool_calls.offered(request) and not self._image_chat.prompter.knows_tools:
-                raise Refusal("unsupported_parameter", "This server's model for images cannot call tools.", "tools")
             return self._image_chat
-        if not tool_calls.offered(request):
-            # The model that made a tool call is also the one that knows what to make of its output.
-            call = request.call
-            roles = [m.role for m in call.messages[-1:]] if call else [m["role"] for m in request.messages]
-            return self._tool_chat if "tool" in roles else self._chat
-        if not self._tool_chat.prompter.knows_tools:
-            raise Refusal("unsupported_parameter", "This server's chat model cannot call tools.", "tools")
-        return self._tool_chat
+        # The model that made a tool call is also the one that knows what to make of its output.
+        call = request.call
+        roles = [m.role for m in call.messages[-1:]] if call else [m["role"] for m in request.messages]
+        return self._tool_chat if request.shown or "tool" in roles else self._chat
 
 
 def _slack_ms(call: Request) -> float:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,13 +11,18 @@ import orjson
 
 from stayline.domain.validation import Json
 from stayline_worker.engine import Message, Refusal, Tool
-from stayline_worker.models.chat import thoughts
+from stayline_worker.models.chat import tagged_calls, thoughts
 from stayline_worker.models.chat.history import arguments_of, as_chat, in_strict_order
-from stayline_worker.models.chat.local import images, tool_calls
+from stayline_worker.models.chat.local import images
 from stayline_worker.text import Prompt
 
 # These avoid the words "voice assistant", which make small models deny knowing what the caller has just said.
 DEFAULT_INSTRUCTIONS = "You are a helpful assistant who responds to the user with a short comment or answer."
+# Without these, a small model says that it has done what it has not, or that it is about to, and stops there.
+_TOOL_RULES = (
+    "Only a tool call does anything. As soon as the user has given all that the right tool needs, call it. "
+    "Until then, ask for what is missing. Never make up a value or a result."
+)
 # A longer prompt slows every token, and must all be read again after a takeover. So a call's older turns get only what
 # its instructions leave of the first of these, though never less than the second.
 _USUAL_PROMPT_TOKENS, _MIN_HISTORY_TOKENS = 2048, 512
@@ -43,11 +49,25 @@ class Prompter:
         self._templater = processor or tokenizer
         if not self._templater.chat_template:
             raise ValueError("it has no chat template, so it is not an instruction-tuned model")
-        self.knows_tools = tool_calls.OPEN in str(self._templater.chat_template)
+        self._lists_tools, self._shows_calls = self._probe_template()
         self.sees_images = processor is not None
         added = tokenizer.added_tokens_decoder.values()
         markers = [str(token) for token in added if token.special or str(token).startswith("<")]
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
+
+    def _probe_template(self) -> tuple[bool, bool]:
+        """Whether the template tells the model to call tools in our syntax, and whether it shows earlier calls so."""
+        tool = {"name": "probe", "description": "A probe.", "parameters": {"type": "object", "properties": {}}}
+        call = {"type": "function", "function": {"name": "earlier_probe", "arguments": {}}}
+        messages = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
+        try:
+            text = self._templater.apply_chat_template(
+                messages, tools=[{"type": "function", "function": tool}], tokenize=False
+            )
+        except Exception:  # A template may raise anything at a message that it has no place for.
+            return False, False
+        bodies = re.findall(rf'{tagged_calls.OPEN}\s*(\{{\s*"name".*)', text)
+        return bool(bodies) and "A probe." in text, any("earlier_probe" in body for body in bodies)
 
     def encode(self, text: str) -> list[int]:
         """Tokenize untrusted text, so that nothing in it becomes one of the template's special tokens."""
@@ -59,15 +79,18 @@ class Prompter:
     def _escape(self, text: str) -> str:
         return self._markers.sub(lambda marker: f"{marker[0][0]} {marker[0][1:]}", text)
 
-    def prompt(self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
+    def prompt(
+        self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool] = (), now: datetime | None = None
+    ) -> list[int]:
         """A call's prompt. Only old turns are ever left out: if the rest does not fit, raise `Refusal`."""
-        messages = [Message("system", instructions or DEFAULT_INSTRUCTIONS), *messages]
+        rules_for_tools = [Message("system", _TOOL_RULES)] if tools else []
+        messages = [Message("system", instructions or DEFAULT_INSTRUCTIONS), *rules_for_tools, *messages]
         turns = [index for index, message in enumerate(messages) if message.role != "system"]
         start = next((index for index in reversed(turns) if messages[index].role == "user"), 0)
 
         def rendered_from(start: int) -> list[int]:
             shown = [message for index, message in enumerate(messages) if index >= start or message.role == "system"]
-            return self._render(as_chat(shown), tools).tokens
+            return self._render(as_chat(shown), tools, now).tokens
 
         if (needed := len(least := rendered_from(start))) > self._context_tokens - _MIN_REPLY_TOKENS:
             raise self._too_long("The instructions, the tools and the last turn", needed)
@@ -120,12 +143,17 @@ class Prompter:
         context = f"the model's context of {self._context_tokens} tokens must hold the reply too"
         return Refusal("context_length_exceeded", f"{what} take {tokens} tokens, and {context}.", "input")
 
-    def _render(self, messages: Sequence[Json], tools: Sequence[Tool]) -> Encoded:
+    def _render(self, messages: Sequence[Json], tools: Sequence[Tool], now: datetime | None = None) -> Encoded:
         messages = in_strict_order([each for each in map(self._for_template, messages) if each])
+        described = msgspec.json.decode(self._escape(msgspec.json.encode(tools).decode()))
+        if tools and not self._lists_tools:
+            messages = tagged_calls.with_tools_described(messages, described)
         pictures = images.taken_from(messages) if self._processor else []
-        described = self._escape(msgspec.json.encode([{"type": "function", "function": t} for t in tools]).decode())
+        listed = [{"type": "function", "function": tool} for tool in described if self._lists_tools]
         # A caller would wait in silence while a local model thinks. So it is asked not to, or its thoughts are ended.
-        settings = {"tools": msgspec.json.decode(described) or None, "enable_thinking": False}
+        settings: Json = {"tools": listed or None, "enable_thinking": False}
+        if now:  # Some templates state the date themselves, by this machine's clock.
+            settings["strftime_now"] = now.strftime
         text = self._templater.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **settings)
         if thoughts.opens_thoughts(text):
             text += f"\n{thoughts.CLOSE}\n\n"
@@ -134,13 +162,13 @@ class Prompter:
         return Encoded(self.encode_raw(text), {})
 
     def _for_template(self, message: Json) -> Json | None:
-        """With its text escaped. A template that knows no tools is shown their outputs as the user's."""
-        content = images.with_text(message["content"], self._escape)
-        if self.knows_tools and (calls := message.get("tool_calls")):
-            return {"role": "assistant", "content": content, "tool_calls": [self._tool_call(call) for call in calls]}
-        role = "user" if message["role"] == "tool" and not self.knows_tools else message["role"]
-        return {"role": role, "content": content} if content or role == "tool" else None
-
-    def _tool_call(self, call: Json) -> Json:
-        name, arguments = (self._escape(call["function"][field]) for field in ("name", "arguments"))
-        return {"type": "function", "function": {"name": name, "arguments": arguments_of(arguments)}}
+        """With its text escaped."""
+        content, calls = images.with_text(message["content"], self._escape), message.get("tool_calls") or ()
+        functions = [{key: self._escape(call["function"][key]) for key in ("name", "arguments")} for call in calls]
+        if not (content or functions or message["role"] == "tool"):
+            return None
+        escaped = {"role": message["role"], "content": content}
+        if not self._shows_calls:
+            return tagged_calls.as_plain_message(escaped | {"tool_calls": [{"function": each} for each in functions]})
+        parsed = [each | {"arguments": arguments_of(each["arguments"])} for each in functions]
+        return escaped | ({"tool_calls": [{"type": "function", "function": each} for each in parsed]} if parsed else {})

@@ -1,0 +1,65 @@
+"""MCP tools as a client of OpenAI Realtime writes them, and their items as it reads them."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from stayline.domain.config import McpServer, NamedTool
+from stayline.domain.errors import Refusal
+from stayline.domain.items import McpCall, McpItem
+from stayline.domain.limits import MAX_MCP_SERVERS
+from stayline.domain.tool_names import qualified
+from stayline.domain.validation import Id, Json, Name, unsupported, validate
+
+# The label picks one of the operator's servers, so a client's own credentials would go nowhere.
+_UNSUPPORTED = ("headers", "authorization", "connector_id", "tunnel_id")
+
+
+class _Filter(Struct, omit_defaults=True):
+    tool_names: list[Name] | None = None
+    read_only: bool | None = None
+
+
+class _Approvals(Struct, omit_defaults=True):
+    always: _Filter | None = None
+    never: _Filter | None = None
+
+
+class _Server(Struct):
+    server_label: Id
+    allowed_tools: list[Name] | _Filter | None = None
+    require_approval: Literal["always", "never"] | _Approvals | None = None
+
+
+class _Choice(Struct):
+    server_label: Id
+    name: Id
+
+
+def read_mcp_servers(tools: list[Json], param: str) -> tuple[McpServer, ...]:
+    servers: dict[str, McpServer] = {}
+    for at, tool in ((f"{param}[{index}]", tool) for index, tool in enumerate(tools) if tool.get("type") == "mcp"):
+        for name in filter(tool.get, _UNSUPPORTED):
+            unsupported(f"'{name}' on a tool", f"{at}.{name}")
+        given: dict[str, Any] = msgspec.to_builtins(validate(tool, _Server, at))
+        if (label := given["server_label"]) in servers or len(servers) == MAX_MCP_SERVERS:
+            raise Refusal("invalid_value", f"There may be {MAX_MCP_SERVERS} MCP servers, each named once.", at)
+        approval = "never" if given["require_approval"] is None else given["require_approval"]
+        servers[label] = McpServer(label, given["allowed_tools"], approval)
+    return tuple(servers.values())
+
+
+def read_mcp_choice(choice: Json, param: str) -> NamedTool:
+    chosen = validate(choice, _Choice, param)
+    return NamedTool(qualified(chosen.server_label, chosen.name))
+
+
+def describe_mcp_item(item: McpItem) -> Json:
+    """The items' fields have the names that they have on the wire."""
+    described: Json = msgspec.to_builtins(item)
+    if isinstance(item, McpCall):
+        described["error"] = None if item.error is None else {"type": "tool_execution_error", "message": item.error}
+        if item.output is None:
+            described["status"] = "in_progress" if item.error is None else "incomplete"
+    return described
