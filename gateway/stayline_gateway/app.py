@@ -14,6 +14,7 @@ from stayline_gateway.auth.rates import InputRates
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.drain import Drain
 from stayline_gateway.http import client_secrets, console, errors, models, monitoring
+from stayline_gateway.http.audio.routes import AudioApi
 from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
 from stayline_gateway.settings import GatewaySettings
@@ -38,5 +39,6 @@ class Gateway:
         models.mount(api, store)
         client_secrets.mount(api, store)
         ResponsesApi(store, self.drain, settings.response_ttl).mount(api)
+        AudioApi(store, self.drain).mount(api)
         if origins := settings.allow_origin:
             app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])

@@ -37,5 +37,5 @@ def exposition(pools: Sequence[PoolView] | None) -> bytes:
     for pool in pools or ():
         values = {"slots": pool.slots, "running": pool.running, "waiting": len(pool.waiting), "pressure": pool.pressure}
         for name, value in values.items():
-            _POOL[name].labels(pool.model, "responses" if pool.jobs else "calls").set(value)
+            _POOL[name].labels(pool.model, pool.kind).set(value)
     return generate_latest(_REGISTRY)

@@ -12,7 +12,7 @@ from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, pause
 from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
-from stayline_gateway.http.responses.delivery import FINISH_WAIT_S
+from stayline_gateway.http.job_reader import FINISH_WAIT_S
 from stayline_gateway.settings import GatewaySettings, check_exposure
 
 log = logging.getLogger(__name__)

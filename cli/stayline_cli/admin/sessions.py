@@ -38,7 +38,7 @@ def _described(session_id: str, session: Identity) -> dict[str, Any]:
 async def list_sessions(redis_url: str | None, as_json: bool) -> None:
     """List the calls that have a worker or wait for one. A parked call is in no pool, and so is not listed."""
     async with deployment(redis_url) as store:
-        pools = [pool for pool in await overview.pools(store) if not pool.jobs]
+        pools = [pool for pool in await overview.pools(store) if pool.kind == "calls"]
         ids = [name for pool in pools for held in (pool.waiting, *(m.running for m in pool.members)) for name in held]
         found = await asyncio.gather(*(overview.inspect(store, name) for name in ids), return_exceptions=True)
     if newer := sum(isinstance(session, NewerFormatError) for session in found):

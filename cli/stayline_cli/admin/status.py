@@ -38,9 +38,9 @@ def _redis_row(report: RedisInfo) -> tuple[str, ...]:
 
 
 def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
-    jobs_running = {member.id: len(member.running) for pool in pools if pool.jobs for member in pool.members}
+    jobs_running = {m.id: len(m.running) for pool in pools if pool.kind == "responses" for m in pool.members}
     for pool in pools:
-        for member in () if pool.jobs else pool.members:
+        for member in pool.members if pool.kind == "calls" else ():
             info = member.info
             loads = f"{len(member.running)} of {info.sessions}", f"{jobs_running.get(member.id, 0)} of {info.responses}"
             yield member.id, info.host, pool.model, *loads, "draining" if info.draining else "serving"
@@ -62,10 +62,11 @@ def _pool_problems(pools: list[PoolView]) -> Iterator[str]:
     if not any(pool.slots for pool in pools):
         yield "No worker is serving: start one with `stayline worker`, or see whether it is still loading its models."
     for pool in pools:
-        waiting, kind = len(pool.waiting), "responses" if pool.jobs else "calls"
+        waiting, kind = len(pool.waiting), "audio requests" if pool.kind == "audio" else pool.kind
         if waiting and not pool.slots:
             yield f"The model {pool.model!r} has no worker, and {kind} are waiting for one: {waiting}."
-        elif pool.slots and not pool.jobs and pool.pressure >= 1:
+        elif pool.slots and kind == "calls" and pool.pressure >= 1:
             yield f"Every slot of {pool.model!r} is taken, so new calls are refused and none can move: add a worker."
         elif pool.slots and waiting > pool.slots:
-            yield f"{waiting} {kind} are waiting for {pool.model!r}: add a worker, or raise --max-responses."
+            flag = "--max-audio-requests" if pool.kind == "audio" else "--max-responses"
+            yield f"{waiting} {kind} are waiting for {pool.model!r}: add a worker, or raise {flag}."

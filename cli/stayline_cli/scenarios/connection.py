@@ -1,6 +1,8 @@
 """A socket to the server under test: a plain one, or one that can be dropped and is then resumed."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -31,7 +33,23 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def connect(server: Server, *, resumable: bool) -> AsyncIterator[Connection]:
+async def connect(server: Server, *, resumable: bool, wait_s: float) -> AsyncIterator[Connection]:
+    """A server that is busy, perhaps still with the last scenario, is called again for up to `wait_s`."""
+    give_up_at = time.monotonic() + wait_s
+    async with contextlib.AsyncExitStack() as stack:
+        while True:
+            try:
+                connection = await stack.enter_async_context(_connect(server, resumable=resumable))
+                break
+            except CallError as error:
+                if error.problem.code != "resource_exhausted" or time.monotonic() >= give_up_at:
+                    raise
+            await asyncio.sleep(1)
+        yield connection
+
+
+@contextlib.asynccontextmanager
+async def _connect(server: Server, *, resumable: bool) -> AsyncIterator[Connection]:
     """Only Stayline can resume a call. Any other server raises `CallError` if that is asked for."""
     if resumable:
         async with client.connect(server.url, api_key=server.api_key, model=server.model) as call:

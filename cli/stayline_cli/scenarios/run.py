@@ -51,7 +51,7 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
     except ImportError as error:
         raise StartupError(f"A caller's voice or model needs Stayline's 'worker' extra: {error}.") from None
     try:
-        async with connect(server, resumable="dropped" in plan.conditions):
+        async with connect(server, resumable="dropped" in plan.conditions, wait_s=plan.timeout):
             pass
     except CallError as error:
         raise StartupError(f"Cannot call the server: {error.problem.message}") from None
@@ -63,7 +63,7 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         async with slots:
             transcript, began, failures = Transcript(), time.monotonic(), []
             try:
-                async with connect(server, resumable=CONDITIONS[condition].drops) as connection:
+                async with connect(server, resumable=CONDITIONS[condition].drops, wait_s=plan.timeout) as connection:
                     caller = make_caller(scenario)
                     await Play(
                         scenario, CONDITIONS[condition], caller, voice, connection, transcript, plan.timeout

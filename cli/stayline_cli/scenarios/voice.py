@@ -25,7 +25,9 @@ class Voice:
         if url:
             from stayline_worker.models.speech import remote
 
-            self._speech = remote.RemoteSpeech(url, EngineOptions(tts_voice=name, tts_api_key=api_key), "--voice-url")
+            self._speech = remote.RemoteSpeech(
+                EngineOptions(tts_url=url, tts_voice=name, tts_api_key=api_key), "--voice-url"
+            )
         else:
             from stayline_worker.models.speech import local
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
+from stayline.dialects.realtime.agent import is_time_zone
 from stayline.domain.limits import MODEL_NAME
 from stayline_cli.settings.environment import PREFIX
 
@@ -82,6 +83,20 @@ def _key(context: click.Context, parameter: click.Parameter, key: str | None) ->
 
 def key(flag: str) -> Callable[[Any], Any]:
     return option(flag, "That server's key.", callback=_key)
+
+
+def _fallback(slot: str) -> list[Callable[[Any], Any]]:
+    return [
+        option(f"--{slot}-fallback-url", f"The server to turn to while the one at --{slot}-url fails."),
+        option(f"--{slot}-fallback-model", "The model at that server."),
+        key(f"--{slot}-fallback-api-key"),
+    ]
+
+
+def _time_zone(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not is_time_zone(name):
+        raise click.BadParameter("a time zone's name looks like Europe/Berlin")
+    return name
 
 
 def _json_object(context: click.Context, parameter: click.Parameter, text: str) -> dict[str, Any]:
@@ -156,6 +171,7 @@ gateway: Callable[[Any], Any] = together(
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.
 models: Callable[[Any], Any] = together(
     option("--language", "The callers' language, for sessions that name none.  [default: the voice's]"),
+    option("--time-zone", "Tell the model the date and time there, in sessions without a clock.", callback=_time_zone),
     option("--asr-model", "The recognizer: a Hub name, a folder, or its name at --asr-url."),
     option("--asr-url", "An OpenAI-compatible server for recognition, in place of a local model."),
     key("--asr-api-key"),
@@ -171,11 +187,15 @@ models: Callable[[Any], Any] = together(
         default="auto",
     ),
     option("--vision-model", "The local model for responses with images, if the chat model takes none."),
-    option("--tool-model", "The local model for responses with tools, if the chat model cannot call them. Or 'none'."),
+    option("--tool-model", "A local model that answers in the chat model's place where there are tools. Or 'none'."),
     option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
     option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
     option("--tts-model", "The model at that server."),
     key("--tts-api-key"),
+    *_fallback("asr"),
+    *_fallback("llm"),
+    *_fallback("tts"),
+    option("--tts-fallback-voice", "The voices at that server, if they are not those of --tts-voice."),
     option("--turn-model", "The Smart Turn model for semantic_vad: a file, OWNER/REPO/FILE on the Hub, or 'none'."),
     option("--precision", "Of local models on a CPU.", type=_one_of("int8", "full"), default="int8"),
     option("--head-start", "Begin the reply at a pause, before the turn has ended.", type=click.BOOL, default=True),
@@ -192,7 +212,8 @@ worker: Callable[[Any], Any] = together(
     option("--model-name", "The name under which clients ask for this model.  [default: the engine's]", callback=_name),
     option("--max-sessions", "The most calls that one worker takes.", type=click.IntRange(1), default=8),
     option("--max-responses", "The most Responses jobs that one worker runs.", type=click.IntRange(0), default=4),
-    option("--tool-servers", "A JSON file of the MCP servers that responses may use.", type=Path),
+    option("--max-audio-requests", "The most transcriptions and speeches at once.", type=click.IntRange(0), default=8),
+    option("--tool-servers", "A JSON file of the MCP servers that calls and responses may use.", type=Path),
     models,
     option("--detach-grace", "Seconds that a call runs on after its socket drops.", type=_SECONDS, default=30.0),
     option("--resume-window", "Seconds that it can be resumed after that.", type=_SECONDS, default=300.0),

@@ -16,7 +16,7 @@ _STATUSES = {
     "request_timeout": 408,
     "request_too_large": 413,
     **dict.fromkeys(("too_many_responses", "too_many_readers", "rate_limit_exceeded"), 429),
-    "responses_unsupported": 501,
+    **dict.fromkeys(("responses_unsupported", "audio_unsupported"), 501),
     **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable", "newer_format"), 503),
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }

@@ -1,10 +1,10 @@
-"""The route /v1/models."""
+"""The routes under /v1/models."""
 
 import asyncio
 import contextlib
 
-from stayline.domain.errors import CallError, StoreError
-from stayline.domain.validation import Json
+from stayline.domain.errors import CallError, Refusal, StoreError
+from stayline.domain.validation import Json, shorten
 from stayline.store import overview
 from stayline.store.redis.shards import Store
 from stayline_gateway.http.routing import Api, ApiRequest
@@ -25,7 +25,15 @@ def mount(api: Api, store: Store) -> None:
                         model["voices"] = voices
         return {"object": "list", "data": models}
 
+    async def retrieve_model(request: ApiRequest) -> Json:
+        name, models = request.http.path_params["name"], (await list_models(request))["data"]
+        if found := next((model for model in models if model["id"] == name), None):
+            return dict(found)
+        served = ", ".join(model["id"] for model in models) or "none"
+        raise Refusal("model_not_found", f"There is no model '{shorten(name)}'. Served are: {served}.", "model")
+
     api.add("GET", "/v1/models", list_models)
+    api.add("GET", "/v1/models/{name:path}", retrieve_model)
 
 
 async def model_names(store: Store) -> list[str] | None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from stayline.audio.formats import AudioFormat
 from stayline.domain.config import Config, OverlapPolicy, ResponseConfig
 from stayline.domain.errors import Problem
-from stayline.domain.items import FunctionCall, Item, McpCall, McpListing, Message
+from stayline.domain.items import FunctionCall, Item, McpApprovalRequest, McpCall, McpListing, Message
 
 ResponseStatus = Literal["completed", "cancelled", "incomplete", "failed"]
 TurnState = Literal["idle", "user_speaking", "user_committed", "assistant_generating", "assistant_playing"]
@@ -282,7 +282,7 @@ class McpCallChanged(_Event):
     """A call can go on after the response that made it has ended."""
 
     response_id: str
-    item: McpCall
+    item: McpCall | McpApprovalRequest
     previous_item_id: str | None
     output_index: int
     status: Literal["issued", "in_progress", "completed", "failed"]

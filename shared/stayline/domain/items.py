@@ -97,6 +97,7 @@ class McpListing(Struct, frozen=True, tag="mcp_list_tools"):
     server_label: str
     # Each has a name, a description, an `input_schema` and annotations.
     tools: tuple[dict[str, Any], ...] = ()
+    error: str | None = None
 
 
 class McpCall(Struct, frozen=True, tag="mcp_call"):

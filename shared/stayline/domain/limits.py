@@ -76,6 +76,8 @@ DEFAULT_SERVER_CALLS = 16
 MAX_IMAGES = 16
 MAX_IMAGE_PIXELS = 64_000_000
 BODY_WAIT_S = 30.0
+# A sound file to transcribe.
+MAX_UPLOAD_BYTES, MAX_UPLOAD_S = 25 * MIB, 1800
 
 # How long we wait: for a client's first message, for a worker to claim a new call, for a successor to a lost worker,
 # for Redis to come back during a call, for a client to take our output, and for an engine's next step.

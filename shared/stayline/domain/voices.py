@@ -15,3 +15,8 @@ def check_voice(config: Config, param: str) -> None:
     if voices and config.voice.lower() not in {*GENERIC_VOICES, *map(str.lower, (*voices, *aliases))}:
         message = f"There is no voice '{shorten(config.voice)}'. This model has: {', '.join(voices)}."
         raise Refusal("invalid_value", message, param)
+
+
+def check_verbatim(config: Config, param: str) -> None:
+    if config.streaming or not config.capabilities.speaks_verbatim:
+        raise Refusal("verbatim_unsupported", "This model cannot be made to say exact words.", param)

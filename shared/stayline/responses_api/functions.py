@@ -7,7 +7,7 @@ from typing import Any
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
-from stayline.domain.tool_names import qualified
+from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json
 from stayline.responses_api.tools import BROWSER, BUILT_IN, PYTHON, TOOL_SEARCH, label_of
 

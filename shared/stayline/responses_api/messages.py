@@ -6,7 +6,7 @@ import orjson
 
 from stayline.domain.chat import add_message
 from stayline.domain.errors import Refusal
-from stayline.domain.tool_names import qualified
+from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.tools import BROWSER, PYTHON, TOOL_SEARCH
 

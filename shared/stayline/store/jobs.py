@@ -1,4 +1,4 @@
-"""A Responses job in Redis: a hash of documents, and a log of events that is numbered from 0 and never trimmed."""
+"""A job in Redis: a hash of documents, and a log of events that is numbered from 0 and never trimmed."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,25 +1,27 @@
 """The whole deployment as an operator sees it: its pools, its workers and its sessions."""
 
 import asyncio
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from stayline.domain.errors import SessionGoneError
 from stayline.store.calls.attachment import Identity, identify
-from stayline.store.redis.keys import JOBS, for_jobs
+from stayline.store.redis.keys import AUDIO, JOBS
 from stayline.store.redis.server_info import parse_info
 from stayline.store.redis.shards import Shard, Store
 
 
 class WorkerInfo(Struct, frozen=True):
-    """A worker's host, its slots for calls and for jobs, whether it is stopping, and its voices."""
+    """A worker's host, its slots of each kind, whether it is stopping, and its voices."""
 
     host: str = ""
     sessions: int = 0
     responses: int = 0
     draining: bool = False
     voices: tuple[str, ...] = ()
+    audio: int = 0
 
 
 class WorkerView(Struct, frozen=True):
@@ -31,13 +33,14 @@ class WorkerView(Struct, frozen=True):
 
 class PoolView(Struct, frozen=True):
     model: str
-    jobs: bool
+    kind: Literal["calls", "responses", "audio"]
     members: list[WorkerView]
     waiting: list[str]
 
     @property
     def slots(self) -> int:
-        return sum(m.info.responses if self.jobs else m.info.sessions for m in self.members if not m.info.draining)
+        serving = (member.info for member in self.members if not member.info.draining)
+        return sum(getattr(info, "sessions" if self.kind == "calls" else self.kind) for info in serving)
 
     @property
     def running(self) -> int:
@@ -61,15 +64,17 @@ async def _pool(store: Store, name: str) -> PoolView:
     for owners, queued in await asyncio.gather(*(_in_shard(shard, name) for shard in store.shards)):
         waiting += queued
         for worker_id, ids in owners.items():
-            running.setdefault(worker_id.removesuffix(JOBS), []).extend(ids)
+            running.setdefault(worker_id.partition("#")[0], []).extend(ids)
     first = store.shards[0]
     infos = await asyncio.gather(*(first.get(first.keys.worker_info(worker_id)) for worker_id in running))
     members = [
         WorkerView(worker_id, msgspec.json.decode(info or b"{}", type=WorkerInfo), ids)
         for (worker_id, ids), info in zip(running.items(), infos, strict=True)
     ]
-    model = name.removesuffix(JOBS)
-    return PoolView(model, name == for_jobs(model), sorted(members, key=lambda member: member.id), waiting)
+    members.sort(key=lambda member: member.id)
+    return PoolView(
+        name.partition("#")[0], "audio" if AUDIO in name else "responses" if JOBS in name else "calls", members, waiting
+    )
 
 
 async def _in_shard(shard: Shard, name: str) -> tuple[dict[str, list[str]], list[str]]:

@@ -1,4 +1,4 @@
-"""Keeps the engine working on exactly what one session is waiting for."""
+"""Keeps the engine and the tool servers working on exactly what one session is waiting for."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
-from stayline.runtime.tasks import cancel
+from stayline.runtime.tasks import Background, cancel
 from stayline_worker.calls.replies import ReplyRun
 from stayline_worker.engine import Engine, EngineError, Judgement, Output, SessionState
 from stayline_worker.metrics import Stopwatch
 from stayline_worker.plugins.results import checked
 from stayline_worker.plugins.validation import validate_state
 from stayline_worker.session import Session, needs
+from stayline_worker.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +33,19 @@ class EngineTasks:
     An engine's failure ends what it was working on, and nothing else. For a stream, that is the session.
     """
 
-    def __init__(self, session: Session, engine: Engine, now_ms: Callable[[], int], notify: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        engine: Engine,
+        now_ms: Callable[[], int],
+        notify: Callable[[], None],
+        toolbox: Toolbox | None = None,
+    ) -> None:
         self._session = session
         self._engine = engine
+        self._toolbox = toolbox or Toolbox({}, Background())
+        # The tool call that the last commit has stored as begun. No other may be made.
+        self.stored_tool_call: needs.RunTool | None = None
         self._now_ms = now_ms
         self._notify = notify
         self._detector = engine.detector()
@@ -52,6 +63,8 @@ class EngineTasks:
             needs.Respond: self._respond,
             needs.FeedUnit: self._feed,
             needs.AwaitOutput: self._await_output,
+            needs.ListTools: self._list_tools,
+            needs.RunTool: self._run_tool,
         }
 
     async def score_audio(self) -> None:
@@ -71,7 +84,7 @@ class EngineTasks:
         for need in self._running.keys() - due:
             self._running.pop(need).cancel()
         for need in due:
-            if need not in self._running:
+            if need not in self._running and (need == self.stored_tool_call or not isinstance(need, needs.RunTool)):
                 task = self._running[need] = asyncio.create_task(self._run(need))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
@@ -134,23 +147,23 @@ class EngineTasks:
         return result
 
     async def _transcribe(self, need: needs.TranscribeTurn) -> None:
-        (pcm, language), watch = self._session.input_for(need), Stopwatch()
-        result = await self._ask(lambda: self._transcript_of(pcm, language), "a transcript", _wait_s_for(pcm))
+        utterance, watch = self._session.input_for(need), Stopwatch()
+        result = await self._ask(lambda: self._transcript_of(utterance), "a transcript", _wait_s_for(utterance.pcm))
         watch.lap("recognition")
         self._session.receive_result(need, result)
 
-    async def _transcript_of(self, pcm: bytes, language: str | None) -> str:
-        return checked(await self._engine.transcribe(pcm, language), str)
+    async def _transcript_of(self, utterance: needs.Utterance) -> str:
+        return checked(await self._engine.transcribe(*_arguments(utterance)), str)
 
     async def _judge(self, need: needs.JudgeExcerpt) -> None:
-        (pcm, language), watch = self._session.input_for(need), Stopwatch()
+        utterance, watch = self._session.input_for(need), Stopwatch()
 
         async def judge() -> Judgement:
             if need.wants_verdict:
-                return checked(await self._engine.judge(pcm, language), Judgement)
-            return Judgement(None, await self._transcript_of(pcm, language))
+                return checked(await self._engine.judge(*_arguments(utterance)), Judgement)
+            return Judgement(None, await self._transcript_of(utterance))
 
-        result = await self._ask(judge, "a pause", _wait_s_for(pcm))
+        result = await self._ask(judge, "a pause", _wait_s_for(utterance.pcm))
         watch.lap("recognition")
         # Without a judgement, silence decides. If the fault lasts, the turn's transcription will report it.
         self._session.receive_result(need, Judgement(None) if isinstance(result, Problem) else result)
@@ -196,8 +209,28 @@ class EngineTasks:
         outcome = await self._ask(lambda: run.run(self._engine, self._notify), about, None)
         self._session.receive_result(await run.need, needs.ReplyEnd(outcome, run.calls))
 
+    async def _list_tools(self, need: needs.ListTools) -> None:
+        listed = await self._ask(lambda: self._toolbox.tools_on(need.server_label), "a list of tools", None)
+        self._session.receive_result(need, listed)
+
+    async def _run_tool(self, need: needs.RunTool) -> None:
+        call = self._session.input_for(need)
+
+        async def run() -> needs.ToolResult:
+            await self._toolbox.tools_on(call.server_label)
+            return needs.ToolResult(*await self._toolbox.run(call.server_label, call.name, call.arguments))
+
+        result = await self._ask(run, "a tool call", None)
+        if isinstance(result, Problem):
+            result = needs.ToolResult(result.message, failed=True)
+        self._session.receive_result(need, result)
+
     def _tick(self) -> None:
         self._session.advance(self._now_ms())
+
+
+def _arguments(utterance: needs.Utterance) -> tuple[Any, ...]:
+    return utterance if utterance.hints else utterance[:2]
 
 
 def _wait_s_for(pcm: bytes) -> float:

@@ -6,6 +6,7 @@ The pool's `Claimer` starts one for each session that it claims.
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -13,7 +14,7 @@ import msgspec
 from stayline.domain import commands
 from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.domain.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
-from stayline.runtime.tasks import pause
+from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.ownership import Commit, CommitResult, Ownership, Stored
 from stayline_worker import metrics
 from stayline_worker.calls.engine_tasks import EngineTasks
@@ -23,6 +24,8 @@ from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
 from stayline_worker.session import Session
 from stayline_worker.session.needs import FeedUnit
+from stayline_worker.tools.servers import ToolServer
+from stayline_worker.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +80,14 @@ class Clock:
 class Runner(BaseRunner):
     _NOUN = "Session"
 
-    def __init__(self, ownership: Ownership, policy: Policy, lifetimes: Lifetimes, clock: Clock | None = None) -> None:
+    def __init__(
+        self,
+        ownership: Ownership,
+        policy: Policy,
+        lifetimes: Lifetimes,
+        clock: Clock | None = None,
+        servers: Mapping[str, ToolServer] | None = None,
+    ) -> None:
         super().__init__(ownership)
         self._policy = policy
         self._lifetimes = lifetimes
@@ -85,6 +95,12 @@ class Runner(BaseRunner):
         self._clock_offset_ms = 0
         self._commit_due_ms = 0
         self._active_ms = 0
+        self._servers = servers or {}
+        self._runs_tool = False
+
+    @property
+    def may_move(self) -> bool:
+        return not self._runs_tool
 
     async def _run_owned(self) -> None:
         log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
@@ -108,7 +124,9 @@ class Runner(BaseRunner):
                 if failure:
                     await self._close(stored, failure)
                 else:
-                    await self._serve(await load(self._ownership, stored, self._policy))
+                    async with Background() as connections:
+                        journal = await load(self._ownership, stored, self._policy)
+                        await self._serve(journal, Toolbox(self._servers, connections))
                 return
             except MovedError:
                 log.info("Session is on another Redis now; reading it again")
@@ -122,10 +140,10 @@ class Runner(BaseRunner):
         journal.session.fail(failure)
         await self._write(journal.next_commit(self._now_ms()))
 
-    async def _serve(self, journal: Journal) -> None:
+    async def _serve(self, journal: Journal, toolbox: Toolbox) -> None:
         session = journal.session
         inbox = Inbox(self._ownership, self._wake.set)
-        tasks = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set)
+        tasks = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set, toolbox)
         self._meter, self._active_ms = metrics.CallMeter(session.status.stale_output_dropped), self._now_ms()
         ended = False
         try:
@@ -200,9 +218,13 @@ class Runner(BaseRunner):
         """Commit, and act on what that tells of the client. Return whether the session stays here."""
         session, began_ms = journal.session, self._now_ms()
         session.advance(began_ms)
-        commit = journal.next_commit(began_ms)
+        if not self._handing_over:
+            session.begin_tool_call()
+        commit, tool_call = journal.next_commit(began_ms), session.tool_call
+        self._runs_tool = tool_call is not None
         tasks.reconcile()
         result = await self._write(commit)
+        tasks.stored_tool_call = tool_call
         self._meter.note(journal.committed_events, session.status.stale_output_dropped)
         if commit.closes:
             log.info("Session closed")
@@ -224,11 +246,11 @@ class Runner(BaseRunner):
             self._active_ms = now_ms
         elif inbox.delivered_seq >= result.input_seq:
             session.receive_quiet()
-        if commit.output or session.status.responding:
+        if commit.output or session.status.responding or tool_call:
             self._active_ms = now_ms
         if problem := _EVICTED if result.evicted else self._overdue(now_ms):
             session.fail(problem)
-        elif self._abandoned(result, all_read):
+        elif self._abandoned(result, all_read) and not tool_call:
             return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
         return True
 

@@ -16,9 +16,12 @@ class Echo(BaseEngine):
     adapter_id = "echo"
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        return Capabilities(hears_audio=True, streams=True)
+        return Capabilities(hears_audio=True, streams=True, speaks_verbatim=True)
 
     async def respond(self, request: Request) -> AsyncGenerator[Phrase, None]:
+        if request.verbatim:
+            yield Phrase(request.verbatim.removeprefix(request.spoken_text))
+            return
         last = request.messages[-1] if request.messages else None
         if last and last.role == "user" and (text := last.text.removeprefix(request.spoken_text)):
             yield Phrase(text)

@@ -5,11 +5,22 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from stayline.domain.validation import Json, shorten
-from stayline_worker.engine import BaseEngine, Config, EngineOptions, Judgement, Refusal, SpeechDetector, StartupError
+from stayline.values.written import written
+from stayline_worker.engine import (
+    BaseEngine,
+    Config,
+    EngineOptions,
+    Hints,
+    Judgement,
+    Refusal,
+    SpeechDetector,
+    StartupError,
+)
 from stayline_worker.models.chat import clock
 from stayline_worker.models.detection import vad
+from stayline_worker.models.recognition.hints import as_prompt
 from stayline_worker.models.recognition.remote import RemoteRecognition
-from stayline_worker.models.runtime import files
+from stayline_worker.models.runtime import fallback, files
 from stayline_worker.models.runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -20,6 +31,7 @@ if TYPE_CHECKING:
 class HearingEngine(BaseEngine):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
+        fallback.check_flags(options)
         # Detection has a scheduler to itself, so that an interruption is heard while the large models are busy.
         self._vad_scheduler = Scheduler("detection", heavy=False, batch=32)
         self._model_scheduler = Scheduler("recognition and chat")
@@ -30,7 +42,7 @@ class HearingEngine(BaseEngine):
         self._language = options.language
         self._recognition: RemoteRecognition | LocalRecognition
         if options.asr_url:
-            self._recognition = RemoteRecognition(options.asr_url, options, self._silero, self._model_scheduler)
+            self._recognition = RemoteRecognition(options, self._silero, self._model_scheduler)
         else:
             from stayline_worker.models.recognition import local  # Imported late, since it imports torch.
 
@@ -55,15 +67,16 @@ class HearingEngine(BaseEngine):
         return current
 
     def _check_language(self, config: Config) -> None:
-        self._known_code(config.transcription.language if config.transcription else None)
+        self.language_for(config.transcription.language if config.transcription else None)
 
     def _language_of(self, config: Config) -> str | None:
         return _code_of((config.transcription and config.transcription.language) or self._language)
 
-    def _known_code(self, language: str | None) -> str | None:
+    def language_for(self, language: str | None, param: str = "session.transcription.language") -> str | None:
+        """The code that the recognizer is given."""
         if (code := _code_of(language or self._language)) and not self._recognition.knows(code):
             message = f"The recognizer does not know the language '{shorten(code)}'. It takes codes such as 'en'."
-            raise Refusal("unsupported_language", message, "session.transcription.language")
+            raise Refusal("unsupported_language", message, param)
         return code
 
     def overdue_ms(self) -> float:
@@ -72,17 +85,26 @@ class HearingEngine(BaseEngine):
     def detector(self) -> SpeechDetector:
         return vad.SileroDetector(self._silero, self._vad_scheduler)
 
-    async def transcribe(self, pcm: bytes, language: str | None) -> str:
-        return (await self._recognize(pcm, language)).transcript or ""
+    async def transcribe(self, pcm: bytes, language: str | None, hints: Hints | None = None) -> str:
+        return (await self._recognize(pcm, language, hints)).transcript or ""
 
-    async def judge(self, pcm: bytes, language: str | None) -> Judgement:
-        heard = await self._recognize(pcm, language)
+    async def transcribe_when_idle(self, pcm: bytes, language: str | None, hints: Hints) -> str:
+        return (await self._recognize(pcm, language or "auto", hints, slack_ms=None)).transcript or ""
+
+    async def judge(self, pcm: bytes, language: str | None, hints: Hints | None = None) -> Judgement:
+        heard = await self._recognize(pcm, language, hints)
         if self._smart_turn is None:
             return heard
         return replace(heard, finished=await self._model_scheduler.run(partial(self._smart_turn.finished, pcm)))
 
-    async def _recognize(self, pcm: bytes, language: str | None) -> Judgement:
-        return await self._recognition.recognize(pcm, self._known_code(language))
+    async def _recognize(
+        self, pcm: bytes, language: str | None, hints: Hints | None, slack_ms: float | None = 0
+    ) -> Judgement:
+        code, hints = self.language_for(language), hints or Hints()
+        heard = await self._recognition.recognize(pcm, code, as_prompt(hints), slack_ms)
+        if heard.transcript and code in (None, "en"):
+            return replace(heard, transcript=written(heard.transcript, hints.question))
+        return heard
 
 
 def _code_of(language: str | None) -> str | None:

@@ -30,11 +30,11 @@ class Omni(HearingEngine):
         await super().start()
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        hearing = Capabilities(hears_audio=True, needs_words=False, judges_turns=True)
+        hearing = Capabilities(hears_audio=True, needs_words=False, judges_turns=True, takes_hints=True)
         return replace(hearing, voices=self._chat.voices.names, voice_aliases=self._chat.voices.aliases)
 
     def respond(self, request: Request) -> AsyncGenerator[ResponsePart, None]:
-        return self._chat.respond(with_silence_prompt(request))
+        return self._chat.respond(with_silence_prompt(request), self._language_of(request.config))
 
     def text_model(self) -> TextModel:
         return self._chat.text_model()

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import DEFAULT_SERVER_CALLS, MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES
+from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, choose, no_such_choice
 from stayline.responses_api.job_log import JobLog
@@ -21,7 +22,6 @@ from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.call_items import call_fields, result_fields
 from stayline_worker.tools.toolbox import SERVER_CALLS, Toolbox
 
-_OUTCOME_UNKNOWN = "The server was restarted during this call, so it is not known whether the call took effect."
 # A reply that arrives all at once must not block the event loop, which also serves live calls.
 _PIECES_PER_TICK = 32
 
@@ -219,12 +219,12 @@ class ToolLoop:
             self._end("completed")
             return
         if job_log.is_open and not function.repeatable:
-            result, failed = _OUTCOME_UNKNOWN, True
+            result, failed = OUTCOME_UNKNOWN, True
         else:
             if not job_log.is_open:
                 self._announce(function, calls[0])
             await self.commit()
-            result, failed = await self.toolbox.run(function, calls[0].arguments)
+            result, failed = await self.toolbox.run(function.namespace or "", function.name, calls[0].arguments)
         job_log.close("failed" if failed else "completed", **result_fields(function.item_type, result, failed=failed))
         del calls[0]
         self.progress.first_item = job_log.item_count

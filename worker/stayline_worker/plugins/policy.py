@@ -14,7 +14,7 @@ from stayline.domain.config import Capabilities, Config
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import ADMISSION_WAIT_S
 from stayline.domain.validation import Json
-from stayline.domain.voices import check_voice
+from stayline.domain.voices import check_verbatim, check_voice
 from stayline_worker.engine import Engine, ServingRuntimeConfigError
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,10 @@ class Policy:
         if private := sorted(self.engine.private_runtime_config_keys & config.extra_body.keys()):
             message = f"These keys of 'extra_body' are the server's to set: {', '.join(private)}."
             raise ServingRuntimeConfigError(message)
-        return replace(config, streaming=config.kind == "realtime" and self.engine.is_enabled(config))
+        config = replace(config, streaming=config.kind == "realtime" and self.engine.is_enabled(config))
+        if config.holding_phrase or config.apology:
+            check_verbatim(config, "session.holding_phrase" if config.holding_phrase else "session.apology")
+        return config
 
 
 def _storable(runtime: Json) -> Json:

@@ -39,7 +39,7 @@ class Claimer:
         changed: asyncio.Event,
         overload: OverloadMonitor,
         *,
-        kind: Literal["calls", "responses"],
+        kind: Literal["calls", "responses", "audio"],
     ) -> None:
         """`changed` is set whenever the number of its sessions may have changed."""
         self.pools = {pool: asyncio.Event() for pool in pools}
@@ -121,10 +121,11 @@ class Claimer:
             await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_behind else self._load * _CLAIM_DELAY_IF_FULL_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
-        owned = survey.owned & self._runners.keys()
-        if owned and self._draining and self._moves_on_drain and survey.peers_with_room:
-            with self._counting_in_transit():
-                await self._move_to_peer(pool, min(owned))
+        if self._draining and self._moves_on_drain and survey.peers_with_room:
+            owned = survey.owned & self._runners.keys()
+            if movable := [session_id for session_id in owned if self._runners[session_id].may_move]:
+                with self._counting_in_transit():
+                    await self._move_to_peer(pool, min(movable))
 
     async def _claim_if_room(self, pool: Pool, session_id: str) -> None:
         if self._has_room:

@@ -16,7 +16,7 @@ from stayline.runtime.process import run
 from stayline.runtime.tasks import Background
 from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
-from stayline.store.redis.keys import for_jobs
+from stayline.store.redis.keys import for_audio, for_jobs
 from stayline.store.redis.shards import open_store
 from stayline_worker.pool.lease import PULSE_TIMEOUT_S, SERVING, LeaseSettings
 
@@ -65,6 +65,9 @@ class _Keeper:
             pools = {Pool(shard, settings.model, settings.worker_id): "" for shard in store.shards}
             for shard in store.shards if settings.offer else ():
                 pools[Pool(shard, for_jobs(settings.model), for_jobs(settings.worker_id))] = settings.offer
+            for shard in store.shards if settings.audio_offer else ():
+                names = (for_jobs(for_audio(name)) for name in (settings.model, settings.worker_id))
+                pools[Pool(shard, *names)] = settings.audio_offer
             log.debug("Process %d keeps the lease of worker %s", os.getpid(), settings.worker_id)
             async with Background() as background:
                 for pool, offer in pools.items():

@@ -35,6 +35,8 @@ class LeaseSettings:
     # The worker's `Offer` for Responses jobs, as JSON. Empty if it takes none.
     offer: str
     worker_info: WorkerInfo
+    # The same for the jobs of the audio routes.
+    audio_offer: str = ""
 
 
 class Lease:

@@ -26,6 +26,11 @@ class BaseRunner(ABC):
         self._ended = asyncio.Event()
         self._handing_over = False
 
+    @property
+    def may_move(self) -> bool:
+        """Whether it could be handed over now without losing anything."""
+        return True
+
     async def hand_over(self) -> None:
         """Commit, return the session to the pool, and end. Cancelling only stops the wait."""
         self._handing_over = True

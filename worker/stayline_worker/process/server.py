@@ -1,4 +1,4 @@
-"""A worker process: its engine, its lease, its calls and its Responses jobs, and the order in which they stop."""
+"""A worker process: its engine, its lease, its calls and its jobs, and the order in which they stop."""
 
 import asyncio
 import contextlib
@@ -20,10 +20,12 @@ from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, cancel, pause
 from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
-from stayline.store.redis.keys import for_jobs
+from stayline.store.redis.keys import for_audio, for_jobs
 from stayline.store.redis.shards import Store, open_store
 from stayline_worker.calls.runner import Lifetimes, Runner
 from stayline_worker.engine import EngineOptions
+from stayline_worker.jobs.audio import work
+from stayline_worker.jobs.audio.runner import AudioRunner
 from stayline_worker.jobs.runner import JobContext, JobRunner
 from stayline_worker.plugins import loader
 from stayline_worker.plugins.policy import Policy
@@ -46,6 +48,7 @@ class WorkerSettings:
     # What clients ask for, if not the engine's own name.
     model_name: str | None
     max_responses: int
+    max_audio_requests: int
     tool_servers: Path | None
     metrics_host: str
     metrics_port: int | None
@@ -82,7 +85,7 @@ class Worker:
         self._overload = OverloadMonitor(getattr(policy.engine, "overdue_ms", lambda: 0.0))
         claimer = partial(Claimer, overload=self._overload, background=self._background, changed=self._changed)
         pools = [Pool(shard, model, self._id) for shard in store.shards]
-        run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes)
+        run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes, servers=servers)
         self._claimers = [claimer(pools, settings.max_sessions, run_call, kind="calls")]
         offer = ""
         if settings.max_responses and (text_model := loader.text_model_of(policy.engine)):
@@ -90,9 +93,14 @@ class Worker:
             offer = msgspec.json.encode(context.offer).decode()
             pools = [Pool(shard, for_jobs(model), for_jobs(self._id)) for shard in store.shards]
             self._claimers.append(claimer(pools, settings.max_responses, partial(JobRunner, context), kind="responses"))
+        audio_offer, audio_slots = "", settings.max_audio_requests
+        if audio_slots and (can := work.offer_of(policy.engine)).transcribes:
+            audio_offer = msgspec.json.encode(can).decode()
+            pools = [Pool(shard, for_jobs(for_audio(model)), for_jobs(for_audio(self._id))) for shard in store.shards]
+            self._claimers.append(claimer(pools, audio_slots, partial(AudioRunner, policy), kind="audio"))
         slots = (settings.max_sessions, settings.max_responses if offer else 0)
-        info = WorkerInfo(socket.gethostname(), *slots, voices=policy.capabilities.voices)
-        self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, info))
+        info = WorkerInfo(socket.gethostname(), *slots, voices=policy.capabilities.voices, audio=audio_slots)
+        self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, info, audio_offer))
 
     def stop(self, within_s: float) -> None:
         """Take no new work, and end once the present work is done or has moved to peers, or after `within_s`."""

@@ -6,11 +6,11 @@
 | gives it the time | `advance`, `receive_quiet`, `receive_stall`; `deadline_ms` says when |
 | asks what it needs done | `needs`, `input_for`, `phrase_due_in_ms` |
 | gives it an engine's result | `receive_result`, or `fail` |
-| takes its changes | `take_events`, `take_changes` |
+| takes its changes | `begin_tool_call`, `take_events`, `take_changes` |
 | restores it | `restore`, `restore_audio` |
 
 What it needs follows from its state alone. So a successor that has restored the state is told to do the same work,
-and a takeover needs no code of its own.
+and a takeover needs no code of its own, but for a tool call that must not be made twice.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -21,10 +21,11 @@ from stayline.domain import commands, events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem, Refusal, of_event
 from stayline.domain.items import Item
+from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
-from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result
-from stayline_worker.session.output import requests
+from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunTool
+from stayline_worker.session.output import mcp, requests
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, SessionData, decode_notes
 from stayline_worker.session.state.held_turns import digest_of
@@ -75,6 +76,8 @@ class Session:
             Respond: (partial(requests.request, data), parts.responses.receive),
             needs.FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
             needs.AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
+            needs.ListTools: (lambda _: None, parts.responses.receive_listing),
+            RunTool: (partial(mcp.call_of, data), parts.responses.receive_tool_result),
         }
 
     @classmethod
@@ -82,6 +85,7 @@ class Session:
         """`id_tag` goes into every id that the session issues."""
         session = cls(data := SessionData(id_tag, Notes(config, runtime), State(), (), Tape(Mark()), now_ms), rules)
         data.emit(events.SessionCreated(config, session._parts.turn_status()))
+        mcp.update_listings(data)
         return session
 
     @classmethod
@@ -89,7 +93,10 @@ class Session:
         """Rebuild a stored session. Then give `restore_audio` each command since the saved mark."""
         data = SessionData(id_tag, decode_notes(saved.notes), saved.state, saved.items, Tape(saved.mark), now_ms)
         data.take_changed_notes()
-        return cls(data, rules)
+        session = cls(data, rules)
+        if lost := mcp.lost_run(data):
+            session.receive_result(lost, needs.ToolResult(OUTCOME_UNKNOWN, failed=True))
+        return session
 
     def restore_audio(self, command: commands.Command, appended: Appended | None) -> HeldAudio | None:
         """Put back the audio of a command that an earlier owner acted on, as `receive` reported it then."""
@@ -190,8 +197,9 @@ class Session:
             self._due_read_ahead(),
             parts.stream.due(),
             needs.AwaitOutput() if data.config.streaming else None,
+            self.tool_call,
         )
-        return [*filter(None, candidates), *requests.due(data)]
+        return [*filter(None, candidates), *mcp.due_listings(data), *requests.due(data)]
 
     def input_for(self, need: Need[Input, Any]) -> Input:
         """What to give the engine for a need that `needs` lists at this moment."""
@@ -213,11 +221,24 @@ class Session:
         data = self._data
         if not requests.may_start_early(data) or data.state.turns or self._parts.detection.pauses.judgement:
             return None
+        if mcp.due_listings(data):
+            return None
         need = ReadAhead(data.state.ids_issued + len(data.conversation) + self._parts.updates)
         return None if need == self._read_ahead else need
 
     def _note_read_ahead(self, need: ReadAhead, _: None) -> None:
         self._read_ahead = need
+
+    # Tool servers
+
+    def begin_tool_call(self) -> None:
+        """Mark the next MCP call as begun, if one is waiting. Not for a host that is about to let go."""
+        mcp.begin_run(self._data)
+
+    @property
+    def tool_call(self) -> RunTool | None:
+        """The call that is marked as begun and has no result. Its result is lost if the session moves now."""
+        return mcp.due_run(self._data)
 
     # Changes
 

@@ -6,7 +6,7 @@ The parts share one `SessionData`, and each may drive only those below it:
 - `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
 - `stream`: feeds the input to an engine that decides itself when to speak.
-- `responses`: starts and ends responses.
+- `responses`: starts and ends responses, with the `mcp` calls that they make and the `fillers` between them.
 
 An interruption ties them together. Speech or a cancel stops playback, cuts the history to what was heard, ends
 the response and raises the epoch, which makes all speech that is still on its way stale.
@@ -26,7 +26,7 @@ from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import heard
+from stayline_worker.session.output import heard, mcp
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -111,8 +111,9 @@ class Dispatcher:
         if config.voice != self._data.config.voice:
             check_voice(config, "response.voice")
         settings = ResponseConfig(config, command.metadata, command.out_of_band, command.context)
+        settings = msgspec.structs.replace(settings, verbatim=command.verbatim, interruptible=command.interruptible)
         self.responses.check(settings)
-        if not command.out_of_band:
+        if not (command.out_of_band or command.verbatim):
             self.turns.end_before_response()
         if config.streaming and not command.out_of_band:
             self.stream.open_response(settings)
@@ -154,6 +155,7 @@ class Dispatcher:
             self.turns.break_off_speech()
             data.state.open_turn.seek(data.state.open_turn.open_start)
         data.emit(events.SessionUpdated(new, self.turn_status()))
+        mcp.update_listings(data, retries=patch.mcp_servers is not UNSET)
 
     def close(self, reason: str, problem: Problem | None = None) -> None:
         """End the session, and each of its responses first. With a `problem` they fail."""

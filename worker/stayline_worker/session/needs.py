@@ -1,4 +1,4 @@
-"""What a session can need from an engine. `Session.needs` lists them, and the host sees that they are met.
+"""What a session can need from an engine or a tool server. `Session.needs` lists them, and the host meets them.
 
 A need is only a name, cheap to make and to compare. The host starts a task for each that appears, and cancels the
 task of each that disappears. The two type parameters are what `Session.input_for` returns for it, and what
@@ -11,7 +11,9 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from msgspec import Struct
 
 from stayline.domain.errors import Problem
-from stayline_worker.engine import CutShort, Judgement, Notice, Output, Phrase, Request, ToolCall, Unit
+from stayline.domain.items import McpCall
+from stayline.domain.validation import Json
+from stayline_worker.engine import CutShort, Hints, Judgement, Notice, Output, Phrase, Request, ToolCall, Unit
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -20,6 +22,8 @@ Result = TypeVar("Result")
 class Utterance(NamedTuple):
     pcm: bytes
     language: str | None
+    # None for an engine that takes none.
+    hints: Hints | None = None
 
 
 class ReplyEnd(NamedTuple):
@@ -34,6 +38,11 @@ class StreamResult(NamedTuple):
 
     outputs: Sequence[Output]
     saved: bytes | None
+
+
+class ToolResult(NamedTuple):
+    text: str
+    failed: bool
 
 
 class Need(Struct, Generic[Input, Result], frozen=True):
@@ -88,3 +97,14 @@ class FeedUnit(Need[Unit, tuple[int, StreamResult | Problem]], frozen=True):
 
 class AwaitOutput(Need[None, StreamResult], frozen=True):
     """Whatever a streaming engine says between units."""
+
+
+class ListTools(Need[None, Sequence[Json] | Problem], frozen=True):
+    item_id: str
+    server_label: str
+
+
+class RunTool(Need[McpCall, ToolResult], frozen=True):
+    """Make an MCP call, but only once a commit that was taken with this need listed has been stored."""
+
+    item_id: str

@@ -1,4 +1,4 @@
-"""One response's connection to one tool server."""
+"""One job's or one call's connection to one tool server."""
 
 import asyncio
 import logging
@@ -32,6 +32,10 @@ class McpConnection:
         self._connect_finished = asyncio.Event()
         self._client: Client | None = None
         self._tools: list[Json] = []
+
+    @property
+    def has_ended(self) -> bool:
+        return self._connect_finished.is_set() and self._client is None
 
     async def keep(self) -> None:
         server = self._server

@@ -1,11 +1,12 @@
-"""The tools that the operator's servers run for one response."""
+"""The tools that the operator's servers run for one job or one call."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
-from stayline.domain.validation import Json
+from stayline.domain.served_tools import is_repeatable, matches
+from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, define, text_parameter
 from stayline.responses_api.tools import BROWSER, PYTHON, label_of
 from stayline.runtime.tasks import Background
@@ -34,21 +35,32 @@ class Toolbox:
     async def open(self, tools: list[Json]) -> None:
         served = [(tool, label) for tool in tools if (label := label_of(tool))]
         for label in {label for _, label in served}:
-            from stayline_worker.tools.mcp_connection import McpConnection  # Only tool servers need the MCP SDK.
-
-            self._connections[label] = McpConnection(label, self._servers[label])
-            self._background.spawn(self._connections[label].keep())
+            self._connect(label)
         for tool, label in served:
             for function in self._functions(tool, label, await self._connections[label].tools()):
                 self.functions[function.definition["name"]] = function
         if len(self.functions) > MAX_TOOLS:
             raise Refusal("invalid_value", f"The servers have over {MAX_TOOLS} tools: set 'allowed_tools'.", "tools")
 
+    async def tools_on(self, label: str) -> list[Json]:
+        """All of one server's tools. A call can outlast a connection, so one that has been lost is made again."""
+        if label not in self._servers:
+            raise EngineError("tool_server_unavailable", f"This worker has no tool server '{shorten(label)}'.")
+        if label not in self._connections or self._connections[label].has_ended:
+            self._connect(label)
+        return await self._connections[label].tools()
+
+    def _connect(self, label: str) -> None:
+        from stayline_worker.tools.mcp_connection import McpConnection  # Only tool servers need the MCP SDK.
+
+        self._connections[label] = McpConnection(label, self._servers[label])
+        self._background.spawn(self._connections[label].keep())
+
     def _functions(self, tool: Json, label: str, listed: list[Json]) -> list[Function]:
         if tool["type"] == "mcp":
-            listed = [entry for entry in listed if _is_allowed(entry, tool["allowed_tools"])]
+            listed = [entry for entry in listed if matches(entry, tool["allowed_tools"])]
             self.listings.append({"server_label": label, "tools": listed})
-            return [_function("mcp_call", label, entry, _is_repeatable(entry)) for entry in listed]
+            return [_function("mcp_call", label, entry, is_repeatable(entry)) for entry in listed]
         if label == BROWSER:
             found = [_function("web_search_call", label, entry, True) for entry in listed if entry["name"] in _BROWSING]
         else:
@@ -58,11 +70,11 @@ class Toolbox:
             raise EngineError("tool_server_unavailable", f"The tool server '{label}' has no tool for {tool['type']}.")
         return found
 
-    async def run(self, function: Function, arguments: str) -> tuple[str, bool]:
+    async def run(self, label: str, name: str, arguments: str) -> tuple[str, bool]:
         """Return the result, and whether it is that of a failure. Either way the model is told."""
         if (parsed := as_object(arguments)) is None:
             return "The arguments are not a JSON object.", True
-        return await self._connections[function.namespace or ""].call(function.name, parsed)
+        return await self._connections[label].call(name, parsed)
 
 
 def _function(item_type: str, label: str, entry: Json, repeatable: bool) -> Function:
@@ -72,19 +84,4 @@ def _function(item_type: str, label: str, entry: Json, repeatable: bool) -> Func
 
 def _interpreter(entry: Json) -> Function:
     definition = {"name": PYTHON, "description": entry["description"] or "", "parameters": text_parameter("code")}
-    return Function("code_interpreter_call", entry["name"], PYTHON, definition, _is_repeatable(entry))
-
-
-def _hint(entry: Json, name: str) -> bool:
-    return (entry["annotations"] or {}).get(name) is True
-
-
-def _is_repeatable(entry: Json) -> bool:
-    return _hint(entry, "readOnlyHint") or _hint(entry, "idempotentHint")
-
-
-def _is_allowed(entry: Json, allowed: list[str] | Json | None) -> bool:
-    rule = allowed if isinstance(allowed, dict) else {"tool_names": allowed}
-    names = rule.get("tool_names")
-    is_named = names is None or "*" in names or entry["name"] in names
-    return is_named and rule.get("read_only") in (None, _hint(entry, "readOnlyHint"))
+    return Function("code_interpreter_call", entry["name"], PYTHON, definition, is_repeatable(entry))

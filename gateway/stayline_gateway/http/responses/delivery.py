@@ -14,17 +14,16 @@ from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError
 from stayline.domain.limits import SEND_WAIT_S
 from stayline.domain.validation import Json
 from stayline.responses_api import stored
+from stayline.responses_api.job_log import TERMINAL
 from stayline.responses_api.request import JobRequest
 from stayline.runtime.tasks import Background
 from stayline.store.jobs import Job, JobEvent
 from stayline_gateway.drain import Drain
 from stayline_gateway.http.errors import error_fields, error_response
-from stayline_gateway.http.responses.reader import JobReader
+from stayline_gateway.http.job_reader import FINISH_WAIT_S, JobReader, raise_on_disconnect
 from stayline_gateway.http.routing import REQUEST_WAIT_S, json_response
 from stayline_gateway.store_errors import problem_of
 
-# How long a draining gateway goes on with a foreground job's delivery. Any other can be resumed, so it ends at once.
-FINISH_WAIT_S = 8.0
 # Proxies close a connection that is silent for a minute or so.
 _KEEP_ALIVE_EVERY_S = 15.0
 _KEEP_ALIVE = ServerSentEvent(comment="", sep="\n")
@@ -46,14 +45,14 @@ class Delivery(Response):
         self._drain = drain
         self._job = job
         self._foreground = foreground
-        self._reader = JobReader(job, after, needs_worker=foreground is not None)
+        self._reader = JobReader(job, after, stored.settled, TERMINAL, needs_worker=foreground is not None)
         self._client_has_id = self._stream_unfinished = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client_left = False
         try:
             async with Background() as background:
-                background.spawn(_raise_on_disconnect(receive))
+                background.spawn(raise_on_disconnect(receive))
                 response = await self._prepare()
             await response(scope, receive, send)
             client_left = self._stream_unfinished
@@ -129,12 +128,6 @@ class Delivery(Response):
         elif self._foreground and client_left:
             await self._job.stop(stored.CANCELLED)
             await stored.settled(self._job)
-
-
-async def _raise_on_disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    raise ClientDisconnect
 
 
 def _encode(name: str, data: bytes) -> bytes:

@@ -16,11 +16,8 @@ from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import JobRequest, new_response, parse_request
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
-from stayline_gateway.http.responses.reader import HOLD_MS
+from stayline_gateway.http.job_reader import HOLD_MS, UNLISTED_TTL_MS
 from stayline_gateway.http.routing import ApiRequest
-
-# A job with `store: false` is deleted after its delivery. This expiry covers a gateway that dies before that.
-_UNLISTED_TTL_MS = 60_000
 
 
 class Submitted(NamedTuple):
@@ -48,7 +45,7 @@ async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_o
 
     job_log = JobLog.begin(new_response(request, job.id, offer.temperature) | ({"ignored": ignored} if ignored else {}))
     opening, hold_ms = stored.opening(request, items, job_log), LIFETIME_MS if request.background else HOLD_MS
-    ttl_ms = ttl_ms if request.store else _UNLISTED_TTL_MS
+    ttl_ms = ttl_ms if request.store else UNLISTED_TTL_MS
     if not await job.submit(request.model, opening, listed=request.store, hold_ms=hold_ms, ttl_ms=ttl_ms):
         message = "Too many responses are waiting for this model: try again later."
         raise CallError(Problem("too_many_responses", message, "rate_limit_error"))

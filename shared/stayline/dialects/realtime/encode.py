@@ -13,7 +13,7 @@ from stayline.dialects.realtime.settings import GA_FORMATS
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool, SemanticVad, ToolChoice
 from stayline.domain.errors import Problem
-from stayline.domain.items import FunctionCall, Item, McpItem, Message, Text
+from stayline.domain.items import FunctionCall, Item, McpApprovalRequest, McpItem, Message, Text
 from stayline.domain.validation import Json
 
 _TRANSCRIPTION = "conversation.item.input_audio_transcription"
@@ -265,19 +265,19 @@ class RealtimeEncoder:
     def _mcp_call(self, event: events.McpCallChanged) -> list[Json]:
         call, item, previous_id = event.item, self._item(event.item), event.previous_item_id
         in_output: Json = {"response_id": event.response_id, "output_index": event.output_index}
+        added = [
+            {"type": "response.output_item.added", **in_output, "item": item},
+            *self._item_added(item, previous_id),
+        ]
+        done = [{"type": "response.output_item.done", **in_output, "item": item}, *self._item_done(item, previous_id)]
+        if isinstance(call, McpApprovalRequest):
+            return added + done
         if event.status == "issued":
-            where, begun = in_output | {"item_id": call.id}, item | {"arguments": ""}
-            return [
-                {"type": "response.output_item.added", **in_output, "item": begun},
-                *self._item_added(begun, previous_id),
-                {"type": "response.mcp_call_arguments.delta", **where, "delta": call.arguments},
-                {"type": "response.mcp_call_arguments.done", **where, "arguments": call.arguments},
-            ]
+            prefix, where = "response.mcp_call_arguments", in_output | {"item_id": call.id}
+            delta = {"type": f"{prefix}.delta", **where, "delta": call.arguments}
+            return [*added, delta, {"type": f"{prefix}.done", **where, "arguments": call.arguments}]
         changed = {"type": f"response.mcp_call.{event.status}", "item_id": call.id, "output_index": event.output_index}
-        if event.status == "in_progress":
-            return [changed]
-        done = {"type": "response.output_item.done", **in_output, "item": item}
-        return [changed, done, *self._item_done(item, previous_id)]
+        return [changed] if event.status == "in_progress" else [changed, *done]
 
 
 def describe_detection(config: Config) -> Json | None:

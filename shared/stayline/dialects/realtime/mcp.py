@@ -9,7 +9,7 @@ from stayline.domain.config import McpServer, NamedTool
 from stayline.domain.errors import Refusal
 from stayline.domain.items import McpCall, McpItem
 from stayline.domain.limits import MAX_MCP_SERVERS
-from stayline.domain.tool_names import qualified
+from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Id, Json, Name, unsupported, validate
 
 # The label picks one of the operator's servers, so a client's own credentials would go nowhere.

@@ -11,7 +11,7 @@ _ID = re.compile(r"([a-z]+)_([0-9a-f]{2})[0-9a-f]{22}")
 FORMAT = 1
 MAX_SHARDS = 256
 SESSION = "sess"
-JOBS = "#jobs"
+JOBS, AUDIO = "#jobs", "#audio"
 
 
 def new_id(prefix: str, shard: int) -> str:
@@ -27,6 +27,11 @@ def shard_of(text: str, prefix: str = SESSION) -> int | None:
 def for_jobs(name: str) -> str:
     """A model's or a worker's name for Responses jobs, which have pools and leases apart from those of calls."""
     return name + JOBS
+
+
+def for_audio(name: str) -> str:
+    """The name to give `for_jobs` for the jobs of the audio routes, which have pools and leases of their own too."""
+    return name + AUDIO
 
 
 class Keys:

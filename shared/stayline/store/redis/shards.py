@@ -11,7 +11,7 @@ from stayline.runtime.tasks import Background
 from stayline.store.redis import address
 from stayline.store.redis.batcher import Batcher
 from stayline.store.redis.connection import Connection
-from stayline.store.redis.keys import JOBS, SESSION, Keys, shard_of
+from stayline.store.redis.keys import AUDIO, JOBS, SESSION, Keys, shard_of
 from stayline.store.redis.reader import Entry, Reader, Tail
 from stayline.store.redis.server_info import check_server
 
@@ -58,7 +58,7 @@ class Shard:
     async def models(self, *, jobs: bool = False) -> list[str]:
         """The names of the models that have a worker ready for calls, or for Responses jobs, sorted."""
         names = await self.unexpired(self.keys.models())
-        return sorted(name.removesuffix(JOBS) for name in names if name.endswith(JOBS) == jobs)
+        return sorted(name.removesuffix(JOBS) for name in names if name.endswith(JOBS) == jobs and AUDIO not in name)
 
     async def workers(self, model: str) -> list[str]:
         """The ids of a model's workers whose lease is running."""

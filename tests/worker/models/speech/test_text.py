@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from stayline_worker.engine import Config, Message, Request
 from stayline_worker.engines.wordless_turns import resuming
-from stayline_worker.models.speech.phrases import Phraser
+from stayline_worker.models.speech.phrases import Phraser, sentences
 from stayline_worker.models.speech.scripts import foreign_to, readable_in
 from stayline_worker.models.speech.speakable import speakable
 
@@ -43,6 +43,10 @@ def phrases(text, step=1):
         "one two three four five six seven $2 million| more",
         "You could cook some pasta| with garlic and oil for two.",
         "It is in France.",
+        "Here is your code: 4829.",
+        "one two three four five six seven code is 4829.",
+        "one two three four five six seven March 14 or| so",
+        "one two three four five six 12 Main St. now",
     ],
 )
 def test_breaks_fall_where_a_speaker_would_pause(expected):
@@ -80,7 +84,33 @@ def test_phrases_add_up_to_the_text(text, step):
         ("9:05am, 10:00 or 6:00 PM", "9 oh 5 eigh em, 10 o'clock or 6 pee em"),
         ("I am 5 amps short", "I am 5 amps short"),
         ("e.g. No. 5, or 2 * 3", "for example number 5, or 2 times 3"),
-        ("It is 20°C", "It is 20°C"),
+        ("It is 20°C, not -4 °F or 1°.", "It is 20 degrees Celsius, not minus 4 degrees Fahrenheit or 1 degree."),
+        ("Call 415-555-0132.", "Call 4 1 5, 5 5 5, 0 1 3 2."),
+        ("(415) 555-0132 or 555-0132", "4 1 5, 5 5 5, 0 1 3 2 or 5 5 5, 0 1 3 2"),
+        ("4155550132 or +44 20 7946 0958", "4 1 5, 5 5 5, 0 1 3 2 or plus 4 4, 2 0, 7 9 4 6, 0 9 5 8"),
+        ("Your code is 4829.", "Your code is 4 8 2 9."),
+        ("Your PIN: **1984**", "Your PIN: 1 9 8 4"),
+        ("Order A7X-2290", "Order eigh 7 X, 2 2 9 0"),
+        ("We order 500 cups for 4829 people, or 2000000.", "We order 500 cups for 4829 people, or 2000000."),
+        ("B12, COVID-19, 4K and 7PM", "B12, COVID-19, 4K and 7 pee em"),
+        ("on 2026-03-14", "on March 14th, 20 26"),
+        ("2026-03-01T19:00:00", "March 1st, 20 26 at 7 pee em"),
+        ("3/22/2005, 22.3.1905 or 3/4/2026", "March 22nd, 2005, March 22nd, 19 oh 5 or 3, 4, 20 26"),
+        ("March 13, 2026", "March 13th, 20 26"),
+        ("in 1984, in 1500 cases, the 1990s, 1914-1918", "in 19 84, in 1500 cases, the 19 nineties, 19 14 to 19 18"),
+        ("09:30, 14:15 and 00:05", "9 30, 2 15 pee em and 12 oh 5 eigh em"),
+        ("1/2 cup, 2 3/4 cups, 1/2 kg, 24/7", "a half cup, 2 and 3 quarters cups, a half kilogram, 24/7"),
+        ("5 km, 1 km, 6ft, 1.5 L, 90 km/h", "5 kilometers, 1 kilometer, 6 feet, 1.5 liters, 90 kilometers per hour"),
+        ("10-12 people, 9am-5pm, 500-1000 m", "10 to 12 people, 9 eigh em to 5 pee em, 500 to 1000 meters"),
+        ("12 Main St.", "12 Main Street."),
+        (
+            "Visit St. Louis, on Elm St. by 4 Oak Dr. Ask Dr. Lee.",
+            "Visit Saint Louis, on Elm Street by 4 Oak Drive. Ask Doctor Lee.",
+        ),
+        (
+            "ann.lee@example.com, j_doe42@a-b.co.uk",
+            "ann dot lee at example dot com, j underscore doe 4 2 at a dash b dot co dot uk",
+        ),
         ("[[ hɛlo ]]", "hɛlo"),
         ("...", ""),
         ("\n---\n", ""),
@@ -90,6 +120,15 @@ def test_phrases_add_up_to_the_text(text, step):
 )
 def test_words_are_spoken_and_marks_are_not(written, spoken):
     assert speakable(written, "en") == spoken
+
+
+def test_a_whole_text_is_spoken_a_sentence_at_a_time():
+    assert sentences("Well, as you know, it was long ago. Yes!\nA list\nof two") == [
+        "Well, as you know, it was long ago.",
+        " Yes!",
+        "\nA list",
+        "\nof two",
+    ]
 
 
 def test_other_languages_get_no_english_words():

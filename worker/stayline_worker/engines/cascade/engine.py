@@ -7,17 +7,28 @@ from typing import TYPE_CHECKING
 
 from stayline.domain.errors import Refusal
 from stayline.domain.events import Usage
-from stayline_worker.engine import Capabilities, CutShort, EngineOptions, Judgement, Notice, Phrase, Request, ToolCall
+from stayline_worker.engine import (
+    Capabilities,
+    Config,
+    CutShort,
+    EngineOptions,
+    Hints,
+    Judgement,
+    Notice,
+    Phrase,
+    Request,
+    ToolCall,
+)
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.wordless_turns import only_noise, resuming, with_silence_prompt
 from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.jobs import ChatTextModel
-from stayline_worker.models.chat.remote.model import RemoteChat
+from stayline_worker.models.chat.remote.failover import ChatServers
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.naming import model_name
 from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.speech.phrases import Phraser
-from stayline_worker.models.speech.remote import RemoteSpeech
+from stayline_worker.models.speech.remote import SpeechServers
 
 if TYPE_CHECKING:
     from stayline_worker.models.chat.local.model import LocalChat
@@ -35,16 +46,16 @@ class Cascade(HearingEngine):
     def __init__(self, options: EngineOptions) -> None:
         """A local model's libraries are imported only if it is chosen."""
         super().__init__(options)
-        self._chat: RemoteChat | LocalChat
-        self._speech: RemoteSpeech | LocalSpeech
+        self._chat: ChatServers | LocalChat
+        self._speech: SpeechServers | LocalSpeech
         if options.llm_url:
-            self._chat = RemoteChat(options)
+            self._chat = ChatServers(options)
         else:
             from stayline_worker.models.chat.local import model
 
             self._chat = model.LocalChat(options, self._model_scheduler)
         if options.tts_url:
-            self._speech = RemoteSpeech(options.tts_url, options)
+            self._speech = SpeechServers(options)
         else:
             from stayline_worker.models.speech import local
 
@@ -62,20 +73,33 @@ class Cascade(HearingEngine):
             self.adapter_id = model_name(self._chat.name)
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
-        voices, aliases, early = self._speech.names, self._speech.aliases, self.options.head_start
-        return Capabilities(judges_turns=True, starts_early=early, voices=voices, voice_aliases=aliases)
+        return Capabilities(
+            judges_turns=True,
+            starts_early=self.options.head_start,
+            voices=self._speech.names,
+            voice_aliases=self._speech.aliases,
+            takes_hints=True,
+            speaks_verbatim=True,
+        )
 
     def text_model(self) -> ChatTextModel:
         return ChatTextModel(self._chat)
 
-    async def judge(self, pcm: bytes, language: str | None) -> Judgement:
-        heard = await super().judge(pcm, language)
-        if isinstance(self._chat, RemoteChat) or not heard.transcript:
+    async def judge(self, pcm: bytes, language: str | None, hints: Hints | None = None) -> Judgement:
+        heard = await super().judge(pcm, language, hints)
+        if isinstance(self._chat, ChatServers) or not heard.transcript:
             return heard
         return replace(heard, finished=_combined(heard.finished, await self._chat.turn_finished(heard.transcript)))
 
+    def check_speakable(self, text: str, config: Config) -> None:
+        if unsaid := self._speech.unspeakable_in(text, config):
+            raise _cannot_say(unsaid)
+
+    async def speak_when_idle(self, text: str, config: Config) -> bytes:
+        return await self._speech.speak(text, config, None)
+
     async def read_ahead(self, request: Request) -> None:
-        if not isinstance(self._chat, RemoteChat):
+        if not isinstance(self._chat, ChatServers):
             await self._chat.read_ahead(await calls.as_shown(request))
 
     async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
@@ -83,7 +107,7 @@ class Cascade(HearingEngine):
 
         An `error` event would end a Pipecat call, so one is sent only where failing would lose tool calls.
         """
-        if only_noise(request := resuming(with_silence_prompt(request))):
+        if not request.verbatim and only_noise(request := resuming(with_silence_prompt(request))):
             return
         unsaid, calls_tools = "", False
         async with aclosing(self._spoken(request)) as parts:
@@ -95,7 +119,7 @@ class Cascade(HearingEngine):
                     break
                 yield part
         if unsaid:
-            refusal = Refusal("unsupported_language", f"The voice cannot say '{unsaid[:20]}' or any such script.")
+            refusal = _cannot_say(unsaid)
             if not calls_tools:
                 raise refusal
             yield Notice(refusal.problem)
@@ -103,7 +127,9 @@ class Cascade(HearingEngine):
     async def _spoken(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
         phraser, usage, unplayed_ms, lead_ms = Phraser(), Usage(), request.slack_ms, 0
         request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
-        async with aclosing(calls.respond(self._chat, request, language=self._language_of(request.config))) as parts:
+        language = self._language_of(request.config)
+        words = _verbatim(request) if request.verbatim else calls.respond(self._chat, request, language=language)
+        async with aclosing(words) as parts:
             async for part in parts:
                 if isinstance(part, Notice) or request.config.modality == "text":
                     yield part
@@ -121,6 +147,14 @@ class Cascade(HearingEngine):
     async def _say(self, phrase: str, request: Request, usage: Usage) -> Phrase:
         pcm = await self._speech.speak(phrase, request.config, request.slack_ms()) if phrase else b""
         return Phrase(phrase, pcm, usage)
+
+
+def _cannot_say(letters: str) -> Refusal:
+    return Refusal("unsupported_language", f"The voice cannot say '{letters[:20]}' or any such script.")
+
+
+async def _verbatim(request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
+    yield Phrase(request.verbatim[len(request.spoken_text) :])
 
 
 def _combined(by_sound: float | None, by_words: float) -> float:

@@ -5,6 +5,7 @@ model is told why, as if by the tool, and either mends the call or asks the call
 """
 
 import asyncio
+import itertools
 import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 ResponsePart = Phrase | ToolCall | Notice | CutShort
 
 _MAX_QUESTION_CHARS = 300
+# Up to this length, typed text is taken for what a caller might have said.
+_MAX_TYPED_CHARS = 300
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 
 
@@ -45,7 +48,8 @@ def _with_whole_dictation(call: Request) -> Request:
         if is_spoken and is_mid_dictation(last.text, before.text):
             messages[-1] = replace(message, text=written(f"{last.text.rstrip('. ')} {message.text}", before.text))
         else:
-            messages.append(message)
+            is_typed = message.role == "user" and message.text == message.typed and len(message.text) < _MAX_TYPED_CHARS
+            messages.append(replace(message, text=written(message.text, last.text)) if is_typed else message)
     return replace(call, messages=messages)
 
 
@@ -93,8 +97,13 @@ class _Reply:
                 return
             request = _told(request, self._words[said:], objections)
             missing = tuple(dict.fromkeys(name for each in objections for name in each.missing))
-            log.info("Held back a tool call for %s", "values that nobody said" if missing else "not fitting its schema")
-            if missing and (is_last_try or not all(each.may_be_mended for each in objections)):
+            fault = "being a repeat" if objections[0].is_repeat else "not fitting its schema"
+            log.info("Held back a tool call for %s", "values that nobody said" if missing else fault)
+            if all(each.is_repeat for each in objections):
+                if is_last_try:
+                    return
+                request = replace(request, may_call=False)
+            elif missing and (is_last_try or not all(each.may_be_mended for each in objections)):
                 yield await self._question(replace(request, may_call=False), missing)
                 return
         raise EngineError("invalid_tool_call", f"The model's tool call is wrong. {objections[0].reason}")
@@ -105,7 +114,9 @@ class _Reply:
         is_all_text = not any(message.audio and message.text == message.typed for message in call.messages)
         if call.config.check_arguments and not request.must_call and is_all_text:
             said = Said(_with_whole_dictation(call), now and now.date(), is_english=self._is_english)
-        return [review(each, call.config.tools, said) for each in calls]
+        turn = itertools.takewhile(lambda message: message.role != "user", reversed(call.messages))
+        earlier = [made for message in turn for made in message.calls] if said else []
+        return [review(each, call.config.tools, said, earlier) for each in calls]
 
     async def _question(self, request: ChatRequest, missing: tuple[str, ...]) -> Phrase:
         """It is held until it shows itself to be a question. A small model may say instead that all is done."""

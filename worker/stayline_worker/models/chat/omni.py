@@ -10,14 +10,14 @@ from stayline.domain.voices import GENERIC_VOICES
 from stayline_worker.engine import CutShort, EngineOptions, Phrase, Request
 from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.jobs import ChatTextModel
-from stayline_worker.models.chat.remote.model import RemoteChat
+from stayline_worker.models.chat.remote.failover import ChatServers
 from stayline_worker.models.runtime.naming import VoiceNames
 
 # The text comes long before its audio, with nothing to align the two. So we assume an ordinary rate of speech.
 _CHARS_PER_S = 15
 
 
-class OmniChat(RemoteChat):
+class OmniChat(ChatServers):
     def __init__(self, options: EngineOptions) -> None:
         super().__init__(options)
         self.voices = VoiceNames(options.tts_voice)
@@ -25,7 +25,7 @@ class OmniChat(RemoteChat):
     def text_model(self) -> ChatTextModel:
         return ChatTextModel(self, {"modalities": ["text"]})
 
-    async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
+    async def respond(self, request: Request, language: str | None = None) -> AsyncGenerator[calls.ResponsePart, None]:
         """Hold words back until their audio has probably come, so that the history has only words that were heard."""
         if request.spoken_samples:
             yield CutShort()  # The model cannot continue its audio after a takeover.
@@ -38,7 +38,7 @@ class OmniChat(RemoteChat):
             **(self._voice_fields(config.voice) if config.modality == "audio" else {}),
         }
         held, due_chars, last = "", 0.0, Phrase()
-        async with aclosing(calls.respond(self, request, fields)) as parts:
+        async with aclosing(calls.respond(self, request, fields, language)) as parts:
             async for part in parts:
                 if isinstance(part, CutShort):
                     yield Phrase(held, usage=last.usage)
@@ -54,7 +54,7 @@ class OmniChat(RemoteChat):
 
     def _voice_fields(self, asked: str) -> Json:
         """vllm-omni takes a speaker in `voice`, and refuses OpenAI's names there. Other servers read `audio`."""
-        is_vllm, voice = self._server.is_vllm, self.voices.resolve(asked)
+        is_vllm, voice = self.is_vllm, self.voices.resolve(asked)
         if not (voice or asked.lower() == "default" or (is_vllm and asked.lower() in GENERIC_VOICES)):
             voice = asked  # The operator has listed none, so the server is the judge.
         if not voice:

@@ -1,6 +1,7 @@
 """Decides whether a tool call that a model has written may be made, and if not, what the model is told. Blocks."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -9,6 +10,7 @@ from stayline.domain.validation import Json, shorten
 from stayline_worker.engine import Tool, ToolCall
 from stayline_worker.models.chat import schemas
 from stayline_worker.models.chat.grounding import Said
+from stayline_worker.models.chat.history import arguments_of
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,16 @@ class Objection:
     # The parameters that only the caller can supply. Without any, the model can mend the call itself.
     missing: tuple[str, ...] = ()
     may_be_mended: bool = True
+    is_repeat: bool = False
 
 
-def review(call: ToolCall, tools: tuple[Tool, ...], said: Said | None) -> ToolCall | Objection:
-    """Return the call without any optional argument that was made up. Without `said`, only the schema is checked."""
+def review(
+    call: ToolCall, tools: tuple[Tool, ...], said: Said | None, earlier: Sequence[ToolCall] = ()
+) -> ToolCall | Objection:
+    """Return the call without any optional argument that was made up. Without `said`, only the schema is checked.
+
+    `earlier` are the calls that have been made since the caller last spoke.
+    """
     if (tool := next((tool for tool in tools if tool.name == call.name), None)) is None:
         return Objection(call, f"There is no tool '{shorten(call.name)}'.")
     try:
@@ -44,6 +52,8 @@ def review(call: ToolCall, tools: tuple[Tool, ...], said: Said | None) -> ToolCa
         arguments = {name: value for name, value in arguments.items() if name not in unsaid}
     if faults := schemas.faults(arguments, schema):
         return Objection(call, f"Not done: the arguments do not fit the schema. {' '.join(faults)}")
+    if any(each.name == call.name and arguments_of(each.arguments) == arguments for each in earlier):
+        return Objection(call, "Not done again: this has just been done. Tell the caller its result.", is_repeat=True)
     return call if arguments == written else replace(call, arguments=msgspec.json.encode(arguments).decode())
 
 

@@ -46,7 +46,8 @@ class Ctc:
         return not self._language or self._language.lower().startswith(language)
 
     @torch.inference_mode()
-    def recognize(self, samples: audio.Samples, language: str | None) -> str:
+    def recognize(self, samples: audio.Samples, language: str | None, prompt: str = "") -> str:
+        """It has no decoder that could take a prompt."""
         inputs = self._processor(samples, sampling_rate=vad.RATE, return_tensors="pt").to(self._model.device)
         text = str(self._processor.batch_decode(self._model(**inputs).logits.argmax(-1))[0]).strip()
         return text.capitalize() if text.isupper() else text
@@ -74,12 +75,14 @@ class LocalRecognition:
     def knows(self, language: str) -> bool:
         return self._model.knows(language)
 
-    async def recognize(self, pcm: bytes, language: str | None) -> Judgement:
-        model = self._model
-        parts = await self._scheduler.run(partial(self._split, pcm))
+    async def recognize(
+        self, pcm: bytes, language: str | None, prompt: str = "", slack_ms: float | None = 0
+    ) -> Judgement:
+        model, run = self._model, partial(self._scheduler.run, slack_ms=slack_ms)
+        parts = await run(partial(self._split, pcm))
         if len(parts) == 1 and isinstance(model, Whisper):
-            return await self._scheduler.run(partial(model.judge, parts[0], language))
-        texts = [await self._scheduler.run(partial(model.recognize, part, language)) for part in parts]
+            return await run(partial(model.judge, parts[0], language, prompt))
+        texts = [await run(partial(model.recognize, part, language, prompt)) for part in parts]
         return Judgement(None, " ".join(texts))
 
     def _split(self, pcm: bytes) -> list[audio.Samples]:

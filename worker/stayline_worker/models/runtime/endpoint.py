@@ -29,7 +29,9 @@ MAX_BODY_BYTES = 32 * MIB
 
 
 class Endpoint:
-    def __init__(self, url: str, api_key: str | None, flag: str, refusal_code: str = "backend_error") -> None:
+    def __init__(
+        self, url: str, api_key: str | None, flag: str, refusal_code: str = "backend_error", *, retries: bool = True
+    ) -> None:
         """`url` may be the server's root, its `/v1`, or the route itself. `flag` is where the operator gave it."""
         try:
             parts = http_base(url)
@@ -45,6 +47,7 @@ class Endpoint:
             raise StartupError(f"{flag} must be an http or https URL, such as http://127.0.0.1:8001/v1.") from None
         self.flag = flag
         self._api_key, self._refusal_code = api_key, refusal_code
+        self._retries = retries
         self._lingering: asyncio.Task[None] | None = None
         logging.getLogger("httpx2").setLevel(logging.WARNING)  # It logs each URL, which may hold a secret.
 
@@ -92,6 +95,8 @@ class Endpoint:
                 failure = BackendError("backend_timeout", "The model's server did not answer in time.", transient=True)
             except BackendError as error:
                 failure = error
+            if not self._retries:
+                raise failure
             if failure.loading:
                 await asyncio.sleep(_DELAYS_S[-1])
                 continue

@@ -60,11 +60,14 @@ class Scheduler:
         with ThreadPoolExecutor(1, initializer=self._set_priority) as thread:
             return thread.submit(make).result()
 
-    async def run(self, step: Callable[[], T], *, slack_ms: float = 0.0) -> T:
+    async def run(self, step: Callable[[], T], *, slack_ms: float | None = 0.0) -> T:
         """Run `step`, ahead of all steps that are due later. Cancelling drops it unless it has begun.
 
-        Slack below zero puts it ahead of steps that are waiting, without making it overdue.
+        Slack below zero puts it ahead of steps that are waiting, without making it overdue. None is for work
+        that no caller waits for: see `run_when_idle`.
         """
+        if slack_ms is None:
+            return await self.run_when_idle(step)
         return await self.run_batched(lambda _: [step()], None, slack_ms=slack_ms)
 
     async def run_batched(

@@ -62,6 +62,7 @@ class LocalSpeech:
         """Some letters of the phrase that the voice cannot read, and so leaves out."""
         return foreign_to(self._voices.get(config.voice.lower(), self._default).language, phrase)
 
-    async def speak(self, phrase: str, config: Config, slack_ms: float) -> bytes:
+    async def speak(self, phrase: str, config: Config, slack_ms: float | None) -> bytes:
+        """Without `slack_ms` no caller is waiting, and the phrase gets only the time that calls leave over."""
         voice = self._voices.get(config.voice.lower(), self._default)
         return await self._scheduler.run(partial(voice.speak, phrase, config.speed), slack_ms=slack_ms)

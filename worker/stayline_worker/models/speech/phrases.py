@@ -4,6 +4,8 @@ import re
 
 import regex
 
+from stayline_worker.models.speech.english import LEADS_ON
+
 # The caller waits for the first phrase in silence, so it is shorter. Each pair is (first, later), in words.
 _CLAUSE_WORDS = (3, 6)
 _MAX_WORDS = (8, 18)
@@ -69,6 +71,8 @@ class Phraser:
             return True
         if word.endswith("."):
             return not (following.islower() or (word == "No." and following.isdigit())) or self._is_long(words)
+        if LEADS_ON.search(before) or (following.isdigit() and word[-1:].isalpha()):
+            return False
         within_number = following.isdigit() and (word[:-1] if gap else word[-2:-1]).isdigit()
         if _CLAUSE_END.search(word) and not within_number:
             return len(words) >= _CLAUSE_WORDS[self._past_first]
@@ -78,6 +82,15 @@ class Phraser:
 
     def _is_long(self, words: list[str]) -> bool:
         return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MAX_WORDS[self._past_first])
+
+
+def sentences(text: str) -> list[str]:
+    """For a text that is all there: phrases joined again as far as the end of a sentence, which sounds better."""
+    phraser, joined = Phraser(), [""]
+    for phrase in (*phraser.feed(text), phraser.flush()):
+        is_whole = ends_sentence(joined[-1]) or "\n" in phrase[:3] or len(joined[-1] + phrase) > _MAX_CHARS
+        joined[-1:] = [joined[-1], phrase] if is_whole else [joined[-1] + phrase]
+    return [sentence for sentence in joined if sentence]
 
 
 def ends_sentence(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 A client stops its playback at `speech_started`. So where the session asks for it, speech over the assistant's is
 *withheld*: nobody is told of it until it has shown itself to be more than a backchannel, and if it is only that, never.
+Speech over a response that is not interruptible is withheld too, and its turn stays open until that has been played.
 """
 
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ from stayline_worker.session.input.pauses import Pauses
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.needs import JudgeExcerpt, ScoreAudio, Speculate, TranscribeTurn, Utterance
-from stayline_worker.session.output import heard, requests
+from stayline_worker.session.output import fillers, heard, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -26,6 +27,8 @@ from stayline_worker.session.state.phases import TurnPhase
 MUTE_GRACE_MS = 1000
 # Speech that comes sooner than this into a reply is more likely the rest of the caller's turn than a backchannel.
 _SETTLED_REPLY_MS = 1000
+# How often to look whether a turn that is kept open may end.
+_RECHECK_MS = 100
 
 
 class Detection:
@@ -43,6 +46,10 @@ class Detection:
     def _vad(self) -> TurnDetection | None:
         return None if self._data.state.closed else self._data.config.detection
 
+    @property
+    def _must_wait(self) -> bool:
+        return self._open.is_withheld and heard.is_uninterruptible(self._data)
+
     # Scores
 
     def unscored_audio(self, _: ScoreAudio) -> bytes:
@@ -59,7 +66,7 @@ class Detection:
             edge = turn.receive_score(vad, score, self.pauses.closing_silence_ms(vad))
             if edge is Edge.STARTED:
                 self._begin_speech(vad)
-            elif edge is Edge.STOPPED or turn.scored - turn.open_start >= MAX_TURN_SAMPLES:
+            elif (edge is Edge.STOPPED and not self._must_wait) or turn.scored - turn.open_start >= MAX_TURN_SAMPLES:
                 self._end_speech(vad, turn.scored)
             elif turn.is_withheld:
                 self._weigh_overlap(vad)
@@ -68,9 +75,10 @@ class Detection:
         self._data.held_turns.release_audio()
 
     def _begin_speech(self, vad: TurnDetection) -> None:
-        if self._may_be_backchannel(vad):
+        if self._may_be_backchannel(vad) or heard.is_uninterruptible(self._data):
             self._open.move("overlap", self._data.new_id("item"))
-            self._open.note_speech(voiced_ms=max(vad.min_speech_duration_ms, 1))
+            if self._data.config.capabilities.judges_turns:
+                self._open.note_speech(voiced_ms=max(vad.min_speech_duration_ms, 1))
         else:
             self._turns.begin_speech(self._open.open_start)
             self._take_floor(vad, "server_vad_speech_started")
@@ -79,7 +87,7 @@ class Detection:
         """The caller is speaking in earnest: tell the client, and interrupt the assistant if the settings say so."""
         data, config = self._data, self._data.config
         self._turns.announce_withheld()
-        if not vad.interrupt_response:
+        if not vad.interrupt_response or heard.is_uninterruptible(data):
             return
         if config.duplex and heard.assistant_has_floor(data):
             overlap_ms = self._open.overlap_ms
@@ -118,8 +126,10 @@ class Detection:
     def _weigh_overlap(self, vad: TurnDetection) -> None:
         config, turn = self._data.config, self._open
         assert turn.speech is not None
-        if turn.phase is TurnPhase.WITHHELD:
+        if turn.phase is TurnPhase.WITHHELD and turn.speech.voiced_ms:
             turn.note_speech(voiced_ms=FRAME_SAMPLES // SAMPLES_PER_MS)
+        if self._must_wait:
+            return
         # Once the assistant has finished, a short "yes" is no backchannel but the answer to its question.
         if turn.speech.voiced_ms >= config.overlap_barge_in_ms or not heard.assistant_has_floor(self._data):
             self._take_floor(vad, "long_overlap_speech")
@@ -135,7 +145,7 @@ class Detection:
     # Before the turn has ended
 
     def utterance(self, excerpt: JudgeExcerpt) -> Utterance:
-        return self._turns.in_language(self._data.tape.read(excerpt.start, excerpt.end))
+        return self._turns.to_recognize(self._data.tape.read(excerpt.start, excerpt.end))
 
     def receive_judgement(self, excerpt: JudgeExcerpt, judgement: Judgement) -> None:
         vad, speech, turn = self._vad, self._open.speech, self._turns.due_transcription()
@@ -147,6 +157,8 @@ class Detection:
                 self._turns.receive_transcript(TranscribeTurn(turn.number), judgement.transcript)
         elif vad and speech:
             self.pauses.receive_judgement(excerpt, judgement)
+            if self._must_wait:
+                return
             if speech.withheld and not _is_backchannel(judgement):
                 self._take_floor(vad, "overlap_transcript")
             if self._open.has_paused_for(self.pauses.closing_silence_ms(vad)):
@@ -186,6 +198,8 @@ class Detection:
         data, vad = self._data, self._vad
         if vad is None or not data.state.attached:
             return None
+        if self._must_wait:
+            return data.now_ms + _RECHECK_MS
         if self._open.speech:
             return self._last_audio_ms + self.pauses.closing_silence_ms(vad) + MUTE_GRACE_MS
         if (left_ms := self._idle_left_ms(vad, data.tape.end)) is not None:
@@ -205,7 +219,7 @@ class Detection:
 
     def _may_idle(self, vad: TurnDetection) -> bool:
         """A caller who waits for a response, or for the result of a tool, is not idle."""
-        return bool(vad.idle_timeout_ms) and not (self._data.state.response or self._data.conversation.awaits_output)
+        return bool(vad.idle_timeout_ms) and not (self._data.state.response or fillers.awaits_tool(self._data))
 
     def _idle_left_ms(self, vad: TurnDetection, position: int) -> int | None:
         if not vad.idle_timeout_ms or self._open.idle_from is None:

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from stayline.audio import SAMPLE_BYTES, formats
 from stayline.domain import commands, events
 from stayline.domain.errors import Refusal
-from stayline.domain.items import FunctionCall, FunctionOutput, Item, Message
+from stayline.domain.items import FunctionCall, FunctionOutput, Item, McpApproval, Message
 from stayline.domain.limits import MAX_TURN_MS
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
-from stayline_worker.session.output import heard
+from stayline_worker.session.output import fillers, heard, mcp
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -23,6 +23,8 @@ class Editing:
     def create(self, command: commands.CreateItem) -> None:
         data, item = self._data, command.item
         if isinstance(item, FunctionOutput) and self._is_repeat(item):
+            return
+        if isinstance(item, McpApproval) and mcp.is_repeat(data, item):
             return
         self._check_id(item.id)
         if data.config.input_format().samples_in(command.audio) > MAX_TURN_SAMPLES:
@@ -43,6 +45,9 @@ class Editing:
             self._turns.hold_upload(item, command.audio)
         elif isinstance(item, FunctionOutput) and self._conversation.last_id == item.id:
             self._responses.receive_tool_output()
+        elif isinstance(item, McpApproval):
+            mcp.receive_approval(data, item)
+            fillers.start_waiting(data)
 
     def _check_id(self, item_id: str) -> None:
         speech = self._data.state.open_turn.speech

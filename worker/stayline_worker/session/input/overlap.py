@@ -14,7 +14,9 @@ class Decision(NamedTuple):
     keep: bool
 
 
-def decide(config: Config, hints: Hints, is_speech: bool, duration_ms: int, overlap_ms: int) -> Decision | None:
+def decide(
+    config: Config, hints: Hints, is_speech: bool, duration_ms: int, overlap_ms: int, *, uninterruptible: bool = False
+) -> Decision | None:
     """The first rule that applies, or None if it is left to a detector or the engine.
 
     `overlap_ms` is all the speech over this response, with this chunk's.
@@ -40,6 +42,8 @@ def decide(config: Config, hints: Hints, is_speech: bool, duration_ms: int, over
         return None if detected else Decision("drop", "silence_or_noise", False)
     if hints.transcript and is_backchannel(hints.transcript):
         return Decision("listen", "short_ack_transcript", False)
+    if uninterruptible and not detected:
+        return Decision("listen", "response_uninterruptible", True)
     return None if detected else _by_policy(config, duration_ms, overlap_ms)
 
 

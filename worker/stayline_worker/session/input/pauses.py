@@ -1,15 +1,18 @@
 """Endpointing: what the engine is asked at a pause, and how long a silence must then last to end the turn.
 
 At a pause the turn so far is transcribed, so that the closing silence is not wasted. Under `semantic_vad` the engine
-also judges whether it is finished. Nothing here is stored: a successor asks again.
+also judges whether it is finished. Under either kind of detection, a caller who has stopped in the middle of a number
+or a spelling is given longer. Nothing here is stored: a successor asks again.
 """
 
 from typing import NamedTuple
 
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain.config import Eagerness, SemanticVad, TurnDetection
+from stayline.values.dictation import asks_for_dictation, is_mid_dictation
 from stayline_worker.engine import Judgement
 from stayline_worker.session.needs import JudgeExcerpt
+from stayline_worker.session.output import prompt
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Turn
 
@@ -19,6 +22,8 @@ PAUSE_MS = 96
 _LONG_TURN_MS, _CLEAR_PAUSE_MS = 15_000, 320
 # The silence that ends a turn which is surely finished.
 _BRISK_MS = 256
+# The silence that ends a turn in mid-dictation. Where that is likely, a turn waits so much longer for its words.
+DICTATION_MS, TRANSCRIPT_WAIT_MS = 2500, 1500
 
 
 class _Patience(NamedTuple):
@@ -42,6 +47,7 @@ class Pauses:
         self._data = data
         self._open = data.state.open_turn
         self._answered: tuple[JudgeExcerpt, Judgement] | None = None
+        self._is_mid_dictation = False
         # Withheld speech that has gone on so long without a pause that its words are wanted now.
         self._overlap: JudgeExcerpt | None = None
         # A turn that ended while its last pause was being transcribed, by its number.
@@ -72,9 +78,24 @@ class Pauses:
         patience, finished = self._patience(), self.judgement.finished if self.judgement else None
         return patience is not None and finished is not None and finished < patience.certainty
 
+    def _expects_dictation(self) -> bool:
+        config = self._data.config
+        if config.streaming or not config.capabilities.takes_hints:
+            return False
+        return bool(config.tools or config.mcp_servers) or asks_for_dictation(prompt.last_question(self._data))
+
     def closing_silence_ms(self, vad: TurnDetection) -> int:
+        usual_ms = self._usual_silence_ms(vad)
+        if self.present is None:
+            return usual_ms
+        if self.judgement:
+            return max(usual_ms, DICTATION_MS) if self._is_mid_dictation else usual_ms
+        # This wait delays no reply, which needs those words too.
+        return max(usual_ms, vad.silence_duration_ms + TRANSCRIPT_WAIT_MS) if self._expects_dictation() else usual_ms
+
+    def _usual_silence_ms(self, vad: TurnDetection) -> int:
         patience, judgement, speech = self._patience(), self.judgement, self._open.speech
-        if speech is None or speech.quiet_since is None or not (patience or speech.withheld):
+        if speech is None or speech.quiet_since is None or not (patience or (speech.withheld and speech.voiced_ms)):
             return vad.silence_duration_ms
         patience = patience or _PATIENCE["auto"]
         if judgement is None:
@@ -97,13 +118,18 @@ class Pauses:
         if speech is None or data.config.detection is None or data.config.streaming or self.judgement:
             return None
         if pause and pause.end <= self._open.scored:
-            return pause if pause.wants_verdict or data.config.capabilities.starts_early else None
+            is_wanted = pause.wants_verdict or data.config.capabilities.starts_early or self._expects_dictation()
+            return pause if is_wanted else None
         overlap = self._overlap if speech.withheld and self._overlap else None
         is_answered = self._answered is not None and overlap is not None and self._answered[0].end >= overlap.end
         return overlap if overlap and overlap.start == self._open.open_start and not is_answered else None
 
     def receive_judgement(self, excerpt: JudgeExcerpt, judgement: Judgement) -> None:
-        self._answered = (excerpt, judgement)
+        self._answered, words = (excerpt, judgement), judgement.transcript or ""
+        is_likely = self._expects_dictation() or (
+            self._data.config.capabilities.takes_hints and asks_for_dictation(words)
+        )
+        self._is_mid_dictation = is_likely and is_mid_dictation(words, prompt.last_question(self._data))
 
     # A turn can end while its last pause is being transcribed. That result then serves as the turn's transcript.
 

@@ -3,13 +3,15 @@
 from stayline import audio
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands, events
+from stayline.domain.config import Transcription
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import Audio, Message, Text
 from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
+from stayline_worker.engine import Hints
 from stayline_worker.session.input import overlap
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.needs import TranscribeTurn, Utterance
-from stayline_worker.session.output import heard, requests
+from stayline_worker.session.output import heard, prompt, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import held_turns
 from stayline_worker.session.state.data import SessionData
@@ -52,7 +54,8 @@ class Turns:
         if heard.assistant_has_floor(data):
             turn.count(overlap_ms=duration_ms if is_speech else 0)
             overlap_ms = turn.overlap_ms
-            if decision := overlap.decide(config, hints, is_speech, duration_ms, overlap_ms):
+            firm = heard.is_uninterruptible(data)
+            if decision := overlap.decide(config, hints, is_speech, duration_ms, overlap_ms, uninterruptible=firm):
                 action, reason, keep = decision
                 data.emit(events.OverlapDecided(config.overlap_policy, action, reason, keep, duration_ms, overlap_ms))
                 if action == "barge_in":
@@ -224,11 +227,14 @@ class Turns:
 
     def utterance(self, need: TranscribeTurn) -> Utterance:
         turn = next(turn for turn in self._state.turns if turn.number == need.number)
-        return self.in_language(self._data.held_turns.audio_of(turn))
+        return self.to_recognize(self._data.held_turns.audio_of(turn))
 
-    def in_language(self, pcm: bytes) -> Utterance:
-        transcription = self._data.config.transcription
-        return Utterance(pcm, transcription.language if transcription else None)
+    def to_recognize(self, pcm: bytes) -> Utterance:
+        config = self._data.config
+        asked = config.transcription or Transcription()
+        if not config.capabilities.takes_hints:
+            return Utterance(pcm, asked.language)
+        return Utterance(pcm, asked.language, Hints(asked.prompt, asked.keywords, prompt.last_question(self._data)))
 
     def receive_transcript(self, need: TranscribeTurn, result: str | Problem) -> None:
         data, turn = self._data, self.due_transcription()

@@ -73,6 +73,15 @@ def assistant_has_floor(data: SessionData) -> bool:
     return data.state.response is not None or still_playing(data) is not None
 
 
+def is_uninterruptible(data: SessionData) -> bool:
+    """Whether a response that the caller's speech must not stop has yet to end, or to be played."""
+    response, state = data.state.response, data.state.playback
+    if response and not data.notes.responses[response.id].interruptible:
+        return True
+    firm = (clip for clip in state.clips if not clip.interruptible)
+    return any((playback.position(state, clip.item_id) or 0) < clip.samples for clip in firm)
+
+
 def stop_playback(data: SessionData) -> bool:
     """Cut history to what has been played. Return whether anything was left to play."""
     cut_short = playback.stop(data.state.playback)

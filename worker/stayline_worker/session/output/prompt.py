@@ -1,13 +1,26 @@
 """What the engine is shown of the conversation for one response."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from stayline.domain import items
-from stayline.domain.items import FunctionCall, FunctionOutput, Item, Reference
+from stayline.domain.items import (
+    FunctionCall,
+    FunctionOutput,
+    Item,
+    McpApproval,
+    McpApprovalRequest,
+    McpCall,
+    Reference,
+)
+from stayline.domain.served_tools import qualified
 from stayline_worker.engine import Message, ToolCall
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.response import Response
+
+_MAX_QUESTION_CHARS = 200
+_LAST_SENTENCE = re.compile(r"(?s).*[.!?]\s+(?=[A-Z])")
 
 
 def messages_for(data: SessionData, response: Response) -> list[Message]:
@@ -24,19 +37,39 @@ def messages_for(data: SessionData, response: Response) -> list[Message]:
 def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = None) -> list[Message]:
     """Items as chat messages, in which the tool calls of one reply belong to its assistant message."""
     messages: list[Message] = []
+
+    def add_call(made: ToolCall) -> None:
+        if not messages or messages[-1].role != "assistant":
+            messages.append(Message("assistant", ""))
+        messages[-1] = replace(messages[-1], calls=(*messages[-1].calls, made))
+
     for item in context:
         match item:
-            case items.Message():
+            case items.Message(is_filler=False):
                 typed = "\n".join(part.text for part in item.content if isinstance(part, items.Text))
                 messages.append(Message(item.role, item.text, (audio or {}).get(item.id, b""), typed=typed))
             case FunctionOutput():
                 messages.append(Message("tool", item.output, call_id=item.call_id))
             case FunctionCall():
-                if not messages or messages[-1].role != "assistant":
-                    messages.append(Message("assistant", ""))
-                made = ToolCall(item.name, item.arguments, item.call_id)
-                messages[-1] = replace(messages[-1], calls=(*messages[-1].calls, made))
+                add_call(ToolCall(item.name, item.arguments, item.call_id))
+            case McpApprovalRequest() | McpCall(approval_request_id=None):
+                add_call(ToolCall(qualified(item.server_label, item.name), item.arguments, item.id))
+            case McpApproval(approve=False):
+                refusal = f"Not done: this call was not approved. {item.reason or ''}".strip()
+                messages.append(Message("tool", refusal, call_id=item.approval_request_id))
+        if isinstance(item, McpCall) and (item.output is not None or item.error is not None):
+            result = f"The tool failed: {item.error}" if item.output is None else item.output
+            messages.append(Message("tool", result, call_id=item.approval_request_id or item.id))
     return messages
+
+
+def last_question(data: SessionData) -> str:
+    """The last question of the assistant's last message, or else its last sentence."""
+    said = (item for item in reversed(data.conversation) if isinstance(item, items.Message))
+    last = next((item for item in said if item.role == "assistant" and not item.is_filler), None)
+    text = last.text[-_MAX_QUESTION_CHARS:].strip() if last else ""
+    asked = text[: text.rfind("?") + 1] or text
+    return _LAST_SENTENCE.sub("", asked)
 
 
 def awaits_outputs(data: SessionData) -> bool:
@@ -44,7 +77,7 @@ def awaits_outputs(data: SessionData) -> bool:
     answered: set[str] = set()
     calls: list[FunctionCall] = []
     for item in reversed(data.conversation):
-        if isinstance(item, items.Message):
+        if isinstance(item, items.Message) and not item.is_filler:
             break
         if isinstance(item, FunctionOutput):
             answered.add(item.call_id)

@@ -2,7 +2,7 @@
 
 from stayline_worker.engine import Message, Request
 from stayline_worker.session.needs import Respond
-from stayline_worker.session.output import prompt, speaking
+from stayline_worker.session.output import mcp, prompt, speaking
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import EndedPhase, ResponsePhase
@@ -42,7 +42,7 @@ def request(data: SessionData, need: Respond) -> Request:
     assert response is not None
     settings = data.notes.responses[response.id]
     return Request(
-        config=settings.config,
+        config=settings.config if response.out_of_band else mcp.with_served_tools(data, settings.config),
         messages=prompt.messages_for(data, response),
         spoken_text=speaking.text_so_far(data, response),
         spoken_samples=response.sent_samples,
@@ -53,6 +53,7 @@ def request(data: SessionData, need: Respond) -> Request:
         runtime_config=data.notes.runtime,
         # No caller is known to be waiting in silence for a response that is out of band.
         slack_ms=lambda: LEAD_MS if response.out_of_band else playback.unplayed_ms(data.state.playback),
+        verbatim=settings.verbatim,
     )
 
 
@@ -65,7 +66,7 @@ def may_start_early(data: SessionData) -> bool:
 def expected(data: SessionData, words: str | None = None, *, after_interruption: bool = False) -> Request:
     """The request that a response would make if it began now, or after a spoken turn with these `words`."""
     return Request(
-        config=data.config,
+        config=mcp.with_served_tools(data, data.config),
         messages=prompt.as_messages(data.conversation) + ([] if words is None else [Message("user", words)]),
         after_interruption=after_interruption,
         conversation_id=data.id_tag,

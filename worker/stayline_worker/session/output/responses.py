@@ -11,19 +11,23 @@ from msgspec.structs import replace
 from stayline.audio import SAMPLES_PER_MS
 from stayline.audio.formats import Conversion
 from stayline.domain import events
-from stayline.domain.config import NamedTool, ResponseConfig
+from stayline.domain.config import Config, NamedTool, ResponseConfig
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import FunctionCall, Item, Reference, item_id_of
 from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
+from stayline.domain.validation import Json
+from stayline.domain.voices import check_verbatim
 from stayline_worker.engine import CutShort, Notice, Phrase, ToolCall
-from stayline_worker.session.needs import ReplyEnd, Respond
-from stayline_worker.session.output import heard, prompt, requests, speaking
+from stayline_worker.session.needs import ListTools, ReplyEnd, Respond, RunTool, ToolResult
+from stayline_worker.session.output import fillers, heard, mcp, prompt, requests, speaking
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.response import Response
 
 # Some clients ask for a response after each output of parallel tool calls. The first waits this long for the others.
 OUTPUT_WAIT_MS = 1000
+# After this long, a response does without the tools of a server that has not listed them yet.
+LISTING_WAIT_MS = 5000
 _FINISH_REASONS: dict[str | None, str] = {"max_output_tokens": "length", "content_filter": "content_filter"}
 _CLEAR: events.InterruptReason = "output_audio_buffer_clear"
 
@@ -45,34 +49,63 @@ class Responses:
             raise Refusal("unsupported_in_transcription_session", "A transcription session makes no responses.")
         if settings.out_of_band and len(state.out_of_band) >= MAX_OUT_OF_BAND_RESPONSES:
             raise Refusal("too_many_responses", f"{MAX_OUT_OF_BAND_RESPONSES} out-of-band responses are in progress.")
-        if state.response and not settings.out_of_band:
+        if state.response and not (settings.out_of_band or self._settings(state.response).is_filler):
             raise Refusal(
                 "conversation_already_has_active_response",
                 f"Response {state.response.id} is still in progress: wait for its end, or cancel it.",
             )
-        if isinstance(choice := config.tool_choice, NamedTool) and all(t.name != choice.name for t in config.tools):
-            raise Refusal("invalid_value", f"There is no tool '{choice.name}' to choose.", "response.tool_choice")
+        if settings.verbatim:
+            check_verbatim(config, "response.say")
+        if config.streaming and not settings.interruptible:
+            raise Refusal(
+                "invalid_value", "A model that streams decides itself when to stop.", "response.interruptible"
+            )
+        if (settings.out_of_band or not config.mcp_servers) and (problem := _unmet_choice(config)):
+            raise Refusal(problem.code, problem.message, problem.param)
         for index, item in enumerate(settings.context or ()):
             if isinstance(item, Reference):
                 self._data.conversation.get(item.id, f"response.input[{index}].id")
 
     def start(self, settings: ResponseConfig, *, streamed: bool = False) -> Response:
         data, state = self._data, self._state
-        after_id, last_turn = data.conversation.last_id, state.caller_turns
+        if not settings.out_of_band:
+            if filler := state.response:
+                self.end(filler, "incomplete" if filler.has_message else "cancelled", answers=False)
+            fillers.stop_waiting(data)
+            mcp.update_listings(data, settings.config)
+        # Exact words answer no turn, and so wait for no transcript.
+        after_id, last_turn = data.conversation.last_id, 0 if settings.verbatim else state.caller_turns
         conversion = Conversion(target=settings.config.output_format)
         response = Response(data.new_id("resp"), after_id, last_turn, settings.out_of_band, conversion=conversion)
         data.notes.responses[response.id] = settings
         if settings.out_of_band:
             state.out_of_band.append(response)
         else:
-            state.response, state.answer_due = response, False
+            state.response, state.answer_due = response, state.answer_due and bool(settings.verbatim)
             data.signal(None)
             if streamed:
                 response.move("stream")
-            elif settings.context is None and prompt.awaits_outputs(data):
-                response.move("hold", until_ms=data.now_ms + OUTPUT_WAIT_MS)
+            elif wait_ms := self._wait_ms(settings):
+                response.move("hold", until_ms=data.now_ms + wait_ms)
         data.emit(events.ResponseCreated(response.id, settings))
+        self._check_choice()
         return response
+
+    def _wait_ms(self, settings: ResponseConfig) -> int:
+        """How long a response may be held for what is still to come."""
+        data = self._data
+        if settings.verbatim:
+            return 0
+        if mcp.due_listings(data):
+            return LISTING_WAIT_MS
+        return OUTPUT_WAIT_MS if settings.context is None and (prompt.awaits_outputs(data) or mcp.next_run(data)) else 0
+
+    def _check_choice(self) -> None:
+        """Whether a server has the tool that was chosen is known only once it has listed its tools."""
+        if (response := self._state.response) and response.phase is ResponsePhase.PENDING:
+            config = self._settings(response).config
+            if config.mcp_servers and (problem := _unmet_choice(mcp.with_served_tools(self._data, config))):
+                self.end(response, "failed", problem=problem)
 
     def answer(self, *, after_silence: bool = False, after_interruption: bool = False) -> None:
         """Respond to the caller's turn: now, or when the response in progress has ended."""
@@ -92,25 +125,43 @@ class Responses:
         data, response = self._data, self._state.response
         if response is None or response.phase not in (ResponsePhase.PENDING, ResponsePhase.HELD):
             return
-        if self._settings(response).context is None:
+        if (settings := self._settings(response)).context is None and not settings.verbatim:
             response.after_id, response.last_turn = data.conversation.last_id, self._state.caller_turns
             response.revision += 1
-            if response.phase is ResponsePhase.HELD and not prompt.awaits_outputs(data):
+            self._release_if_ready()
+
+    def receive_listing(self, need: ListTools, result: Sequence[Json] | Problem) -> None:
+        mcp.receive_listing(self._data, need, result)
+        self._release_if_ready()
+
+    def receive_tool_result(self, need: RunTool, result: ToolResult) -> None:
+        mcp.receive_result(self._data, need, result)
+        self.receive_tool_output()
+
+    def _release_if_ready(self) -> None:
+        response = self._state.response
+        if response and response.phase is ResponsePhase.HELD:
+            is_late = response.held_until_ms <= self._data.now_ms
+            if is_late or not self._wait_ms(self._settings(response)):
                 response.move("release")
+                self._check_choice()
 
     def forget_item(self, item_id: str) -> None:
         """An item is about to be deleted. A response that was to follow it follows the one before."""
         for response in self._state.responses:
             if response.after_id == item_id:
                 response.after_id = self._data.conversation.previous_id(item_id)
+        mcp.forget_item(self._data, item_id)
 
     def deadline_ms(self) -> int | None:
         response = self._state.response
-        return response.held_until_ms if response and response.phase is ResponsePhase.HELD else None
+        return (response.held_until_ms if response else self._state.holding_due_ms) or None
 
     def advance(self) -> None:
-        if (response := self._state.response) and 0 < (self.deadline_ms() or 0) <= self._data.now_ms:
-            response.move("release")
+        if 0 < (self.deadline_ms() or 0) <= self._data.now_ms:
+            self._release_if_ready()
+            if holding_phrase := fillers.take_holding_phrase(self._data):
+                self.start(holding_phrase)
 
     # The engine's reply
 
@@ -187,7 +238,9 @@ class Responses:
         reason: str | None = None,
         problem: Problem | None = None,
         calls: Sequence[ToolCall] = (),
+        answers: bool = True,
     ) -> None:
+        """Without `answers`, the caller's turn that is due an answer is left to the response that comes next."""
         data, state, settings = self._data, self._state, self._settings(response)
         response.move("end")
         output: list[Item] = []
@@ -215,19 +268,31 @@ class Responses:
         state.model_turns += status in ("completed", "incomplete")
         data.held_turns.mark_answered(response.last_turn)
         data.held_turns.release_audio()
-        if state.answer_due:
+        if calls:
+            fillers.start_waiting(data)
+        if state.answer_due and answers:
             state.answer_due = False
             self.answer()
+        elif status == "failed" and (apology := fillers.apology_for(data, settings)):
+            self.start(apology)
 
-    def _issue(self, response: Response, made: ToolCall, before: Sequence[Item]) -> FunctionCall:
+    def _issue(self, response: Response, made: ToolCall, before: Sequence[Item]) -> Item:
         """Tool calls are committed with the end of their response, so a crash cannot leave only some of them issued."""
         data = self._data
-        item = FunctionCall(data.new_id("item"), data.new_id("call"), made.name, made.arguments, response.id)
         previous_id = before[-1].id if before else response.after_id
+        if not response.out_of_band and (served := mcp.issue(data, response.id, made, previous_id, len(before))):
+            return served
+        item = FunctionCall(data.new_id("item"), data.new_id("call"), made.name, made.arguments, response.id)
         if not response.out_of_band:
             data.conversation.insert(item, previous_id)
         data.emit(events.CallIssued(response.id, self._settings(response), item, previous_id, len(before)))
         return item
+
+
+def _unmet_choice(config: Config) -> Problem | None:
+    if isinstance(choice := config.tool_choice, NamedTool) and all(tool.name != choice.name for tool in config.tools):
+        return Refusal("invalid_value", f"There is no tool '{choice.name}' to choose.", "response.tool_choice").problem
+    return None
 
 
 def _response_of(item_id: str) -> str:

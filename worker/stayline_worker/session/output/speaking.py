@@ -64,17 +64,18 @@ def finish(data: SessionData, response: Response, status: events.ResponseStatus)
 
 def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
     item = _open_message(data, response)
+    settings = data.notes.responses[response.id]
     position, samples = response.sent_samples, len(phrase.audio) // SAMPLE_BYTES
     response.sent_samples += samples
     if samples and not response.out_of_band:
-        playback.add(data.state.playback, item.id, samples)
+        playback.add(data.state.playback, item.id, samples, interruptible=settings.interruptible)
         if (recorded_at := data.record(item.id, phrase.audio)) is not None and not position:
             _keep(data, response, item := item.with_audio(recorded_at=recorded_at))
     text, mark = phrase.text, None
     if text:
         _keep(data, response, item := _extended(item, text, response.sent_samples))
         mark = (response.sent_samples // SAMPLES_PER_MS, len(_spoken_text(item)))
-    reached, settings = heard.progress(data, item.id), data.notes.responses[response.id]
+    reached = heard.progress(data, item.id)
     for piece in audio.split(phrase.audio, _DELTA_MS) or [b""]:
         position += len(piece) // SAMPLE_BYTES
         response.conversion, encoded = response.conversion.feed(piece)
@@ -90,7 +91,7 @@ def _open_message(data: SessionData, response: Response) -> Message:
         acks = settings.config.playback_commit_policy == "ack_only"
         speech = Audio("", heard_samples=0, heard_by="ack") if acks else Audio("")
         part = speech if settings.config.modality == "audio" else Text("")
-        item = Message(response.item_id, "assistant", (part,), "in_progress")
+        item = Message(response.item_id, "assistant", (part,), "in_progress", settings.is_filler)
         response.move("speak")
         if response.out_of_band:
             data.notes.drafts[response.id] = _as_spoken(item)

@@ -40,7 +40,8 @@ class Changes(NamedTuple):
 
 
 def decode_notes(documents: Mapping[str, bytes]) -> Notes:
-    fields = msgspec.structs.fields(Notes)
+    """A note that an earlier release did not store has its default."""
+    fields = (field for field in msgspec.structs.fields(Notes) if field.name in documents)
     return Notes(**{field.name: msgspec.json.decode(documents[field.name], type=field.type) for field in fields})
 
 

@@ -28,7 +28,7 @@ class TurnPhase(Enum):
     QUIET = auto()
     SPEAKING = auto()
     PAUSED = auto()
-    # Speech over the assistant's that may be a backchannel. The client has not been told of it.
+    # Speech over the assistant's that may be a backchannel, or may not interrupt. The client has not been told of it.
     WITHHELD = auto()
     WITHHELD_PAUSED = auto()
 
@@ -63,7 +63,7 @@ ENDED_TURN = {
 class ResponsePhase(Enum):
     # It has said nothing yet.
     PENDING = auto()
-    # It waits for the remaining outputs of parallel tool calls.
+    # It waits for the remaining outputs of tool calls, or for a server's list of tools.
     HELD = auto()
     SPEAKING = auto()
     # The same two for a streaming engine, which is not asked for a reply and speaks when it chooses.

@@ -17,11 +17,11 @@ def advance(state: Playback, now_ms: int, *, attached: bool) -> None:
         state.played = max(state.played - state.clips.pop(0).samples, 0)
 
 
-def add(state: Playback, item_id: str, samples: int) -> None:
+def add(state: Playback, item_id: str, samples: int, *, interruptible: bool = True) -> None:
     if state.clips and state.clips[-1].item_id == item_id:
         state.clips[-1].samples += samples
     else:
-        state.clips.append(Clip(item_id, samples))
+        state.clips.append(Clip(item_id, samples, interruptible))
 
 
 def unplayed_ms(state: Playback) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from stayline.audio.formats import AudioFormat
-from stayline.domain.config import Config, ResponseConfig
+from stayline.domain.config import Config, McpServer, ResponseConfig
 from stayline.domain.events import TurnState
 from stayline.domain.items import Message
 from stayline_worker.session.state.open_turn import OpenTurn
@@ -59,9 +59,11 @@ class Feed(Struct, omit_defaults=True):
     turn_id: int = 0
 
 
-class Clip(Struct):
+class Clip(Struct, omit_defaults=True):
     item_id: str
     samples: int
+    # Whether the caller's speech can stop it.
+    interruptible: bool = True
 
 
 class Playback(Struct):
@@ -95,11 +97,34 @@ class State(Struct):
     signalled: TurnState | None = None
     recorded_samples: int = 0
     stale_output_dropped: int = 0
+    # When the holding phrase is said, if a tool has not answered by then.
+    holding_due_ms: int = 0
 
     @property
     def responses(self) -> list[Response]:
         """All that have not ended."""
         return [self.response, *self.out_of_band] if self.response else list(self.out_of_band)
+
+
+class Listing(Struct, frozen=True):
+    """The allowed tools of one MCP server. They outlast their item, which the client may delete."""
+
+    server: McpServer
+    item_id: str
+    # None until the server has answered.
+    tools: tuple[dict[str, Any], ...] | None = None
+    failed: bool = False
+
+
+class ToolRun(Struct, frozen=True):
+    """An MCP call that has no result yet."""
+
+    item_id: str
+    response_id: str
+    output_index: int
+    is_repeatable: bool
+    awaits_approval: bool = False
+    has_begun: bool = False
 
 
 class Notes(Struct):
@@ -115,3 +140,5 @@ class Notes(Struct):
     # Of the open turn: the text typed, and the words that the client says its audio has.
     typed: str = ""
     hinted: str = ""
+    listings: list[Listing] = field(default_factory=list)
+    tool_runs: list[ToolRun] = field(default_factory=list)

@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoProcessor, AutoTokenizer
 from stayline.domain.validation import Json
 from stayline_worker.models.chat import tagged_calls
 from stayline_worker.models.chat.local import network
+from stayline_worker.models.chat.local.choice import MAY_CALL, MUST_CALL, Choice
 from stayline_worker.models.chat.local.grammar import Grammars
 from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCaches
 from stayline_worker.models.chat.local.prompts import Prompter
@@ -27,6 +28,9 @@ _PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
 _OPENING_TAG = re.compile(rf"{tagged_calls.OPEN[:-1]}(>?)$")
 # No spoken reply begins with a brace or a bracket: the model is calling a tool in a syntax of its own.
 _UNTAGGED_CALL = re.compile(r"\s*(\{|\[\s*\{|```)")
+_MARKUP = re.compile(rb"\s*[<{\[`]")
+# So many of the likeliest first tokens are checked for being markup.
+_FIRST_TOKENS = 32
 
 
 class Checkpoint:
@@ -65,7 +69,12 @@ class Generation:
         call, prompter, tools = request.call, checkpoint.prompter, request.shown
         max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
         self._images: Json = {}
+        self._choice: Choice | None = None
+        self._speaks_first, self._may_open_with_call = bool(call and tools), False
         if call:
+            if tools:
+                tools = (choice := Choice(tools, prompter.encode_raw)).tools
+                self._choice = choice if request.may_call and not (request.must_call or request.said) else None
             self._prompt = prompter.prompt(call.config.instructions, call.messages, tools, request.now)
         else:
             self._prompt, self._images = prompter.whole_prompt(request, tools, max_tokens)
@@ -89,7 +98,7 @@ class Generation:
 
     @property
     def tokens(self) -> list[int]:
-        return self._prompt + self._reply
+        return self._prompt + (self._choice.opening if self._choice else self._reply)
 
     @property
     def out_of_tokens(self) -> bool:
@@ -117,6 +126,19 @@ class Generation:
 
     def choose(self, logits: torch.Tensor) -> str:
         """Write the next token, and return the text that it adds."""
+        if choice := self._choice:
+            probability, self._choice = choice.probability_of_call(logits), None
+            self._may_open_with_call = probability >= MAY_CALL
+            if probability >= MUST_CALL:
+                self._enter_tool_call(tagged_calls.OPEN)
+            return ""
+        if (
+            self._speaks_first
+            and not self._reply
+            and not (self._may_open_with_call and self._prefers_tool_call(logits))
+        ):
+            likeliest, bytes_of = logits.topk(_FIRST_TOKENS).indices.tolist(), self._checkpoint.grammars.bytes_of
+            logits[[token for token in likeliest if _MARKUP.match(bytes_of(token).lstrip(b"\xff"))]] = -torch.inf
         if self._guide and self._tool_guide and not self._reply and self._prefers_tool_call(logits):
             self._enter_tool_call(tagged_calls.OPEN)
             return ""

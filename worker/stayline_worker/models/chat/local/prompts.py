@@ -50,6 +50,8 @@ class Prompter:
         if not self._templater.chat_template:
             raise ValueError("it has no chat template, so it is not an instruction-tuned model")
         self._lists_tools, self._shows_calls = self._probe_template()
+        # Some templates state the date themselves, by this machine's clock, and the caller's may be another.
+        self._date_forms = re.findall(r"""strftime_now\(["'](.*?)["']""", str(self._templater.chat_template))
         self.sees_images = processor is not None
         added = tokenizer.added_tokens_decoder.values()
         markers = [str(token) for token in added if token.special or str(token).startswith("<")]
@@ -152,9 +154,9 @@ class Prompter:
         listed = [{"type": "function", "function": tool} for tool in described if self._lists_tools]
         # A caller would wait in silence while a local model thinks. So it is asked not to, or its thoughts are ended.
         settings: Json = {"tools": listed or None, "enable_thinking": False}
-        if now:  # Some templates state the date themselves, by this machine's clock.
-            settings["strftime_now"] = now.strftime
         text = self._templater.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **settings)
+        for form in self._date_forms if now else ():
+            text = text.replace(datetime.now().strftime(form), f"{now:{form}}", 1)
         if thoughts.opens_thoughts(text):
             text += f"\n{thoughts.CLOSE}\n\n"
         if pictures:

@@ -39,12 +39,16 @@ _JOB_PARAMS = {
 
 
 class RemoteChat:
-    def __init__(self, options: EngineOptions) -> None:
-        self._server = ChatServer(options)
+    def __init__(self, options: EngineOptions, flag: str = "--llm-url", retries: bool = True) -> None:
+        self._server = ChatServer(options, flag, retries)
 
     async def start(self) -> None:
         await self._server.probe()
         self.name = self._server.model
+
+    @property
+    def is_vllm(self) -> bool:
+        return self._server.is_vllm
 
     def prepare_for_jobs(self) -> Offer:
         return Offer(self._server.features)

@@ -24,9 +24,9 @@ _TOKENIZE_WAIT_S = 10.0
 
 
 class ChatServer:
-    def __init__(self, options: EngineOptions) -> None:
+    def __init__(self, options: EngineOptions, flag: str = "--llm-url", retries: bool = True) -> None:
         assert options.llm_url is not None
-        self.endpoint = Endpoint(options.llm_url, options.llm_api_key, "--llm-url", refusal_code="chat_error")
+        self.endpoint = Endpoint(options.llm_url, options.llm_api_key, flag, "chat_error", retries=retries)
         self.model = options.llm_model or ""
         self.quirks = Quirks()
         # Whether the model's template opens a <think> tag, so that a reply begins with thoughts.
@@ -42,7 +42,8 @@ class ChatServer:
             return
         listed = await self.endpoint.models()
         if not (self.model or listed):
-            raise StartupError("The server at --llm-url names no model: start it first, or give --llm-model.")
+            flag = self.endpoint.flag
+            raise StartupError(f"The server at {flag} names no model: start it first, or give {flag[:-3]}model.")
         if listed is None:
             return
         self.model = self.model or listed[0]["id"]

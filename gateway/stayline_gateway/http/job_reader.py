@@ -2,25 +2,43 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable, Container
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
 from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import KIB, WORKER_WAIT_S
-from stayline.responses_api import stored
-from stayline.responses_api.job_log import TERMINAL
 from stayline.runtime.tasks import pause
-from stayline.store.jobs import Job, JobEvent
+from stayline.store.jobs import Job, JobEvent, JobState
 from stayline.store.redis.reader import Tail
 from stayline_gateway.store_errors import store_deadline
 
 # A foreground job is cancelled once no gateway has polled it for this long. Its client has that time to resume.
 HOLD_MS = 5000
+# An unlisted job is deleted after its delivery. This expiry covers a gateway that dies before that.
+UNLISTED_TTL_MS = 60_000
+# How long a draining gateway goes on with a foreground job's delivery. Any other can be resumed, so it ends at once.
+FINISH_WAIT_S = 8.0
 _POLL_EVERY_S = 1.0
 _MAX_BUFFERED_BYTES = 512 * KIB
 
 
 class JobReader:
-    def __init__(self, job: Job, after: int, *, needs_worker: bool) -> None:
-        """With `needs_worker`, the job is failed once it has had no worker for `WORKER_WAIT_S`."""
+    def __init__(
+        self,
+        job: Job,
+        after: int,
+        settled: Callable[..., Awaitable[JobState]],
+        terminal: Container[str],
+        *,
+        needs_worker: bool,
+    ) -> None:
+        """`settled` reads the state and renews the hold, and deals with a job that has been told to stop.
+
+        With `needs_worker`, the job is stopped once it has had no worker for `WORKER_WAIT_S`.
+        """
+        self._settled, self._terminal = settled, terminal
         self.job = job
         self.cursor = after
         self.ended = False
@@ -49,7 +67,7 @@ class JobReader:
             await pause(self._wake, _POLL_EVERY_S)
         events, self._buffer, self._buffered_bytes = self._buffer, [], 0
         self.cursor += len(events)
-        self.ended = bool(events) and events[-1].type in TERMINAL
+        self.ended = bool(events) and events[-1].type in self._terminal
         return events
 
     def close(self) -> None:
@@ -67,9 +85,15 @@ class JobReader:
 
     async def _poll_state(self) -> None:
         async with store_deadline():
-            state = await stored.settled(self.job, hold_ms=HOLD_MS)
+            state = await self._settled(self.job, hold_ms=HOLD_MS)
             if self._needs_worker and not state.closed and state.ownerless_ms > WORKER_WAIT_S * 1000:
                 await self.job.stop("worker_unavailable")
-                state = await stored.settled(self.job)
+                state = await self._settled(self.job)
         self._polled_at = time.monotonic()
         self._final_seq = state.events - 1 if state.closed else None
+
+
+async def raise_on_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    raise ClientDisconnect

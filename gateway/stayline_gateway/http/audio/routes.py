@@ -1,0 +1,102 @@
+"""Checks a request for a transcription or for speech, and queues it."""
+
+import asyncio
+import re
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import Response
+from msgspec import Meta, Struct
+
+from stayline.audio_api import AudioOffer, SpeechJob, TranscriptionJob
+from stayline.dialects.realtime.settings import TranscriptionFields
+from stayline.domain.errors import CallError, Problem, Refusal
+from stayline.domain.limits import MAX_SPEECH_CHARS
+from stayline.domain.validation import Id, Name, missing, shorten, unsupported, validate
+from stayline.store.jobs import Job, JobCommit, offer_of
+from stayline.store.redis.keys import for_audio
+from stayline.store.redis.shards import Shard, Store
+from stayline_gateway.drain import Drain
+from stayline_gateway.http.audio.delivery import AudioDelivery
+from stayline_gateway.http.audio.formats import Format, Speech, SpeechEvents, Transcript, TranscriptEvents
+from stayline_gateway.http.job_reader import HOLD_MS, UNLISTED_TTL_MS
+from stayline_gateway.http.routing import Api, ApiRequest
+
+# Clients send one of these unasked. It stands for the first model that can do the work.
+_OPENAI_MODEL = re.compile(r"|whisper-1|tts-1[\w-]*|gpt-[\w.-]*(tts|transcribe)[\w-]*")
+
+
+class _Transcription(TranscriptionFields):
+    response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
+    stream: Literal["true", "false", "True", "False"] = "false"
+    timestamp_granularities: tuple[Literal["segment", "word"], ...] = ()
+    include: tuple[Name, ...] = ()
+
+
+class _Voice(Struct):
+    id: Id
+
+
+class _Speech(Struct):
+    input: Annotated[str, Meta(max_length=MAX_SPEECH_CHARS, pattern=r"\S")]
+    model: Name | None = None
+    voice: Id | _Voice = "default"
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] = "mp3"
+    speed: Annotated[float, Meta(ge=0.25, le=4)] = 1.0
+    stream_format: Literal["audio", "sse"] = "audio"
+
+
+class AudioApi:
+    def __init__(self, store: Store, drain: Drain) -> None:
+        self._store, self._drain = store, drain
+
+    def mount(self, api: Api) -> None:
+        api.add("POST", "/v1/audio/transcriptions", self._transcribe, with_form=True)
+        api.add("POST", "/v1/audio/speech", self._speak, with_body=True)
+
+    async def _transcribe(self, request: ApiRequest) -> Response:
+        given, file = validate(request.body, _Transcription), request.body.get("file")
+        if not isinstance(file, bytes):
+            missing("file")
+        if "word" in given.timestamp_granularities:
+            unsupported("timestamps for single words", "timestamp_granularities")
+        if given.include:
+            unsupported(f"'{shorten(given.include[0])}' in 'include'", "include")
+        if (streams := given.stream.lower() == "true") and given.response_format not in ("json", "text"):
+            raise Refusal("invalid_value", "Only 'json' and 'text' can be streamed.", "response_format")
+        asked, answer = given.setting(), TranscriptEvents() if streams else Transcript(given.response_format)
+        work = TranscriptionJob(asked.language, asked.prompt, asked.keywords)
+        return await self._queue(request, given.model or "", work, answer, file)
+
+    async def _speak(self, request: ApiRequest) -> Response:
+        given = validate({name: value for name, value in request.body.items() if value is not None}, _Speech)
+        work = SpeechJob(given.input, given.voice if isinstance(given.voice, str) else given.voice.id, given.speed)
+        request.surcharge(len(given.input) // 100)
+        answer = (SpeechEvents if given.stream_format == "sse" else Speech)(given.response_format)
+        return await self._queue(request, given.model or "", work, answer)
+
+    async def _queue(
+        self, request: ApiRequest, wanted: str, work: TranscriptionJob | SpeechJob, answer: Format, file: bytes = b""
+    ) -> Response:
+        self._drain.raise_if_started()
+        job = Job.new(self._store.any_shard(), request.tenant)
+        pool = for_audio(await _resolve_model(job.shard, wanted, speaks=isinstance(work, SpeechJob)))
+        opening = JobCommit(0, (), {"request": msgspec.json.encode(work), "file": file})
+        if not await job.submit(pool, opening, listed=False, hold_ms=HOLD_MS, ttl_ms=UNLISTED_TTL_MS):
+            message = "Too many audio requests are waiting for this model: try again later."
+            raise CallError(Problem("rate_limit_exceeded", message, "rate_limit_error"))
+        return AudioDelivery(self._drain, job, pool, answer)
+
+
+async def _resolve_model(shard: Shard, wanted: str, *, speaks: bool) -> str:
+    if not (served := await shard.models()):
+        raise CallError(Problem("worker_unavailable", "No worker is ready.", "server_error"))
+    if wanted not in served and not _OPENAI_MODEL.fullmatch(wanted):
+        message = f"There is no model '{shorten(wanted)}'. Served are: {', '.join(served)}."
+        raise Refusal("model_not_found", message, "model")
+    names = [wanted] if wanted in served else served
+    for name, stored in zip(names, await asyncio.gather(*(offer_of(shard, for_audio(n)) for n in names)), strict=True):
+        offer = msgspec.json.decode(stored or b"{}", type=AudioOffer)
+        if offer.speaks if speaks else offer.transcribes:
+            return name
+    raise Refusal("audio_unsupported", f"The model '{names[0]}' offers no {'speech' if speaks else 'transcription'}.")

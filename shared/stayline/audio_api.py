@@ -1,0 +1,45 @@
+"""A request to an audio route as a job: what a gateway queues, and the events that a worker answers with.
+
+Such jobs have a pool of their own, so that a long transcription never takes the slot of a response. A job lives only
+as long as its HTTP request. Its work is cut into pieces that are the same on every worker, one event for each, so a
+successor goes on after the last event.
+"""
+
+from msgspec import Struct
+
+# An `AUDIO` event is one phrase as PCM, a `SEGMENT` event a `Segment`, `DONE` a `Summary`, and `FAILED` a `Problem`.
+AUDIO, SEGMENT, DONE, FAILED = "audio", "segment", "done", "failed"
+
+
+class AudioOffer(Struct, frozen=True):
+    """What a model's workers can do."""
+
+    transcribes: bool = False
+    speaks: bool = False
+
+
+class TranscriptionJob(Struct, frozen=True, tag="transcription"):
+    """The sound file is a document of its own."""
+
+    language: str | None = None
+    prompt: str = ""
+    keywords: tuple[str, ...] = ()
+
+
+class SpeechJob(Struct, frozen=True, tag="speech"):
+    text: str
+    voice: str
+    speed: float = 1.0
+
+
+class Segment(Struct, frozen=True):
+    """Times are in seconds. Where nothing was said, the text is empty."""
+
+    start: float
+    end: float
+    text: str
+
+
+class Summary(Struct, frozen=True):
+    duration: float = 0.0
+    language: str | None = None

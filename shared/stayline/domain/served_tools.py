@@ -1,0 +1,37 @@
+"""Rules for the tools that the operator's MCP servers run. An entry is one tool, as `mcp_list_tools` lists it."""
+
+import re
+
+from stayline.domain.validation import Json
+
+OUTCOME_UNKNOWN = "The server was restarted during this call, so it is not known whether the call took effect."
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    """How a model is shown a function that has a namespace, or is on a tool server."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{namespace}__{name}") if namespace else name
+
+
+def is_repeatable(entry: Json) -> bool:
+    """Whether a call can safely be made again, when a worker died and its result is unknown."""
+    return _hint(entry, "readOnlyHint") or _hint(entry, "idempotentHint")
+
+
+def matches(entry: Json, names_or_filter: list[str] | Json | None) -> bool:
+    """By a request's `allowed_tools`, or by one side of its `require_approval`."""
+    rule = names_or_filter if isinstance(names_or_filter, dict) else {"tool_names": names_or_filter}
+    names = rule.get("tool_names")
+    is_named = names is None or "*" in names or entry["name"] in names
+    return is_named and rule.get("read_only") in (None, _hint(entry, "readOnlyHint"))
+
+
+def needs_approval(entry: Json, rule: str | Json) -> bool:
+    """Where there are filters, only a tool that is under `never` alone does without."""
+    if isinstance(rule, str):
+        return rule == "always"
+    always, never = (side in rule and matches(entry, rule[side]) for side in ("always", "never"))
+    return always or not never
+
+
+def _hint(entry: Json, name: str) -> bool:
+    return (entry["annotations"] or {}).get(name) is True

@@ -1,0 +1,1 @@
+"""The jobs behind the routes under /v1/audio."""

@@ -1,0 +1,71 @@
+"""Does a transcription or a speech piece by piece. The pieces depend on the request alone."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from stayline import audio
+from stayline.audio import sound
+from stayline.audio_api import AUDIO, DONE, SEGMENT, AudioOffer, Segment, SpeechJob, Summary, TranscriptionJob
+from stayline.domain.limits import MAX_UPLOAD_S
+from stayline.domain.voices import check_voice
+from stayline.store.jobs import JobEvent
+from stayline_worker.engine import Config, Hints, Refusal
+from stayline_worker.models.speech.phrases import sentences
+from stayline_worker.plugins.policy import Policy
+
+_FRAME_MS = 100
+_FRAME_BYTES = _FRAME_MS * audio.BYTES_PER_MS
+# A segment is one step of the recognizer, for which a call may have to wait. It ends at its quietest 300 ms.
+_MIN_FRAMES, _MAX_FRAMES, _QUIET_FRAMES = 50, 150, 3
+# A subtitle is not shown during frames that are this much quieter than its loudest.
+_SILENT_SHARE = 0.03
+
+
+def offer_of(engine: Any) -> AudioOffer:
+    """The built-in engines that have a recognizer or a voice also lend it for work that no caller waits for."""
+    return AudioOffer(hasattr(engine, "transcribe_when_idle"), hasattr(engine, "speak_when_idle"))
+
+
+async def transcribe(engine: Any, job: TranscriptionJob, file: bytes, done: int) -> AsyncIterator[JobEvent]:
+    """Yield the events after the first `done`."""
+    language = engine.language_for(job.language, "language")
+    try:
+        pcm = (await asyncio.to_thread(sound.read, file, MAX_UPLOAD_S, audio.SAMPLE_RATE))[0]
+    except ValueError as error:
+        raise Refusal("invalid_audio", f"The file cannot be transcribed: {error}.", "file") from None
+    loudness, duration = await asyncio.to_thread(_loudness, pcm), len(pcm) / audio.BYTES_PER_MS / 1000
+    for start, end in itertools.islice(_spans(loudness), done, None):
+        part = pcm[start * _FRAME_BYTES : end * _FRAME_BYTES]
+        text = await engine.transcribe_when_idle(part, language, Hints(job.prompt, job.keywords))
+        heard = start + np.flatnonzero(loudness[start:end] >= loudness[start:end].max() * _SILENT_SHARE)
+        first_s, last_s = (min(int(frame) * _FRAME_MS / 1000, duration) for frame in (heard[0], heard[-1] + 1))
+        yield JobEvent(SEGMENT, msgspec.json.encode(Segment(first_s, last_s, text)))
+    yield JobEvent(DONE, msgspec.json.encode(Summary(duration, language)))
+
+
+async def speak(policy: Policy, job: SpeechJob, done: int) -> AsyncIterator[JobEvent]:
+    engine: Any = policy.engine
+    check_voice(config := Config("", policy.capabilities, voice=job.voice, speed=job.speed), "voice")
+    engine.check_speakable(job.text, config)
+    for sentence in sentences(job.text)[done:]:
+        yield JobEvent(AUDIO, await engine.speak_when_idle(sentence, config))
+    yield JobEvent(DONE, msgspec.json.encode(Summary()))
+
+
+def _loudness(pcm: bytes) -> audio.Samples:
+    starts = range(0, len(pcm), _FRAME_BYTES)
+    return np.array([audio.rms(pcm[start : start + _FRAME_BYTES]) for start in starts], np.float32)
+
+
+def _spans(loudness: audio.Samples) -> Iterator[tuple[int, int]]:
+    start = 0
+    while len(loudness) - start > _MAX_FRAMES:
+        smoothed = np.convolve(loudness[start + _MIN_FRAMES : start + _MAX_FRAMES], np.ones(_QUIET_FRAMES), "valid")
+        yield start, (start := start + _MIN_FRAMES + int(np.argmin(smoothed)) + _QUIET_FRAMES // 2)
+    if start < len(loudness):
+        yield start, len(loudness)
