@@ -13,6 +13,7 @@ from stayline_cli.bench.commands import bench
 from stayline_cli.scenarios.command import test
 from stayline_cli.settings import environment, options
 from stayline_cli.settings.options import option
+from stayline_cli.settings.presets import with_preset
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -69,7 +70,11 @@ def worker(engine: str, log_level: str, **flags: Any) -> None:
 
     lifetimes = Lifetimes(*map(flags.pop, ("detach_grace", "resume_window", "max_session_length", "max_idle")))
     own = {field.name: flags.pop(field.name) for field in dataclasses.fields(WorkerSettings) if field.name in flags}
-    run("worker", serve(engine, EngineOptions(**flags), WorkerSettings(lifetimes=lifetimes, **own)), log_level)
+    run(
+        "worker",
+        serve(engine, EngineOptions(**with_preset(flags)), WorkerSettings(lifetimes=lifetimes, **own)),
+        log_level,
+    )
     # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.
     os._exit(0)
 
@@ -82,7 +87,7 @@ def download(**models: Any) -> None:
     from stayline_worker.plugins import loader
 
     async def fetch() -> None:
-        loader.download(EngineOptions(**models))
+        loader.download(EngineOptions(**with_preset(models)))
 
     run("download", fetch())
 
@@ -96,7 +101,7 @@ def check_engine(file: Path | None, engine: str, **models: Any) -> None:
     from stayline_cli.admin.check_engine import report
     from stayline_worker.engine import EngineOptions
 
-    run("check-engine", report(engine, EngineOptions(**models), file), "warning")
+    run("check-engine", report(engine, EngineOptions(**with_preset(models)), file), "warning")
 
 
 @main.command()

@@ -14,6 +14,7 @@ import click
 from stayline.dialects.realtime.agent import is_time_zone
 from stayline.domain.limits import MODEL_NAME
 from stayline_cli.settings.environment import PREFIX
+from stayline_cli.settings.presets import PRESETS
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -170,6 +171,7 @@ gateway: Callable[[Any], Any] = together(
 
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.
 models: Callable[[Any], Any] = together(
+    option("--preset", "Models for two cores, a large CPU or a GPU.", type=_one_of(*PRESETS), default="small"),
     option("--language", "The callers' language, for sessions that name none.  [default: the voice's]"),
     option("--time-zone", "Tell the model the date and time there, in sessions without a clock.", callback=_time_zone),
     option("--asr-model", "The recognizer: a Hub name, a folder, or its name at --asr-url."),

@@ -1,6 +1,7 @@
 """Rewrites what a caller dictated as it would be written: "four one five, five five five" as "415555"."""
 
 import re
+from difflib import SequenceMatcher
 
 from text_to_num import alpha2digit
 
@@ -21,11 +22,18 @@ _WRITTEN = re.compile(
 _PHONE_DIGITS, _MIN_GROUPED_DIGITS = 10, 6
 
 _LETTER = r"(?:(?i:double) )?[A-Z]\b(?!')"
-_SPELLED = re.compile(rf"(?<![\w'-]){_LETTER}(?:[ ,.-]{{1,3}}{_LETTER}){{2,}}|\b[a-zA-Z](?:-[a-z]\b){{2,}}")
+_SMALL_LETTERS = r"\b[a-zA-Z](?:-[a-zA-Z]\b){2,}|(?<![\w'])[a-z](?: [a-z]\b){3,}"
+_SPELLED = re.compile(rf"(?<![\w'-]){_LETTER}(?:[ ,.-]{{1,3}}{_LETTER}){{2,}}|{_SMALL_LETTERS}")
+_SAID_AND_SPELLED = re.compile(rf"\b([A-Z][a-z]{{2,40}})(?=[ ,.]+(?P<spelled>{_SPELLED.pattern}))")
+_MIN_LIKENESS = 0.6
 _AS_IN = re.compile(r"\b([A-Z]),? (?:as in|for|like) ([A-Za-z]+)")
 # Letters and digits that are said one at a time, such as "A 7 X, 2290".
 _CODE_PIECE = r"(?:(?=[A-Z]{0,20}\d)[A-Z\d]{1,40}|[A-Z]{1,3})\b(?![':])"
 _CODE = re.compile(rf"(?<![\w'-])(?!I ){_CODE_PIECE}(?:{_GAP}{_CODE_PIECE})+")
+# A recognizer may write those letters small, and then only a word before them shows that they are a code.
+_CODE_WORD = r"\b(?i:order|code|number|reference|confirmation)(?: is)? "
+_SMALL_CODE = re.compile(rf"({_CODE_WORD})((?:[a-z] ){{0,3}}\d{{1,4}}[a-z]{{1,2}}[ ,-]{{0,2}}\d{{3,12}})\b")
+_GROUPED_CODE = re.compile(rf"({_CODE_WORD})(\d{{1,3}}(?:-\d{{1,3}}){{2,5}})(?![\w-])")
 _WORDS_IN_CAPITALS = re.compile(r"\b(?:[AP]\.? ?M|I|ID|OK|PIN|UK|USA?|TV)\b")
 
 _MARKS = {"dot": ".", "period": ".", "underscore": "_", "dash": "-", "hyphen": "-", "plus": "+"}
@@ -51,7 +59,10 @@ def written(text: str, question: str = "") -> str:
     """Leave all else as it is, small numbers in words included. `question` is what the speaker was asked."""
     text = _TIME_IN_DIGITS.sub(r"\1:\2", _TIME_IN_WORDS.sub(_time, text))
     text = _AS_IN.sub(lambda said: said[1] if said[2].upper().startswith(said[1]) else said[0], text)
-    text = _CODE.sub(_code, _SPELLED.sub(_letters, _DIGITS.sub(_digits, text)))
+    text = _SMALL_CODE.sub(lambda said: said[1] + said[2].upper(), text)
+    text = _GROUPED_CODE.sub(lambda said: said[1] + said[2].replace("-", ""), text)
+    text = _DIGITS.sub(_digits, _SAID_AND_SPELLED.sub(_as_spelled, text))
+    text = _CODE.sub(_code, _SPELLED.sub(lambda said: _letters(said[0]), text))
     is_about_mail = bool(_MAIL.search(f"{question} {text}"))
     return _ADDRESS.sub(lambda said: _address(said, is_about_mail), text)
 
@@ -78,10 +89,16 @@ def _digits(said: re.Match[str]) -> str:
     return f"{digits[:3]}-{digits[3:6]}-{digits[6:]}" if len(digits) == _PHONE_DIGITS and digits[0] > "1" else digits
 
 
-def _letters(said: re.Match[str]) -> str:
+def _letters(spelling: str) -> str:
     """Capitals show that the word was spelled, and so is to be trusted over how it sounded."""
-    pieces = re.findall(r"(?i)(double )?\b([a-z])\b", said[0])
+    pieces = re.findall(r"(?i)(double )?\b([a-z])\b", spelling)
     return "".join(letter * (2 if doubled else 1) for doubled, letter in pieces).upper()
+
+
+def _as_spelled(said: re.Match[str]) -> str:
+    """A name that is said and then spelled is written as it was spelled."""
+    spelled = _letters(said["spelled"]).capitalize()
+    return spelled if SequenceMatcher(None, said[1], spelled).ratio() >= _MIN_LIKENESS else said[1]
 
 
 def _code(said: re.Match[str]) -> str:

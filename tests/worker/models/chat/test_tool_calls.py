@@ -1,11 +1,10 @@
 import pytest
-from stayline_worker.models.chat.local.tool_calls import ToolCallParser, forced_opening
 
-from stayline.domain.config import NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_worker.engine import ToolCall
+from stayline_worker.models.chat.tagged_calls import ToolCallParser
 
-TOOLS = (Tool("a"), Tool("b"))
+TOOLS = ({"name": "a"}, {"name": "b"})
 CALL = '<tool_call>\n{"name": "a", "arguments": {"x": "é"}}\n</tool_call>'
 
 
@@ -40,10 +39,3 @@ def test_a_call_that_no_client_could_run_is_refused(body):
     with pytest.raises(Refusal) as refused:
         read(f"<tool_call>{body}</tool_call>")
     assert refused.value.problem.code == "invalid_tool_call"
-
-
-@pytest.mark.parametrize(
-    ("choice", "rest", "name"), [("required", 'a", "arguments": {}}', "a"), (NamedTool("b"), " {}}", "b")]
-)
-def test_a_forced_opening_is_the_start_of_a_call(choice, rest, name):
-    assert read(forced_opening(TOOLS, choice) + rest)[1] == [ToolCall(name, "{}")]

@@ -93,6 +93,7 @@ def test_phrases_add_up_to_the_text(text, step):
         ("Order A7X-2290", "Order eigh 7 X, 2 2 9 0"),
         ("We order 500 cups for 4829 people, or 2000000.", "We order 500 cups for 4829 people, or 2000000."),
         ("B12, COVID-19, 4K and 7PM", "B12, COVID-19, 4K and 7 pee em"),
+        ("That is K-A-Y.", "That is K, eigh, Y."),
         ("on 2026-03-14", "on March 14th, 20 26"),
         ("2026-03-01T19:00:00", "March 1st, 20 26 at 7 pee em"),
         ("3/22/2005, 22.3.1905 or 3/4/2026", "March 22nd, 2005, March 22nd, 19 oh 5 or 3, 4, 20 26"),

@@ -12,6 +12,7 @@ from stayline.domain.validation import Json
 from stayline.responses_api.messages import has_images
 from stayline_worker.engine import EngineOptions, Notice, Refusal, StartupError
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest, Delta, Diverged
+from stayline_worker.models.chat.remote import prompted_tools
 from stayline_worker.models.chat.remote.body import bodies, continues
 from stayline_worker.models.chat.remote.forced_call import forced_call
 from stayline_worker.models.chat.remote.payloads import payloads
@@ -61,7 +62,7 @@ class RemoteChat:
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         with contextlib.suppress(StartupError):  # The request will meet the same fault, and tell the client.
             await self._server.probe()
-        if request.must_call and not self._server.is_vllm:
+        if request.must_call and (not self._server.is_vllm or self._prompts_tools(request)):
             for event in await forced_call(self._reply, request):
                 yield event
             return
@@ -69,7 +70,13 @@ class RemoteChat:
             async for event in events:
                 yield event
 
-    async def _reply(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
+    def _prompts_tools(self, request: ChatRequest) -> bool:
+        return request.call is not None and not self._server.takes_tools
+
+    def _reply(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
+        return prompted_tools.with_calls_read(self._events(request), request, partial(self._prompts_tools, request))
+
+    async def _events(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         """After a takeover, a server that cannot go on from what was said writes it again, and we skip that part."""
         continued, used = continues(self._server, request), request.used
         to_skip = "" if continued else request.said
@@ -123,11 +130,13 @@ class RemoteChat:
             return await anext(batches := self._exchange(sent, request, next(stalls_s, None))), batches
 
         while True:
-            sent = self._server.quirks.apply(body)
+            sent = self._server.quirks.apply(prompted_tools.in_prompt(body) if self._prompts_tools(request) else body)
             try:
                 return await self._server.endpoint.with_retries(partial(attempt, sent), None)
             except BackendError as error:
-                if not self._server.quirks.learn(f"{error.param} {error}", sent):
+                if request.call and "tools" in sent and prompted_tools.REFUSAL.search(str(error)):
+                    self._server.takes_tools = False
+                elif not self._server.quirks.learn(f"{error.param} {error}", sent):
                     raise
 
     async def _exchange(self, body: Json, request: ChatRequest, stall_s: float | None) -> _Batches:

@@ -29,6 +29,8 @@ class ChatServer:
         self.endpoint = Endpoint(options.llm_url, options.llm_api_key, flag, "chat_error", retries=retries)
         self.model = options.llm_model or ""
         self.quirks = Quirks()
+        # False once it has refused a call's tools.
+        self.takes_tools = True
         # Whether the model's template opens a <think> tag, so that a reply begins with thoughts.
         self.opens_thoughts = options.llm_thinking == "opened"
         self._has_said_so = options.llm_thinking != "auto"

@@ -1,0 +1,19 @@
+"""The models that `--preset` picks. A flag that names a model, or a server for it, comes before the preset."""
+
+from typing import Any
+
+PRESETS: dict[str, dict[str, str]] = {
+    # The engine's own defaults.
+    "small": {},
+    "large": {"asr": "openai/whisper-small", "llm": "HuggingFaceTB/SmolLM3-3B"},
+    "gpu": {"asr": "openai/whisper-large-v3-turbo", "llm": "Qwen/Qwen3-8B"},
+}
+
+
+def with_preset(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags with their preset's models in its place."""
+    flags = dict(flags)
+    for slot, model in PRESETS[flags.pop("preset")].items():
+        if not (flags[f"{slot}_model"] or flags[f"{slot}_url"]):
+            flags[f"{slot}_model"] = model
+    return flags
