@@ -36,10 +36,11 @@ async def serving(
 
 
 @contextlib.asynccontextmanager
-async def ours(*flags: object) -> AsyncIterator[str]:
+async def ours(*flags: object, environment: Mapping[str, str] | None = None) -> AsyncIterator[str]:
     """`stayline up`, with one worker. Yields its URL."""
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         usual = ("--port", port, "--data-dir", folder, "--log-level", "warning")
-        async with serving(port, "/readyz", *stayline("up"), *usual, "--max-sessions", 64, *flags):
+        command = (*stayline("up"), *usual, "--max-sessions", 64, *flags)
+        async with serving(port, "/readyz", *command, environment=environment):
             yield f"ws://{HOST}:{port}"

@@ -57,7 +57,21 @@ BAD_INPUT = [
         "unsupported_audio_format",
         "session.audio.input.format",
     ),
-    Case("tool of another kind", _update(tools=[{"type": "mcp"}]), "unsupported_parameter", "session.tools[0].type"),
+    Case("tool of another kind", _update(tools=[{"type": "shell"}]), "unsupported_parameter", "session.tools[0].type"),
+    Case(
+        "nameless tool server",
+        _update(tools=[{"type": "mcp"}]),
+        "missing_required_parameter",
+        "session.tools[0].server_label",
+    ),
+    Case(
+        "unknown time zone",
+        _update(clock={"time_zone": "../../etc/passwd"}),
+        "invalid_value",
+        "session.clock.time_zone",
+    ),
+    Case("time in words", _update(clock={"now": "noon"}), "invalid_value", "session.clock.now"),
+    Case("blank apology", _update(apology=" "), "invalid_value", "session.apology"),
     Case("tool without a name", _update(tools=[{}]), "missing_required_parameter", "session.tools[0].name"),
     Case("too many tools", _update(tools=[{"name": "f"}] * 129), "invalid_value", "session.tools"),
     Case(

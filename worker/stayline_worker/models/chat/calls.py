@@ -111,6 +111,8 @@ class _Reply:
     def _review(self, calls: list[ToolCall], request: ChatRequest) -> list[ToolCall | Objection]:
         """What was said is not checked where the application demands a call, or where some of it is only audio."""
         call, now, said = self._call, now_of(self._call), None
+        if not call.config.tools:
+            return list(calls)  # They are for tools that a proxy has added, of which nothing is known here.
         is_all_text = not any(message.audio and message.text == message.typed for message in call.messages)
         if call.config.check_arguments and not request.must_call and is_all_text:
             said = Said(_with_whole_dictation(call), now and now.date(), is_english=self._is_english)

@@ -1,0 +1,38 @@
+"""First audio on turns without tools: this checkout against another, with the same models and the same libraries.
+
+Run it as `.venv/bin/python benchmarks/against_release.py CHECKOUT`, after `git worktree add CHECKOUT COMMIT`. Both
+servers hear each call in turn, and only one is at work at a time.
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+from pathlib import Path
+
+import speech
+from latency import TURNS_PER_CALL, served
+from servers import ours
+from stayline_cli.bench.figures import as_table
+
+FLAGS = ("--tool-model", "none")
+
+
+async def main(checkout: Path, rounds: int) -> None:
+    packages = os.pathsep.join(str(checkout.resolve() / name) for name in ("shared", "gateway", "worker", "cli"))
+    times: dict[str, list[float]] = {"this": [], "other": []}
+    async with ours(*FLAGS) as this, ours(*FLAGS, environment={"PYTHONPATH": packages}) as other:
+        for said in [speech.questions()] * rounds:
+            for start in range(0, len(said), TURNS_PER_CALL):
+                for name, url in (("this", this), ("other", other)):
+                    times[name] += await served(url, said[start:][:TURNS_PER_CALL])
+    print(as_table(times))
+    print(f"{statistics.median(times['this']) / statistics.median(times['other']):.2f} times the other")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    asyncio.run(main(arguments.checkout, arguments.rounds))
