@@ -19,7 +19,7 @@ FLAGS = ("--tool-model", "none")
 
 
 async def main(checkout: Path, rounds: int) -> None:
-    packages = os.pathsep.join(str(checkout.resolve() / name) for name in ("shared", "gateway", "worker", "cli"))
+    packages = os.pathsep.join(str(checkout / name) for name in ("shared", "gateway", "worker", "cli"))
     times: dict[str, list[float]] = {"this": [], "other": []}
     async with ours(*FLAGS) as this, ours(*FLAGS, environment={"PYTHONPATH": packages}) as other:
         for said in [speech.questions()] * rounds:
@@ -35,4 +35,4 @@ if __name__ == "__main__":
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    asyncio.run(main(arguments.checkout, arguments.rounds))
+    asyncio.run(main(arguments.checkout.resolve(), arguments.rounds))

@@ -13,7 +13,7 @@ hypothesis.settings.load_profile("seeded")
 
 # The folders and files whose tests cause faults, fuzz, need more programs than Redis, or wait on timers.
 SLOW = (
-    *("faults/", "fuzz/", "deploy/", "e2e/responses_api/", "e2e/test_admission"),
+    *("faults/", "fuzz/", "deploy/", "e2e/responses_api/", "e2e/agents/", "e2e/test_admission"),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),
     *("worker/calls/test_simulation", "worker/session/test_properties", "worker/plugins/test_plugin"),
     *("worker/engines/", "worker/models/minicpm/"),
@@ -27,7 +27,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker(pytest.mark.slow)
-        item.add_marker(pytest.mark.xdist_group("models" if item.get_closest_marker("models") else item.path.stem))
+        group = "agents" if item.path.parent.name == "agents" else item.path.stem  # They share one deployment.
+        item.add_marker(pytest.mark.xdist_group("models" if item.get_closest_marker("models") else group))
 
 
 @pytest.fixture

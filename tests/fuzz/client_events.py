@@ -8,6 +8,8 @@ from tests.support.wire import append, tool_output, user_text
 
 _SOUND = base64.b64encode(noise(120)).decode()
 _TOOLS = [{"type": "function", "name": "f", "description": "d", "parameters": {"type": "object", "properties": {}}}]
+_MCP = {"type": "mcp", "server_label": "s", "allowed_tools": ["t"], "require_approval": {"never": {"read_only": True}}}
+_SAY = {"say": "s", "interruptible": False}
 _VAD = {
     "type": "server_vad",
     "threshold": 0.5,
@@ -23,8 +25,12 @@ _GA = {
     "instructions": "i",
     "output_modalities": ["audio"],
     "max_output_tokens": 9,
-    "tools": _TOOLS,
+    "tools": [*_TOOLS, _MCP],
     "tool_choice": {"type": "function", "name": "f"},
+    "clock": {"time_zone": "Europe/Berlin", "now": "2026-03-14T19:30"},
+    "check_arguments": False,
+    "holding_phrase": {"text": "h", "after_ms": 1},
+    "apology": "a",
     "parallel_tool_calls": False,
     "audio": {
         "input": {"format": {"type": "audio/pcm", "rate": 24000}, "turn_detection": _VAD, "transcription": {}},
@@ -40,7 +46,7 @@ _BETA = {
     "output_audio_format": "pcm16",
     "tool_choice": "auto",
     "turn_detection": {"type": "semantic_vad", "eagerness": "high"},
-    "input_audio_transcription": {"model": "whisper-1", "language": "en"},
+    "input_audio_transcription": {"model": "whisper-1", "language": "en", "prompt": "p", "keywords": ["k"]},
 }
 _DUPLEX = {
     "input_audio_format": "pcm_f32le",
@@ -75,7 +81,7 @@ REALTIME = [
     _create(type="function_call", name="f", call_id="c", arguments="{}"),
     *({"type": f"conversation.item.{verb}", "item_id": "ITEM"} for verb in ("retrieve", "delete")),
     _TRUNCATE | {"item_id": "ITEM"},
-    *({"type": "response.create", "response": response} for response in ({}, {}, {}, _GA, _BETA)),
+    *({"type": "response.create", "response": response} for response in ({}, {}, {}, _GA, _BETA, _SAY)),
     {
         "type": "response.create",
         "response": {

@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from stayline_cli.main import main
+from stayline_cli.settings.presets import with_preset
 
 CLEAN = "STAYLINE_PORT=9000\nSTAYLINE_API_KEY=one two\nSTAYLINE_ALLOW_KEYLESS=true\nSTAYLINE_LOG_LEVEL=debug\n"
 MEANT = {"port": 9000, "api_key": ("one", "two"), "allow_keyless": True, "log_level": "debug"}
@@ -98,3 +99,16 @@ def test_a_misspelt_variable_is_pointed_out(up):
 def test_a_value_is_what_its_author_typed_or_we_say_how_it_was_read(up, lines, key, said):
     settings, stderr = up(file=lines.encode())
     assert (settings["api_key"], said in stderr, bool(stderr)) == ((key,), True, bool(said))
+
+
+@pytest.mark.parametrize(
+    ("flags", "models"),
+    [
+        ((), (None, None)),
+        (("--preset", "Large"), ("openai/whisper-small", "HuggingFaceTB/SmolLM3-3B")),
+        (("--preset", "gpu", "--asr-model", "mine", "--llm-url", "http://llm"), ("mine", None)),
+    ],
+)
+def test_a_preset_picks_the_models_that_no_flag_names(up, flags, models):
+    settings = with_preset(up(*flags)[0])
+    assert (settings["asr_model"], settings["llm_model"]) == models

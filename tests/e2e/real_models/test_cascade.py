@@ -277,10 +277,11 @@ async def test_the_tool_choice_overrules_the_model(cascade, question, choice, na
     assert [name for name, _ in calls_of(pieces)] == names
 
 
-async def test_without_a_model_for_tools_a_response_with_tools_fails_by_name(cascade, monkeypatch):
+async def test_a_model_whose_template_has_no_tools_can_call_them(cascade, monkeypatch):
     monkeypatch.setattr(cascade._chat, "_tool_chat", cascade._chat._chat)
-    with pytest.raises(Refusal, match="cannot call tools"):
-        await reply(cascade, STORY, tools=(WEATHER,))
+    question = [Message("user", "What is the weather in Paris?")]
+    pieces = await reply(cascade, question, tools=(WEATHER,), tool_choice="required", parallel_tool_calls=False)
+    assert [(piece.name, piece.arguments) for piece in pieces[-1:]] == [("get_weather", '{"city":"Paris"}')]
 
 
 def test_neither_a_tool_nor_its_output_can_pose_as_a_call(cascade):

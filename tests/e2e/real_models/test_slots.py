@@ -1,13 +1,16 @@
 """Other models in the cascade's slots: a real chat server, a recognizer of another kind, and another language."""
 
 import sys
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import orjson
 import pytest
 
+from stayline import audio
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.hearing import HearingEngine
+from stayline_worker.models.recognition.local import Ctc
 from stayline_worker.models.runtime import files
 from stayline_worker.models.speech.local import Voice
 from tests.e2e.real_models.words import word_error, words
@@ -84,6 +87,36 @@ async def test_a_recognizer_that_is_not_whisper(say):
     await engine.start()
     said = "The farmer walked down to the river before the sun went down."
     assert word_error(said, await engine.transcribe(say(said), "en")) <= 0.2
+
+
+@pytest.fixture(scope="module")
+def speller():
+    """wav2vec 2.0 spells out what it hears, where Whisper would write the digits back."""
+    return Ctc(files.checkpoint("facebook/wav2vec2-base-960h"), "en")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("Call 415-555-0132.", "four one five five five five zero one three two"),
+        ("Your code is 4829.", "your code is four eight two nine"),
+        ("Order A7X-2290", "order a seven x two two nine zero"),
+        ("on 2026-03-14", "on march fourteenth twenty twenty six"),
+        ("in 1984", "in nineteen eighty four"),
+        ("It is the 3rd.", "it is the third"),
+        ("Add 1/2 cup.", "add a half cup"),
+        ("It is 5 km.", "it is five kilometers"),
+        ("10-12 people", "ten to twelve people"),
+        ("-4 °C", "minus four degrees celsius"),
+        ("12 Main St.", "twelve main street"),
+        ("ann.lee@example.com", "ann dot lee at example dot com"),
+    ],
+)
+def test_the_voice_reads_as_a_person_would(say, speller, text, said):
+    heard = speller.recognize(audio.resample(audio.to_float(say(text)), audio.SAMPLE_RATE, 16_000), None)
+    print(heard)
+    ours, theirs = ("".join(words(each)) for each in (said, heard))
+    assert SequenceMatcher(None, ours, theirs).ratio() >= 0.8, heard
 
 
 @pytest.fixture

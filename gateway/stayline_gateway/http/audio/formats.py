@@ -8,9 +8,8 @@ import msgspec
 import orjson
 from sse_starlette import ServerSentEvent
 
-from stayline.audio.encoder import FILE_FORMATS, Encoder
 from stayline.audio_api import Segment, Summary
-from stayline.domain.errors import Problem
+from stayline.domain.errors import Problem, Refusal
 from stayline.domain.validation import Json
 from stayline_gateway.http.errors import error_fields
 
@@ -73,6 +72,11 @@ class TranscriptEvents(Transcript):
 
 class Speech:
     def __init__(self, name: str) -> None:
+        """Blocks."""
+        try:
+            from stayline.audio.encoder import FILE_FORMATS, Encoder  # Nothing else in a gateway needs PyAV.
+        except ImportError:
+            raise Refusal("audio_unsupported", "This gateway lacks the package 'av', which speech needs.") from None
         self.media_type = FILE_FORMATS[name].media_type
         self._encoder = Encoder(FILE_FORMATS[name])
 

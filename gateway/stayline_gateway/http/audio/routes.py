@@ -72,7 +72,9 @@ class AudioApi:
         given = validate({name: value for name, value in request.body.items() if value is not None}, _Speech)
         work = SpeechJob(given.input, given.voice if isinstance(given.voice, str) else given.voice.id, given.speed)
         request.surcharge(len(given.input) // 100)
-        answer = (SpeechEvents if given.stream_format == "sse" else Speech)(given.response_format)
+        answer = await asyncio.to_thread(
+            SpeechEvents if given.stream_format == "sse" else Speech, given.response_format
+        )
         return await self._queue(request, given.model or "", work, answer)
 
     async def _queue(

@@ -14,6 +14,7 @@ FAMILIES = {
     "llama": {},
     "qwen2": {},
     "qwen3": {"head_dim": 32},
+    "smollm3": {"no_rope_layer_interval": 2, "pad_token_id": 0},
     "granite": {
         "embedding_multiplier": 12.0,
         "residual_multiplier": 0.3,

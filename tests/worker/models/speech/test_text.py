@@ -94,6 +94,8 @@ def test_phrases_add_up_to_the_text(text, step):
         ("We order 500 cups for 4829 people, or 2000000.", "We order 500 cups for 4829 people, or 2000000."),
         ("B12, COVID-19, 4K and 7PM", "B12, COVID-19, 4K and 7 pee em"),
         ("That is K-A-Y.", "That is K, eigh, Y."),
+        ("It is 66204, for 12345 people or 25000.", "It is 6 6 2 0 4, for 12345 people or 25000."),
+        ("4829.", "4 8 2 9."),
         ("on 2026-03-14", "on March 14th, 20 26"),
         ("2026-03-01T19:00:00", "March 1st, 20 26 at 7 pee em"),
         ("3/22/2005, 22.3.1905 or 3/4/2026", "March 22nd, 2005, March 22nd, 19 oh 5 or 3, 4, 20 26"),

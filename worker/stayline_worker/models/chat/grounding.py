@@ -30,7 +30,7 @@ _FREE_TEXT = re.compile(
     "query|search|question|summary|reason|note|message|text|comment|descri|topic|subject|title|content|prompt|request"
     "|detail|issue|problem|body|category|type|kind|unit|language|currency|zone|format|status|sentiment|priority|intent"
 )
-_NEEDS = {"phone|mobile": r"\d{3}", "e_?mail": "@"}
+_NEEDS = {"phone|mobile": r"(\d\D*){6}", "e_?mail": "@"}
 # So many digits are an identifier, and are written as digits in every language.
 _LONG_NUMBER = 5
 _STEM = 4

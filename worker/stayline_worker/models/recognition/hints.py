@@ -6,15 +6,15 @@ from stayline_worker.engine import Hints
 
 # A turn of fewer words may repeat the question's and still be its answer: "Indoors or outdoors?" "Outdoors."
 _MIN_ECHO_WORDS = 4
-# Having just read a spelling, Whisper writes letters as letters: "O-K", not "okay".
-_MAY_BE_SPELLED, _A_SPELLING = re.compile(r"(?i)\b(?:\w*name|spell\w*)\b"), "It's spelled W-O-R-D."
+# By what was asked for: an example of how to write it. After a spelling, Whisper writes "O-K" and not "okay".
+_EXAMPLES = {r"(?i)\b(?:\w*name|spell\w*)\b": "It's spelled W-O-R-D.", r"(?i)\be-?mail": "It's first.last@mail.com."}
 
 
 def as_prompt(hints: Hints) -> str:
     """Whisper keeps the end of a prompt that is too long, so what is most particular comes last."""
     keywords = f"{', '.join(hints.keywords)}." if hints.keywords else ""
-    spelling = _A_SPELLING if _MAY_BE_SPELLED.search(hints.question) else ""
-    return " ".join(filter(None, (spelling, hints.prompt.strip(), keywords, hints.question)))
+    examples = (example for asked, example in _EXAMPLES.items() if re.search(asked, hints.question))
+    return " ".join(filter(None, (*examples, hints.prompt.strip(), keywords, hints.question)))
 
 
 def echoes(transcript: str, prompt: str) -> bool:

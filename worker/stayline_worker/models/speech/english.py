@@ -48,6 +48,8 @@ _BEFORE_CODE = rf"\b{_CODE_WORD}(?: is| was)?:?"
 _BEFORE_YEAR = rf"\b(?:(?i:in|since|until|year|by|from|before|after)|(?:{_MONTH})(?: \d\d?(?:st|nd|rd|th))?,?)"
 # What follows a count, and would not follow a year or a code.
 _COUNTED = r"(?! (?!is\b|was\b|has\b|as\b|this\b)(?:[a-z]+s|people|feet)\b)"
+# A count as long as this would be round, or have commas in it. So would a shorter one that stands alone.
+_LONG_DIGITS = rf"(?!\d+00\b)(?:\d{{7,}}|\d{{5,}}{_COUNTED}|^(?!{_YEAR})\d{{4}}(?=\W*$))"
 # The end of a text whose next word may be read by what has come before it, so that the two must be one phrase.
 LEADS_ON = re.compile(rf"(?:{_BEFORE_CODE}|\b(?:{_MONTH})|\b\d+ [A-Z][a-z]+)$")
 
@@ -141,7 +143,7 @@ RULES: Rules = (
     (rf"\b({_MONTH}) ([12]\d|3[01]|0?[1-9]){_NOT_IN_NUMBER}", lambda match: f"{match[1]} {_ordinal(match[2])}"),
     (r"\+\d(?:[ ()-]{0,2}\d){7,14}\b|(?<![\w.,-])(?:1-)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}\b", _phone),
     (
-        rf"(?<![\w.,:$€£-])(?:\d{{3}}-(?!\d+00\b)\d{{4}}|0\d{{2,}}(?: \d{{3,}})*|(?!\d+000\b)\d{{7,}}){_NOT_IN_NUMBER}",
+        rf"(?<![\w.,:$€£-])(?:\d{{3}}-(?!\d+00\b)\d{{4}}|0\d{{2,}}(?: \d{{3,}})*|{_LONG_DIGITS}){_NOT_IN_NUMBER}",
         _phone,
     ),
     (r"(?<![\w-])[A-Z](?:-[A-Z]){2,}(?![\w-])", lambda match: _spelled(match[0])),
