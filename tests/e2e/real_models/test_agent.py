@@ -1,4 +1,4 @@
-"""The guide "Build a booking line", what the voice really says, and one Stayline as another's models."""
+"""The guide "Build a booking line", hints for a real recognizer, and one Stayline as another's models."""
 
 import re
 import shlex
@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from stayline_worker.engine import Config, EngineOptions, Hints
-from stayline_worker.engines.hearing import HearingEngine
-from stayline_worker.models.speech.remote import SpeechServers
+from stayline_worker.engine import Hints
 from tests.e2e.real_models.words import word_error, words
+from tests.support.backend import Backend
 from tests.support.processes import ROOT, environment, stayline
+from tests.support.wire import MANUAL, TRANSCRIBED, audio_of
 
 pytestmark = pytest.mark.models
 
@@ -27,16 +27,16 @@ def test_the_guide_ends_in_scenarios_that_pass(stack, tmp_path):
         assert run.returncode == 0, run.stdout + run.stderr
 
 
-async def test_one_stayline_is_the_voice_and_the_ears_of_another(stack):
-    url = stack.gateways[0].http
-    voice, ears = (
-        SpeechServers(EngineOptions(tts_url=url)),
-        HearingEngine(EngineOptions(asr_url=url, turn_model="none")),
-    )
-    await voice.start()
-    await ears.start()
-    said = "The farmer walked down to the river before the sun went down."
-    assert word_error(said, await ears.transcribe(await voice.speak(said, Config(""), 0), "en")) <= 0.1
+async def test_one_stayline_is_the_voice_and_the_ears_of_another(stack, deployment, wire):
+    url, said = stack.gateways[0].http, "The farmer walked down to the river before the sun went down."
+    with Backend() as chat:
+        flags = ("--asr-url", url, "--tts-url", url, "--llm-url", chat.url, "--turn-model", "none")
+        await wire.open(deployment.start(engine="cascade", worker_flags=flags).url, MANUAL)
+        await wire.send({"type": "response.create", "response": {"say": said}})
+        item = (await wire.until("response.done"))["response"]["output"][0]
+        await wire.send({"type": "conversation.item.delete", "item_id": item["id"]})  # Or it would be a hint.
+        await wire.ask(audio_of(wire.events))
+        assert word_error(said, (await wire.until(TRANSCRIBED))["transcript"]) <= 0.1
 
 
 async def test_a_keyword_decides_between_two_spellings(cascade, say):

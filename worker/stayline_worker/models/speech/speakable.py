@@ -13,7 +13,7 @@ _MARKUP: Rules = (
     (r"<?\b(?:https?://(?:www\.)?|www\.)([\w.-]*\w)(?:[^\s>]*[^\s>.,;:!?)])?>?", r"\1"),
     (r"</?[a-zA-Z][^<>\s]*\s?/?>", " "),
     (r"^\s*(?:#{1,6}|>+|[-*+•])(?:\s+|$)", ""),
-    (r"^\s*\**(\d+)[.)](?:\s+|$)", r"\1, "),
+    (r"^\s*\**(\d{1,3})[.)](?:\s+|$)", r"\1, "),
     (r"^[\s|:=-]+$", ""),
 )
 # Square brackets go too: Piper takes what stands between double ones for phonemes.
