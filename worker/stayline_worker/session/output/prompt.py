@@ -20,7 +20,8 @@ from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.response import Response
 
 _MAX_QUESTION_CHARS = 200
-_LAST_SENTENCE = re.compile(r"(?s).*[.!?]\s+(?=[A-Z])")
+_SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
+_REQUEST = re.compile(r"(?i)[?\uff1f\u061f]|\b(?:please|I(?:'ll)? need|(?:tell|give) me)\b")
 
 
 def messages_for(data: SessionData, response: Response) -> list[Message]:
@@ -64,12 +65,11 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
 
 
 def last_question(data: SessionData) -> str:
-    """The last question of the assistant's last message, or else its last sentence."""
+    """The last sentence of the assistant's last message that asks for something, if there is one."""
     said = (item for item in reversed(data.conversation) if isinstance(item, items.Message))
     last = next((item for item in said if item.role == "assistant" and not item.is_filler), None)
     text = last.text[-_MAX_QUESTION_CHARS:].strip() if last else ""
-    asked = text[: text.rfind("?") + 1] or text
-    return _LAST_SENTENCE.sub("", asked)
+    return next(filter(_REQUEST.search, reversed(_SENTENCE_GAP.split(text))), "")
 
 
 def awaits_outputs(data: SessionData) -> bool:
