@@ -17,6 +17,7 @@ from tests.worker.session.driver import DUPLEX, Driver
 
 # What is within these is the client's own.
 _OPAQUE = ("parameters", "metadata", "extra_body", "payload", "stage_metrics")
+_SERVED = {"name": "t", "description": "d", "input_schema": {}, "annotations": None}
 
 
 def _paths(value, path=""):
@@ -44,7 +45,7 @@ def _known_types(dialect):
 
 def _tour(dialect, event, *, in_mid_reply):
     """What is said when the event comes after a spoken turn, and the engine then does all that is due."""
-    driver = Driver(**{} if dialect in (REALTIME, BETA) else DUPLEX)
+    driver = Driver(can={"speaks_verbatim": True}, **{} if dialect in (REALTIME, BETA) else DUPLEX)
     said = driver.type("hi", item_id="ITEM") + driver.hear(noise(200))
     if in_mid_reply:
         said += driver.send(commands.EndTurn()) + driver.transcribe("words")
@@ -55,11 +56,17 @@ def _tour(dialect, event, *, in_mid_reply):
     with contextlib.suppress(Refusal):
         said += driver.send(*dialect.decode(event))
     said += driver.hear(silence(700)) + driver.keep_quiet(200)
+    if listing := driver.need(needs.ListTools):
+        driver.session.receive_result(listing, [_SERVED])
+        said += driver.send(commands.CreateResponse())
     while driver.need(needs.TranscribeTurn):
         said += driver.transcribe(Problem("engine_error", "no") if in_mid_reply else "words")
     if attempt := driver.due:
         driver.session.receive_result(attempt, Notice(payload={}, stage_metrics={"0": 1}))
-        said += driver.say("Three.") + driver.finish(None, [ToolCall("f", "{}")], attempt)
+        said += driver.say("Three.") + driver.finish(None, [ToolCall("f", "{}"), ToolCall("s__t", "{}")], attempt)
+    driver.session.begin_tool_call()
+    if run := driver.need(needs.RunTool):
+        driver.session.receive_result(run, needs.ToolResult("done", failed=False))
     said += driver.keep_quiet(5000)
     said += driver.send(commands.CloseSession("over"))
     return [wire for each in said for wire in dialect.encoder("sess").encode(each)]

@@ -8,8 +8,20 @@ from tests.support.wire import append, tool_output, user_text
 
 _SOUND = base64.b64encode(noise(120)).decode()
 _TOOLS = [{"type": "function", "name": "f", "description": "d", "parameters": {"type": "object", "properties": {}}}]
-_MCP = {"type": "mcp", "server_label": "s", "allowed_tools": ["t"], "require_approval": {"never": {"read_only": True}}}
+_MCP = {
+    "type": "mcp",
+    "server_label": "s",
+    "allowed_tools": ["t"],
+    "require_approval": {"never": {"tool_names": ["t"]}},
+}
 _SAY = {"say": "s", "interruptible": False}
+_AGENT = {
+    "tools": [_MCP],
+    "clock": {"time_zone": "Europe/Berlin", "now": "2026-03-14T19:30"},
+    "check_arguments": False,
+    "holding_phrase": {"text": "h", "after_ms": 1},
+    "apology": "a",
+}
 _VAD = {
     "type": "server_vad",
     "threshold": 0.5,
@@ -25,12 +37,8 @@ _GA = {
     "instructions": "i",
     "output_modalities": ["audio"],
     "max_output_tokens": 9,
-    "tools": [*_TOOLS, _MCP],
+    "tools": _TOOLS,
     "tool_choice": {"type": "function", "name": "f"},
-    "clock": {"time_zone": "Europe/Berlin", "now": "2026-03-14T19:30"},
-    "check_arguments": False,
-    "holding_phrase": {"text": "h", "after_ms": 1},
-    "apology": "a",
     "parallel_tool_calls": False,
     "audio": {
         "input": {"format": {"type": "audio/pcm", "rate": 24000}, "turn_detection": _VAD, "transcription": {}},
@@ -72,12 +80,14 @@ def _create(**item):
 
 
 REALTIME = [
-    *({"type": "session.update", "session": session} for session in (_GA, _BETA, {"turn_detection": None})),
+    *({"type": "session.update", "session": session} for session in (_GA, _BETA, _AGENT, {"turn_detection": None})),
     *(append(noise(150)), append(noise(150)), append(silence(600)), append(b"\1", client_event_seq=1)),
     *({"type": f"input_audio_buffer.{verb}"} for verb in ("commit", "commit", "clear")),
     *(user_text("hello", id="mine"), user_text("call f f"), user_text("recite 2"), tool_output("CALL", "out")),
     _create(role="user", content=[{"type": "input_text", "text": "t"}, {"type": "input_audio", "audio": _SOUND}]),
     _create(role="assistant", content=[{"type": "output_audio", "transcript": "said"}]),
+    _create(type="mcp_call", server_label="s", name="t", arguments="{}", output="o"),
+    _create(type="mcp_approval_response", approval_request_id="ITEM", approve=False, reason="r"),
     _create(type="function_call", name="f", call_id="c", arguments="{}"),
     *({"type": f"conversation.item.{verb}", "item_id": "ITEM"} for verb in ("retrieve", "delete")),
     _TRUNCATE | {"item_id": "ITEM"},

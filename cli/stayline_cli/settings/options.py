@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import click
 
-from stayline.dialects.realtime.agent import is_time_zone
 from stayline.domain.limits import MODEL_NAME
 from stayline_cli.settings.environment import PREFIX
 from stayline_cli.settings.presets import PRESETS
@@ -95,7 +94,11 @@ def _fallback(slot: str) -> list[Callable[[Any], Any]]:
 
 
 def _time_zone(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
-    if name is not None and not is_time_zone(name):
+    if name is None:
+        return None
+    from stayline.dialects.realtime.agent import is_time_zone  # It would slow `--help` down.
+
+    if not is_time_zone(name):
         raise click.BadParameter("a time zone's name looks like Europe/Berlin")
     return name
 

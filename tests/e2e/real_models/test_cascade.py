@@ -228,7 +228,7 @@ def test_a_short_window_that_makes_whisper_repeat_itself_is_followed_by_a_whole_
     cascade, monkeypatch, first, windows
 ):
     whisper, used = cascade._recognition._model, []
-    monkeypatch.setattr(whisper, "_decode", lambda _, __, window_s: used.append(window_s) or _Decoded(*first))
+    monkeypatch.setattr(whisper, "_decode", lambda _, __, window_s, prompt: used.append(window_s) or _Decoded(*first))
     whisper.recognize(audio.to_float(silence(1000)), "en")
     assert used == windows
 

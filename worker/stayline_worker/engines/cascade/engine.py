@@ -27,7 +27,7 @@ from stayline_worker.models.chat.remote.failover import ChatServers
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.naming import model_name
 from stayline_worker.models.runtime.scheduler import Scheduler
-from stayline_worker.models.speech.phrases import Phraser
+from stayline_worker.models.speech.phrases import Phraser, sentences
 from stayline_worker.models.speech.remote import SpeechServers
 
 if TYPE_CHECKING:
@@ -91,9 +91,10 @@ class Cascade(HearingEngine):
             return heard
         return replace(heard, finished=_combined(heard.finished, await self._chat.turn_finished(heard.transcript)))
 
-    def check_speakable(self, text: str, config: Config) -> None:
+    def sentences_to_speak(self, text: str, config: Config) -> list[str]:
         if unsaid := self._speech.unspeakable_in(text, config):
             raise _cannot_say(unsaid)
+        return sentences(text)
 
     async def speak_when_idle(self, text: str, config: Config) -> bytes:
         return await self._speech.speak(text, config, None)

@@ -15,7 +15,6 @@ from stayline.domain.limits import MAX_UPLOAD_S
 from stayline.domain.voices import check_voice
 from stayline.store.jobs import JobEvent
 from stayline_worker.engine import Config, Hints, Refusal
-from stayline_worker.models.speech.phrases import sentences
 from stayline_worker.plugins.policy import Policy
 
 _FRAME_MS = 100
@@ -51,8 +50,7 @@ async def transcribe(engine: Any, job: TranscriptionJob, file: bytes, done: int)
 async def speak(policy: Policy, job: SpeechJob, done: int) -> AsyncIterator[JobEvent]:
     engine: Any = policy.engine
     check_voice(config := Config("", policy.capabilities, voice=job.voice, speed=job.speed), "voice")
-    engine.check_speakable(job.text, config)
-    for sentence in sentences(job.text)[done:]:
+    for sentence in engine.sentences_to_speak(job.text, config)[done:]:
         yield JobEvent(AUDIO, await engine.speak_when_idle(sentence, config))
     yield JobEvent(DONE, msgspec.json.encode(Summary()))
 
