@@ -277,6 +277,19 @@ async def test_the_tool_choice_overrules_the_model(cascade, question, choice, na
     assert [name for name, _ in calls_of(pieces)] == names
 
 
+async def test_it_tells_a_tools_output_and_does_not_go_on_to_another_tool(cascade):
+    def tool(name, *required):
+        return Tool(
+            name, name, {"properties": {each: {"type": "string"} for each in required}, "required": [*required]}
+        )
+
+    call = ToolCall("order_status", '{"order_number":"58213"}', "1")
+    messages = [Message("user", "Where is order 58213?"), Message("assistant", "", calls=(call,))]
+    messages.append(Message("tool", '{"status":"shipped"}', call_id="1"))
+    tools = (tool("order_status", "order_number"), tool("send_receipt", "order_number", "email"))
+    assert "shipped" in words(text_of(await reply(cascade, messages, tools=tools, modality="text")))
+
+
 async def test_a_model_whose_template_has_no_tools_can_call_them(cascade, monkeypatch):
     monkeypatch.setattr(cascade._chat, "_tool_chat", cascade._chat._chat)
     question = [Message("user", "What is the weather in Paris?")]

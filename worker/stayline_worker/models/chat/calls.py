@@ -152,4 +152,4 @@ def _told(request: ChatRequest, words: str, objections: Sequence[Objection]) -> 
     calls = tuple(replace(each.call, call_id=f"held_{len(earlier)}_{n}") for n, each in enumerate(objections))
     outputs = (Message("tool", each.reason, call_id=call.call_id) for each, call in zip(objections, calls, strict=True))
     messages = [*earlier, Message("assistant", words, calls=calls), *outputs]
-    return replace(request, call=replace(request.call, messages=messages, spoken_text=""), said="")
+    return replace(request, call=replace(request.call, messages=messages, spoken_text=""), said="", is_second_try=True)

@@ -27,6 +27,8 @@ class ChatRequest(Prompt):
     order: str = ""
     # False when the model has to answer in words, whatever tools it has.
     may_call: bool = True
+    # The call's last messages are our objections to the model's tool calls, and not what any tool has returned.
+    is_second_try: bool = False
     # The caller's date and time, if they are known.
     now: datetime | None = None
 
@@ -50,6 +52,11 @@ class ChatRequest(Prompt):
     @property
     def tool_choice(self) -> ToolChoice:
         return self.call.config.tool_choice if self.call else "required" if self.must_call else "auto"
+
+    @property
+    def follows_output(self) -> bool:
+        last = self.call.messages[-1:] if self.call else ()
+        return any(message.role == "tool" for message in last) and not self.is_second_try
 
     @property
     def shown(self) -> list[Tool]:

@@ -129,7 +129,8 @@ class Generation:
         if choice := self._choice:
             probability, self._choice = choice.probability_of_call(logits), None
             self._may_open_with_call = probability >= MAY_CALL
-            if probability >= MUST_CALL:
+            # A tool's output is for the caller to hear, so no model is pushed past it into another call.
+            if probability >= MUST_CALL and not self._request.follows_output:
                 self._enter_tool_call(tagged_calls.OPEN)
             return ""
         if (
