@@ -1,11 +1,14 @@
 """HTTP errors in OpenAI's shape."""
 
+from collections.abc import Iterable
+
 import msgspec
 from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from stayline.domain.errors import Problem
+from stayline.domain.errors import Problem, Refusal
+from stayline.domain.validation import shorten
 from stayline_gateway import metrics
 
 # Any other code is 400 if the client is at fault, and otherwise 500.
@@ -20,6 +23,12 @@ _STATUSES = {
     **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable", "newer_format"), 503),
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
+NO_WORKER = Problem("worker_unavailable", "No worker is ready.", "server_error")
+
+
+def model_not_found(name: str, served: Iterable[str]) -> Refusal:
+    message = f"There is no model '{shorten(name)}'. Served are: {', '.join(served) or 'none'}."
+    return Refusal("model_not_found", message, "model")
 
 
 def error_fields(problem: Problem) -> dict[str, str | None]:

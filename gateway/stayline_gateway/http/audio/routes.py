@@ -19,6 +19,7 @@ from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.drain import Drain
 from stayline_gateway.http.audio.delivery import AudioDelivery
 from stayline_gateway.http.audio.formats import Format, Speech, SpeechEvents, Transcript, TranscriptEvents
+from stayline_gateway.http.errors import NO_WORKER, model_not_found
 from stayline_gateway.http.job_reader import HOLD_MS, UNLISTED_TTL_MS
 from stayline_gateway.http.routing import Api, ApiRequest
 
@@ -92,10 +93,9 @@ class AudioApi:
 
 async def _resolve_model(shard: Shard, wanted: str, *, speaks: bool) -> str:
     if not (served := await shard.models()):
-        raise CallError(Problem("worker_unavailable", "No worker is ready.", "server_error"))
+        raise CallError(NO_WORKER)
     if wanted not in served and not _OPENAI_MODEL.fullmatch(wanted):
-        message = f"There is no model '{shorten(wanted)}'. Served are: {', '.join(served)}."
-        raise Refusal("model_not_found", message, "model")
+        raise model_not_found(wanted, served)
     names = [wanted] if wanted in served else served
     for name, stored in zip(names, await asyncio.gather(*(offer_of(shard, for_audio(n)) for n in names)), strict=True):
         offer = msgspec.json.decode(stored or b"{}", type=AudioOffer)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from stayline.domain.errors import CallError, Problem, Refusal
-from stayline.domain.validation import Json, missing, shorten
+from stayline.domain.validation import Json, missing
 from stayline.responses_api import stored
 from stayline.responses_api.hints import leave_out_unserved
 from stayline.responses_api.items import parse_input
@@ -16,6 +16,7 @@ from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import JobRequest, new_response, parse_request
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
+from stayline_gateway.http.errors import NO_WORKER, model_not_found
 from stayline_gateway.http.job_reader import HOLD_MS, UNLISTED_TTL_MS
 from stayline_gateway.http.routing import ApiRequest
 
@@ -60,6 +61,5 @@ async def _resolve_model(shard: Shard, wanted: str) -> tuple[str, Offer]:
     if model in call_models and model not in job_models:
         raise Refusal("responses_unsupported", f"The model '{model}' is served for calls only.", "model")
     if model in job_models or not (job_models or call_models):
-        raise CallError(Problem("worker_unavailable", "No worker is ready.", "server_error"))
-    served = ", ".join(job_models) or "none"
-    raise Refusal("model_not_found", f"There is no model '{shorten(model)}'. Served are: {served}.", "model")
+        raise CallError(NO_WORKER)
+    raise model_not_found(model, job_models)

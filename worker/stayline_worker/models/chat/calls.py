@@ -16,7 +16,7 @@ from stayline.domain.validation import Json
 from stayline.values.dictation import is_mid_dictation
 from stayline.values.written import written
 from stayline_worker.engine import CutShort, EngineError, Message, Notice, Phrase, Request, ToolCall, Usage
-from stayline_worker.models.chat.clock import now_of, with_clock
+from stayline_worker.models.chat.clock import with_clock
 from stayline_worker.models.chat.grounding import Said
 from stayline_worker.models.chat.model import ChatModel, ChatRequest, Delta, Diverged
 from stayline_worker.models.chat.review import Objection, question_for, review
@@ -110,7 +110,7 @@ class _Reply:
 
     def _review(self, calls: list[ToolCall], request: ChatRequest) -> list[ToolCall | Objection]:
         """What was said is not checked where the application demands a call, or where some of it is only audio."""
-        call, now, said = self._call, now_of(self._call), None
+        call, now, said = self._call, request.now, None
         if not call.config.tools:
             return list(calls)  # They are for tools that a proxy has added, of which nothing is known here.
         is_all_text = not any(message.audio and message.text == message.typed for message in call.messages)

@@ -60,8 +60,8 @@ class Responses:
             raise Refusal(
                 "invalid_value", "A model that streams decides itself when to stop.", "response.interruptible"
             )
-        if (settings.out_of_band or not config.mcp_servers) and (problem := _unmet_choice(config)):
-            raise Refusal(problem.code, problem.message, problem.param)
+        if (settings.out_of_band or not config.mcp_servers) and (refusal := _unmet_choice(config)):
+            raise refusal
         for index, item in enumerate(settings.context or ()):
             if isinstance(item, Reference):
                 self._data.conversation.get(item.id, f"response.input[{index}].id")
@@ -104,8 +104,8 @@ class Responses:
         """Whether a server has the tool that was chosen is known only once it has listed its tools."""
         if (response := self._state.response) and response.phase is ResponsePhase.PENDING:
             config = self._settings(response).config
-            if config.mcp_servers and (problem := _unmet_choice(mcp.with_served_tools(self._data, config))):
-                self.end(response, "failed", problem=problem)
+            if config.mcp_servers and (refusal := _unmet_choice(mcp.with_served_tools(self._data, config))):
+                self.end(response, "failed", problem=refusal.problem)
 
     def answer(self, *, after_silence: bool = False, after_interruption: bool = False) -> None:
         """Respond to the caller's turn: now, or when the response in progress has ended."""
@@ -289,9 +289,9 @@ class Responses:
         return item
 
 
-def _unmet_choice(config: Config) -> Problem | None:
+def _unmet_choice(config: Config) -> Refusal | None:
     if isinstance(choice := config.tool_choice, NamedTool) and all(tool.name != choice.name for tool in config.tools):
-        return Refusal("invalid_value", f"There is no tool '{choice.name}' to choose.", "response.tool_choice").problem
+        return Refusal("invalid_value", f"There is no tool '{choice.name}' to choose.", "response.tool_choice")
     return None
 
 

@@ -103,9 +103,7 @@ class LocalChat:
 
     async def _run(self, step: Callable[[], T], call: Request | None) -> T:
         """A job only gets the time that calls leave over."""
-        if call:
-            return await self._scheduler.run(step, slack_ms=_slack_ms(call))
-        return await self._scheduler.run_when_idle(step)
+        return await self._scheduler.run(step, slack_ms=_slack_ms(call) if call else None)
 
     def _checkpoint_for(self, request: ChatRequest) -> Checkpoint:
         if has_images(request.messages):
