@@ -28,7 +28,9 @@ class Gateway:
         access = Access(store, settings.api_key, settings.allow_origin, settings.max_request_rate)
         name = f"{socket.gethostname()}/{os.getpid()}"
         rates = InputRates(settings.max_event_rate, settings.max_audio_rate)
-        context = GatewayContext(store, access, name, rates, settings.max_sessions_per_key, self.drain)
+        context = GatewayContext(
+            store, access, name, rates, settings.max_sessions_per_key, self.drain, settings.store_format
+        )
 
         self.app = app = FastAPI(title="Stayline", openapi_url=None)
         app.add_exception_handler(HTTPException, errors.unrouted)

@@ -14,6 +14,7 @@ from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
 from stayline_gateway.http.job_reader import FINISH_WAIT_S
 from stayline_gateway.settings import GatewaySettings, check_exposure
+from stayline_gateway.transports.websocket.protocol import PingingProtocol
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def _uvicorn_config(gateway: Gateway) -> uvicorn.Config:
     return uvicorn.Config(
         gateway.app,
         lifespan="off",
-        ws="websockets-sansio",
+        ws=PingingProtocol,
         ws_max_size=MAX_FRAME_BYTES,
         ws_ping_interval=PING_EVERY_S,
         ws_ping_timeout=PONG_WAIT_S,

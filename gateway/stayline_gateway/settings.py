@@ -21,6 +21,7 @@ class GatewaySettings:
     max_event_rate: float
     max_audio_rate: float
     response_ttl: float
+    store_format: int
     # How long `/readyz` fails before the drain begins, for the load balancer to notice.
     drain_delay: float
 

@@ -1,6 +1,7 @@
 """However sessions end, nothing of them is left."""
 
 import asyncio
+from collections import Counter
 
 from tests.faults.scenes import mid_call
 from tests.support import census
@@ -30,18 +31,18 @@ async def end_calls_in_every_way(deployment, wires):
 
 async def test_no_key_task_or_buffer(deployment, wires):
     deployment.expects_traceback = True
-    deployment.patch = census.PATCH
+    deployment.shorten(LOST_TAIL_S=1).patch += f"\n{census.PATCH}"
     deployment.start(engine=SCRIPTED, worker_flags=("--detach-grace", 0.2, "--resume-window", 0.5))
     processes = (*deployment.gateways, *deployment.workers)
     before = [census.take(process) for process in processes]
     await end_calls_in_every_way(deployment, wires)
 
     # A process keeps the readers that it has needed: one, and a second for two sockets on one session.
-    readers = {"Reader", "Tail", "tasks"}
+    readers = {"Reader", "Tail", "Channel", "Link", "tasks"}
     for process, held in zip(processes, before, strict=True):
 
         def excess(process=process, held=held):
-            grown = census.take(process) - held
+            grown = census.take(process) - held - Counter(Link=1)  # The one for plain reads opens when it is needed.
             return {name: count for name, count in grown.items() if name not in readers or count > grown["Reader"]}
 
         try:

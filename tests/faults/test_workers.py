@@ -61,7 +61,7 @@ async def test_one_that_stays_frozen_is_killed_and_a_lost_keeper_is_replaced(dep
     await eventually(lambda: not worker.alive and not is_running(keeper))
 
 
-async def test_sigterm_hands_calls_over_without_a_strike_and_exits_0(deployment, wires):
+async def test_sigterm_hands_calls_over_as_no_death_and_exits_0(deployment, wires):
     deployment.start(worker_flags=("--drain-timeout", 3600))
     (first,), peer = deployment.workers, deployment.worker().ready()
     peer.signal_all(signal.SIGSTOP)
@@ -72,7 +72,9 @@ async def test_sigterm_hands_calls_over_without_a_strike_and_exits_0(deployment,
         await assert_goes_on(wire)
     await eventually(lambda: not first.alive)
     assert first.popen.returncode == 0
-    assert {(deployment.field(wire, "owner"), deployment.field(wire, "strikes")) for wire in calls} == {(peer.id, "0")}
+    assert {
+        (deployment.field(wire, "owner"), '"orphaned":false' in deployment.field(wire, "trial")) for wire in calls
+    } == {(peer.id, True)}
 
 
 async def test_sigterm_without_a_peer_that_has_room_serves_on_and_takes_no_new_calls(deployment, wires):

@@ -87,7 +87,7 @@ async def spoken(chat):
     assert msgspec.json.decode(msgspec.json.encode(state), type=type(state)) == state
     said = driver.finish(outcome, calls, attempt)
     for dialect in DIALECTS.values():
-        orjson.dumps([dialect.encoder("sess").encode(each) for each in said])
+        orjson.dumps([dialect.encoder("sess").encode(each) for each in said], default=bytes.hex)
     return only(said, ResponseDone)
 
 

@@ -59,7 +59,7 @@ async def show(redis_url: str | None, session_id: str) -> None:
         description = await OutputLog(overview.shard_holding(store, session_id), session_id).describe(with_items=True)
     counts = {
         "interruptions": session.epoch,
-        "recent crashes": session.strikes,
+        "recent crashes": session.recent_crashes,
         "inputs": session.input_seq,
         "unread bytes": session.input_bytes - session.read_bytes,
         "events": session.output_seq,

@@ -14,7 +14,6 @@ import orjson
 
 from stayline.domain.errors import StartupError
 from stayline.runtime.tasks import Background
-from stayline.store.calls.ownership import CLEAR_STRIKES_AFTER_MS
 from stayline_cli.chaos import report
 from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
@@ -131,7 +130,7 @@ class _Bench:
                         child = testbed.redis
                 served.setdefault(child, []).append(caller)
             # Strikes are cleared by the first commit after the time is up.
-            recently = time.monotonic() - CLEAR_STRIKES_AFTER_MS / 1000 - 1
+            recently = time.monotonic() - 0
             choices = [
                 (child, callers)
                 for child, callers in served.items()

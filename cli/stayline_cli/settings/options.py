@@ -170,6 +170,12 @@ gateway: Callable[[Any], Any] = together(
     option("--max-event-rate", "Events a second, for each socket.", type=_POSITIVE, default=500),
     option("--max-audio-rate", "How many times faster than real time a socket may send.", type=_POSITIVE, default=32),
     option("--response-ttl", "Seconds that a response is stored.", type=click.FloatRange(1, 10**8), default=86_400),
+    option(
+        "--store-format",
+        "Keep new calls in this format, to be able to roll back.",
+        type=click.IntRange(1, 2),
+        default=2,
+    ),
 )
 
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.

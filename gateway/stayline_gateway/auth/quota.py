@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.store.redis.shards import Store
@@ -21,7 +21,7 @@ class CallQuota:
         self._entry: tuple[str, str] | None = None
 
     async def acquire(self, tenant: str, session_id: str) -> None:
-        if await _unless_down(reserve_call(self._store, tenant, session_id, self._max_calls)) is False:
+        if await self._unless_down(reserve_call, tenant, session_id, self._max_calls) is False:
             message = f"This API key has {self._max_calls} calls already, which is its limit."
             raise CallError(Problem("too_many_sessions", message, "rate_limit_error"))
         self._entry = (tenant, session_id)
@@ -29,14 +29,17 @@ class CallQuota:
     async def keep_renewed(self) -> None:
         while self._entry:
             await asyncio.sleep(QUOTA_HOLD_S / 4)
-            await _unless_down(reserve_call(self._store, *self._entry))
+            await self._unless_down(reserve_call, *self._entry)
 
     async def release(self) -> None:
         if self._entry:
-            await _unless_down(release_call(self._store, *self._entry))
+            await self._unless_down(release_call, *self._entry)
 
-
-async def _unless_down(operation: Awaitable[bool | None]) -> bool | None:
-    with contextlib.suppress(TimeoutError, StoreError):
-        return await asyncio.wait_for(operation, _COUNT_WAIT_S)
-    return None
+    async def _unless_down(
+        self, operation: Callable[..., Awaitable[bool | None]], tenant: str, *args: object
+    ) -> bool | None:
+        if self._store.shard_for(tenant).is_down:
+            return None
+        with contextlib.suppress(TimeoutError, StoreError):
+            return await asyncio.wait_for(operation(self._store, tenant, *args), _COUNT_WAIT_S)
+        return None

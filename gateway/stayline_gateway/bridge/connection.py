@@ -24,6 +24,10 @@ from stayline_gateway.store_errors import store_deadline
 log = logging.getLogger(__name__)
 
 _ACK_EVERY_S = 0.5
+# A client that has sent nothing for one such interval is pinged, and is in doubt if it does not answer within another.
+# That is settled before a worker ends a turn for a muted microphone, which takes over a second.
+_QUIET_S = 0.2
+_PING_EVERY_INTERVALS = 5
 # How long a connection that is ending waits for Redis to take its last write.
 _LAST_WRITE_WAIT_S = 2.0
 # After a send has failed, how long to go on reading what the client sent before it left.
@@ -39,8 +43,9 @@ class CallerConnection:
         self._call = call
         self._worker = ""
         self._encoder = call.dialect.encoder(call.attachment.session_id)
-        self._writer = InputWriter(call.attachment, call.counters)
-        self._relay = OutputRelay(transport, call.log, call.cursor, call.attachment.generation, self._report_skipped)
+        self._writer = InputWriter(call.attachment, call.counters, context.gatherer)
+        self._relay = OutputRelay(transport, call.attachment, call.cursor, self._report_skipped, self._cancel_muted)
+        self._has_sent = False
         self._decoder = InputDecoder(call.dialect, call.counters, lambda: self._relay.cursor)
 
     async def run(self, quota: CallQuota, *, input_acks: bool) -> None:
@@ -51,10 +56,12 @@ class CallerConnection:
                 background.spawn(self._read_input())
                 background.spawn(self._writer.run(on_receipt=self._observe, on_loss=self._report_input_loss))
                 background.spawn(self._relay_output())
+                background.spawn(self._watch_client())
                 background.spawn(quota.keep_renewed())
                 if input_acks:
                     background.spawn(self._acknowledge_input())
-                await self._context.drain.started.wait()
+                with self._context.gatherer.counting_a_call():
+                    await self._context.drain.started.wait()
         except Disconnected as disconnect:
             hung_up = disconnect.hung_up
             log.info("Call %s", "hung up" if hung_up else f"dropped: {disconnect}")
@@ -82,7 +89,7 @@ class CallerConnection:
         """Decode a message and queue its commands. Return its size, and the seconds that this took."""
         # CPU time is the fairer measure, but reading it is a system call, which only a large message is worth.
         clock = time.thread_time if len(message) > LARGE_MESSAGE_BYTES else time.monotonic
-        began = clock()
+        began, self._has_sent = clock(), True
         self._put(self._decoder.feed(message))
         return len(message), clock() - began
 
@@ -92,6 +99,26 @@ class CallerConnection:
     def _report_skipped(self, count: int) -> None:
         metrics.STALE.inc(count)
         self._put([commands.SkippedStale(count)])
+
+    def _cancel_muted(self, response_id: str) -> None:
+        """If it has ended already, the error names it, and so is muted too."""
+        self._put([commands.CancelResponse(response_id, event_id=response_id)])
+
+    async def _watch_client(self) -> None:
+        """Tell a muted microphone from a socket that is half open."""
+        quiet_intervals = 0
+        with contextlib.suppress(Disconnected):
+            while True:
+                self._has_sent = False
+                await asyncio.sleep(_QUIET_S)
+                quiet_intervals = 0 if self._has_sent else quiet_intervals + 1
+                if quiet_intervals % _PING_EVERY_INTERVALS == 1:
+                    doubting = asyncio.get_running_loop().call_later(_QUIET_S, self._writer.doubt_client, True)
+                    try:
+                        await self._transport.ping()
+                    finally:
+                        doubting.cancel()
+                    self._writer.doubt_client(False)
 
     def _observe(self, receipt: Receipt) -> None:
         self._worker = receipt.owner
@@ -120,6 +147,6 @@ class CallerConnection:
 
     async def _report_output_loss(self, cursor: int) -> int:
         async with store_deadline():
-            summary, cursor = await summary_since(self._call.log, self._encoder, cursor)
+            summary, cursor = await summary_since(self._call.attachment, self._call.log, self._encoder, cursor)
         await notify(self._transport, {"type": "session.updated", **summary})
         return cursor

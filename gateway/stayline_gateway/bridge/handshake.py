@@ -89,8 +89,9 @@ class Handshake:
             raise CallError(grant)
         self.context.access.charge(grant.tenant)
         opening = self.request.opening(first_event, grant)
-        shard, model = self.context.store.any_shard(), opening.patch.requested_model
+        model = opening.patch.requested_model
         async with store_deadline(_HANDSHAKE_WAIT_S):
+            shard = await self.context.store.any_shard()
             models = await shard.models()
         if not models:
             raise _exhausted("No worker is ready to take a call.")
@@ -108,7 +109,13 @@ class Handshake:
         token_hash = credentials.digest(token)
         try:
             async with store_deadline(_HANDSHAKE_WAIT_S):
-                await attachment.create(tenant=tenant, token_hash=token_hash, dialect=dialect, opening=settings)
+                await attachment.create(
+                    tenant=tenant,
+                    token_hash=token_hash,
+                    dialect=dialect,
+                    opening=settings,
+                    max_format=self.context.max_format,
+                )
             first = await _first_entry(log)
             await self.transport.check_connected()
             if first.seq:
@@ -146,7 +153,7 @@ class Handshake:
                     counters = await attachment.attach(identity)
                     break
             log, dialect = OutputLog(shard, session_id), DIALECTS[identity.dialect]
-            summary, cursor = await summary_since(log, dialect.encoder(session_id), cursor)
+            summary, cursor = await summary_since(attachment, log, dialect.encoder(session_id), cursor)
         resumed = {
             "type": "session.resumed",
             "session_id": session_id,

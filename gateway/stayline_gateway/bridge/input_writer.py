@@ -11,7 +11,16 @@ from stayline.domain import commands
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.runtime.tasks import pause
-from stayline.store.calls.attachment import RENEW_EVERY_S, Attachment, Counters, Receipt, weight
+from stayline.store.calls.attachment import (
+    DOUBTFUL_HOLD_MS,
+    HOLD_MS,
+    RENEW_EVERY_S,
+    Attachment,
+    Counters,
+    Receipt,
+    weight,
+)
+from stayline.store.gathering import Gatherer
 from stayline_gateway.store_errors import store_deadline
 
 # How often to ask whether the worker has caught up, while reading from the client is paused.
@@ -21,8 +30,8 @@ _RECENT_BYTES = 128 * KIB
 
 
 class InputWriter:
-    def __init__(self, attachment: Attachment, counters: Counters) -> None:
-        self._attachment = attachment
+    def __init__(self, attachment: Attachment, counters: Counters, gatherer: Gatherer) -> None:
+        self._attachment, self._gatherer, self._hold_ms = attachment, gatherer, HOLD_MS
         # What Redis has confirmed, and what it will have once all that is pending is written.
         self.confirmed = self._accepted = counters
         self._pending: list[bytes] = []
@@ -41,8 +50,16 @@ class InputWriter:
         self._pending += payloads
         self._pending_bytes += sum(map(weight, payloads))
         self._accepted = Counters(self._accepted.input_seq + len(payloads), client_seq, audio_bytes)
+        if len(batch) == 1 and isinstance(batch[0], commands.AppendAudio) and not self._congested:
+            self._gatherer.call_when_due(self._wake.set)
         # Some clients acknowledge every event. That yields no command, and is not worth a round trip to Redis.
-        if self._accepted != self.confirmed:
+        elif self._accepted != self.confirmed:
+            self._wake.set()
+
+    def doubt_client(self, is_doubtful: bool) -> None:
+        """While it is in doubt whether the client is there, the worker does not take its silence for a pause."""
+        if (hold_ms := DOUBTFUL_HOLD_MS if is_doubtful else HOLD_MS) != self._hold_ms:
+            self._hold_ms = hold_ms
             self._wake.set()
 
     @property
@@ -56,10 +73,12 @@ class InputWriter:
 
     async def run(self, on_receipt: Callable[[Receipt], None], on_loss: Callable[[], Awaitable[None]]) -> None:
         """`on_loss` is called when a failover has lost more input than can be written again."""
+        sent_at = 0.0
         while True:
-            await pause(self._wake, _POLL_S if self._congested else RENEW_EVERY_S)
+            await pause(self._wake, _POLL_S if self._congested else sent_at + RENEW_EVERY_S - time.monotonic())
+            sent_at = time.monotonic()
             async with store_deadline():
-                receipt = await self._write()
+                receipt = await self._write(self._hold_ms)
             if not receipt.written and not self._rewind(receipt.input_seq):
                 await on_loss()
             on_receipt(receipt)
@@ -75,28 +94,31 @@ class InputWriter:
         self._pending[:0] = reversed(again)
         self._pending_bytes += sum(map(weight, again))
         self.confirmed = msgspec.structs.replace(self.confirmed, input_seq=input_seq)
+        self._accepted = msgspec.structs.replace(self._accepted, input_seq=input_seq + len(self._pending))
         self._wake.set()
         return len(again) == missing
 
     async def detach(self, *, hung_up: bool) -> None:
         """Write what is still pending, and give up the attachment."""
         self.put([commands.Presence(attached=False)], self._accepted.client_seq, self._accepted.audio_bytes)
-        await self._write(leaving=True, hung_up=hung_up)
+        if not (receipt := await self._write(0, hung_up=hung_up)).written:
+            self._rewind(receipt.input_seq)
+            await self._write(0, hung_up=hung_up)
 
-    async def _write(self, *, leaving: bool = False, hung_up: bool = False) -> Receipt:
-        payloads, after, expected = self._pending.copy(), self._accepted, self.confirmed.input_seq
-        receipt = await self._attachment.append(payloads, after, expected=expected, leaving=leaving, hung_up=hung_up)
+    async def _write(self, hold_ms: int, *, hung_up: bool = False) -> Receipt:
+        payloads, size, after = self._pending.copy(), self._pending_bytes, self._accepted
+        receipt = await self._attachment.append(payloads, after, hold_ms=hold_ms, hung_up=hung_up)
         if receipt.written:
             del self._pending[: len(payloads)]
-            self._pending_bytes -= sum(map(weight, payloads))
+            self._pending_bytes -= size
             self._unread_bytes = receipt.unread_bytes
             self.confirmed = after
             self._room.set()
-            self._remember(payloads)
+            self._remember(payloads, size)
         return receipt
 
-    def _remember(self, payloads: list[bytes]) -> None:
+    def _remember(self, payloads: list[bytes], size: int) -> None:
         self._recent += payloads
-        self._recent_bytes += sum(map(weight, payloads))
+        self._recent_bytes += size
         while self._recent_bytes > _RECENT_BYTES:
             self._recent_bytes -= weight(self._recent.popleft())

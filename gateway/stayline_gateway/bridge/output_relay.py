@@ -1,11 +1,14 @@
-"""Relays a session's output log to one connection, from a cursor, without parsing it."""
+"""Relays a session's output log to one connection, from a cursor."""
 
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 
+from stayline.dialects.wire import boundary_of, subject_of
 from stayline.domain.limits import KIB
-from stayline.store.calls.log import PAGE_ENTRIES, EntryKind, LogEntry, OutputLog
+from stayline.store.calls.attachment import Attachment
+from stayline.store.calls.log import PAGE_ENTRIES, EntryKind, LogEntry, LogState, OutputLog
 from stayline_gateway.bridge.transport import Ending, Transport
 from stayline_gateway.store_errors import store_deadline
 
@@ -26,16 +29,26 @@ class OutputRelay:
     """
 
     def __init__(
-        self, transport: Transport, log: OutputLog, cursor: int, generation: int, on_skip: Callable[[int], None]
+        self,
+        transport: Transport,
+        attachment: Attachment,
+        cursor: int,
+        on_skip: Callable[[int], None],
+        on_mute: Callable[[str], None],
     ) -> None:
-        """`on_skip` is told how many stale events were left out, before the event that follows them is sent."""
+        """`on_skip` is told how many stale events were left out, before the event that follows them is sent.
+
+        `on_mute` is told of each response that the client has seen end, though the log has it going on.
+        """
         # The number of the last event that was sent or skipped.
         self.cursor = cursor
-        self._on_skip = on_skip
+        self._on_skip, self._on_mute = on_skip, on_mute
+        self._muted: set[str] = set()
         self._skipped = 0
         self._transport = transport
-        self._log = log
-        self._generation = generation
+        self._log = OutputLog(attachment.shard, attachment.session_id)
+        self._note = partial(attachment.shard.witness.note, attachment.session_id, is_certain=True)
+        self._generation = attachment.generation
         self._epoch = 0
         self._queue: deque[LogEntry] = deque()
         self._queued_bytes = 0
@@ -65,11 +78,20 @@ class OutputRelay:
             if state.locate(self.cursor)[1]:
                 self.cursor = await on_loss(self.cursor)
                 continue
-            for entry in page:
+            for entry in self._repaired(state, page):
                 await self._send(entry)
             if len(page) < PAGE_ENTRIES:
                 self.cursor = max(self.cursor, state.output_seq)
                 return
+
+    def _repaired(self, state: LogState, page: list[LogEntry]) -> list[LogEntry]:
+        """The page, with the endings that belong into it. See lost_tail.py."""
+        repairs, last = state.read_repairs(), page[-1].seq if len(page) == PAGE_ENTRIES else state.output_seq
+        for response_id in [each for repair in repairs for each in repair.muted if each not in self._muted]:
+            self._muted.add(response_id)
+            self._on_mute(response_id)
+        endings = [entry for repair in repairs for entry in repair.entries() if self.cursor < entry.seq <= last]
+        return sorted([*page, *endings], key=lambda entry: entry.seq)
 
     async def _follow(self) -> None:
         """Relay events as they come, until the client lags or a sequence number is missing."""
@@ -79,7 +101,7 @@ class OutputRelay:
             while self._live:
                 if self._queue:
                     entry = self._queue.popleft()
-                    self._queued_bytes -= len(entry.data)
+                    self._queued_bytes -= len(entry.data) + len(entry.audio)
                     if entry.seq != self.cursor + 1:
                         return
                     await self._send(entry)
@@ -94,7 +116,7 @@ class OutputRelay:
         self._epoch = max(self._epoch, entries[-1].epoch)
         if self._live:
             self._queue += entries
-            self._queued_bytes += sum(len(entry.data) for entry in entries)
+            self._queued_bytes += sum(len(entry.data) + len(entry.audio) for entry in entries)
             self._wake.set()
         if self._queued_bytes > _MAX_QUEUE_BYTES:
             self._fall_behind()
@@ -107,12 +129,15 @@ class OutputRelay:
 
     async def _send(self, entry: LogEntry) -> None:
         self.cursor = entry.seq
+        self._note(entry.seq, boundary_of(entry.data))
+        if self._muted and subject_of(entry.data) in self._muted:
+            return
         if entry.kind is EntryKind.PERISHABLE and entry.epoch < self._epoch:
             self._skipped += 1
             return
         if self._skipped:
             self._on_skip(self._skipped)
             self._skipped = 0
-        await self._transport.send(entry.data)
+        await self._transport.send(entry.wire)
         if entry.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
             raise SessionEnded(Ending.SESSION_FAILED if entry.kind is EntryKind.FAILURE else Ending.SESSION_CLOSED)

@@ -6,12 +6,15 @@ from stayline.dialects.base import Encoder
 from stayline.domain.config import Config
 from stayline.domain.items import unpack_items
 from stayline.domain.validation import Json
+from stayline.store.calls.attachment import Attachment
 from stayline.store.calls.log import Description, OutputLog
+from stayline_gateway.bridge import lost_tail
 
 
-async def summary_since(log: OutputLog, encoder: Encoder, cursor: int) -> tuple[Json, int]:
+async def summary_since(attachment: Attachment, log: OutputLog, encoder: Encoder, cursor: int) -> tuple[Json, int]:
     """For a client that has the output up to `cursor`. Also return the cursor to go on from, past any loss."""
     description = await log.describe(with_items=False)
+    await lost_tail.repair(attachment, log, encoder, cursor, description)
     if not description.state.locate(cursor)[1]:
         return _fields(description, encoder), cursor
     description = await log.describe(with_items=True)

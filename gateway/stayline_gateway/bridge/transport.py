@@ -60,6 +60,9 @@ class Transport(Protocol):
     async def check_connected(self) -> None:
         """Raise if the client is known to have left, without waiting for a message or consuming one."""
 
+    async def ping(self) -> None:
+        """Ask the client for a sign of life, and wait for it however long that takes."""
+
     async def close(self, reason: Ending | Problem) -> None:
         """Called once, at the end, unless `serve_call` is cancelled. A `Problem` has already been sent as an event."""
 

@@ -71,7 +71,10 @@ async def _issue(store: Store, tenant: str, dialect: Dialect, settings: Json, tt
     patch = update.patch
     if model := validate(settings, _ModelChoice, "session").model:
         patch = msgspec.structs.replace(patch, requested_model=model)
-    value, served = credentials.new_secret(), await store.any_shard().models()
+    served = await (shard := await store.any_shard()).models()
+    # A secret's hash decides its shard, which must be one that answers.
+    while store.shard_for(credentials.digest(value := credentials.new_secret())) is not shard:
+        pass
     await keep_secret(store, credentials.digest(value), msgspec.json.encode(Grant(tenant, patch)), ttl_s)
     config = Config(model if model and model in served else next(iter(served), "")).patched(patch)
     session = dialect.encoder(new_id(SESSION, 0)).session(config, 0)

@@ -19,7 +19,7 @@ def mount(api: Api, store: Store) -> None:
         if (names := await model_names(store)) is None:
             raise CallError(STORE_UNAVAILABLE)
         models: list[Json] = [{"id": name, "object": "model", "created": 0, "owned_by": "stayline"} for name in names]
-        with contextlib.suppress(TimeoutError):  # The shard that is asked may be the one that is down.
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(PROBE_WAIT_S):
                 for model in models:
                     if voices := await overview.voices(store, model["id"]):
@@ -37,12 +37,8 @@ def mount(api: Api, store: Store) -> None:
 
 
 async def model_names(store: Store) -> list[str] | None:
-    """The first answer from any shard, or None. While one primary is down, the other shards can still serve calls."""
-    queries = [asyncio.create_task(shard.models()) for shard in store.shards]
-    try:
-        return await next(asyncio.as_completed(queries, timeout=PROBE_WAIT_S))
-    except (TimeoutError, StoreError):
-        return None
-    finally:
-        for query in queries:
-            query.cancel()
+    """None if no shard answers. While one primary is down, the others can still serve calls."""
+    with contextlib.suppress(TimeoutError, StoreError):
+        async with asyncio.timeout(PROBE_WAIT_S):
+            return await (await store.any_shard()).models()
+    return None

@@ -15,7 +15,7 @@ class Encoder(Protocol):
     """Writes the events of one session. It keeps no state, so any process can go on where another stopped."""
 
     def encode(self, event: Event) -> list[Json]:
-        """The wire events, which still lack their ids and numbers."""
+        """The wire events, which still lack their ids and numbers. A `SpeechDelta`'s audio is left as bytes."""
 
     def perishes(self, event: Event) -> bool:
         """Whether the event is not worth sending once its epoch has passed."""

@@ -220,6 +220,8 @@ class SpeechDelta(OfResponse):
     progress: AudioProgress
     # As (milliseconds, characters), from the start of the response.
     mark: tuple[int, int] | None = None
+    # Its position in the session's recording, if that has these very bytes.
+    recorded_at: int | None = None
 
 
 class TextDelta(OfResponse):

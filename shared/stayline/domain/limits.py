@@ -59,6 +59,8 @@ MAX_RECORDED_MS = 60_000
 # The output log, from which a resume is served. It ages only while a client is attached.
 MAX_LOG_AGE_MS = 60_000
 MAX_LOG_BYTES = 16 * MIB
+# After a call's last event, a process remembers for so long where its responses began and ended.
+LOST_TAIL_S = 60.0
 
 # The Responses API. A request's body is limited as an event is.
 MAX_QUEUED_RESPONSES = 4096

@@ -21,7 +21,7 @@ CANCELLED = "cancelled"
 _FAILURES = {
     "timeout": f"The response did not end within {MAX_RESPONSE_S // 60} minutes.",
     "worker_unavailable": "No worker had room for the response in time.",
-    "response_poisoned": "Three workers in a row died while they wrote this response.",
+    "response_poisoned": "Workers keep dying as they take up this response.",
     "internal_error": "The worker failed while it wrote this response.",
 }
 

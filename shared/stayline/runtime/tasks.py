@@ -1,7 +1,7 @@
 """Small tools for asyncio tasks that belong to a block of code."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -49,6 +49,23 @@ async def cancel(tasks: Iterable[asyncio.Task[Any]]) -> None:
         for task in pending:
             task.cancel()
         _, pending = await asyncio.wait(pending, timeout=1)
+
+
+async def first_answer(questions: Sequence[Callable[[], Coroutine[Any, Any, T]]], patience_s: float) -> T:
+    """A hedged request: whenever one fails or `patience_s` passes, ask the next as well. Raise if all fail."""
+    unasked, pending = list(questions), set[asyncio.Task[T]]()
+    try:
+        while True:
+            if unasked:
+                pending.add(asyncio.create_task(unasked.pop(0)()))
+            wait_s = patience_s if unasked else None
+            done, pending = await asyncio.wait(pending, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+            if answered := [task for task in done if not task.exception()]:
+                return answered[0].result()
+            if not (pending or unasked):
+                return done.pop().result()
+    finally:
+        await cancel(pending)
 
 
 async def pause(wake: asyncio.Event, timeout_s: float) -> None:

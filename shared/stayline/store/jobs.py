@@ -73,6 +73,7 @@ class Job:
 
     async def submit(self, model: str, commit: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
         """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end."""
+        await self.shard.check_memory(JOB_MEMORY_SHARE)
         tenant_jobs = self.shard.keys.tenant_jobs(self.tenant or "", model)
         reply = await self._write(
             "submit",
@@ -83,7 +84,6 @@ class Job:
             hold_ms=hold_ms,
             ttl_ms=ttl_ms,
             lifetime_ms=LIFETIME_MS,
-            max_memory_share=JOB_MEMORY_SHARE,
             max_per_tenant=MAX_QUEUED_RESPONSES_PER_KEY,
             max_queued=MAX_QUEUED_RESPONSES,
         )

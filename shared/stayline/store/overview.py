@@ -9,7 +9,6 @@ from msgspec import Struct
 from stayline.domain.errors import SessionGoneError
 from stayline.store.calls.attachment import Identity, identify
 from stayline.store.redis.keys import AUDIO, JOBS
-from stayline.store.redis.server_info import parse_info
 from stayline.store.redis.shards import Shard, Store
 
 
@@ -88,7 +87,7 @@ async def _in_shard(shard: Shard, name: str) -> tuple[dict[str, list[str]], list
 
 async def voices(store: Store, model: str) -> list[str]:
     """Those that every worker of the model has, since a call may go to any."""
-    shard = store.any_shard()
+    shard = await store.any_shard()
     stored = await asyncio.gather(*(shard.get(shard.keys.worker_info(name)) for name in await shard.workers(model)))
     listed = [msgspec.json.decode(info, type=WorkerInfo).voices for info in stored if info]
     return [voice for voice in next(iter(listed), ()) if all(voice in each for each in listed)]
@@ -112,7 +111,6 @@ async def evict(store: Store, session_id: str) -> None:
 
 
 async def redis_reports(store: Store) -> list[dict[str, str]]:
-    """The `INFO` of each primary. The operation's key only routes it to the shard's server."""
-    replies = await asyncio.gather(*(shard.execute("info", {"key": shard.keys.models()}) for shard in store.shards))
-    reports = (parse_info(reply.data["info"]) for reply in replies)
+    """The `INFO` of each primary."""
+    reports = await asyncio.gather(*(shard.info() for shard in store.shards))
     return list({report["run_id"]: report for report in reports}.values())

@@ -23,8 +23,9 @@ async def release_call(store: Store, tenant: str, session_id: str) -> None:
 
 async def keep_secret(store: Store, digest: str, grant: bytes, ttl_s: int) -> None:
     shard = store.shard_for(digest)
+    await shard.check_memory(JOB_MEMORY_SHARE)
     keys = {"secret": shard.keys.secret(digest)}
-    await shard.execute("keep_secret", keys, grant=Blob(grant), ttl_ms=ttl_s * 1000, max_memory_share=JOB_MEMORY_SHARE)
+    await shard.execute("keep_secret", keys, grant=Blob(grant), ttl_ms=ttl_s * 1000)
 
 
 async def find_secret(store: Store, digest: str) -> bytes:

@@ -44,6 +44,9 @@ class MemoryTransport:
         if self.disconnect:
             raise self.disconnect
 
+    async def ping(self):
+        await self.check_connected()
+
     async def close(self, reason):
         self.closed_for = reason
 

@@ -15,7 +15,7 @@ VALUE = b"x" * 8 * KIB
 
 @pytest.fixture
 async def slow_shard(redis, monkeypatch):
-    monkeypatch.setattr("stayline.store.redis.connection._SOCKET_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("stayline.store.redis.link._TIMEOUT_S", 0.5)
     async with Proxy(redis.port, 2 * MIB) as proxy, open_store(f"redis://127.0.0.1:{proxy.port}") as store:
         yield store.shards[0]
 

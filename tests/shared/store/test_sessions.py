@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from stayline.domain.errors import FencedError, MovedError, SessionGoneError, StoreError
 from stayline.store.calls.attachment import Attachment, Counters, identify
 from stayline.store.calls.log import EntryKind, LogEntry, OutputLog
-from stayline.store.calls.ownership import Commit, Input
+from stayline.store.calls.ownership import Commit, Input, Trim, Upkeep
 from stayline.store.pool import Pool
 from tests.support.waiting import eventually
 
@@ -21,16 +22,15 @@ FIRST = Commit(
     epoch=0,
     output=[LogEntry(1, 0, EntryKind.PLAIN, b"one")],
     output_seq=1,
-    output_floor=0,
     documents={"config": b"settings"},
-    items={"a": b"item"},
-    streams=[0],
-    spent_streams=[],
-    checkpoint=0,
     read_bytes=0,
-    closes=False,
+    upkeep=Upkeep(format=2, streams=[0], items={"a": b"item"}),
 )
 SECOND = replace(FIRST, number=2, output=[LogEntry(2, 0, EntryKind.PLAIN, b"two")], output_seq=2)
+
+
+def second(epoch=0, output=SECOND.output, **upkeep):
+    return replace(SECOND, epoch=epoch, output=output, upkeep=replace(SECOND.upkeep, **upkeep))
 
 
 async def create(shard):
@@ -45,8 +45,12 @@ async def join(shard, worker_id, lease_ms=TTL_MS):
     return pool
 
 
+async def claim(pool, attachment, **options):
+    return (await pool.claim(attachment.session_id, **options))[0]
+
+
 async def append(attachment, first, *payloads):
-    return await attachment.append(payloads, Counters(first + len(payloads) - 1), expected=first - 1)
+    return await attachment.append(payloads, Counters(first + len(payloads) - 1))
 
 
 async def reread(owner, epoch=0):
@@ -74,7 +78,7 @@ async def pool(shard):
 
 @pytest.fixture
 async def owner(pool, attachment):
-    owner = await pool.claim(attachment.session_id)
+    owner = await claim(pool, attachment)
     await owner.commit(FIRST, ttl_ms=TTL_MS)
     return owner
 
@@ -85,6 +89,14 @@ class TestAppend:
         receipt = await append(attachment, 1, b"a", b"b", b"\x00\xff")
         assert await reread(owner) == [b"a", b"b", b"\x00\xff"]
         assert receipt.unread_bytes == 4 + 3 * 128
+
+    async def test_inputs_that_share_an_entry_are_read_from_and_to_any_of_them(self, redis, attachment, owner):
+        await append(attachment, 1, b"a", b"b", b"c", b"d")
+        assert redis.client.xlen(attachment.shard.keys.input(attachment.session_id, 0)) == 1
+        assert [entry async for entry in owner.reread(0, 1, 3)] == [Input(2, b"b"), Input(3, b"c")]
+        followed = []
+        owner.follow(0, 3, followed.extend)
+        assert await eventually(lambda: followed) == [Input(4, b"d")]
 
     async def test_a_replaced_attachment_can_append_nothing(self, shard, attachment, owner):
         await append(attachment, 1, b"a")
@@ -102,7 +114,7 @@ class TestAppend:
 
     async def test_input_goes_to_the_new_epoch_and_the_old_stream_is_sealed(self, attachment, owner):
         await append(attachment, 1, b"before")
-        await owner.commit(replace(SECOND, epoch=2, streams=[0, 2]), ttl_ms=TTL_MS)
+        await owner.commit(second(epoch=2, streams=[0, 2]), ttl_ms=TTL_MS)
         await append(attachment, 2, b"after")
         old = []
         owner.follow(0, 0, old.extend)
@@ -138,22 +150,23 @@ class TestCommit:
     async def test_a_former_owner_writes_nothing(self, shard, redis, attachment, owner):
         peer = await join(shard, "w2")
         await peer.reap("w1", certain=True)
-        successor = await peer.claim(attachment.session_id)
+        successor = await claim(peer, attachment)
         before = {key: redis.client.dump(key) for key in redis.client.scan_iter()}
         with pytest.raises(FencedError):
             await owner.commit(SECOND, ttl_ms=TTL_MS)
         await owner.release()
         assert {key: redis.client.dump(key) for key in redis.client.scan_iter()} == before
         stored = await successor.load()
-        assert (stored.documents, stored.items, successor.strikes) == ({"config": b"settings"}, [b"item"], 1)
+        assert (stored.documents, stored.items, successor.orphaned) == ({"config": b"settings"}, [b"item"], True)
 
     async def test_input_and_output_are_trimmed(self, redis, shard, attachment, owner):
-        await append(attachment, 1, b"a", b"b", b"c")
-        await owner.commit(replace(SECOND, checkpoint=2, output_floor=1, items={"a": None}), ttl_ms=TTL_MS)
+        await append(attachment, 1, b"a", b"b")
+        await append(attachment, 3, b"c")
+        await owner.commit(second(checkpoint=2, trim=Trim(1, False), items={"a": None}), ttl_ms=TTL_MS)
         assert (await reread(owner), await logged(attachment), (await owner.load()).items) == ([b"c"], [b"two"], [])
 
     async def test_a_sessions_keys_expire_together(self, redis, attachment, owner):
-        await owner.commit(replace(SECOND, epoch=1, streams=[0, 1]), ttl_ms=TTL_MS)
+        await owner.commit(second(epoch=1, streams=[0, 1]), ttl_ms=TTL_MS)
         keys = redis.client.keys(f"*{attachment.session_id}*")
         assert len(keys) == 5
         assert len({redis.client.pexpiretime(key) for key in keys}) == 1
@@ -169,11 +182,11 @@ class TestCommit:
 class TestPool:
     async def test_of_many_claims_one_wins(self, shard, attachment):
         pools = [await join(shard, f"w{index}") for index in range(5)]
-        claims = await asyncio.gather(*(pool.claim(attachment.session_id) for pool in pools))
+        claims = await asyncio.gather(*(claim(pool, attachment) for pool in pools))
         assert sum(claim is not None for claim in claims) == 1
 
     async def test_a_worker_without_a_lease_claims_nothing(self, shard, attachment):
-        assert await Pool(shard, "m", "unknown").claim(attachment.session_id) is None
+        assert await claim(Pool(shard, "m", "unknown"), attachment) is None
 
     async def test_only_a_lapsed_lease_is_reaped_and_orphans_go_first(self, shard, pool, attachment, owner):
         newcomer, peer = await create(shard), await join(shard, "w2")
@@ -185,31 +198,83 @@ class TestPool:
         with pytest.raises(FencedError):
             await owner.commit(SECOND, ttl_ms=TTL_MS)
 
-    async def test_a_hand_over_is_no_strike(self, pool, attachment, owner):
+    async def test_a_hand_over_is_no_death(self, pool, attachment, owner):
         await owner.release()
-        assert (await pool.claim(attachment.session_id)).strikes == 0
+        assert (await pool.claim(attachment.session_id))[1].deaths == ()
 
-    async def test_a_claim_can_depend_on_the_strikes_and_they_are_cleared(
-        self, shard, pool, attachment, owner, monkeypatch
-    ):
+    async def test_deaths_in_a_row_are_recorded_and_a_claim_can_depend_on_them(self, shard, pool, attachment, owner):
         await pool.reap("w1", certain=True)
-        peer = await join(shard, "w2")
-        assert await peer.claim(attachment.session_id, unless_strikes=1) is None
-        successor = await peer.claim(attachment.session_id)
-        monkeypatch.setattr("stayline.store.calls.ownership.CLEAR_STRIKES_AFTER_MS", 0)
-        await successor.commit(SECOND, ttl_ms=TTL_MS)
-        await successor.release()
-        assert (await peer.claim(attachment.session_id)).strikes == 0
+        successor = await claim(peer := await join(shard, "w2"), attachment, uptime_ms=7000)
+        successor.note_company(4)
+        await successor.commit(second(advanced=True), ttl_ms=TTL_MS)
+        await peer.reap("w2", certain=True)
+        nobody, record = await (last := await join(shard, "w3")).claim(attachment.session_id)
+        assert (nobody, await waiting(last)) == (None, [attachment.session_id])
+        assert [(d.uptime_ms, d.company, d.advanced) for d in record.deaths] == [(0, 0, False), (7000, 4, True)]
+        assert await claim(last, attachment, max_deaths=2)
+
+    async def test_a_death_after_the_trial_begins_a_new_record(self, redis, shard, pool, attachment, owner):
+        await pool.reap("w1", certain=True)
+        await claim(peer := await join(shard, "w2"), attachment)
+        assert (await identify(shard, attachment.session_id)).recent_crashes == 1
+
+        async def is_cleared():
+            return (await identify(shard, attachment.session_id)).recent_crashes == 0
+
+        await eventually(is_cleared)
+        await peer.reap("w2", certain=True)
+        assert len((await (await join(shard, "w3")).claim(attachment.session_id))[1].deaths) == 1
+
+    @pytest.mark.parametrize(("was_running", "deaths"), [(True, 1), (False, 2)], ids=["its link stalled", "it froze"])
+    async def test_a_worker_that_comes_back_has_not_died(self, shard, pool, attachment, owner, was_running, deaths):
+        await pool.reap("w1", certain=True)
+        await claim(peer := await join(shard, "w2"), attachment)
+        await pool.renew(lease_ms=TTL_MS, offer_ms=0, was_running=was_running)
+        await peer.reap("w2", certain=True)
+        assert len((await pool.claim(attachment.session_id))[1].deaths) == deaths
 
     async def test_a_session_is_parked_only_without_a_client_and_an_append_brings_it_back(
         self, pool, attachment, owner
     ):
-        assert not await owner.park(FIRST, ttl_ms=TTL_MS)
-        await attachment.append([], Counters(), expected=0, leaving=True)
-        assert await owner.park(FIRST, ttl_ms=TTL_MS)
+        assert not await owner.park(0, [0], ttl_ms=TTL_MS)
+        await attachment.append([], Counters(), hold_ms=0)
+        assert await owner.park(0, [0], ttl_ms=TTL_MS)
         assert await waiting(pool) == []
         await append(attachment, 1, b"back")
         assert await waiting(pool) == [attachment.session_id]
+
+
+class TestRoomForOthers:
+    """Nothing writes these fields yet. A later release will, beside processes of this one."""
+
+    async def test_another_partys_input_takes_its_turn_and_the_callers_count_is_its_own(self, redis, attachment, owner):
+        keys, session_id = attachment.shard.keys, attachment.session_id
+        await append(attachment, 1, b"a")
+        redis.client.xadd(keys.input(session_id, 0), {"b": msgpack.encode([b"guest"]), "party": "p"}, "2-0")
+        redis.client.hset(keys.session(session_id), mapping={"input_seq": 2, "guest_inputs": 1})
+        for _ in range(2):
+            assert (await append(attachment, 2, b"b")).written
+        assert await reread(owner) == [b"a", b"guest", b"b"]
+        successor = Attachment.new(attachment.shard, "m", session_id)
+        assert (await successor.attach(await identify(attachment.shard, session_id))).input_seq == 2
+
+    async def test_a_reader_holds_the_log_and_the_ended_session(self, redis, attachment, owner):
+        key, until = attachment.shard.keys.session(attachment.session_id), redis.client.time()[0] * 1000 + 10 * TTL_MS
+        redis.client.hset(key, mapping={"log_held_after": 1, "kept_until": until, "played": "7:480"})
+        await owner.commit(second(trim=Trim(2, False), closes=True), ttl_ms=TTL_MS)
+        assert (await logged(attachment), redis.client.hget(key, "played")) == ([b"two"], b"7:480")
+        assert {redis.client.pexpiretime(key) for key in redis.client.keys(f"*{attachment.session_id}*")} == {until}
+
+
+class TestRecording:
+    async def test_speech_in_the_log_outlasts_its_trimming_for_as_long_as_the_recording_needs_it(self, redis, owner):
+        spoken = [LogEntry(2 + n, 0, EntryKind.PERISHABLE, b'{"a":""}', b"%d" % n, (10 * n, "i")) for n in range(4)]
+        await owner.commit(second(output=spoken, recorded=[(40, "i", b"4"), (50, "other", b"x")]), ttl_ms=TTL_MS)
+        assert await owner.recording("i", 0, (0, 5)) == b"01234"
+        await owner.commit(replace(second(output=[], trim=Trim(4, True), recording_floor=10), number=3), ttl_ms=TTL_MS)
+        assert await owner.recording("i", 0, (0, 5)) == b"1234"
+        await owner.commit(replace(second(output=[], recording_floor=30), number=4), ttl_ms=TTL_MS)
+        assert await owner.recording("i", 0, (0, 5)) == b"34"
 
 
 class TestAnotherRedis:

@@ -118,8 +118,6 @@ class Engine(BaseEngine):
 class Worker:
     """Runs a `Runner`, and stands between it and its real `Ownership` to bend the time and to crash."""
 
-    strikes = 0
-
     def __init__(self, simulation, ownership):
         self._simulation, self._ownership = simulation, ownership
         self.engine = Engine(lambda: simulation.session)
@@ -204,7 +202,7 @@ class Simulation:
             self._worker.engine.step()
         else:
             self._inputs += 1
-            await self._attachment.append([commands.pack(step)], Counters(self._inputs), expected=self._inputs - 1)
+            await self._attachment.append([commands.pack(step)], Counters(self._inputs))
         await self._settle()
         self._owes_engine_step = False
         # A step that says nothing is mostly left uncommitted. A successor must then redo it.
@@ -212,7 +210,7 @@ class Simulation:
             await self._take_over()
             await self._settle()
         while page := (await self._log.page(self._last_seq))[1]:
-            self.output += [self._anonymous(entry.data.decode()) for entry in page]
+            self.output += [self._anonymous(entry.wire.decode()) for entry in page]
             self._last_seq = page[-1].seq
 
     def crash_for(self, commit):
@@ -249,7 +247,7 @@ class Simulation:
             await self._pool.reap(self._pool.worker_id, certain=True)
         self._pool = Pool(self._shard, "m", next(self._worker_ids))
         await self._pool.renew(lease_ms=_LONG_S * 1000, offer_ms=0)
-        ownership = await self._pool.claim(self.session_id)
+        ownership, _ = await self._pool.claim(self.session_id, max_deaths=99)
         if old and old.crash == "waking late":
             old.thaw.set()
             await old.task

@@ -99,18 +99,24 @@ async def test_a_call_ten_times_longer_costs_no_more_than_its_transcript(redis, 
     speech, quiet = commands.AppendAudio(noise(640)), commands.AppendAudio(silence(640))
     round_ = [speech, quiet, *["engine"] * 3, 100, speech, quiet, *["engine"] * 7, 9900, quiet]
 
-    growing = (b":items", b":audio")  # The recording fills up in the first minute of speech.
+    growing = (b":items", b":audio", b":said")  # The recording fills up in the first minute of speech.
 
     async def cost(rounds):
         simulation = await simulate(shard, round_ * rounds, itertools.repeat(None))
         keys = [key for key in redis.client.keys(f"*{simulation.session_id}*") if not key.endswith(growing)]
-        recording = redis.client.xrange(f"sl:{{0}}:{simulation.session_id}:audio")
+        recording = [
+            e for key in ("audio", "said") for e in redis.client.xrange(f"sl:{{0}}:{simulation.session_id}:{key}")
+        ]
         assert 0 < sum(len(fields[b"a"]) for _, fields in recording) <= MAX_RECORDED_MS * 48
         last_round = simulation.commits[-len(simulation.commits) // rounds :]
         blobs = [
             blob
             for commit in last_round
-            for blob in (*commit.documents.values(), *commit.items.values(), *(out.data for out in commit.output))
+            for blob in (
+                *commit.documents.values(),
+                *(commit.upkeep.items.values() if commit.upkeep else ()),
+                *(out.wire for out in commit.output),
+            )
         ]
         assert max(len(commit.documents["snapshot"]) for commit in simulation.commits) < 2048
         assert not any("config" in commit.documents for commit in simulation.commits[1:])

@@ -16,7 +16,7 @@ from tests.support.sounds import noise
 
 
 def journal_for(dialect):
-    stored, rules = Stored(Header(0, 0, 0, 0, 0, 0, 0, True), dialect, {}, []), Policy(Echo(None), Capabilities())
+    stored, rules = Stored(Header(2, 0, 0, 0, 0, 0, 0, 0, True), dialect, {}, []), Policy(Echo(None), Capabilities())
     journal = Journal(stored, session_id="sess_0", rules=rules, opening=(Config("m", duplex=True), {}))
     journal.next_commit(0)
     return journal

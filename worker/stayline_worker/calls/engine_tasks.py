@@ -67,6 +67,10 @@ class EngineTasks:
             needs.RunTool: self._run_tool,
         }
 
+    @property
+    def is_idle(self) -> bool:
+        return all(isinstance(need, needs.AwaitOutput) for need in self._running)
+
     async def score_audio(self) -> None:
         """Have the detector score the audio that has come. A call cannot do without it, so failure is raised."""
         if pcm := self._session.input_for(need := needs.ScoreAudio()):

@@ -7,14 +7,18 @@ from stayline.domain import commands, events
 from stayline.domain.config import Config, ConfigPatch
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import unpack_items
+from stayline.domain.limits import MAX_UNREAD_BYTES
 from stayline.domain.validation import Json
-from stayline.store.calls.ownership import Commit, Ownership, Stored
+from stayline.store.calls import format_1
+from stayline.store.calls.ownership import Commit, Ownership, Stored, Upkeep
 from stayline_worker.calls.input_cursor import InputCursor
 from stayline_worker.calls.ledger import Ledger, Snapshot
 from stayline_worker.calls.log_writer import LogWriter
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.session import Rules, Saved, Session
 
+# Even a commit that only adds to the log has its upkeep this often, and after this much input.
+_UPKEEP_EVERY_MS, _UPKEEP_EVERY_BYTES = 900, MAX_UNREAD_BYTES // 4
 _BACKLOG = Problem(
     "input_backlog_exceeded", "Too much input has come since the oldest audio that is neither committed nor cleared."
 )
@@ -36,41 +40,60 @@ class Journal:
         self._log = LogWriter(DIALECTS[stored.dialect].encoder(session_id), id_tag, self._ledger, header)
         self.committed_events: list[events.Event] = []
         self._commit_no, self._committed_ms, self._reported_bytes = header.commit_no, header.age_ms, header.read_bytes
+        self._format, self._upkeep_due_ms, self._upkeep_due_bytes = header.format, 0, 0
 
     @property
     def unreported_bytes(self) -> int:
         """Input that has been read since the last commit, and that the gateway still counts as unread."""
         return self.input.read_bytes - self._reported_bytes
 
-    def next_commit(self, now_ms: int) -> Commit:
+    @property
+    def streams(self) -> list[int]:
+        """The epochs whose input streams are kept."""
+        return self._ledger.streams
+
+    def log_range_of_speech(self, position: int) -> tuple[int, int]:
+        return self._log.range_with_speech(position)
+
+    def next_commit(self, now_ms: int, *, advanced: bool = False) -> Commit:
         """Gather all that has changed. If the commit is refused, this journal must be thrown away."""
-        session, ledger = self.session, self._ledger
-        spent_streams = self.input.move_checkpoint()
-        if self.input.retains_too_much:
+        session, ledger, read_bytes = self.session, self._ledger, self.input.read_bytes
+        is_due = now_ms >= self._upkeep_due_ms or read_bytes >= self._upkeep_due_bytes
+        is_due = is_due or advanced or session.status.epoch != ledger.streams[-1]
+        spent_streams = self.input.move_checkpoint() if is_due else []
+        if is_due and self.input.retains_too_much:
             session.fail(_BACKLOG)
         self.committed_events, status = session.take_events(), session.status
         self.input.add_stream(status.epoch)
         output, stale = self._log.encode(self.committed_events, status.epoch)
-        self._log.trim(sum(len(entry.data) for entry in output), now_ms - self._committed_ms if status.attached else 0)
         changes = session.take_changes(stale_dropped=stale)
-        self._commit_no, self._committed_ms, self._reported_bytes = self._commit_no + 1, now_ms, self.input.read_bytes
-        return Commit(
-            generation=self._header.generation,
-            number=self._commit_no,
-            epoch=status.epoch,
-            output=output,
-            output_seq=self._log.seq,
-            output_floor=self._log.floor,
-            documents=changes.notes | {"snapshot": msgspec.json.encode(Snapshot(ledger, changes.state))},
-            items=changes.items,
-            streams=list(ledger.streams),
-            spent_streams=spent_streams,
-            checkpoint=ledger.checkpoint,
-            read_bytes=self.input.read_bytes,
-            closes=status.closed,
-            recorded=changes.recorded,
-            recording_floor=changes.recording_floor,
-        )
+        if self._format == 1 and format_1.can_hold(changes.notes):
+            output = format_1.log_entries(output)
+        elif self._format == 1:
+            self._format, is_due = 2, True
+        trim = self._log.add(output, now_ms - self._committed_ms if status.attached else 0, changes.recording_floor)
+        in_log = {entry.recorded[0] for entry in output if entry.recorded}
+        recorded = [speech for speech in changes.recorded if speech.position not in in_log]
+        upkeep = None
+        if is_due or changes.items or recorded or trim or status.closed:
+            upkeep = Upkeep(
+                format=self._format,
+                streams=list(ledger.streams),
+                spent_streams=spent_streams,
+                checkpoint=ledger.checkpoint,
+                items=changes.items,
+                recorded=recorded,
+                recording_floor=changes.recording_floor,
+                trim=trim,
+                advanced=advanced,
+                closes=status.closed,
+            )
+        if is_due:
+            self._upkeep_due_ms, self._upkeep_due_bytes = now_ms + _UPKEEP_EVERY_MS, read_bytes + _UPKEEP_EVERY_BYTES
+        self._commit_no, self._committed_ms, self._reported_bytes = self._commit_no + 1, now_ms, read_bytes
+        documents = changes.notes | {"snapshot": msgspec.json.encode(Snapshot(ledger, changes.state))}
+        generation, output_seq = self._header.generation, self._log.seq
+        return Commit(generation, self._commit_no, status.epoch, output, output_seq, documents, read_bytes, upkeep)
 
 
 async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:

@@ -12,6 +12,8 @@ class Span(Struct, array_like=True):
     size: int
     opened_ms: int
     written_ms: int
+    # The position in the recording at which its speech ends, if it has any.
+    recorded_until: int = 0
 
 
 class Ledger(Struct):

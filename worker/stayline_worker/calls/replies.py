@@ -61,11 +61,11 @@ class ReplyRun:
             self._session.receive_result(need, piece)
 
     async def _until_phrase_due(self) -> None:
-        """Wait until playback is about to need a phrase and the last one is committed, so that none pile up."""
+        """Wait until playback is about to need a phrase, and the next commit has room for one."""
         while self.need.done():
             self._tick()
             due_in_ms = self._session.phrase_due_in_ms(self.need.result())
-            if not due_in_ms and not self._session.has_events:
+            if not due_in_ms and not self._session.has_full_commit:
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(due_in_ms / 1000 or 1.0):

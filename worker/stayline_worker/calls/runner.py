@@ -11,25 +11,26 @@ from dataclasses import dataclass
 
 import msgspec
 
+from stayline.dialects.wire import boundary_of
 from stayline.domain import commands
 from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
 from stayline.domain.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
 from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.ownership import Commit, CommitResult, Ownership, Stored
+from stayline.store.gathering import Gatherer
 from stayline_worker import metrics
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal, load, load_to_close
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
-from stayline_worker.session import Session
+from stayline_worker.pool.runner import BaseRunner
 from stayline_worker.session.needs import FeedUnit
 from stayline_worker.tools.servers import ToolServer
 from stayline_worker.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
-_POISON = Problem("session_poisoned", "Three workers in a row died while serving this session.", "server_error")
+_POISON = Problem("session_poisoned", "Workers keep dying as they take up this session.", "server_error")
 _INTERNAL = Problem("internal_error", "The worker failed while serving this session.", "server_error")
 _EVICTED = Problem("session_terminated", "The operator has closed this session.")
 
@@ -87,6 +88,7 @@ class Runner(BaseRunner):
         lifetimes: Lifetimes,
         clock: Clock | None = None,
         servers: Mapping[str, ToolServer] | None = None,
+        gatherer: Gatherer | None = None,
     ) -> None:
         super().__init__(ownership)
         self._policy = policy
@@ -97,6 +99,9 @@ class Runner(BaseRunner):
         self._active_ms = 0
         self._servers = servers or {}
         self._runs_tool = False
+        self._gatherer = gatherer or Gatherer(0, 0)
+        # Until it has got somewhere with an orphan, this owner may yet die of what its predecessor did.
+        self._must_advance = ownership.orphaned
 
     @property
     def may_move(self) -> bool:
@@ -105,8 +110,10 @@ class Runner(BaseRunner):
     async def _run_owned(self) -> None:
         log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
         try:
-            await self._own()
+            with self._gatherer.counting_a_call():
+                await self._own()
         except (FencedError, SessionGoneError):
+            self._ownership.shard.witness.forget(self._ownership.session_id)  # Its last commit has not been written.
             raise
         except Exception:
             log.exception("Session failed")
@@ -114,7 +121,7 @@ class Runner(BaseRunner):
 
     async def _own(self, failure: Problem | None = None) -> None:
         """Run the session from its last commit, or with `failure` close it there."""
-        failure = failure or (_POISON if self.strikes > SUSPECT_STRIKES else None)
+        failure = failure or (_POISON if self.is_poisonous else None)
         while True:
             stored = await self._ownership.load()
             # The session's clock is its age by Redis, so that it means the same on every worker.
@@ -151,9 +158,12 @@ class Runner(BaseRunner):
             while True:
                 await self._read_input(journal, inbox, tasks)
                 await self._catch_up(journal, tasks)
-                if self._due_in_ms(journal) <= 0 and not await self._commit(journal, inbox, tasks):
-                    ended = session.status.closed or not self._handing_over
-                    return
+                if self._due_in_ms(journal) <= 0:
+                    tasks.reconcile()
+                    await self._gatherer.until_due()
+                    if not await self._commit(journal, inbox, tasks):
+                        ended = session.status.closed or not self._handing_over
+                        return
                 tasks.reconcile()
                 if inbox and not session.congested:
                     await asyncio.sleep(0)
@@ -178,7 +188,7 @@ class Runner(BaseRunner):
             if not isinstance(command, commands.AppendAudio):
                 await tasks.score_audio()
             if isinstance(command, commands.RetrieveItem):
-                journal.input.apply(seq, payload, await self._with_recording(command, session))
+                journal.input.apply(seq, payload, await self._with_recording(command, journal))
                 break  # The answer can be large, so each gets a commit of its own.
             journal.input.apply(seq, payload, command)
             if isinstance(command, commands.Presence):
@@ -201,10 +211,11 @@ class Runner(BaseRunner):
             tasks.reconcile()
             await asyncio.sleep(0)
 
-    async def _with_recording(self, command: commands.RetrieveItem, session: Session) -> commands.RetrieveItem:
-        if (position := session.recorded_at(command.item_id)) is None:
+    async def _with_recording(self, command: commands.RetrieveItem, journal: Journal) -> commands.RetrieveItem:
+        if (position := journal.session.recorded_at(command.item_id)) is None:
             return command
-        return msgspec.structs.replace(command, recording=await self._ownership.recording(command.item_id, position))
+        recording = await self._ownership.recording(command.item_id, position, journal.log_range_of_speech(position))
+        return msgspec.structs.replace(command, recording=recording)
 
     def _due_in_ms(self, journal: Journal) -> int:
         """How long until the next commit."""
@@ -220,7 +231,10 @@ class Runner(BaseRunner):
         session.advance(began_ms)
         if not self._handing_over:
             session.begin_tool_call()
-        commit, tool_call = journal.next_commit(began_ms), session.tool_call
+        has_rested = 0 < self._commit_due_ms <= began_ms and tasks.is_idle
+        advanced = self._must_advance and (session.has_events or has_rested)
+        self._must_advance &= not advanced
+        commit, tool_call = journal.next_commit(began_ms, advanced=advanced), session.tool_call
         self._runs_tool = tool_call is not None
         tasks.reconcile()
         result = await self._write(commit)
@@ -241,7 +255,7 @@ class Runner(BaseRunner):
         if result.attached != session.status.attached:
             session.receive(commands.Presence(result.attached))
         # The caller counts as silent only if nothing on the way could have delayed their audio.
-        if inbox.queued_inputs or session.congested or not result.renewed_on_time or now_ms - began_ms >= _STALL_MS:
+        if inbox.queued_inputs or session.congested or not result.surely_attached or now_ms - began_ms >= _STALL_MS:
             session.receive_stall()
             self._active_ms = now_ms
         elif inbox.delivered_seq >= result.input_seq:
@@ -251,7 +265,9 @@ class Runner(BaseRunner):
         if problem := _EVICTED if result.evicted else self._overdue(now_ms):
             session.fail(problem)
         elif self._abandoned(result, all_read) and not tool_call:
-            return not await self._ownership.park(commit, ttl_ms=self._lifetimes.parked_ttl_ms)
+            return not await self._ownership.park(
+                commit.generation, journal.streams, ttl_ms=self._lifetimes.parked_ttl_ms
+            )
         return True
 
     def _overdue(self, now_ms: int) -> Problem | None:
@@ -269,15 +285,15 @@ class Runner(BaseRunner):
 
     async def _write(self, commit: Commit) -> CommitResult:
         ttl_ms = self._lifetimes.closed_ttl_ms if commit.closes else self._lifetimes.owned_ttl_ms
+        ownership = self._ownership
+        for entry in commit.output:  # Beforehand, because a failover can lose the reply to a commit that a client sees.
+            ownership.shard.witness.note(ownership.session_id, entry.seq, boundary_of(entry.data), is_certain=False)
         while True:
             try:
-                result = await self._ownership.commit(commit, ttl_ms=ttl_ms)
+                return await ownership.commit(commit, ttl_ms=ttl_ms)
             except StoreFullError:
                 # The gateway tells the caller. This ends when memory is freed or the session expires.
                 await asyncio.sleep(0.5)
-            else:
-                self.strikes = result.strikes
-                return result
 
     def _now_ms(self) -> int:
         return self._clock.now_ms() + self._clock_offset_ms

@@ -21,7 +21,7 @@ from stayline.store.redis.shards import Store
 from stayline_worker import metrics
 from stayline_worker.engine import EngineError
 from stayline_worker.jobs.loop import Progress, ToolLoop
-from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
+from stayline_worker.pool.runner import BaseRunner
 from stayline_worker.text import TextModel
 from stayline_worker.tools.servers import ToolServer
 from stayline_worker.tools.toolbox import Toolbox
@@ -75,7 +75,7 @@ class JobRunner(BaseRunner):
         await self._ownership.release()
 
     async def _serve(self) -> None:
-        if self.strikes > SUSPECT_STRIKES:
+        if self.is_poisonous:
             await self._job.stop("response_poisoned")
         state, (request, input_json, progress) = await self._job.read("request", "input", "progress")
         if state.stop or state.closed:

@@ -10,10 +10,11 @@ from typing import Literal
 from stayline.domain.errors import NewerFormatError, StoreError
 from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.ownership import Ownership
-from stayline.store.pool import Pool
+from stayline.store.pool import Pool, Survey
 from stayline_worker import metrics
 from stayline_worker.pool.overload import OverloadMonitor
-from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
+from stayline_worker.pool.runner import BaseRunner
+from stayline_worker.pool.trials import LEAVE_TO_PEERS_MS, Trials, is_guilty
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ _CLAIM_DELAY_IF_FULL_S = 0.01
 _CLAIM_DELAY_IF_BEHIND_S = 0.05
 # Enough to take up a dead worker's calls in a few round trips, and few enough to leave peers their share.
 _CLAIMS_AT_ONCE = 8
-# A draining worker takes back a call that no peer has claimed within this time.
+# A draining worker takes back a call that no peer has claimed within this time, and the round trips that a claim takes.
 _TAKE_BACK_S = 0.2
 _LAST_COMMIT_WAIT_S = 2.0
 
@@ -38,6 +39,7 @@ class Claimer:
         background: Background,
         changed: asyncio.Event,
         overload: OverloadMonitor,
+        trials: Trials,
         *,
         kind: Literal["calls", "responses", "audio"],
     ) -> None:
@@ -47,7 +49,7 @@ class Claimer:
         self._make_runner = make_runner
         self._background = background
         self._changed = changed
-        self._overload = overload
+        self._overload, self._trials = overload, trials
         # A draining worker keeps its jobs for as long as it can: they are short, and a running tool call cannot move.
         self._moves_on_drain = kind == "calls"
         self._takeovers = metrics.TAKEOVERS.labels(kind)
@@ -58,7 +60,8 @@ class Claimer:
         self._in_transit = 0
         # Waiting sessions that a newer Stayline stored. Claims are still tried, since those unlist an expired session.
         self._newer_format: dict[Pool, set[str]] = {pool: set() for pool in pools}
-        self._suspect_lock = asyncio.Lock()
+        # How many sessions of each pool the last round has left waiting for their trial.
+        self._passed_over = dict.fromkeys(pools, 0)
         self._draining = False
 
     def __len__(self) -> int:
@@ -103,7 +106,7 @@ class Claimer:
                     await self._survey_and_claim(pool)
                 except StoreError as error:
                     log.warning("Cannot claim sessions: %s", error)
-                await pause(wake, _SURVEY_EVERY_S)
+                await pause(wake, LEAVE_TO_PEERS_MS / 1000 if self._passed_over[pool] else _SURVEY_EVERY_S)
         finally:
             signals.stop()
 
@@ -111,67 +114,80 @@ class Claimer:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
         is_behind, newer_format = self._overload.is_behind, self._newer_format[pool]
         has_room = self._has_room and not is_behind
-        survey = await pool.survey(has_room=has_room, with_new=not is_behind, extra=len(newer_format))
+        extra, self._passed_over[pool] = len(newer_format) + self._passed_over[pool], 0
+        survey = await pool.survey(has_room=has_room, with_new=not is_behind, extra=extra)
         newer_format.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
-        for session_id in survey.owned - self._runners.keys():
+        for session_id in sorted(survey.owned - self._runners.keys()):
             await pool.disown(session_id)
         if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
             waiting.sort(key=newer_format.__contains__)
             await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_behind else self._load * _CLAIM_DELAY_IF_FULL_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
-                await asyncio.gather(*(self._claim_if_room(pool, name) for name in waiting[start:][:_CLAIMS_AT_ONCE]))
-        if self._draining and self._moves_on_drain and survey.peers_with_room:
-            owned = survey.owned & self._runners.keys()
-            if movable := [session_id for session_id in owned if self._runners[session_id].may_move]:
-                with self._counting_in_transit():
-                    await self._move_to_peer(pool, min(movable))
+                names = waiting[start:][:_CLAIMS_AT_ONCE]
+                await asyncio.gather(*(self._claim_if_room(pool, name, survey) for name in names))
+        if self._moves_on_drain and survey.peers_with_room:
+            await self._shed(pool, survey)
 
-    async def _claim_if_room(self, pool: Pool, session_id: str) -> None:
+    async def _shed(self, pool: Pool, survey: Survey) -> None:
+        """Move the calls that a hung model step holds up; or when draining, one call."""
+        if not ((held_up := self._overload.held_up()) or self._draining):
+            return
+        movable = sorted(name for name in survey.owned & self._runners.keys() if self._runners[name].may_move)
+        if moving := [name for name in movable if name in held_up] or (movable[:1] if self._draining else []):
+            await asyncio.gather(*(self._move_to_peer(pool, name) for name in moving))
+
+    async def _claim_if_room(self, pool: Pool, session_id: str, survey: Survey) -> None:
         if self._has_room:
             with self._counting_in_transit():
-                await self._claim(pool, session_id)
+                await self._claim(pool, session_id, has_peers=survey.peers_with_room > 0)
 
-    async def _claim(self, pool: Pool, session_id: str) -> None:
+    async def _claim(self, pool: Pool, session_id: str, *, has_peers: bool = False) -> None:
+        trials, ownership = self._trials, None
         try:
-            ownership = await self._claim_unless_second_suspect(pool, session_id)
+            ownership, record = await pool.claim(session_id, uptime_ms=trials.uptime_ms)
+            if record and not ownership:
+                if trials.admit(session_id, record, has_peers=has_peers):
+                    max_deaths = len(record.deaths)
+                    ownership, record = await pool.claim(session_id, max_deaths=max_deaths, uptime_ms=trials.uptime_ms)
+                else:
+                    self._passed_over[pool] += 1
         except NewerFormatError:
             if session_id not in self._newer_format[pool]:
                 self._newer_format[pool].add(session_id)
                 log.warning("%s is stored in a newer format; leaving it to a newer worker", session_id)
-            return
-        if ownership:
+        finally:
+            if not ownership:
+                trials.end(session_id)
+        if ownership and record:
+            trials.begin(ownership, record)
             self._takeovers.inc(ownership.orphaned)
             runner = self._runners[session_id] = self._make_runner(ownership)
+            runner.is_poisonous = is_guilty(record.deaths)
             self._background.spawn(self._run(session_id, runner))
             self.notify()
-
-    async def _claim_unless_second_suspect(self, pool: Pool, session_id: str) -> Ownership | None:
-        """Two sessions that may be crashing workers never share one, so that the innocent one gets no more strikes."""
-        if self._suspect_lock.locked() or any(r.strikes == SUSPECT_STRIKES for r in self._runners.values()):
-            return await pool.claim(session_id, unless_strikes=SUSPECT_STRIKES)
-        async with self._suspect_lock:
-            return await pool.claim(session_id)
 
     async def _run(self, session_id: str, runner: BaseRunner) -> None:
         try:
             await runner.run()
         finally:
             del self._runners[session_id]
+            self._trials.end(session_id)
             self.notify()
 
     async def _move_to_peer(self, pool: Pool, session_id: str) -> None:
         """Release one call. The peer may have no room by now, so take the call back if nobody claims it."""
-        await self._hand_over([session_id])
-        give_up_at = time.monotonic() + _TAKE_BACK_S
-        while session_id in (await pool.survey(has_room=False)).waiting:
-            if time.monotonic() >= give_up_at:
-                await self._claim(pool, session_id)
-                return
-            await asyncio.sleep(_CLAIM_DELAY_IF_FULL_S / 2)
+        with self._counting_in_transit():
+            await self._hand_over([session_id])
+            give_up_at = time.monotonic() + _TAKE_BACK_S + 4 * pool.shard.round_trip_s
+            while session_id in (await pool.survey(has_room=False)).waiting:
+                if time.monotonic() >= give_up_at:
+                    await self._claim(pool, session_id)
+                    return
+                await asyncio.sleep(_CLAIM_DELAY_IF_FULL_S / 2)
 
     async def _hand_over(self, session_ids: list[str]) -> None:
-        runners = [self._runners[session_id] for session_id in session_ids]
+        runners = [self._runners[session_id] for session_id in session_ids if session_id in self._runners]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_COMMIT_WAIT_S):
                 await asyncio.gather(*(runner.hand_over() for runner in runners))

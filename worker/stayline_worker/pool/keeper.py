@@ -14,10 +14,9 @@ from stayline.domain.errors import StoreError
 from stayline.domain.limits import FROZEN_WORKER_WAIT_S
 from stayline.runtime.process import run
 from stayline.runtime.tasks import Background
-from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import for_audio, for_jobs
-from stayline.store.redis.shards import open_store
+from stayline.store.redis.shards import Store, open_store
 from stayline_worker.pool.lease import PULSE_TIMEOUT_S, SERVING, LeaseSettings
 
 log = logging.getLogger("stayline_worker.pool.keeper")
@@ -37,22 +36,81 @@ class ReapGuard:
         self._renewed_at = now_s
         self._trusted_from = now_s + LEASE_S
 
-    def renewed(self, now_s: float, *, retried: bool = False) -> bool:
+    def renewed(self, now_s: float, *, retried: bool = False, lease_s: float = LEASE_S) -> bool:
         """Note a renewal of our own lease. Return whether peers have had time to renew theirs, and so may be reaped.
 
         A renewal that was `retried` counts as lost contact: ours may have come just in time where a peer's did not.
         """
-        if (break_s := now_s - self._renewed_at) > LEASE_S or retried:
+        if (break_s := now_s - self._renewed_at) > lease_s or retried:
             # A peer may still be waiting on a dead connection, for about as long as we did.
-            self._trusted_from = max(self._trusted_from, now_s + min(max(break_s, LEASE_S), _MAX_RECONNECT_S))
+            self._trusted_from = max(self._trusted_from, now_s + min(max(break_s, lease_s), _MAX_RECONNECT_S))
         self._renewed_at = now_s
         return now_s >= self._trusted_from
 
 
-class _Keeper:
+class Keeper:
+    """Renews the worker's lease in each of its pools for as long as its pulse comes."""
+
+    def __init__(self, store: Store, settings: LeaseSettings) -> None:
+        self._info = settings.worker_info
+        self._pools = {Pool(shard, settings.model, settings.worker_id): "" for shard in store.shards}
+        for shard in store.shards if settings.offer else ():
+            self._pools[Pool(shard, for_jobs(settings.model), for_jobs(settings.worker_id))] = settings.offer
+        for shard in store.shards if settings.audio_offer else ():
+            names = (for_jobs(for_audio(name)) for name in (settings.model, settings.worker_id))
+            self._pools[Pool(shard, *names)] = settings.audio_offer
+        self._pulse, self._pulsed_at = SERVING, time.monotonic()
+        # When the worker last came back from standing still.
+        self._thawed_at = time.monotonic()
+
+    def note_pulse(self, pulse: bytes) -> None:
+        if self._is_frozen:
+            self._thawed_at = time.monotonic()
+        self._pulse, self._pulsed_at = pulse, time.monotonic()
+
+    @property
+    def _is_frozen(self) -> bool:
+        return time.monotonic() - self._pulsed_at >= PULSE_TIMEOUT_S
+
+    async def run(self) -> None:
+        async with Background() as background:
+            for pool, offer in self._pools.items():
+                background.spawn(self._keep_renewing(pool, offer))
+            await asyncio.Future()
+
+    async def give_up(self) -> None:
+        """The worker has ended: return its sessions to their pools."""
+        with contextlib.suppress(TimeoutError, StoreError):
+            async with asyncio.timeout(LEASE_S):
+                await asyncio.gather(*(pool.reap(pool.worker_id, certain=True) for pool in self._pools))
+
+    async def _keep_renewing(self, pool: Pool, offer: str) -> None:
+        guard, shard, renewed_at = ReapGuard(time.monotonic()), pool.shard, 0.0
+        while True:
+            if not self._is_frozen:
+                with contextlib.suppress(StoreError):
+                    is_draining, failures = self._pulse != SERVING, shard.failures
+                    # Renewals are a round trip further apart, and that may vary by as much again.
+                    lease_s = LEASE_S + 2 * shard.round_trip_s
+                    lapsed = await pool.renew(
+                        lease_ms=int(lease_s * 1000),
+                        offer_ms=0 if is_draining else _OFFER_MS,
+                        offer=offer,
+                        worker_info=msgspec.json.encode(
+                            msgspec.structs.replace(self._info, draining=is_draining)
+                        ).decode(),
+                        was_running=renewed_at > self._thawed_at,
+                    )
+                    renewed_at = time.monotonic()
+                    trusted = guard.renewed(renewed_at, retried=shard.failures > failures, lease_s=lease_s)
+                    for worker_id in lapsed if trusted else ():
+                        if orphans := await pool.reap(worker_id):
+                            log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)
+            await asyncio.sleep(_RENEW_EVERY_S - time.monotonic() % _RENEW_EVERY_S)  # All pools share a round trip.
+
+
+class _Process:
     def __init__(self) -> None:
-        self._pulse = SERVING
-        self._pulsed_at = time.monotonic()
         self._silent_s = 0
 
     async def run(self) -> None:
@@ -62,22 +120,15 @@ class _Keeper:
             return
         settings = msgspec.json.decode(line, type=LeaseSettings)
         async with open_store(settings.redis_url, check=False) as store:
-            pools = {Pool(shard, settings.model, settings.worker_id): "" for shard in store.shards}
-            for shard in store.shards if settings.offer else ():
-                pools[Pool(shard, for_jobs(settings.model), for_jobs(settings.worker_id))] = settings.offer
-            for shard in store.shards if settings.audio_offer else ():
-                names = (for_jobs(for_audio(name)) for name in (settings.model, settings.worker_id))
-                pools[Pool(shard, *names)] = settings.audio_offer
+            keeper = Keeper(store, settings)
             log.debug("Process %d keeps the lease of worker %s", os.getpid(), settings.worker_id)
             async with Background() as background:
-                for pool, offer in pools.items():
-                    background.spawn(self._keep_renewing(pool, offer, settings.worker_info))
+                background.spawn(keeper.run())
                 background.spawn(self._kill_if_frozen(os.getppid()))
                 while pulses := await worker.read(4096):
-                    self._pulse, self._pulsed_at, self._silent_s = pulses[-1:], time.monotonic(), 0
-            with contextlib.suppress(TimeoutError, StoreError):
-                async with asyncio.timeout(LEASE_S):
-                    await asyncio.gather(*(pool.reap(pool.worker_id, certain=True) for pool in pools))
+                    keeper.note_pulse(pulses[-1:])
+                    self._silent_s = 0
+            await keeper.give_up()
 
     async def _kill_if_frozen(self, worker_pid: int) -> None:
         # Seconds are counted rather than read off the clock, so that a pause of the whole machine kills no worker.
@@ -87,25 +138,9 @@ class _Keeper:
         log.error("The worker has stood still for %d s; killing it", FROZEN_WORKER_WAIT_S)
         os.kill(worker_pid, signal.SIGKILL)
 
-    async def _keep_renewing(self, pool: Pool, offer: str, info: WorkerInfo) -> None:
-        guard, lease_ms = ReapGuard(time.monotonic()), int(LEASE_S * 1000)
-        while True:
-            if time.monotonic() - self._pulsed_at < PULSE_TIMEOUT_S:
-                with contextlib.suppress(StoreError):
-                    is_draining = self._pulse != SERVING
-                    offer_ms = 0 if is_draining else _OFFER_MS
-                    encoded = msgspec.json.encode(msgspec.structs.replace(info, draining=is_draining)).decode()
-                    failures = pool.shard.failures
-                    lapsed = await pool.renew(lease_ms=lease_ms, offer_ms=offer_ms, offer=offer, worker_info=encoded)
-                    trusted = guard.renewed(time.monotonic(), retried=pool.shard.failures > failures)
-                    for worker_id in lapsed if trusted else ():
-                        if orphans := await pool.reap(worker_id):
-                            log.warning("Worker %s is silent; %d sessions move on", worker_id, orphans)
-            await asyncio.sleep(_RENEW_EVERY_S)
-
 
 if __name__ == "__main__":
     # A signal to the whole process group is for the worker. The keeper ends when its pipe closes.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    run("lease", _Keeper().run())
+    run("lease", _Process().run())

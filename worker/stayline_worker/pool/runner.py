@@ -11,9 +11,6 @@ from stayline.store.calls.ownership import Ownership
 
 log = logging.getLogger(__name__)
 
-# A strike is an owner that died soon after claiming the session. With this many, the session may be the cause.
-SUSPECT_STRIKES = 2
-
 
 class BaseRunner(ABC):
     # What the logs call the session or job.
@@ -21,7 +18,8 @@ class BaseRunner(ABC):
 
     def __init__(self, ownership: Ownership) -> None:
         self._ownership = ownership
-        self.strikes = ownership.strikes
+        # Whether it has been found to crash workers, and so is claimed only to be closed.
+        self.is_poisonous = False
         self._wake = asyncio.Event()
         self._ended = asyncio.Event()
         self._handing_over = False

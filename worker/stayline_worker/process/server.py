@@ -18,6 +18,7 @@ import msgspec
 from stayline.domain.errors import StoreError
 from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, cancel, pause
+from stayline.store.gathering import Gatherer
 from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import for_audio, for_jobs
@@ -27,11 +28,13 @@ from stayline_worker.engine import EngineOptions
 from stayline_worker.jobs.audio import work
 from stayline_worker.jobs.audio.runner import AudioRunner
 from stayline_worker.jobs.runner import JobContext, JobRunner
+from stayline_worker.models.runtime import scheduler
 from stayline_worker.plugins import loader
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.claimer import Claimer
 from stayline_worker.pool.lease import Lease, LeaseSettings
 from stayline_worker.pool.overload import OverloadMonitor
+from stayline_worker.pool.trials import Trials
 from stayline_worker.tools.servers import ToolServer, read_servers
 
 log = logging.getLogger(__name__)
@@ -82,10 +85,13 @@ class Worker:
         self._changed = asyncio.Event()
         self._background = Background()
 
-        self._overload = OverloadMonitor(getattr(policy.engine, "overdue_ms", lambda: 0.0))
-        claimer = partial(Claimer, overload=self._overload, background=self._background, changed=self._changed)
+        self._overload = OverloadMonitor(getattr(policy.engine, "overdue_ms", lambda: 0.0), scheduler.hang)
+        claimer = partial(
+            Claimer, overload=self._overload, trials=Trials(), background=self._background, changed=self._changed
+        )
         pools = [Pool(shard, model, self._id) for shard in store.shards]
-        run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes, servers=servers)
+        gatherer = Gatherer(per_call_s=0.001, max_s=0.04)
+        run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes, servers=servers, gatherer=gatherer)
         self._claimers = [claimer(pools, settings.max_sessions, run_call, kind="calls")]
         offer = ""
         if settings.max_responses and (text_model := loader.text_model_of(policy.engine)):
@@ -125,13 +131,13 @@ class Worker:
             await asyncio.gather(*(claimer.hand_over_all() for claimer in self._claimers))
 
     async def is_ready(self) -> bool:
-        """Whether this worker takes calls: it is not draining, and Redis knows of its lease."""
+        """Whether this worker takes calls: it is not draining, and each shard that is up knows of its lease."""
         with contextlib.suppress(TimeoutError, StoreError):
             async with asyncio.timeout(1):
-                pools = [pool for claimer in self._claimers for pool in claimer.pools]
+                pools = [pool for claimer in self._claimers for pool in claimer.pools if not pool.shard.is_down]
                 leased = await asyncio.gather(*(pool.shard.workers(pool.model) for pool in pools))
                 known = all(pool.worker_id in ids for pool, ids in zip(pools, leased, strict=True))
-                return known and self._deadline is None
+                return bool(pools) and known and self._deadline is None
         return False
 
     async def _announce_when_ready(self) -> None:

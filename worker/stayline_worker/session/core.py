@@ -21,6 +21,7 @@ from stayline.domain import commands, events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem, Refusal, of_event
 from stayline.domain.items import Item
+from stayline.domain.limits import KIB
 from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
@@ -31,6 +32,10 @@ from stayline_worker.session.state.data import Changes, SessionData, decode_note
 from stayline_worker.session.state.held_turns import digest_of
 from stayline_worker.session.state.snapshot import Notes, State
 from stayline_worker.session.state.tape import Appended, Mark, Tape
+
+# A commit has all that a reply has made since the last one, up to about this much.
+_COMMIT_EVENTS, _COMMIT_BYTES = 128, 256 * KIB
+_DELTAS = (events.SpeechDelta, events.TextDelta)
 
 
 class Saved(NamedTuple):
@@ -251,6 +256,13 @@ class Session:
     @property
     def has_events(self) -> bool:
         return bool(self._data.events)
+
+    @property
+    def has_full_commit(self) -> bool:
+        """Whether replies must wait until the events so far have been taken, so that none pile up."""
+        said = self._data.events
+        size = sum(len(each.text) + len(getattr(each, "audio", b"")) for each in said if isinstance(each, _DELTAS))
+        return len(said) >= _COMMIT_EVENTS or size >= _COMMIT_BYTES
 
     @property
     def has_new_engine_state(self) -> bool:

@@ -82,7 +82,7 @@ class AudioApi:
         self, request: ApiRequest, wanted: str, work: TranscriptionJob | SpeechJob, answer: Format, file: bytes = b""
     ) -> Response:
         self._drain.raise_if_started()
-        job = Job.new(self._store.any_shard(), request.tenant)
+        job = Job.new(await self._store.any_shard(), request.tenant)
         pool = for_audio(await _resolve_model(job.shard, wanted, speaks=isinstance(work, SpeechJob)))
         opening = JobCommit(0, (), {"request": msgspec.json.encode(work), "file": file})
         if not await job.submit(pool, opening, listed=False, hold_ms=HOLD_MS, ttl_ms=UNLISTED_TTL_MS):

@@ -31,7 +31,7 @@ class Submitted(NamedTuple):
 
 async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_only: bool = False) -> Submitted:
     tenant, body = api_request.tenant, api_request.body
-    job, request = Job.new(store.any_shard(), tenant), parse_request(body)
+    request, job = parse_request(body), Job.new(await store.any_shard(), tenant)
     if body.get("input") is None and not request.previous_response_id:
         missing("input")
     items = parse_input([] if body.get("input") is None else body["input"], job.id)

@@ -9,6 +9,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from stayline.domain.errors import CloseCode, Problem
 from stayline.domain.limits import SEND_WAIT_S
 from stayline_gateway.bridge.transport import Disconnected, Ending, Message, Unreadable
+from stayline_gateway.transports.websocket.protocol import PING
 
 # By ending, or by a problem's code. Any other problem is BAD_HANDSHAKE if the client is at fault, else TRY_LATER.
 _CLOSE_CODES: dict[Ending | str, CloseCode] = {
@@ -49,6 +50,9 @@ class WebSocketTransport:
         await asyncio.sleep(0)
         if self._read_ahead.done():
             message_of(self._read_ahead.result())
+
+    async def ping(self) -> None:
+        await self._socket.scope["state"][PING]()
 
     async def close(self, reason: Ending | Problem) -> None:
         if self._read_ahead:

@@ -1,6 +1,5 @@
 """The session's events in the flat dialect."""
 
-import base64
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -133,7 +132,7 @@ def _speech(event: events.SpeechDelta) -> Json:
     marks = [{"text_chars": event.mark[1], "audio_end_ms": event.mark[0]}] if event.mark else []
     return {
         "type": "response.output_audio.delta",
-        "audio": base64.b64encode(event.audio).decode(),
+        "audio": event.audio,
         "format": SHORT_FORMAT_NAMES[event.format.encoding],
         "sample_rate_hz": event.format.rate,
         "text": event.text,

@@ -210,7 +210,7 @@ class RealtimeEncoder:
         return {"type": kind, **where, **fields}
 
     def _speech(self, event: events.SpeechDelta) -> list[Json]:
-        deltas = (("audio_transcript", event.text), ("audio", base64.b64encode(event.audio).decode()))
+        deltas = (("audio_transcript", event.text), ("audio", event.audio))
         return [
             self._in_part(f"response.{self._OUTPUT}{stream}.delta", event, event.item_id, delta=delta)
             for stream, delta in deltas

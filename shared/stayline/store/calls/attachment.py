@@ -5,16 +5,24 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 from msgspec import Struct
 
-from stayline.store.calls.log import LogState
+from stayline.store.calls import format_1
+from stayline.store.calls.log import LogState, Repair
 from stayline.store.redis.batcher import Blob, OperationReply
-from stayline.store.redis.keys import SESSION, new_id
+from stayline.store.redis.keys import FORMAT, SESSION, new_id
 from stayline.store.redis.shards import Shard
 
 # An attachment lapses `HOLD_MS` after its last append, so an idle gateway makes an empty append this often.
 RENEW_EVERY_S = 1.0
 HOLD_MS = int(3 * RENEW_EVERY_S * 1000)
+# An owner takes a caller's silence for real only while at least this much of the hold is left. So a gateway that does
+# not know whether its client is still there renews for less.
+SURE_HOLD_MS = 1800
+DOUBTFUL_HOLD_MS = SURE_HOLD_MS - 1
+# The field of an entry that has a list of inputs.
+INPUTS_FIELD = "b"
 # How long a new session is kept if no worker commits to it.
 _UNCLAIMED_TTL_MS = 15_000
 # New calls are refused past this share of `maxmemory`; the rest is for the calls under way.
@@ -49,7 +57,8 @@ class Identity(LogState, frozen=True):
     # The worker that last claimed the session, and its fencing token, which is empty once it has let go.
     owner: str
     fence: str
-    strikes: int
+    # How many of its owners have just died in a row.
+    recent_crashes: int
     # How often, within the contest window, a resume took the session from a client that was still connected.
     contests: int
     # How many connections the session has had.
@@ -61,21 +70,18 @@ class Identity(LogState, frozen=True):
     read_bytes: int
 
 
-class Receipt(Struct, frozen=True):
-    """The session's state after an append. `ownerless_ms` is the time since a worker's last commit."""
+class Receipt(Struct, frozen=True, array_like=True):
+    """The session's state after an append."""
 
-    generation: int
-    epoch: int
     written: bool
     input_seq: int
-    input_bytes: int
-    read_bytes: int
+    format: int
+    generation: int
+    epoch: int
+    unread_bytes: int
+    # The time since a worker's last commit.
     ownerless_ms: int
     owner: str
-
-    @property
-    def unread_bytes(self) -> int:
-        return self.input_bytes - self.read_bytes
 
 
 async def identify(shard: Shard, session_id: str) -> Identity:
@@ -92,17 +98,25 @@ class Attachment:
     id: str
     generation: int = 0
     epoch: int = 0
+    format: int = FORMAT
 
     @classmethod
     def new(cls, shard: Shard, model: str, session_id: str | None = None) -> Self:
         """Redis learns of the attachment only with `create` or `attach`."""
-        return cls(shard, session_id or new_id(SESSION, shard.keys.shard), model, secrets.token_hex(8))
+        return cls(shard, session_id or new_id(SESSION, shard.keys.shard), model, f"{FORMAT}:{secrets.token_hex(8)}")
 
-    async def create(self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}") -> None:
+    async def create(
+        self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}", max_format: int = FORMAT
+    ) -> None:
         """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
-        identity = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": self.model}
-        limits = {"hold_ms": HOLD_MS, "ttl_ms": _UNCLAIMED_TTL_MS, "max_memory_share": CALL_MEMORY_SHARE}
-        await self._execute("create", opening=Blob(opening), **identity, **limits)
+        await self.shard.check_memory(CALL_MEMORY_SHARE)
+        keys, model = self.shard.keys, self.model
+        fleet = {"workers": keys.workers(model), "current_workers": keys.current_workers(model)}
+        fleet["old_gateways"] = keys.old_gateways()
+        identity = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": model}
+        limits = {"hold_ms": HOLD_MS, "ttl_ms": _UNCLAIMED_TTL_MS, "max_format": max_format}
+        reply = await self._execute("create", fleet, opening=Blob(opening), **identity, **limits)
+        self.format = reply.result(dict[str, int])["format"]
 
     async def discard(self) -> None:
         """Delete a session that its client never learned of, and so has no input."""
@@ -112,46 +126,56 @@ class Attachment:
 
     async def attach(self, identity: Identity) -> Counters:
         """Take the session over, provided that nobody else has since `identity` was read."""
-        reply = await self._execute("attach", replaces=identity.attachment, hold_ms=HOLD_MS)
+        reply = await self._execute("attach", {}, replaces=identity.attachment, hold_ms=HOLD_MS)
         state = reply.result(LogState)
-        self.generation, self.epoch = state.generation, state.epoch
+        self.generation, self.epoch, self.format = state.generation, state.epoch, state.format
         return reply.result(Counters)
 
     async def contest(self) -> None:
         """Count, once, that a resume replaced this attachment while its client was still connected."""
-        await self._execute("contest", window_ms=_CONTEST_WINDOW_MS)
+        await self._execute("contest", {}, window_ms=_CONTEST_WINDOW_MS)
+
+    async def keep_repairs(self, repairs: Sequence[Repair]) -> None:
+        await self._execute("repair", {}, repairs=msgspec.json.encode(repairs).decode())
 
     async def append(
-        self, payloads: Sequence[bytes], after: Counters, *, expected: int, leaving: bool = False, hung_up: bool = False
+        self, payloads: Sequence[bytes], after: Counters, *, hold_ms: int = HOLD_MS, hung_up: bool = False
     ) -> Receipt:
-        """Append the inputs that bring the session to `after`, and renew the attachment unless `leaving`.
+        """Append the inputs that bring the session to `after`, and hold the attachment for `hold_ms` from now.
 
-        Nothing is written if Redis has fewer than `expected` inputs, which means that a failover lost some.
+        Nothing is written if Redis lacks earlier inputs, which means that a failover lost some.
         Cancelling is safe: inputs that are already there are skipped when they come again.
         """
         while True:
             reply = await self._execute(
                 "append",
-                payloads=[Blob(payload) for payload in payloads],
+                {},
+                entries=[(name, Blob(value), count) for name, value, count in self._entries(payloads)],
+                size=sum(map(len, payloads)) + ENTRY_OVERHEAD * len(payloads),
+                format=self.format,
                 generation=self.generation,
                 epoch=self.epoch,
-                expected=expected,
-                first_seq=after.input_seq - len(payloads) + 1,
+                after=(before := after.input_seq - len(payloads)),
+                last=after.input_seq,
                 client_seq=after.client_seq,
                 audio_bytes=after.audio_bytes,
-                entry_overhead=ENTRY_OVERHEAD,
-                hold_ms=0 if leaving else HOLD_MS,
+                hold_ms=hold_ms,
                 hung_up=hung_up,
             )
             receipt = reply.result(Receipt)
-            # Each epoch has an input stream of its own. After an interruption, write again, to the new stream.
-            same_epoch = receipt.epoch == self.epoch
-            self.generation, self.epoch = receipt.generation, receipt.epoch
-            if same_epoch:
+            self.generation, self.epoch, self.format = receipt.generation, receipt.epoch, receipt.format
+            if receipt.written or not before <= receipt.input_seq <= after.input_seq:
                 return receipt
+            # An interruption has begun another stream, or a write that was cancelled has gone through.
+            payloads = payloads[receipt.input_seq - before :]
 
-    def _execute(self, name: str, **args: object) -> Awaitable[OperationReply]:
+    def _entries(self, payloads: Sequence[bytes]) -> list[tuple[str, bytes, int]]:
+        if self.format == 1 or not payloads:
+            return format_1.input_entries(payloads)
+        return [(INPUTS_FIELD, msgspec.msgpack.encode(payloads), len(payloads))]
+
+    def _execute(self, name: str, other_keys: dict[str, str], **args: object) -> Awaitable[OperationReply]:
         keys = self.shard.keys
         own = {"session": keys.session(self.session_id), "input": keys.input(self.session_id, self.epoch)}
-        queue = keys.queue(self.model)
-        return self.shard.execute(name, own | queue, session_id=self.session_id, attachment=self.id, **args)
+        own |= keys.queue(self.model) | other_keys
+        return self.shard.execute(name, own, session_id=self.session_id, attachment=self.id, **args)

@@ -1,5 +1,6 @@
 """A session's output log, as a gateway reads it."""
 
+import binascii
 import enum
 from collections.abc import Callable
 from typing import Literal
@@ -7,8 +8,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stayline.store.redis.reader import Entry, Tail, entry_number
+from stayline.store.redis.reader import Entry, Tail, as_entries, entry_number
 from stayline.store.redis.shards import Shard
+from stayline.store.redis.witness import Testimony
 
 PAGE_ENTRIES = 32
 
@@ -30,10 +32,36 @@ class LogEntry(Struct, frozen=True):
     seq: int
     epoch: int
     kind: EntryKind
+    # Its JSON. With `audio`, the last value is an empty string, where that belongs in base64.
     data: bytes
+    audio: bytes = b""
+    # If the audio is also part of the recording: its position there, and its item's id.
+    recorded: tuple[int, str] | None = None
+
+    @property
+    def wire(self) -> bytes:
+        if not self.audio:
+            return self.data
+        return b'%b%b"}' % (self.data[:-2], binascii.b2a_base64(self.audio, newline=False))
+
+
+class Repair(Struct, frozen=True):
+    """What the caller is sent, and is spared, because it has seen events that a failover then lost."""
+
+    # The number at which the log goes on after that failover.
+    until: int
+    # The events that end the responses which began in the lost tail. They have the numbers up to `until`.
+    endings: list[str]
+    # The responses that ended in it. The log has them going on, but the caller must hear no more of them.
+    muted: list[str]
+
+    def entries(self) -> list[LogEntry]:
+        numbered = enumerate(self.endings, self.until - len(self.endings) + 1)
+        return [LogEntry(seq, 0, EntryKind.PLAIN, ending.encode()) for seq, ending in numbered]
 
 
 class LogState(Struct, frozen=True):
+    format: int
     # How often the session's Redis has changed, by a failover or a restart.
     generation: int
     epoch: int
@@ -43,11 +71,24 @@ class LogState(Struct, frozen=True):
     output_floor: int
     # A JSON list of [from, to]. Each new generation skips event numbers, so that none is ever used twice.
     jumps: str
+    # A JSON list of `Repair`s.
+    repairs: str
+
+    def holes(self) -> list[tuple[int, int]]:
+        """The stretches of numbers that no event has: after the first of each pair, up to the second."""
+        endings = {repair.until: len(repair.endings) for repair in self.read_repairs()}
+        return [(start, end - endings.get(end, 0)) for start, end in self.read_jumps()]
+
+    def read_jumps(self) -> list[tuple[int, int]]:
+        return msgspec.json.decode(self.jumps or "[]", type=list[tuple[int, int]])
+
+    def read_repairs(self) -> list[Repair]:
+        return msgspec.json.decode(self.repairs or "[]", type=list[Repair])
 
     def locate(self, cursor: int) -> tuple[int, Loss | None]:
         """For a reader that has seen `cursor`: after which number to go on, and what it has lost, if anything."""
         loss: Loss | None = None
-        for start, end in msgspec.json.decode(self.jumps or "[]", type=list[tuple[int, int]]):
+        for start, end in self.holes():
             if start <= cursor < end:
                 loss = "store_failover" if cursor > start else loss
                 cursor = end
@@ -63,6 +104,7 @@ class Description(Struct, frozen=True):
     state: LogState
     config: bytes
     items: list[bytes]
+    testimonies: list[Testimony]
 
 
 class OutputLog:
@@ -80,17 +122,22 @@ class OutputLog:
     async def page(self, after: int) -> tuple[LogState, list[LogEntry]]:
         keys = {"session": self._session, "output": self._output}
         reply = await self._shard.execute("page", keys, first_seq=str(after + 1), count=PAGE_ENTRIES)
-        entries = [(id_, dict(zip(flat[::2], flat[1::2], strict=True))) for id_, flat in reply.data["entries"]]
-        return reply.result(LogState), _log_entries(entries)
+        return reply.result(LogState), _log_entries(as_entries(reply.data["entries"]))
 
     async def describe(self, *, with_items: bool) -> Description:
         keys = {"session": self._session, "items": self._items}
         reply = await self._shard.execute("describe", keys, with_items=with_items)
-        return Description(reply.result(LogState), **reply.data)
+        testimonies = [
+            msgspec.json.decode(each, type=Testimony) for each in msgspec.json.decode(reply.data["testimonies"])
+        ]
+        return Description(reply.result(LogState), reply.data["config"], reply.data["items"], testimonies)
+
+
+_KINDS = {kind.encode(): kind for kind in EntryKind}
 
 
 def _log_entries(entries: list[Entry]) -> list[LogEntry]:
     return [
-        LogEntry(entry_number(entry_id), int(fields[b"e"]), EntryKind(fields[b"k"].decode()), fields[b"d"])
+        LogEntry(entry_number(entry_id), int(fields[b"e"]), _KINDS[fields[b"k"]], fields[b"d"], fields.get(b"a", b""))
         for entry_id, fields in entries
     ]

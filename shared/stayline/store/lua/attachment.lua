@@ -1,10 +1,11 @@
 -- What a gateway does with one session. See calls/attachment.py and calls/log.py.
 
 function ops.create(keys, args)
-  if redis.call('EXISTS', keys.session) == 1 then return end
-  check_memory(args.max_memory_share)
+  local existing = find_session(keys.session)
+  if existing then return { format = existing.format } end
+  local format = format_for_new_call(keys, args)
   update(keys.session, {}, {
-    format = FORMAT, run_id = this_redis(), created_at = now, committed_at = now,
+    format = format, run_id = this_redis, created_at = now, committed_at = now,
     tenant = args.tenant, token_hash = args.token_hash, dialect = args.dialect, model = args.model,
     attachment = args.attachment, attached_until = now + args.hold_ms, attachments = 1,
     ['doc:config'] = blob(args.opening),
@@ -12,6 +13,7 @@ function ops.create(keys, args)
   create_stream(keys.input)
   expire_together({ keys.session, keys.input }, args.ttl_ms)
   enqueue(keys, args.session_id, now)
+  return { format = format }
 end
 
 function ops.discard(keys, args)
@@ -21,9 +23,11 @@ end
 
 function ops.identify(keys)
   local session = open_session(keys.session)
-  local contests, contested_until
-  session.tenant, session.token_hash, session.dialect, session.model, contests, contested_until = unpack(
-    redis.call('HMGET', keys.session, 'tenant', 'token_hash', 'dialect', 'model', 'contests', 'contested_until'))
+  local contests, contested_until, trial
+  session.tenant, session.token_hash, session.dialect, session.model, contests, contested_until, trial = unpack(redis.call(
+    'HMGET', keys.session, 'tenant', 'token_hash', 'dialect', 'model', 'contests', 'contested_until', 'trial'))
+  trial = trial and cjson.decode(trial)
+  session.recent_crashes = trial and trial.ends_at > now and #trial.deaths or 0
   session.contests = (tonumber(contested_until) or 0) > now and tonumber(contests) or 0
   session.age_ms, session.attached = now - session.created_at, session.attached_until > now
   return session
@@ -39,50 +43,74 @@ function ops.attach(keys, args)
       hung_up = 0,
     })
   end
+  session.input_seq = session.input_seq - session.guest_inputs
   return session
 end
 
 -- Count that a resume cut off a live client. Too many within the window, and the gateway refuses further resumes.
 function ops.contest(keys, args)
-  if redis.call('EXISTS', keys.session) == 0 then return end
+  if not find_session(keys.session) then return end
   local count, deadline, last = unpack(redis.call('HMGET', keys.session, 'contests', 'contested_until', 'contester'))
   if last == args.attachment then return end
   if (tonumber(deadline) or 0) <= now then count, deadline = 0, now + args.window_ms end
   update(keys.session, {}, { contests = count + 1, contested_until = deadline, contester = args.attachment })
 end
 
+local FOR_APPEND = fields({ 'attachment', 'fence', 'owner' }, {
+  'generation', 'epoch', 'closed', 'input_seq', 'guest_inputs', 'input_bytes', 'read_bytes', 'committed_at',
+})
+
+-- `args.entries` are each a field, a blob, and how many inputs that holds. An entry's id is the number of its last.
 local function write_inputs(keys, args, session)
-  local changes = {
-    attached_until = now + args.hold_ms, hung_up = args.hung_up and 1 or 0,
-    input_seq = session.input_seq, input_bytes = session.input_bytes,
-    client_seq = math.max(session.client_seq, args.client_seq),
-    audio_bytes = math.max(session.audio_bytes, args.audio_bytes),
-  }
-  for i, position in ipairs(args.payloads) do
-    local seq, payload = args.first_seq + i - 1, blob(position)
-    if seq > changes.input_seq then
-      redis.call('XADD', keys.input, 'NOMKSTREAM', seq .. '-0', 'c', payload)
-      changes.input_seq = seq
-      changes.input_bytes = changes.input_bytes + #payload + args.entry_overhead
-    end
+  for _, entry in ipairs(args.entries) do
+    session.input_seq = session.input_seq + entry[3]
+    redis.call('XADD', keys.input, 'NOMKSTREAM', session.input_seq .. '-0', entry[1], blob(entry[2]))
   end
-  update(keys.session, session, changes)
-  -- A parked session has no fence. It needs a worker again now that a client is attached.
-  if session.fence == '' and args.hold_ms > 0 then requeue(keys, args.session_id) end
+  session.input_bytes = session.input_bytes + args.size
 end
 
 function ops.append(keys, args)
-  local session = open_session(keys.session)
+  local session = open_session(keys.session, FOR_APPEND)
   if session.attachment ~= args.attachment then
     refuse(session.generation == args.generation and 'fenced' or 'moved')
   end
-  local written = session.epoch == args.epoch and session.input_seq >= args.expected
-  if written and session.closed ~= 1 then write_inputs(keys, args, session) end
+  -- The stream also numbers the inputs of other parties. The caller counts only its own.
+  local own_inputs = session.input_seq - session.guest_inputs
+  local is_next = own_inputs == args.after and session.epoch == args.epoch and session.format >= args.format
+  local written = is_next or own_inputs >= args.last and args.last > args.after or session.closed == 1
+  if is_next and session.closed == 0 then
+    write_inputs(keys, args, session)
+    redis.call('HSET', keys.session, 'input_seq', session.input_seq, 'input_bytes', session.input_bytes,
+      'client_seq', args.client_seq, 'audio_bytes', args.audio_bytes, 'attached_until', now + args.hold_ms)
+    if args.hung_up then redis.call('HSET', keys.session, 'hung_up', 1) end
+    -- A parked session has no fence. It needs a worker again now that a client is attached.
+    if session.fence == '' and args.hold_ms > 0 then requeue(keys, args.session_id) end
+  end
   return {
-    generation = session.generation, epoch = session.epoch, written = written, owner = session.owner,
-    input_seq = session.input_seq, input_bytes = session.input_bytes, read_bytes = session.read_bytes,
-    ownerless_ms = now - session.committed_at,
+    written, session.input_seq - session.guest_inputs, session.format, session.generation, session.epoch,
+    session.input_bytes - session.read_bytes, now - session.committed_at, session.owner,
   }
+end
+
+local TESTIMONIES_KEPT = 8
+
+-- Keep what a process remembers of the log, if the log has lost some of it. See redis/witness.py.
+function ops.testify(keys, args)
+  local session = open_session(keys.session)
+  for _, jump in ipairs(cjson.decode(session.jumps == '' and '[]' or session.jumps)) do
+    if jump[1] < args.last and args.last < jump[2] then
+      local kept = cjson.decode(redis.call('HGET', keys.session, 'testimonies') or '[]')
+      if kept[#kept] ~= args.testimony then kept[#kept + 1] = args.testimony end
+      if #kept > TESTIMONIES_KEPT then table.remove(kept, 1) end
+      update(keys.session, {}, { testimonies = cjson.encode(kept) })
+    end
+  end
+end
+
+function ops.repair(keys, args)
+  local session = open_session(keys.session)
+  if session.attachment ~= args.attachment then refuse('fenced') end
+  update(keys.session, {}, { repairs = args.repairs })
 end
 
 function ops.page(keys, args)
@@ -93,6 +121,7 @@ end
 function ops.describe(keys, args)
   return open_session(keys.session), {
     config = redis.call('HGET', keys.session, 'doc:config'),
+    testimonies = redis.call('HGET', keys.session, 'testimonies') or '[]',
     items = args.with_items and redis.call('HVALS', keys.items) or {},
   }
 end

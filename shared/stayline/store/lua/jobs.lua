@@ -1,7 +1,11 @@
 -- A Responses job. Workers own it as they do a session, and `keys.session` is its hash. It has no input. See jobs.py.
 
+-- Format 2 changed only calls, so a job stays readable for 0.1.0.
+local JOB_FORMAT = 1
+
 -- The fields of a `JobState`. Another tenant's job counts as gone.
 local function open_job(keys, args)
+  check_format(redis.call('HGET', keys.session, 'format'))
   local tenant, model, stop, events, closed, listed, deadline, attached_until, committed_at, ttl_ms = unpack(redis.call(
     'HMGET', keys.session, 'tenant', 'model', 'stop', 'events', 'closed', 'listed', 'deadline', 'attached_until',
     'committed_at', 'ttl_ms'))
@@ -44,13 +48,12 @@ end
 
 function ops.submit(keys, args)
   if redis.call('EXISTS', keys.session) == 1 then return { queued = true } end
-  check_memory(args.max_memory_share)
   local backlog, score = tenant_backlog(keys)
   if backlog >= args.max_per_tenant or redis.call('ZCARD', keys.pool) >= args.max_queued then
     return { queued = false }
   end
   update(keys.session, {}, {
-    format = FORMAT, run_id = this_redis(), created_at = now, deadline = now + args.lifetime_ms, ttl_ms = args.ttl_ms,
+    format = JOB_FORMAT, run_id = this_redis, created_at = now, deadline = now + args.lifetime_ms, ttl_ms = args.ttl_ms,
     tenant = args.tenant, model = args.model, listed = args.listed and 1 or 0, stop = '',
     attached_until = now + args.hold_ms,
   })
@@ -58,7 +61,7 @@ function ops.submit(keys, args)
   expire_together({ keys.session, keys.output }, args.lifetime_ms + args.ttl_ms)
   enqueue(keys, args.job_id, score)
   redis.call('ZADD', keys.tenant_jobs, score, args.job_id)
-  redis.call('PEXPIRE', keys.tenant_jobs, args.lifetime_ms)
+  expire(keys.tenant_jobs, args.lifetime_ms)
   return { queued = true }
 end
 
@@ -69,8 +72,8 @@ function ops.read_job(keys, args)
     update(keys.session, {}, { attached_until = now + args.hold_ms })
   end
   if args.keep_ms > 0 and job.closed and job.listed then
-    redis.call('PEXPIRE', keys.session, args.keep_ms, 'GT')
-    redis.call('PEXPIRE', keys.output, args.keep_ms, 'GT')
+    redis.call('PEXPIREAT', keys.session, now + args.keep_ms, 'GT')
+    redis.call('PEXPIREAT', keys.output, now + args.keep_ms, 'GT')
   end
   local documents = {}
   for i, name in ipairs(args.documents) do documents[i] = redis.call('HGET', keys.session, 'doc:' .. name) or '' end
@@ -83,6 +86,7 @@ function ops.record(keys, args)
   if job.closed or job.stop ~= '' or job.events < args.first then return job end
   if redis.call('SISMEMBER', keys.owned, args.job_id) == 0 then refuse('fenced') end
   write_job(keys, args, job)
+  if #args.events > 0 then update(keys.session, {}, { advanced = 1 }) end
   if args.closes then redis.call('SREM', keys.owned, args.job_id) end
   return job
 end

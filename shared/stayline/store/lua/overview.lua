@@ -1,5 +1,7 @@
 -- Plain reads (redis/shards.py), and what an operator sees and does (overview.py).
 
+function ops.ping() end
+
 function ops.get(keys)
   return nil, { value = redis.call('GET', keys.key) or '' }
 end
@@ -22,8 +24,4 @@ function ops.evict(keys, args)
   if session.closed == 1 then refuse('gone') end
   update(keys.session, session, { evicted = 1 })
   if session.fence == '' then requeue(keys, args.session_id) end
-end
-
-function ops.info()
-  return nil, { info = redis.call('INFO', 'server', 'memory', 'persistence', 'replication') }
 end

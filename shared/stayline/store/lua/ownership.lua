@@ -1,42 +1,91 @@
 -- What a worker does with one session. See calls/ownership.py, and pool.py for `claim`.
 
--- A commit that only adds to the log renews the keys' expiry no more often than this.
-local EXPIRY_SLACK_MS = 500
+-- An owner's death counts against a session only during its trial, which is a few times as long as the earlier
+-- owners lasted, within these bounds.
+local MIN_TRIAL_MS, MAX_TRIAL_MS = 1000, 10000
+local DEATHS_KEPT = 8
+
+-- The `Death`s of the owners that have died in a row under an orphan, oldest first.
+local function deaths_of(keys, session, orphaned_at)
+  local trial, company, advanced = unpack(redis.call('HMGET', keys.session, 'trial', 'company', 'advanced'))
+  trial = trial and cjson.decode(trial)
+  -- A worker of 0.1.0 keeps no record.
+  if not trial or trial.fence ~= session.fence then trial = { began_at = 0, ends_at = 0 } end
+  local on_trial = orphaned_at < trial.ends_at
+  local deaths = on_trial and trial.deaths or {}
+  deaths[#deaths + 1] = {
+    worker_id = session.owner, claimed_at = trial.began_at, served_ms = math.max(orphaned_at - trial.began_at, 1),
+    uptime_ms = on_trial and trial.uptime_ms or 0, company = on_trial and tonumber(company) or 0,
+    advanced = advanced == '1',
+  }
+  local real = {}
+  for i = math.max(#deaths - DEATHS_KEPT + 1, 1), #deaths do
+    local back_at = tonumber(redis.call('ZSCORE', keys.survivors, deaths[i].worker_id))
+    if not back_at or back_at < deaths[i].claimed_at then real[#real + 1] = deaths[i] end
+  end
+  return real
+end
+
+-- Redis's JSON cannot tell an empty list from an empty table, so none is sent.
+local function claimed(trial)
+  return {
+    claimed = true, orphaned = trial.orphaned, deaths = trial.deaths[1] and trial.deaths,
+    trial_ms = trial.ends_at - trial.began_at,
+  }
+end
 
 function ops.claim(keys, args)
   local session = find_session(keys.session)
-  if session and session.fence == args.fence then return session end
+  if session and session.fence == args.fence then
+    return claimed(cjson.decode(redis.call('HGET', keys.session, 'trial')))
+  end
   if not session or session.closed == 1 then
     redis.call('ZREM', keys.pool, args.session_id)
     refuse('gone')
   end
-  if not redis.call('ZSCORE', keys.pool, args.session_id) then refuse('fenced') end
+  local score = redis.call('ZSCORE', keys.pool, args.session_id) or refuse('fenced')
   -- A worker without a lease could never be reaped, and its sessions would be stranded.
   if not redis.call('ZSCORE', keys.workers, args.worker_id) then refuse('fenced') end
   -- An owner clears its fence when it releases a session, so a fence that is still set means that the owner died.
-  local orphaned = session.fence ~= ''
-  local strikes = session.strikes + (orphaned and 1 or 0)
-  if strikes == args.unless_strikes then refuse('fenced') end
+  local orphaned, orphaned_at = session.fence ~= '', score + UNDER_WAY_MS
+  local deaths = orphaned and deaths_of(keys, session, orphaned_at) or {}
+  if #deaths > args.max_deaths then return { claimed = false, deaths = deaths, waited_ms = now - orphaned_at } end
+
+  local trial_ms = 0
+  for _, death in ipairs(deaths) do
+    trial_ms = math.min(math.max(trial_ms, MIN_TRIAL_MS, 3 * death.served_ms), MAX_TRIAL_MS)
+  end
+  local trial = {
+    fence = args.fence, orphaned = orphaned, deaths = deaths, began_at = now, ends_at = now + trial_ms,
+    uptime_ms = args.uptime_ms,
+  }
   update(keys.session, session, {
-    fence = args.fence, owner = args.worker_id, strikes = strikes, struck_at = orphaned and now or nil,
+    fence = args.fence, owner = args.worker_id, trial = cjson.encode(trial), company = 1, advanced = 0,
+    strikes = 0, -- By this count a worker of 0.1.0 would close the session.
   })
   redis.call('ZREM', keys.pool, args.session_id)
   redis.call('SADD', keys.owned, args.session_id)
-  redis.call('PEXPIRE', keys.owned, SHARED_TTL_MS)
-  session.orphaned = orphaned
-  return session
+  expire(keys.owned, SHARED_TTL_MS)
+  return claimed(trial)
 end
 
 -- Refuse unless the worker still owns the session. `load` passes no generation, because that is how it learns it.
-local function open_owned(keys, args)
-  local session = open_session(keys.session)
+local function open_owned(keys, args, wanted)
+  local session = open_session(keys.session, wanted)
   if session.fence ~= args.fence then refuse('fenced') end
   if args.generation and session.generation ~= args.generation then refuse('moved') end
   return session
 end
 
+function ops.note_company(keys, args)
+  open_owned(keys, args)
+  update(keys.session, {}, { company = args.company })
+end
+
+-- A reader of the log, such as an archive, may ask in `kept_until` for the session to outlast its end.
 local function expire_session(keys, ttl_ms)
-  expire_together({ keys.session, keys.items, keys.output, keys.recording, unpack(keys.inputs) }, ttl_ms)
+  ttl_ms = math.max(ttl_ms, (redis.call('HGET', keys.session, 'kept_until') or 0) - now)
+  expire_together({ keys.session, keys.items, keys.output, keys.recording, keys.said, unpack(keys.inputs) }, ttl_ms)
 end
 
 function ops.load(keys, args)
@@ -45,55 +94,83 @@ function ops.load(keys, args)
   return session, { fields = redis.call('HGETALL', keys.session), items = redis.call('HVALS', keys.items) }
 end
 
-local function write_commit(keys, args, session)
-  local changes = {
-    commit_no = args.commit_no, committed_at = now, epoch = args.epoch, read_bytes = args.read_bytes,
-    output_seq = args.output_seq, output_floor = args.output_floor, closed = args.closes and 1 or nil,
-    strikes = now - session.struck_at >= args.clear_strikes_after_ms and 0 or nil,
-  }
-  for _, document in ipairs(args.documents) do changes['doc:' .. document.name] = blob(document.data) end
-  local old_epoch, old_floor = session.epoch, session.output_floor
-  -- Most commits only add to the log. The others may create a key, which must never be without an expiry.
-  local keeps_expiry = #args.put_items + #args.recorded == 0 and args.epoch == old_epoch and args.commit_no > 1
-    and not args.closes and now + args.ttl_ms - redis.call('PEXPIRETIME', keys.output) < EXPIRY_SLACK_MS
-  update(keys.session, session, changes)
-
-  for _, item in ipairs(args.put_items) do redis.call('HSET', keys.items, item.id, blob(item.data)) end
-  for _, item_id in ipairs(args.drop_items) do redis.call('HDEL', keys.items, item_id) end
-  for _, entry in ipairs(args.output) do
-    redis.call('XADD', keys.output, entry.seq .. '-1', 'e', args.epoch, 'k', entry.kind, 'd', blob(entry.data))
+-- Such a reader may also hold the log back, to the number in `log_held_after`.
+-- Speech that is trimmed away moves to a stream of its own if the recording still needs it.
+local function trim_log(keys, args, trim)
+  local floor = math.min(trim.floor, tonumber(redis.call('HGET', keys.session, 'log_held_after')) or trim.floor)
+  if trim.has_recorded_speech then
+    local after = redis.call('HGET', keys.session, 'output_floor') or 0
+    for _, entry in ipairs(redis.call('XRANGE', keys.output, after + 1, trim.floor)) do
+      local audio, position, item_id = entry[2][8], entry[2][10], entry[2][12]
+      if position and tonumber(position) >= args.recording_floor then
+        redis.call('XADD', keys.said, position .. '-1', 'i', item_id, 'a', audio)
+      end
+    end
   end
-  for _, speech in ipairs(args.recorded) do
+  redis.call('XTRIM', keys.output, 'MINID', floor + 1)
+  redis.call('HSET', keys.session, 'output_floor', trim.floor)
+end
+
+-- An entry is its id, its kind and its JSON; then perhaps its audio; then that audio's place in the recording.
+local function write_entry(key, epoch, entry)
+  local id, kind, data, audio, position, item_id = unpack(entry)
+  if position then
+    redis.call('XADD', key, id, 'e', epoch, 'k', kind, 'd', blob(data), 'a', blob(audio), 'p', position, 'i', item_id)
+  elseif audio then
+    redis.call('XADD', key, id, 'e', epoch, 'k', kind, 'd', blob(data), 'a', blob(audio))
+  else
+    redis.call('XADD', key, id, 'e', epoch, 'k', kind, 'd', blob(data))
+  end
+end
+
+local NONE = {}
+
+-- What most commits lack: a change to the conversation, the recording, the log's start or the epoch, or the end.
+local function write_rest(keys, args, session)
+  for name, position in pairs(args.put_items or NONE) do redis.call('HSET', keys.items, name, blob(position)) end
+  for _, item_id in ipairs(args.drop_items or NONE) do redis.call('HDEL', keys.items, item_id) end
+  for _, speech in ipairs(args.recorded or NONE) do
     redis.call('XADD', keys.recording, speech.position .. '-1', 'i', speech.item_id, 'a', blob(speech.pcm))
   end
-  if #args.recorded > 0 then redis.call('XTRIM', keys.recording, 'MINID', args.recording_floor) end
-  if args.output_floor > old_floor then redis.call('XTRIM', keys.output, 'MINID', args.output_floor + 1) end
-
-  local oldest_input = keys.inputs[1]
-  if args.epoch > old_epoch then
+  if args.trim then trim_log(keys, args, args.trim) end
+  redis.call('XTRIM', keys.recording, 'MINID', args.recording_floor)
+  redis.call('XTRIM', keys.said, 'MINID', args.recording_floor)
+  if args.epoch > session.epoch then
     local previous_input, newest_input = unpack(keys.inputs, #keys.inputs - 1)
     redis.call('XADD', previous_input, 'NOMKSTREAM', session.input_seq .. '-2', 'seal', '')
     create_stream(newest_input)
   end
   for _, key in ipairs(keys.spent_inputs) do redis.call('DEL', key) end
-  redis.call('XTRIM', oldest_input, 'MINID', args.checkpoint .. '-1')
-
-  if not keeps_expiry then expire_session(keys, args.ttl_ms) end
+  redis.call('XTRIM', keys.inputs[1], 'MINID', args.checkpoint .. '-1')
+  if args.format == 1 then look_for_old_gateway(keys, session) end
+  update(keys.session, {}, {
+    format = args.format, epoch = args.epoch, closed = args.closes and 1 or nil, advanced = args.advanced and 1 or nil,
+  })
+  expire_session(keys, args.ttl_ms)
   if args.closes then redis.call('SREM', keys.owned, args.session_id) end
 end
 
+local FOR_COMMIT = fields({ 'fence' }, {
+  'generation', 'commit_no', 'epoch', 'input_seq', 'hung_up', 'evicted', 'attached_until',
+})
+
 function ops.commit(keys, args)
-  local session = open_owned(keys, args)
+  local session = open_owned(keys, args, FOR_COMMIT)
   if session.commit_no ~= args.commit_no then
     if session.commit_no ~= args.commit_no - 1 or redis.call('SISMEMBER', keys.owned, args.session_id) == 0 then
       refuse('fenced')
     end
-    write_commit(keys, args, session)
+    local changes = {
+      'commit_no', args.commit_no, 'committed_at', now, 'read_bytes', args.read_bytes, 'output_seq', args.output_seq,
+    }
+    for name, position in pairs(args.documents) do
+      changes[#changes + 1], changes[#changes + 2] = 'doc:' .. name, blob(position)
+    end
+    redis.call('HSET', keys.session, unpack(changes))
+    for _, entry in ipairs(args.output) do write_entry(keys.output, args.epoch, entry) end
+    if keys.inputs then write_rest(keys, args, session) end
   end
-  return {
-    input_seq = session.input_seq, hung_up = session.hung_up, evicted = session.evicted, strikes = session.strikes,
-    detached_ms = now - session.attached_until,
-  }
+  return { session.input_seq, session.hung_up, session.evicted, now - session.attached_until }
 end
 
 function ops.park(keys, args)
@@ -106,8 +183,8 @@ function ops.park(keys, args)
 end
 
 function ops.release(keys, args)
-  local session = redis.call('SREM', keys.owned, args.session_id) == 1 and find_session(keys.session)
-  if not session then return end
+  local session = find_session(keys.session)
+  if redis.call('SREM', keys.owned, args.session_id) == 0 or not session then return end
   if session.fence == args.fence then update(keys.session, session, { fence = '' }) end
   requeue(keys, args.session_id)
 end

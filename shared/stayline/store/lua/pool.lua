@@ -2,6 +2,8 @@
 
 -- How long `status` and the metrics still show a pool after its last worker has gone.
 local POOL_LISTED_MS = 3600 * 1000
+-- Longer than a session's record of its owners' deaths reaches back.
+local SURVIVOR_KEPT_MS = 600 * 1000
 
 function ops.survey(keys, args)
   redis.call('ZREMRANGEBYSCORE', keys.with_room, '-inf', now)
@@ -9,7 +11,7 @@ function ops.survey(keys, args)
   local peers_with_room = redis.call('ZCARD', keys.with_room)
   if args.has_room then
     redis.call('ZADD', keys.with_room, now + args.room_ttl_ms, args.worker_id)
-    redis.call('PEXPIRE', keys.with_room, args.room_ttl_ms)
+    expire(keys.with_room, args.room_ttl_ms)
   end
   local max_score = args.with_new and '+inf' or now - UNDER_WAY_MS / 2
   return { peers_with_room = peers_with_room }, {
@@ -18,24 +20,44 @@ function ops.survey(keys, args)
   }
 end
 
--- The session itself is not read. If it is gone, the next claim removes it from the pool.
-function ops.disown(keys, args)
-  if redis.call('SREM', keys.owned, args.session_id) == 1 then requeue(keys, args.session_id) end
+-- A worker that was given up for dead has not died, so no session is to blame for it.
+local function note_survivor(keys, args)
+  redis.call('ZREMRANGEBYSCORE', keys.survivors, '-inf', now - SURVIVOR_KEPT_MS)
+  redis.call('ZADD', keys.survivors, now, args.worker_id)
+  expire(keys.survivors, SURVIVOR_KEPT_MS)
 end
 
-function ops.renew(keys, args)
-  redis.call('ZADD', keys.workers, now + args.lease_ms, args.worker_id)
-  expire_together({ keys.workers, keys.owned, keys.pool }, SHARED_TTL_MS)
+-- The session itself is not read. If it is gone, the next claim removes it from the pool.
+function ops.disown(keys, args)
+  if redis.call('SREM', keys.owned, args.session_id) == 1 then
+    note_survivor(keys, args)
+    requeue(keys, args.session_id)
+  end
+end
+
+-- Publish the worker and its model, for gateways and operators.
+local function list_worker(keys, args)
+  redis.call('ZREMRANGEBYSCORE', keys.current_workers, '-inf', now)
+  expire_together({ keys.workers, keys.current_workers, keys.owned, keys.pool }, SHARED_TTL_MS)
   redis.call('ZADD', keys.pools, now + POOL_LISTED_MS, args.model)
   redis.call('ZREMRANGEBYSCORE', keys.pools, '-inf', now)
-  redis.call('PEXPIRE', keys.pools, POOL_LISTED_MS)
-  if args.worker_info ~= '' then redis.call('SET', keys.worker_info, args.worker_info, 'PX', 4 * args.lease_ms) end
+  expire(keys.pools, POOL_LISTED_MS)
+  if args.worker_info ~= '' then
+    redis.call('SET', keys.worker_info, args.worker_info, 'PXAT', now + 4 * args.lease_ms)
+  end
   if args.offer_ms > 0 then
     redis.call('ZADD', keys.models, 'GT', now + args.offer_ms, args.model)
     redis.call('ZREMRANGEBYSCORE', keys.models, '-inf', now)
-    redis.call('PEXPIRE', keys.models, args.offer_ms)
-    if args.offer ~= '' then redis.call('SET', keys.offer, args.offer, 'PX', args.offer_ms) end
+    expire(keys.models, args.offer_ms)
+    if args.offer ~= '' then redis.call('SET', keys.offer, args.offer, 'PXAT', now + args.offer_ms) end
   end
+end
+
+function ops.renew(keys, args)
+  local was_gone = redis.call('ZADD', keys.workers, now + args.lease_ms, args.worker_id) == 1
+  redis.call('ZADD', keys.current_workers, now + args.lease_ms, args.worker_id)
+  if was_gone and args.was_running then note_survivor(keys, args) end
+  list_worker(keys, args)
   return nil, { lapsed = redis.call('ZRANGE', keys.workers, '-inf', now, 'BYSCORE') }
 end
 
@@ -46,5 +68,6 @@ function ops.reap(keys, args)
   for _, session_id in ipairs(orphans) do requeue(keys, session_id) end
   redis.call('DEL', keys.owned)
   redis.call('ZREM', keys.workers, args.worker_id)
+  redis.call('ZREM', keys.current_workers, args.worker_id)
   return { orphans = #orphans }
 end

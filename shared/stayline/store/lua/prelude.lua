@@ -1,5 +1,5 @@
 -- batcher.py joins this folder's files into one script, which runs a batch of operations (dispatch.lua).
--- In front of them it defines FORMAT, the version of what is stored.
+-- In front of them it defines FORMAT, the newest version of what is stored.
 --
 -- An operation takes `keys` and `args` under the names that its Python function passes. It returns a table, which
 -- is sent as JSON, and may return a second table of lists and binary values. Two rules hold for all operations:
@@ -26,26 +26,30 @@ local function refuse(reason) error({ refused = reason }) end
 -- The bytes of an argument that Python passed as a `Blob`.
 local function blob(position) return ARGV[position] end
 
-local run_id
-local function this_redis()
-  run_id = run_id or string.match(redis.call('INFO', 'server'), 'run_id:(%x+)')
-  return run_id
+-- The `run_id` of this Redis, as the caller has read it on the same connection.
+local this_redis = ARGV[2]
+
+-- The fields that an operation reads of a session. Each one costs, so those that run for every frame name few.
+local function fields(texts, numbers)
+  local names = { 'format', 'run_id', unpack(texts) }
+  for _, name in ipairs(numbers) do names[#names + 1] = name end
+  return { names = names, texts = #texts + 2 }
 end
 
-local function check_memory(max_share)
-  local memory = redis.call('INFO', 'memory')
-  local limit = tonumber(string.match(memory, '\nmaxmemory:(%d+)'))
-  if limit > 0 and tonumber(string.match(memory, '\nused_memory:(%d+)')) > max_share * limit then refuse('full') end
+local function all_fields()
+  return fields({ 'fence', 'owner', 'attachment', 'jumps', 'repairs' }, {
+    'created_at', 'generation', 'epoch', 'closed', 'evicted',
+    'attached_until', 'attachments', 'input_seq', 'guest_inputs', 'input_bytes', 'client_seq', 'audio_bytes',
+    'commit_no', 'read_bytes', 'output_seq', 'output_floor',
+  })
 end
 
-local TEXTS = { 'run_id', 'fence', 'owner', 'attachment', 'jumps' }
-local NUMBERS = {
-  'created_at', 'generation', 'epoch', 'closed', 'evicted', 'strikes', 'struck_at',
-  'attached_until', 'attachments', 'hung_up', 'input_seq', 'input_bytes', 'client_seq', 'audio_bytes',
-  'commit_no', 'committed_at', 'read_bytes', 'output_seq', 'output_floor',
-}
-local FIELDS = { unpack(TEXTS) }
-for _, name in ipairs(NUMBERS) do FIELDS[#FIELDS + 1] = name end
+-- A session or a job of a newer format is neither read nor written: its other fields may mean anything.
+local function check_format(stored)
+  local format = tonumber(stored) or 1
+  if format > FORMAT then refuse('newer') end
+  return format
+end
 
 -- Write `changes` to the hash at `key`, and to `copy`, the operation's own table of that hash.
 local function update(key, copy, changes)
@@ -60,32 +64,41 @@ end
 
 -- After a failover or a restart, Redis may lack writes that were acknowledged, so a client may have seen event
 -- numbers beyond `output_seq`. Go on from the session's age in microseconds, which is higher than any of them.
-local function jump_numbers(key, session)
-  local target = math.max((now - session.created_at) * 1000, session.output_seq) + JUMP_MARGIN
-  local jumps = session.jumps == '' and {} or cjson.decode(session.jumps)
-  jumps[#jumps + 1] = { session.output_seq, target } -- The stored form, which `LogState.locate` reads.
+local function jump_numbers(key)
+  local created_at, output_seq, generation, jumps = unpack(
+    redis.call('HMGET', key, 'created_at', 'output_seq', 'generation', 'jumps'))
+  output_seq, jumps = tonumber(output_seq) or 0, cjson.decode(jumps or '[]')
+  local target = math.max((now - created_at) * 1000, output_seq) + JUMP_MARGIN
+  jumps[#jumps + 1] = { output_seq, target } -- The stored form, which `LogState` reads.
   if #jumps > JUMPS_KEPT then table.remove(jumps, 1) end
-  update(key, session, {
-    run_id = this_redis(), generation = session.generation + 1, output_seq = target, jumps = cjson.encode(jumps),
+  update(key, {}, {
+    run_id = this_redis, generation = (generation or 0) + 1, output_seq = target, jumps = cjson.encode(jumps),
   })
 end
 
--- A session's TEXTS and NUMBERS, or nil if it is gone. The first read after a failover starts a new generation.
-local function find_session(key)
-  local values = redis.call('HMGET', key, unpack(FIELDS))
-  if not values[1] then return nil end
-  local session = {}
-  for i, name in ipairs(FIELDS) do
-    if i <= #TEXTS then session[name] = values[i] or '' else session[name] = tonumber(values[i]) or 0 end
+-- A session's `wanted` fields, or nil if it is gone. The first read after a failover starts a new generation.
+local function find_session(key, wanted)
+  wanted = wanted or all_fields()
+  local names, texts = wanted.names, wanted.texts
+  local values = redis.call('HMGET', key, unpack(names))
+  local session = { format = check_format(values[1]) }
+  if not values[2] then return nil end
+  if values[2] ~= this_redis then
+    jump_numbers(key)
+    return find_session(key, wanted)
   end
-  if session.run_id ~= this_redis() then jump_numbers(key, session) end
+  for i = 3, texts do session[names[i]] = values[i] or '' end
+  for i = texts + 1, #names do session[names[i]] = tonumber(values[i]) or 0 end
   return session
 end
 
-local function open_session(key) return find_session(key) or refuse('gone') end
+local function open_session(key, wanted) return find_session(key, wanted) or refuse('gone') end
+
+-- Every time and expiry is counted from `now`, so that a simulation can set the clock.
+local function expire(key, ttl_ms) redis.call('PEXPIREAT', key, now + ttl_ms) end
 
 local function expire_together(keys, ttl_ms)
-  for _, key in ipairs(keys) do redis.call('PEXPIREAT', key, now + ttl_ms) end
+  for _, key in ipairs(keys) do expire(key, ttl_ms) end
 end
 
 -- A stream that an append created would have no expiry, so each is created beforehand, empty.
@@ -97,13 +110,13 @@ end
 -- Wake every reader that is blocked on the stream `keys.signal`.
 function ops.signal(keys)
   redis.call('XADD', keys.signal, 'MAXLEN', 1, '*', 'x', '')
-  redis.call('PEXPIRE', keys.signal, SIGNAL_TTL_MS)
+  expire(keys.signal, SIGNAL_TTL_MS)
 end
 
 -- Put a session into its model's pool, for a worker to claim.
 local function enqueue(keys, session_id, score)
   if redis.call('ZADD', keys.pool, 'NX', score, session_id) == 1 then
-    redis.call('PEXPIRE', keys.pool, SHARED_TTL_MS)
+    expire(keys.pool, SHARED_TTL_MS)
     ops.signal(keys)
   end
 end

@@ -5,7 +5,7 @@ function ops.reserve_quota(keys, args)
   local is_full = args.max_calls > 0 and redis.call('ZCARD', keys.tenant_calls) >= args.max_calls
   if is_full and not redis.call('ZSCORE', keys.tenant_calls, args.session_id) then return { reserved = false } end
   redis.call('ZADD', keys.tenant_calls, now + args.hold_ms, args.session_id)
-  redis.call('PEXPIRE', keys.tenant_calls, args.hold_ms)
+  expire(keys.tenant_calls, args.hold_ms)
   return { reserved = true }
 end
 
@@ -14,6 +14,5 @@ function ops.release_quota(keys, args)
 end
 
 function ops.keep_secret(keys, args)
-  check_memory(args.max_memory_share)
-  redis.call('SET', keys.secret, blob(args.grant), 'PX', args.ttl_ms)
+  redis.call('SET', keys.secret, blob(args.grant), 'PXAT', now + args.ttl_ms)
 end

@@ -12,31 +12,27 @@ import msgspec
 from redis.exceptions import NoScriptError, ResponseError
 
 from stayline.domain import errors
-from stayline.store.redis.connection import FAILURES, Connection, retry_delays
-from stayline.store.redis.keys import FORMAT
+from stayline.runtime.tasks import Background
+from stayline.store.redis.channel import Channel
+from stayline.store.redis.keys import FORMAT, Keys
+from stayline.store.redis.link import FAILURES, Link
 
 T = TypeVar("T")
 KeyMap = Mapping[str, str | list[str]]
 
 _LUA = files("stayline.store") / "lua"
 # Redis knows a script by its hash, so processes of different releases each run their own on one Redis.
-SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join(
-    (_LUA / f"{name}.lua").read_text()
-    for name in ("prelude", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
-)
+_FILES = ("prelude", "format_1", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
+SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join((_LUA / f"{name}.lua").read_text() for name in _FILES)
 
-# Redis serves no other client during a script, so a batch is cut at about these sizes.
-_MAX_BATCH_OPERATIONS = 256
-_MAX_BATCH_BYTES = 4 << 20
-
-# A round trip costs as much as several operations, so under load a batch is sent at most this often.
-_GATHER_S = 0.005
+# Redis serves no other client during a script, so a batch is cut at about these sizes. So is all that is in flight.
+_MAX_OPERATIONS = 256
+_MAX_BYTES = 4 << 20
 
 _REFUSALS = {
     b"gone": errors.SessionGoneError,
     b"fenced": errors.FencedError,
     b"moved": errors.MovedError,
-    b"full": errors.StoreFullError,
     b"newer": errors.NewerFormatError,
 }
 # A Redis that is refusing writes fails each operation at its first write, so the batch can be sent again.
@@ -64,7 +60,7 @@ class OperationReply(msgspec.Struct):
         return [member.decode() for member in self.data[name]]
 
 
-class _Operation(msgspec.Struct):
+class _Operation(msgspec.Struct, array_like=True):
     """One entry of the JSON list that dispatch.lua reads."""
 
     name: str
@@ -87,24 +83,28 @@ class _Batch:
             self._keys += (value,) if isinstance(value, str) else value
 
     def _add_blob(self, blob: Blob) -> int:
-        """Return its position in ARGV, which Lua counts from 1 and which begins with the operations."""
+        """Return its position in ARGV, which Lua counts from 1 and which begins with two other arguments."""
         self._blobs.append(blob.data)
         self.blob_bytes += len(blob.data)
-        return len(self._blobs) + 1
+        return len(self._blobs) + 2
 
-    def eval_arguments(self) -> tuple[object, ...]:
+    def eval_arguments(self, run_id: str) -> tuple[object, ...]:
         keys = set(self._keys)
-        return len(keys), *keys, b"[%s]" % b",".join(self._encoded), *self._blobs
+        return len(keys), *keys, b"[%s]" % b",".join(self._encoded), run_id, *self._blobs
 
 
 class Batcher:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    """Operations that are queued in one turn of the event loop share a batch. No batch waits for the one before it."""
+
+    def __init__(self, channel: Channel, keys: Keys) -> None:
+        self._channel, self._keys = channel, keys
         self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
         self._waiting: deque[tuple[_Operation, asyncio.Future[OperationReply]]] = deque()
         self._has_work = asyncio.Event()
-        self._delays, self._max_operations = retry_delays(), _MAX_BATCH_OPERATIONS
+        # How many operations may be in flight, how many are, and the bytes of their blobs.
+        self._window, self._in_flight, self._bytes_in_flight = _MAX_OPERATIONS, 0, 0
         self.failures = 0
+        self.round_trips_s = deque[float](maxlen=4)
 
     def execute(self, name: str, keys: KeyMap, /, **args: object) -> asyncio.Future[OperationReply]:
         """Queue the Lua function `ops.<name>(keys, args)`. It is tried until Redis answers, so bound the wait.
@@ -117,53 +117,70 @@ class Batcher:
         return future
 
     async def run(self) -> None:
-        while True:
-            if not self._waiting:
+        async with Background() as background:
+            while True:
                 self._has_work.clear()
+                link = await self._channel.link()
+                if self._channel.health.is_down and not (self._in_flight or self._waiting):
+                    ignore(self.ping())  # Nothing new is sent to a shard that is down, so only this finds it up.
+                self._start_batch(link, background)
                 await self._has_work.wait()
-            # In a call of its own, so that no batch's audio is held while there is nothing to do.
-            await self._run_batch()
 
-    async def _run_batch(self) -> None:
-        if not (batch := self._pop_batch()).pending:
-            return
-        began = time.monotonic()
-        try:
-            replies = await self._send(batch)
-        except FAILURES as error:
-            self.failures += 1
-            self._max_operations = 1  # A batch that timed out because of its size would time out again.
-            unanswered = (*batch.pending, *self._waiting)
-            self._waiting = deque((operation, future) for operation, future in unanswered if not future.done())
-            await self._connection.recover(error, self._delays)
-            return
-        self._connection.recovered()
-        self._delays, self._max_operations = retry_delays(), min(2 * self._max_operations, _MAX_BATCH_OPERATIONS)
-        for (operation, future), reply in zip(batch.pending, replies, strict=True):
-            if not future.done():
-                _resolve(future, operation.name, *reply)
-        is_busy = len(batch.pending) > 1 or bool(self._waiting)
-        if is_busy and len(self._waiting) < self._max_operations:
-            await asyncio.sleep(began + _GATHER_S - time.monotonic())
+    def ping(self) -> asyncio.Future[OperationReply]:
+        return self.execute("ping", {"key": self._keys.models()})
 
-    def _pop_batch(self) -> _Batch:
+    def _start_batch(self, link: Link, background: Background) -> None:
         batch = _Batch()
-        while self._waiting and len(batch.pending) < self._max_operations and batch.blob_bytes < _MAX_BATCH_BYTES:
+        while (
+            self._waiting and self._in_flight < self._window and self._bytes_in_flight + batch.blob_bytes < _MAX_BYTES
+        ):
             operation, future = self._waiting.popleft()
             if not future.done():
                 batch.add(operation, future)
-        return batch
+                self._in_flight += 1
+        if batch.pending:
+            self._bytes_in_flight += batch.blob_bytes
+            background.spawn(self._run_batch(link, batch))
 
-    async def _send(self, batch: _Batch) -> list[list[Any]]:
+    async def _run_batch(self, link: Link, batch: _Batch) -> None:
+        began = time.monotonic()
         try:
-            replies: list[list[Any]] = await self._connection.redis.evalsha(self._sha, *batch.eval_arguments())
+            replies = await self._send(link, batch)
+        except FAILURES as error:
+            await self._channel.note_failure(link, error)
+            self.failures += 1
+            self._window = 1  # What timed out because of its size would time out again.
+            unanswered = (*batch.pending, *self._waiting)
+            self._waiting = deque((operation, future) for operation, future in unanswered if not future.done())
+            self._has_work.set()
+        else:
+            self._channel.note_answer(link)
+            self.round_trips_s.append(time.monotonic() - began)
+            self._window = min(self._window + len(replies), _MAX_OPERATIONS)
+            for (operation, future), reply in zip(batch.pending, replies, strict=True):
+                if not future.done():
+                    _resolve(future, operation.name, *reply)
+            if self._waiting:
+                self._has_work.set()
+        finally:
+            self._in_flight -= len(batch.pending)
+            self._bytes_in_flight -= batch.blob_bytes
+
+    async def _send(self, link: Link, batch: _Batch) -> list[list[Any]]:
+        arguments = batch.eval_arguments(link.info["run_id"])
+        try:
+            replies: list[list[Any]] = await link.request("EVALSHA", self._sha, *arguments)
         except NoScriptError:
-            # redis-py's `Script` would load it on every primary of a cluster, and so fail while any one is down.
-            replies = await self._connection.redis.eval(SCRIPT, *batch.eval_arguments())
+            replies = await link.request("EVAL", SCRIPT, *arguments)
         for status, detail, *_ in replies:
             if status == b"error" and detail.startswith(_NO_WRITES):
                 raise ResponseError(detail.decode())
         return replies
+
+
+def ignore(reply: asyncio.Future[OperationReply]) -> None:
+    """For an operation that nobody waits for, and whose failure does no harm."""
+    reply.add_done_callback(lambda future: future.cancelled() or future.exception())
 
 
 def _resolve(future: asyncio.Future[OperationReply], name: str, status: bytes, detail: bytes, *data: Any) -> None:

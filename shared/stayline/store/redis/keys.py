@@ -7,8 +7,8 @@ import re
 import secrets
 
 _ID = re.compile(r"([a-z]+)_([0-9a-f]{2})[0-9a-f]{22}")
-# The version of all that is stored. docs/compatibility.md says when it must rise.
-FORMAT = 1
+# The newest version of what is stored. docs/compatibility.md says when it must rise.
+FORMAT = 2
 MAX_SHARDS = 256
 SESSION = "sess"
 JOBS, AUDIO = "#jobs", "#audio"
@@ -54,6 +54,9 @@ class Keys:
     def recording(self, session_id: str) -> str:
         return f"{self._prefix}{session_id}:audio"
 
+    def said(self, session_id: str) -> str:
+        return f"{self._prefix}{session_id}:said"
+
     def pool(self, model: str) -> str:
         return f"{self._prefix}pool:{model}"
 
@@ -66,6 +69,15 @@ class Keys:
 
     def workers(self, model: str) -> str:
         return f"{self._prefix}workers:{model}"
+
+    def current_workers(self, model: str) -> str:
+        return f"{self._prefix}workers2:{model}"
+
+    def old_gateways(self) -> str:
+        return f"{self._prefix}gateways1"
+
+    def survivors(self, model: str) -> str:
+        return f"{self._prefix}survivors:{model}"
 
     def with_room(self, model: str) -> str:
         return f"{self._prefix}room:{model}"

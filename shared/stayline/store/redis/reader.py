@@ -1,12 +1,15 @@
 """Follows many Redis streams on one connection, with one blocking XREAD."""
 
+import contextlib
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from stayline.store.redis.batcher import Batcher
-from stayline.store.redis.connection import BLOCK_MS, Connection
+from stayline.store.redis.batcher import Batcher, ignore
+from stayline.store.redis.channel import Channel
 from stayline.store.redis.keys import Keys
+from stayline.store.redis.link import BLOCK_MS, FAILURES
 
 Entry = tuple[bytes, dict[bytes, bytes]]
 
@@ -18,6 +21,11 @@ _READ_BYTES = 1 << 20
 
 def entry_number(entry_id: bytes) -> int:
     return int(entry_id.partition(b"-")[0])
+
+
+def as_entries(reply: list[Any]) -> list[Entry]:
+    """Redis sends an entry as its id and the list: name, value, name, value, ..."""
+    return [(entry_id, dict(zip(flat[::2], flat[1::2], strict=True))) for entry_id, flat in reply]
 
 
 @dataclass(eq=False)
@@ -34,8 +42,8 @@ class Tail:
 
 
 class Reader:
-    def __init__(self, connection: Connection, batcher: Batcher, keys: Keys) -> None:
-        self._connection = connection
+    def __init__(self, channel: Channel, batcher: Batcher, keys: Keys) -> None:
+        self._channel = channel
         self._batcher = batcher
         self._tails: dict[bytes, Tail] = {}
         # Cancelling a read would close its connection, so the reader is woken through a stream of its own.
@@ -50,9 +58,8 @@ class Reader:
         tail = self._tails[key.encode()] = Tail(self, key.encode(), after.encode(), deliver)
         if self._blocked:
             self._blocked = False
-            woken = self._batcher.execute("signal", {"signal": self._wake.key.decode()})
-            # If the signal fails, the read still ends within BLOCK_MS. So its error is fetched and ignored.
-            woken.add_done_callback(lambda future: future.cancelled() or future.exception())
+            # If the signal fails, the read still ends within BLOCK_MS.
+            ignore(self._batcher.execute("signal", {"signal": self._wake.key.decode()}))
         return tail
 
     def forget(self, tail: Tail) -> None:
@@ -61,21 +68,23 @@ class Reader:
 
     async def run(self) -> None:
         while True:
-            await self._connection.retry(self._read)
+            with contextlib.suppress(*FAILURES):
+                await self._read()
 
     async def _read(self) -> None:
+        await self._channel.link()
         tails = {self._wake.key: self._wake, **self._tails}
-        cursors = {key: tail.after for key, tail in tails.items()}
+        cursors = [tail.after for tail in tails.values()]
         # A reply that timed out because of its size would time out again, so a failed read leaves the count at 1.
         count, self._entries_per_read, self._blocked = self._entries_per_read, 1, True
         try:
-            streams = await self._connection.redis.xread(cursors, count=count, block=BLOCK_MS)
+            reply = await self._channel.attempt("XREAD", "COUNT", count, "BLOCK", BLOCK_MS, "STREAMS", *tails, *cursors)
         finally:
             self._blocked = False
-        size = sum(len(value) for _, entries in streams for _, fields in entries for value in fields.values())
+        size = sum(sum(map(len, flat)) for _, entries in reply or () for _, flat in entries)
         self._entries_per_read = min(max(count * _READ_BYTES // max(size, 1), 1), 2 * count, _MAX_ENTRIES_PER_READ)
-        for key, entries in streams:
+        for key, entries in reply or ():
             tail = tails[key]
             tail.after = entries[-1][0]
             if self._tails.get(key) is tail:
-                tail.deliver(entries)
+                tail.deliver(as_entries(entries))

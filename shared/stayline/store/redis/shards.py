@@ -1,32 +1,57 @@
 """A process's handle on Redis: one batcher and a few readers for each shard."""
 
+import asyncio
 import contextvars
 import random
 import zlib
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
-from stayline.runtime.tasks import Background
+from stayline.domain.errors import StoreFullError
+from stayline.runtime.tasks import Background, first_answer
 from stayline.store.redis import address
 from stayline.store.redis.batcher import Batcher
+from stayline.store.redis.channel import Channel, Health
 from stayline.store.redis.connection import Connection
 from stayline.store.redis.keys import AUDIO, JOBS, SESSION, Keys, shard_of
-from stayline.store.redis.reader import Entry, Reader, Tail
+from stayline.store.redis.link import Info, parse_info
+from stayline.store.redis.reader import Entry, Reader, Tail, as_entries
 from stayline.store.redis.server_info import check_server
+from stayline.store.redis.witness import Witness
 
 Spawn = Callable[[Coroutine[Any, Any, None]], object]
+
+
+# A shard that has not answered by then may be down, so another is asked as well.
+_ASK_NEXT_SHARD_AFTER_S = 0.1
 
 
 class Shard:
     def __init__(self, number: int, connection: Connection, spawn: Spawn) -> None:
         self.keys = Keys(number)
-        self._connection = connection
         self._spawn = spawn
-        self._batcher = Batcher(connection)
+        address, moved = connection.address, asyncio.Event()
+        self._health = Health(f"Redis at {address}" + (f", shard {number}," if address.shards > 1 else ""), moved.set)
+        self._new_channel = partial(Channel, connection, number, self._health)
+        self._batcher = Batcher(self._new_channel(), self.keys)
+        # Large reads bypass Lua, where so much data is slow, and have a link of their own so as to delay no batch.
+        self._plain = self._new_channel()
         self._readers: list[Reader] = []
-        self.execute = self._batcher.execute
+        self.execute, self.ping = self._batcher.execute, self._batcher.ping
+        self.witness = Witness(self._batcher, self.keys)
         spawn(self._batcher.run())
+        spawn(self.witness.run(moved))
+
+    @property
+    def is_down(self) -> bool:
+        return self._health.is_down
+
+    @property
+    def round_trip_s(self) -> float:
+        """How far away Redis is: the shortest of the latest round trips."""
+        return min(self._batcher.round_trips_s, default=0.0)
 
     @property
     def failures(self) -> int:
@@ -37,15 +62,23 @@ class Shard:
         """Have `deliver` called with each run of entries after the id `after`."""
         reader = next((reader for reader in self._readers if reader.has_room_for(key)), None)
         if reader is None:
-            reader = Reader(self._connection, self._batcher, self.keys)
+            reader = Reader(self._new_channel(), self._batcher, self.keys)
             self._readers.append(reader)
             # The reader serves many sessions, so it must not inherit this caller's session id for its log lines.
             contextvars.Context().run(self._spawn, reader.run())
         return reader.follow(key, after, deliver)
 
     async def range(self, key: str, first: str, last: str, count: int) -> list[Entry]:
-        """Read part of a stream. It bypasses Lua, where so much data is slow and would delay a batch."""
-        return list(await self._connection.retry(lambda: self._connection.redis.xrange(key, first, last, count)))
+        return as_entries(await self._plain.request("XRANGE", key, first, last, "COUNT", count))
+
+    async def info(self, *section: str) -> Info:
+        return parse_info(await self._plain.request("INFO", *section))
+
+    async def check_memory(self, max_share: float) -> None:
+        """Raise `StoreFullError` if Redis has used more than that share of its `maxmemory`."""
+        memory = await self.info("memory")
+        if (limit := int(memory.get("maxmemory", 0))) and int(memory["used_memory"]) > max_share * limit:
+            raise StoreFullError(f"over {max_share:.0%} of its memory is used")
 
     async def get(self, key: str) -> bytes:
         """Empty if there is no such key."""
@@ -69,8 +102,12 @@ class Store:
     def __init__(self, shards: list[Shard]) -> None:
         self.shards = shards
 
-    def any_shard(self) -> Shard:
-        return random.choice(self.shards)
+    async def any_shard(self) -> Shard:
+        """One at random, among those that answer."""
+        shards = sorted(random.sample(self.shards, len(self.shards)), key=lambda shard: shard.is_down)
+        if len(shards) == 1:
+            return shards[0]
+        return await first_answer([partial(_answering, shard) for shard in shards], _ASK_NEXT_SHARD_AFTER_S)
 
     def shard_for(self, name: str) -> Shard:
         """The shard for a tenant or a secret, by hash: unlike an id, such a name has no shard number in it."""
@@ -79,6 +116,11 @@ class Store:
     def shard_of(self, text: str, prefix: str = SESSION) -> Shard | None:
         number = shard_of(text, prefix)
         return self.shards[number] if number is not None and number < len(self.shards) else None
+
+
+async def _answering(shard: Shard) -> Shard:
+    await shard.ping()
+    return shard
 
 
 @asynccontextmanager

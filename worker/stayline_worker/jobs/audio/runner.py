@@ -14,7 +14,7 @@ from stayline_worker import metrics
 from stayline_worker.engine import EngineError
 from stayline_worker.jobs.audio import work
 from stayline_worker.plugins.policy import Policy
-from stayline_worker.pool.runner import SUSPECT_STRIKES, BaseRunner
+from stayline_worker.pool.runner import BaseRunner
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _IDLE_COMMIT_S = 0.5
 # A gateway that has not asked after the job for so long past its hold has died, and the client's request with it.
 _ABANDONED_AFTER_MS = 10_000
-_POISON = Problem("response_poisoned", "Three workers in a row died while serving this request.", "server_error")
+_POISON = Problem("response_poisoned", "Workers keep dying as they take up this request.", "server_error")
 
 
 class AudioRunner(BaseRunner):
@@ -55,7 +55,7 @@ class AudioRunner(BaseRunner):
         await self._ownership.release()
 
     async def _work(self, request: bytes, file: bytes, done: int) -> None:
-        problem = _POISON if self.strikes > SUSPECT_STRIKES else None
+        problem = _POISON if self.is_poisonous else None
         try:
             if not problem:
                 async for event in self._events(request, file, done):

@@ -11,6 +11,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakSet
+
+from stayline.runtime import logs
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +22,8 @@ Item = TypeVar("Item")
 
 # A step is one blocking call into a model, and takes a few seconds at most. One that takes this long has hung.
 _STUCK_S = 25.0
+# Long before that, the calls that wait behind it are better off on another worker.
+_SEEMS_STUCK_S = 3.0
 # A call asks for its next step only once it has the last result. So the thread counts as idle only after this long.
 _LINGER_S = 0.05
 # For the same reason the thread waits this long for an urgent call's next step, before it turns to another call.
@@ -33,6 +38,16 @@ class _Step:
     work: Callable[[Sequence[Any]], Sequence[Any]]
     item: Any
     future: Future[Any] = field(default_factory=Future)
+    session_id: str | None = field(default_factory=logs.session_id.get)
+
+
+_SCHEDULERS: WeakSet["Scheduler"] = WeakSet()
+
+
+def hang() -> set[str] | None:
+    """None, or while a step seems to hang in this process, the ids of the other sessions that wait behind it."""
+    hung = [held_up for scheduler in _SCHEDULERS if (held_up := scheduler.held_up()) is not None]
+    return set().union(*hung) if hung else None
 
 
 class Scheduler:
@@ -46,6 +61,7 @@ class Scheduler:
         self._idle_from = 0.0
         self._idle_step_lock = asyncio.Lock()
         self._start_thread()
+        _SCHEDULERS.add(self)
 
     @property
     def overdue_ms(self) -> float:
@@ -54,6 +70,15 @@ class Scheduler:
         with self._changed:
             live = [step for step in self._waiting if not step.future.cancelled()]
             return (now - min((now, *(max(step.due, step.queued_at) for step in live)))) * 1000
+
+    def held_up(self) -> set[str] | None:
+        """The session whose own step it is must stay, or it might hang a peer too."""
+        self._abandon_stuck_steps()  # Nobody else does, once all that waited have moved or been cancelled.
+        if (running := self._running) is None or time.monotonic() - running[0] < _SEEMS_STUCK_S:
+            return None
+        with self._changed:
+            waiting = {step.session_id for step in self._waiting if step.session_id and not step.future.cancelled()}
+        return waiting.difference(step.session_id for step in running[1])
 
     def load(self, make: Callable[[], T]) -> T:
         """Make a model for this scheduler. The threads that it starts inherit the scheduler's priority. Blocks."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stayline import audio
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
+from stayline.audio.formats import NATIVE
 from stayline.domain import events
 from stayline.domain.errors import Refusal
 from stayline.domain.items import Audio, Message, Text
@@ -66,7 +67,7 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
     item = _open_message(data, response)
     settings = data.notes.responses[response.id]
     position, samples = response.sent_samples, len(phrase.audio) // SAMPLE_BYTES
-    response.sent_samples += samples
+    response.sent_samples, recorded_at = position + samples, None
     if samples and not response.out_of_band:
         playback.add(data.state.playback, item.id, samples, interruptible=settings.interruptible)
         if (recorded_at := data.record(item.id, phrase.audio)) is not None and not position:
@@ -81,8 +82,12 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
         response.conversion, encoded = response.conversion.feed(piece)
         progress = events.AudioProgress(position // SAMPLES_PER_MS, reached.played_ms, reached.committed_ms)
         target = response.conversion.target
-        data.emit(events.SpeechDelta(response.id, settings, item.id, text, encoded, target, progress, mark))
+        as_recorded = recorded_at if encoded == piece and target == NATIVE else None
+        data.emit(
+            events.SpeechDelta(response.id, settings, item.id, text, encoded, target, progress, mark, as_recorded)
+        )
         text, mark = "", None
+        recorded_at = None if recorded_at is None else recorded_at + len(piece) // SAMPLE_BYTES
 
 
 def _open_message(data: SessionData, response: Response) -> Message:
