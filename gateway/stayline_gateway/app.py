@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
+from stayline.store.gathering import Gatherer
 from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
 from stayline_gateway.auth.rates import InputRates
@@ -20,6 +21,9 @@ from stayline_gateway.http.routing import Api
 from stayline_gateway.settings import GatewaySettings
 from stayline_gateway.transports.websocket import routes as websocket
 
+# A frame of audio may wait this long for each call on the gateway, to be written with the others.
+_GATHER_PER_CALL_S = 0.002
+
 
 class Gateway:
     def __init__(self, store: Store, settings: GatewaySettings) -> None:
@@ -28,8 +32,9 @@ class Gateway:
         access = Access(store, settings.api_key, settings.allow_origin, settings.max_request_rate)
         name = f"{socket.gethostname()}/{os.getpid()}"
         rates = InputRates(settings.max_event_rate, settings.max_audio_rate)
+        gatherer = Gatherer(_GATHER_PER_CALL_S, settings.max_gather_ms / 1000)
         context = GatewayContext(
-            store, access, name, rates, settings.max_sessions_per_key, self.drain, settings.store_format
+            store, access, name, rates, settings.max_sessions_per_key, self.drain, settings.store_format, gatherer
         )
 
         self.app = app = FastAPI(title="Stayline", openapi_url=None)

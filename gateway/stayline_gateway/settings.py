@@ -22,6 +22,7 @@ class GatewaySettings:
     max_audio_rate: float
     response_ttl: float
     store_format: int
+    max_gather_ms: int
     # How long `/readyz` fails before the drain begins, for the load balancer to notice.
     drain_delay: float
 

@@ -41,5 +41,8 @@ async def store_deadline(wait_s: float = REDIS_OUTAGE_WAIT_S) -> AsyncIterator[N
         async with asyncio.timeout(wait_s):
             yield
     except TimeoutError:
-        message = f"Redis has not answered for {wait_s:.0f} s."
-        raise CallError(Problem(STORE_UNAVAILABLE.code, message, "server_error")) from None
+        raise store_silent(wait_s) from None
+
+
+def store_silent(waited_s: float) -> CallError:
+    return CallError(Problem(STORE_UNAVAILABLE.code, f"Redis has not answered for {waited_s:.0f} s.", "server_error"))

@@ -129,7 +129,7 @@ async def test_two_clients_that_fight_over_a_session_are_stopped(stack, wires):
 
 async def test_a_cursor_older_than_the_log_gets_the_conversation_and_the_call_goes_on(stack, wire):
     await wire.open(stack.url, MANUAL)
-    await wire.ask(f"recite {MAX_LOG_BYTES // 64_000 + 20}")
+    await wire.ask(f"recite {MAX_LOG_BYTES // 48_000 + 20}")
     await wire.until("response.created")
     wire.drop()
     await eventually(lambda: b'"response.done"' in newest(stack, wire))

@@ -17,7 +17,8 @@ class EchoCaller:
 
     call: Call
 
-    def __init__(self, urls: list[str], tally: Tally, rng: random.Random) -> None:
+    def __init__(self, urls: list[str], tally: Tally, rng: random.Random, frame_ms: int = FRAME_MS) -> None:
+        self._frame_ms = frame_ms
         self._urls = urls
         self._tally = tally
         self._checker = Checker(tally, rng.randrange(2**32))
@@ -52,7 +53,7 @@ class EchoCaller:
     async def _speak(self) -> None:
         await self.call.send(_MANUAL_TURNS)
         while not self._finishing:
-            await send_in_real_time(self.call, self._checker.next_turn(self._turn_ms))
+            await send_in_real_time(self.call, self._checker.next_turn(self._turn_ms), self._frame_ms)
             await self._answered.wait()
             self._answered.clear()
             self._waiting_since = time.monotonic()

@@ -171,6 +171,12 @@ gateway: Callable[[Any], Any] = together(
     option("--max-audio-rate", "How many times faster than real time a socket may send.", type=_POSITIVE, default=32),
     option("--response-ttl", "Seconds that a response is stored.", type=click.FloatRange(1, 10**8), default=86_400),
     option(
+        "--max-gather-ms",
+        "How long audio may wait on a busy gateway, to save CPU.",
+        type=click.IntRange(0, 200),
+        default=100,
+    ),
+    option(
         "--store-format",
         "Keep new calls in this format, to be able to roll back.",
         type=click.IntRange(1, 2),

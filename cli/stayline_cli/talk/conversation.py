@@ -52,10 +52,10 @@ def _read_turn(file: Path, out: Path | None) -> bytes:
     return pcm + bytes(max(MIN_TURN_MS * audio.BYTES_PER_MS - remainder, 0) if remainder else 0)
 
 
-async def send_in_real_time(call: Call, pcm: bytes) -> None:
+async def send_in_real_time(call: Call, pcm: bytes, frame_ms: int = FRAME_MS) -> None:
     began = time.monotonic()
-    for index, frame in enumerate(audio.split(pcm, FRAME_MS)):
-        await asyncio.sleep(began + index * FRAME_MS / 1000 - time.monotonic())
+    for index, frame in enumerate(audio.split(pcm, frame_ms)):
+        await asyncio.sleep(began + index * frame_ms / 1000 - time.monotonic())
         await call.send_audio(frame)
 
 

@@ -20,5 +20,4 @@ class GatewayContext:
     drain: Drain
     # The newest stored format that a new call may get.
     max_format: int = FORMAT
-    # Audio may wait a millisecond for each call on the gateway, up to three of a client's usual frames.
-    gatherer: Gatherer = field(default_factory=lambda: Gatherer(per_call_s=0.001, max_s=0.06))
+    gatherer: Gatherer = field(default_factory=Gatherer)

@@ -48,7 +48,7 @@ class InputDecoder:
         event_id = event.get("event_id")
         event_id = event_id if isinstance(event_id, str) and len(event_id) <= MAX_ID_CHARS else None
         try:
-            if not self._is_next(validate(event, _Numbered).client_event_seq):
+            if "client_event_seq" in event and not self._is_next(validate(event, _Numbered).client_event_seq):
                 return []
             if refusal:
                 raise refusal
@@ -80,7 +80,9 @@ class InputDecoder:
             case "session.resume":
                 raise Refusal("unsupported_session_resume", "session.resume must be the first message of a socket.")
         batch = self._dialect.decode(event)
-        self.audio_bytes += sum(len(command.audio) for command in batch if isinstance(command, commands.AppendAudio))
+        for command in batch:
+            if isinstance(command, commands.AppendAudio):
+                self.audio_bytes += len(command.audio)
         return batch
 
     def _check_ack(self, number: object) -> None:

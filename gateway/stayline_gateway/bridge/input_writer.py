@@ -9,8 +9,8 @@ import msgspec
 
 from stayline.domain import commands
 from stayline.domain.errors import CallError, Problem
-from stayline.domain.limits import KIB, MAX_UNREAD_BYTES, WORKER_WAIT_S
-from stayline.runtime.tasks import pause
+from stayline.domain.limits import KIB, MAX_UNREAD_BYTES, REDIS_OUTAGE_WAIT_S, WORKER_WAIT_S
+from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.attachment import (
     DOUBTFUL_HOLD_MS,
     HOLD_MS,
@@ -21,7 +21,7 @@ from stayline.store.calls.attachment import (
     weight,
 )
 from stayline.store.gathering import Gatherer
-from stayline_gateway.store_errors import store_deadline
+from stayline_gateway.store_errors import store_silent
 
 # How often to ask whether the worker has caught up, while reading from the client is paused.
 _POLL_S = 0.02
@@ -36,20 +36,20 @@ class InputWriter:
         self.confirmed = self._accepted = counters
         self._pending: list[bytes] = []
         self._pending_bytes = 0
-        self._recent: deque[bytes] = deque()
+        self._recent: deque[tuple[list[bytes], int]] = deque()
         self._recent_bytes = 0
         self._unread_bytes = 0
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
-        self._started = time.monotonic()
+        self._started = self._sent_at = time.monotonic()
         self.put([commands.Presence(attached=True)], counters.client_seq, counters.audio_bytes)
 
     def put(self, batch: list[commands.Command], client_seq: int, audio_bytes: int) -> None:
         """Queue the commands of one client event. They are written in one step with the counters that include them."""
-        payloads = [commands.pack(command) for command in batch]
-        self._pending += payloads
-        self._pending_bytes += sum(map(weight, payloads))
-        self._accepted = Counters(self._accepted.input_seq + len(payloads), client_seq, audio_bytes)
+        for command in batch:
+            self._pending.append(payload := commands.pack(command))
+            self._pending_bytes += weight(payload)
+        self._accepted = Counters(self._accepted.input_seq + len(batch), client_seq, audio_bytes)
         if len(batch) == 1 and isinstance(batch[0], commands.AppendAudio) and not self._congested:
             self._gatherer.call_when_due(self._wake.set)
         # Some clients acknowledge every event. That yields no command, and is not worth a round trip to Redis.
@@ -73,12 +73,27 @@ class InputWriter:
 
     async def run(self, on_receipt: Callable[[Receipt], None], on_loss: Callable[[], Awaitable[None]]) -> None:
         """`on_loss` is called when a failover has lost more input than can be written again."""
-        sent_at = 0.0
+        async with Background() as background:
+            background.spawn(self._keep_time())
+            await self._keep_writing(on_receipt, on_loss)
+
+    async def _keep_time(self) -> None:
+        """Have the attachment renewed in time, and give up on a write that takes too long."""
         while True:
-            await pause(self._wake, _POLL_S if self._congested else sent_at + RENEW_EVERY_S - time.monotonic())
-            sent_at = time.monotonic()
-            async with store_deadline():
-                receipt = await self._write(self._hold_ms)
+            await asyncio.sleep(max(self._sent_at + RENEW_EVERY_S - time.monotonic(), _POLL_S))
+            if (waited_s := time.monotonic() - self._sent_at) > REDIS_OUTAGE_WAIT_S:
+                raise store_silent(REDIS_OUTAGE_WAIT_S)
+            if waited_s > RENEW_EVERY_S - _POLL_S:
+                self._wake.set()
+
+    async def _keep_writing(
+        self, on_receipt: Callable[[Receipt], None], on_loss: Callable[[], Awaitable[None]]
+    ) -> None:
+        while True:
+            await (pause(self._wake, _POLL_S) if self._congested else self._wake.wait())
+            self._wake.clear()
+            self._sent_at = time.monotonic()
+            receipt = await self._write(self._hold_ms)
             if not receipt.written and not self._rewind(receipt.input_seq):
                 await on_loss()
             on_receipt(receipt)
@@ -89,9 +104,12 @@ class InputWriter:
     def _rewind(self, input_seq: int) -> bool:
         """A failover has taken Redis back to `input_seq`. Queue what it lost again; False if some is gone."""
         missing = self.confirmed.input_seq - input_seq
-        again = [self._recent.pop() for _ in range(min(missing, len(self._recent)))]
-        self._recent_bytes -= sum(map(weight, again))
-        self._pending[:0] = reversed(again)
+        recent = [payload for payloads, _ in self._recent for payload in payloads]
+        kept = recent[: max(len(recent) - missing, 0)]
+        again = recent[len(kept) :]
+        self._recent_bytes = sum(map(weight, kept))
+        self._recent = deque([(kept, self._recent_bytes)])
+        self._pending[:0] = again
         self._pending_bytes += sum(map(weight, again))
         self.confirmed = msgspec.structs.replace(self.confirmed, input_seq=input_seq)
         self._accepted = msgspec.structs.replace(self._accepted, input_seq=input_seq + len(self._pending))
@@ -118,7 +136,8 @@ class InputWriter:
         return receipt
 
     def _remember(self, payloads: list[bytes], size: int) -> None:
-        self._recent += payloads
-        self._recent_bytes += size
+        if payloads:
+            self._recent.append((payloads, size))
+            self._recent_bytes += size
         while self._recent_bytes > _RECENT_BYTES:
-            self._recent_bytes -= weight(self._recent.popleft())
+            self._recent_bytes -= self._recent.popleft()[1]

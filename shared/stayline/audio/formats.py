@@ -62,6 +62,8 @@ class Conversion(Struct, frozen=True, array_like=True):
     def feed(self, data: bytes) -> tuple["Conversion", bytes]:
         """Return the conversion after `data`, and what `data` became."""
         source, target = self.source, self.target
+        if source == target and not (self.carry or len(data) % _WIDTHS[source.encoding]):
+            return self, data
         data = self.carry + data
         whole = len(data) - len(data) % _WIDTHS[source.encoding]
         data, carry = data[:whole], data[whole:]

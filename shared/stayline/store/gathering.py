@@ -11,7 +11,7 @@ class Gatherer:
     So writes that can wait go out together, and the more calls there are, the less often. One call is never held up.
     """
 
-    def __init__(self, per_call_s: float, max_s: float) -> None:
+    def __init__(self, per_call_s: float = 0, max_s: float = 0) -> None:
         self._per_call_s, self._max_s = per_call_s, max_s
         self._calls = 0
         self._waiting: dict[Callable[[], object], None] = {}
@@ -25,8 +25,12 @@ class Gatherer:
         finally:
             self._calls -= 1
 
+    @property
+    def _gathers(self) -> bool:
+        return self._calls > 1 and self._max_s > 0
+
     def call_when_due(self, write: Callable[[], object]) -> None:
-        if self._calls <= 1:
+        if not self._gathers:
             write()
             return
         if not self._waiting:
@@ -35,7 +39,7 @@ class Gatherer:
         self._waiting[write] = None
 
     async def until_due(self) -> None:
-        if self._calls > 1:
+        if self._gathers:
             self.call_when_due((due := asyncio.Event()).set)
             await due.wait()
 

@@ -1,5 +1,8 @@
 """What holds for any sequence of input, engine results and time."""
 
+import base64
+
+import orjson
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -114,7 +117,8 @@ def run(driver, script):
 
 
 def on_the_wire(dialect, said):
-    return [wire for event in said for wire in dialect.encoder("sess").encode(event)]
+    wires = [wire for event in said for wire in dialect.encoder("sess").encode(event)]
+    return orjson.loads(orjson.dumps(wires, default=lambda audio: base64.b64encode(audio).decode()))
 
 
 @settings(max_examples=300)

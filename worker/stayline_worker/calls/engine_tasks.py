@@ -79,19 +79,27 @@ class EngineTasks:
             self._tick()
             self._session.receive_result(need, scores)
 
-    def reconcile(self) -> None:
-        """Start a task for each new need, and cancel those whose need has gone. Raise what a task could not mend."""
+    def reconcile(self) -> list[_Need]:
+        """Start a task for each new need, and cancel those whose need has gone. Return the needs.
+
+        Raise what a task could not mend.
+        """
         if self._bug:
             raise self._bug
         due = self._session.needs()
         self._adopt_speculative_run(due)
-        for need in self._running.keys() - due:
+        for need in [need for need in self._running if need not in due]:
             self._running.pop(need).cancel()
         for need in due:
             if need not in self._running and (need == self.stored_tool_call or not isinstance(need, needs.RunTool)):
                 task = self._running[need] = asyncio.create_task(self._run(need))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
+        self.nudge_replies()
+        return due
+
+    def nudge_replies(self) -> None:
+        """Have each reply that is waiting look again whether its next phrase is due."""
         self._changed.set()
         self._changed.clear()
 

@@ -24,6 +24,7 @@ from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal, load, load_to_close
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.runner import BaseRunner
+from stayline_worker.session import Session
 from stayline_worker.session.needs import FeedUnit
 from stayline_worker.tools.servers import ToolServer
 from stayline_worker.tools.toolbox import Toolbox
@@ -99,7 +100,7 @@ class Runner(BaseRunner):
         self._active_ms = 0
         self._servers = servers or {}
         self._runs_tool = False
-        self._gatherer = gatherer or Gatherer(0, 0)
+        self._gatherer = gatherer or Gatherer()
         # Until it has got somewhere with an orphan, this owner may yet die of what its predecessor did.
         self._must_advance = ownership.orphaned
 
@@ -157,14 +158,14 @@ class Runner(BaseRunner):
             inbox.open(*journal.input.position)
             while True:
                 await self._read_input(journal, inbox, tasks)
-                await self._catch_up(journal, tasks)
+                await self._start_work(session, tasks)
                 if self._due_in_ms(journal) <= 0:
-                    tasks.reconcile()
                     await self._gatherer.until_due()
                     if not await self._commit(journal, inbox, tasks):
                         ended = session.status.closed or not self._handing_over
                         return
-                tasks.reconcile()
+                    tasks.reconcile()
+                self._wake.clear()  # All that has set it so far is seen to.
                 if inbox and not session.congested:
                     await asyncio.sleep(0)
                 else:
@@ -197,19 +198,19 @@ class Runner(BaseRunner):
                 self._meter.pass_over(command.count)
         await tasks.score_audio()
 
-    async def _catch_up(self, journal: Journal, tasks: EngineTasks) -> None:
-        """Let a streaming engine's waiting units share a commit, if it takes them at once and has no new state to save.
+    async def _start_work(self, session: Session, tasks: EngineTasks) -> None:
+        """A streaming engine's waiting units share a commit, if it takes them at once and has no new state to save.
 
         With one commit for each, a worker that is behind would read input faster than it could ever answer it.
         """
-        session, last = journal.session, None
+        last = None
         for _ in range(_UNITS_PER_TICK):
-            unit = next((need for need in session.needs() if isinstance(need, FeedUnit)), None)
+            unit = next((need for need in tasks.reconcile() if isinstance(need, FeedUnit)), None)
             if unit in (None, last) or session.has_new_engine_state:
                 return
             last = unit
-            tasks.reconcile()
             await asyncio.sleep(0)
+        tasks.reconcile()
 
     async def _with_recording(self, command: commands.RetrieveItem, journal: Journal) -> commands.RetrieveItem:
         if (position := journal.session.recorded_at(command.item_id)) is None:
@@ -236,7 +237,7 @@ class Runner(BaseRunner):
         self._must_advance &= not advanced
         commit, tool_call = journal.next_commit(began_ms, advanced=advanced), session.tool_call
         self._runs_tool = tool_call is not None
-        tasks.reconcile()
+        tasks.nudge_replies()
         result = await self._write(commit)
         tasks.stored_tool_call = tool_call
         self._meter.note(journal.committed_events, session.status.stale_output_dropped)

@@ -39,6 +39,9 @@ from stayline_worker.tools.servers import ToolServer, read_servers
 
 log = logging.getLogger(__name__)
 
+# A commit may wait this long for each call on the worker, and in all, to be written with the others.
+_GATHER_PER_CALL_S, _MAX_GATHER_S = 0.001, 0.025
+
 
 @dataclass(frozen=True)
 class WorkerSettings:
@@ -90,7 +93,7 @@ class Worker:
             Claimer, overload=self._overload, trials=Trials(), background=self._background, changed=self._changed
         )
         pools = [Pool(shard, model, self._id) for shard in store.shards]
-        gatherer = Gatherer(per_call_s=0.001, max_s=0.04)
+        gatherer = Gatherer(_GATHER_PER_CALL_S, _MAX_GATHER_S)
         run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes, servers=servers, gatherer=gatherer)
         self._claimers = [claimer(pools, settings.max_sessions, run_call, kind="calls")]
         offer = ""

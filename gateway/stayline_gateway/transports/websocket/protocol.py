@@ -7,17 +7,18 @@ from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIO
 from websockets.frames import Frame
 from websockets.protocol import State
 
-# The key in the scope's `state` of a function that sends a ping, and waits for a pong.
-PING = "ping"
+# Its key in the scope's `state`.
+PROTOCOL = "protocol"
 
 
 class PingingProtocol(WebSocketsSansIOProtocol):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self._ponged = asyncio.Event()
-        self.app_state = self.app_state | {PING: self._ping}
+        self.app_state = self.app_state | {PROTOCOL: self}
 
-    async def _ping(self) -> None:
+    async def ping(self) -> None:
+        """Wait for a pong."""
         self._ponged.clear()
         if self.conn.state is State.OPEN and not self.transport.is_closing():
             self.conn.send_ping(b"")

@@ -9,7 +9,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from stayline.domain.errors import CloseCode, Problem
 from stayline.domain.limits import SEND_WAIT_S
 from stayline_gateway.bridge.transport import Disconnected, Ending, Message, Unreadable
-from stayline_gateway.transports.websocket.protocol import PING
+from stayline_gateway.transports.websocket.protocol import PROTOCOL, PingingProtocol
 
 # By ending, or by a problem's code. Any other problem is BAD_HANDSHAKE if the client is at fault, else TRY_LATER.
 _CLOSE_CODES: dict[Ending | str, CloseCode] = {
@@ -31,6 +31,7 @@ _SEND_FAILURES = (WebSocketDisconnect, RuntimeError, TimeoutError)
 class WebSocketTransport:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
+        self._protocol: PingingProtocol = socket.scope["state"][PROTOCOL]
         self._read_ahead: asyncio.Task[AsgiMessage] | None = None
 
     async def receive(self) -> Message:
@@ -39,8 +40,9 @@ class WebSocketTransport:
 
     async def send(self, event: bytes) -> None:
         try:
-            async with asyncio.timeout(SEND_WAIT_S):
-                await self._socket.send({"type": "websocket.send", "text": event.decode()})
+            while not self._protocol.writable.is_set():  # Only then is a timer worth its cost.
+                await asyncio.wait_for(self._protocol.writable.wait(), SEND_WAIT_S)
+            await self._socket.send({"type": "websocket.send", "text": event.decode()})
         except _SEND_FAILURES:
             raise Disconnected("a send failed") from None
 
@@ -52,7 +54,7 @@ class WebSocketTransport:
             message_of(self._read_ahead.result())
 
     async def ping(self) -> None:
-        await self._socket.scope["state"][PING]()
+        await self._protocol.ping()
 
     async def close(self, reason: Ending | Problem) -> None:
         if self._read_ahead:

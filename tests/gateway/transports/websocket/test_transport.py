@@ -13,7 +13,7 @@ async def transport_with(*frames):
     waiting = asyncio.Queue()
     for frame in ({"type": "websocket.connect"}, *frames):
         waiting.put_nowait(frame)
-    socket = WebSocket({"type": "websocket"}, waiting.get, asyncio.Queue().put)
+    socket = WebSocket({"type": "websocket", "state": {"protocol": None}}, waiting.get, asyncio.Queue().put)
     await socket.accept()
     return WebSocketTransport(socket)
 

@@ -16,10 +16,12 @@ _SPECULATIVE_SLACK_MS = 250
 
 
 def due(data: SessionData) -> list[Respond]:
+    if not (responses := [each for each in data.state.responses if not each.streamed]):
+        return []
     first_blocking = next((turn.number for turn in data.state.turns if waits_for_words(data, turn)), None)
     return [
         Respond(response.id, response.revision)
-        for response in data.state.responses
+        for response in responses
         if response.phase in (ResponsePhase.PENDING, ResponsePhase.SPEAKING)
         and (first_blocking is None or first_blocking > response.last_turn)
     ]

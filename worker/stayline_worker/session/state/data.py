@@ -106,6 +106,8 @@ class SessionData:
 
     def take_changed_notes(self) -> dict[str, object]:
         notes, stored = msgspec.structs.asdict(self.notes), self.stored_notes
+        if notes == stored:
+            return {}
         changed = {name: copy.copy(value) for name, value in notes.items() if stored.get(name, msgspec.UNSET) != value}
         stored |= changed
         return changed

@@ -54,7 +54,9 @@ class HeldTurns:
     def oldest_needed(self) -> int:
         """The first sample of the tape that a successor would need."""
         state = self._state
-        oldest = next((turn.start for turn in state.turns if not turn.upload), state.open_turn.open_start)
+        oldest = state.open_turn.open_start
+        if state.turns:
+            oldest = next((turn.start for turn in state.turns if not turn.upload), oldest)
         return min(oldest, state.feed.fed) if self._notes.config.streaming else oldest
 
     @property
@@ -69,6 +71,12 @@ class HeldTurns:
         state = self._state
         if state.closed:
             return  # A session that was restored only to be closed has no tape.
+        if state.turns or self.uploads:
+            self._release_turns()
+        self._tape.forget_before(self.oldest_needed)
+
+    def _release_turns(self) -> None:
+        state = self._state
         turns = state.turns = [turn for turn in state.turns if turn.phase is not EndedPhase.RELEASED]
         # A turn that no response was asked for must not hold up the input for ever.
         in_use = state.response.last_turn if state.response else 0
@@ -76,4 +84,3 @@ class HeldTurns:
             del turns[0]
         for digest in self.uploads.keys() - {turn.upload.digest for turn in turns if turn.upload}:
             del self.uploads[digest]
-        self._tape.forget_before(self.oldest_needed)

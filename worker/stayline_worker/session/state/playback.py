@@ -8,6 +8,8 @@ _MAX_CLIPS = 8
 
 
 def advance(state: Playback, now_ms: int, *, attached: bool) -> None:
+    if now_ms == state.as_of_ms and len(state.clips) <= 1:
+        return
     if attached:
         state.played += max(now_ms - state.as_of_ms, 0) * SAMPLES_PER_MS
     state.as_of_ms = now_ms

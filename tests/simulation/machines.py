@@ -1,0 +1,203 @@
+"""The machines of a simulated deployment. Each has a network of its own, and runs its process again when it ends."""
+
+import asyncio
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+from urllib.parse import parse_qsl, urlsplit
+
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import Close
+
+from stayline.dialects import REALTIME
+from stayline.domain.limits import PING_EVERY_S, PONG_WAIT_S
+from stayline.runtime.tasks import Background
+from stayline.store.gathering import Gatherer
+from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.rates import InputRates
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.bridge.serve import serve_call
+from stayline_gateway.bridge.transport import Disconnected
+from stayline_gateway.drain import Drain
+from stayline_gateway.transports.websocket.transport import close_code
+from stayline_worker.calls.runner import Lifetimes
+from stayline_worker.engine import EngineOptions
+from stayline_worker.engines.echo import Echo
+from stayline_worker.plugins.policy import Policy
+from stayline_worker.pool import lease
+from stayline_worker.pool.keeper import Keeper
+from stayline_worker.process import server
+from tests.simulation.clock import Process, later
+from tests.simulation.network import RESET, Network
+from tests.simulation.redis_server import open_store
+
+
+class Machine:
+    def __init__(self, redis, chance):
+        self._redis, self._chance, self.network = redis, chance, Network(chance)
+        self.process, self.crash_loop_lives = None, 0
+
+    async def run(self):
+        try:
+            while True:
+                self.process = Process(self._main)
+                if self.crash_loop_lives:
+                    self.crash_loop_lives -= 1
+                    later(self._chance.uniform(0.2, 2), self.process.kill)
+                await asyncio.wait([self.process.task])
+                if not self.process.task.cancelled():
+                    self.process.task.result()
+                await asyncio.sleep(self._chance.uniform(0.2, 2))
+        finally:
+            self.lose()
+
+    @property
+    def processes(self):
+        return [self.process]
+
+    def lose(self):
+        for process in self.processes:
+            process.kill()
+
+    def freeze(self, seconds, *, whole=False):
+        for process in self.processes if whole else [self.process]:
+            process.freeze()
+            later(seconds, process.thaw)
+
+
+class WorkerMachine(Machine):
+    def __init__(self, redis, chance, slots):
+        super().__init__(redis, chance)
+        self._slots, self._worker, self._keepers = slots, None, []
+
+    @property
+    def processes(self):
+        return [*self._keepers[-1:], self.process]
+
+    def drain(self):
+        if self._worker:
+            self._worker.stop(3)
+
+    async def _main(self, _):
+        engine, lifetimes = Echo(EngineOptions()), Lifetimes(30, 300, 14_400, 600)
+        settings = server.WorkerSettings("", self._slots, 3, lifetimes, None, 0, 0, None, "", None)
+        async with open_store(self._redis, self.network) as store:
+            with mock.patch.object(server, "Lease", self._new_lease):
+                policy = Policy(engine, engine.capabilities(max_sessions=self._slots))
+                self._worker = server.Worker(store, policy, {}, settings)
+            await self._worker.run()
+
+    def _new_lease(self, settings):
+        """The real keeper, in a process of its own, with a queue for the pipe that brings it the pulse."""
+        worker, pipe, own = self.process, asyncio.Queue(), SimpleNamespace(is_draining=False)
+        worker.on_death.append(lambda: pipe.put_nowait(b""))
+
+        async def run_keeper(_):
+            async with open_store(self._redis, self.network) as store:
+                async with Background() as background:
+                    background.spawn((keeper := Keeper(store, settings)).run())
+                    while pulse := await pipe.get():
+                        keeper.note_pulse(pulse)
+                await keeper.give_up()
+
+        async def keep():
+            self._keepers = [Process(run_keeper)]
+            while True:
+                pipe.put_nowait(lease.DRAINING if own.is_draining else lease.SERVING)
+                await asyncio.sleep(lease.PULSE_TIMEOUT_S / 10)
+
+        own.keep = keep
+        return own
+
+
+class GatewayMachine(Machine):
+    _backlog = _stopping = None
+
+    def drain(self):
+        self._stopping.set()
+
+    def accept(self, network, url):
+        if self.process.is_dead or self._stopping.is_set():
+            raise ConnectionRefusedError
+        near, far = network.connect(None, self.process)
+        self._backlog.put_nowait((far, dict(parse_qsl(urlsplit(url).query))))
+        return near
+
+    async def _main(self, _):
+        self._backlog, self._stopping = asyncio.Queue(), asyncio.Event()
+        async with open_store(self._redis, self.network) as store, Background() as background:
+            access, rates = Access(store, (), (), 1000), InputRates(500, 32)
+            context = GatewayContext(store, access, "", rates, 1000, Drain(), gatherer=Gatherer(0.002, 0.1))
+            background.spawn(self._serve(context, background))
+            await self._stopping.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(context.drain.run(), 10)
+
+    async def _serve(self, context, background):
+        while True:
+            end, query = await self._backlog.get()
+            grant, position = await context.access.grant(""), (query.get("resume_token"), query.get("last_seq", 0))
+            background.spawn(_carry(end, context, ConnectRequest(REALTIME, grant, *position, wants_input_acks=True)))
+
+
+async def _carry(end, context, request):
+    async with Background() as background:
+        background.spawn((transport := _Transport(end)).keep_alive())
+        await serve_call(transport, context, request)
+
+
+class _Transport:
+    def __init__(self, end):
+        self._end = end
+
+    async def keep_alive(self):
+        """As uvicorn does, it gives up a socket that has gone silent."""
+        while not self._end.is_silent:
+            await asyncio.sleep(PING_EVERY_S)
+        await asyncio.sleep(PONG_WAIT_S)
+        self._end.close()
+
+    async def receive(self):
+        if isinstance(message := await self._end.receive(), bytes):
+            return message.decode()
+        raise Disconnected("closed", hung_up=message == 1000)
+
+    async def send(self, event):
+        await self.check_connected()
+        self._end.send(event)
+
+    async def check_connected(self):
+        if not self._end.is_open:
+            raise Disconnected("closed")
+
+    async def ping(self):
+        if self._end.is_silent:
+            await asyncio.Future()
+
+    async def close(self, reason):
+        self._end.send(int(close_code(reason)))
+        self._end.close()
+
+
+class ClientSocket:
+    """What `stayline.client` uses of a connection of `websockets`."""
+
+    def __init__(self, end, on_event):
+        self._end, self._on_event = end, on_event
+        self.transport = SimpleNamespace(abort=end.close)
+
+    async def recv(self, decode):
+        if isinstance(message := await self._end.receive(), bytes):
+            self._on_event(message)
+            return message
+        raise ConnectionClosed(None if message is RESET else Close(message, ""), None)
+
+    async def send(self, frame, text):
+        if not self._end.is_open:
+            raise ConnectionClosed(None, None)
+        self._end.send(frame)
+
+    async def close(self):
+        self._end.send(1000)
+        self._end.close()
