@@ -20,7 +20,7 @@ services:
   redis:
     image: redis:7.2
     user: redis
-    command: [redis-server, --appendonly, "yes", --appendfsync, "no", --save, "", --maxmemory, "${REDIS_MAXMEMORY:-2gb}", --maxmemory-policy, noeviction]
+    command: [redis-server, --appendonly, "yes", --appendfsync, "no", --auto-aof-rewrite-percentage, "50", --rdbcompression, "no", --save, "", --maxmemory, "${REDIS_MAXMEMORY:-2gb}", --maxmemory-policy, noeviction]
     networks: [store]
     volumes:
       - redis:/data

@@ -47,7 +47,7 @@ async def never_read(socket: ClientConnection, size_mib: int) -> None:
 
 async def peaks(client, size_mib: int) -> dict[str, int]:
     async with (
-        open_testbed(gateways=1, workers=2, calls=1, max_audio_rate=10**6) as testbed,
+        open_testbed(gateways=1, workers=2, slots=1, max_audio_rate=10**6) as testbed,
         Background() as background,
     ):
         groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "redis": [testbed.redis]}

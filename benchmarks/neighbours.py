@@ -51,7 +51,7 @@ async def main() -> None:
     print(f"{'beside':<24}{'median':>10}{'p99':>11}{'longest':>11}{'median ratio':>14}")
     alone = 0.0
     for name, event in FLOODS.items():
-        async with open_testbed(gateways=1, workers=2, calls=2) as testbed, contextlib.AsyncExitStack() as cleanup:
+        async with open_testbed(gateways=1, workers=2, slots=2) as testbed, contextlib.AsyncExitStack() as cleanup:
             url = f"{next(iter(testbed.urls))}/v1/realtime"
             if event:
                 abuser = multiprocessing.get_context("spawn").Process(target=abuse, args=(url, orjson.dumps(event)))

@@ -43,7 +43,7 @@ async def measure(testbed: Testbed, redis: Redis) -> dict[str, float]:
 
 
 async def main() -> None:
-    async with open_testbed(gateways=1, workers=2, calls=CALLS) as testbed, Background() as background:
+    async with open_testbed(gateways=1, workers=2, slots=CALLS) as testbed, Background() as background:
         redis, tally = Redis.from_url(testbed.redis_url), Tally()
         idle = await measure(testbed, redis)
         for seed in range(CALLS):

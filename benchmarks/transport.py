@@ -119,7 +119,7 @@ async def measure(port: int, calls: int, processes: dict[str, list[psutil.Proces
 
 
 async def ours(calls: int) -> dict[str, float]:
-    async with open_testbed(gateways=1, workers=1, calls=calls, max_request_rate=1000) as testbed:
+    async with open_testbed(gateways=1, workers=1, slots=calls, max_request_rate=1000) as testbed:
         groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "Redis": [testbed.redis]}
         parents = {name: [psutil.Process(child.pid) for child in group] for name, group in groups.items()}
         processes = {name: group + [kid for p in group for kid in p.children()] for name, group in parents.items()}

@@ -13,7 +13,16 @@ hypothesis.settings.load_profile("seeded")
 
 # The folders and files whose tests cause faults, fuzz, need more programs than Redis, or wait on timers.
 SLOW = (
-    *("faults/", "fuzz/", "deploy/", "e2e/responses_api/", "e2e/agents/", "e2e/test_admission"),
+    *(
+        "faults/",
+        "simulation/",
+        "compatibility/test_upgrade",
+        "fuzz/",
+        "deploy/",
+        "e2e/responses_api/",
+        "e2e/agents/",
+        "e2e/test_admission",
+    ),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),
     *("worker/calls/test_simulation", "worker/session/test_properties", "worker/plugins/test_plugin"),
     *("worker/engines/", "worker/models/minicpm/"),

@@ -15,7 +15,7 @@ spec:
       containers:
         - name: redis
           image: redis:7.2
-          args: [redis-server, --requirepass, $(REDISCLI_AUTH), --appendonly, "yes", --appendfsync, "no", --save, "", --maxmemory, 2gb, --maxmemory-policy, noeviction]
+          args: [redis-server, --requirepass, $(REDISCLI_AUTH), --appendonly, "yes", --appendfsync, "no", --auto-aof-rewrite-percentage, "50", --rdbcompression, "no", --save, "", --maxmemory, 2gb, --maxmemory-policy, noeviction]
           env:
             - name: REDISCLI_AUTH
               valueFrom: { secretKeyRef: { name: stayline, key: redis-password } }

@@ -35,7 +35,7 @@ async def assert_goes_on(wire, reply=REPLY):
 
 
 async def assert_told_and_goes_on(wire):
-    """After a lost tail the client gets a gap and the conversation. Its reply ends, and a new turn is exact."""
+    """The client gets a gap and the conversation. Each response ends once, and a new turn is exact."""
     while not (gaps := [event for event in wire.events if "gap" in event]):
         await wire.receive()
     assert gaps[0]["gap"]["reason"] == "store_failover"
@@ -48,7 +48,7 @@ async def assert_told_and_goes_on(wire):
         pass
     await wire.until("response.done")
     assert audio_of(wire.events, created["response"]["id"]) == SECOND_HALF
-    ids = [{event["response"]["id"] for event in of_type(wire.events, f"response.{n}")} for n in ("created", "done")]
+    ids = [sorted(e["response"]["id"] for e in of_type(wire.events, f"response.{n}")) for n in ("created", "done")]
     assert ids[0] == ids[1]
     event_ids = [event["event_id"] for event in wire.events]
     assert len(set(event_ids)) == len(event_ids)

@@ -32,7 +32,7 @@ Attachment.attach = forgetful
 
 
 def chaos(tmp_path, *flags, sabotage=""):
-    size = ("--calls", 6, "--gateways", 2, "--workers", 2)
+    size = ("--calls", 6, "--gateways", 2, "--workers", 3)
     result = run_stayline("bench", "chaos", *size, "--json", tmp_path / "found.json", *flags, TEST_PATCH=sabotage)
     print(result.stdout, result.stderr)
     return result.returncode, orjson.loads((tmp_path / "found.json").read_bytes())

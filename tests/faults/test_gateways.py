@@ -83,6 +83,23 @@ async def test_a_half_open_socket_is_found_by_pings_and_does_not_delay_a_resume(
         await eventually(lambda: deployment.field(abandoned, "fence") == "", "the session to be parked")
 
 
+async def test_a_half_open_socket_is_not_taken_for_a_muted_microphone(deployment, wires):
+    deployment.start()
+    async with Proxy(deployment.gateways[0].port) as network:
+        cut_off = await wires().open(f"ws://127.0.0.1:{network.port}/v1/realtime")
+        await cut_off.speak(noise(96))
+        await cut_off.until("input_audio_buffer.speech_started")
+        network.go_silent()
+        # Two callers who really mute theirs are answered meanwhile, one after the other.
+        for _ in range(2):
+            await (muted := await wires().open(deployment.url)).speak(noise(320))
+            await muted.until("response.done")
+        await cut_off.resume(deployment.url)
+    await cut_off.speak(noise(320, seed=1) + silence(512))
+    await cut_off.until("response.done")
+    assert audio_of(cut_off.events) == noise(96) + noise(320, seed=1) + silence(512)
+
+
 async def test_a_client_that_reads_slowly_loses_nothing_and_harms_no_other(deployment, wires):
     deployment.start(engine=SCRIPTED)
     slow = await wires().open(deployment.url, MANUAL)

@@ -6,12 +6,13 @@ import signal
 import pytest
 
 from stayline import audio
-from tests.faults.scenes import assert_goes_on, assert_told_and_goes_on, mid_call
-from tests.support.processes import http
+from tests.faults.scenes import REPLY, assert_goes_on, assert_told_and_goes_on, mid_call
+from tests.support.processes import http, run_stayline
 from tests.support.proxy import Proxy
+from tests.support.responses import client_of
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
-from tests.support.wire import MANUAL, append, audio_of, of_type
+from tests.support.wire import MANUAL, FlatWire, append, audio_of, of_type
 
 pytestmark = pytest.mark.store
 
@@ -75,21 +76,70 @@ async def test_one_that_stays_away_ends_the_socket_with_an_error_and_the_call_ca
     await assert_goes_on(wire)
 
 
-@pytest.mark.parametrize("attached", [True, False], ids=["on the same socket", "on a resume"])
-async def test_a_lost_tail_is_reported(deployment, wire, attached):
+@pytest.mark.parametrize("dies", ["nothing else", "the socket", "the gateway", "the worker"])
+async def test_a_lost_tail_is_reported_and_each_response_ends_once(deployment, wire, dies):
     deployment.start_redis()
-    deployment.start()
+    deployment.start(gateways=2, workers=2)
     await mid_call(wire, deployment.url)
     deployment.redis.client.save()
+    # In the tail, one response ends and the next begins.
     await wire.send({"type": "response.cancel"})
     await wire.until("response.done")
-    if not attached:
+    await wire.ask(REPLY)
+    lost = (await wire.until("response.created"))["response"]["id"]
+    victim = {"the gateway": deployment.gateways[0], "the worker": deployment.owner_of(wire)}.get(dies)
+    if dies == "the socket":
         await wire.hang_up()
+    for process in filter(None, (deployment.redis, victim)):
+        process.kill()
+    deployment.redis.start()
+    if dies in ("the socket", "the gateway"):
+        await wire.resume(deployment.gateways[1].url)
+    await assert_told_and_goes_on(wire)
+    (ending,) = (
+        event["response"] for event in of_type(wire.events, "response.done") if event["response"]["id"] == lost
+    )
+    assert (ending["status"], ending["status_details"]["error"]["code"]) == ("failed", "store_failover")
+
+
+async def test_a_lost_tail_ends_each_response_once_in_the_flat_dialect_and_over_later_resumes(deployment, wires):
+    deployment.start_redis()
+    wire = await wires(FlatWire).open(deployment.start().url)
+    await wire.ask(REPLY)
+    await wire.until_audio(200)
+    deployment.redis.client.save()
+    await wire.send({"type": "response.cancel"})
+    await wire.until("audio.cancelled")
+    await wire.ask(REPLY)
+    await wire.until("response.created")
+    await wire.hang_up()
     deployment.redis.kill()
     deployment.redis.start()
-    if not attached:
-        await wire.resume(deployment.url)
-    await assert_told_and_goes_on(wire)
+    assert (await wire.resume(deployment.url))["gap"]["reason"] == "store_failover"
+    wire.last_seq = wire.events[-1]["gap"]["last_seq"]
+    for _ in range(2):
+        assert "gap" not in await wire.resume(deployment.url)
+        await wire.stored()
+    endings = [event for event in wire.events if event["type"] in ("response.done", "audio.cancelled")]
+    assert [e["response_id"] for e in endings] == [e["response_id"] for e in of_type(wire.events, "response.created")]
+
+
+async def test_no_script_needs_info(deployment, wire):
+    """Some rented servers forbid it there. So does this script, whose first line hides the real `redis`."""
+    guard = (
+        "local real = redis; local redis = { call = function(name, ...) "
+        "if name:upper() == 'INFO' then error('not allowed from script') end return real.call(name, ...) end }\n"
+    )
+    deployment.patch = f"from stayline.store.redis import batcher; batcher.SCRIPT = {guard!r} + batcher.SCRIPT"
+    await mid_call(wire, deployment.start().url)
+    with client_of(deployment.gateways[0]) as client:
+        assert client.responses.create(model="echo", input="Hi").output_text == "Hi"
+        assert client.realtime.client_secrets.create().value
+    assert run_stayline("status", STAYLINE_REDIS_URL=deployment.redis_url, TEST_PATCH=deployment.patch).returncode == 0
+    deployment.redis.kill()
+    deployment.redis.start()
+    await assert_goes_on(wire)
+    assert deployment.field(wire, "generation") == "1"
 
 
 @pytest.mark.parametrize(("lost_ms", "recovered"), [(1000, True), (5000, False)])

@@ -1,12 +1,14 @@
 """Sentinel and Cluster, each with a password and TLS."""
 
 import asyncio
+import signal
 
 import pytest
 
 from stayline.domain.errors import StartupError
 from stayline.store.redis.shards import open_store
 from tests.faults.scenes import assert_goes_on, assert_told_and_goes_on, mid_call
+from tests.support.responses import client_of
 from tests.support.sounds import noise
 from tests.support.topologies import PASSWORD, Cluster, Secured, Sentinels, cut_off
 from tests.support.waiting import eventually
@@ -66,6 +68,42 @@ async def test_a_primary_that_is_replaced_while_healthy_is_left(deployment, wire
     await wire.until("response.done")
     assert audio_of(wire.events) == noise(300)
     assert topology.primary.client.info("replication")["role"] == "master", "we must not wait for its demotion"
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+async def test_with_one_primary_down_the_other_calls_notice_nothing_and_new_ones_open(deployment, wires, number):
+    cluster = Cluster(deployment, replicas=False)
+    for primary in cluster.primaries:
+        primary.client.config_set("cluster-require-full-coverage", "no")
+    flags = ("--max-sessions", 100)
+    deployment.start(worker_flags=flags)
+    calls = await asyncio.gather(*(mid_call(wires(), deployment.url, LONG_REPLY) for _ in range(16)))
+    down = cluster.nodes_of(calls[0])[0]
+    spared = [wire for wire in calls if cluster.nodes_of(wire)[0] is not down]
+
+    def fences():
+        return [
+            cluster.nodes_of(w)[0].client.hget(f"sl:{{{int(w.session_id[5:7])}}}:{w.session_id}", "fence")
+            for w in spared
+        ]
+
+    before = fences()
+    down.signal(number)
+    try:
+        with client_of(deployment.gateways[0]) as client:
+            for _ in range(8):
+                secret = await asyncio.to_thread(client.realtime.client_secrets.create)
+                await wires().open(deployment.url, headers={"Authorization": f"Bearer {secret.value}"})
+                assert (await asyncio.to_thread(client.responses.create, model="echo", input="Hi")).output_text == "Hi"
+        await asyncio.gather(*(assert_goes_on(wire, LONG_REPLY) for wire in spared))
+        assert fences() == before != []
+
+        # Processes that start meanwhile serve too.
+        gateway, _ = deployment.gateway().ready(), deployment.worker(*flags).ready()
+        deployment.workers[0].kill()
+        await assert_goes_on(await mid_call(wires(), gateway.url))
+    finally:
+        down.kill()
 
 
 async def test_calls_spread_over_three_primaries_and_survive_a_slot_migration_and_a_takeover(deployment, wires):

@@ -5,7 +5,7 @@ import pytest
 
 from stayline_worker.pool.keeper import ReapGuard
 from tests.faults.scenes import assert_goes_on, mid_call
-from tests.support.engines import DETECTOR_POISON, recital
+from tests.support.engines import DETECTOR_POISON
 from tests.support.processes import SCRIPTED, is_running
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
@@ -161,21 +161,17 @@ class TestEngines:
         assert await wire.ending() == ("session_resume_expired", 4404)
         await assert_goes_on(bystander)
 
-    async def test_one_that_crashes_its_process_is_closed_and_the_pool_survives(self, deployment, wires):
-        deployment.start(engine=SCRIPTED)
-        poison, bystander = await wires().open(deployment.url, MANUAL), await wires().open(deployment.url)
-        peers = [deployment.worker(engine=SCRIPTED) for _ in range(3)]
-        deployment.workers += [peer.ready() for peer in peers]
-        await bystander.ask("recite 6")
-        await bystander.until_audio(1000)
-        await poison.speak(noise(200))  # It is closed without its input being read, so there must be some.
-        await poison.send({"type": "input_audio_buffer.commit"})
-        await poison.ask("crash")
-        assert await poison.ending() == ("session_poisoned", 4500)
-        assert of_type(poison.events, "response.done")[0]["response"]["status"] == "failed"
-        await bystander.until("response.done")
-        assert audio_of(bystander.events) == b"".join(phrase.audio for phrase in recital(6))
-        assert sum(worker.alive for worker in deployment.workers) == 1
+    async def test_a_model_step_that_hangs_sends_the_other_calls_to_a_peer(self, deployment, wires):
+        deployment.start(engine="tests.support.engines.Stepping")
+        stuck, other = [await wires().open(deployment.url, MANUAL) for _ in range(2)]
+        (first,) = deployment.workers
+        deployment.workers.append(peer := deployment.worker(engine="tests.support.engines.Stepping").ready())
+        await stuck.ask("stick")
+        await stuck.until("response.created")
+        await other.ask("fine")
+        assert text_of(await other.until("response.done")) == "fine"
+        assert (deployment.owner_of(other), deployment.owner_of(stuck)) == (peer, first)
+        assert "has hung" not in first.log, "it has not waited for the step to be given up"
 
 
 @pytest.mark.parametrize(("outage_s", "grace_s"), [(0.25, 0), (1, 1), (60, 4)])

@@ -153,7 +153,7 @@ class _Transport:
 
     async def keep_alive(self):
         """As uvicorn does, it gives up a socket that has gone silent."""
-        while not self._end.is_silent:
+        while not self._end.is_silent:  # noqa: ASYNC110 (it stands for the pings)
             await asyncio.sleep(PING_EVERY_S)
         await asyncio.sleep(PONG_WAIT_S)
         self._end.close()

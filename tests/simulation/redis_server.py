@@ -1,6 +1,7 @@
 """A real Redis behind the simulated network. It runs each command at the virtual moment at which that arrives."""
 
 import contextlib
+import contextvars
 import re
 import time
 from functools import partial
@@ -31,6 +32,8 @@ class RedisServer:
         self._sha = self._run("SCRIPT", "LOAD", script)
         self._starts, self._down_until = 0, 0.0
         self._ends, self._blocked = {}, {}
+        # The networks whose next write is carried out, but whose link is reset before the reply.
+        self.losing_a_reply = set()
         self._expire()
 
     def close(self):
@@ -57,7 +60,7 @@ class RedisServer:
         if time.monotonic() < self._down_until or process.is_dead:
             raise redis.ConnectionError("refused")
         near, far = network.connect(process)
-        self._ends[far], far.on_message = None, partial(self._serve, far)
+        self._ends[far], far.on_message = None, partial(self._serve, network, far)
         return near
 
     def _run(self, *command):
@@ -68,11 +71,14 @@ class RedisServer:
         self._run("EVAL", _EXPIRE, 0, int((_EPOCH_S + time.monotonic()) * 1000))
         later(1, self._expire)
 
-    def _serve(self, end, command):
+    def _serve(self, network, end, command):
         match command:
             case ("EVALSHA", _, key_count, *rest):
                 now = divmod(int((_EPOCH_S + time.monotonic()) * 1e6), 10**6)
                 end.send(self._run("EVALSHA", self._sha, key_count, *rest, *now))
+                if network in self.losing_a_reply and len(rest) > key_count + 2:
+                    self.losing_a_reply.remove(network)
+                    end.reset()
                 keys = {key.encode() for key in rest[:key_count]}
                 for reader, read in list(self._blocked.items()):
                     if not keys.isdisjoint(read) and (reply := self._run(*read)):
@@ -133,4 +139,5 @@ class _Connection:
 @contextlib.asynccontextmanager
 async def open_store(server, network):
     async with Background() as background:
-        yield Store([Shard(0, _Connection(server, network), background.spawn)])
+        spawn = partial(contextvars.copy_context().run, background.spawn)  # The store's tasks are this process's.
+        yield Store([Shard(0, _Connection(server, network), spawn)])

@@ -21,7 +21,7 @@ from tests.simulation.network import Network
 from tests.simulation.redis_server import RedisServer
 from tests.support.wire import MANUAL
 
-_FAULT_EVERY_S = 0.6
+_FAULT_EVERY_S = 0.5
 _FRAME_MS = 100
 # A call that has not got to its end so long after the last fault is lost.
 _CALM_S = 90
@@ -112,6 +112,7 @@ class _World(logging.Handler):
             "gateway drained": gateway.drain,
             "link stalled": lambda: machine.network.stall(seconds),
             "links reset": machine.network.reset,
+            "reply lost": lambda: self.redis.losing_a_reply.update(each.network for each in self.machines),
             "link delayed": lambda: self._delay(machine.network, seconds),
             "Redis restarted": lambda: self.redis.restart(seconds / 4),
             "Redis paused": lambda: [each.network.stall(seconds / 2) for each in self.machines],

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from stayline_worker.engine import CutShort, EngineError, LoudnessDetector, Mess
 from stayline_worker.engines.echo import Echo
 from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.remote.model import RemoteChat
+from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.plugins import loader
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
@@ -82,6 +84,12 @@ class Scripted(Echo):
                 yield MALFORMED[int(argument)]
             case "hang":
                 await asyncio.Event().wait()
+            case "count":
+                # A word every 10 ms, as from a model that does not wait for its reader.
+                began = asyncio.get_running_loop().time()
+                for index in range(len(request.spoken_text.split()), int(argument)):
+                    await asyncio.sleep(began + index / 100 - asyncio.get_running_loop().time())
+                    yield Phrase(f" {index}")
             case "crash":
                 await asyncio.sleep(0.1)  # So that the response is committed, and meets each successor.
                 os._exit(70)
@@ -101,6 +109,18 @@ class _Detector:
         if DETECTOR_POISON in pcm:
             raise RuntimeError("scripted failure")
         return await self._real.score(pcm)
+
+
+class Stepping(Scripted):
+    """Each reply begins with a step on the thread that all calls share. The step for "stick" never ends."""
+
+    async def start(self):
+        self._scheduler = Scheduler("the model")
+
+    async def respond(self, request):
+        await self._scheduler.run(threading.Event().wait if request.messages[-1].text == "stick" else int)
+        async for piece in super().respond(request):
+            yield piece
 
 
 class Voiced(Scripted):

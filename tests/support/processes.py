@@ -172,8 +172,8 @@ class RedisServer(Process):
 
 
 class Gateway(Process):
-    def __init__(self, folder, redis_url, *flags, **variables):
-        self.port = free_port()
+    def __init__(self, folder, redis_url, *flags, port=None, **variables):
+        self.port = port or free_port()
         self.http = f"http://127.0.0.1:{self.port}"
         self.url = f"ws://127.0.0.1:{self.port}/v1/realtime"
         command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, "--log-level", "debug", *flags)
@@ -193,7 +193,7 @@ class Worker(Process):
 
     @property
     def id(self):
-        return self.log.split(" is ready: ")[0].split()[-1]
+        return self.log.split(" is ready: ")[-2].split()[-1]
 
 
 class Deployment:
@@ -216,12 +216,14 @@ class Deployment:
         self.redis_url = self.redis.url
         return self.redis
 
-    def gateway(self, *flags):
-        return self.add(Gateway(self.folder, self.redis_url, *flags, TEST_PATCH=self.patch, **measuring()))
+    def gateway(self, *flags, port=None, **variables):
+        variables = variables or {"TEST_PATCH": self.patch, **measuring()}
+        return self.add(Gateway(self.folder, self.redis_url, *flags, port=port, **variables))
 
-    def worker(self, *flags, engine="echo"):
+    def worker(self, *flags, engine="echo", redis_url=None, **variables):
+        variables = variables or {"TEST_PATCH": self.patch, **measuring()}
         log_path = self.folder / f"worker-{len(self._processes)}.log"
-        return self.add(Worker(log_path, self.redis_url, engine, *flags, TEST_PATCH=self.patch, **measuring()))
+        return self.add(Worker(log_path, redis_url or self.redis_url, engine, *flags, **variables))
 
     def shorten(self, **limits):
         """Run with some of `stayline.domain.limits` changed, for the waits that are too long to sit through."""

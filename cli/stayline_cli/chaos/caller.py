@@ -26,9 +26,9 @@ class EchoCaller:
         self._answered = asyncio.Event()
         self._answered.set()
         self._finishing = False
-        # When the call last got audio or asked for a response, and its longest wait since the bench reset that.
+        # When the call last got audio or asked for a response, and its longest wait since each of the bench's marks.
         self._waiting_since = 0.0
-        self.longest_wait_s = 0.0
+        self.longest_waits_s: dict[object, float] = {}
         self.heard_at = 0.0
         self.over = False
 
@@ -66,7 +66,8 @@ class EchoCaller:
             self._checker.receive_event(event)
             if event["type"] in ("response.output_audio.delta", "response.done"):
                 self.heard_at = time.monotonic()
-                self.longest_wait_s = max(self.longest_wait_s, self.heard_at - self._waiting_since)
+                for mark, longest_s in self.longest_waits_s.items():
+                    self.longest_waits_s[mark] = max(longest_s, self.heard_at - self._waiting_since)
                 self._waiting_since = self.heard_at
             if event["type"] == "response.done":
                 self._answered.set()

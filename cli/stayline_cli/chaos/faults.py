@@ -1,30 +1,109 @@
-"""The kinds of fault."""
+"""The kinds of fault. Each harms one process, and returns once the harm is done or over."""
 
+import asyncio
+import random
 import signal
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
+
+from stayline_cli.chaos.testbed import Testbed
+from stayline_cli.up.children import Child
+
+_PARTITION_S = 3.0
+# Redis is so far away, for so long.
+_DELAY_S, _DELAYED_S = 0.15, 3.0
+_CRASH_LOOP_LIVES = 3
+_SECOND_KILL_AFTER_S = 4.0
+
+
+@dataclass(frozen=True)
+class Scene:
+    testbed: Testbed
+    victim: Child
+    rng: random.Random
+    # Waits for another worker that has calls, and keeps other faults off it until this one is over.
+    take_peer: Callable[[], Awaitable[Child]]
+    complain: Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Fault:
     target: Literal["worker", "gateway", "redis"]
-    signal: int
-    # Whether the worker's lease keeper gets the signal too, as when their machine is lost or paused.
-    whole_machine: bool = False
+    cause: Callable[[Scene], Awaitable[None]]
+    # It needs a second worker, so no other fault of a worker may overlap with it.
+    takes_peer: bool = False
 
-    @property
-    def strikes(self) -> bool:
-        """Whether calls get a strike from it. A call with three is closed, as the likely cause of the crashes."""
-        return self.target == "worker" and self.signal != signal.SIGTERM
+
+async def _kill(scene: Scene) -> None:
+    scene.victim.signal(signal.SIGKILL)
+    await scene.victim.wait()
+
+
+async def _lose_machine(scene: Scene) -> None:
+    """The worker's lease keeper dies too."""
+    scene.victim.signal_group(signal.SIGKILL)
+    await scene.victim.wait()
+
+
+async def _freeze(scene: Scene) -> None:
+    scene.victim.signal(signal.SIGSTOP)
+
+
+async def _drain(scene: Scene, child: Child | None = None) -> None:
+    (child := child or scene.victim).signal(signal.SIGTERM)
+    if status := await child.wait():
+        scene.complain(f"a drained {child.name} ended with status {status}")
+
+
+async def _kill_two(scene: Scene) -> None:
+    """The second has taken calls of the first, which has not been replaced."""
+    await _kill(scene)
+    await asyncio.sleep(_SECOND_KILL_AFTER_S)
+    (second := await scene.take_peer()).signal(signal.SIGKILL)
+    await second.wait()
+
+
+async def _crash_loop(scene: Scene) -> None:
+    """A peer is drained in each of its lives, so that it has calls to take down with it."""
+    await _kill(scene)
+    peer = await scene.take_peer()
+    for _ in range(_CRASH_LOOP_LIVES):
+        await scene.testbed.restart_and_wait(scene.victim, peer)
+        await _drain(scene, peer)
+        await asyncio.sleep(scene.rng.uniform(0, 0.5))
+        await _kill(scene)
+
+
+async def _partition(scene: Scene) -> None:
+    await scene.testbed.networks[scene.victim].stall(_PARTITION_S)
+
+
+async def _restart_redis(scene: Scene) -> None:
+    await _kill(scene)
+    scene.victim.start()
+
+
+async def _delay(scene: Scene) -> None:
+    for network in scene.testbed.networks.values():
+        network.delay_s = _DELAY_S
+    await asyncio.sleep(_DELAYED_S)
+    for network in scene.testbed.networks.values():
+        network.delay_s = 0
 
 
 FAULTS = {
-    "worker-kill": Fault("worker", signal.SIGKILL),
-    "worker-machine-loss": Fault("worker", signal.SIGKILL, whole_machine=True),
-    "worker-freeze": Fault("worker", signal.SIGSTOP),
-    "worker-drain": Fault("worker", signal.SIGTERM),
-    "gateway-kill": Fault("gateway", signal.SIGKILL),
-    "gateway-freeze": Fault("gateway", signal.SIGSTOP),
-    "gateway-drain": Fault("gateway", signal.SIGTERM),
-    "redis-kill": Fault("redis", signal.SIGKILL),
+    "worker-kill": Fault("worker", _kill),
+    "worker-machine-loss": Fault("worker", _lose_machine),
+    "worker-freeze": Fault("worker", _freeze),
+    "worker-drain": Fault("worker", _drain),
+    "worker-double-kill": Fault("worker", _kill_two, takes_peer=True),
+    "worker-crash-loop": Fault("worker", _crash_loop, takes_peer=True),
+    "worker-partition": Fault("worker", _partition),
+    "gateway-kill": Fault("gateway", _kill),
+    "gateway-freeze": Fault("gateway", _freeze),
+    "gateway-drain": Fault("gateway", _drain),
+    "gateway-partition": Fault("gateway", _partition),
+    "redis-kill": Fault("redis", _restart_redis),
+    "redis-delay": Fault("redis", _delay),
 }

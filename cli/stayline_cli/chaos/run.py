@@ -1,4 +1,4 @@
-"""Starts the calls, causes the faults one after another, and reports."""
+"""Starts the calls, causes the faults, several at a time, and reports."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from stayline.runtime.tasks import Background
 from stayline_cli.chaos import report
 from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
-from stayline_cli.chaos.faults import FAULTS, Fault
+from stayline_cli.chaos.faults import FAULTS, Fault, Scene
 from stayline_cli.chaos.testbed import Testbed, open_testbed
 from stayline_cli.up.children import Child
 
@@ -36,12 +36,17 @@ class Plan:
     workers: int
     seed: int
     only: Sequence[str]
+    # How many faults may be under way at once.
+    overlap: int = 2
 
 
 async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     if unknown := set(plan.only) - FAULTS.keys():
         raise StartupError(f"There is no fault {unknown.pop()!r}: choose from {', '.join(FAULTS)}.")
-    async with open_testbed(gateways=plan.gateways, workers=plan.workers, calls=plan.calls) as testbed:
+    # Any one worker has room for all the calls, so that a gap is the product's and not a shortage of slots.
+    async with open_testbed(
+        gateways=plan.gateways, workers=plan.workers, slots=plan.calls, with_networks=True
+    ) as testbed:
         bench = _Bench(plan, testbed)
         await bench.run()
     measured = report.results(plan.calls, bench.tally, bench.gaps)
@@ -66,7 +71,9 @@ class _Bench:
         self._testbed = testbed
         self._rng = random.Random(plan.seed)
         self._tasks: dict[EchoCaller, asyncio.Task[None]] = {}
-        self._struck_at: dict[EchoCaller, float] = {}
+        # The processes that a fault has in hand, and how many of each kind the faults under way may yet take.
+        self._harmed: set[Child] = set()
+        self._spare = {"worker": max(plan.workers - 1, 1), "gateway": max(plan.gateways - 1, 1), "redis": 1}
         self.tally = Tally()
         self.gaps = {name: report.Gaps() for name in (report.BASELINE, *FAULTS)}
 
@@ -85,67 +92,71 @@ class _Bench:
             with self._measuring(report.BASELINE, self._callers):
                 await asyncio.sleep(_BASELINE_S)
 
-            for number, (name, pause_s) in enumerate(schedule(self._plan), 1):
-                await asyncio.sleep(pause_s)
-                if not self._callers:
-                    break
-                print(f"{number}/{self._plan.faults} {name}", file=sys.stderr)
-                await self._cause(name, FAULTS[name])
+            faults = enumerate(schedule(self._plan), 1)
+            await asyncio.gather(*(background.spawn(self._cause_each(faults)) for _ in range(self._plan.overlap)))
 
             for caller in self._callers:
                 caller.finish()
             await self._until_all(lambda caller: caller.over)
 
+    async def _cause_each(self, faults: Iterator[tuple[int, tuple[str, float]]]) -> None:
+        for number, (name, pause_s) in faults:
+            fault = FAULTS[name]
+            await asyncio.sleep(pause_s)
+            # One process of each kind is left alone: the calls must get by with it, not wait for a restart.
+            needed = 2 if fault.takes_peer and self._plan.workers > 2 else 1
+            while self._spare[fault.target] < needed:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            if self._callers:
+                print(f"{number}/{self._plan.faults} {name}", file=sys.stderr)
+                self._spare[fault.target] -= needed
+                await self._cause(name, fault)
+                self._spare[fault.target] += needed
+
     async def _cause(self, name: str, fault: Fault) -> None:
-        victim, hit = await self._choose_victim(fault)
-        with self._measuring(name, hit):
-            (victim.signal_group if fault.whole_machine else victim.signal)(fault.signal)
+        victims: list[Child] = []
+        hit: list[EchoCaller] = []
+
+        async def take_victim() -> Child:
+            victim, its_callers = await self._choose_victim(fault)
+            victims.append(victim)
+            hit.extend(its_callers)
+            return victim
+
+        scene = Scene(self._testbed, await take_victim(), self._rng, take_victim, self.tally.complaints.append)
+        with self._measuring(name, list(hit)):
             self.gaps[name].faults += 1
-            if fault.signal != signal.SIGSTOP:
-                status = await victim.wait()
-                if fault.signal == signal.SIGTERM and status != 0:
-                    self.tally.complaints.append(f"{name} ended with status {status}")
-            # A gateway or a worker is replaced only afterwards: the calls must get by with its peers.
-            if victim is self._testbed.redis:
-                victim.start()
+            await fault.cause(scene)
+            if len(victims) == self._plan.workers > 1:
+                await self._testbed.restart_and_wait(victims[0])
             struck = time.monotonic()
             await self._until_all(lambda caller: caller.heard_at > struck + _IN_FLIGHT_S)
-        if fault.strikes:
-            self._struck_at |= dict.fromkeys(hit, time.monotonic())
-        victim.signal(signal.SIGCONT)
-        await self._testbed.restart_and_wait()
+        scene.victim.signal(signal.SIGCONT)
+        await self._testbed.restart_and_wait(*victims)
+        self._harmed.difference_update(victims)
 
     async def _choose_victim(self, fault: Fault) -> tuple[Child, list[EchoCaller]]:
-        """Pick a process that has calls. For a crash, wait until its calls' earlier strikes have been cleared."""
-        testbed = self._testbed
-        while True:
-            served: dict[Child | None, list[EchoCaller]] = {}
-            for caller in self._callers:
-                match fault.target:
-                    case "worker":
-                        child = await testbed.worker_of(caller.call.session["id"])
-                    case "gateway":
-                        child = testbed.urls[caller.call.url]
-                    case "redis":
-                        child = testbed.redis
-                served.setdefault(child, []).append(caller)
-            # Strikes are cleared by the first commit after the time is up.
-            recently = time.monotonic() - 0
-            choices = [
-                (child, callers)
-                for child, callers in served.items()
-                if child and not (fault.strikes and any(self._struck_at.get(c, 0) > recently for c in callers))
-            ]
-            if choices or not served:
-                return self._rng.choice(choices or [(testbed.redis, [])])
-            await asyncio.sleep(0.25)
+        """Pick a process that no other fault has in hand, and if possible one that has calls."""
+        testbed, callers = self._testbed, self._callers
+        match fault.target:
+            case "worker":
+                children = testbed.workers
+                holders = await asyncio.gather(*(testbed.worker_of(caller.call.session["id"]) for caller in callers))
+            case "gateway":
+                children, holders = list(testbed.gateways.values()), [testbed.urls[each.call.url] for each in callers]
+            case "redis":
+                children, holders = [testbed.redis], [testbed.redis] * len(callers)
+        free = [child for child in children if child not in self._harmed]
+        self._harmed.add(victim := self._rng.choice([child for child in free if child in holders] or free))
+        return victim, [caller for caller, holder in zip(callers, holders, strict=True) if holder is victim]
 
     @contextlib.contextmanager
     def _measuring(self, name: str, callers: list[EchoCaller]) -> Iterator[None]:
+        mark = object()
         for caller in callers:
-            caller.longest_wait_s = 0.0
+            caller.longest_waits_s[mark] = 0.0
         yield
-        self.gaps[name].waits_s += [caller.longest_wait_s for caller in callers if not caller.over]
+        self.gaps[name].waits_s += [caller.longest_waits_s.pop(mark) for caller in callers if not caller.over]
 
     async def _until_all(self, condition: Callable[[EchoCaller], bool]) -> None:
         """Wait for every call to meet `condition`, and give up those that do not."""

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from stayline.domain.errors import SessionGoneError, StartupError
 from stayline.runtime.sockets import free_ports
 from stayline.store.calls.attachment import identify
+from stayline.store.redis import address
 from stayline.store.redis.shards import Store, open_store
+from stayline_cli.chaos.network import Network, open_network
 from stayline_cli.settings.options import as_environment
 from stayline_cli.up.children import Child, stayline
 from stayline_cli.up.private_redis import private_redis
@@ -28,6 +31,8 @@ class Testbed:
     gateways: dict[int, Child]
     workers: list[Child]
     store: Store
+    # Each gateway's and worker's way to Redis, if they have been given one that can fail.
+    networks: dict[Child, Network]
 
     @property
     def urls(self) -> dict[str, Child]:
@@ -39,43 +44,53 @@ class Testbed:
             return next((worker for worker in self.workers if is_worker(worker, owner)), None)
         return None
 
-    async def restart_and_wait(self) -> None:
-        """Start whatever has ended, and wait until everything is ready."""
-        for child in (self.redis, *self.gateways.values(), *self.workers):
+    async def restart_and_wait(self, *children: Child) -> None:
+        """Start those of them that have ended, and wait until they are ready."""
+        for child in children:
             if child.status is not None:
                 child.start()
+        workers = [child for child in self.workers if child in children]
+        gateways = {port: child for port, child in self.gateways.items() if child in children}
         try:
             async with asyncio.timeout(_START_WAIT_S):
-                while not await are_ready(self.store, self.workers, _HOST, self.gateways):  # noqa: ASYNC110
+                while not await are_ready(self.store, workers, _HOST, gateways):  # noqa: ASYNC110
                     await asyncio.sleep(0.05)
         except TimeoutError:
             raise StartupError(f"The bench's own processes were not ready within {_START_WAIT_S} s.") from None
 
 
 @contextlib.asynccontextmanager
-async def open_testbed(*, gateways: int, workers: int, calls: int, **limits: object) -> AsyncIterator[Testbed]:
+async def open_testbed(
+    *,
+    gateways: int,
+    workers: int,
+    slots: int,
+    with_networks: bool = False,
+    environment: Mapping[str, str] | None = None,
+    **gateway_settings: object,
+) -> AsyncIterator[Testbed]:
+    """`environment` is for the gateways and the workers."""
     async with contextlib.AsyncExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="stayline-chaos-")))
         redis, url = await cleanup.enter_async_context(private_redis(folder))
-        store = await cleanup.enter_async_context(open_store(url))
+        store, networks = await cleanup.enter_async_context(open_store(url)), {}
 
-        def start(role: str, **settings: object) -> Child:
-            child = Child(role, stayline(role), as_environment({"redis_url": url, "log_level": "error", **settings}))
+        async def start(role: str, **settings: object) -> Child:
+            connect = partial(asyncio.open_unix_connection, address.parse(url).name)
+            network = await cleanup.enter_async_context(open_network(connect)) if with_networks else None
+            settings = {"redis_url": network.url if network else url, "log_level": "error", **settings}
+            child = Child(role, stayline(role), {**as_environment(settings), **(environment or {})})
+            if network:
+                networks[child] = network
             cleanup.push_async_callback(child.stop)
             child.start()
             return child
 
-        # Any one worker can be lost and leave room for all the calls.
-        slots = -(-calls // max(workers - 1, 1))
-        testbed = Testbed(
-            redis=redis,
-            redis_url=url,
-            workers=[start("worker", engine="echo", max_sessions=slots, drain_timeout=5) for _ in range(workers)],
-            gateways={
-                port: start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **limits)
-                for port in free_ports(_HOST, gateways)
-            },
-            store=store,
-        )
-        await testbed.restart_and_wait()
+        pool = [await start("worker", engine="echo", max_sessions=slots, drain_timeout=5) for _ in range(workers)]
+        by_port = {
+            port: await start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **gateway_settings)
+            for port in free_ports(_HOST, gateways)
+        }
+        testbed = Testbed(redis, url, by_port, pool, store, networks)
+        await testbed.restart_and_wait(*pool, *by_port.values())
         yield testbed

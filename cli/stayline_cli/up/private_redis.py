@@ -60,6 +60,9 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
             # Under "everysec", a slow disk makes Redis hold back writes that it has acknowledged, and a kill
             # then loses them. Under "no", each write reaches the kernel before it is acknowledged.
             "appendfsync": "no",
+            # A restart replays all writes since the file was last rewritten, and audio is not worth compressing.
+            "auto-aof-rewrite-percentage": 50,
+            "rdbcompression": "no",
             "save": "",
             "logfile": folder / "redis.log",
             "loglevel": "warning",

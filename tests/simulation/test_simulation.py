@@ -1,0 +1,68 @@
+"""Short runs of the simulation, and proof that it finds bugs. `benchmarks/simulation.py` is the long run."""
+
+import subprocess
+import sys
+
+import pytest
+
+from stayline.store.redis import batcher
+from stayline_gateway.bridge import lost_tail
+from tests.simulation.world import simulate
+from tests.support.processes import Deployment, environment
+
+SHORT = {"calls": 4, "faults": 40}
+# What each bug changes in the Lua.
+BUGS = {
+    "fencing: a former owner commits": {
+        "session.fence ~= args.fence": "false",
+        "session.commit_no ~= args.commit_no - 1 or redis.call('SISMEMBER', keys.owned, args.session_id) == 0": "false",
+    },
+    "repeats: an append that is sent again is written again": {"own_inputs == args.after": "own_inputs >= args.after"},
+    "repeats: a commit that is sent again is taken for the next": {
+        "session.commit_no ~= args.commit_no then": "true then",
+        "session.commit_no ~= args.commit_no - 1 or ": "",
+    },
+    "repeats: a resume forgets the client's numbers": {"'client_seq', args.client_seq,": ""},
+    "reaping: one orphan is forgotten": {
+        "  for _, session_id in ipairs(orphans)": "  table.remove(orphans)\n  for _, session_id in ipairs(orphans)"
+    },
+    "reaping: a lease never lapses": {"(deadline > now and not args.certain)": "not args.certain"},
+}
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    with Deployment(tmp_path_factory.mktemp("simulation")) as deployment:
+        yield deployment.start_redis().port
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_sample_is_lost_or_repeated(port, seed):
+    outcome = simulate(port, seed, **SHORT)
+    assert outcome.tally.clean, outcome.tally
+    assert len(outcome.faults) > 10
+
+
+def test_a_seed_replays_exactly_in_another_process(port):
+    script = f"from tests.simulation.world import simulate; print(simulate({port}, 7, calls=2, faults=15).digest)"
+    other = subprocess.check_output([sys.executable, "-c", script], env=environment(PYTHONHASHSEED="1"), text=True)
+    assert simulate(port, 7, calls=2, faults=15).digest == other.strip() != simulate(port, 8, calls=2, faults=15).digest
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_it_finds_a_planted_bug(port, monkeypatch, bug):
+    for right, wrong in BUGS[bug].items():
+        assert batcher.SCRIPT.count(right) == 1
+        monkeypatch.setattr(batcher, "SCRIPT", batcher.SCRIPT.replace(right, wrong))
+    assert any(not simulate(port, seed, **SHORT).tally.clean for seed in range(3))
+
+
+@pytest.mark.parametrize("repairs", [True, False], ids=["as it is", "with a planted bug"])
+def test_each_response_ends_once_though_failovers_lose_the_tail(port, monkeypatch, repairs):
+    async def do_nothing(*_):
+        pass
+
+    if not repairs:
+        monkeypatch.setattr(lost_tail, "repair", do_nothing)
+    tally = simulate(port, 0, calls=3, faults=6, loses_tails=True).tally
+    assert (tally.clean, tally.bad_endings > 0) == (repairs, not repairs), tally
