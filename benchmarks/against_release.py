@@ -6,12 +6,12 @@ servers hear each call in turn, and only one is at work at a time.
 
 import argparse
 import asyncio
-import os
 import statistics
 from pathlib import Path
 
 import speech
 from latency import TURNS_PER_CALL, served
+from releases import environment_of
 from servers import ours
 from stayline_cli.bench.figures import as_table
 
@@ -19,9 +19,8 @@ FLAGS = ("--tool-model", "none")
 
 
 async def main(checkout: Path, rounds: int) -> None:
-    packages = os.pathsep.join(str(checkout / name) for name in ("shared", "gateway", "worker", "cli"))
     times: dict[str, list[float]] = {"this": [], "other": []}
-    async with ours(*FLAGS) as this, ours(*FLAGS, environment={"PYTHONPATH": packages}) as other:
+    async with ours(*FLAGS) as this, ours(*FLAGS, environment=environment_of(checkout)) as other:
         for said in [speech.questions()] * rounds:
             for start in range(0, len(said), TURNS_PER_CALL):
                 for name, url in (("this", this), ("other", other)):

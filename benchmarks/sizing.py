@@ -1,20 +1,25 @@
 """What one call costs a gateway, a worker and Redis, apart from its models.
 
 Run it as `.venv/bin/python benchmarks/sizing.py`. Each `echo` call speaks and listens without a pause, in 20 ms frames.
-The baseline is the same processes without calls.
+The baseline is the same processes without calls. With `--against`, another checkout is measured too.
 """
 
+import argparse
 import asyncio
 import random
 import time
+from pathlib import Path
 
 import psutil
+import uvloop
 from redis import Redis
 
+import releases
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.testbed import Testbed, open_testbed
+from stayline_cli.tables import table
 
 CALLS = 40
 # The output log and the recording each take a minute to fill.
@@ -42,8 +47,12 @@ async def measure(testbed: Testbed, redis: Redis) -> dict[str, float]:
     return {name: (value - before[name]) / seconds if name.endswith("/s") else value for name, value in after.items()}
 
 
-async def main() -> None:
-    async with open_testbed(gateways=1, workers=2, slots=CALLS) as testbed, Background() as background:
+async def per_call(checkout: Path) -> dict[str, float]:
+    environment = releases.environment_of(checkout)
+    async with (
+        open_testbed(gateways=1, workers=2, slots=CALLS, environment=environment) as testbed,
+        Background() as background,
+    ):
         redis, tally = Redis.from_url(testbed.redis_url), Tally()
         idle = await measure(testbed, redis)
         for seed in range(CALLS):
@@ -52,11 +61,17 @@ async def main() -> None:
         await asyncio.sleep(WARM_UP_S)
         busy = await measure(testbed, redis)
         assert tally.clean, tally
-    print(f"{'':<24}{'idle':>10}{f'{CALLS} calls':>10}{'per call':>10}")
-    for name in idle:
-        label = name.replace("core/s", "core")
-        print(f"{label:<24}{idle[name]:>10.1f}{busy[name]:>10.1f}{(busy[name] - idle[name]) / CALLS:>10.2f}")
+    return {name.replace("core/s", "core"): (busy[name] - idle[name]) / CALLS for name in idle}
+
+
+async def main(against: Path | None) -> None:
+    found = {name: await per_call(checkout) for name, checkout in releases.checkouts(against).items()}
+    if against:
+        found["ratio"] = {name: value / found["other"][name] for name, value in found["ours"].items()}
+    rows = ([name, *(f"{each[name]:.2f}" for each in found.values())] for name in found["ours"])
+    print(table(["for each call", *found], *rows))
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    releases.add_argument(parser := argparse.ArgumentParser(description=__doc__))
+    uvloop.run(main(parser.parse_args().against))

@@ -1,16 +1,19 @@
 """What the gateway, Redis and the worker add: to a round trip, to the CPU time of a frame, and to memory.
 
 Run it as `.venv/bin/python benchmarks/transport.py`. Each call sends a 20 ms frame every 20 ms, evenly spread, and
-`echo` in auto mode returns it at once. The baseline is `bare_echo.py`, measured in alternation.
+`echo` in auto mode returns it at once. The baseline is `bare_echo.py`, measured in alternation. With `--against`,
+so is another checkout.
 """
 
 import argparse
 import asyncio
 import base64
+import itertools
 import statistics
 import sys
 import time
 from collections import defaultdict, deque
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -20,6 +23,7 @@ from websockets.client import ClientProtocol
 from websockets.frames import Frame, Opcode
 from websockets.uri import parse_uri
 
+import releases
 from servers import HOST, free_port, serving
 from stayline_cli.chaos.testbed import open_testbed
 from stayline_cli.tables import table
@@ -118,8 +122,11 @@ async def measure(port: int, calls: int, processes: dict[str, list[psutil.Proces
     return found | spent
 
 
-async def ours(calls: int) -> dict[str, float]:
-    async with open_testbed(gateways=1, workers=1, slots=calls, max_request_rate=1000) as testbed:
+async def ours(checkout: Path, calls: int) -> dict[str, float]:
+    environment = releases.environment_of(checkout)
+    async with open_testbed(
+        gateways=1, workers=1, slots=calls, environment=environment, max_request_rate=1000
+    ) as testbed:
         groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "Redis": [testbed.redis]}
         parents = {name: [psutil.Process(child.pid) for child in group] for name, group in groups.items()}
         processes = {name: group + [kid for p in group for kid in p.children()] for name, group in parents.items()}
@@ -132,25 +139,27 @@ async def bare(calls: int) -> dict[str, float]:
         return await measure(port, calls, {"gateway": [psutil.Process(child.pid)]})
 
 
-async def main(counts: list[int], rounds: int) -> None:
-    runs = defaultdict(list)
+async def main(counts: list[int], rounds: int, against: Path | None) -> None:
+    runs, checkouts = defaultdict(list), releases.checkouts(against)
+    servers = {name: partial(ours, checkout) for name, checkout in checkouts.items()} | {"bare": bare}
     for calls in counts * rounds:
-        for server in (ours, bare):
-            runs[calls, server.__name__].append(await server(calls))
+        for name, server in servers.items():
+            runs[calls, name].append(await server(calls))
     found = {key: {name: statistics.median(run[name] for run in its) for name in its[0]} for key, its in runs.items()}
     names = list(found[counts[0], "ours"])
     rows = ([*key, *(f"{row[name]:.2f}" if name in row else "" for name in names)] for key, row in found.items())
     print(table(["calls", "server", *names], *rows), end="\n\n")
-    for calls in counts:
+    for calls, server in itertools.product(counts, checkouts):
         ratios = (
-            f"{name} {found[calls, 'ours'][name] / found[calls, 'bare'][name]:.1f} times" for name in names[1:4:2]
+            f"{name} {found[calls, server][name] / found[calls, 'bare'][name]:.1f} times" for name in names[1:4:2]
         )
-        print(f"{calls} calls:", ", ".join(ratios))
+        print(f"{calls} calls, {server}:", ", ".join(ratios))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, nargs="+", default=[1, 20, 100, 200])
     parser.add_argument("--rounds", type=int, default=3)
+    releases.add_argument(parser)
     arguments = parser.parse_args()
-    uvloop.run(main(arguments.calls, arguments.rounds))
+    uvloop.run(main(arguments.calls, arguments.rounds, arguments.against))

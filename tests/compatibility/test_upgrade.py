@@ -80,8 +80,7 @@ async def test_a_rolling_upgrade_loses_no_sample(deployment, old, order, number)
             else:
                 await asyncio.to_thread(deployment.worker("--max-sessions", 20).ready)
                 await stop(workers.pop(0), number)
-            for first in urls:
-                await callers.add(1, sorted(urls, key=lambda url, first=first: url != first))
+            await callers.add(2)
             if workers:
                 assert {format_of(deployment, name) for name in callers.session_ids} == {"1"}
 

@@ -15,9 +15,11 @@ class Callers(list):
     def __init__(self, urls, background):
         self.urls, self.tally, self.tasks, self._background = urls, Tally(), [], background
 
-    async def add(self, count, urls=None):
+    async def add(self, count):
+        """Each tries the next gateway first."""
         for _ in range(count):
-            self.append(caller := EchoCaller(urls or self.urls, self.tally, random.Random(len(self)), 100))
+            self.urls = [*self.urls[1:], self.urls[0]]
+            self.append(caller := EchoCaller(self.urls, self.tally, random.Random(len(self)), 100))
             self.tasks.append(self._background.spawn(caller.run()))
         await self.all_hear()
 

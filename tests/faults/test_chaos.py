@@ -58,10 +58,13 @@ def test_it_fails_without_duplicate_removal(tmp_path):
 
 def test_the_schedule_follows_from_the_seed_and_has_every_kind_equally_often():
     def kinds(seed):
-        return [name for name, _ in schedule(Plan(calls=1, faults=200, gateways=2, workers=2, seed=seed, only=()))]
+        return [
+            name
+            for name, _ in schedule(Plan(calls=1, faults=20 * len(FAULTS), gateways=2, workers=2, seed=seed, only=()))
+        ]
 
     assert kinds(1) == kinds(1) != kinds(2)
-    assert {kinds(1).count(name) for name in FAULTS} == {200 // len(FAULTS)}
+    assert {kinds(1).count(name) for name in FAULTS} == {20}
 
 
 @pytest.mark.parametrize(

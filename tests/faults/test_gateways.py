@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import signal
 
 import pytest
@@ -121,6 +122,20 @@ async def test_a_client_that_falls_behind_the_log_is_told(deployment, wire):
     wire.socket.transport.resume_reading()
     assert (await wire.until("session.updated"))["gap"]["reason"] == "log_trimmed"
     await wire.stored()
+
+
+async def test_speech_can_be_retrieved_whole_when_the_log_has_lost_some_of_it(deployment, wire):
+    deployment.shorten(MAX_LOG_BYTES=1 << 20).start(engine=SCRIPTED)
+    await wire.open(deployment.url, MANUAL)
+    said = []
+    for _ in range(4):
+        await wire.ask("recite 8")
+        said.append((await wire.until("response.done"))["response"]["output"][0]["id"])
+    assert 0 < deployment.redis.client.xlen(f"sl:{{0}}:{wire.session_id}:said") < 4 * 8 * 5
+    for item_id in reversed(said):
+        await wire.send({"type": "conversation.item.retrieve", "item_id": item_id})
+        (part,) = (await wire.until("conversation.item.retrieved"))["item"]["content"]
+        assert base64.b64decode(part["audio"]) == b"".join(phrase.audio for phrase in recital(8))
 
 
 async def test_a_fast_upload_is_held_back_at_the_socket_and_arrives_whole(deployment, wire):

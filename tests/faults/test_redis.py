@@ -7,7 +7,7 @@ import pytest
 
 from stayline import audio
 from tests.faults.scenes import REPLY, assert_goes_on, assert_told_and_goes_on, mid_call
-from tests.support.processes import http, run_stayline
+from tests.support.processes import SCRIPTED, http, run_stayline
 from tests.support.proxy import Proxy
 from tests.support.responses import client_of
 from tests.support.sounds import noise, silence
@@ -79,13 +79,13 @@ async def test_one_that_stays_away_ends_the_socket_with_an_error_and_the_call_ca
 @pytest.mark.parametrize("dies", ["nothing else", "the socket", "the gateway", "the worker"])
 async def test_a_lost_tail_is_reported_and_each_response_ends_once(deployment, wire, dies):
     deployment.start_redis()
-    deployment.start(gateways=2, workers=2)
+    deployment.start(gateways=2, workers=2, engine=SCRIPTED)
     await mid_call(wire, deployment.url)
     deployment.redis.client.save()
     # In the tail, one response ends and the next begins.
     await wire.send({"type": "response.cancel"})
     await wire.until("response.done")
-    await wire.ask(REPLY)
+    await wire.ask("hang")
     lost = (await wire.until("response.created"))["response"]["id"]
     victim = {"the gateway": deployment.gateways[0], "the worker": deployment.owner_of(wire)}.get(dies)
     if dies == "the socket":

@@ -65,6 +65,10 @@ def schedule(plan: Plan) -> Iterator[tuple[str, float]]:
         yield round_.pop(), rng.uniform(0, 0.5)
 
 
+class _NoCallIsLeft(Exception):
+    pass
+
+
 class _Bench:
     def __init__(self, plan: Plan, testbed: Testbed) -> None:
         self._plan = plan
@@ -110,7 +114,8 @@ class _Bench:
             if self._callers:
                 print(f"{number}/{self._plan.faults} {name}", file=sys.stderr)
                 self._spare[fault.target] -= needed
-                await self._cause(name, fault)
+                with contextlib.suppress(_NoCallIsLeft):
+                    await self._cause(name, fault)
                 self._spare[fault.target] += needed
 
     async def _cause(self, name: str, fault: Fault) -> None:
@@ -136,19 +141,25 @@ class _Bench:
         self._harmed.difference_update(victims)
 
     async def _choose_victim(self, fault: Fault) -> tuple[Child, list[EchoCaller]]:
-        """Pick a process that no other fault has in hand, and if possible one that has calls."""
-        testbed, callers = self._testbed, self._callers
+        """Wait for a process that has calls, and that no other fault has in hand."""
+        while True:
+            holders = await self._holders(fault, callers := self._callers)
+            if free := [each for each in dict.fromkeys(holders) if each and each not in self._harmed]:
+                self._harmed.add(victim := self._rng.choice(free))
+                return victim, [caller for caller, holder in zip(callers, holders, strict=True) if holder is victim]
+            if not callers:
+                raise _NoCallIsLeft
+            await asyncio.sleep(0.1)
+
+    async def _holders(self, fault: Fault, callers: list[EchoCaller]) -> Sequence[Child | None]:
+        testbed = self._testbed
         match fault.target:
             case "worker":
-                children = testbed.workers
-                holders = await asyncio.gather(*(testbed.worker_of(caller.call.session["id"]) for caller in callers))
+                return await asyncio.gather(*(testbed.worker_of(caller.call.session["id"]) for caller in callers))
             case "gateway":
-                children, holders = list(testbed.gateways.values()), [testbed.urls[each.call.url] for each in callers]
+                return [testbed.urls[caller.call.url] for caller in callers]
             case "redis":
-                children, holders = [testbed.redis], [testbed.redis] * len(callers)
-        free = [child for child in children if child not in self._harmed]
-        self._harmed.add(victim := self._rng.choice([child for child in free if child in holders] or free))
-        return victim, [caller for caller, holder in zip(callers, holders, strict=True) if holder is victim]
+                return [testbed.redis] * len(callers)
 
     @contextlib.contextmanager
     def _measuring(self, name: str, callers: list[EchoCaller]) -> Iterator[None]:

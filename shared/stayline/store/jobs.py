@@ -71,9 +71,12 @@ class Job:
             raise SessionGoneError("that is no job's id")
         return cls(shard, job_id, tenant)
 
+    async def check_memory(self) -> None:
+        """Raise `StoreFullError` if Redis is too full to `submit` it."""
+        await self.shard.check_memory(JOB_MEMORY_SHARE)
+
     async def submit(self, model: str, commit: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
         """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end."""
-        await self.shard.check_memory(JOB_MEMORY_SHARE)
         tenant_jobs = self.shard.keys.tenant_jobs(self.tenant or "", model)
         reply = await self._write(
             "submit",

@@ -113,7 +113,8 @@ class Claimer:
     async def _survey_and_claim(self, pool: Pool) -> None:
         # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
         is_behind, newer_format = self._overload.is_behind, self._newer_format[pool]
-        has_room = self._has_room and not is_behind
+        is_last_resort = is_behind or self._overload.hang() is not None
+        has_room = self._has_room and not is_last_resort
         extra, self._passed_over[pool] = len(newer_format) + self._passed_over[pool], 0
         survey = await pool.survey(has_room=has_room, with_new=not is_behind, extra=extra)
         newer_format.intersection_update(survey.waiting)
@@ -122,7 +123,7 @@ class Claimer:
             await pool.disown(session_id)
         if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
             waiting.sort(key=newer_format.__contains__)
-            await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_behind else self._load * _CLAIM_DELAY_IF_FULL_S)
+            await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_last_resort else self._load * _CLAIM_DELAY_IF_FULL_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 names = waiting[start:][:_CLAIMS_AT_ONCE]
                 await asyncio.gather(*(self._claim_if_room(pool, name, survey) for name in names))
@@ -131,7 +132,7 @@ class Claimer:
 
     async def _shed(self, pool: Pool, survey: Survey) -> None:
         """Move the calls that a hung model step holds up; or when draining, one call."""
-        if not ((held_up := self._overload.held_up()) or self._draining):
+        if not ((held_up := self._overload.hang() or set()) or self._draining):
             return
         movable = sorted(name for name in survey.owned & self._runners.keys() if self._runners[name].may_move)
         if moving := [name for name in movable if name in held_up] or (movable[:1] if self._draining else []):

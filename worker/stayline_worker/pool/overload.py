@@ -24,13 +24,10 @@ class OverloadMonitor:
 
         `hang` gives None, or while a model's step seems to hang the ids of the other sessions that wait behind it.
         """
-        self._overdue_ms, self._hang = overdue_ms, hang
+        self._overdue_ms, self.hang = overdue_ms, hang
         self._late: deque[bool] = deque(maxlen=_SAMPLES)
         self.is_behind = False
         metrics.BEHIND.set_function(lambda: self.is_behind)
-
-    def held_up(self) -> set[str]:
-        return self._hang() or set()
 
     async def watch(self) -> None:
         while True:
@@ -38,7 +35,7 @@ class OverloadMonitor:
             await asyncio.sleep(_SAMPLE_EVERY_S)
             loop_lag_ms = (time.monotonic() - due) * 1000
             self._late.append(loop_lag_ms > _LATE_LOOP_MS or self._overdue_ms() > _LATE_STEP_MS)
-            is_behind = sum(self._late) >= _SAMPLES // (4 if self.is_behind else 2) or self._hang() is not None
+            is_behind = sum(self._late) >= _SAMPLES // (4 if self.is_behind else 2)
             if is_behind != self.is_behind:
                 log.warning("This worker %s", "is behind, and takes no new calls" if is_behind else "has caught up")
             self.is_behind = is_behind

@@ -40,7 +40,7 @@ from stayline_worker.tools.servers import ToolServer, read_servers
 log = logging.getLogger(__name__)
 
 # A commit may wait this long for each call on the worker, and in all, to be written with the others.
-_GATHER_PER_CALL_S, _MAX_GATHER_S = 0.001, 0.025
+_GATHER_PER_CALL_S, _MAX_GATHER_S = 0.002, 0.04
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,7 @@ class AudioApi:
         self._drain.raise_if_started()
         job = Job.new(await self._store.any_shard(), request.tenant)
         pool = for_audio(await _resolve_model(job.shard, wanted, speaks=isinstance(work, SpeechJob)))
+        await job.check_memory()
         opening = JobCommit(0, (), {"request": msgspec.json.encode(work), "file": file})
         if not await job.submit(pool, opening, listed=False, hold_ms=HOLD_MS, ttl_ms=UNLISTED_TTL_MS):
             message = "Too many audio requests are waiting for this model: try again later."

@@ -1,11 +1,13 @@
 """Turns the body of a POST into a queued job, or refuses it."""
 
 import asyncio
+import re
 from typing import NamedTuple
 
 import msgspec
 
 from stayline.domain.errors import CallError, Problem, Refusal
+from stayline.domain.limits import MODEL_NAME
 from stayline.domain.validation import Json, missing
 from stayline.responses_api import stored
 from stayline.responses_api.hints import leave_out_unserved
@@ -35,7 +37,7 @@ async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_o
     if body.get("input") is None and not request.previous_response_id:
         missing("input")
     items = parse_input([] if body.get("input") is None else body["input"], job.id)
-    request.model, offer = await _resolve_model(job.shard, request.model)
+    (request.model, offer), _ = await asyncio.gather(_resolve_model(job.shard, request.model), job.check_memory())
     request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
     request.counts_only, ignored = counts_only, leave_out_unserved(request, offer)
     items = await stored.dereferenced(store, tenant, items)
@@ -54,9 +56,12 @@ async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_o
 
 
 async def _resolve_model(shard: Shard, wanted: str) -> tuple[str, Offer]:
-    job_models, call_models = await asyncio.gather(shard.models(jobs=True), shard.models())
+    likely = wanted if re.fullmatch(MODEL_NAME, wanted) else ""  # Asking for its offer at once saves a round trip.
+    job_models, call_models, offer = await asyncio.gather(
+        shard.models(jobs=True), shard.models(), offer_of(shard, likely)
+    )
     model = wanted or next(iter(job_models + call_models), "")
-    if model in job_models and (offer := await offer_of(shard, model)):
+    if model in job_models and (offer := offer or await offer_of(shard, model)):
         return model, msgspec.json.decode(offer, type=Offer)
     if model in call_models and model not in job_models:
         raise Refusal("responses_unsupported", f"The model '{model}' is served for calls only.", "model")

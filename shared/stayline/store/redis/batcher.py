@@ -101,6 +101,7 @@ class Batcher:
         self._sha = hashlib.sha1(SCRIPT.encode()).hexdigest()
         self._waiting: deque[tuple[_Operation, asyncio.Future[OperationReply]]] = deque()
         self._has_work = asyncio.Event()
+        channel.health.on_down = self._has_work.set
         # How many operations may be in flight, how many are, and the bytes of their blobs.
         self._window, self._in_flight, self._bytes_in_flight = _MAX_OPERATIONS, 0, 0
         self.failures = 0

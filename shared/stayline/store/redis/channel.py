@@ -20,10 +20,12 @@ class Health:
         self._where, self._on_move = where, on_move
         self._run_id = ""
         self.is_down = False
+        self.on_down: Callable[[], None] = lambda: None
 
     def note_failure(self, error: Exception) -> None:
         if not self.is_down:
             self.is_down = True
+            self.on_down()
             log.warning("%s does not answer (%s); trying again", self._where, type(error).__name__)
 
     def note_answer(self, link: Link) -> None:

@@ -26,6 +26,8 @@ async def check_server(connection: Connection) -> None:
             raise info
         elif info.get("cluster_enabled") == "1" and connection.address.topology != "cluster":
             raise StartupError(f"{where} is part of a cluster: begin its URL with redis+cluster://.")
+        elif "run_id" not in info:
+            raise StartupError(f"{where} has no run_id in its INFO, without which a failover would go unnoticed.")
         elif tuple(map(int, info["redis_version"].split(".")[:2])) < OLDEST_REDIS:
             raise StartupError(f"{where} is version {info['redis_version']}, and Stayline needs 7.0 or newer.")
         elif info.get("maxmemory", "0") != "0" and info["maxmemory_policy"] != "noeviction":
