@@ -17,7 +17,7 @@ from stayline_cli.chaos.network import Network, open_network
 from stayline_cli.settings.options import as_environment
 from stayline_cli.up.children import Child, stayline
 from stayline_cli.up.private_redis import private_redis
-from stayline_cli.up.readiness import are_ready, is_worker
+from stayline_cli.up.readiness import answers, are_ready, is_worker
 
 _HOST = "127.0.0.1"
 _START_WAIT_S = 60
@@ -50,10 +50,16 @@ class Testbed:
             if child.status is not None:
                 child.start()
         workers = [child for child in self.workers if child in children]
-        gateways = {port: child for port, child in self.gateways.items() if child in children}
+        ports = [port for port, child in self.gateways.items() if child in children]
+
+        async def is_ready() -> bool:
+            # Not by its pid, which a gateway of 0.1.0 does not tell.
+            gateways_answer = all([await answers(_HOST, port, "/readyz") for port in ports])
+            return gateways_answer and await are_ready(self.store, workers, _HOST, {})
+
         try:
             async with asyncio.timeout(_START_WAIT_S):
-                while not await are_ready(self.store, workers, _HOST, gateways):  # noqa: ASYNC110
+                while not await is_ready():  # noqa: ASYNC110
                     await asyncio.sleep(0.05)
         except TimeoutError:
             raise StartupError(f"The bench's own processes were not ready within {_START_WAIT_S} s.") from None

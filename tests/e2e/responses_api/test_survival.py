@@ -132,16 +132,21 @@ def test_a_recorded_call_never_runs_again_and_a_lost_one_only_if_that_is_safe(sc
     assert "not known whether" in scene.backend.requests[4]["messages"][-1]["content"]
 
 
-def test_one_that_kills_three_workers_fails_and_one_without_a_worker_can_be_cancelled(scene):
-    scene.start(workers=4)
-    scene.begin(STALLS, STALLS, STALLS)
-    for count in (1, 2, 3):
-        until(lambda count=count: len(scene.backend.requests) == count)
-        scene.owner.kill()
+def test_one_that_keeps_killing_workers_fails_and_one_without_a_worker_can_be_cancelled(scene):
+    scene.start(workers=3)
+    scene.backend.default = STALLS
+    scene.begin()
+    for count in range(1, 16):
+        until(lambda count=count: len(scene.backend.requests) == count or scene.api.retrieve(scene.id).error)
+        if len(scene.backend.requests) < count:
+            break
+        (owner := scene.owner).kill()
+        owner.start()
     assert scene.finish().error.reason == "response_poisoned"
 
     scene.begin(STALLS)
-    scene.owner.kill()
+    for worker in scene.deployment.workers:
+        worker.kill()
     assert scene.api.cancel(scene.id) == scene.finish()
 
 

@@ -44,7 +44,7 @@ async def test_a_key_has_so_many_calls_over_all_gateways(deployment, wires):
     assert await (await wires().dial(one, api_key="ann")).ending() == ("too_many_sessions", 1013)
     await first.resume(other)
     await second.hang_up()
-    until(lambda: deployment.field(second, "hung_up") == "1")
+    until(lambda: deployment.redis.client.hget(f"sl:{{0}}:{second.session_id}", "hung_up") == b"1")
     await wires().open(other, api_key="ann")
     assert await (await second.dial(one, resume_token=second.token)).ending() == ("too_many_sessions", 1013)
 
