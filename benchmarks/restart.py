@@ -43,7 +43,7 @@ async def main(minutes: list[float]) -> None:
             load_s, read_at = time.monotonic() - killed_at, time.monotonic()
             size = await asyncio.to_thread(read, folder)
             ratio = load_s / (time.monotonic() - read_at)
-            rows.append([f"{killed_at - began:.0f} s", f"{size / 1e6:.0f} MB", f"{load_s:.1f} s", f"{ratio:.0f} times"])
+            rows.append([f"{killed_at - began:.0f} s", f"{size / 1e6:.0f} MB", f"{load_s:.1f} s", f"{ratio:.1f} times"])
         await asyncio.sleep(5)
         assert tally.clean, tally
     print(table(["killed after", "files", "back after", "beside a read"], *rows))

@@ -22,7 +22,7 @@ from stayline_gateway.settings import GatewaySettings
 from stayline_gateway.transports.websocket import routes as websocket
 
 # A frame of audio may wait this long for each call on the gateway, to be written with the others.
-_GATHER_PER_CALL_S = 0.002
+_GATHER_PER_CALL_S = 0.003
 
 
 class Gateway:

@@ -128,7 +128,7 @@ class GatewayMachine(Machine):
         self._backlog, self._stopping = asyncio.Queue(), asyncio.Event()
         async with open_store(self._redis, self.network) as store, Background() as background:
             access, rates = Access(store, (), (), 1000), InputRates(500, 32)
-            context = GatewayContext(store, access, "", rates, 1000, Drain(), gatherer=Gatherer(0.002, 0.1))
+            context = GatewayContext(store, access, "", rates, 1000, Drain(), gatherer=Gatherer(0.003, 0.1))
             background.spawn(self._serve(context, background))
             await self._stopping.wait()
             with contextlib.suppress(TimeoutError):

@@ -90,7 +90,11 @@ class InputWriter:
         self, on_receipt: Callable[[Receipt], None], on_loss: Callable[[], Awaitable[None]]
     ) -> None:
         while True:
-            await (pause(self._wake, _POLL_S) if self._congested else self._wake.wait())
+            if self._congested:
+                await pause(self._wake, _POLL_S)
+                await self._gatherer.until_due()  # Or an overload would bring more work with it.
+            else:
+                await self._wake.wait()
             self._wake.clear()
             self._sent_at = time.monotonic()
             receipt = await self._write(self._hold_ms)
