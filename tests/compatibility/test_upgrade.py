@@ -12,6 +12,7 @@ from tests.faults.callers import calling
 from tests.faults.scenes import assert_goes_on, mid_call
 from tests.support.processes import ROOT
 from tests.support.responses import client_of
+from tests.support.topologies import Cluster, Sentinels
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.store
@@ -51,8 +52,24 @@ def old(tmp_path_factory):
     return variables
 
 
-def format_of(deployment, session_id):
-    return deployment.field(SimpleNamespace(session_id=session_id), "format")
+def single(deployment):
+    return [deployment.start_redis()]
+
+
+def sentinel(deployment):
+    return [Sentinels(deployment).primary]
+
+
+def cluster(deployment):
+    return Cluster(deployment, replicas=False).primaries
+
+
+def keys_on(primaries, pattern):
+    return [(primary.client, key) for primary in primaries for key in primary.client.keys(pattern)]
+
+
+def formats(primaries, session_ids):
+    return {int(client.hget(key, "format")) for name in session_ids for client, key in keys_on(primaries, f"*:{name}")}
 
 
 async def stop(process, number=signal.SIGTERM):
@@ -61,12 +78,17 @@ async def stop(process, number=signal.SIGTERM):
 
 
 @pytest.mark.parametrize(
-    ("order", "number"),
-    [("GGWW", signal.SIGTERM), ("WWGG", signal.SIGTERM), ("WGWG", signal.SIGKILL), ("GWWG", signal.SIGKILL)],
-    ids=["gateways first", "workers first", "by turns, killing", "a gateway last, killing"],
+    ("order", "number", "build"),
+    [
+        ("GGWW", signal.SIGTERM, single),
+        ("WWGG", signal.SIGTERM, cluster),
+        ("WGWG", signal.SIGKILL, sentinel),
+        ("GWWG", signal.SIGKILL, single),
+    ],
+    ids=["gateways first", "workers first, on a cluster", "by turns, killing, under Sentinel", "a gateway last, killing"],
 )
-async def test_a_rolling_upgrade_loses_no_sample(deployment, old, order, number):
-    deployment.start_redis()
+async def test_a_rolling_upgrade_loses_no_sample(deployment, old, order, number, build):
+    primaries = build(deployment)
     gateways = [deployment.gateway("--drain-delay", 0, **old) for _ in range(2)]
     workers = [deployment.worker("--max-sessions", 20, **old) for _ in range(2)]
     urls = [gateway.ready().url for gateway in gateways]
@@ -82,11 +104,12 @@ async def test_a_rolling_upgrade_loses_no_sample(deployment, old, order, number)
                 await stop(workers.pop(0), number)
             await callers.add(2)
             if workers:
-                assert {format_of(deployment, name) for name in callers.session_ids} == {"1"}
+                assert formats(primaries, callers.session_ids) == {1}
 
-        deployment.redis.client.delete("sl:{0}:gateways1")  # As after a minute.
+        for client, key in keys_on(primaries, "*:gateways1"):
+            client.delete(key)  # As after a minute.
         await callers.add(1)
-        assert format_of(deployment, callers.session_ids[-1]) == "2"
+        assert formats(primaries, callers.session_ids[-1:]) == {2}
 
 
 async def test_with_the_format_held_back_a_roll_back_loses_nothing(deployment, old, wires):

@@ -55,7 +55,7 @@ async def _carry(network: Network, near: Streams, connect: Callable[[], Awaitabl
 
 
 async def _pump(network: Network, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Raise `EOFError` once the end of the stream has passed too."""
+    """Raise `EOFError` once the end of the stream has passed too, or the other side has gone."""
     chunks: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(_MAX_CHUNKS)
 
     async def read() -> None:
@@ -71,7 +71,7 @@ async def _pump(network: Network, reader: asyncio.StreamReader, writer: asyncio.
             if (wait_s := due - time.monotonic()) > 0:
                 await asyncio.sleep(wait_s)
             await network.passing.wait()
-            if not data:
+            if not data or writer.is_closing():
                 raise EOFError
             writer.write(data)
             await writer.drain()

@@ -37,7 +37,7 @@ class Plan:
     seed: int
     only: Sequence[str]
     # How many faults may be under way at once.
-    overlap: int = 2
+    overlap: int = 3
 
 
 async def run_chaos(plan: Plan, json_file: Path | None) -> None:
