@@ -13,7 +13,6 @@ from pathlib import Path
 
 from openai import AsyncOpenAI
 
-import releases
 from stayline.client import Call, connect
 from stayline_cli.chaos.testbed import open_testbed
 from stayline_cli.tables import table
@@ -40,27 +39,22 @@ async def seconds(work: Callable[[], Awaitable[None]]) -> float:
     return time.monotonic() - began
 
 
-async def main(rounds: int, against: Path | None) -> None:
-    rows = []
-    for name, checkout in releases.checkouts(against).items():
-        environment = releases.environment_of(checkout, Path(__file__).parent) | {
-            "STAYLINE_ENGINE": "paced_engine.Paced"
-        }
-        async with open_testbed(gateways=1, workers=1, slots=1, with_networks=True, environment=environment) as testbed:
-            (url,) = testbed.urls
-            async with connect(url) as call, AsyncOpenAI(base_url=f"http{url[2:]}/v1", api_key="none") as client:
-                for kind, work in (("call", partial(in_a_call, call)), ("job", partial(as_a_job, client))):
-                    times = []
-                    for round_trip_ms in ROUND_TRIPS_MS:
-                        for network in testbed.networks.values():
-                            network.delay_s = round_trip_ms / 1000
-                        times.append(statistics.median([await seconds(work) for _ in range(rounds)]))
-                    rows.append([name, kind, *(f"{each:.2f} s, {each / times[0]:.2f} times" for each in times)])
-    print(table(["", "", *(f"{each} ms away" for each in ROUND_TRIPS_MS)], *rows))
+async def main(rounds: int) -> None:
+    rows, environment = [], {"PYTHONPATH": str(Path(__file__).parent), "STAYLINE_ENGINE": "paced_engine.Paced"}
+    async with open_testbed(gateways=1, workers=1, slots=1, with_networks=True, environment=environment) as testbed:
+        (url,) = testbed.urls
+        async with connect(url) as call, AsyncOpenAI(base_url=f"http{url[2:]}/v1", api_key="none") as client:
+            for kind, work in (("call", partial(in_a_call, call)), ("job", partial(as_a_job, client))):
+                times = []
+                for round_trip_ms in ROUND_TRIPS_MS:
+                    for network in testbed.networks.values():
+                        network.delay_s = round_trip_ms / 1000
+                    times.append(statistics.median([await seconds(work) for _ in range(rounds)]))
+                rows.append([kind, *(f"{each:.2f} s, {each / times[0]:.2f} times" for each in times)])
+    print(table(["", *(f"{each} ms away" for each in ROUND_TRIPS_MS)], *rows))
 
 
 if __name__ == "__main__":
-    releases.add_argument(parser := argparse.ArgumentParser(description=__doc__))
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    asyncio.run(main(arguments.rounds, arguments.against))
+    asyncio.run(main(parser.parse_args().rounds))

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 
-def environment_of(checkout: Path, *more: Path) -> dict[str, str]:
+def environment_of(checkout: Path) -> dict[str, str]:
     """The variables with which our commands are that checkout's."""
     packages = (checkout.resolve() / name for name in ("shared", "gateway", "worker", "cli"))
-    return {"PYTHONPATH": os.pathsep.join(map(str, (*packages, *more)))}
+    return {"PYTHONPATH": os.pathsep.join(map(str, packages))}
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
