@@ -46,13 +46,13 @@ class Testbed:
 
     async def restart_and_wait(self, *children: Child) -> None:
         """Start those of them that have ended, and wait until they are ready."""
-        for child in children:
-            if child.status is not None:
-                child.start()
         workers = [child for child in self.workers if child in children]
         ports = [port for port, child in self.gateways.items() if child in children]
 
         async def is_ready() -> bool:
+            for child in children:
+                if child.status is not None:  # Also one that found Redis down as it started.
+                    child.start()
             # Not by its pid, which a gateway of 0.1.0 does not tell.
             gateways_answer = all([await answers(_HOST, port, "/readyz") for port in ports])
             return gateways_answer and await are_ready(self.store, workers, _HOST, {})

@@ -233,6 +233,14 @@ class TestPool:
         await peer.reap("w2", certain=True)
         assert len((await pool.claim(attachment.session_id))[1].deaths) == deaths
 
+    async def test_a_former_owner_cannot_take_what_is_left_of_the_input_for_all_of_it(self, pool, attachment, owner):
+        await append(attachment, 1, b"a")
+        peer = await join(attachment.shard, "w2")
+        await peer.reap(pool.worker_id, certain=True)
+        await (await claim(peer, attachment)).commit(second(checkpoint=1), ttl_ms=TTL_MS)
+        with pytest.raises(FencedError):
+            await reread(owner)
+
     async def test_a_session_is_parked_only_without_a_client_and_an_append_brings_it_back(
         self, pool, attachment, owner
     ):

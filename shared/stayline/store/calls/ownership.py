@@ -135,13 +135,16 @@ class Ownership:
 
     async def reread(self, epoch: int, after: int, last: int) -> AsyncIterator[Input]:
         """Yield the inputs of one stream from after the number `after` up to `last`."""
+        if after >= last:
+            return
         key = self.shard.keys.input(self.session_id, epoch)
         while after < last and (entries := await self.shard.range(key, f"{after + 1}-0", "+", _REREAD_ENTRIES)):
             for entry in _inputs(entries, after):
-                if entry.seq > last or entry.payload is None:
-                    return
-                yield entry
+                if entry.seq <= last and entry.payload is not None:
+                    yield entry
             after = entry_number(entries[-1][0]) if len(entries) == _REREAD_ENTRIES else last
+        # Those reads are not fenced. If this worker has stood still, a successor may have trimmed what they wanted.
+        await self._execute("check_owner", self._keys)
 
     async def recording(self, item_id: str, position: int, log_range: tuple[int, int]) -> bytes:
         """Return what the recording has of one item, from `position` on.

@@ -77,6 +77,10 @@ local function open_owned(keys, args, wanted)
   return session
 end
 
+function ops.check_owner(keys, args)
+  open_owned(keys, args)
+end
+
 function ops.note_company(keys, args)
   open_owned(keys, args)
   update(keys.session, {}, { company = args.company })
