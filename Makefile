@@ -36,7 +36,7 @@ clients: .tools/clients/.installed  ## The third-party clients that the examples
 redis: install
 	@$(BIN)/python scripts/bootstrap.py redis
 
-programs: install  ## What the tests need beside Redis: HAProxy, Chromium and Docker Compose.
+programs: install  ## What the tests need beside Redis: HAProxy, Chromium, MinIO and Docker Compose.
 	@$(BIN)/python scripts/bootstrap.py programs
 
 pins:  ## Compile constraints.txt and examples/requirements again after a change to the dependencies.

@@ -48,6 +48,8 @@ class Packages(NamedTuple):
     dnf: tuple[str, ...]
     brew: str
     conda: str = ""
+    # The command in that conda package, if it has another name.
+    command: str = ""
 
 
 REDIS = Packages(("redis-server",), ("valkey", "redis"), "redis", "redis-server")
@@ -59,6 +61,8 @@ PROGRAMS = {
         ["--version"],
         Packages(("chromium", "chromium-browser"), ("chromium",), "chromium"),
     ),
+    # An S3 server, for the archive.
+    "minio": ([["minio"]], ["--version"], Packages((), (), "minio", "minio-server", "minio")),
     # Version 1, which Debian 12 has, is too old, and lacks this flag.
     "docker-compose": (
         [["docker", "compose"], ["docker-compose"]],
@@ -138,7 +142,7 @@ def installers(packages: Packages) -> Iterator[list[list[str]]]:
         prefix = (TOOLS / packages.conda).resolve()
         yield [
             ["micromamba", "create", "-y", "-p", str(prefix), "-c", "conda-forge", packages.conda],
-            ["ln", "-sf", str(prefix / "bin" / packages.conda), str(VENV / "bin")],
+            ["ln", "-sf", str(prefix / "bin" / (packages.command or packages.conda)), str(VENV / "bin")],
         ]
 
 

@@ -10,6 +10,7 @@ import click
 
 from stayline.runtime.process import run
 from stayline_cli.bench.commands import bench
+from stayline_cli.calls.commands import calls
 from stayline_cli.scenarios.command import test
 from stayline_cli.settings import environment, options
 from stayline_cli.settings.options import option
@@ -26,6 +27,7 @@ def main(env_file: Path | None) -> None:
 
 @main.command()
 @options.gateway
+@options.records
 @option("--workers", "How many workers to run.", type=click.IntRange(1, 64), default=1)
 @option("--redis-url", "A Redis to use instead of a private one.")
 @option("--data-dir", "Where the private Redis keeps its files.  [default: your data folder]", type=Path)
@@ -45,14 +47,16 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @main.command()
 @options.redis_url
 @options.gateway
+@options.records
 @options.drain_delay
 @options.logging
 def gateway(log_level: str, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""
     from stayline_gateway.server import serve
-    from stayline_gateway.settings import GatewaySettings
+    from stayline_gateway.settings import GatewaySettings, RecordSettings
 
-    run("gateway", serve(GatewaySettings(**settings)), log_level)
+    records = RecordSettings(**{field.name: settings.pop(field.name) for field in dataclasses.fields(RecordSettings)})
+    run("gateway", serve(GatewaySettings(**settings), records), log_level)
 
 
 @main.command()
@@ -64,7 +68,7 @@ def worker(engine: str, log_level: str, **flags: Any) -> None:
     """Run a worker, which serves the conversations."""
     # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    from stayline_worker.calls.runner import Lifetimes
+    from stayline_worker.calls.lifetimes import Lifetimes
     from stayline_worker.engine import EngineOptions
     from stayline_worker.process.server import WorkerSettings, serve
 
@@ -142,4 +146,5 @@ def sessions(action: str, session_id: str | None, redis_url: str | None, as_json
 
 
 main.add_command(bench)
+main.add_command(calls)
 main.add_command(test)

@@ -14,11 +14,12 @@ from stayline_gateway.auth.access import Access
 from stayline_gateway.auth.rates import InputRates
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.drain import Drain
-from stayline_gateway.http import client_secrets, console, errors, models, monitoring
+from stayline_gateway.http import calls, client_secrets, console, errors, models, monitoring
 from stayline_gateway.http.audio.routes import AudioApi
 from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
-from stayline_gateway.settings import GatewaySettings
+from stayline_gateway.records.office import Office
+from stayline_gateway.settings import GatewaySettings, RecordSettings
 from stayline_gateway.transports.websocket import routes as websocket
 
 # A frame of audio may wait this long for each call on the gateway, to be written with the others.
@@ -26,15 +27,24 @@ _GATHER_PER_CALL_S = 0.003
 
 
 class Gateway:
-    def __init__(self, store: Store, settings: GatewaySettings) -> None:
+    def __init__(self, store: Store, settings: GatewaySettings, records: RecordSettings | None = None) -> None:
         # `stopping` makes `/readyz` fail, for the load balancer to notice. Clients are served as usual until `drain`.
         self.stopping, self.drain = asyncio.Event(), Drain()
         access = Access(store, settings.api_key, settings.allow_origin, settings.max_request_rate)
+        self._office, self._tenants = Office(store, records or RecordSettings()), access.tenants
         name = f"{socket.gethostname()}/{os.getpid()}"
         rates = InputRates(settings.max_event_rate, settings.max_audio_rate)
         gatherer = Gatherer(_GATHER_PER_CALL_S, settings.max_gather_ms / 1000)
         context = GatewayContext(
-            store, access, name, rates, settings.max_sessions_per_key, self.drain, settings.store_format, gatherer
+            store,
+            access,
+            name,
+            rates,
+            settings.max_sessions_per_key,
+            self.drain,
+            settings.store_format,
+            gatherer,
+            self._office.plan,
         )
 
         self.app = app = FastAPI(title="Stayline", openapi_url=None)
@@ -45,7 +55,11 @@ class Gateway:
         console.mount(app)
         models.mount(api, store)
         client_secrets.mount(api, store)
+        calls.mount(Api(app, access, refuses_secrets=True), self._office.library)
         ResponsesApi(store, self.drain, settings.response_ttl).mount(api)
         AudioApi(store, self.drain).mount(api)
         if origins := settings.allow_origin:
             app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+
+    async def do_chores(self) -> None:
+        await self._office.run(self._tenants)

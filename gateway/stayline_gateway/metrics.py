@@ -4,12 +4,18 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 
+from stayline.store.calls.chores import Backlog
+from stayline.store.calls.records import CHORE_KINDS
 from stayline.store.overview import PoolView
 
 _REGISTRY = CollectorRegistry()
 ProcessCollector(registry=_REGISTRY)
 
 CALLS = Gauge("stayline_gateway_calls", "Calls whose socket is on this gateway.", registry=_REGISTRY)
+SIDEBANDS = Gauge("stayline_gateway_sidebands", "Sidebands whose socket is on this gateway.", registry=_REGISTRY)
+CHORE_FAILURES = Counter(
+    "stayline_gateway_chore_failures", "Failed attempts to archive, notify or trace.", ["kind"], registry=_REGISTRY
+)
 OPENED = Counter("stayline_gateway_calls_opened", "New calls.", ["dialect"], registry=_REGISTRY)
 RESUMES = Counter("stayline_gateway_resumes", "Calls that were resumed here.", registry=_REGISTRY)
 STALE = Counter("stayline_gateway_stale_dropped", "Events that an interruption overtook.", registry=_REGISTRY)
@@ -18,6 +24,10 @@ ERRORS = Counter(
 )
 
 _REDIS_UP = Gauge("stayline_redis_up", "Whether every shard has answered this scrape.", registry=_REGISTRY)
+_FAILING = Gauge(
+    "stayline_chores_failing", "Calls for which the latest attempt has failed.", ["kind"], registry=_REGISTRY
+)
+_BACKLOG = Gauge("stayline_archive_backlog_bytes", "Sound in Redis that waits for the archive.", registry=_REGISTRY)
 _POOL = {
     name: Gauge(f"stayline_pool_{name}", f"{meaning}, over all workers.", ["model", "kind"], registry=_REGISTRY)
     for name, meaning in {
@@ -29,9 +39,13 @@ _POOL = {
 }
 
 
-def exposition(pools: Sequence[PoolView] | None) -> bytes:
+def exposition(pools: Sequence[PoolView] | None, backlog: Backlog | None = None) -> bytes:
     """`pools` is None if Redis has not answered."""
     _REDIS_UP.set(pools is not None)
+    if backlog:
+        _BACKLOG.set(backlog.sound_bytes)
+        for kind, count in zip(CHORE_KINDS, backlog.failing, strict=True):
+            _FAILING.labels(kind).set(count)
     for gauge in _POOL.values():
         gauge.clear()
     for pool in pools or ():

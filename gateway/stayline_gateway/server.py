@@ -13,7 +13,7 @@ from stayline.runtime.tasks import Background, pause
 from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
 from stayline_gateway.http.job_reader import FINISH_WAIT_S
-from stayline_gateway.settings import GatewaySettings, check_exposure
+from stayline_gateway.settings import GatewaySettings, RecordSettings, check_exposure
 from stayline_gateway.transports.websocket.protocol import PingingProtocol
 
 log = logging.getLogger(__name__)
@@ -26,12 +26,13 @@ class _Server(uvicorn.Server):
     capture_signals = contextlib.nullcontext  # type: ignore[assignment]
 
 
-async def serve(settings: GatewaySettings) -> None:
+async def serve(settings: GatewaySettings, records: RecordSettings) -> None:
     """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain at once."""
     with listen(settings.host, settings.port) as listener:
         check_exposure(listener, has_keys=bool(settings.api_key), allow_keyless=settings.allow_keyless)
         async with open_store(settings.redis_url) as store, Background() as background:
-            gateway = Gateway(store, settings)
+            gateway = Gateway(store, settings, records)
+            background.spawn(gateway.do_chores())
             server = _Server(_uvicorn_config(gateway))
             interrupted = asyncio.Event()
 

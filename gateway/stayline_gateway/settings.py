@@ -9,6 +9,18 @@ from stayline.domain.errors import StartupError
 
 
 @dataclass(frozen=True)
+class RecordSettings:
+    call_ttl: float = 86_400
+    archive: str | None = None
+    record: bool = False
+    archive_retention_days: float | None = None
+    # In MiB, for each shard.
+    max_archive_backlog: int = 256
+    webhook_url: str | None = field(default=None, repr=False)
+    webhook_secret: Sequence[str] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
 class GatewaySettings:
     redis_url: str = field(repr=False)
     host: str

@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 STORE_UNAVAILABLE = Problem("store_unavailable", "Redis does not answer.", "server_error")
 SESSION_GONE = Problem("session_resume_expired", "The session has ended or expired: start a new one.")
+NO_SUCH_CALL = Problem("call_not_found", "There is no such call.", param="call_id")
 INTERNAL_ERROR = Problem("internal_error", "The gateway failed. The session can be resumed.", "server_error")
 
 

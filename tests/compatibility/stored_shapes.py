@@ -3,6 +3,7 @@
 from msgspec import inspect
 
 from stayline.domain import commands, items
+from stayline.domain.facts import Fact, Sound
 from stayline.responses_api.offer import Offer
 from stayline.responses_api.request import JobRequest
 from stayline.store.overview import WorkerInfo
@@ -15,7 +16,7 @@ from stayline_worker.session.state.snapshot import Notes
 
 _ROOTS = (
     *(commands.Command, items._Link, Snapshot, Notes, JobRequest, Progress),
-    *(Grant, Offer, WorkerInfo, pcm._Contents, minicpm._Saved),
+    *(Grant, Offer, WorkerInfo, pcm._Contents, minicpm._Saved, Fact, Sound),
 )
 
 # The record knows each structure by the name that it had when it was first stored. Redis has only a tagged one's name.

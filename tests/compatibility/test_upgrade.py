@@ -85,7 +85,12 @@ async def stop(process, number=signal.SIGTERM):
         ("WGWG", signal.SIGKILL, sentinel),
         ("GWWG", signal.SIGKILL, single),
     ],
-    ids=["gateways first", "workers first, on a cluster", "by turns, killing, under Sentinel", "a gateway last, killing"],
+    ids=[
+        "gateways first",
+        "workers first, on a cluster",
+        "by turns, killing, under Sentinel",
+        "a gateway last, killing",
+    ],
 )
 async def test_a_rolling_upgrade_loses_no_sample(deployment, old, order, number, build):
     primaries = build(deployment)

@@ -32,7 +32,9 @@ async def end_calls_in_every_way(deployment, wires):
 async def test_no_key_task_or_buffer(deployment, wires):
     deployment.expects_traceback = True
     deployment.shorten(LOST_TAIL_S=1).patch += f"\n{census.PATCH}"
-    deployment.start(engine=SCRIPTED, worker_flags=("--detach-grace", 0.2, "--resume-window", 0.5))
+    deployment.start(
+        engine=SCRIPTED, worker_flags=("--detach-grace", 0.2, "--resume-window", 0.5), gateway_flags=("--call-ttl", 1)
+    )
     processes = (*deployment.gateways, *deployment.workers)
     before = [census.take(process) for process in processes]
     await end_calls_in_every_way(deployment, wires)

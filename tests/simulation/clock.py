@@ -89,9 +89,10 @@ def virtual_time(seed):
     random.seed(seed)
     with asyncio.Runner(loop_factory=Loop) as runner:
         now = runner.get_loop().time
-        clocks = {"monotonic": now, "thread_time": now, "monotonic_ns": lambda: int(now() * 1e9)}
+        clocks = {"monotonic": now, "time": now, "thread_time": now, "monotonic_ns": lambda: int(now() * 1e9)}
         with (
             mock.patch.multiple("time", **clocks),
+            mock.patch("asyncio.to_thread", lambda function, *arguments: asyncio.sleep(0, function(*arguments))),
             mock.patch("secrets.token_bytes", chance.randbytes),
             mock.patch.object(asyncio.Handle, "_run", run_unless_frozen),
         ):

@@ -12,16 +12,19 @@ from websockets.frames import Close
 from stayline.dialects import REALTIME
 from stayline.domain.limits import PING_EVERY_S, PONG_WAIT_S
 from stayline.runtime.tasks import Background
+from stayline.store.calls.records import RecordPlan
 from stayline.store.gathering import Gatherer
 from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.credentials import guest_of
 from stayline_gateway.auth.rates import InputRates
 from stayline_gateway.bridge.context import GatewayContext
-from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.serve import serve_call
+from stayline_gateway.bridge.request import ConnectRequest, JoinRequest
+from stayline_gateway.bridge.serve import serve_call, serve_sideband
 from stayline_gateway.bridge.transport import Disconnected
 from stayline_gateway.drain import Drain
+from stayline_gateway.records.archiver import Archiver
 from stayline_gateway.transports.websocket.transport import close_code
-from stayline_worker.calls.runner import Lifetimes
+from stayline_worker.calls.lifetimes import Lifetimes
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.echo import Echo
 from stayline_worker.plugins.policy import Policy
@@ -112,7 +115,7 @@ class WorkerMachine(Machine):
 
 
 class GatewayMachine(Machine):
-    _backlog = _stopping = None
+    _backlog = _stopping = archive = None
 
     def drain(self):
         self._stopping.set()
@@ -128,7 +131,11 @@ class GatewayMachine(Machine):
         self._backlog, self._stopping = asyncio.Queue(), asyncio.Event()
         async with open_store(self._redis, self.network) as store, Background() as background:
             access, rates = Access(store, (), (), 1000), InputRates(500, 32)
-            context = GatewayContext(store, access, "", rates, 1000, Drain(), gatherer=Gatherer(0.003, 0.1))
+            plan = RecordPlan(60_000)
+            if self.archive:
+                plan = RecordPlan(60_000, chores=("archive",), max_backlog_bytes=2**28)
+                background.spawn(Archiver(self.archive).run(store))
+            context = GatewayContext(store, access, "", rates, 1000, Drain(), 2, Gatherer(0.003, 0.1), plan)
             background.spawn(self._serve(context, background))
             await self._stopping.wait()
             with contextlib.suppress(TimeoutError):
@@ -138,13 +145,16 @@ class GatewayMachine(Machine):
         while True:
             end, query = await self._backlog.get()
             grant, position = await context.access.grant(""), (query.get("resume_token"), query.get("last_seq", 0))
-            background.spawn(_carry(end, context, ConnectRequest(REALTIME, grant, *position, wants_input_acks=True)))
+            request = ConnectRequest(REALTIME, grant, *position, wants_input_acks=True)
+            if call_id := query.get("call_id"):
+                request = JoinRequest(call_id, grant.tenant, guest_of(position[0] or ""), position[1], False, True)
+            background.spawn(_carry(end, context, request))
 
 
 async def _carry(end, context, request):
     async with Background() as background:
         background.spawn((transport := _Transport(end)).keep_alive())
-        await serve_call(transport, context, request)
+        await (serve_sideband if isinstance(request, JoinRequest) else serve_call)(transport, context, request)
 
 
 class _Transport:

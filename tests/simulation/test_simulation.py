@@ -7,6 +7,7 @@ import pytest
 
 from stayline.store.redis import batcher
 from stayline_gateway.bridge import lost_tail
+from stayline_gateway.records.archiver import Archiver
 from tests.simulation.world import simulate
 from tests.support.processes import Deployment, environment
 
@@ -36,9 +37,10 @@ def port(tmp_path_factory):
         yield deployment.start_redis().port
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_no_sample_is_lost_or_repeated(port, seed):
-    outcome = simulate(port, seed, **SHORT)
+@pytest.mark.parametrize(("seed", "with_backend"), [(0, False), (1, True)])
+def test_no_sample_is_lost_or_repeated(port, seed, with_backend):
+    outcome = simulate(port, seed, **SHORT, with_backend=with_backend)
+    assert bool(outcome.tally.sideband_events) == bool(outcome.tally.samples_archived) == with_backend
     assert outcome.tally.clean, outcome.tally
     assert len(outcome.faults) > 10
 
@@ -55,6 +57,21 @@ def test_it_finds_a_planted_bug(port, monkeypatch, bug):
         assert batcher.SCRIPT.count(right) == 1
         monkeypatch.setattr(batcher, "SCRIPT", batcher.SCRIPT.replace(right, wrong))
     assert any(not simulate(port, seed, **SHORT).tally.clean for seed in range(3))
+
+
+@pytest.mark.parametrize("complaint", ["a sideband's events were lost or repeated", "a recording is not whole"])
+def test_it_finds_a_bug_that_is_planted_on_the_backends_side(port, monkeypatch, complaint):
+    write_part = Archiver._write_part
+
+    async def trim_first(self, chore, folder, entries):
+        await chore.advance("{}-{}".format(*entries[-1][0]), freed_bytes=1)
+        await write_part(self, chore, folder, entries)
+
+    if "sideband" in complaint:
+        monkeypatch.setattr(batcher, "SCRIPT", batcher.SCRIPT.replace("= args.last, args.client_seq", "= args.last, 0"))
+    else:
+        monkeypatch.setattr(Archiver, "_write_part", trim_first)
+    assert any(complaint in simulate(port, seed, **SHORT, with_backend=True).tally.complaints for seed in range(4))
 
 
 @pytest.mark.parametrize("repairs", [True, False], ids=["as it is", "with a planted bug"])

@@ -15,6 +15,8 @@ from stayline.client import CallError, connect
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
+from stayline_gateway.records.archive import Archive
+from tests.simulation.bucket import Bucket
 from tests.simulation.clock import PROCESS, later, virtual_time
 from tests.simulation.machines import ClientSocket, GatewayMachine, WorkerMachine
 from tests.simulation.network import Network
@@ -23,6 +25,7 @@ from tests.support.wire import MANUAL
 
 _FAULT_EVERY_S = 0.5
 _FRAME_MS = 100
+_FAULTS_WHILE_ARCHIVING = 20
 # A call that has not got to its end so long after the last fault is lost.
 _CALM_S = 90
 
@@ -36,14 +39,16 @@ class Outcome:
     digest: str = ""
 
 
-def simulate(redis_port, seed, *, calls=10, faults=100, loses_tails=False):
-    world = _TailLosingWorld if loses_tails else _World
+def simulate(redis_port, seed, *, calls=10, faults=100, loses_tails=False, with_backend=False):
+    world = _TailLosingWorld if loses_tails else _BackendWorld if with_backend else _World
     with virtual_time(seed) as run:
         return run(world(random.Random(seed)).run(redis_port, calls, faults))
 
 
 class _World(logging.Handler):
     """An error in a live process's log counts against the run."""
+
+    archive = None
 
     def __init__(self, chance):
         super().__init__(logging.ERROR)
@@ -59,6 +64,8 @@ class _World(logging.Handler):
         self.gateways = {f"gateway{number}": GatewayMachine(self.redis, chance) for number in range(2)}
         # One worker's loss leaves room for all the calls. That of two does not.
         self.workers = [WorkerMachine(self.redis, chance, -(-calls // 2)) for _ in range(3)]
+        for gateway in self.gateways.values():
+            gateway.archive = self.archive
         self.machines = [*self.gateways.values(), *self.workers]
         with contextlib.ExitStack() as patches:
             patches.callback(self.redis.close)
@@ -76,14 +83,17 @@ class _World(logging.Handler):
                 await asyncio.sleep(1)
                 for _ in range(faults):
                     self.outcome.faults[await self.cause_a_fault()] += 1
-                for caller in callers:
-                    caller.finish()
-                await asyncio.wait(tasks, timeout=_CALM_S)
+                await self.wind_up(callers, tasks)
                 self.outcome.seconds, self.outcome.digest = time.monotonic() - began, self._digest.hexdigest()
                 for machine in self.machines:
                     machine.lose()
             await asyncio.sleep(10)  # The dead processes' tasks end.
         return self.outcome
+
+    async def wind_up(self, callers, tasks):
+        for caller in callers:
+            caller.finish()
+        await asyncio.wait(tasks, timeout=_CALM_S)
 
     async def _connect(self, url, **_):
         return ClientSocket(self.gateways[urlsplit(url).hostname].accept(self.clients, url), self._note_event)
@@ -133,6 +143,34 @@ class _World(logging.Handler):
     def _delay(self, network, seconds):
         network.delay_s = self.chance.choice([0.03, 0.15])
         later(seconds, setattr, network, "delay_s", 0.0)
+
+
+class _BackendWorld(_World):
+    """Each call has a sideband and is recorded. The bucket fails too, and faults go on while the calls are archived."""
+
+    def __init__(self, chance):
+        super().__init__(chance)
+        self._bucket = Bucket(chance)
+        self.archive = Archive(self._bucket)
+
+    def new_caller(self, urls):
+        return EchoCaller(urls, self.outcome.tally, self.chance, _FRAME_MS, with_backend=True)
+
+    async def cause_a_fault(self):
+        if self.chance.random() < 0.95:
+            return await super().cause_a_fault()
+        self._bucket.fail_for(self.chance.uniform(0.1, 4))
+        return "bucket down"
+
+    async def wind_up(self, callers, tasks):
+        ending = asyncio.ensure_future(super().wind_up(callers, tasks))
+        await asyncio.wait(tasks, timeout=_CALM_S, return_when=asyncio.FIRST_COMPLETED)
+        for _ in range(_FAULTS_WHILE_ARCHIVING):
+            self.outcome.faults[await self.cause_a_fault()] += 1
+        await ending
+        await asyncio.sleep(5)  # The bucket is back.
+        for caller in callers:
+            await caller.check_archive(self.archive)
 
 
 class _TailLosingWorld(_World):

@@ -21,14 +21,17 @@ async def chromium(*flags):
 
 
 @contextlib.asynccontextmanager
-async def console(browser, gateway, *, microphone=True, script="", **settings):
+async def console(browser, gateway, *, microphone=True, script="", path="", **settings):
     """A page that fails its test if it throws, or asks for anything that is not the gateway's."""
     context = await browser.new_context(permissions=["microphone"] if microphone else [], **settings)
     page, faults = await context.new_page(), []
     page.on("pageerror", faults.append)
-    page.on("request", lambda request: request.url.startswith(gateway.http) or faults.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.removeprefix("blob:").startswith(gateway.http) or faults.append(request.url),
+    )
     await page.add_init_script(script or ";")
-    await page.goto(gateway.http)
+    await page.goto(gateway.http + path)
     try:
         yield page
     finally:

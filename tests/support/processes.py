@@ -230,10 +230,11 @@ class Deployment:
         self.patch = f"from stayline.domain import limits; vars(limits).update({limits!r})"
         return self
 
-    def start(self, *, gateways=1, workers=1, engine="echo", worker_flags=()):
+    def start(self, *, gateways=1, workers=1, engine="echo", worker_flags=(), gateway_flags=(), **variables):
+        """The variables are the gateways'."""
         if self.redis_url is None:
             self.start_redis("--appendonly", "yes")
-        self.gateways = [self.gateway() for _ in range(gateways)]
+        self.gateways = [self.gateway(*gateway_flags, **variables) for _ in range(gateways)]
         self.workers = [self.worker(*worker_flags, engine=engine) for _ in range(workers)]
         for process in (*self.gateways, *self.workers):
             process.ready()

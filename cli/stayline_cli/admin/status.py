@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from stayline.domain.limits import MIB
 from stayline.store import jobs, overview
-from stayline.store.calls import attachment
+from stayline.store.calls import attachment, chores
+from stayline.store.calls.records import CHORE_KINDS
 from stayline.store.overview import PoolView
 from stayline_cli.admin.connecting import deployment
 from stayline_cli.tables import table
@@ -16,10 +17,12 @@ RedisInfo = dict[str, str]
 async def status(redis_url: str | None) -> None:
     async with deployment(redis_url) as store:
         pools, reports = await overview.pools(store), await overview.redis_reports(store)
+        backlog = await chores.backlog(store)
     print(table(("REDIS", "VERSION", "MEMORY", "APPEND-ONLY FILE", "REPLICAS"), *map(_redis_row, reports)))
     if workers := list(_worker_rows(pools)):
         print(f"\n{table(('WORKER', 'HOST', 'MODEL', 'CALLS', 'RESPONSES', 'STATE'), *workers)}")
     problems = [*(problem for report in reports for problem in _redis_problems(report)), *_pool_problems(pools)]
+    problems += _chore_problems(backlog)
     print("", *problems or ["All is well."], sep="\n")
     if problems:
         sys.exit(1)
@@ -70,3 +73,10 @@ def _pool_problems(pools: list[PoolView]) -> Iterator[str]:
         elif pool.slots and waiting > pool.slots:
             flag = "--max-audio-requests" if pool.kind == "audio" else "--max-responses"
             yield f"{waiting} {kind} are waiting for {pool.model!r}: add a worker, or raise {flag}."
+
+
+def _chore_problems(backlog: chores.Backlog) -> Iterator[str]:
+    for kind, count in zip(CHORE_KINDS, backlog.failing, strict=True):
+        if count:
+            waiting = f", and {backlog.sound_bytes // MIB} MiB of their audio wait in Redis" * (kind == "archive")
+            yield f"The {kind} fails for {count} calls{waiting}: a gateway's log says why."

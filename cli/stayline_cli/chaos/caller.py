@@ -1,13 +1,16 @@
 """One call that speaks and listens without a pause, as a client with no knowledge of the faults."""
 
 import asyncio
+import contextlib
 import random
 import time
 
 from stayline.client import Call, CallError, connect
 from stayline.runtime.tasks import Background
+from stayline_cli.chaos.backend import Backend
 from stayline_cli.chaos.checker import Checker, Tally
 from stayline_cli.talk.conversation import FRAME_MS, send_in_real_time
+from stayline_gateway.records.archive import Archive
 
 _MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}
 
@@ -17,7 +20,10 @@ class EchoCaller:
 
     call: Call
 
-    def __init__(self, urls: list[str], tally: Tally, rng: random.Random, frame_ms: int = FRAME_MS) -> None:
+    def __init__(
+        self, urls: list[str], tally: Tally, rng: random.Random, frame_ms: int = FRAME_MS, *, with_backend: bool = False
+    ) -> None:
+        self._backend = Backend(urls[::-1], tally) if with_backend else None
         self._frame_ms = frame_ms
         self._urls = urls
         self._tally = tally
@@ -40,8 +46,14 @@ class EchoCaller:
         lost = True
         try:
             async with connect(self._urls) as self.call, Background() as background:
-                background.spawn(self._listen())
-                await self._speak()
+                listening = background.spawn(self._listen())
+                await self.call.send(_MANUAL_TURNS)
+                async with contextlib.AsyncExitStack() as parties:
+                    if self._backend:
+                        await self.call.flush()  # So that this update comes before the sideband does.
+                        await parties.enter_async_context(self._backend.attending(self.call.session["id"]))
+                    await self._speak()
+                    listening.cancel()
                 lost = False
         except CallError as error:
             self._tally.complaints.append(f"call ended: {error.code}")
@@ -49,9 +61,13 @@ class EchoCaller:
             self.over = True
             self._tally.calls_lost += lost
             self._checker.finish()
+            self._backend = None if lost else self._backend
+
+    async def check_archive(self, archive: Archive) -> None:
+        if self._backend:
+            await self._backend.check(self._checker, archive)
 
     async def _speak(self) -> None:
-        await self.call.send(_MANUAL_TURNS)
         while not self._finishing:
             await send_in_real_time(self.call, self._checker.next_turn(self._turn_ms), self._frame_ms)
             await self._answered.wait()

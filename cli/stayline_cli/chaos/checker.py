@@ -2,6 +2,7 @@
 
 import base64
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,9 @@ class Tally:
     samples_misplaced: int = 0
     # Responses that did not end in exactly one `response.done` that says "completed".
     bad_endings: int = 0
+    # What a backend has checked, if the calls have one.
+    sideband_events: int = 0
+    samples_archived: int = 0
     # Errors, gaps, and event numbers that did not rise.
     complaints: list[str] = field(default_factory=list)
 
@@ -40,6 +44,7 @@ class Checker:
     def __init__(self, tally: Tally, first_word: int) -> None:
         self._tally = tally
         self._next_word = first_word
+        self._turns: list[range] = []
         self._unanswered: list[bytes] = []
         self._heard = bytearray()
         self._endings: Counter[str] = Counter()
@@ -47,9 +52,17 @@ class Checker:
 
     def next_turn(self, duration_ms: int) -> bytes:
         count = duration_ms * audio.SAMPLES_PER_MS // _SAMPLES_PER_WORD
-        self._unanswered.append(np.arange(self._next_word, self._next_word + count).astype(_WORD).tobytes())
+        self._turns.append(range(self._next_word, self._next_word + count))
+        self._unanswered.append(_audio_of(self._turns[-1]))
         self._next_word += count
         return self._unanswered[-1]
+
+    def turns(self) -> Iterator[bytes]:
+        return map(_audio_of, self._turns)
+
+    @property
+    def response_ids(self) -> list[str]:
+        return list(self._endings)
 
     def receive_event(self, event: dict[str, Any]) -> None:
         if (seq := event.get("server_event_seq")) is not None:
@@ -90,3 +103,7 @@ class Checker:
         tally.samples_lost += (len(sent) - len(first_times)) * _SAMPLES_PER_WORD
         tally.samples_repeated += (len(ours) - len(first_times)) * _SAMPLES_PER_WORD
         tally.samples_misplaced += (len(got) - len(ours) + out_of_order) * _SAMPLES_PER_WORD
+
+
+def _audio_of(words: range) -> bytes:
+    return np.arange(words.start, words.stop).astype(_WORD).tobytes()

@@ -5,10 +5,12 @@ import contextlib
 import random
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -20,6 +22,7 @@ from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.faults import FAULTS, Fault, Scene
 from stayline_cli.chaos.testbed import Testbed, open_testbed
 from stayline_cli.up.children import Child
+from stayline_gateway.records.archive import Archive, open_archive
 
 # Audio that was already on its way when a fault struck says nothing about recovery.
 _IN_FLIGHT_S = 0.3
@@ -38,17 +41,19 @@ class Plan:
     only: Sequence[str]
     # How many faults may be under way at once.
     overlap: int = 3
+    # Each call has a sideband, and is recorded.
+    with_backend: bool = False
 
 
 async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     if unknown := set(plan.only) - FAULTS.keys():
         raise StartupError(f"There is no fault {unknown.pop()!r}: choose from {', '.join(FAULTS)}.")
     # Any one worker has room for all the calls, so that a gap is the product's and not a shortage of slots.
-    async with open_testbed(
-        gateways=plan.gateways, workers=plan.workers, slots=plan.calls, with_networks=True
-    ) as testbed:
-        bench = _Bench(plan, testbed)
-        await bench.run()
+    settings: dict[str, Any] = {"gateways": plan.gateways, "workers": plan.workers, "slots": plan.calls}
+    with tempfile.TemporaryDirectory(prefix="stayline-chaos-") as folder:
+        settings |= {"archive": folder, "record": True} if plan.with_backend else {}
+        async with open_testbed(**settings, with_networks=True) as testbed:
+            await (bench := _Bench(plan, testbed)).run(open_archive(folder))
     measured = report.results(plan.calls, bench.tally, bench.gaps)
     print(report.as_text(measured))
     if json_file:
@@ -85,11 +90,13 @@ class _Bench:
     def _callers(self) -> list[EchoCaller]:
         return [caller for caller in self._tasks if not caller.over]
 
-    async def run(self) -> None:
+    async def run(self, archive: Archive) -> None:
         urls = list(self._testbed.urls)
         async with Background() as background:
             for _ in range(self._plan.calls):
-                caller = EchoCaller(self._rng.sample(urls, len(urls)), self.tally, self._rng)
+                caller = EchoCaller(
+                    self._rng.sample(urls, len(urls)), self.tally, self._rng, with_backend=self._plan.with_backend
+                )
                 self._tasks[caller] = background.spawn(caller.run())
                 await asyncio.sleep(0.02)
             await self._until_all(lambda caller: caller.heard_at > 0)
@@ -102,6 +109,8 @@ class _Bench:
             for caller in self._callers:
                 caller.finish()
             await self._until_all(lambda caller: caller.over)
+        for caller in self._tasks:
+            await caller.check_archive(archive)
 
     async def _cause_each(self, faults: Iterator[tuple[int, tuple[str, float]]]) -> None:
         for number, (name, pause_s) in faults:
@@ -176,4 +185,6 @@ class _Bench:
             if time.monotonic() > deadline:
                 for caller in behind:
                     self._tasks[caller].cancel()
+                    state = await self._testbed.state_of(caller.call.session["id"]) if caller.heard_at else "not begun"
+                    self.tally.complaints.append(f"call given up after {_LOST_AFTER_S:.0f} s: {state}")
             await asyncio.sleep(0.02)

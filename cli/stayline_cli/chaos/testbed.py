@@ -10,6 +10,7 @@ from pathlib import Path
 
 from stayline.domain.errors import SessionGoneError, StartupError
 from stayline.runtime.sockets import free_ports
+from stayline.store import overview
 from stayline.store.calls.attachment import identify
 from stayline.store.redis import address
 from stayline.store.redis.shards import Store, open_store
@@ -43,6 +44,14 @@ class Testbed:
             owner = (await identify(self.store.shards[0], session_id)).owner
             return next((worker for worker in self.workers if is_worker(worker, owner)), None)
         return None
+
+    async def state_of(self, session_id: str) -> str:
+        with contextlib.suppress(SessionGoneError):
+            call = await identify(self.store.shards[0], session_id)
+            is_waiting = any(session_id in pool.waiting for pool in await overview.pools(self.store))
+            where = "waiting for a worker" if is_waiting else "on a worker"
+            return f"{where}, {'attached' if call.attached else 'detached'}, {call.recent_crashes} recent crashes"
+        return "gone"
 
     async def restart_and_wait(self, *children: Child) -> None:
         """Start those of them that have ended, and wait until they are ready."""

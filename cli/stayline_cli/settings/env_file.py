@@ -10,8 +10,8 @@ import click
 from dotenv.parser import Binding, parse_stream
 from dotenv.variables import Variable, parse_variables
 
-# Ours, and those by which the Hugging Face libraries find their token, their cache and their Hub.
-_PREFIXES = ("STAYLINE_", "HF_")
+# Ours, and those that our libraries read: for the Hugging Face Hub, for an S3 bucket, and for traces.
+_PREFIXES = ("STAYLINE_", "HF_", "AWS_", "OTEL_")
 _CURLY_QUOTED = re.compile("[“”„‘’«].*[“”‘’»]", re.DOTALL)  # noqa: RUF001
 
 

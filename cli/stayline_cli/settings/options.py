@@ -150,11 +150,11 @@ logging: Callable[[Any], Any] = together(
 redis_url = option("--redis-url", "The Redis that holds the calls.", default=DEFAULT_REDIS)
 any_redis = option("--redis-url", "The Redis that holds the calls.  [default: that of `stayline up`, or the local one]")
 
-address: Callable[[Any], Any] = together(
+access: Callable[[Any], Any] = together(
     option("--url", "The server.", default="ws://127.0.0.1:8000"),
     option("--api-key", "The server's key, if it has one.", multiple=True, callback=_first_key),
-    option("--model", "The model to ask for."),
 )
+address: Callable[[Any], Any] = together(access, option("--model", "The model to ask for."))
 server: Callable[[Any], Any] = together(
     address, option("--instructions", "What to tell the model before the conversation.")
 )
@@ -181,6 +181,29 @@ gateway: Callable[[Any], Any] = together(
         "Keep new calls in this format, to be able to roll back.",
         type=click.IntRange(1, 2),
         default=2,
+    ),
+)
+
+# The fields of `RecordSettings`.
+records: Callable[[Any], Any] = together(
+    option(
+        "--call-ttl",
+        "Seconds that an ended call's record stays in Redis, without an archive.",
+        type=click.FloatRange(0, 10**8),
+        default=86_400,
+    ),
+    option("--archive", "Keep ended calls in this folder, or in s3://BUCKET/PREFIX.", metavar="URL"),
+    option("--record", "Also keep each call's audio there.", is_flag=True),
+    option("--archive-retention-days", "Delete archived calls at this age.  [default: never]", type=_POSITIVE),
+    option(
+        "--max-archive-backlog",
+        "MiB of audio that may wait for the archive, in each shard.",
+        type=click.IntRange(1, 10**6),
+        default=256,
+    ),
+    option("--webhook-url", "Where to post when a call has ended."),
+    option(
+        "--webhook-secret", "What signs those posts. Repeat it to sign with several.", multiple=True, callback=_keys
     ),
 )
 

@@ -41,8 +41,15 @@ class Headset:
             return None
         return self._item_id, max(self._item_bytes - unplayed, 0) // audio.BYTES_PER_MS
 
+    @property
+    def unplayed_ms(self) -> int:
+        return len(self._unplayed) // audio.BYTES_PER_MS
+
     def exchange(self, recorded: Any, to_play: Any, *_: object) -> None:
         self._loop.call_soon_threadsafe(self._record, bytes(recorded))
+        self.fill(to_play)
+
+    def fill(self, to_play: Any, *_: object) -> None:
         size = len(to_play)
         with self._lock:
             to_play[:] = bytes(self._unplayed[:size]).ljust(size, b"\0")
@@ -53,23 +60,31 @@ class Headset:
             self.recorded.put_nowait(pcm)
 
 
+def open_headset() -> contextlib.AbstractContextManager[Headset]:
+    return _open("microphone and speaker", "name a sound file", records=True)
+
+
+def open_speaker() -> contextlib.AbstractContextManager[Headset]:
+    return _open("speaker", "do without sound", records=False)
+
+
 @contextlib.contextmanager
-def open_headset() -> Iterator[Headset]:
+def _open(devices: str, advice: str, *, records: bool) -> Iterator[Headset]:
     try:
         import sounddevice  # It loads PortAudio, which a machine without sound need not have.
     except OSError:
-        message = "The microphone needs PortAudio (libportaudio2): install it, or name a sound file."
+        message = f"The {devices.split()[0]} needs PortAudio (libportaudio2): install it, or {advice}."
         raise StartupError(message) from None
     headset = Headset()
     try:
-        stream = sounddevice.RawStream(
+        stream = (sounddevice.RawStream if records else sounddevice.RawOutputStream)(
             samplerate=audio.SAMPLE_RATE,
             blocksize=_BLOCK_MS * audio.SAMPLES_PER_MS,
             channels=1,
             dtype="int16",
-            callback=headset.exchange,
+            callback=headset.exchange if records else headset.fill,
         )
     except sounddevice.PortAudioError as error:
-        raise StartupError(f"Cannot open the microphone and speaker ({error}): name a sound file instead.") from None
+        raise StartupError(f"Cannot open the {devices} ({error}): {advice} instead.") from None
     with stream:
         yield headset

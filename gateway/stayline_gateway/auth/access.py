@@ -18,6 +18,7 @@ from stayline_gateway.auth.rates import TokenBucket
 from stayline_gateway.store_errors import STORE_UNAVAILABLE
 
 _BAD_KEY = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
+SPENT_SECRET = Problem(_BAD_KEY.code, "This client secret has opened as many calls as its 'max_uses' allows.")
 _BAD_ORIGIN = Problem("origin_not_allowed", "A page of that origin may not use this server: see --allow-origin.")
 _SECRET_LOOKUP_WAIT_S = 2.0
 # On a gateway without keys, all clients are this one tenant.
@@ -29,6 +30,11 @@ class Grant(Struct, frozen=True):
 
     tenant: str
     patch: ConfigPatch = ConfigPatch()
+    # For the records of its calls.
+    metadata: dict[str, str] | None = None
+    max_uses: int | None = None
+    # The digest of the secret that it was found by. Empty for an API key.
+    secret: str = ""
 
 
 class Access:
@@ -42,25 +48,36 @@ class Access:
         self._requests_per_s = requests_per_s
         self._buckets = {tenant: TokenBucket(requests_per_s) for tenant in self._keys.values() or [_KEYLESS_TENANT]}
 
-    def admit(self, headers: Mapping[str, str]) -> str:
-        """Check a request to the HTTP API, which takes no client secrets, and return its tenant."""
+    @property
+    def tenants(self) -> list[str]:
+        return list(self._buckets)
+
+    def admit(self, headers: Mapping[str, str], *, refuses_secrets: bool = False) -> str:
+        """Check a request to the HTTP API, which takes no client secrets, and return its tenant.
+
+        A gateway without keys takes any text for a key, but with `refuses_secrets` none that looks like a secret.
+        """
         self.check_origin(headers)
-        if (tenant := self._tenant_of(key_in(headers))) is None:
+        if (tenant := self._tenant_of(key := key_in(headers))) is None or (refuses_secrets and self.is_secret(key)):
             raise CallError(_BAD_KEY)
         self.charge(tenant)
         return tenant
 
+    def is_secret(self, key: str) -> bool:
+        return key.startswith(SECRET_PREFIX) and digest(key) not in self._keys
+
     async def grant(self, key: str) -> Grant | Problem:
         """Check a caller's API key or client secret. A refusal is returned, not raised, as a resume needs no key."""
-        if digest(key) in self._keys or not key.startswith(SECRET_PREFIX):
+        if not self.is_secret(key):
             return Grant(tenant) if (tenant := self._tenant_of(key)) else _BAD_KEY
         try:
-            found = await asyncio.wait_for(find_secret(self._store, digest(key)), _SECRET_LOOKUP_WAIT_S)
+            found, uses = await asyncio.wait_for(find_secret(self._store, digest(key)), _SECRET_LOOKUP_WAIT_S)
         except (TimeoutError, StoreError):
             return STORE_UNAVAILABLE
         # A secret is valid only while the API key that made it is.
         if found and (grant := msgspec.json.decode(found, type=Grant)).tenant in self._buckets:
-            return grant
+            is_spent = grant.max_uses is not None and uses >= grant.max_uses
+            return SPENT_SECRET if is_spent else msgspec.structs.replace(grant, secret=digest(key))
         return Problem(_BAD_KEY.code, "This client secret has expired, or was never valid.")
 
     def charge(self, tenant: str) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 import secrets
 
 SECRET_PREFIX = "ek_"
@@ -18,6 +19,16 @@ def new_secret() -> str:
 def new_token(session_id: str) -> str:
     """A token names its session, so that it alone is enough to resume."""
     return f"{session_id}.{secrets.token_urlsafe(32)}"
+
+
+def new_guest_id() -> str:
+    """A sideband's resume token is its call's id, a dot, and this. It is no credential: a resume needs the API key."""
+    return f"side_{secrets.token_hex(8)}"
+
+
+def guest_of(token: str) -> str | None:
+    """None for any token but a sideband's."""
+    return guest_id if re.fullmatch("side_[0-9a-f]{16}", guest_id := token.partition(".")[2]) else None
 
 
 def session_of(token: str) -> str:

@@ -1,54 +1,47 @@
-"""The tasks that carry a call over one connection, once the handshake has attached it."""
+"""The tasks that carry a call over one connection, the caller's or a sideband's, once it is attached."""
 
 import asyncio
 import contextlib
-import logging
 import time
+from collections.abc import Coroutine
+from typing import Any
 
 from stayline.domain import commands
 from stayline.domain.errors import FencedError, StoreError
 from stayline.runtime.tasks import Background
 from stayline.store.calls.attachment import Receipt
-from stayline_gateway import metrics
-from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.auth.rates import LARGE_MESSAGE_BYTES, InputThrottle
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import AttachedCall
 from stayline_gateway.bridge.input_decoder import InputDecoder
 from stayline_gateway.bridge.input_writer import InputWriter
 from stayline_gateway.bridge.output_relay import OutputRelay
-from stayline_gateway.bridge.session_summary import summary_after_lost_input, summary_since
+from stayline_gateway.bridge.session_summary import Summaries
 from stayline_gateway.bridge.transport import Disconnected, Message, Transport, notify
 from stayline_gateway.store_errors import store_deadline
 
-log = logging.getLogger(__name__)
-
 _ACK_EVERY_S = 0.5
-# A client that has sent nothing for one such interval is pinged, and is in doubt if it does not answer within another.
-# That is settled before a worker ends a turn for a muted microphone, which takes over a second.
-_QUIET_S = 0.2
-_PING_EVERY_INTERVALS = 5
 # How long a connection that is ending waits for Redis to take its last write.
 _LAST_WRITE_WAIT_S = 2.0
 # After a send has failed, how long to go on reading what the client sent before it left.
 _LAST_INPUT_WAIT_S = 5.0
 
 
-class CallerConnection:
+class Connection:
     """Input goes from the transport through `InputDecoder` to `InputWriter`. `OutputRelay` sends the output."""
 
-    def __init__(self, transport: Transport, context: GatewayContext, call: AttachedCall) -> None:
-        self._transport = transport
-        self._context = context
-        self._call = call
+    def __init__(
+        self, transport: Transport, context: GatewayContext, call: AttachedCall, relay: OutputRelay, guest: str = ""
+    ) -> None:
+        self._transport, self._context, self._call, self._relay = transport, context, call, relay
         self._worker = ""
-        self._encoder = call.dialect.encoder(call.attachment.session_id)
-        self._writer = InputWriter(call.attachment, call.counters, context.gatherer)
-        self._relay = OutputRelay(transport, call.attachment, call.cursor, self._report_skipped, self._cancel_muted)
+        encoder = call.dialect.encoder(call.attachment.session_id)
+        self._summaries = Summaries(call.log, encoder, None if guest else call.attachment)
+        self._writer = InputWriter(call.attachment, call.counters, context.gatherer, guest)
         self._has_sent = False
         self._decoder = InputDecoder(call.dialect, call.counters, lambda: self._relay.cursor)
 
-    async def run(self, quota: CallQuota, *, input_acks: bool) -> None:
+    async def carry(self, *others: Coroutine[Any, Any, None], input_acks: bool) -> None:
         """Return when the gateway drains. Every other end is an exception."""
         hung_up = replaced = False
         try:
@@ -56,26 +49,24 @@ class CallerConnection:
                 background.spawn(self._read_input())
                 background.spawn(self._writer.run(on_receipt=self._observe, on_loss=self._report_input_loss))
                 background.spawn(self._relay_output())
-                background.spawn(self._watch_client())
-                background.spawn(quota.keep_renewed())
+                for other in others:
+                    background.spawn(other)
                 if input_acks:
                     background.spawn(self._acknowledge_input())
-                with self._context.gatherer.counting_a_call():
-                    await self._context.drain.started.wait()
+                await self._context.drain.started.wait()
         except Disconnected as disconnect:
             hung_up = disconnect.hung_up
-            log.info("Call %s", "hung up" if hung_up else f"dropped: {disconnect}")
-            if hung_up:
-                await quota.release()
             raise
         except FencedError:
             replaced = True
             raise
         finally:
-            # A replaced connection can write no input. It records that a resume has cut off a live client.
-            last_write = self._call.attachment.contest() if replaced else self._writer.detach(hung_up=hung_up)
             with contextlib.suppress(TimeoutError, StoreError):
-                await asyncio.wait_for(last_write, _LAST_WRITE_WAIT_S)
+                await asyncio.wait_for(self._leave(hung_up=hung_up, replaced=replaced), _LAST_WRITE_WAIT_S)
+
+    async def _leave(self, *, hung_up: bool, replaced: bool) -> None:
+        if not replaced:
+            await self._writer.detach(hung_up=hung_up)
 
     async def _read_input(self) -> None:
         if self._call.first_message is not None:
@@ -95,30 +86,6 @@ class CallerConnection:
 
     def _put(self, batch: list[commands.Command]) -> None:
         self._writer.put(batch, self._decoder.client_seq, self._decoder.audio_bytes)
-
-    def _report_skipped(self, count: int) -> None:
-        metrics.STALE.inc(count)
-        self._put([commands.SkippedStale(count)])
-
-    def _cancel_muted(self, response_id: str) -> None:
-        """If it has ended already, the error names it, and so is muted too."""
-        self._put([commands.CancelResponse(response_id, event_id=response_id)])
-
-    async def _watch_client(self) -> None:
-        """Tell a muted microphone from a socket that is half open."""
-        quiet_intervals = 0
-        with contextlib.suppress(Disconnected):
-            while True:
-                self._has_sent = False
-                await asyncio.sleep(_QUIET_S)
-                quiet_intervals = 0 if self._has_sent else quiet_intervals + 1
-                if quiet_intervals % _PING_EVERY_INTERVALS == 1:
-                    doubting = asyncio.get_running_loop().call_later(_QUIET_S, self._writer.doubt_client, True)
-                    try:
-                        await self._transport.ping()
-                    finally:
-                        doubting.cancel()
-                    self._writer.doubt_client(False)
 
     def _observe(self, receipt: Receipt) -> None:
         self._worker = receipt.owner
@@ -142,11 +109,11 @@ class CallerConnection:
 
     async def _report_input_loss(self) -> None:
         async with store_deadline():
-            summary = await summary_after_lost_input(self._call.log, self._encoder)
+            summary = await self._summaries.after_lost_input()
         await notify(self._transport, {"type": "session.updated", **summary})
 
     async def _report_output_loss(self, cursor: int) -> int:
         async with store_deadline():
-            summary, cursor = await summary_since(self._call.attachment, self._call.log, self._encoder, cursor)
+            summary, cursor = await self._summaries.since(cursor)
         await notify(self._transport, {"type": "session.updated", **summary})
         return cursor

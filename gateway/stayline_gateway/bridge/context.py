@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from stayline.store.calls.records import RecordPlan
 from stayline.store.gathering import Gatherer
 from stayline.store.redis.keys import FORMAT
 from stayline.store.redis.shards import Store
@@ -21,3 +22,5 @@ class GatewayContext:
     # The newest stored format that a new call may get.
     max_format: int = FORMAT
     gatherer: Gatherer = field(default_factory=Gatherer)
+    # What is kept of each new call, apart from its metadata.
+    record_plan: RecordPlan | None = None

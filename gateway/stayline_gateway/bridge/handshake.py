@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from dataclasses import dataclass
 
 import msgspec
@@ -16,15 +15,16 @@ from stayline.domain.validation import Json
 from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
 from stayline.store.calls.log import LogEntry, OutputLog
+from stayline.store.tenants import refund_secret, use_secret
 from stayline_gateway import metrics
 from stayline_gateway.auth import credentials
-from stayline_gateway.auth.access import Grant
+from stayline_gateway.auth.access import SPENT_SECRET, Grant
 from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.input_decoder import parse
 from stayline_gateway.bridge.output_relay import SessionEnded
-from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.session_summary import summary_since
+from stayline_gateway.bridge.request import ConnectRequest, cursor_of
+from stayline_gateway.bridge.session_summary import Summaries
 from stayline_gateway.bridge.transport import Ending, Message, Transport, notify
 from stayline_gateway.store_errors import SESSION_GONE, store_deadline
 
@@ -99,22 +99,28 @@ class Handshake:
         log = OutputLog(shard, attachment.session_id)
         logs.session_id.set(attachment.session_id)
         await self.quota.acquire(grant.tenant, attachment.session_id)
-        await self._create(attachment, log, grant.tenant, msgspec.json.encode(opening.patch))
+        await self._create(attachment, log, grant, msgspec.json.encode(opening.patch))
         metrics.OPENED.labels(dialect.name).inc()
         return AttachedCall(attachment, log, dialect, Counters(), 0, 1, first_message, opening.commands)
 
-    async def _create(self, attachment: Attachment, log: OutputLog, tenant: str, settings: bytes) -> None:
+    async def _create(self, attachment: Attachment, log: OutputLog, grant: Grant, settings: bytes) -> None:
         """Store the session, wait for a worker to accept it, and give the client its resume token."""
         token, dialect = credentials.new_token(attachment.session_id), self.request.dialect.name
-        token_hash = credentials.digest(token)
+        token_hash, store, plan = credentials.digest(token), self.context.store, self.context.record_plan
+        plan = plan and msgspec.structs.replace(plan, metadata=orjson.dumps(grant.metadata or {}))
         try:
             async with store_deadline(_HANDSHAKE_WAIT_S):
+                if grant.max_uses and not await use_secret(store, grant.secret, attachment.session_id, grant.max_uses):
+                    raise CallError(SPENT_SECRET)
                 await attachment.create(
-                    tenant=tenant,
+                    tenant=grant.tenant,
                     token_hash=token_hash,
                     dialect=dialect,
                     opening=settings,
                     max_format=self.context.max_format,
+                    # A process of 0.1.0 would neither keep the lock nor record.
+                    min_format=2 if grant.patch.locked or (plan and plan.max_backlog_bytes) else 1,
+                    record=plan,
                 )
             first = await _first_entry(log)
             await self.transport.check_connected()
@@ -126,7 +132,9 @@ class Handshake:
         except BaseException as error:
             # The client never got the token, so it cannot resume. If Redis is away, the session expires by itself.
             with contextlib.suppress(TimeoutError, StoreError):
-                await asyncio.wait_for(attachment.discard(), 1)
+                await asyncio.wait_for(attachment.discard(grant.tenant), 1)
+                if grant.max_uses:
+                    await asyncio.wait_for(refund_secret(store, grant.secret, attachment.session_id), 1)
             await self.quota.release()
             if isinstance(error, StoreFullError):
                 raise _exhausted("Redis is too full to take another call.") from None
@@ -135,9 +143,7 @@ class Handshake:
     async def _resume(self, token: object, last_seq: object) -> AttachedCall:
         if not isinstance(token, str):
             raise Refusal("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
-        if not isinstance(last_seq, int | str) or not re.fullmatch("[0-9]{1,18}", str(last_seq)):
-            raise Refusal("invalid_session_resume", "'last_seq' must be a number from 0.", "last_seq")
-        cursor, session_id = int(last_seq), credentials.session_of(token)
+        cursor, session_id = cursor_of(last_seq), credentials.session_of(token)
         if (shard := self.context.store.shard_of(session_id)) is None:
             raise CallError(_BAD_TOKEN)
         async with store_deadline(_HANDSHAKE_WAIT_S):
@@ -153,7 +159,7 @@ class Handshake:
                     counters = await attachment.attach(identity)
                     break
             log, dialect = OutputLog(shard, session_id), DIALECTS[identity.dialect]
-            summary, cursor = await summary_since(attachment, log, dialect.encoder(session_id), cursor)
+            summary, cursor = await Summaries(log, dialect.encoder(session_id), attachment).since(cursor)
         resumed = {
             "type": "session.resumed",
             "session_id": session_id,

@@ -30,7 +30,9 @@ _RECENT_BYTES = 128 * KIB
 
 
 class InputWriter:
-    def __init__(self, attachment: Attachment, counters: Counters, gatherer: Gatherer) -> None:
+    def __init__(self, attachment: Attachment, counters: Counters, gatherer: Gatherer, guest: str = "") -> None:
+        """A sideband's commands are marked with its id, `guest`."""
+        self._guest = guest
         self._attachment, self._gatherer, self._hold_ms = attachment, gatherer, HOLD_MS
         # What Redis has confirmed, and what it will have once all that is pending is written.
         self.confirmed = self._accepted = counters
@@ -42,12 +44,13 @@ class InputWriter:
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
         self._started = self._sent_at = time.monotonic()
-        self.put([commands.Presence(attached=True)], counters.client_seq, counters.audio_bytes)
+        self._wake.set()
 
     def put(self, batch: list[commands.Command], client_seq: int, audio_bytes: int) -> None:
         """Queue the commands of one client event. They are written in one step with the counters that include them."""
         for command in batch:
-            self._pending.append(payload := commands.pack(command))
+            marked = msgspec.structs.replace(command, guest=self._guest) if self._guest else command
+            self._pending.append(payload := commands.pack(marked))
             self._pending_bytes += weight(payload)
         self._accepted = Counters(self._accepted.input_seq + len(batch), client_seq, audio_bytes)
         if len(batch) == 1 and isinstance(batch[0], commands.AppendAudio) and not self._congested:
@@ -122,7 +125,6 @@ class InputWriter:
 
     async def detach(self, *, hung_up: bool) -> None:
         """Write what is still pending, and give up the attachment."""
-        self.put([commands.Presence(attached=False)], self._accepted.client_seq, self._accepted.audio_bytes)
         if not (receipt := await self._write(0, hung_up=hung_up)).written:
             self._rewind(receipt.input_seq)
             await self._write(0, hung_up=hung_up)

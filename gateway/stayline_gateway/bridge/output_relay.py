@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from stayline.dialects.wire import boundary_of, subject_of
+from stayline.domain.events import EVERYONE, GUESTS, LISTENERS
 from stayline.domain.limits import KIB
 from stayline.store.calls.attachment import Attachment
+from stayline.store.calls.guests import GuestAttachment
 from stayline.store.calls.log import PAGE_ENTRIES, EntryKind, LogEntry, LogState, OutputLog
 from stayline_gateway.bridge.transport import Ending, Transport
 from stayline_gateway.store_errors import store_deadline
@@ -28,27 +30,10 @@ class OutputRelay:
     Each interruption raises the session's epoch. Speech from an earlier epoch is stale, and is skipped.
     """
 
-    def __init__(
-        self,
-        transport: Transport,
-        attachment: Attachment,
-        cursor: int,
-        on_skip: Callable[[int], None],
-        on_mute: Callable[[str], None],
-    ) -> None:
-        """`on_skip` is told how many stale events were left out, before the event that follows them is sent.
-
-        `on_mute` is told of each response that the client has seen end, though the log has it going on.
-        """
+    def __init__(self, transport: Transport, log: OutputLog, generation: int, cursor: int) -> None:
         # The number of the last event that was sent or skipped.
         self.cursor = cursor
-        self._on_skip, self._on_mute = on_skip, on_mute
-        self._muted: set[str] = set()
-        self._skipped = 0
-        self._transport = transport
-        self._log = OutputLog(attachment.shard, attachment.session_id)
-        self._note = partial(attachment.shard.witness.note, attachment.session_id, is_certain=True)
-        self._generation = attachment.generation
+        self._transport, self._log, self._generation = transport, log, generation
         self._epoch = 0
         self._queue: deque[LogEntry] = deque()
         self._queued_bytes = 0
@@ -83,15 +68,6 @@ class OutputRelay:
             if len(page) < PAGE_ENTRIES:
                 self.cursor = max(self.cursor, state.output_seq)
                 return
-
-    def _repaired(self, state: LogState, page: list[LogEntry]) -> list[LogEntry]:
-        """The page, with the endings that belong into it. See lost_tail.py."""
-        repairs, last = state.read_repairs(), page[-1].seq if len(page) == PAGE_ENTRIES else state.output_seq
-        for response_id in [each for repair in repairs for each in repair.muted if each not in self._muted]:
-            self._muted.add(response_id)
-            self._on_mute(response_id)
-        endings = [entry for repair in repairs for entry in repair.entries() if self.cursor < entry.seq <= last]
-        return sorted([*page, *endings], key=lambda entry: entry.seq)
 
     async def _follow(self) -> None:
         """Relay events as they come, until the client lags or a sequence number is missing."""
@@ -129,15 +105,63 @@ class OutputRelay:
 
     async def _send(self, entry: LogEntry) -> None:
         self.cursor = entry.seq
+        if self._is_wanted(entry):
+            await self._transport.send(entry.wire)
+        if entry.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
+            raise SessionEnded(Ending.SESSION_FAILED if entry.kind is EntryKind.FAILURE else Ending.SESSION_CLOSED)
+
+    def _repaired(self, state: LogState, page: list[LogEntry]) -> list[LogEntry]:
+        return page
+
+    def _is_wanted(self, entry: LogEntry) -> bool:
+        return entry.kind is not EntryKind.PERISHABLE or entry.epoch >= self._epoch
+
+
+class GuestRelay(OutputRelay):
+    def __init__(self, transport: Transport, log: OutputLog, guest: GuestAttachment, cursor: int) -> None:
+        super().__init__(transport, log, guest.generation, cursor)
+        self._addresses = {EVERYONE, GUESTS, guest.guest_id, *([LISTENERS] if guest.listens else [])}
+
+    def _is_wanted(self, entry: LogEntry) -> bool:
+        return entry.to in self._addresses and super()._is_wanted(entry)
+
+
+class CallerRelay(OutputRelay):
+    def __init__(
+        self,
+        transport: Transport,
+        attachment: Attachment,
+        cursor: int,
+        on_skip: Callable[[int], None],
+        on_mute: Callable[[str], None],
+    ) -> None:
+        """`on_skip` is told how many stale events were left out, before the event that follows them is sent.
+
+        `on_mute` is told of each response that the client has seen end, though the log has it going on.
+        """
+        super().__init__(transport, OutputLog(attachment.shard, attachment.session_id), attachment.generation, cursor)
+        self._on_skip, self._on_mute = on_skip, on_mute
+        self._muted: set[str] = set()
+        self._skipped = 0
+        self._note = partial(attachment.shard.witness.note, attachment.session_id, is_certain=True)
+
+    def _repaired(self, state: LogState, page: list[LogEntry]) -> list[LogEntry]:
+        """The page, with the endings that belong into it. See lost_tail.py."""
+        repairs, last = state.read_repairs(), page[-1].seq if len(page) == PAGE_ENTRIES else state.output_seq
+        for response_id in [each for repair in repairs for each in repair.muted if each not in self._muted]:
+            self._muted.add(response_id)
+            self._on_mute(response_id)
+        endings = [entry for repair in repairs for entry in repair.entries() if self.cursor < entry.seq <= last]
+        return sorted([*page, *endings], key=lambda entry: entry.seq)
+
+    def _is_wanted(self, entry: LogEntry) -> bool:
         self._note(entry.seq, boundary_of(entry.data))
         if self._muted and subject_of(entry.data) in self._muted:
-            return
-        if entry.kind is EntryKind.PERISHABLE and entry.epoch < self._epoch:
+            return False
+        if not super()._is_wanted(entry):
             self._skipped += 1
-            return
+            return False
         if self._skipped:
             self._on_skip(self._skipped)
             self._skipped = 0
-        await self._transport.send(entry.wire)
-        if entry.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
-            raise SessionEnded(Ending.SESSION_FAILED if entry.kind is EntryKind.FAILURE else Ending.SESSION_CLOSED)
+        return True

@@ -1,13 +1,15 @@
 """What a client asks for when it connects. Each transport reads that from its own wire."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from stayline.dialects import Dialect
 from stayline.dialects.base import Opening
-from stayline.domain.errors import Problem
+from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import MAX_ID_CHARS
+from stayline.domain.locking import only_formats
 from stayline.domain.validation import Json
 from stayline_gateway.auth.access import Grant
 
@@ -33,6 +35,11 @@ class ConnectRequest:
         """The settings of a new session. The first event overrides this request, which overrides a client secret."""
         opening = self.dialect.opening(first_event)
         patch = opening.patch
+        if grant.patch.locked:
+            # Which protocol's rules hold is the dialect's to say, not the client's.
+            return replace(
+                opening, patch=only_formats(patch, msgspec.structs.replace(grant.patch, duplex=patch.duplex))
+            )
         if self.model and patch.requested_model is msgspec.UNSET:
             patch = msgspec.structs.replace(patch, requested_model=self.model[:MAX_ID_CHARS])
         if self.transcription_only:
@@ -41,3 +48,22 @@ class ConnectRequest:
             patch = msgspec.structs.replace(patch, extra_body=self.extra_body | (patch.extra_body or {}))
         given = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not msgspec.UNSET}
         return replace(opening, patch=msgspec.structs.replace(grant.patch, **given))
+
+
+@dataclass(frozen=True)
+class JoinRequest:
+    """Of a sideband, whose API key has been checked."""
+
+    call_id: str
+    tenant: str
+    # The sideband that resumes, if one does, and the number of the last event that it got.
+    guest_id: str | None = None
+    last_seq: int | str = 0
+    listens: bool = False
+    wants_input_acks: bool = False
+
+
+def cursor_of(last_seq: object) -> int:
+    if not isinstance(last_seq, int | str) or not re.fullmatch("[0-9]{1,18}", str(last_seq)):
+        raise Refusal("invalid_session_resume", "'last_seq' must be a number from 0.", "last_seq")
+    return int(last_seq)

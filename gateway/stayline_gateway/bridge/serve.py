@@ -2,17 +2,20 @@
 
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
 
+from stayline.dialects import SIDEBAND, Dialect
 from stayline.domain import events
 from stayline.domain.errors import CallError, Problem, Refusal, StoreError
 from stayline.domain.validation import Json
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
-from stayline_gateway.bridge.connection import CallerConnection
+from stayline_gateway.bridge import sideband
+from stayline_gateway.bridge.caller import CallerConnection
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import AttachedCall, Handshake
 from stayline_gateway.bridge.output_relay import SessionEnded
-from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.bridge.request import ConnectRequest, JoinRequest
 from stayline_gateway.bridge.transport import Disconnected, Ending, Transport, notify
 from stayline_gateway.store_errors import INTERNAL_ERROR, problem_of
 
@@ -24,19 +27,39 @@ async def serve_call(transport: Transport, context: GatewayContext, request: Con
 
     Give it a task that ends with the connection: a gateway that drains waits for that task.
     """
+    quota, call = CallQuota(context.store, context.max_calls_per_key), None
+
+    async def carry() -> None:
+        nonlocal call
+        try:
+            call = await Handshake(transport, context, request, quota).run()
+            log.info("Call %s, in the %s dialect", "resumed" if call.attachments > 1 else "opened", call.dialect.name)
+            with metrics.CALLS.track_inprogress():
+                await CallerConnection(transport, context, call).run(quota, input_acks=request.wants_input_acks)
+        except SessionEnded:
+            await quota.release()
+            raise
+
+    await _serve(transport, context, carry(), lambda problem: _error_event(problem, request.dialect, call))
+
+
+async def serve_sideband(transport: Transport, context: GatewayContext, request: JoinRequest) -> None:
+    """The same for a party that joins a call."""
+    carrying = sideband.carry(transport, context, request)
+    await _serve(transport, context, carrying, lambda problem: _error_event(problem, SIDEBAND, None))
+
+
+async def _serve(
+    transport: Transport, context: GatewayContext, carrying: Awaitable[None], describe: Callable[[Problem], Json]
+) -> None:
     context.drain.track_current_task()
     reason: Ending | Problem = Ending.GATEWAY_DRAINING
-    quota, call = CallQuota(context.store, context.max_calls_per_key), None
     try:
-        call = await Handshake(transport, context, request, quota).run()
-        log.info("Call %s, in the %s dialect", "resumed" if call.attachments > 1 else "opened", call.dialect.name)
-        with metrics.CALLS.track_inprogress():
-            await CallerConnection(transport, context, call).run(quota, input_acks=request.wants_input_acks)
+        await carrying
     except Disconnected:
         reason = Ending.CLIENT_GONE
     except SessionEnded as ended:
         reason = ended.ending
-        await quota.release()
     except (CallError, Refusal) as error:
         reason = error.problem
     except StoreError as error:
@@ -48,12 +71,12 @@ async def serve_call(transport: Transport, context: GatewayContext, request: Con
         metrics.ERRORS.labels(reason.code).inc()
         log.info("Connection closed: %s", reason.code)
         with contextlib.suppress(Disconnected):
-            await notify(transport, _error_event(reason, request, call))
+            await notify(transport, describe(reason))
     await transport.close(reason)
 
 
-def _error_event(problem: Problem, request: ConnectRequest, call: AttachedCall | None) -> Json:
-    dialect, session_id = (call.dialect, call.attachment.session_id) if call else (request.dialect, "")
+def _error_event(problem: Problem, asked_for: Dialect, call: AttachedCall | None) -> Json:
+    dialect, session_id = (call.dialect, call.attachment.session_id) if call else (asked_for, "")
     if call and dialect.native_resume and problem.code == "session_replaced":
         return {"type": "session.replaced", "session_id": session_id, "attachment_generation": call.attachments}
     (error,) = dialect.encoder(session_id).encode(events.Error(problem))

@@ -4,6 +4,15 @@
 export class KeyError extends Error {}
 
 export async function ask(path, key, body = undefined) {
+  return (await request(path, key, body, AbortSignal.timeout(12_000))).json();
+}
+
+/** A file may be large, so it has no deadline. */
+export async function download(path, key) {
+  return (await request(path, key)).blob();
+}
+
+async function request(path, key, body = undefined, signal = null) {
   // `fetch` would fail on such a header just as it does without a network.
   const [odd] = key.match(/[^ -~]/u) ?? [];
   if (odd) {
@@ -11,12 +20,11 @@ export async function ask(path, key, body = undefined) {
     throw new KeyError(`The API key has ${named} in it. Paste the key alone, without quotes.`);
   }
   const headers = { "content-type": "application/json", authorization: `Bearer ${key}` };
-  const request = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) };
-  const response = await fetch(path, { ...request, signal: AbortSignal.timeout(10_000) }).catch(() => {
+  const response = await fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
+  if (response.ok) return response;
   const answer = await response.json().catch(() => ({}));
   if (response.status === 401) throw new KeyError(key ? "The server refuses that API key." : "This server needs an API key.");
-  if (!response.ok) throw new Error(answer.error?.message ?? `The server answers with ${response.status}.`);
-  return answer;
+  throw new Error(answer.error?.message ?? `The server answers with ${response.status}.`);
 }

@@ -183,7 +183,7 @@ ui.talk.addEventListener("click", (event) => {
   if (event.detail > 1 || ui.talk.getAttribute("aria-disabled") === "true") return;
   ui.talk.setAttribute("aria-disabled", true);
   setTimeout(() => ui.talk.removeAttribute("aria-disabled"), DOUBLE_CLICK_MS);
-  if (live) live.call.hangUp();
+  if (live) live.call.hangUp({ final: true });
   else start();
 });
 ui.mute.addEventListener("click", () => mute(!isMuted()));

@@ -35,14 +35,18 @@ export class Call extends EventTarget {
   #attempts = 0;
   #lostAt = Date.now();
 
-  constructor({ url = location.origin, apiKey = "", model = "", ticket = null, resumeTimeoutMs = 300_000 } = {}) {
+  constructor({ url = location.origin, apiKey = "", model = "", ticket = null, resumeTimeoutMs = 300_000, callId = "", audio = false } = {}) {
     super();
     this.#url = new URL(url);
     this.#url.protocol = this.#url.protocol.replace("http", "ws");
     this.#url.pathname = this.#url.pathname.replace(/(\/v1(\/realtime)?)?\/*$/, "/v1/realtime");
     this.#url.searchParams.set("input_acks", "1");
     if (model) this.#url.searchParams.set("model", model);
-    this.#protocols = apiKey ? ["realtime", `openai-insecure-api-key.${apiKey}`] : ["realtime"];
+    if (callId) this.#url.searchParams.set("call_id", callId);
+    if (audio) this.#url.searchParams.set("audio", "1");
+    const encoded = apiKey.replace(/[^\w.-]/g, (char) => `%${char.charCodeAt(0).toString(16)}`);
+    const offer = `${encoded === apiKey ? "openai-insecure" : "stayline"}-api-key.${encoded}`;
+    this.#protocols = apiKey ? ["realtime", offer] : ["realtime"];
     this.#resumeTimeoutMs = resumeTimeoutMs;
     this.#token = ticket?.token;
     this.#lastSeq = ticket?.lastSeq ?? 0;
@@ -81,18 +85,22 @@ export class Call extends EventTarget {
     if (this.state === "open") this.#retry(durationMs);
   }
 
-  hangUp() {
+  /** With `final`, the call cannot be resumed, so its record and its webhook need not wait for that. */
+  hangUp({ final = false } = {}) {
+    if (final && this.state === "open") this.send({ type: "session.close" });
     this.#close(null);
   }
 
   #dial() {
     const url = new URL(this.#url);
-    // The token goes in the first message, where no proxy logs it.
-    if (this.#token) url.searchParams.set("resume", "1");
-    const socket = (this.#socket = new WebSocket(url, this.#token ? ["realtime"] : this.#protocols));
+    // A caller's token goes in the first message, where no proxy logs it. A sideband's is nothing without the key.
+    const sendsToken = this.#token && !url.searchParams.has("call_id");
+    if (sendsToken) url.searchParams.set("resume", "1");
+    else if (this.#token) url.search += `&resume_token=${this.#token}&last_seq=${this.#lastSeq}`;
+    const socket = (this.#socket = new WebSocket(url, sendsToken ? ["realtime"] : this.#protocols));
     let lastError = null;
     socket.onopen = () => {
-      if (!this.#token) return;
+      if (!sendsToken) return;
       const resume = { resume_token: this.#token, last_received_server_event_seq: this.#lastSeq };
       socket.send(JSON.stringify({ type: "session.resume", ...resume }));
     };
@@ -101,7 +109,9 @@ export class Call extends EventTarget {
       lastError = event.type === "error" ? event.error : null;
       this.#expectWithin(SILENCE_MS);
       // An error without a number is about this socket, which is about to close.
-      if (!lastError || event.server_event_seq) this.#receive(event);
+      if (!lastError || event.server_event_seq || event.end_reason) this.#receive(event);
+      if (event.end_reason || lastError?.code === "call_hung_up") this.#close(lastError);
+      else if (event.type === "session.closed") this.#close(null);
     };
     socket.onclose = ({ code }) => this.#lost(code, lastError);
     this.#expectWithin(GREETING_MS);

@@ -10,7 +10,9 @@ from msgspec import Meta, Struct
 from stayline.dialects import BETA, REALTIME, Dialect
 from stayline.domain import commands
 from stayline.domain.config import Config
-from stayline.domain.validation import Json, Name, validate
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_SECRET_USES
+from stayline.domain.validation import Json, Metadata, Name, non_null, validate
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import keep_secret
@@ -34,6 +36,12 @@ class _Lifetime(Struct):
         return (self.expires_after or self.expires_at or _Expiry()).seconds
 
 
+class _Rules(Struct):
+    locked: bool | None = None
+    max_uses: Annotated[int, Meta(ge=1, le=MAX_SECRET_USES)] | None = None
+    metadata: Metadata | None = None
+
+
 class _Body(_Lifetime):
     session: Json | None = None
 
@@ -54,28 +62,33 @@ def mount(api: Api, store: Store) -> None:
 
 async def _create(store: Store, request: ApiRequest) -> Json:
     body = validate(request.body, _Body)
-    secret, session = await _issue(store, request.tenant, REALTIME, body.session or {}, body.seconds)
+    # A session's unknown fields are ignored, and a secret that was meant to be locked must not come out open.
+    for name in {"locked", "max_uses"}.intersection(body.session or ()):
+        raise Refusal("unknown_parameter", f"'{name}' belongs beside 'session', not inside it.", f"session.{name}")
+    secret, session = await _issue(store, request, REALTIME, body.session or {}, body.seconds)
     return secret | {"session": session}
 
 
 async def _create_beta(store: Store, kind: str, request: ApiRequest) -> Json:
     lifetime = validate(request.body, _BetaBody).client_secret or _Lifetime()
-    secret, session = await _issue(store, request.tenant, BETA, request.body | {"type": kind}, lifetime.seconds)
+    secret, session = await _issue(store, request, BETA, request.body | {"type": kind}, lifetime.seconds)
     return session | {"client_secret": secret}
 
 
-async def _issue(store: Store, tenant: str, dialect: Dialect, settings: Json, ttl_s: int) -> tuple[Json, Json]:
+async def _issue(store: Store, request: ApiRequest, dialect: Dialect, settings: Json, ttl_s: int) -> tuple[Json, Json]:
     """Return the secret, and a preview of the sessions that it opens. The preview's id belongs to no real session."""
     (update,) = dialect.decode({"type": "session.update", "session": settings})
     assert isinstance(update, commands.UpdateSession)
-    patch = update.patch
+    rules = validate(request.body, _Rules)
+    patch = msgspec.structs.replace(update.patch, locked=rules.locked or msgspec.UNSET)
     if model := validate(settings, _ModelChoice, "session").model:
         patch = msgspec.structs.replace(patch, requested_model=model)
     served = await (shard := await store.any_shard()).models()
     # A secret's hash decides its shard, which must be one that answers.
     while store.shard_for(credentials.digest(value := credentials.new_secret())) is not shard:
         pass
-    await keep_secret(store, credentials.digest(value), msgspec.json.encode(Grant(tenant, patch)), ttl_s)
+    grant = msgspec.json.encode(Grant(request.tenant, patch, rules.metadata, rules.max_uses))
+    await keep_secret(store, credentials.digest(value), grant, ttl_s, is_guarded=bool(rules.locked or rules.max_uses))
     config = Config(model if model and model in served else next(iter(served), "")).patched(patch)
     session = dialect.encoder(new_id(SESSION, 0)).session(config, 0)
-    return {"value": value, "expires_at": int(time.time()) + ttl_s}, session
+    return {"value": value, "expires_at": int(time.time()) + ttl_s, **non_null(rules)}, session

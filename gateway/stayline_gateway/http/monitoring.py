@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from stayline.domain.errors import StoreError
 from stayline.store import overview
+from stayline.store.calls import chores
 from stayline.store.redis.shards import Store
 from stayline_gateway import metrics
 from stayline_gateway.http.models import PROBE_WAIT_S, model_names
@@ -31,7 +32,8 @@ def mount(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
     @app.get("/metrics")
     async def scrape() -> Response:
         try:
-            pools = await asyncio.wait_for(overview.pools(store), PROBE_WAIT_S)
+            async with asyncio.timeout(PROBE_WAIT_S):
+                text = metrics.exposition(await overview.pools(store), await chores.backlog(store))
         except (TimeoutError, StoreError):
-            pools = None
-        return Response(metrics.exposition(pools), media_type=CONTENT_TYPE_LATEST)
+            text = metrics.exposition(None)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)

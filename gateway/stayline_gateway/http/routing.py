@@ -47,6 +47,7 @@ class Api:
 
     app: FastAPI
     access: Access
+    refuses_secrets: bool = False
 
     def add(
         self, method: str, path: str, handler: Handler, *, with_body: bool = False, with_form: bool = False
@@ -56,7 +57,7 @@ class Api:
 
     async def _serve(self, handler: Handler, with_body: bool, with_form: bool, http: Request) -> Response:
         try:
-            tenant, body = self.access.admit(http.headers), {}
+            tenant, body = self.access.admit(http.headers, refuses_secrets=self.refuses_secrets), {}
             surcharge = partial(self.access.surcharge, tenant)
             if with_body:
                 data = await _read_body(http)

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import orjson
 
-from stayline import audio
+from stayline.audio import split
 from stayline.client._outbox import Outbox
 from stayline.client._socket import EventSocket, is_final, not_stayline, problem_in
 from stayline.domain.errors import CallError, Problem
@@ -39,15 +39,21 @@ async def connect(
     last_seq: int = 0,
     silence_timeout_s: float = 3.0,
     resume_timeout_s: float = 300.0,
+    call_id: str | None = None,
+    audio: bool = False,
 ) -> AsyncIterator["Call"]:
     """Open a call, or with `resume_token` and `last_seq` resume one. Leaving the block hangs up.
+
+    With `call_id`, join that call as a sideband instead, which `audio` lets hear both voices. Leaving the block then
+    leaves the call as it is.
 
     `url` names a server or several gateways, which are tried in turn. A gateway that sends nothing for
     `silence_timeout_s` is given up. `CallError` is raised if no call can be made, if the server ends it, or if it
     cannot be resumed within `resume_timeout_s`.
     """
     urls = [url] if isinstance(url, str) else list(url)
-    call = Call(urls, api_key, model, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s)
+    query = {"call_id": call_id, "audio": int(audio)} if call_id is not None else {"model": model} if model else {}
+    call = Call(urls, api_key, query, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s)
     await call._open()
     running = asyncio.create_task(call._run())
     try:
@@ -61,11 +67,14 @@ async def connect(
 
 @dataclass(eq=False, repr=False)
 class Call:
-    """Iterate over it for the server's events, as dicts, each exactly once and in order. Made by `connect`."""
+    """Iterate over it for the server's events, as dicts, each exactly once and in order. Made by `connect`.
+
+    For a sideband, iteration ends with the call. For a caller, it ends once its own `session.close` is answered.
+    """
 
     _urls: list[str]
     _api_key: str | None
-    _model: str | None
+    _query: Mapping[str, object]
     resume_token: str
     # The number of the last event that iteration has yielded.
     last_seq: int
@@ -85,6 +94,7 @@ class Call:
         self._events: deque[Json] = deque()
         self._changed = asyncio.Event()
         self._error: BaseException | None = None
+        self._is_closed = False
 
     async def send(self, event: Mapping[str, Any]) -> None:
         """Queue a client event, which the server will get exactly once. Waits while 12 MiB are unconfirmed."""
@@ -97,7 +107,7 @@ class Call:
 
     async def send_audio(self, pcm: bytes) -> None:
         """Append 16-bit little-endian mono audio at 24 kHz, of any length."""
-        for piece in audio.split(pcm, _APPEND_MS):
+        for piece in split(pcm, _APPEND_MS):
             await self.send({"type": "input_audio_buffer.append", "audio": base64.b64encode(piece).decode()})
 
     async def flush(self) -> None:
@@ -109,9 +119,12 @@ class Call:
 
     async def __anext__(self) -> Json:
         """Cancelling is safe: no event is lost."""
+        if self._is_closed:
+            raise StopAsyncIteration
         await self._until(lambda: bool(self._events))
         event = self._events.popleft()
         self.last_seq = _resume_position(event) or self.last_seq
+        self._is_closed = _is_last(event)
         self._notify()
         return event
 
@@ -136,11 +149,9 @@ class Call:
         raise ValueError("a call needs at least one URL")
 
     async def _connect_next(self) -> Json:
-        query: dict[str, object] = {"input_acks": 1}
+        query: dict[str, object] = {"input_acks": 1, **self._query}
         if self.resume_token:
             query |= {"resume_token": self.resume_token, "last_seq": self._received_seq}
-        elif self._model:
-            query["model"] = self._model
         self.url = next(self._next_url)
         self._socket, greeting = await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s)
         if not (isinstance(greeting.get("resume_token"), str) and isinstance(greeting.get("session"), dict)):
@@ -210,7 +221,13 @@ class Call:
                     self.session = event["session"]
                 self._received_seq = _resume_position(event) or self._received_seq
                 self._events.append(event)
+                if _is_last(event):
+                    raise CallError(Problem("call_closed", "The call has ended."))
             self._notify()
+
+
+def _is_last(event: Json) -> bool:
+    return event["type"] == "session.closed" or "end_reason" in event
 
 
 def _resume_position(event: Json) -> int | None:

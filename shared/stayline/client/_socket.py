@@ -77,7 +77,7 @@ class EventSocket:
                 if event["type"] != "error":
                     return event
                 self._last_error = problem_in(event)
-                if "server_event_seq" in event:
+                if "server_event_seq" in event or "end_reason" in event:
                     return event
                 # An error without a number is about this socket, which is about to close.
                 self._was_refused = True
@@ -85,6 +85,8 @@ class EventSocket:
             raise _lost("The gateway has gone silent.") from None
         except ConnectionClosed as closed:
             code = closed.rcvd.code if closed.rcvd else _ABNORMAL
+            if self._last_error and self._last_error.code == "call_hung_up" and code == CloseCode.NORMAL:
+                raise CallError(self._last_error) from None
             if self._last_error and (self._was_refused or code == CloseCode.FAILED):
                 raise CallError(self._last_error, code) from None
             raise _lost(f"The socket closed with {code}.", code) from None
@@ -134,4 +136,5 @@ def _denial(error: InvalidStatus) -> CallError:
     with contextlib.suppress(orjson.JSONDecodeError):
         body = orjson.loads(error.response.body or b"")
     problem = problem_in(body, "connection_refused", f"The server answered with HTTP {status}.")
-    return CallError(problem, None if status in (400, 401, 403) else CloseCode.TRY_LATER)
+    is_refusal = status in (400, 401, 403) or problem.code == "call_not_found"
+    return CallError(problem, None if is_refusal else CloseCode.TRY_LATER)

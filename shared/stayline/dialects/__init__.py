@@ -5,14 +5,18 @@ from stayline.dialects.duplex import decode as duplex_decode
 from stayline.dialects.duplex.flat import FlatEncoder
 from stayline.dialects.duplex.projection import ProjectionEncoder
 from stayline.dialects.realtime import decode as realtime_decode
+from stayline.dialects.realtime import sideband
 from stayline.dialects.realtime.beta import BetaEncoder
 from stayline.dialects.realtime.encode import RealtimeEncoder
 
-__all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "Dialect"]
+__all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "SIDEBAND", "Dialect"]
 
 REALTIME = Dialect("realtime", realtime_decode.opening, realtime_decode.decode, RealtimeEncoder)
 BETA = Dialect("beta", realtime_decode.opening, realtime_decode.decode, BetaEncoder)
 FLAT = Dialect("flat", duplex_decode.flat_opening, duplex_decode.decode, FlatEncoder, native_resume=True)
 OMNI = Dialect("omni", duplex_decode.omni_opening, duplex_decode.decode, ProjectionEncoder, native_resume=True)
 
+SIDEBAND = Dialect("sideband", realtime_decode.opening, sideband.decode, sideband.SidebandEncoder)
+
+# Those that a caller can speak.
 DIALECTS = {dialect.name: dialect for dialect in (REALTIME, BETA, FLAT, OMNI)}

@@ -15,6 +15,8 @@ class _Command(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True):
     """A command is stored under its class name, so one that is renamed must keep the old name as its `tag`."""
 
     event_id: str | None = None
+    # The id of the sideband that sent it. Empty for the caller.
+    guest: str = ""
 
 
 class Hints(Struct, frozen=True, omit_defaults=True):
@@ -125,6 +127,18 @@ class CloseSession(_Command, frozen=True):
     reason: str
 
 
+class HangUp(_Command, frozen=True):
+    """The backend ends the call: at once, or when the assistant has been heard to the end."""
+
+    after_speech: bool = False
+
+
+class Join(_Command, frozen=True):
+    """A sideband has come. Its greeting is the first event that it gets."""
+
+    listens: bool = False
+
+
 class Invalid(_Command, frozen=True):
     """An event that the gateway refused. The worker emits its error, which is thus in order, numbered and replayed."""
 
@@ -135,6 +149,8 @@ class Presence(_Command, frozen=True):
     """A client's socket has opened or closed."""
 
     attached: bool
+    # The name of the gateway, if this is its own word that a connection has begun.
+    gateway: str = ""
 
 
 class SkippedStale(_Command, frozen=True):
@@ -146,8 +162,8 @@ class SkippedStale(_Command, frozen=True):
 _ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
-_ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession
-_FromGateway = Invalid | Presence | SkippedStale
+_ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp
+_FromGateway = Invalid | Presence | SkippedStale | Join
 Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _FromGateway
 
 # The commands that give the engine something to work on.

@@ -164,6 +164,8 @@ class Config(Struct, frozen=True):
     holding_phrase: HoldingPhrase | None = None
     # What is said when a response fails.
     apology: str | None = None
+    # The caller can neither change nor see the agent. Only a client secret sets it.
+    locked: bool = False
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
@@ -234,6 +236,7 @@ class ConfigPatch(Struct, frozen=True):
     check_arguments: bool | UnsetType = UNSET
     holding_phrase: HoldingPhrase | UnsetType | None = UNSET
     apology: str | UnsetType | None = UNSET
+    locked: bool | UnsetType = UNSET
 
 
 class ResponseConfig(Struct, frozen=True):
@@ -255,3 +258,5 @@ class ResponseConfig(Struct, frozen=True):
     interruptible: bool = True
     # A holding phrase or an apology. No client has asked for it, so it gives way to any response that one does ask for.
     is_filler: bool = False
+    # A sideband has asked for it.
+    by_guest: bool = False

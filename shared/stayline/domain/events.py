@@ -23,6 +23,10 @@ InterruptReason = Literal[
 OverlapAction = Literal["barge_in", "listen", "drop"]
 
 
+# Whom an event is for, unless it is for the one sideband whose id it has. Listeners are the sidebands that want audio.
+EVERYONE, CALLER, GUESTS, LISTENERS = "", "caller", "guests", "listeners"
+
+
 class Usage(Struct, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
@@ -52,6 +56,7 @@ class TurnStatus(Struct, frozen=True):
 class _Event(Struct, kw_only=True):
     # The session's epoch when this was emitted.
     epoch: int = 0
+    to: str = EVERYONE
 
 
 # The session
@@ -73,10 +78,22 @@ class HeartbeatAnswered(_Event):
 
 
 class SessionClosed(_Event):
-    """The last event of a session. One that failed has a problem."""
+    """The last event of a session. Its problem says why it has failed, or that it was hung up."""
 
     reason: str
     problem: Problem | None = None
+    # Why, in the words of the call's record: a duplex client chooses its own `reason`.
+    end_reason: str = ""
+    failed: bool = False
+
+
+class GuestGreeted(_Event):
+    config: Config
+    conversation: tuple[Item, ...]
+
+
+class CallerVoice(_Event):
+    pcm: bytes
 
 
 class Error(_Event):
@@ -177,7 +194,7 @@ class ItemRetrieved(_Event):
 
 
 class ItemDeleted(_Event):
-    item_id: str
+    item: Item
 
 
 class ItemTruncated(_Event):
@@ -222,6 +239,8 @@ class SpeechDelta(OfResponse):
     mark: tuple[int, int] | None = None
     # Its position in the session's recording, if that has these very bytes.
     recorded_at: int | None = None
+    # The audio in Stayline's own format.
+    pcm: bytes = b""
 
 
 class TextDelta(OfResponse):
@@ -290,7 +309,7 @@ class McpCallChanged(_Event):
     status: Literal["issued", "in_progress", "completed", "failed"]
 
 
-_OfSession = SessionCreated | SessionUpdated | HeartbeatAnswered | SessionClosed | Error
+_OfSession = SessionCreated | SessionUpdated | HeartbeatAnswered | SessionClosed | Error | GuestGreeted | CallerVoice
 _OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | Listening
 _OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
 _OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged

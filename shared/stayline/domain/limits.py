@@ -12,6 +12,7 @@ MAX_TEXT_CHARS = 128 * KIB
 MAX_ID_CHARS = 512
 # A model's name goes into Redis keys, URLs and logs.
 MODEL_NAME = r"[\w.:/@+-]{1,200}"
+MAX_SECRET_USES = 100_000
 MAX_TOOLS = 128
 MAX_MCP_SERVERS = 16
 # A text that is spoken as it stands, and what a recognizer is told to expect.
@@ -59,6 +60,15 @@ MAX_RECORDED_MS = 60_000
 # The output log, from which a resume is served. It ages only while a client is attached.
 MAX_LOG_AGE_MS = 60_000
 MAX_LOG_BYTES = 16 * MIB
+# The sidebands of a call at one time, and how many that have left can still resume. Their log has the same size.
+MAX_SIDEBANDS, MAX_KNOWN_SIDEBANDS = 16, 64
+MAX_SIDE_LOG_AGE_MS = 360_000
+# How long a hang-up waits for the assistant to finish.
+MAX_GOODBYE_MS = 30_000
+# What a record has besides the conversation: its timings, and the items that were deleted.
+MAX_FACT_BYTES = 16 * MIB
+# The calls on one page of a list, and how many are looked at for it.
+MAX_LISTED_CALLS, MAX_SCANNED_CALLS = 100, 2000
 # After a call's last event, a process remembers for so long where its responses began and ended.
 LOST_TAIL_S = 60.0
 
@@ -89,6 +99,8 @@ WORKER_WAIT_S = 60.0
 REDIS_OUTAGE_WAIT_S = 30.0
 SEND_WAIT_S = 30.0
 ENGINE_WAIT_S = 60.0
+# And for a worker to greet a sideband.
+JOIN_WAIT_S = 8.0
 
 # Pings find a half-open socket. A pong queues behind the input that a congested call is not reading, so the
 # wait for it is generous.

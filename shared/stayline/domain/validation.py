@@ -15,6 +15,11 @@ Id = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.MAX_ID_CHARS)]
 Name = Annotated[str, msgspec.Meta(max_length=limits.MAX_ID_CHARS)]
 LongText = Annotated[str, msgspec.Meta(max_length=limits.MAX_TEXT_CHARS)]
 
+Metadata = Annotated[
+    dict[Annotated[str, msgspec.Meta(max_length=64)], Annotated[str, msgspec.Meta(max_length=512)]],
+    msgspec.Meta(max_length=16),
+]
+
 T = TypeVar("T")
 
 _LOCATION = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")

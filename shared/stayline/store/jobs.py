@@ -125,7 +125,9 @@ class Job:
     async def delete(self, model: str) -> None:
         keys = self.shard.keys
         own = [keys.session(self.id), keys.output(self.id)]
-        await self.shard.execute("discard", {"to_delete": own, "pool": keys.pool(for_jobs(model))}, session_id=self.id)
+        await self.shard.execute(
+            "discard", {"to_delete": own, "indexes": [keys.pool(for_jobs(model))]}, session_id=self.id
+        )
 
     async def _write(self, name: str, keys: Mapping[str, str], commit: JobCommit, **args: object) -> OperationReply:
         documents = [{"name": document, "data": Blob(data)} for document, data in commit.documents.items()]

@@ -1,7 +1,7 @@
 """What is kept for an API key, so that all gateways agree on it: its calls, and its client secrets."""
 
 from stayline.store.jobs import JOB_MEMORY_SHARE
-from stayline.store.redis.batcher import Blob
+from stayline.store.redis.batcher import Blob, OperationReply
 from stayline.store.redis.shards import Store
 
 # A dropped call keeps a worker's slot for a while, so it counts against the quota for about as long.
@@ -21,13 +21,30 @@ async def release_call(store: Store, tenant: str, session_id: str) -> None:
     await shard.execute("release_quota", {"tenant_calls": shard.keys.tenant_calls(tenant)}, session_id=session_id)
 
 
-async def keep_secret(store: Store, digest: str, grant: bytes, ttl_s: int) -> None:
+async def keep_secret(store: Store, digest: str, grant: bytes, ttl_s: int, *, is_guarded: bool = False) -> None:
     shard = store.shard_for(digest)
     await shard.check_memory(JOB_MEMORY_SHARE)
-    keys = {"secret": shard.keys.secret(digest)}
+    keys = {"secret": (shard.keys.guarded_secret if is_guarded else shard.keys.secret)(digest)}
     await shard.execute("keep_secret", keys, grant=Blob(grant), ttl_ms=ttl_s * 1000)
 
 
-async def find_secret(store: Store, digest: str) -> bytes:
+async def find_secret(store: Store, digest: str) -> tuple[bytes, int]:
+    """Its grant, which is empty if there is no such secret, and how many of its uses have been counted."""
+    reply = await _with_secret(store, "find_secret", digest)
+    return reply.data["grant"], reply.result(dict[str, int])["uses"]
+
+
+async def use_secret(store: Store, digest: str, session_id: str, max_uses: int) -> bool:
+    """Count a call against a guarded secret. False if it has expired, or has opened `max_uses` others."""
+    reply = await _with_secret(store, "use_secret", digest, session_id=session_id, max_uses=max_uses)
+    return reply.result(dict[str, bool])["allowed"]
+
+
+async def refund_secret(store: Store, digest: str, session_id: str) -> None:
+    await _with_secret(store, "refund_secret", digest, session_id=session_id)
+
+
+async def _with_secret(store: Store, operation: str, digest: str, **args: object) -> OperationReply:
     shard = store.shard_for(digest)
-    return await shard.get(shard.keys.secret(digest))
+    keys = {"secret": shard.keys.secret(digest), "guarded_secret": shard.keys.guarded_secret(digest)}
+    return await shard.execute(operation, keys | {"uses": shard.keys.secret_uses(digest)}, **args)

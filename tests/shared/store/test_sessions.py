@@ -3,13 +3,14 @@
 import asyncio
 
 import pytest
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from stayline.domain.errors import FencedError, MovedError, SessionGoneError, StoreError
 from stayline.store.calls.attachment import Attachment, Counters, identify
+from stayline.store.calls.commit import Commit, Trim, Upkeep
+from stayline.store.calls.guests import GuestAttachment
 from stayline.store.calls.log import EntryKind, LogEntry, OutputLog
-from stayline.store.calls.ownership import Commit, Input, Trim, Upkeep
+from stayline.store.calls.ownership import Input
 from stayline.store.pool import Pool
 from tests.support.waiting import eventually
 
@@ -252,26 +253,42 @@ class TestPool:
         assert await waiting(pool) == [attachment.session_id]
 
 
-class TestRoomForOthers:
-    """Nothing writes these fields yet. A later release will, beside processes of this one."""
+async def guest_of(attachment, name="side_1"):
+    guest = GuestAttachment.new(attachment.shard, "m", attachment.session_id)
+    guest.guest_id = name
+    await guest.join(await guest.predecessor())
+    return guest
 
-    async def test_another_partys_input_takes_its_turn_and_the_callers_count_is_its_own(self, redis, attachment, owner):
-        keys, session_id = attachment.shard.keys, attachment.session_id
+
+class TestGuests:
+    async def test_a_guests_input_takes_its_turn_once_and_each_party_counts_its_own(self, attachment, owner):
         await append(attachment, 1, b"a")
-        redis.client.xadd(keys.input(session_id, 0), {"b": msgpack.encode([b"guest"]), "party": "p"}, "2-0")
-        redis.client.hset(keys.session(session_id), mapping={"input_seq": 2, "guest_inputs": 1})
-        for _ in range(2):
-            assert (await append(attachment, 2, b"b")).written
+        guest = await guest_of(attachment)
+        for party, number, payload in ((guest, 1, b"guest"), (attachment, 2, b"b")):
+            for _ in range(2):
+                assert (await append(party, number, payload)).written
         assert await reread(owner) == [b"a", b"guest", b"b"]
-        successor = Attachment.new(attachment.shard, "m", session_id)
-        assert (await successor.attach(await identify(attachment.shard, session_id))).input_seq == 2
+        successor = Attachment.new(attachment.shard, "m", attachment.session_id)
+        assert (await successor.attach(await identify(attachment.shard, attachment.session_id))).input_seq == 2
 
-    async def test_a_reader_holds_the_log_and_the_ended_session(self, redis, attachment, owner):
-        key, until = attachment.shard.keys.session(attachment.session_id), redis.client.time()[0] * 1000 + 10 * TTL_MS
-        redis.client.hset(key, mapping={"log_held_after": 1, "kept_until": until, "played": "7:480"})
-        await owner.commit(second(trim=Trim(2, False), closes=True), ttl_ms=TTL_MS)
-        assert (await logged(attachment), redis.client.hget(key, "played")) == ([b"two"], b"7:480")
-        assert {redis.client.pexpiretime(key) for key in redis.client.keys(f"*{attachment.session_id}*")} == {until}
+    async def test_a_resume_fences_the_old_connection_and_a_late_one_cannot_undo_it(self, attachment):
+        old = await guest_of(attachment)
+        await guest_of(attachment)
+        with pytest.raises(FencedError):
+            await append(old, 1, b"stale")
+        with pytest.raises(FencedError):
+            await old.join("")
+
+    async def test_it_wakes_a_parked_call_without_giving_the_caller_longer(self, redis, pool, attachment, owner):
+        key = attachment.shard.keys.session(attachment.session_id)
+        await attachment.append([], Counters(), hold_ms=0)
+        assert await owner.park(0, [0], ttl_ms=TTL_MS)
+        expires_at = redis.client.pexpiretime(key)
+        await append(await guest_of(attachment), 1, b"wake")
+        successor = await claim(pool, attachment)
+        assert not await successor.park(0, [0], ttl_ms=2 * TTL_MS, read_seq=0)
+        assert await successor.park(0, [0], ttl_ms=2 * TTL_MS, read_seq=1)
+        assert redis.client.pexpiretime(key) == expires_at
 
 
 class TestRecording:

@@ -2,18 +2,19 @@
 
 import msgspec
 
-from stayline.dialects import DIALECTS
-from stayline.domain import commands, events
+from stayline.dialects import DIALECTS, SIDEBAND
+from stayline.domain import commands, events, facts
 from stayline.domain.config import Config, ConfigPatch
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import unpack_items
 from stayline.domain.limits import MAX_UNREAD_BYTES
 from stayline.domain.validation import Json
 from stayline.store.calls import format_1
-from stayline.store.calls.ownership import Commit, Ownership, Stored, Upkeep
+from stayline.store.calls.commit import Commit, Upkeep
+from stayline.store.calls.ownership import Ownership, Stored
 from stayline_worker.calls.input_cursor import InputCursor
 from stayline_worker.calls.ledger import Ledger, Snapshot
-from stayline_worker.calls.log_writer import LogWriter
+from stayline_worker.calls.log_writer import CallerLog, SideLog
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.session import Rules, Saved, Session
 
@@ -32,12 +33,15 @@ class Journal:
         id_tag = f"{session_id[-12:]}{header.generation:x}"
         if opening:
             self._ledger, self.session = Ledger(), Session.open(rules, id_tag, *opening, header.age_ms)
+            if header.is_recorded:
+                self.session.start_recording()
         else:
             snapshot = msgspec.json.decode(stored.documents["snapshot"], type=Snapshot)
             saved = Saved(snapshot.state, stored.documents, unpack_items(stored.items), snapshot.ledger.mark)
             self._ledger, self.session = snapshot.ledger, Session.restore(rules, id_tag, saved, header.age_ms)
         self.input = InputCursor(self.session, self._ledger, header.read_bytes)
-        self._log = LogWriter(DIALECTS[stored.dialect].encoder(session_id), id_tag, self._ledger, header)
+        self._log = CallerLog(DIALECTS[stored.dialect].encoder(session_id), id_tag, self._ledger, header.output_seq)
+        self._side_log = SideLog(SIDEBAND.encoder(session_id), id_tag, self._ledger, header.side_seq)
         self.committed_events: list[events.Event] = []
         self._commit_no, self._committed_ms, self._reported_bytes = header.commit_no, header.age_ms, header.read_bytes
         self._format, self._upkeep_due_ms, self._upkeep_due_bytes = header.format, 0, 0
@@ -65,7 +69,10 @@ class Journal:
             session.fail(_BACKLOG)
         self.committed_events, status = session.take_events(), session.status
         self.input.add_stream(status.epoch)
-        output, stale = self._log.encode(self.committed_events, status.epoch)
+        output, stale = self._log.encode(session.for_caller(self.committed_events), status.epoch)
+        side = None
+        if status.has_guests:
+            side = self._side_log.write(self.committed_events, status.epoch, now_ms, listened=status.listened)
         changes = session.take_changes(stale_dropped=stale)
         if self._format == 1 and format_1.can_hold(changes.notes):
             output = format_1.log_entries(output)
@@ -75,7 +82,16 @@ class Journal:
         in_log = {entry.recorded[0] for entry in output if entry.recorded}
         recorded = [speech for speech in changes.recorded if speech.position not in in_log]
         upkeep = None
-        if is_due or changes.items or recorded or trim or status.closed:
+        if (
+            is_due
+            or changes.items
+            or recorded
+            or trim
+            or status.closed
+            or changes.facts
+            or changes.sounds
+            or "config" in changes.notes
+        ):
             upkeep = Upkeep(
                 format=self._format,
                 streams=list(ledger.streams),
@@ -87,13 +103,20 @@ class Journal:
                 trim=trim,
                 advanced=advanced,
                 closes=status.closed,
+                end_reason=next(
+                    (each.end_reason for each in self.committed_events if isinstance(each, events.SessionClosed)), ""
+                ),
+                facts=facts.pack(changes.facts),
+                sound=facts.pack(changes.sounds),
             )
         if is_due:
             self._upkeep_due_ms, self._upkeep_due_bytes = now_ms + _UPKEEP_EVERY_MS, read_bytes + _UPKEEP_EVERY_BYTES
         self._commit_no, self._committed_ms, self._reported_bytes = self._commit_no + 1, now_ms, read_bytes
         documents = changes.notes | {"snapshot": msgspec.json.encode(Snapshot(ledger, changes.state))}
         generation, output_seq = self._header.generation, self._log.seq
-        return Commit(generation, self._commit_no, status.epoch, output, output_seq, documents, read_bytes, upkeep)
+        return Commit(
+            generation, self._commit_no, status.epoch, output, output_seq, documents, read_bytes, upkeep, side
+        )
 
 
 async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
@@ -112,6 +135,7 @@ async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
         async for entry in ownership.reread(epoch, after, last):
             journal.input.restore(epoch, entry)
     journal.session.advance(stored.header.age_ms)
+    journal.session.note_owner(ownership.worker_id, took_over=ownership.orphaned)
     journal.session.receive(commands.Presence(stored.header.attached))
     return journal
 

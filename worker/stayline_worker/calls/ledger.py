@@ -29,6 +29,8 @@ class Ledger(Struct):
     # A clock that runs only while a client is attached, so that the log does not age while nobody can read it.
     attended_ms: int = 0
     spans: list[Span] = field(default_factory=list)
+    # Of the sidebands' log, which ages with the call.
+    side_spans: list[Span] = field(default_factory=list)
 
 
 class Snapshot(Struct):

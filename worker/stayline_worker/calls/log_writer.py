@@ -1,28 +1,30 @@
-"""Encodes a session's events as numbered entries of its output log, and works out how much of that log to keep."""
+"""Encodes a session's events as numbered entries of its logs, and works out how much of each to keep."""
+
+from collections.abc import Iterable
 
 import orjson
+from msgspec.structs import replace
 
 from stayline.audio import SAMPLE_BYTES
 from stayline.dialects.base import Encoder
 from stayline.domain import events
-from stayline.domain.limits import MAX_LOG_AGE_MS, MAX_LOG_BYTES
+from stayline.domain.limits import MAX_LOG_AGE_MS, MAX_LOG_BYTES, MAX_SIDE_LOG_AGE_MS
 from stayline.domain.validation import Json
+from stayline.store.calls.commit import SideOutput, Trim
 from stayline.store.calls.log import EntryKind, LogEntry
-from stayline.store.calls.ownership import Header, Trim
 from stayline_worker.calls.ledger import Ledger, Span
 
-# The log is trimmed in spans of about this much, which keeps their list short enough for the snapshot.
-_SPAN_MS = MAX_LOG_AGE_MS // 12
-_SPAN_BYTES = MAX_LOG_BYTES // 8
+# A log is trimmed in spans of such a share of its age and its size, which keeps their list short for the snapshot.
+_SPANS_BY_AGE, _SPANS_BY_SIZE = 12, 8
 
 
-class LogWriter:
-    def __init__(self, encoder: Encoder, id_tag: str, ledger: Ledger, header: Header) -> None:
-        self._encoder, self._id_tag, self._ledger = encoder, id_tag, ledger
+class _LogWriter:
+    def __init__(self, encoder: Encoder, id_tag: str, spans: list[Span], seq: int, max_age_ms: int) -> None:
+        self._encoder, self._id_tag, self._spans, self._max_age_ms = encoder, id_tag, spans, max_age_ms
         # The number of the last entry.
-        self.seq = header.output_seq
+        self.seq = seq
 
-    def encode(self, batch: list[events.Event], epoch: int) -> tuple[list[LogEntry], int]:
+    def encode(self, batch: Iterable[events.Event], epoch: int) -> tuple[list[LogEntry], int]:
         """Return the entries, and how many wire events were left out because an interruption has made them stale."""
         entries, stale = [], 0
         for event in batch:
@@ -33,30 +35,30 @@ class LogWriter:
                 continue
             for wire in wires:
                 seq = 0
-                if wire["type"] != "session.created":
+                if wire["type"] != "session.created" or isinstance(event, events.GuestGreeted):
                     seq = wire["server_event_seq"] = self.seq = self.seq + 1
                 if isinstance(event, events.SessionClosed) and wire is wires[-1]:
-                    kind = EntryKind.FAILURE if event.problem else EntryKind.FAREWELL
+                    kind = EntryKind.FAILURE if event.failed else EntryKind.FAREWELL
                 wire["event_id"] = f"event_{self._id_tag}_{seq}"
                 audio, recorded = b"", None
-                if isinstance(event, events.SpeechDelta):
+                if isinstance(event, events.SpeechDelta | events.CallerVoice):
                     audio = _take_audio(wire)
-                    recorded = (event.recorded_at, event.item_id) if audio and event.recorded_at is not None else None
-                entries.append(LogEntry(seq, epoch, kind, orjson.dumps(wire), audio, recorded))
+                if audio and isinstance(event, events.SpeechDelta) and event.recorded_at is not None:
+                    recorded = (event.recorded_at, event.item_id)
+                entries.append(LogEntry(seq, epoch, kind, orjson.dumps(wire), audio, recorded, event.to))
         return entries, stale
 
-    def add(self, entries: list[LogEntry], attended_ms: int, recording_floor: int) -> Trim | None:
-        """Account for new entries, and for the time with a client attached since the last commit."""
-        spans, now_ms = self._ledger.spans, self._ledger.attended_ms + attended_ms
-        self._ledger.attended_ms, trim = now_ms, None
+    def _account(self, entries: list[LogEntry], now_ms: int, recording_floor: int) -> Trim | None:
+        spans, trim = self._spans, None
         added_bytes = sum(len(entry.data) + len(entry.audio) for entry in entries)
         excess_bytes = sum(span.size for span in spans) + added_bytes - MAX_LOG_BYTES
-        while spans and (now_ms - spans[0].written_ms > MAX_LOG_AGE_MS or excess_bytes > 0):
+        while spans and (now_ms - spans[0].written_ms > self._max_age_ms or excess_bytes > 0):
             span = spans.pop(0)
             excess_bytes -= span.size
             trim = Trim(span.last_seq, span.recorded_until > recording_floor or bool(trim and trim.has_recorded_speech))
         if entries:
-            if not spans or spans[-1].size >= _SPAN_BYTES or now_ms - spans[-1].opened_ms >= _SPAN_MS:
+            is_full = spans and spans[-1].size >= MAX_LOG_BYTES // _SPANS_BY_SIZE
+            if not spans or is_full or now_ms - spans[-1].opened_ms >= self._max_age_ms // _SPANS_BY_AGE:
                 spans.append(Span(0, 0, now_ms, now_ms))
             span = spans[-1]
             span.last_seq, span.size, span.written_ms = self.seq, span.size + added_bytes, now_ms
@@ -64,6 +66,17 @@ class LogWriter:
                 if entry.recorded:
                     span.recorded_until = entry.recorded[0] + len(entry.audio) // SAMPLE_BYTES
         return trim
+
+
+class CallerLog(_LogWriter):
+    def __init__(self, encoder: Encoder, id_tag: str, ledger: Ledger, seq: int) -> None:
+        super().__init__(encoder, id_tag, ledger.spans, seq, MAX_LOG_AGE_MS)
+        self._ledger = ledger
+
+    def add(self, entries: list[LogEntry], attended_ms: int, recording_floor: int) -> Trim | None:
+        """Account for new entries, and for the time with a client attached since the last commit."""
+        self._ledger.attended_ms += attended_ms
+        return self._account(entries, self._ledger.attended_ms, recording_floor)
 
     def range_with_speech(self, position: int) -> tuple[int, int]:
         """The first and last number of the entries that may have the recording's speech from `position` on."""
@@ -74,6 +87,24 @@ class LogWriter:
             elif not last:
                 first = span.last_seq + 1
         return first, max(first, last)
+
+
+class SideLog(_LogWriter):
+    """All sidebands share it. An entry says if it is only for some."""
+
+    def __init__(self, encoder: Encoder, id_tag: str, ledger: Ledger, seq: int) -> None:
+        super().__init__(encoder, f"{id_tag}s", ledger.side_spans, seq, MAX_SIDE_LOG_AGE_MS)
+
+    def write(self, batch: list[events.Event], epoch: int, now_ms: int, *, listened: bool) -> SideOutput | None:
+        shown = [
+            replace(event, pcm=event.pcm if listened else b"", recorded_at=None)
+            if isinstance(event, events.SpeechDelta)
+            else event
+            for event in batch
+            if event.to != events.CALLER and not isinstance(event, events.SessionCreated)
+        ]
+        entries = [replace(each, to=events.LISTENERS) if each.audio else each for each in self.encode(shown, epoch)[0]]
+        return SideOutput(entries, self._account(entries, now_ms, 0)) if entries else None
 
 
 def _take_audio(wire: Json) -> bytes:

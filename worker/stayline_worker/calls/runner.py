@@ -7,21 +7,23 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 
 from stayline.dialects.wire import boundary_of
 from stayline.domain import commands
 from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
-from stayline.domain.limits import MAX_UNREAD_BYTES, WORKER_WAIT_S
+from stayline.domain.limits import MAX_UNREAD_BYTES
 from stayline.runtime.tasks import Background, pause
-from stayline.store.calls.ownership import Commit, CommitResult, Ownership, Stored
+from stayline.store.calls.commit import Commit, CommitResult
+from stayline.store.calls.guests import Urgency
+from stayline.store.calls.ownership import Ownership, Stored
 from stayline.store.gathering import Gatherer
 from stayline_worker import metrics
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal, load, load_to_close
+from stayline_worker.calls.lifetimes import Lifetimes
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool.runner import BaseRunner
 from stayline_worker.session import Session
@@ -43,31 +45,6 @@ _STALL_MS = 500
 _INPUTS_PER_TICK = 32
 _UNITS_PER_TICK = 8
 _BYTES_PER_TICK = MAX_UNREAD_BYTES // 4
-
-
-@dataclass(frozen=True)
-class Lifetimes:
-    # How long a session whose socket dropped keeps its slot and runs on.
-    detach_grace_s: float
-    # How long after that, or after a clean close, it can still be resumed.
-    resume_window_s: float
-    # How long it may last in all, and with nothing said by either side.
-    max_length_s: float
-    max_idle_s: float
-
-    @property
-    def parked_ttl_ms(self) -> int:
-        return int(self.resume_window_s * 1000)
-
-    @property
-    def closed_ttl_ms(self) -> int:
-        """Long enough for the client to read why, now or on a resume."""
-        return max(self.parked_ttl_ms, 3000)
-
-    @property
-    def owned_ttl_ms(self) -> int:
-        """It outlasts a gateway's wait for a worker, so that a caller who gave up can still resume."""
-        return int((WORKER_WAIT_S + self.resume_window_s) * 1000)
 
 
 class Clock:
@@ -263,21 +240,20 @@ class Runner(BaseRunner):
             session.receive_quiet()
         if commit.output or session.status.responding or tool_call:
             self._active_ms = now_ms
-        if problem := _EVICTED if result.evicted else self._overdue(now_ms):
+        session.set_listened(result.listened)
+        if result.hangup:
+            if result.hangup == Urgency.NOW or all_read or session.congested:
+                session.receive(commands.HangUp(after_speech=result.hangup == Urgency.AFTER_SPEECH))
+        elif problem := _EVICTED if result.evicted else self._lifetimes.overdue(now_ms, now_ms - self._active_ms):
             session.fail(problem)
         elif self._abandoned(result, all_read) and not tool_call:
             return not await self._ownership.park(
-                commit.generation, journal.streams, ttl_ms=self._lifetimes.parked_ttl_ms
+                commit.generation,
+                journal.streams,
+                ttl_ms=self._lifetimes.parked_ttl_ms,
+                read_seq=journal.input.position[1],
             )
         return True
-
-    def _overdue(self, now_ms: int) -> Problem | None:
-        limits = self._lifetimes
-        if now_ms > limits.max_length_s * 1000:
-            return Problem("session_expired", f"A session may last {limits.max_length_s:g} s.")
-        if now_ms - self._active_ms > limits.max_idle_s * 1000:
-            return Problem("session_idle", f"The client has sent nothing for {limits.max_idle_s:g} s.")
-        return None
 
     def _abandoned(self, result: CommitResult, all_read: bool) -> bool:
         if result.hung_up and all_read:

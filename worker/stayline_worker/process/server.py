@@ -23,7 +23,8 @@ from stayline.store.overview import WorkerInfo
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import for_audio, for_jobs
 from stayline.store.redis.shards import Store, open_store
-from stayline_worker.calls.runner import Lifetimes, Runner
+from stayline_worker.calls.lifetimes import Lifetimes
+from stayline_worker.calls.runner import Runner
 from stayline_worker.engine import EngineOptions
 from stayline_worker.jobs.audio import work
 from stayline_worker.jobs.audio.runner import AudioRunner

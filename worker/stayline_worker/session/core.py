@@ -3,10 +3,11 @@
 | The host | by calling |
 |---|---|
 | gives it a command | `receive` |
+| tells it who else attends | `start_recording`, `set_listened`, `note_owner` |
 | gives it the time | `advance`, `receive_quiet`, `receive_stall`; `deadline_ms` says when |
 | asks what it needs done | `needs`, `input_for`, `phrase_due_in_ms` |
 | gives it an engine's result | `receive_result`, or `fail` |
-| takes its changes | `begin_tool_call`, `take_events`, `take_changes` |
+| takes its changes | `begin_tool_call`, `take_events`, `for_caller`, `take_changes` |
 | restores it | `restore`, `restore_audio` |
 
 What it needs follows from its state alone. So a successor that has restored the state is told to do the same work,
@@ -17,24 +18,29 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from stayline.audio import BYTES_PER_MS
 from stayline.domain import commands, events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem, Refusal, of_event
+from stayline.domain.facts import Incident
 from stayline.domain.items import Item
 from stayline.domain.limits import KIB
 from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
 from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunTool
-from stayline_worker.session.output import mcp, requests
+from stayline_worker.session.output import goodbye, mcp, privacy, requests
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, SessionData, decode_notes
 from stayline_worker.session.state.held_turns import digest_of
+from stayline_worker.session.state.recorder import Recorder
 from stayline_worker.session.state.snapshot import Notes, State
 from stayline_worker.session.state.tape import Appended, Mark, Tape
 
 # A commit has all that a reply has made since the last one, up to about this much.
 _COMMIT_EVENTS, _COMMIT_BYTES = 128, 256 * KIB
+# Listeners get the caller's voice in pieces of about this much.
+_VOICE_BYTES = 100 * BYTES_PER_MS
 _DELTAS = (events.SpeechDelta, events.TextDelta)
 
 
@@ -53,6 +59,8 @@ class Status(NamedTuple):
     closed: bool
     responding: bool
     stale_output_dropped: int
+    has_guests: bool
+    listened: bool
 
 
 class HeldAudio(NamedTuple):
@@ -113,17 +121,29 @@ class Session:
             self._data.held_turns.add_upload(command.audio)
         return self._held_audio(command, before)
 
+    # Others who attend
+
+    def start_recording(self) -> None:
+        self._data.recorder = Recorder(self._data.state)
+
+    def set_listened(self, listened: bool) -> None:
+        self._parts.set_listened(listened)
+
+    def note_owner(self, worker: str, *, took_over: bool) -> None:
+        self._data.facts.append(Incident(self._data.now_ms, "takeover" if took_over else "assigned", worker))
+
     # Commands
 
     def receive(self, command: commands.Command) -> HeldAudio | None:
         """A command with audio must stay in the store for as long as `needs_audio` says so."""
         data, before = self._data, self.mark
         if not data.state.closed:
-            self._last_message_ms = data.now_ms
+            if not command.guest:
+                self._last_message_ms = data.now_ms
             try:
                 self._parts.dispatch(command)
             except Refusal as refusal:
-                data.emit(events.Error(of_event(refusal, command.event_id)))
+                data.emit(events.Error(of_event(refusal, command.event_id), to=command.guest or events.CALLER))
             if isinstance(command, commands.Presence):
                 self.receive_stall()
             self._parts.detection.advance()
@@ -147,7 +167,7 @@ class Session:
         return self._parts.editing.recorded_at(item_id)
 
     def fail(self, problem: Problem) -> None:
-        self._parts.close(problem.code, problem)
+        self._parts.close(problem.code, problem.code, problem)
 
     def refuse(self, problem: Problem) -> None:
         """Fail a session that has just been opened, so that its client hears nothing but why."""
@@ -159,7 +179,11 @@ class Session:
     def advance(self, now_ms: int) -> None:
         data = self._data
         data.now_ms = now_ms
+        if data.recorder and data.state.attached:
+            data.facts += data.recorder.follow(data.state.playback, now_ms)
         playback.advance(data.state.playback, now_ms, attached=data.state.attached)
+        if goodbye.is_over(data):
+            self._parts.hang_up()
         self._parts.responses.advance()
         self._parts.detection.advance()
 
@@ -167,7 +191,7 @@ class Session:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
         parts = self._parts
         deadlines = (parts.detection.deadline_ms(), parts.stream.deadline_ms(), parts.responses.deadline_ms())
-        return min(filter(None, (*deadlines, self._timeout_ms())), default=None)
+        return min(filter(None, (*deadlines, self._timeout_ms(), goodbye.deadline_ms(self._data))), default=None)
 
     def _timeout_ms(self) -> int | None:
         timeout_s = self._data.config.idle_timeout_s
@@ -176,7 +200,9 @@ class Session:
     def receive_quiet(self) -> None:
         """The client is attached and none of its input is waiting, so it really is silent: timers may fire."""
         if (timeout_ms := self._timeout_ms()) is not None and self._data.now_ms >= timeout_ms:
-            self._parts.close("timeout")
+            self._parts.close("timeout", "session_idle")
+        if recorder := self._data.recorder:
+            recorder.note_quiet(self._data.now_ms, in_mid_speech=self._data.state.open_turn.speech is not None)
         self._parts.detection.receive_quiet()
         self._parts.stream.receive_quiet()
         self._data.held_turns.release_audio()
@@ -186,6 +212,8 @@ class Session:
         self._last_message_ms = self._data.now_ms
         self._parts.detection.note_audio()
         self._parts.stream.note_input()
+        if self._data.recorder:
+            self._data.recorder.note_stall()
 
     # The engine
 
@@ -251,11 +279,19 @@ class Session:
     def status(self) -> Status:
         state = self._data.state
         responding = bool(state.response or state.out_of_band)
-        return Status(state.epoch, state.attached, state.closed, responding, state.stale_output_dropped)
+        return Status(
+            state.epoch,
+            state.attached,
+            state.closed,
+            responding,
+            state.stale_output_dropped,
+            state.has_guests,
+            state.listened,
+        )
 
     @property
     def has_events(self) -> bool:
-        return bool(self._data.events)
+        return bool(self._data.events) or len(self._data.voice_for_listeners) >= _VOICE_BYTES
 
     @property
     def has_full_commit(self) -> bool:
@@ -273,6 +309,10 @@ class Session:
         if not self._data.state.closed:
             self._parts.editing.make_room()
         return self._data.take_events()
+
+    def for_caller(self, taken: Iterable[events.Event]) -> list[events.Event]:
+        """What the caller is shown of the events that have just been taken."""
+        return privacy.for_caller(self._data, taken)
 
     def take_changes(self, *, stale_dropped: int = 0) -> Changes:
         """Call it after `take_events`, with the number of wire events that were left out for being stale."""

@@ -20,16 +20,19 @@ from msgspec import UNSET
 from stayline.domain import commands, events
 from stayline.domain.config import Config, ConfigPatch, ResponseConfig
 from stayline.domain.errors import Problem, Refusal
+from stayline.domain.facts import Incident
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline.domain.voices import check_voice
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
+from stayline_worker.session.input.permissions import permitted
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import heard, mcp
+from stayline_worker.session.output import goodbye, heard, mcp
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
+_HUNG_UP = Problem("call_hung_up", "The other side has ended the call.")
 _SIGNALLED_STATES: dict[str, events.TurnState] = {
     "user_started": "user_speaking",
     "user_committed": "user_committed",
@@ -58,7 +61,7 @@ class Dispatcher:
 
     def dispatch(self, command: commands.Command) -> None:
         data, state = self._data, self._data.state
-        match command:
+        match command := command if command.guest else permitted(data, command):
             case commands.AppendAudio():
                 self.detection.note_audio()
                 self.stream.note_input()
@@ -96,22 +99,48 @@ class Dispatcher:
             case commands.Heartbeat():
                 data.emit(events.HeartbeatAnswered(data.config, self.turn_status()))
             case commands.CloseSession(reason):
-                self.close(reason)
+                self.close(reason, "caller_hung_up")
+            case commands.HangUp(after_speech):
+                goodbye.begin(data) if after_speech else self.hang_up()
+            case commands.Join():
+                self._greet(command)
             case commands.Invalid(problem):
-                data.emit(events.Error(problem))
-            case commands.Presence(attached):
-                state.attached = attached
+                data.emit(events.Error(problem, to=command.guest or events.CALLER))
+            case commands.Presence():
+                self._note_presence(command)
             case commands.SkippedStale(count):
                 data.count_stale(count)
             case _:
                 assert_never(command)
+
+    def _note_presence(self, presence: commands.Presence) -> None:
+        data = self._data
+        was_attached, data.state.attached = data.state.attached, presence.attached
+        if presence.gateway or was_attached > presence.attached:
+            data.facts.append(
+                Incident(data.now_ms, "connected" if presence.attached else "disconnected", presence.gateway)
+            )
+        if was_attached != presence.attached:
+            heard.note_unplayed(data)
+
+    def _greet(self, join: commands.Join) -> None:
+        data = self._data
+        data.state.has_guests = True
+        self.set_listened(data.state.listened or join.listens)
+        data.facts.append(Incident(data.now_ms, "sideband_joined"))
+        data.emit(events.GuestGreeted(data.config, tuple(data.conversation), to=join.guest))
+
+    def set_listened(self, listened: bool) -> None:
+        self._data.state.listened = listened
 
     def _create_response(self, command: commands.CreateResponse) -> None:
         config = self._rules.for_response(self._data.config.patched(command.overrides))
         if config.voice != self._data.config.voice:
             check_voice(config, "response.voice")
         settings = ResponseConfig(config, command.metadata, command.out_of_band, command.context)
-        settings = msgspec.structs.replace(settings, verbatim=command.verbatim, interruptible=command.interruptible)
+        settings = msgspec.structs.replace(
+            settings, verbatim=command.verbatim, interruptible=command.interruptible, by_guest=bool(command.guest)
+        )
         self.responses.check(settings)
         if not (command.out_of_band or command.verbatim):
             self.turns.end_before_response()
@@ -157,12 +186,18 @@ class Dispatcher:
         data.emit(events.SessionUpdated(new, self.turn_status()))
         mcp.update_listings(data, retries=patch.mcp_servers is not UNSET)
 
-    def close(self, reason: str, problem: Problem | None = None) -> None:
-        """End the session, and each of its responses first. With a `problem` they fail."""
+    def hang_up(self) -> None:
+        self.close("hangup", "hangup", notice=_HUNG_UP)
+
+    def close(
+        self, reason: str, end_reason: str, problem: Problem | None = None, notice: Problem | None = None
+    ) -> None:
+        """End the session, and each of its responses first. With a `problem` they fail. A `notice` only says why."""
         state = self._data.state
         if state.closed:
             return
         state.closed = True
+        heard.note_unplayed(self._data)
         self.turns.break_off_speech()
         self.responses.forget_due_answer()
         for response in state.responses:
@@ -175,7 +210,7 @@ class Dispatcher:
         if problem is None:
             self._data.raise_epoch()  # A client that has said goodbye wants no more speech.
         self._data.held_turns.drop_all()
-        self._data.emit(events.SessionClosed(reason, problem))
+        self._data.emit(events.SessionClosed(reason, problem or notice, end_reason, failed=problem is not None))
 
     def turn_status(self) -> events.TurnStatus:
         data, state = self._data, self._data.state

@@ -1,23 +1,27 @@
 """The WebSocket routes. They read the upgrade request into a `ConnectRequest`, and hand the socket to the bridge."""
 
 from functools import partial
+from urllib.parse import unquote
 
 from fastapi import FastAPI, WebSocket
 
 from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect
-from stayline.domain.errors import CallError, Problem, SessionGoneError, StoreError
-from stayline.store import overview
+from stayline.domain.errors import CallError, Problem, StoreError
+from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import Access, Grant, key_in
 from stayline_gateway.bridge.context import GatewayContext
-from stayline_gateway.bridge.request import ConnectRequest
-from stayline_gateway.bridge.serve import serve_call
+from stayline_gateway.bridge.request import ConnectRequest, JoinRequest
+from stayline_gateway.bridge.serve import serve_call, serve_sideband
+from stayline_gateway.bridge.sideband import find_call
 from stayline_gateway.http.errors import error_response
 from stayline_gateway.http.routing import REQUEST_WAIT_S
-from stayline_gateway.store_errors import problem_of, store_deadline
+from stayline_gateway.store_errors import NO_SUCH_CALL, problem_of, store_deadline
 from stayline_gateway.transports.websocket.transport import WebSocketTransport
 
 # A browser cannot set a WebSocket's headers, so OpenAI's clients send these subprotocols in their place.
 _KEY_SUBPROTOCOL, _BETA_SUBPROTOCOL = "openai-insecure-api-key.", "openai-beta.realtime-v1"
+# Ours, for a key with characters that a subprotocol cannot have. They are percent-encoded.
+_ENCODED_KEY_SUBPROTOCOL = "stayline-api-key."
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 # Keys of `extra_body` that vllm-omni also takes from the URL.
 _EXTRA_BODY_FLAGS = ("native_duplex", "minicpmo45_native_duplex")
@@ -32,33 +36,42 @@ async def _serve(context: GatewayContext, dialect: Dialect | None, socket: WebSo
     try:
         context.access.check_origin(socket.headers)
         request = await _read_request(socket, dialect or _realtime_dialect(socket), context.access)
-        # A resume needs no key, so a bad one is refused before the upgrade only if no resume can follow.
-        if isinstance(request.grant, Problem) and request.resume_token is None and not request.client_speaks_first:
+        # A caller that resumes may well name its call too.
+        token = request.resume_token
+        joins = credentials.guest_of(token) if token else "call_id" in socket.query_params
+        # A caller's resume needs no key, so a bad one is refused before the upgrade only if no resume can follow.
+        if isinstance(request.grant, Problem) and (joins or (token is None and not request.client_speaks_first)):
             raise CallError(request.grant)
         context.drain.raise_if_started()
-        if (call_id := socket.query_params.get("call_id")) is not None:
-            raise CallError(await _why_not_joined(context, call_id, request.grant))
-    except CallError as error:
-        await socket.send_denial_response(error_response(error.problem))
+        join = await _check_join(context, socket, request) if joins else None
+    except (CallError, StoreError) as error:
+        await socket.send_denial_response(
+            error_response(error.problem if isinstance(error, CallError) else problem_of(error))
+        )
         return
     await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
-    await serve_call(WebSocketTransport(socket), context, request)
+    transport = WebSocketTransport(socket)
+    await (serve_sideband(transport, context, join) if join else serve_call(transport, context, request))
 
 
-async def _why_not_joined(context: GatewayContext, call_id: str, grant: Grant | Problem) -> Problem:
-    """`call_id` asks to join a call, so it must never open one. Another tenant's call counts as none."""
-    if isinstance(grant, Problem):
-        return grant
-    try:
-        async with store_deadline(REQUEST_WAIT_S):
-            identity = await overview.inspect(context.store, call_id)
-        if identity.tenant == grant.tenant and not identity.closed:
-            return Problem("unsupported_parameter", "A call cannot be joined, only resumed.", param="call_id")
-    except SessionGoneError:
-        pass
-    except StoreError as error:
-        return problem_of(error)
-    return Problem("call_not_found", "There is no such call.", param="call_id")
+async def _check_join(context: GatewayContext, socket: WebSocket, request: ConnectRequest) -> JoinRequest:
+    grant, token = request.grant, request.resume_token or ""
+    call_id = socket.query_params.get("call_id", credentials.session_of(token))
+    if not isinstance(grant, Grant) or grant.secret or (token and credentials.session_of(token) != call_id):
+        raise CallError(NO_SUCH_CALL)
+    context.access.charge(grant.tenant)
+    last_seq = request.last_seq if token else 0
+    join = JoinRequest(
+        call_id,
+        grant.tenant,
+        credentials.guest_of(token),
+        last_seq,
+        _flag(socket, "audio") is True,
+        request.wants_input_acks,
+    )
+    async with store_deadline(REQUEST_WAIT_S):
+        await find_call(context.store, join)
+    return join
 
 
 def _realtime_dialect(socket: WebSocket) -> Dialect:
@@ -71,8 +84,8 @@ def _realtime_dialect(socket: WebSocket) -> Dialect:
 
 async def _read_request(socket: WebSocket, dialect: Dialect, access: Access) -> ConnectRequest:
     query = socket.query_params
-    offered = next((name for name in socket.scope["subprotocols"] if name.startswith(_KEY_SUBPROTOCOL)), "")
-    key = key_in(socket.headers) or offered.removeprefix(_KEY_SUBPROTOCOL) or query.get("api_key", "")
+    offered = _offered(socket, _KEY_SUBPROTOCOL) or unquote(_offered(socket, _ENCODED_KEY_SUBPROTOCOL))
+    key = key_in(socket.headers) or offered or query.get("api_key", "")
     awaits_settings = dialect is FLAT or (dialect is OMNI and "model" not in query)
     return ConnectRequest(
         dialect,
@@ -85,6 +98,10 @@ async def _read_request(socket: WebSocket, dialect: Dialect, access: Access) -> 
         transcription_only=query.get("intent") == "transcription",
         extra_body={name: value for name in _EXTRA_BODY_FLAGS if (value := _flag(socket, name)) is not None},
     )
+
+
+def _offered(socket: WebSocket, prefix: str) -> str:
+    return next((name.removeprefix(prefix) for name in socket.scope["subprotocols"] if name.startswith(prefix)), "")
 
 
 def _flag(socket: WebSocket, name: str) -> bool | None:

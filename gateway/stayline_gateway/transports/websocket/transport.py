@@ -21,6 +21,7 @@ _CLOSE_CODES: dict[Ending | str, CloseCode] = {
     "store_failover": CloseCode.GO_ELSEWHERE,
     "invalid_resume_token": CloseCode.BAD_TOKEN,
     "session_resume_expired": CloseCode.EXPIRED,
+    "call_not_found": CloseCode.EXPIRED,
     "session_resume_conflict": CloseCode.CONFLICT,
     "session_replaced": CloseCode.CONFLICT,
 }

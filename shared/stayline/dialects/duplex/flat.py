@@ -113,7 +113,13 @@ class FlatEncoder:
             case events.Interrupted():
                 return [_cancelled(event)]
 
-            case events.SpeechStarted() | events.SpeechStopped() | events.IdleTimedOut():
+            case (
+                events.SpeechStarted()
+                | events.SpeechStopped()
+                | events.IdleTimedOut()
+                | events.GuestGreeted()
+                | events.CallerVoice()
+            ):
                 return []
             case _:
                 assert_never(event)

@@ -25,8 +25,8 @@ class ProjectionEncoder(RealtimeEncoder):
                 return [*realtime, realtime[0] | {"type": "session.updated"}]
             case events.HeartbeatAnswered() | events.TurnSignalled():
                 return self._flat.encode(event)
-            case events.SessionClosed():
-                return [*realtime, self._wrapped(event, "session_id", "reason")]
+            case events.SessionClosed(problem=problem):
+                return [*(realtime if problem else ()), self._wrapped(event, "session_id", "reason")]
 
             case events.TurnEnded():
                 committed, *added, done = realtime

@@ -14,14 +14,10 @@ from stayline.domain import commands
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_CONTEXT_ITEMS
-from stayline.domain.validation import Id, Json, Name, base64_bytes, shorten, validate
+from stayline.domain.validation import Id, Json, Metadata, Name, base64_bytes, shorten, validate
 
 # A long append becomes inputs of this size, so that every read and every tick of a worker stays small.
 _PIECE_BYTES = 12_000
-
-_Metadata = Annotated[
-    dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
-]
 
 
 def opening(_first_event: Json | None) -> Opening:
@@ -112,7 +108,7 @@ class _ResponseFields(Struct):
 
     conversation: Name | None = None
     input: Annotated[list[ItemFields], Meta(max_length=MAX_CONTEXT_ITEMS)] | None = None
-    metadata: _Metadata | None = None
+    metadata: Metadata | None = None
     say: Speech | None = None
     interruptible: bool | None = None
 
@@ -149,5 +145,6 @@ _EVENTS = SHARED_EVENTS | {
     "session.update": decoder(_SessionUpdate, _SessionUpdate.command),
     "transcription_session.update": decoder(_TranscriptionUpdate, _TranscriptionUpdate.command),
     "input_audio_buffer.commit": decoder(ClientEvent, lambda _: commands.EndTurn()),
+    "session.close": decoder(ClientEvent, lambda _: commands.CloseSession("client_close")),
     "response.create": decoder(ResponseCreate, lambda e: e.command(_read_settings)),
 }

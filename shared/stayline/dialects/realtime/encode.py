@@ -41,8 +41,11 @@ class RealtimeEncoder:
                 return [{"type": "session.created", "session": self.session(config, event.epoch, status)}]
             case events.SessionUpdated(config, status):
                 return [{"type": "session.updated", "session": self.session(config, event.epoch, status)}]
-            case events.Error(problem) | events.SessionClosed(problem=problem):
-                return [self._error(problem)] if problem else []
+            case events.Error(problem):
+                return [self._error(problem)]
+            case events.SessionClosed(reason, problem):
+                # Only a client that has sent `session.close` meets the type that answers it.
+                return [self._error(problem) if problem else {"type": "session.closed", "reason": reason}]
 
             case events.SpeechStarted():
                 return [_plain("input_audio_buffer.speech_started", event)]
@@ -62,8 +65,8 @@ class RealtimeEncoder:
                 return self._whole_item(item, previous_id)
             case events.ItemRetrieved(item, audio):
                 return [{"type": "conversation.item.retrieved", "item": self._item(item, audio)}]
-            case events.ItemDeleted():
-                return [_plain("conversation.item.deleted", event)]
+            case events.ItemDeleted(item):
+                return [{"type": "conversation.item.deleted", "item_id": item.id}]
             case events.ItemTruncated(item_id, progress):
                 where = {"item_id": item_id, "content_index": 0}
                 return [{"type": "conversation.item.truncated", **where, "audio_end_ms": progress.committed_ms}]
@@ -94,6 +97,8 @@ class RealtimeEncoder:
                 | events.TurnSignalled()
                 | events.PlaybackAcknowledged()
                 | events.BackendMessage()
+                | events.GuestGreeted()
+                | events.CallerVoice()
             ):
                 return []  # The protocol has no such event, and some clients die on a type that they do not know.
             case _:
@@ -339,7 +344,7 @@ def transcription(event: events.Transcribed | events.TranscriptionFailed) -> lis
 
 def _plain(kind: str, event: msgspec.Struct) -> Json:
     fields = msgspec.structs.asdict(event)
-    del fields["epoch"]
+    del fields["epoch"], fields["to"]
     return {"type": kind, **fields}
 
 

@@ -1,1 +1,1 @@
-"""One call in Redis: a gateway's attachment to it, a worker's ownership of it, and its output log."""
+"""One call in Redis: the parties' attachments to it, a worker's ownership of it, its logs, and its record."""

@@ -3,15 +3,16 @@
 import secrets
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import msgspec
 from msgspec import Struct
 
 from stayline.store.calls import format_1
 from stayline.store.calls.log import LogState, Repair
-from stayline.store.redis.batcher import Blob, OperationReply
-from stayline.store.redis.keys import FORMAT, SESSION, new_id
+from stayline.store.calls.records import RecordPlan, indexes_of, keys_of
+from stayline.store.redis.batcher import Blob, KeyMap, OperationReply
+from stayline.store.redis.keys import FORMAT, new_call_id
 from stayline.store.redis.shards import Shard
 
 # An attachment lapses `HOLD_MS` after its last append, so an idle gateway makes an empty append this often.
@@ -99,30 +100,42 @@ class Attachment:
     generation: int = 0
     epoch: int = 0
     format: int = FORMAT
+    _APPEND: ClassVar[str] = "append"
 
     @classmethod
     def new(cls, shard: Shard, model: str, session_id: str | None = None) -> Self:
         """Redis learns of the attachment only with `create` or `attach`."""
-        return cls(shard, session_id or new_id(SESSION, shard.keys.shard), model, f"{FORMAT}:{secrets.token_hex(8)}")
+        return cls(shard, session_id or new_call_id(shard.keys.shard), model, f"{FORMAT}:{secrets.token_hex(8)}")
 
     async def create(
-        self, *, tenant: str, token_hash: str, dialect: str, opening: bytes = b"{}", max_format: int = FORMAT
+        self,
+        *,
+        tenant: str,
+        token_hash: str,
+        dialect: str,
+        opening: bytes = b"{}",
+        max_format: int = FORMAT,
+        min_format: int = 1,
+        record: RecordPlan | None = None,
     ) -> None:
         """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
         await self.shard.check_memory(CALL_MEMORY_SHARE)
         keys, model = self.shard.keys, self.model
-        fleet = {"workers": keys.workers(model), "current_workers": keys.current_workers(model)}
-        fleet["old_gateways"] = keys.old_gateways()
-        identity = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": model}
-        limits = {"hold_ms": HOLD_MS, "ttl_ms": _UNCLAIMED_TTL_MS, "max_format": max_format}
-        reply = await self._execute("create", fleet, opening=Blob(opening), **identity, **limits)
+        others: dict[str, str | list[str]] = {**keys.fleet(model)}
+        args: dict[str, object] = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": model}
+        args |= {"hold_ms": HOLD_MS, "ttl_ms": _UNCLAIMED_TTL_MS, "max_format": max_format, "min_format": min_format}
+        if record:
+            others |= keys.record(self.session_id) | {"tenant_records": keys.tenant_records(tenant)}
+            others["chores"], args["record"] = [keys.chores(kind) for kind in record.chores], record.as_argument()
+        reply = await self._execute("create", others, opening=Blob(opening), **args)
         self.format = reply.result(dict[str, int])["format"]
 
-    async def discard(self) -> None:
+    async def discard(self, tenant: str = "") -> None:
         """Delete a session that its client never learned of, and so has no input."""
         keys, session_id = self.shard.keys, self.session_id
-        own = [keys.session(session_id), keys.input(session_id, 0), keys.output(session_id)]
-        await self.shard.execute("discard", {"to_delete": own, "pool": keys.pool(self.model)}, session_id=session_id)
+        own = [*keys_of(keys, session_id), keys.input(session_id, 0)]
+        indexes = [keys.pool(self.model), *indexes_of(keys, tenant)]
+        await self.shard.execute("discard", {"to_delete": own, "indexes": indexes}, session_id=session_id)
 
     async def attach(self, identity: Identity) -> Counters:
         """Take the session over, provided that nobody else has since `identity` was read."""
@@ -148,7 +161,7 @@ class Attachment:
         """
         while True:
             reply = await self._execute(
-                "append",
+                self._APPEND,
                 {},
                 entries=[(name, Blob(value), count) for name, value, count in self._entries(payloads)],
                 size=sum(map(len, payloads)) + ENTRY_OVERHEAD * len(payloads),
@@ -174,8 +187,13 @@ class Attachment:
             return format_1.input_entries(payloads)
         return [(INPUTS_FIELD, msgspec.msgpack.encode(payloads), len(payloads))]
 
-    def _execute(self, name: str, other_keys: dict[str, str], **args: object) -> Awaitable[OperationReply]:
+    def _execute(self, name: str, other_keys: KeyMap, **args: object) -> Awaitable[OperationReply]:
         keys = self.shard.keys
         own = {"session": keys.session(self.session_id), "input": keys.input(self.session_id, self.epoch)}
-        own |= keys.queue(self.model) | other_keys
-        return self.shard.execute(name, own, session_id=self.session_id, attachment=self.id, **args)
+        return self.shard.execute(
+            name,
+            {**own, **keys.queue(self.model), **other_keys},
+            session_id=self.session_id,
+            attachment=self.id,
+            **args,
+        )

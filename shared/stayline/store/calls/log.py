@@ -37,6 +37,8 @@ class LogEntry(Struct, frozen=True):
     audio: bytes = b""
     # If the audio is also part of the recording: its position there, and its item's id.
     recorded: tuple[int, str] | None = None
+    # In the sidebands' log: whom it is for, if not all of them.
+    to: str = ""
 
     @property
     def wire(self) -> bytes:
@@ -108,10 +110,11 @@ class Description(Struct, frozen=True):
 
 
 class OutputLog:
-    def __init__(self, shard: Shard, session_id: str) -> None:
-        self._shard = shard
+    def __init__(self, shard: Shard, session_id: str, *, side: bool = False) -> None:
+        """The caller's log, or with `side` that of the sidebands, which has numbers of its own."""
+        self._shard, self._side = shard, side
         self._session = shard.keys.session(session_id)
-        self._output = shard.keys.output(session_id)
+        self._output = (shard.keys.sideband if side else shard.keys.output)(session_id)
         self._items = shard.keys.items(session_id)
 
     def follow(self, after: int, deliver: Callable[[list[LogEntry]], None]) -> Tail:
@@ -121,12 +124,12 @@ class OutputLog:
 
     async def page(self, after: int) -> tuple[LogState, list[LogEntry]]:
         keys = {"session": self._session, "output": self._output}
-        reply = await self._shard.execute("page", keys, first_seq=str(after + 1), count=PAGE_ENTRIES)
+        reply = await self._shard.execute("page", keys, first_seq=str(after + 1), count=PAGE_ENTRIES, side=self._side)
         return reply.result(LogState), _log_entries(as_entries(reply.data["entries"]))
 
     async def describe(self, *, with_items: bool) -> Description:
         keys = {"session": self._session, "items": self._items}
-        reply = await self._shard.execute("describe", keys, with_items=with_items)
+        reply = await self._shard.execute("describe", keys, with_items=with_items, side=self._side)
         testimonies = [
             msgspec.json.decode(each, type=Testimony) for each in msgspec.json.decode(reply.data["testimonies"])
         ]
@@ -138,6 +141,14 @@ _KINDS = {kind.encode(): kind for kind in EntryKind}
 
 def _log_entries(entries: list[Entry]) -> list[LogEntry]:
     return [
-        LogEntry(entry_number(entry_id), int(fields[b"e"]), _KINDS[fields[b"k"]], fields[b"d"], fields.get(b"a", b""))
+        LogEntry(
+            entry_number(entry_id),
+            int(fields[b"e"]),
+            _KINDS[fields[b"k"]],
+            fields[b"d"],
+            fields.get(b"a", b""),
+            None,
+            fields.get(b"t", b"").decode(),
+        )
         for entry_id, fields in entries
     ]

@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from stayline.store.calls import format_1
-from stayline.store.calls.attachment import INPUTS_FIELD, SURE_HOLD_MS
-from stayline.store.calls.log import LogEntry
-from stayline.store.redis.batcher import Blob, KeyMap, OperationReply, as_dict, ignore
+from stayline.store.calls.attachment import INPUTS_FIELD
+from stayline.store.calls.commit import Commit, CommitResult
+from stayline.store.calls.records import CHORE_KINDS
+from stayline.store.redis.batcher import KeyMap, OperationReply, as_dict, ignore
 from stayline.store.redis.reader import Entry, Tail, entry_number
 from stayline.store.redis.shards import Shard
 
@@ -36,6 +37,8 @@ class Header(Struct, frozen=True):
     read_bytes: int
     age_ms: int
     attached: bool
+    side_seq: int = 0
+    is_recorded: bool = False
 
 
 class Stored(Struct, frozen=True):
@@ -45,73 +48,6 @@ class Stored(Struct, frozen=True):
     dialect: str
     documents: Mapping[str, bytes]
     items: Sequence[bytes]
-
-
-class Trim(Struct, frozen=True):
-    """The log is to lose its entries up to the number `floor`."""
-
-    floor: int
-    # Whether any of them has speech that the recording still needs.
-    has_recorded_speech: bool
-
-
-class Upkeep(Struct, frozen=True):
-    """The part of a commit that most go without. It also trims the input, and renews the expiry of all keys."""
-
-    format: int
-    # The epochs whose input streams are kept, in order and ending with the commit's, and those to delete.
-    streams: Sequence[int]
-    spent_streams: Sequence[int] = ()
-    # The number of the last input that may be trimmed.
-    checkpoint: int = 0
-    # Conversation items by id. None deletes one.
-    items: Mapping[str, bytes | None] = {}
-    # Speech to add to the recording, as (position, item id, samples), and the first position to keep.
-    recorded: Sequence[tuple[int, str, bytes]] = ()
-    recording_floor: int = 0
-    trim: Trim | None = None
-    # This owner has got further than its predecessors, which may have died of the work that it has done.
-    advanced: bool = False
-    closes: bool = False
-
-
-class Commit(Struct, frozen=True):
-    """One atomic step of a session. The first of each owner, and one that raises the epoch, must have `upkeep`."""
-
-    generation: int
-    number: int
-    epoch: int
-    output: Sequence[LogEntry]
-    output_seq: int
-    # Named parts of the state. Those left out stay as they are.
-    documents: Mapping[str, bytes]
-    # The summed `weight` of all inputs that have been read.
-    read_bytes: int
-    upkeep: Upkeep | None
-
-    @property
-    def closes(self) -> bool:
-        return self.upkeep is not None and self.upkeep.closes
-
-
-class CommitResult(Struct, frozen=True, array_like=True):
-    """What others have done to the session, as the owner learns with each commit."""
-
-    input_seq: int
-    hung_up: int
-    # An operator wants it closed.
-    evicted: int
-    # The time since the attachment lapsed: negative while a gateway holds it.
-    detached_ms: int
-
-    @property
-    def attached(self) -> bool:
-        return self.detached_ms < 0
-
-    @property
-    def surely_attached(self) -> bool:
-        """False if the gateway may be dead or frozen, or doubts its client, though the attachment has not lapsed."""
-        return -self.detached_ms >= SURE_HOLD_MS
 
 
 @dataclass(frozen=True)
@@ -172,27 +108,21 @@ class Ownership:
 
     async def commit(self, commit: Commit, *, ttl_ms: int) -> CommitResult:
         """Write `commit` whole or not at all."""
-        keys, args = self._keys, {}
+        keys = self._keys
         if upkeep := commit.upkeep:
             keys = self._all_keys(upkeep.streams) | {"spent_inputs": self._input_keys(upkeep.spent_streams)}
-            args = _arguments_of(upkeep) | {"ttl_ms": ttl_ms}
-        reply = await self._execute(
-            "commit",
-            keys,
-            generation=commit.generation,
-            commit_no=commit.number,
-            epoch=commit.epoch,
-            documents={name: Blob(data) for name, data in commit.documents.items()},
-            output=[_argument_of(entry) for entry in commit.output],
-            output_seq=commit.output_seq,
-            read_bytes=commit.read_bytes,
-            **args,
-        )
-        return reply.result(CommitResult)
+        elif commit.side:
+            keys = keys | {"side": self.shard.keys.sideband(self.session_id)}
+        return (await self._execute("commit", keys, **commit.as_arguments(ttl_ms))).result(CommitResult)
 
-    async def park(self, generation: int, streams: Sequence[int], *, ttl_ms: int) -> bool:
-        """Leave the session without an owner until its next append. False if a client is attached, or it is evicted."""
-        reply = await self._execute("park", self._all_keys(streams), generation=generation, ttl_ms=ttl_ms)
+    async def park(self, generation: int, streams: Sequence[int], *, ttl_ms: int, read_seq: int = 0) -> bool:
+        """Leave the session without an owner until its next append.
+
+        False if a client is attached, if it is evicted, or if a guest has an input after `read_seq`.
+        """
+        reply = await self._execute(
+            "park", self._all_keys(streams), generation=generation, ttl_ms=ttl_ms, read_seq=read_seq
+        )
         return reply.result(dict[str, bool])["parked"]
 
     async def release(self) -> None:
@@ -214,37 +144,23 @@ class Ownership:
 
     def _all_keys(self, epochs: Sequence[int]) -> dict[str, str | list[str]]:
         keys, session_id = self.shard.keys, self.session_id
-        others = {
-            "items": keys.items(session_id),
+        return {
+            **self._keys,
+            **keys.record(session_id),
             "recording": keys.recording(session_id),
             "said": keys.said(session_id),
+            "side": keys.sideband(session_id),
+            "inputs": self._input_keys(epochs),
+            "chores": [keys.chores(kind) for kind in CHORE_KINDS],
+            "backlog": keys.backlog(),
+            "old_gateways": keys.old_gateways(),
         }
-        return self._keys | others | {"inputs": self._input_keys(epochs), "old_gateways": keys.old_gateways()}
 
     def _input_keys(self, epochs: Sequence[int]) -> list[str]:
         return [self.shard.keys.input(self.session_id, epoch) for epoch in epochs]
 
     def _execute(self, name: str, keys: KeyMap, **args: object) -> asyncio.Future[OperationReply]:
         return self.shard.execute(name, keys, session_id=self.session_id, fence=self.fence, **args)
-
-
-def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
-    """What is empty is left out."""
-    optional = {
-        "put_items": {id_: Blob(data) for id_, data in upkeep.items.items() if data is not None},
-        "drop_items": [id_ for id_, data in upkeep.items.items() if data is None],
-        "recorded": [{"position": at, "item_id": id_, "pcm": Blob(pcm)} for at, id_, pcm in upkeep.recorded],
-        "trim": upkeep.trim,
-        "advanced": upkeep.advanced,
-        "closes": upkeep.closes,
-    }
-    always = {"format": upkeep.format, "checkpoint": upkeep.checkpoint, "recording_floor": upkeep.recording_floor}
-    return {**always, **{name: value for name, value in optional.items() if value}}
-
-
-def _argument_of(entry: LogEntry) -> tuple[object, ...]:
-    plain = (f"{entry.seq}-1", entry.kind, Blob(entry.data))
-    return (*plain, Blob(entry.audio), *(entry.recorded or ())) if entry.audio else plain
 
 
 def _inputs(entries: list[Entry], after: int) -> list[Input]:

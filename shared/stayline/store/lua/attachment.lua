@@ -12,13 +12,14 @@ function ops.create(keys, args)
   })
   create_stream(keys.input)
   expire_together({ keys.session, keys.input }, args.ttl_ms)
+  if args.record then open_record(keys, args) end
   enqueue(keys, args.session_id, now)
   return { format = format }
 end
 
 function ops.discard(keys, args)
   redis.call('DEL', unpack(keys.to_delete))
-  redis.call('ZREM', keys.pool, args.session_id)
+  for _, index in ipairs(keys.indexes) do redis.call('ZREM', index, args.session_id) end
 end
 
 function ops.identify(keys)
@@ -113,13 +114,22 @@ function ops.repair(keys, args)
   update(keys.session, {}, { repairs = args.repairs })
 end
 
-function ops.page(keys, args)
+-- With `args.side`, the fields that describe the log are those of the sidebands' log.
+local function open_log(keys, args)
   local session = open_session(keys.session)
-  return session, { entries = redis.call('XRANGE', keys.output, args.first_seq, '+', 'COUNT', args.count) }
+  if args.side then
+    session.output_seq, session.output_floor = session.side_seq, session.side_floor
+    session.jumps, session.repairs = session.side_jumps, ''
+  end
+  return session
+end
+
+function ops.page(keys, args)
+  return open_log(keys, args), { entries = redis.call('XRANGE', keys.output, args.first_seq, '+', 'COUNT', args.count) }
 end
 
 function ops.describe(keys, args)
-  return open_session(keys.session), {
+  return open_log(keys, args), {
     config = redis.call('HGET', keys.session, 'doc:config'),
     testimonies = redis.call('HGET', keys.session, 'testimonies') or '[]',
     items = args.with_items and redis.call('HVALS', keys.items) or {},

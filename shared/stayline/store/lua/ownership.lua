@@ -86,22 +86,20 @@ function ops.note_company(keys, args)
   update(keys.session, {}, { company = args.company })
 end
 
--- A reader of the log, such as an archive, may ask in `kept_until` for the session to outlast its end.
-local function expire_session(keys, ttl_ms)
-  ttl_ms = math.max(ttl_ms, (redis.call('HGET', keys.session, 'kept_until') or 0) - now)
-  expire_together({ keys.session, keys.items, keys.output, keys.recording, keys.said, unpack(keys.inputs) }, ttl_ms)
+local function expire_session(keys, args, ttl_ms, ending)
+  expire_together({ keys.session, keys.output, keys.side, keys.recording, keys.said, unpack(keys.inputs) }, ttl_ms)
+  follow_session(keys, args.session_id, ttl_ms, ending)
 end
 
 function ops.load(keys, args)
   local session = open_owned(keys, args)
   session.age_ms, session.attached = now - session.created_at, session.attached_until > now
+  session.is_recorded = (tonumber(redis.call('HGET', keys.record, 'max_backlog')) or 0) > 0
   return session, { fields = redis.call('HGETALL', keys.session), items = redis.call('HVALS', keys.items) }
 end
 
--- Such a reader may also hold the log back, to the number in `log_held_after`.
 -- Speech that is trimmed away moves to a stream of its own if the recording still needs it.
 local function trim_log(keys, args, trim)
-  local floor = math.min(trim.floor, tonumber(redis.call('HGET', keys.session, 'log_held_after')) or trim.floor)
   if trim.has_recorded_speech then
     local after = redis.call('HGET', keys.session, 'output_floor') or 0
     for _, entry in ipairs(redis.call('XRANGE', keys.output, after + 1, trim.floor)) do
@@ -111,7 +109,7 @@ local function trim_log(keys, args, trim)
       end
     end
   end
-  redis.call('XTRIM', keys.output, 'MINID', floor + 1)
+  redis.call('XTRIM', keys.output, 'MINID', trim.floor + 1)
   redis.call('HSET', keys.session, 'output_floor', trim.floor)
 end
 
@@ -125,6 +123,16 @@ local function write_entry(key, epoch, entry)
   else
     redis.call('XADD', key, id, 'e', epoch, 'k', kind, 'd', blob(data))
   end
+end
+
+local function write_side(keys, args)
+  local side = args.side
+  for _, entry in ipairs(side.entries) do
+    local id, kind, to, data, audio = unpack(entry)
+    redis.call('XADD', keys.side, 'NOMKSTREAM', id, 'e', args.epoch, 'k', kind, 't', to, 'd', blob(data), 'a', blob(audio))
+  end
+  if side.floor then redis.call('XTRIM', keys.side, 'MINID', side.floor + 1) end
+  update(keys.session, {}, { side_seq = side.seq, side_floor = side.floor })
 end
 
 local NONE = {}
@@ -148,14 +156,19 @@ local function write_rest(keys, args, session)
   redis.call('XTRIM', keys.inputs[1], 'MINID', args.checkpoint .. '-1')
   if args.format == 1 then look_for_old_gateway(keys, session) end
   update(keys.session, {}, {
-    format = args.format, epoch = args.epoch, closed = args.closes and 1 or nil, advanced = args.advanced and 1 or nil,
+    format = math.max(args.format, session.format), epoch = args.epoch, closed = args.closes and 1 or nil,
+    advanced = args.advanced and 1 or nil,
   })
-  expire_session(keys, args.ttl_ms)
-  if args.closes then redis.call('SREM', keys.owned, args.session_id) end
+  write_record(keys, args)
+  expire_session(keys, args, args.ttl_ms, { reason = args.closes and (args.end_reason or ''), is_final = args.closes })
+  if args.closes then
+    redis.call('DEL', keys.recording, keys.said, unpack(keys.inputs))
+    redis.call('SREM', keys.owned, args.session_id)
+  end
 end
 
 local FOR_COMMIT = fields({ 'fence' }, {
-  'generation', 'commit_no', 'epoch', 'input_seq', 'hung_up', 'evicted', 'attached_until',
+  'generation', 'commit_no', 'epoch', 'input_seq', 'hung_up', 'evicted', 'attached_until', 'hangup', 'listened_until',
 })
 
 function ops.commit(keys, args)
@@ -172,17 +185,28 @@ function ops.commit(keys, args)
     end
     redis.call('HSET', keys.session, unpack(changes))
     for _, entry in ipairs(args.output) do write_entry(keys.output, args.epoch, entry) end
+    if args.side then write_side(keys, args) end
     if keys.inputs then write_rest(keys, args, session) end
   end
-  return { session.input_seq, session.hung_up, session.evicted, now - session.attached_until }
+  return {
+    session.input_seq, session.hung_up, session.evicted, now - session.attached_until, session.hangup,
+    session.listened_until > now,
+  }
 end
 
 function ops.park(keys, args)
   local session = open_owned(keys, args)
-  if session.attached_until > now or session.evicted == 1 then return { parked = false } end
-  update(keys.session, session, { fence = '' })
+  if session.attached_until > now or session.evicted == 1 or session.last_guest_seq > args.read_seq then
+    return { parked = false }
+  end
+  -- A guest may have woken the session since its caller left. That gives the caller no more time to come back.
+  local hung_up, parked_for, parked_until = unpack(
+    redis.call('HMGET', keys.session, 'hung_up', 'parked_for', 'parked_until'))
+  if tonumber(parked_for) ~= session.attachments then parked_until = now + args.ttl_ms end
+  update(keys.session, session, { fence = '', parked_for = session.attachments, parked_until = parked_until })
   redis.call('SREM', keys.owned, args.session_id)
-  expire_session(keys, args.ttl_ms)
+  local ending = { reason = hung_up == '1' and 'caller_hung_up' or 'caller_lost', at = session.attached_until }
+  expire_session(keys, args, parked_until - now, ending)
   return { parked = true }
 end
 

@@ -37,10 +37,10 @@ local function fields(texts, numbers)
 end
 
 local function all_fields()
-  return fields({ 'fence', 'owner', 'attachment', 'jumps', 'repairs' }, {
+  return fields({ 'fence', 'owner', 'attachment', 'jumps', 'side_jumps', 'repairs' }, {
     'created_at', 'generation', 'epoch', 'closed', 'evicted',
     'attached_until', 'attachments', 'input_seq', 'guest_inputs', 'input_bytes', 'client_seq', 'audio_bytes',
-    'commit_no', 'read_bytes', 'output_seq', 'output_floor',
+    'commit_no', 'read_bytes', 'output_seq', 'output_floor', 'side_seq', 'side_floor', 'last_guest_seq',
   })
 end
 
@@ -65,14 +65,20 @@ end
 -- After a failover or a restart, Redis may lack writes that were acknowledged, so a client may have seen event
 -- numbers beyond `output_seq`. Go on from the session's age in microseconds, which is higher than any of them.
 local function jump_numbers(key)
-  local created_at, output_seq, generation, jumps = unpack(
-    redis.call('HMGET', key, 'created_at', 'output_seq', 'generation', 'jumps'))
-  output_seq, jumps = tonumber(output_seq) or 0, cjson.decode(jumps or '[]')
-  local target = math.max((now - created_at) * 1000, output_seq) + JUMP_MARGIN
-  jumps[#jumps + 1] = { output_seq, target } -- The stored form, which `LogState` reads.
-  if #jumps > JUMPS_KEPT then table.remove(jumps, 1) end
+  local created_at, generation, output_seq, jumps, side_seq, side_jumps = unpack(
+    redis.call('HMGET', key, 'created_at', 'generation', 'output_seq', 'jumps', 'side_seq', 'side_jumps'))
+  output_seq, side_seq = tonumber(output_seq) or 0, tonumber(side_seq) or 0
+  local target = math.max((now - created_at) * 1000, output_seq, side_seq) + JUMP_MARGIN
+  local function with_jump(stored, from)
+    local list = cjson.decode(stored or '[]')
+    list[#list + 1] = { from, target } -- The stored form, which `LogState` reads.
+    if #list > JUMPS_KEPT then table.remove(list, 1) end
+    return cjson.encode(list)
+  end
   update(key, {}, {
-    run_id = this_redis, generation = (generation or 0) + 1, output_seq = target, jumps = cjson.encode(jumps),
+    run_id = this_redis, generation = (generation or 0) + 1,
+    output_seq = target, jumps = with_jump(jumps, output_seq),
+    side_seq = target, side_jumps = with_jump(side_jumps, side_seq),
   })
 end
 

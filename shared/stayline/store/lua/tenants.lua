@@ -16,3 +16,23 @@ end
 function ops.keep_secret(keys, args)
   redis.call('SET', keys.secret, blob(args.grant), 'PXAT', now + args.ttl_ms)
 end
+
+function ops.find_secret(keys)
+  local grant = redis.call('GET', keys.secret) or redis.call('GET', keys.guarded_secret) or ''
+  return { uses = redis.call('SCARD', keys.uses) }, { grant = grant }
+end
+
+function ops.use_secret(keys, args)
+  local expires_at = redis.call('PEXPIRETIME', keys.guarded_secret)
+  local is_spent = redis.call('SCARD', keys.uses) >= args.max_uses
+  if expires_at < 0 or (is_spent and redis.call('SISMEMBER', keys.uses, args.session_id) == 0) then
+    return { allowed = false }
+  end
+  redis.call('SADD', keys.uses, args.session_id)
+  redis.call('PEXPIREAT', keys.uses, expires_at)
+  return { allowed = true }
+end
+
+function ops.refund_secret(keys, args)
+  redis.call('SREM', keys.uses, args.session_id)
+end

@@ -22,7 +22,10 @@ KeyMap = Mapping[str, str | list[str]]
 
 _LUA = files("stayline.store") / "lua"
 # Redis knows a script by its hash, so processes of different releases each run their own on one Redis.
-_FILES = ("prelude", "format_1", "attachment", "ownership", "pool", "jobs", "tenants", "overview", "dispatch")
+_FILES = (
+    *("prelude", "format_1", "records", "chores", "attachment", "guests", "ownership"),
+    *("pool", "jobs", "tenants", "overview", "dispatch"),
+)
 SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join((_LUA / f"{name}.lua").read_text() for name in _FILES)
 
 # Redis serves no other client during a script, so a batch is cut at about these sizes. So is all that is in flight.

@@ -5,6 +5,7 @@ The hash tag is the shard, so that one command can serve many sessions, on Redis
 
 import re
 import secrets
+import time
 
 _ID = re.compile(r"([a-z]+)_([0-9a-f]{2})[0-9a-f]{22}")
 # The newest version of what is stored. docs/compatibility.md says when it must rise.
@@ -16,6 +17,24 @@ JOBS, AUDIO = "#jobs", "#audio"
 
 def new_id(prefix: str, shard: int) -> str:
     return f"{prefix}_{shard:02x}{secrets.token_hex(11)}"
+
+
+def new_call_id(shard: int) -> str:
+    """It has the time in it, so calls sort by their `order_of`, and an archive finds one by its id alone."""
+    return f"{SESSION}_{shard:02x}{order_at(time.time())}{secrets.token_hex(6)[1:]}"
+
+
+def order_at(unix_s: float) -> str:
+    """It sorts before the `order_of` each call that began then or later."""
+    return f"{int(unix_s * 1000):011x}"
+
+
+def order_of(call_id: str) -> str:
+    return call_id[len(SESSION) + 3 :]
+
+
+def time_of(order: str) -> float:
+    return int(order[:11], 16) / 1000
 
 
 def shard_of(text: str, prefix: str = SESSION) -> int | None:
@@ -57,6 +76,25 @@ class Keys:
     def said(self, session_id: str) -> str:
         return f"{self._prefix}{session_id}:said"
 
+    def sideband(self, session_id: str) -> str:
+        return f"{self._prefix}{session_id}:side"
+
+    def record(self, session_id: str) -> dict[str, str]:
+        """The keys that outlast a call."""
+        return {name: f"{self._prefix}{session_id}:{name}" for name in ("record", "items", "facts", "sound")}
+
+    def tenant_records(self, tenant: str) -> str:
+        return f"{self._prefix}records:{tenant}"
+
+    def chores(self, kind: str) -> str:
+        return f"{self._prefix}chores:{kind}"
+
+    def failing_chores(self, kind: str) -> str:
+        return f"{self._prefix}failing:{kind}"
+
+    def backlog(self) -> str:
+        return f"{self._prefix}backlog"
+
     def pool(self, model: str) -> str:
         return f"{self._prefix}pool:{model}"
 
@@ -75,6 +113,11 @@ class Keys:
 
     def old_gateways(self) -> str:
         return f"{self._prefix}gateways1"
+
+    def fleet(self, model: str) -> dict[str, str]:
+        """The keys that tell whether a process of 0.1.0 is about."""
+        workers = {"workers": self.workers(model), "current_workers": self.current_workers(model)}
+        return workers | {"old_gateways": self.old_gateways()}
 
     def survivors(self, model: str) -> str:
         return f"{self._prefix}survivors:{model}"
@@ -105,6 +148,13 @@ class Keys:
 
     def secret(self, digest: str) -> str:
         return f"{self._prefix}secret:{digest}"
+
+    def guarded_secret(self, digest: str) -> str:
+        """For a secret with rules that 0.1.0 would ignore, and that it therefore must not find."""
+        return f"{self._prefix}secret2:{digest}"
+
+    def secret_uses(self, digest: str) -> str:
+        return f"{self._prefix}uses:{digest}"
 
     def wake(self, reader_id: str) -> str:
         return f"{self._prefix}wake:{reader_id}"

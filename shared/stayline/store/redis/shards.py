@@ -74,10 +74,13 @@ class Shard:
     async def info(self, *section: str) -> Info:
         return parse_info(await self._plain.request("INFO", *section))
 
-    async def check_memory(self, max_share: float) -> None:
-        """Raise `StoreFullError` if Redis has used more than that share of its `maxmemory`."""
+    async def memory_share(self) -> float:
+        """How much of its `maxmemory` Redis has used. 0 if it has none."""
         memory = await self.info("memory")
-        if (limit := int(memory.get("maxmemory", 0))) and int(memory["used_memory"]) > max_share * limit:
+        return int(memory["used_memory"]) / limit if (limit := int(memory.get("maxmemory", 0))) else 0.0
+
+    async def check_memory(self, max_share: float) -> None:
+        if await self.memory_share() > max_share:
             raise StoreFullError(f"over {max_share:.0%} of its memory is used")
 
     async def get(self, key: str) -> bytes:

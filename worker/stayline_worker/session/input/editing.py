@@ -73,28 +73,28 @@ class Editing:
     def retrieve(self, command: commands.RetrieveItem) -> None:
         # Pipecat treats any other error code here as fatal to the call.
         item = self._conversation.get(command.item_id, code="item_retrieve_invalid_item_id")
-        self._data.emit(events.ItemRetrieved(item, self._audio_of(item, command.recording)))
+        self._data.emit(events.ItemRetrieved(item, self._audio_of(item, command), to=command.guest or events.CALLER))
 
-    def _audio_of(self, item: Item, stored: bytes) -> bytes:
+    def _audio_of(self, item: Item, command: commands.RetrieveItem) -> bytes:
         position, config = self.recorded_at(item.id), self._data.config
         if position is None or not isinstance(item, Message) or item.audio is None:
             return b""
         fresh = (piece.pcm for piece in self._data.recorded if piece.item_id == item.id and piece.position >= position)
-        pcm = stored + b"".join(fresh)
+        pcm = command.recording + b"".join(fresh)
         if item.audio.heard_samples is not None:
             pcm = pcm[: item.audio.heard_samples * SAMPLE_BYTES]
         target = config.output_format if item.role == "assistant" else config.input_format()
-        return formats.convert(pcm, formats.NATIVE, target)
+        return pcm if command.guest else formats.convert(pcm, formats.NATIVE, target)
 
     def delete(self, item_id: str) -> None:
         state = self._data.state
-        self._conversation.get(item_id)
+        item = self._conversation.get(item_id)
         if state.response and state.response.item_id == item_id:
             raise Refusal("item_in_progress", "Cancel the response before deleting its item.", "item_id")
         self._responses.forget_item(item_id)
         self._conversation.remove(item_id)
         self._data.held_turns.drop(item_id)
-        self._data.emit(events.ItemDeleted(item_id))
+        self._data.emit(events.ItemDeleted(item))
 
     def make_room(self) -> None:
         """Delete the oldest items until the conversation is within its limits."""

@@ -5,6 +5,7 @@ from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands, events
 from stayline.domain.config import Transcription
 from stayline.domain.errors import Problem, Refusal
+from stayline.domain.facts import CallerSpoke, Milestone
 from stayline.domain.items import Audio, Message, Text
 from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
 from stayline_worker.engine import Hints
@@ -34,6 +35,7 @@ class Turns:
         data, config = self._data, self._data.config
         start = data.tape.end
         pcm = data.tape.append(command.audio, config.input_format(command.encoding, command.rate))
+        data.overhear(pcm)
         if config.duplex and pcm:
             self._judge_chunk(pcm, start, command.hints)
         if config.detection is None:
@@ -194,6 +196,9 @@ class Turns:
             content.append(Audio(transcript, recorded_at=recorded_at))
         item, previous_id = Message(item_id, "user", tuple(content)), data.conversation.last_id
         data.conversation.insert(item, previous_id)
+        if spoken:
+            quiet_since = speech.quiet_since if speech and speech.quiet_since is not None else end
+            self._note_speech(item_id, end - start, max(end - quiet_since, 0), data.tape.end - start)
         self._restart(end)
         data.signal("user_committed")
         overlaps = state.response is not None and not streaming
@@ -212,6 +217,15 @@ class Turns:
         digest = data.held_turns.add_upload(upload)
         pcm = data.held_turns.audio_of(self._hold(item, 0, source.samples_in(upload), Upload(digest, source)))
         data.conversation.replace(item.with_audio(recorded_at=data.record(item.id, pcm)))
+        data.overhear(pcm)
+        self._note_speech(item.id, samples := len(pcm) // audio.SAMPLE_BYTES, 0, samples)
+
+    def _note_speech(self, item_id: str, samples: int, silence: int, began_ago: int) -> None:
+        data = self._data
+        position = data.recorder.position_before_end(began_ago) if data.recorder else None
+        data.facts.append(
+            CallerSpoke(data.now_ms, item_id, samples // SAMPLES_PER_MS, silence // SAMPLES_PER_MS, position)
+        )
 
     def _hold(self, item: Message, start: int, end: int, upload: Upload | None = None) -> Turn:
         known = item.audio.transcript if item.audio else None
@@ -256,6 +270,7 @@ class Turns:
 
     def _report_transcript(self, turn: Turn, item: Message, transcript: str) -> None:
         config = self._data.config
+        self._data.facts.append(Milestone(self._data.now_ms, "recognized", item.id))
         if config.transcription or config.kind == "transcription":
             duration_ms = (turn.end - turn.start) // SAMPLES_PER_MS
             self._data.emit(events.Transcribed(item.id, item.audio_index, transcript, duration_ms))

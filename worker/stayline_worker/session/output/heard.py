@@ -6,6 +6,7 @@ which only rise, and a truncation, which is final.
 
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain.events import AudioProgress
+from stayline.domain.facts import Unplayed
 from stayline.domain.items import Audio, Message
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -74,9 +75,12 @@ def assistant_has_floor(data: SessionData) -> bool:
 
 
 def is_uninterruptible(data: SessionData) -> bool:
-    """Whether a response that the caller's speech must not stop has yet to end, or to be played."""
+    """Whether a response that the caller's speech must not stop has yet to end, or to be played.
+
+    So is a goodbye, which is all that is said once the call has been hung up.
+    """
     response, state = data.state.response, data.state.playback
-    if response and not data.notes.responses[response.id].interruptible:
+    if data.state.hangup_by_ms or (response and not data.notes.responses[response.id].interruptible):
         return True
     firm = (clip for clip in state.clips if not clip.interruptible)
     return any((playback.position(state, clip.item_id) or 0) < clip.samples for clip in firm)
@@ -89,6 +93,14 @@ def stop_playback(data: SessionData) -> bool:
         if (found := speech_of(data, item_id)) and found[1].heard_by == "clock":
             data.conversation.replace(found[0].with_audio(heard_samples=samples))
     return bool(cut_short)
+
+
+def note_unplayed(data: SessionData) -> None:
+    """For the record: what will have gone unheard, if the caller is gone now and does not come back."""
+    state = data.state.playback
+    is_cut = (data.state.closed or not data.state.attached) and (data.state.response or still_playing(data))
+    played = {clip.item_id: playback.position(state, clip.item_id) or 0 for clip in state.clips} if is_cut else {}
+    data.facts.append(Unplayed(data.now_ms, played))
 
 
 def acknowledge(data: SessionData, item: Message, speech: Audio, *, played_ms: int, committed_ms: int) -> None:

@@ -111,7 +111,7 @@ class Responses:
         """Respond to the caller's turn: now, or when the response in progress has ended."""
         if self._state.response:
             self._state.answer_due = True
-        elif self._data.config.kind == "realtime":
+        elif self._data.config.kind == "realtime" and not self._state.hangup_by_ms:
             config = self._data.config
             self.start(ResponseConfig(config, after_silence=after_silence, after_interruption=after_interruption))
 
@@ -203,7 +203,8 @@ class Responses:
 
     def cancel_out_of_band(self, response: Response, reason: events.InterruptReason) -> None:
         progress = events.AudioProgress(response.sent_samples // SAMPLES_PER_MS)
-        self._data.emit(events.Interrupted(response.id, reason, self._state.epoch, progress, was_open=True))
+        to = events.GUESTS if self._settings(response).by_guest else events.EVERYONE
+        self._data.emit(events.Interrupted(response.id, reason, self._state.epoch, progress, was_open=True, to=to))
         self.end(response, "cancelled", reason=reason)
 
     def clear_output(self, response_id: str | None) -> None:

@@ -10,6 +10,7 @@ from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.audio.formats import NATIVE
 from stayline.domain import events
 from stayline.domain.errors import Refusal
+from stayline.domain.facts import Milestone
 from stayline.domain.items import Audio, Message, Text
 from stayline.domain.limits import MAX_METRICS_BYTES, MAX_TEXT_CHARS
 from stayline.domain.validation import free_json
@@ -28,6 +29,9 @@ def text_so_far(data: SessionData, response: Response) -> str:
 
 def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
     """Return False, and add nothing, if the phrase would make the message too long."""
+    has_begun = response.has_message or response.usage.output_tokens
+    if not has_begun and (phrase.usage.output_tokens or phrase.text or phrase.audio):
+        data.facts.append(Milestone(data.now_ms, "first_token", response.id))
     response.usage, settings = phrase.usage, data.notes.responses[response.id]
     if phrase.text and len(text_so_far(data, response)) + len(phrase.text) > MAX_TEXT_CHARS:
         return False
@@ -70,6 +74,10 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
     response.sent_samples, recorded_at = position + samples, None
     if samples and not response.out_of_band:
         playback.add(data.state.playback, item.id, samples, interruptible=settings.interruptible)
+        if not position:
+            data.facts.append(Milestone(data.now_ms, "first_audio", response.id))
+        if data.recorder:
+            data.recorder.say(item.id, position, phrase.audio)
         if (recorded_at := data.record(item.id, phrase.audio)) is not None and not position:
             _keep(data, response, item := item.with_audio(recorded_at=recorded_at))
     text, mark = phrase.text, None
@@ -84,7 +92,9 @@ def _speak(data: SessionData, response: Response, phrase: Phrase) -> None:
         target = response.conversion.target
         as_recorded = recorded_at if encoded == piece and target == NATIVE else None
         data.emit(
-            events.SpeechDelta(response.id, settings, item.id, text, encoded, target, progress, mark, as_recorded)
+            events.SpeechDelta(
+                response.id, settings, item.id, text, encoded, target, progress, mark, as_recorded, piece
+            )
         )
         text, mark = "", None
         recorded_at = None if recorded_at is None else recorded_at + len(piece) // SAMPLE_BYTES

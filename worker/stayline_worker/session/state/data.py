@@ -9,10 +9,13 @@ import msgspec
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.config import Config
+from stayline.domain.facts import Fact, Sound
 from stayline.domain.items import Item, item_id_of
 from stayline.domain.limits import MAX_RECORDED_MS
+from stayline_worker.session.state.chronicle import facts_of
 from stayline_worker.session.state.conversation import Conversation
 from stayline_worker.session.state.held_turns import HeldTurns
+from stayline_worker.session.state.recorder import Recorder
 from stayline_worker.session.state.snapshot import Notes, State
 from stayline_worker.session.state.tape import Tape
 
@@ -37,6 +40,9 @@ class Changes(NamedTuple):
     # Speech to add to the recording, and the first position of it to keep.
     recorded: list[Recorded]
     recording_floor: int
+    # For the call's record.
+    facts: list[Fact]
+    sounds: list[Sound]
 
 
 def decode_notes(documents: Mapping[str, bytes]) -> Notes:
@@ -54,9 +60,12 @@ class SessionData:
         self.tape = tape
         self.held_turns = HeldTurns(state, notes, tape)
         self.now_ms = now_ms
+        self.recorder = Recorder(state) if state.recording else None
         # What has yet to be committed, and the notes as they last were.
         self.events: list[events.Event] = []
         self.recorded: list[Recorded] = []
+        self.facts: list[Fact] = []
+        self.voice_for_listeners = bytearray()
         self.stored_notes: dict[str, object] = {}
 
     @property
@@ -66,7 +75,17 @@ class SessionData:
     def emit(self, *emitted: events.Event) -> None:
         for event in emitted:
             event.epoch = self.state.epoch
+            if isinstance(event, events.OfResponse) and event.settings.by_guest and event.settings.out_of_band:
+                event.to = events.GUESTS
+            self.facts += facts_of(event, self.now_ms)
         self.events += emitted
+
+    def overhear(self, pcm: bytes) -> None:
+        """Give the caller's audio to the recording and to listeners, whatever becomes of it otherwise."""
+        if self.recorder and pcm:
+            self.recorder.hear(pcm, self.now_ms)
+        if self.state.listened:
+            self.voice_for_listeners += pcm
 
     def new_id(self, kind: str) -> str:
         while True:
@@ -101,6 +120,9 @@ class SessionData:
         return max(self.state.recorded_samples - _MAX_RECORDED_SAMPLES, 0)
 
     def take_events(self) -> list[events.Event]:
+        if voice := self.voice_for_listeners:
+            self.events.insert(0, events.CallerVoice(bytes(voice), epoch=self.state.epoch, to=events.LISTENERS))
+            voice.clear()
         taken, self.events = self.events, []
         return taken
 
@@ -115,4 +137,8 @@ class SessionData:
     def take_changes(self) -> Changes:
         notes = {name: msgspec.json.encode(value) for name, value in self.take_changed_notes().items()}
         recorded, self.recorded = self.recorded, []
-        return Changes(self.state, notes, self.conversation.take_changes(), recorded, self.recording_floor)
+        noted, self.facts = self.facts, []
+        sounds = self.recorder.take_sounds() if self.recorder else []
+        return Changes(
+            self.state, notes, self.conversation.take_changes(), recorded, self.recording_floor, noted, sounds
+        )

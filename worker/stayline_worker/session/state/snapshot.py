@@ -74,6 +74,16 @@ class Playback(Struct):
     as_of_ms: int = 0
 
 
+class Recording(Struct, array_like=True):
+    """Where a recorded call stands. Positions count samples of the recording."""
+
+    caller_end: int = 0
+    # How far the recording is ahead of the call's age, because the caller has sent audio faster than real time.
+    lead: int = 0
+    # The item, the offset into it, and the age in samples at which playback would go on without a break.
+    unbroken: tuple[str, int, int] = ("", 0, 0)
+
+
 class State(Struct):
     """The part that is small and changes often. It is stored whole with every commit."""
 
@@ -99,6 +109,13 @@ class State(Struct):
     stale_output_dropped: int = 0
     # When the holding phrase is said, if a tool has not answered by then.
     holding_due_ms: int = 0
+    # Whether a sideband has ever joined, and whether one wants both voices.
+    has_guests: bool = False
+    listened: bool = False
+    # Of a hang-up that waits for the assistant: when the call ends if nothing more is said, and at the latest.
+    hangup_at_ms: int = 0
+    hangup_by_ms: int = 0
+    recording: Recording | None = None
 
     @property
     def responses(self) -> list[Response]:

@@ -1,0 +1,155 @@
+"""What each of the commands does."""
+
+import asyncio
+import base64
+import contextlib
+import shlex
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import orjson
+import soundfile
+import yaml
+
+from stayline import audio
+from stayline.client import CallError, connect
+from stayline.domain.errors import StartupError
+from stayline.domain.limits import MAX_LISTED_CALLS
+from stayline.domain.validation import Json
+from stayline_cli.calls import text
+from stayline_cli.calls.api import CallsApi
+from stayline_cli.calls.to_scenario import scenario_of
+from stayline_cli.tables import printable
+from stayline_cli.talk.devices import Headset, open_speaker
+
+_PREFACE = "# Made from the call {}. The checks hold what happened: change them to what should have.\n"
+
+
+async def list_calls(
+    api: CallsApi,
+    *,
+    status: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    metadata: Mapping[str, str] | None = None,
+    limit: int = 20,
+    as_json: bool = False,
+) -> None:
+    query: Json = {"status": status, **{f"metadata[{name}]": value for name, value in (metadata or {}).items()}}
+    query |= {
+        name: max(int(at.timestamp()), 0) for name, at in (("created_after", since), ("created_before", until)) if at
+    }
+    calls: list[Json] = []
+    page: Json = {"has_more": True, "last_id": None}
+    while page["has_more"] and len(calls) < limit:
+        position = {"after": page["last_id"], "limit": min(limit - len(calls), MAX_LISTED_CALLS)}
+        calls += (page := await api.ask("GET", params=query | position))["data"]
+    print(orjson.dumps(calls).decode() if as_json else text.list_of(calls))
+
+
+async def show(api: CallsApi, call_id: str, as_json: bool) -> None:
+    record = await api.ask("GET", call_id)
+    print(orjson.dumps(record).decode() if as_json else "\n".join(text.record_of(record)))
+
+
+async def hang_up(api: CallsApi, call_id: str, after_speech: bool) -> None:
+    call = await api.ask("POST", call_id, "hangup", json={"after_speech": after_speech})
+    print("The call has ended." if call.get("status") == "ended" else "The call is about to end.")
+
+
+async def delete(api: CallsApi, call_id: str) -> None:
+    print(f"Deleted {(await api.ask('DELETE', call_id))['id']}.")
+
+
+async def listen(api: CallsApi, call_id: str, sound: bool) -> None:
+    with contextlib.ExitStack() as devices:
+        speakers = [devices.enter_context(open_speaker()) for _ in range(2 * sound)]
+        try:
+            async with connect(api.url, api_key=api.api_key, call_id=call_id.strip(), audio=sound) as sideband:
+                async for event in sideband:
+                    for line in _lines_in(event):
+                        print(printable(line), flush=True)
+                    if speakers:
+                        _play(event, *speakers)
+        except CallError as error:
+            raise StartupError(printable(error.problem.message)) from None
+
+
+def _lines_in(event: Json) -> Iterator[str]:
+    """A spoken turn is shown once it has its words."""
+    items = [event["item"]] if event["type"] == "conversation.item.done" else event.get("conversation", [])
+    yield from (text.line_of(item) for item in items if item["type"] != "message" or text.words_of(item))
+    if event["type"].endswith("input_audio_transcription.completed"):
+        yield f"caller: {event['transcript']}"
+    elif "end_reason" in event:
+        yield f"[ended: {event['end_reason']}]"
+
+
+def _play(event: Json, caller: Headset, assistant: Headset) -> None:
+    if event["type"] == "output_audio_buffer.cleared":
+        assistant.stop_playing()
+    elif speaker := {"input_audio_buffer.delta": caller, "response.output_audio.delta": assistant}.get(event["type"]):
+        speaker.play(event.get("item_id", ""), base64.b64decode(event["delta"]))
+
+
+async def recording(api: CallsApi, call_id: str, line: int | None, out: Path | None) -> None:
+    from_ms = 0
+    if line:
+        lines = text.lines_of(await api.ask("GET", call_id))
+        positions = (item["recording_ms"] for item in lines[line - 1 :] if item.get("recording_ms") is not None)
+        if (from_ms := next(positions, -1)) < 0:
+            raise StartupError(f"Nothing is recorded from line {line} on.")
+    with contextlib.ExitStack() as opened:
+        file, speaker = None, None if out else opened.enter_context(open_speaker())
+        async for piece in api.frames(call_id, from_ms):
+            frames = np.frombuffer(piece, "<i2").reshape(-1, 2)
+            if out:
+                (file := file or opened.enter_context(_new_wav(out, channels=2))).write(frames)
+            elif speaker:
+                speaker.play("", frames.mean(axis=1).astype("<i2").tobytes())
+                await _until_played(speaker, but_ms=1000)
+        if speaker:
+            await _until_played(speaker, but_ms=0)
+
+
+async def _until_played(speaker: Headset, *, but_ms: int) -> None:
+    while speaker.unplayed_ms > but_ms:  # noqa: ASYNC110 (another thread plays it)
+        await asyncio.sleep(0.02)
+
+
+async def scenario(api: CallsApi, call_id: str, out: Path | None) -> None:
+    record = await api.ask("GET", call_id)
+    out = out or Path(f"{Path(record['id']).name}.yaml")
+    if await asyncio.to_thread(out.exists):
+        raise StartupError(f"{out} exists: name another file with --out.")
+    if record["recording"] and record["status"] == "live":
+        print("The call is live, so its audio is left out.")
+    has_audio, sounds = record["recording"] and record["status"] == "ended", dict[str, str]()
+    for item in record["items"] if has_audio else ():
+        if item.get("role") == "user" and item.get("recording_ms") is not None and item["duration_ms"]:
+            frames = b"".join([piece async for piece in api.frames(call_id, item["recording_ms"], item["duration_ms"])])
+            sounds[item["id"]] = f"{out.stem}-{len(sounds) + 1}.wav"
+            with _new_wav(out.with_name(sounds[item["id"]]), channels=1) as file:
+                file.write(np.frombuffer(frames, "<i2")[::2].copy())
+    written = _PREFACE.format(printable(record["id"])) + yaml.safe_dump(
+        scenario_of(record, sounds), sort_keys=False, allow_unicode=True
+    )
+    with _writing(out):
+        await asyncio.to_thread(out.write_text, written, "utf-8")
+    print(f"Correct its checks, then run: stayline test {shlex.quote(str(out))}" + " --condition spoken" * bool(sounds))
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StartupError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _new_wav(path: Path, *, channels: int) -> soundfile.SoundFile:
+    with _writing(path):
+        path.write_bytes(b"")
+    return soundfile.SoundFile(path, "w", audio.SAMPLE_RATE, channels, format="WAV")

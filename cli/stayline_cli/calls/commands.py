@@ -1,0 +1,109 @@
+"""The commands under `stayline calls`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stayline.runtime.process import run
+from stayline_cli.settings import options
+
+_call_id = click.argument("call_id")
+_as_json = click.option("--json", "as_json", is_flag=True, help="Write the server's own JSON.")
+
+
+def _run(action: str, url: str, api_key: str | None, **arguments: Any) -> None:
+    from stayline_cli.calls import actions
+    from stayline_cli.calls.api import CallsApi
+
+    async def act() -> None:
+        async with CallsApi(url, api_key) as api:
+            await getattr(actions, action)(api, **arguments)
+
+    run("calls", act(), "error")
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter("it looks like customer=42")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+@click.group(invoke_without_command=True)
+@options.access
+@click.pass_context
+def calls(context: click.Context, /, **access: Any) -> None:
+    """List, read, hear and end calls, live or ended. Alone, it lists the latest."""
+    context.default_map = {
+        name: {"url": access["url"], "api_key": [access["api_key"]] if access["api_key"] else []}
+        for name in calls.commands
+    }
+    if context.invoked_subcommand is None:
+        _run("list_calls", **access)
+
+
+@calls.command("list")
+@options.access
+@click.option("--status", type=click.Choice(["live", "ended"], case_sensitive=False), help="Only such calls.")
+@click.option("--since", type=click.DateTime(), help="Only those that began then or later, in local time.")
+@click.option("--until", type=click.DateTime(), help="Only those that began before then.")
+@click.option("--metadata", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="Only those with it.")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many at most.")
+@_as_json
+def list_calls(**given: Any) -> None:
+    """List calls, the newest first."""
+    _run("list_calls", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
+@_as_json
+def show(**given: Any) -> None:
+    """Show a call's transcript, with its tools and where each turn's time went."""
+    _run("show", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
+@click.option("--sound", is_flag=True, help="Also play both voices.")
+def listen(**given: Any) -> None:
+    """Follow a live call until it ends."""
+    _run("listen", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
+@click.option("--after-speech", is_flag=True, help="Let the assistant finish first.")
+def hangup(**given: Any) -> None:
+    """End a call for good."""
+    _run("hang_up", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
+@click.option("--line", type=click.IntRange(1), help="Begin at this line, as `show` numbers them.")
+@click.option("--out", type=Path, help="Save it as a WAV file, and play nothing.")
+def recording(**given: Any) -> None:
+    """Play or save a call's recording."""
+    _run("recording", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
+def delete(**given: Any) -> None:
+    """Delete all that is kept of an ended call."""
+    _run("delete", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
+@click.option("--out", type=Path, help="The file to write. The caller's audio goes beside it.  [default: CALL_ID.yaml]")
+def scenario(**given: Any) -> None:
+    """Turn a call into a scenario for `stayline test`."""
+    _run("scenario", **given)

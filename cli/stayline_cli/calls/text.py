@@ -1,0 +1,66 @@
+"""Calls and their records, for a terminal."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from stayline.domain.validation import Json
+from stayline_cli.tables import duration, printable, table
+
+_STAGES = ("end_of_turn", "recognition", "first_token", "tools", "first_audio")
+_SPEAKERS = {"user": "caller", "assistant": "assistant", "system": "system"}
+
+
+def words_of(item: Json) -> str:
+    return "\n".join(part.get("text") or part.get("transcript") or "" for part in item.get("content", ()))
+
+
+def lines_of(record: Json) -> list[Json]:
+    """The items that get a number. A tool's output is shown with its call."""
+    return [item for item in record["items"] if item["type"] != "function_call_output"]
+
+
+def _summary(call: Json) -> Json:
+    return {
+        "id": call["id"],
+        "began": f"{datetime.fromtimestamp(call['created_at']):%Y-%m-%d %H:%M:%S}",
+        "length": duration(call["duration_ms"]),
+        "state": call["end_reason"] or ("live" if call["connected"] else "live, caller away"),
+        "model": call["model"],
+        "metadata": " ".join(f"{name}={value}" for name, value in call["metadata"].items()) or None,
+    }
+
+
+def list_of(calls: list[Json]) -> str:
+    rows = [_summary(call) for call in calls]
+    return table([name.upper() for name in rows[0]], *(list(row.values()) for row in rows)) if rows else "No calls."
+
+
+def record_of(record: Json) -> Iterator[str]:
+    recording = record["recording"] or {"status": None, "complete": True}
+    about = {"tokens": record["usage"]["total_tokens"], "recording": recording["status"]}
+    yield table(*(_summary(record) | about).items()) + "\n"
+    timed = [(item["at_ms"], str(number), line_of(item)) for number, item in enumerate(lines_of(record), 1)]
+    timed += [(turn["end_ms"], "", _timing(turn)) for turn in record["turns"] if turn["stages"]]
+    timed += [
+        (event["at_ms"], "", f"[{event['type']} {event['process'] or ''}".rstrip() + "]") for event in record["events"]
+    ]
+    for at_ms, number, text in sorted(timed, key=lambda line: line[0]):
+        yield printable(f"{number:>3}  {duration(at_ms)}  {text}")
+    if not (record["complete"] and recording["complete"]):
+        yield "Part of this call was past a limit, and is missing."
+
+
+def line_of(item: Json) -> str:
+    if item["type"] == "message":
+        unheard = (item.get("said") or "")[len(words := words_of(item)) :].strip()
+        return f"{_SPEAKERS[item['role']]}: {words}" + (f" [not heard: {unheard}]" if unheard else "")
+    result = item.get("output") or (item.get("error") or {}).get("message")
+    call = f"{item['name']}({item['arguments']})" if "name" in item else item["type"]
+    return f"tool: {call}" + (f" -> {result}" if result else "")
+
+
+def _timing(turn: Json) -> str:
+    stages = ", ".join(
+        f"{name.replace('_', ' ')} {turn[f'{name}_ms']}" for name in _STAGES if turn[f"{name}_ms"] is not None
+    )
+    return f"  (in ms: {stages}" + (")" if turn["wait_ms"] is None else f"; the caller waited {turn['wait_ms']})")

@@ -1,0 +1,69 @@
+"""What a caller's connection does beyond any other: it tells the worker whether the caller is there."""
+
+import asyncio
+import contextlib
+import logging
+
+from stayline.domain import commands
+from stayline_gateway import metrics
+from stayline_gateway.auth.quota import CallQuota
+from stayline_gateway.bridge.connection import Connection
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.handshake import AttachedCall
+from stayline_gateway.bridge.output_relay import CallerRelay
+from stayline_gateway.bridge.transport import Disconnected, Transport
+
+log = logging.getLogger(__name__)
+
+# A client that has sent nothing for one such interval is pinged, and is in doubt if it does not answer within another.
+# That is settled before a worker ends a turn for a muted microphone, which takes over a second.
+_QUIET_S = 0.2
+_PING_EVERY_INTERVALS = 5
+
+
+class CallerConnection(Connection):
+    def __init__(self, transport: Transport, context: GatewayContext, call: AttachedCall) -> None:
+        relay = CallerRelay(transport, call.attachment, call.cursor, self._report_skipped, self._cancel_muted)
+        super().__init__(transport, context, call, relay)
+        self._put([commands.Presence(attached=True, gateway=context.name)])
+
+    async def run(self, quota: CallQuota, *, input_acks: bool) -> None:
+        try:
+            with self._context.gatherer.counting_a_call():
+                await self.carry(self._watch_client(), quota.keep_renewed(), input_acks=input_acks)
+        except Disconnected as disconnect:
+            log.info("Call %s", "hung up" if disconnect.hung_up else f"dropped: {disconnect}")
+            if disconnect.hung_up:
+                await quota.release()
+            raise
+
+    async def _leave(self, *, hung_up: bool, replaced: bool) -> None:
+        if replaced:  # It can write no input. It records that a resume has cut off a live client.
+            await self._call.attachment.contest()
+        else:
+            self._put([commands.Presence(attached=False)])
+            await self._writer.detach(hung_up=hung_up)
+
+    def _report_skipped(self, count: int) -> None:
+        metrics.STALE.inc(count)
+        self._put([commands.SkippedStale(count)])
+
+    def _cancel_muted(self, response_id: str) -> None:
+        """If it has ended already, the error names it, and so is muted too."""
+        self._put([commands.CancelResponse(response_id, event_id=response_id)])
+
+    async def _watch_client(self) -> None:
+        """Tell a muted microphone from a socket that is half open."""
+        quiet_intervals = 0
+        with contextlib.suppress(Disconnected):
+            while True:
+                self._has_sent = False
+                await asyncio.sleep(_QUIET_S)
+                quiet_intervals = 0 if self._has_sent else quiet_intervals + 1
+                if quiet_intervals % _PING_EVERY_INTERVALS == 1:
+                    doubting = asyncio.get_running_loop().call_later(_QUIET_S, self._writer.doubt_client, True)
+                    try:
+                        await self._transport.ping()
+                    finally:
+                        doubting.cancel()
+                    self._writer.doubt_client(False)

@@ -1,0 +1,137 @@
+"""A sideband: a connection of the tenant's backend to a live call, beside the caller's."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass
+
+import orjson
+
+from stayline.dialects import SIDEBAND
+from stayline.dialects.realtime.sideband import last_event
+from stayline.domain import commands
+from stayline.domain.errors import CallError, FencedError, MovedError, Problem, Refusal, SessionGoneError
+from stayline.domain.limits import JOIN_WAIT_S, MAX_SIDEBANDS
+from stayline.runtime import logs
+from stayline.store import overview
+from stayline.store.calls.attachment import Counters, Identity
+from stayline.store.calls.guests import Admission, GuestAttachment
+from stayline.store.calls.log import PAGE_ENTRIES, LogEntry, OutputLog
+from stayline.store.calls.records import StoredRecord
+from stayline.store.redis.shards import Store
+from stayline_gateway import metrics
+from stayline_gateway.auth import credentials
+from stayline_gateway.bridge.connection import Connection
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.handshake import AttachedCall
+from stayline_gateway.bridge.output_relay import GuestRelay, SessionEnded
+from stayline_gateway.bridge.request import JoinRequest, cursor_of
+from stayline_gateway.bridge.session_summary import Summaries
+from stayline_gateway.bridge.transport import Ending, Transport, notify
+from stayline_gateway.records.describe import end_reason_of
+from stayline_gateway.store_errors import NO_SUCH_CALL, SESSION_GONE, store_deadline
+
+log = logging.getLogger(__name__)
+
+_REFUSALS = {
+    "full": Problem("too_many_sidebands", f"A call may have {MAX_SIDEBANDS} sidebands.", "rate_limit_error"),
+    "upgrade": Problem("upgrade_in_progress", "No sideband can join while 0.1.0 may serve the call.", "server_error"),
+}
+_NO_WORKER = Problem("worker_unavailable", f"No worker has answered for {JOIN_WAIT_S:.0f} s.", "server_error")
+_FIRST_POLL_S, _MAX_POLL_S = 0.005, 0.1
+
+
+async def find_call(store: Store, request: JoinRequest) -> Identity:
+    """Another tenant's call counts as none. One that has ended can only be resumed, to read how it did."""
+    with contextlib.suppress(SessionGoneError):
+        identity = await overview.inspect(store, request.call_id)
+        if identity.tenant == request.tenant and (request.guest_id or not identity.closed):
+            return identity
+    raise CallError(NO_SUCH_CALL)
+
+
+async def carry(transport: Transport, context: GatewayContext, request: JoinRequest) -> None:
+    """Return when the gateway drains. Every other end is an exception."""
+    logs.session_id.set(request.call_id)
+    try:
+        async with store_deadline(2 * JOIN_WAIT_S):
+            identity, guest_id = await find_call(context.store, request), request.guest_id or credentials.new_guest_id()
+            shard = overview.shard_holding(context.store, request.call_id)
+            guest = GuestAttachment.new(shard, identity.model, request.call_id)
+            guest.guest_id, guest.listens = guest_id, request.listens
+            call = await _Handshake(transport, guest, OutputLog(shard, request.call_id, side=True)).run(request)
+        log.info("A sideband has %s", "resumed" if request.guest_id else "joined")
+        connection = Connection(transport, context, call, GuestRelay(transport, call.log, guest, call.cursor), guest_id)
+        with metrics.SIDEBANDS.track_inprogress():
+            await connection.carry(input_acks=request.wants_input_acks)
+    except SessionGoneError:
+        # A call whose caller does not come back just expires, and so has no last event in its log.
+        async with store_deadline():
+            header = await StoredRecord.find(context.store, request.call_id, request.tenant).header()
+        await notify(transport, last_event(end_reason_of(header)))
+        raise SessionEnded(Ending.SESSION_CLOSED) from None
+
+
+@dataclass(frozen=True)
+class _Handshake:
+    transport: Transport
+    guest: GuestAttachment
+    log: OutputLog
+
+    async def run(self, request: JoinRequest) -> AttachedCall:
+        guest, cursor = self.guest, cursor_of(request.last_seq)
+        admission = await self._attach()
+        counters = Counters(admission.input_seq or 1, admission.client_seq)
+        if not admission.input_seq:
+            join = commands.Join(guest.listens, guest=guest.guest_id)
+            await guest.append([commands.pack(join)], counters)
+        # A sideband's events begin with its greeting.
+        greeting = None if cursor > admission.joined_after else await self._find_greeting(admission.joined_after)
+        token = f"{guest.session_id}.{guest.guest_id}"
+        if greeting and not request.guest_id:
+            await self.transport.send(orjson.dumps(orjson.loads(greeting.data) | {"resume_token": token}))
+            return AttachedCall(guest, self.log, SIDEBAND, counters, greeting.seq, 1)
+        state = (await self.log.describe(with_items=False)).state
+        if cursor > state.output_seq:
+            raise Refusal("session_resume_conflict", f"Event {cursor} was never sent.", "last_seq")
+        if state.closed and cursor == state.output_seq:
+            raise CallError(SESSION_GONE)
+        summaries = Summaries(self.log, SIDEBAND.encoder(guest.session_id), None)
+        if greeting and cursor and not admission.input_seq:
+            # It was known before a failover, or before many others came. What it has missed is not in the log.
+            summary, cursor = await summaries.after_lost_input(), greeting.seq
+            summary["gap"] |= {"lost": "output", "last_seq": cursor}
+        else:
+            summary, cursor = await summaries.since(greeting.seq if greeting else cursor)
+        resumed = {"type": "session.resumed", "session_id": guest.session_id, "resume_token": token}
+        await notify(self.transport, resumed | {"last_received_client_event_seq": counters.client_seq} | summary)
+        return AttachedCall(guest, self.log, SIDEBAND, counters, cursor, 2)
+
+    async def _attach(self) -> Admission:
+        while True:
+            predecessor = await self.guest.predecessor()
+            # If this gateway was frozen, the client may have resumed elsewhere long ago. Do not cut it off there.
+            await self.transport.check_connected()
+            with contextlib.suppress(FencedError):
+                if (admission := await self.guest.join(predecessor)).refusal:
+                    raise CallError(_REFUSALS[admission.refusal])
+                return admission
+
+    async def _find_greeting(self, after: int) -> LogEntry | None:
+        """Wait for the worker to write it. None if the log has been trimmed past it."""
+        give_up_at, wait_s = time.monotonic() + JOIN_WAIT_S, _FIRST_POLL_S
+        while time.monotonic() < give_up_at:
+            state, page = await self.log.page(after)
+            if after < state.output_floor:
+                return None
+            if greeting := next((entry for entry in page if entry.to == self.guest.guest_id), None):
+                return greeting
+            after = page[-1].seq if page else after
+            if len(page) < PAGE_ENTRIES:
+                if state.closed:
+                    raise SessionGoneError("the call has ended")
+                if state.generation != self.guest.generation:
+                    raise MovedError("the join may have been lost")
+                await asyncio.sleep(wait_s := min(2 * wait_s, _MAX_POLL_S))
+        raise CallError(_NO_WORKER)

@@ -1,0 +1,141 @@
+// The Calls page: a list, and the call that the address names after its "#".
+
+import { ask, download, KeyError } from "./api.js";
+import { Banner } from "./banner.js";
+import { listen } from "./listener.js";
+import { aboutOf, linesOf, rowOf, update } from "./record.js";
+
+const CALLS = "v1/realtime/calls";
+const REFRESH_MS = 2000;
+
+const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [each.id, each]));
+const banner = new Banner(ui.alert);
+const key = () => ui.key.value.trim();
+const chosenId = () => (/^#\w+$/.test(location.hash) ? location.hash.slice(1) : "");
+
+// The calls that are listed, and the id after which older ones follow.
+let [calls, olderAfter, hasPaged] = [[], null, false];
+// The call that is shown: its record, its recording once that has been asked for, and a sideband that listens to it.
+let shown = {};
+
+/** Show what goes wrong for as long as it does. */
+async function attempt(cause, action) {
+  try {
+    await action();
+    banner.clear(cause);
+  } catch (error) {
+    if (error instanceof KeyError && ui.keyField.hidden) {
+      ui.keyField.hidden = false;
+      ui.key.focus();
+    }
+    banner.show(cause, error.message);
+  }
+}
+
+function filters() {
+  const query = new URLSearchParams({ status: ui.status.value });
+  const text = ui.metadata.value.trim();
+  const [, name, value] = text.match(/^(.*?)\s*=\s*(.*)$/) ?? [];
+  if (text && !name) throw new Error("Metadata is searched as key=value.");
+  if (name) query.set(`metadata[${name}]`, value);
+  return query.toString();
+}
+
+async function refreshList(after = "") {
+  const query = filters();
+  const page = await ask(`${CALLS}?${query}&after=${after}`, key());
+  if (query !== filters()) return;
+  const next = page.has_more ? page.last_id : null;
+  if (after) [calls, olderAfter, hasPaged] = [[...calls, ...page.data], next, true];
+  else if (hasPaged && next && calls.some(({ id }) => id === next)) calls = [...page.data, ...calls.slice(calls.findIndex(({ id }) => id === next) + 1)];
+  else [calls, olderAfter, hasPaged] = [page.data, next, false];
+  drawList();
+}
+
+function drawList() {
+  const rows = [...new Map(calls.map((call) => [call.id, call])).values()].map(rowOf);
+  for (const { firstChild: link } of rows) if (link.hash === location.hash) link.ariaCurrent = "true";
+  update(ui.list, rows);
+  [ui.none.hidden, ui.more.hidden] = [Boolean(calls.length || olderAfter), !olderAfter];
+}
+
+async function refreshCall() {
+  const own = shown;
+  if (!own.id || (own.record?.status === "ended" && own.record.recording?.status !== "pending")) return;
+  const record = await ask(`${CALLS}/${own.id}`, key());
+  if (own !== shown || (own.record?.status === "ended" && record.status === "live")) return;
+  own.record = record;
+  const isPlayable = record.recording?.status === "ready";
+  if (ui.about.textContent !== aboutOf(record)) ui.about.textContent = aboutOf(record);
+  [ui.live.hidden, ui.load.hidden] = [record.status !== "live", !isPlayable];
+  update(ui.lines, linesOf(record, isPlayable && play));
+}
+
+function choose() {
+  shown.sideband?.hangUp();
+  ui.player.pause();
+  URL.revokeObjectURL(ui.player.src);
+  const last = shown.id;
+  shown = { id: chosenId() };
+  [ui.call.hidden, ui.title.textContent, ui.about.textContent] = [!shown.id, shown.id, ""];
+  ui.live.hidden = ui.load.hidden = ui.player.hidden = true;
+  ui.lines.replaceChildren();
+  banner.clear("action");
+  drawList();
+  (shown.id ? ui.title : ui.list.querySelector(`a[href="#${last}"]`))?.focus();
+  attempt("call", refreshCall);
+}
+
+function play(seconds) {
+  const own = shown;
+  return attempt("action", async () => {
+    // A player cannot send the key, so the file is fetched whole.
+    own.recording ??= download(`${CALLS}/${own.id}/recording`, key());
+    const file = await own.recording.catch((error) => {
+      own.recording = null;
+      throw error;
+    });
+    if (own !== shown) return;
+    if (ui.player.hidden) {
+      [ui.player.src, ui.player.hidden, ui.load.hidden] = [URL.createObjectURL(file), false, true];
+      await new Promise((resolve) => (ui.player.onloadedmetadata = resolve));
+    }
+    ui.player.currentTime = seconds;
+    await ui.player.play();
+  });
+}
+
+ui.load.onclick = () => play(0).then(() => ui.player.focus());
+ui.more.onclick = () => attempt("list", () => refreshList(olderAfter));
+ui.filters.onsubmit = (event) => event.preventDefault();
+ui.filters.onchange = ui.key.onchange = () => {
+  hasPaged = false;
+  refresh();
+};
+
+ui.listen.onclick = () => {
+  const own = shown;
+  if (own.sideband) return own.sideband.hangUp();
+  ui.listen.ariaPressed = "true";
+  own.sideband = listen(own.id, key(), (error) => {
+    [own.sideband, ui.listen.ariaPressed] = [null, "false"];
+    if (error) banner.show("action", error.message);
+  });
+};
+
+ui.hangUp.onclick = () =>
+  confirm("End this call for good?") &&
+  attempt("action", async () => {
+    await ask(`${CALLS}/${shown.id}/hangup`, key(), {});
+    await refresh();
+    ui.title.focus();
+  });
+
+const refresh = () => Promise.all([attempt("list", refreshList), attempt("call", refreshCall)]);
+
+addEventListener("hashchange", choose);
+choose();
+while (true) {
+  if (!document.hidden) await refresh();
+  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+}

@@ -1,0 +1,174 @@
+"""The routes under /v1/realtime/calls, by which a tenant's backend lists, reads, ends and deletes its calls."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+from msgspec import Meta, Struct
+
+from stayline.domain import commands
+from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError
+from stayline.domain.limits import MAX_LISTED_CALLS
+from stayline.domain.validation import Json, shorten, validate
+from stayline.store import overview
+from stayline.store.calls import guests
+from stayline.store.redis.keys import order_at, order_of, shard_of
+from stayline_gateway.http.errors import error_response
+from stayline_gateway.http.routing import REQUEST_WAIT_S, Api, ApiRequest
+from stayline_gateway.records.archive import RECORDING, ArchiveError, folder_of
+from stayline_gateway.records.library import Library, Search
+from stayline_gateway.store_errors import NO_SUCH_CALL
+
+log = logging.getLogger(__name__)
+
+_NOT_RECORDED = Problem("recording_not_found", "This call was not recorded: see --record.")
+_NOT_ENDED = Problem("call_in_progress", "A call has its recording once it has ended.")
+_NOT_READY = Problem("recording_not_ready", "The recording is not in the archive yet: try again.", "server_error")
+# How long a request waits for a worker to end a call, and for the recording of a call that has just ended.
+_HANGUP_WAIT_S, _RECORDING_WAIT_S, _POLL_S = 3.0, REQUEST_WAIT_S - 2, 0.05
+_LAST_UNIX_S = 2**34
+_UnixTime = Annotated[int, Meta(ge=0, le=_LAST_UNIX_S)]
+
+
+class _Query(Struct, forbid_unknown_fields=True):
+    """A filter that is misspelt must not pass for none."""
+
+    limit: Annotated[int, Meta(ge=1, le=MAX_LISTED_CALLS)] = 20
+    after: str | None = None
+    order: Literal["desc"] = "desc"
+    status: Literal["live", "ended"] | None = None
+    created_after: _UnixTime = 0
+    created_before: _UnixTime = _LAST_UNIX_S
+
+
+class _HangUp(Struct, forbid_unknown_fields=True):
+    after_speech: bool = False
+
+
+def mount(api: Api, library: Library) -> None:
+    path = "/v1/realtime/calls"
+    api.add("GET", path, partial(_serve, _list, library))
+    api.add("GET", path + "/{call_id}", partial(_serve, _retrieve, library))
+    api.add("DELETE", path + "/{call_id}", partial(_serve, _delete, library))
+    api.add("GET", path + "/{call_id}/recording", partial(_serve, _recording, library))
+    api.add("POST", path + "/{call_id}/hangup", partial(_serve, _hang_up, library), with_body=True)
+
+
+_Route = Callable[[Library, ApiRequest, str], Awaitable[Response | Json]]
+
+
+async def _serve(route: _Route, library: Library, request: ApiRequest) -> Response | Json:
+    try:
+        return await route(library, request, request.http.path_params.get("call_id", ""))
+    except ArchiveError as error:
+        log.warning("The archive has failed a request: %s", error.cause)
+        raise
+
+
+async def _list(library: Library, request: ApiRequest, _: str) -> Json:
+    given = {name: value for name, value in request.http.query_params.items() if value or name.startswith("metadata[")}
+    wanted = {match[1]: given.pop(name) for name in list(given) if (match := re.fullmatch(r"metadata\[(.*)\]", name))}
+    try:
+        query = msgspec.convert(given, _Query, strict=False)
+    except msgspec.ValidationError as error:
+        raise Refusal("invalid_value", f"Invalid query: {shorten(str(error), 200)}.") from None
+    if query.after and shard_of(query.after) is None:
+        raise Refusal("invalid_value", "'after' is the id of a call.", "after")
+
+    def matches(call: Json) -> bool:
+        return query.status in (None, call["status"]) and wanted.items() <= call["metadata"].items()
+
+    before = min([order_at(query.created_before), *([order_of(query.after)] if query.after else [])])
+    search = Search(order_at(query.created_after), before, query.limit, query.status == "live", matches)
+    request.surcharge(query.limit // 10 + 10 * bool(wanted or query.status == "ended"))
+    calls, go_on_after = await library.search(request.tenant, search)
+    ends = {
+        "first_id": calls[0]["id"] if calls else None,
+        "last_id": go_on_after or (calls[-1]["id"] if calls else None),
+    }
+    return {"object": "list", "data": calls, **ends, "has_more": go_on_after is not None}
+
+
+async def _retrieve(library: Library, request: ApiRequest, call_id: str) -> Response:
+    if (record := await library.record(request.tenant, call_id)) is None:
+        raise CallError(NO_SUCH_CALL)
+    request.surcharge(len(record) // 65_536)
+    return Response(record, media_type="application/json")
+
+
+async def _delete(library: Library, request: ApiRequest, call_id: str) -> Json:
+    await library.delete(request.tenant, call_id)
+    return {"id": call_id, "object": "realtime.call.deleted", "deleted": True}
+
+
+async def _hang_up(library: Library, request: ApiRequest, call_id: str) -> Json:
+    """It is safe to repeat. Once it has answered, the call will end, even if no worker is there now."""
+    after_speech, store, is_known = validate(request.body, _HangUp).after_speech, library.store, False
+    with contextlib.suppress(SessionGoneError):
+        identity = await overview.inspect(store, call_id)
+        if is_known := identity.tenant == request.tenant:
+            urgency = guests.Urgency.AFTER_SPEECH if after_speech else guests.Urgency.NOW
+            command = commands.pack(commands.HangUp(after_speech, guest="http"))
+            await guests.hang_up(overview.shard_holding(store, call_id), call_id, identity, urgency, command)
+            give_up_at = time.monotonic() + (0 if after_speech else _HANGUP_WAIT_S)
+            while time.monotonic() < give_up_at and not (await overview.inspect(store, call_id)).closed:  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_S)
+    summary = await library.summary(request.tenant, call_id)
+    if not (summary or is_known):
+        raise CallError(NO_SUCH_CALL)
+    return summary or {"id": call_id, "object": "realtime.call"}  # A call that 0.1.0 opened has no record.
+
+
+async def _recording(library: Library, request: ApiRequest, call_id: str) -> Response:
+    give_up_at = time.monotonic() + _RECORDING_WAIT_S
+    while True:
+        if (call := await library.summary(request.tenant, call_id)) is None:
+            raise CallError(NO_SUCH_CALL)
+        if not (call["recording"] and library.archive):
+            raise CallError(_NOT_RECORDED)
+        if call["status"] == "live":
+            raise CallError(_NOT_ENDED)
+        if call["recording"]["status"] == "ready":
+            break
+        if time.monotonic() > give_up_at:
+            return error_response(_NOT_READY, {"retry-after": "5"})
+        await asyncio.sleep(2 * _POLL_S)
+    path = f"{folder_of(request.tenant, call_id)}/{RECORDING}"
+    if (size := await library.archive.size_of(path)) is None:
+        raise CallError(_NOT_RECORDED)
+    headers = {"accept-ranges": "bytes", "content-disposition": f'attachment; filename="{call_id}.wav"'}
+    first, end = asked = _range_of(request.http.headers.get("range", ""), size) or (0, size)
+    if first >= end:
+        return error_response(
+            Problem("invalid_range", f"The recording has {size} bytes."), {"content-range": f"bytes */{size}"}
+        )
+    if is_part := asked != (0, size):
+        headers["content-range"] = f"bytes {first}-{end - 1}/{size}"
+    pieces = library.archive.read_stream(path, first, end)
+    return StreamingResponse(
+        _until_failure(pieces), 206 if is_part else 200, headers | {"content-length": str(end - first)}, "audio/wav"
+    )
+
+
+def _range_of(header: str, size: int) -> tuple[int, int] | None:
+    """One range of bytes. HTTP lets a server answer any other kind with the whole."""
+    if not (match := re.fullmatch(r"bytes=(?:(\d{1,18})-(\d{0,18})|-(\d{1,18}))", header.strip(), re.ASCII)):
+        return None
+    return (max(size - int(match[3]), 0), size) if match[3] else (int(match[1]), min(int(match[2] or size) + 1, size))
+
+
+async def _until_failure(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The client then finds the body shorter than its stated length."""
+    try:
+        async for piece in pieces:
+            yield piece
+    except ArchiveError as error:
+        log.warning("The archive has failed in the middle of a recording: %s", error.cause)

@@ -1,0 +1,111 @@
+"""A call's record as the API gives it and the archive keeps it. docs/calls.md describes its fields."""
+
+import msgspec
+import orjson
+
+from stayline.audio import SAMPLES_PER_MS
+from stayline.dialects import SIDEBAND
+from stayline.dialects.realtime.encode import describe_usage
+from stayline.domain.config import Config
+from stayline.domain.events import Usage
+from stayline.domain.items import FunctionCall, FunctionOutput, Message
+from stayline.domain.validation import Json
+from stayline.store.calls.records import Contents, RecordHeader
+from stayline.store.redis.keys import order_of, time_of
+from stayline_gateway.records.history import Entry, History, heard_samples, history_of, said_samples
+from stayline_gateway.records.turns import describe_turns
+
+
+def end_reason_of(header: RecordHeader) -> str:
+    return header.end_reason or "worker_unavailable"
+
+
+def summarize(call_id: str, header: RecordHeader) -> Json:
+    """What a list has of a call."""
+    began_s = time_of(order_of(call_id))
+    duration_ms = max((header.last_at if header.ended else header.now) - header.created_at, 0)
+    recording = {"status": "ready" if header.archived else "pending", "complete": not header.lacks_sound}
+    return {
+        "id": call_id,
+        "object": "realtime.call",
+        "status": "ended" if header.ended else "live",
+        "connected": header.connected,
+        "end_reason": end_reason_of(header) if header.ended else None,
+        "created_at": int(began_s),
+        "ended_at": int(began_s + duration_ms / 1000) if header.ended else None,
+        "duration_ms": duration_ms,
+        "model": header.model,
+        "dialect": header.dialect,
+        "metadata": orjson.loads(header.metadata),
+        "recording": recording if header.max_backlog else None,
+    }
+
+
+def describe(call_id: str, contents: Contents) -> Json:
+    """It takes time in proportion to the call, so run it on a thread."""
+    history, encoder = history_of(contents), SIDEBAND.encoder(call_id)
+    items = encoder.items([entry.item for entry in history.entries])
+    results = {
+        each.item.call_id: each.item.output
+        for each in reversed(history.entries)
+        if isinstance(each.item, FunctionOutput)
+    }
+    usages = [msgspec.structs.astuple(ending.usage) for ending in history.endings.values()]
+    return summarize(call_id, contents.header) | {
+        "session": encoder.session(msgspec.json.decode(contents.config, type=Config), 0) if contents.config else None,
+        "items": [item | _about(entry, history, results) for item, entry in zip(items, history.entries, strict=True)],
+        "turns": describe_turns(history),
+        "responses": [
+            _response(history, subject)
+            for subject in history.beginnings
+            if "response_began" in history.milestones[subject]
+        ],
+        "events": _events(history),
+        "usage": describe_usage(Usage(*map(sum, zip(*usages, strict=True)))),
+        "complete": not contents.header.lacks_facts,
+    }
+
+
+def _about(entry: Entry, history: History, results: dict[str, str]) -> Json:
+    item, about = entry.item, {"at_ms": entry.at_ms, "response_id": entry.response_id or None, "deleted": entry.deleted}
+    if isinstance(item, FunctionCall):
+        return about | {"output": results.get(item.call_id)}
+    if not (isinstance(item, Message) and item.audio):
+        return about
+    if speech := history.speech.get(item.id):
+        return about | {"duration_ms": speech.duration_ms, "recording_ms": _in_ms(speech.position)}
+    if item.role != "assistant":
+        return about
+    plays = history.plays[item.id]
+    return about | {
+        "said": item.audio.transcript,
+        "interrupted": heard_samples(item) < said_samples(item) or item.status != "completed",
+        "duration_ms": _in_ms(heard_samples(item)),
+        "recording_ms": _in_ms(plays[0].position if plays else None),
+    }
+
+
+def _in_ms(samples: int | None) -> int | None:
+    return None if samples is None else samples // SAMPLES_PER_MS
+
+
+def _response(history: History, response_id: str) -> Json:
+    ending = history.endings.get(response_id)
+    return {
+        "id": response_id,
+        "status": ending.status if ending else "in_progress",
+        "reason": ending and ending.reason,
+        "start_ms": history.milestones[response_id]["response_began"],
+        "end_ms": ending and ending.at_ms,
+        "usage": ending and describe_usage(ending.usage),
+    }
+
+
+def _events(history: History) -> list[Json]:
+    """A worker may take a call up again when it has been parked, handed over, or moved to another Redis."""
+    described, has_connected = [], False
+    for incident in history.incidents:
+        kind: str = "resume" if incident.kind == "connected" and has_connected else incident.kind
+        has_connected |= incident.kind == "connected"
+        described.append({"type": kind, "at_ms": incident.at_ms, "process": incident.process or None})
+    return described

@@ -1,0 +1,84 @@
+"""Folds a record's stored facts and items into what happened on the call."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from stayline.domain import facts
+from stayline.domain.items import Item, Message, unpack_items
+from stayline.store.calls.records import Contents
+
+
+@dataclass
+class Entry:
+    """An item, in its last form, and when it began."""
+
+    item: Item
+    at_ms: int
+    response_id: str = ""
+    deleted: bool = False
+
+
+@dataclass
+class History:
+    # In the order in which they began, which is not the conversation's if a client has inserted any.
+    entries: list[Entry] = field(default_factory=list)
+    incidents: list[facts.Incident] = field(default_factory=list)
+    # By the id of an item or a response.
+    speech: dict[str, facts.CallerSpoke] = field(default_factory=dict)
+    milestones: dict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
+    endings: dict[str, facts.ResponseEnded] = field(default_factory=dict)
+    plays: dict[str, list[facts.Played]] = field(default_factory=lambda: defaultdict(list))
+    # The ids of the caller's messages and of the responses, as they began.
+    beginnings: list[str] = field(default_factory=list)
+
+
+def history_of(contents: Contents) -> History:
+    history, present = History(), {item.id: item for item in unpack_items(contents.items)}
+    begun: list[facts.ItemBegan] = []
+    # By their place in `begun`, since a client may use a deleted item's id again.
+    places: dict[str, int] = {}
+    removed: dict[int, Item] = {}
+    unplayed: dict[str, int] = {}
+    for fact in facts.unpack_facts(contents.facts):
+        match fact:
+            case facts.ItemBegan():
+                places[fact.item_id] = len(begun)
+                begun.append(fact)
+                history.beginnings.append(fact.item_id)
+            case facts.ItemRemoved(item=item) if item.id in places:
+                removed[places.pop(item.id)] = item
+            case facts.Incident():
+                history.incidents.append(fact)
+            case facts.CallerSpoke():
+                history.speech[fact.item_id] = fact
+            case facts.Milestone(at_ms, kind, subject):
+                history.milestones[subject].setdefault(kind, at_ms)
+                history.beginnings += [subject] if kind == "response_began" else []
+            case facts.ResponseEnded():
+                history.endings[fact.response_id] = fact
+            case facts.Played():
+                history.plays[fact.item_id].append(fact)
+            case facts.Unplayed():
+                unplayed = fact.heard
+    for place, began in enumerate(begun):
+        if found := removed.get(place) or present.get(began.item_id):
+            history.entries.append(Entry(_as_heard(found, unplayed), began.at_ms, began.response_id, place in removed))
+    # Those whose facts were past the limit, or whose worker was of a release that notes none.
+    last_ms = history.entries[-1].at_ms if history.entries else 0
+    history.entries += [Entry(item, last_ms) for item in present.values() if item.id not in places]
+    return history
+
+
+def _as_heard(item: Item, unplayed: dict[str, int]) -> Item:
+    if item.id in unplayed and isinstance(item, Message) and item.audio and item.audio.heard_samples is None:
+        return item.with_audio(heard_samples=unplayed[item.id])
+    return item
+
+
+def said_samples(item: Message) -> int:
+    return item.audio.marks[-1][0] if item.audio and item.audio.marks else 0
+
+
+def heard_samples(item: Message) -> int:
+    heard = item.audio.heard_samples if item.audio else None
+    return said_samples(item) if heard is None else heard

@@ -1,0 +1,92 @@
+"""Makes a call's stereo WAV from the sound that its worker stored, a second at a time."""
+
+import struct
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE, SAMPLES_PER_MS
+from stayline.audio.resampler import Pcm
+from stayline.domain.facts import Played, Sound
+from stayline.domain.items import Message
+from stayline_gateway.records.history import History, heard_samples
+
+_FRAME_BYTES = 2 * SAMPLE_BYTES
+_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
+# A WAV states its length in 32 bits, which is over 12 hours.
+MAX_FRAMES = (2**32 - _HEADER.size) // _FRAME_BYTES
+
+Sounds = Callable[[], AsyncIterator[Sound]]
+
+
+class _Cut(NamedTuple):
+    """The samples of an item from `first` up to `end` are played at `position`."""
+
+    first: int
+    end: int
+    position: int
+
+
+class Recording:
+    def __init__(self, history: History, sounds: Sounds, last_sounds: Sequence[Sound]) -> None:
+        """`sounds` is read once for each channel, so that neither has to hold the other's."""
+        self._sounds, self._cuts = sounds, dict[str, list[_Cut]]()
+        reached = 0
+        for entry in history.entries:
+            if not isinstance(item := entry.item, Message):
+                continue
+            # A client may have played an item before the clock got to it.
+            plays, heard = (
+                history.plays[item.id] or [Played(0, item.id, 0, entry.at_ms * SAMPLES_PER_MS)],
+                heard_samples(item),
+            )
+            ends = [*(play.offset for play in plays[1:]), heard]
+            for play, end in zip(plays, ends, strict=False):
+                if (end := min(end, heard)) > play.offset:
+                    # A client may have played more of the last item than the clock did.
+                    self._cuts.setdefault(item.id, []).append(_Cut(play.offset, end, max(play.position, reached)))
+                    reached = max(play.position, reached) + end - play.offset
+        self.frames = max([reached, *(sound.start for sound in last_sounds if not sound.pcm)])
+
+    @property
+    def size(self) -> int:
+        return _HEADER.size + min(self.frames, MAX_FRAMES) * _FRAME_BYTES
+
+    async def wav(self) -> AsyncIterator[bytes]:
+        layout = (b"fmt ", 16, 1, 2, SAMPLE_RATE, SAMPLE_RATE * _FRAME_BYTES, _FRAME_BYTES, 16)
+        yield _HEADER.pack(b"RIFF", self.size - 8, b"WAVE", *layout, b"data", self.size - _HEADER.size)
+        left, right, frames = _Channel(self._caller()), _Channel(self._assistant()), min(self.frames, MAX_FRAMES)
+        for start in range(0, frames, SAMPLE_RATE):
+            block = np.zeros((min(SAMPLE_RATE, frames - start), 2), "<i2")
+            await left.fill(block[:, 0], start)
+            await right.fill(block[:, 1], start)
+            yield block.tobytes()
+
+    async def _caller(self) -> AsyncIterator[Sound]:
+        async for sound in self._sounds():
+            if sound.pcm and not sound.item_id:
+                yield sound
+
+    async def _assistant(self) -> AsyncIterator[Sound]:
+        async for sound in self._sounds():
+            for cut in self._cuts.get(sound.item_id, ()):
+                first, end = max(cut.first - sound.start, 0), max(cut.end - sound.start, 0)
+                if pcm := sound.pcm[first * SAMPLE_BYTES : end * SAMPLE_BYTES]:
+                    yield Sound(cut.position + sound.start + first - cut.first, pcm)
+
+
+class _Channel:
+    """Lays sounds out by their positions. Where a failover has made one come twice, it covers itself."""
+
+    def __init__(self, sounds: AsyncIterator[Sound]) -> None:
+        self._sounds, self._pending = sounds, Sound(0, b"")
+
+    async def fill(self, block: Pcm, start: int) -> None:
+        while True:
+            samples, at = np.frombuffer(self._pending.pcm, "<i2"), self._pending.start - start
+            piece = samples[max(-at, 0) : max(len(block) - at, 0)]
+            block[max(at, 0) :][: len(piece)] = piece
+            if at + len(samples) > len(block) or (following := await anext(self._sounds, None)) is None:
+                return
+            self._pending = following

@@ -1,0 +1,73 @@
+"""A chore: something that must still be done for a call, by whichever process claims it, and is fenced as a job is."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from stayline.store.calls.records import CHORE_KINDS, ChoreKind, RecordHeader, StoredRecord
+from stayline.store.redis.batcher import OperationReply
+from stayline.store.redis.shards import Shard, Store
+
+LEASE_S = 5.0
+
+
+class Claim(Struct, frozen=True):
+    header: RecordHeader
+    # How many attempts in a row have failed, and what was last given to `advance`.
+    failures: int
+    position: str
+
+
+class Backlog(Struct, frozen=True):
+    # For each of `CHORE_KINDS`, the calls whose latest attempt has failed.
+    failing: list[int]
+    sound_bytes: int
+
+
+@dataclass(frozen=True)
+class Chore:
+    """Its methods raise `FencedError` if another process has it, and `SessionGoneError` if its record is gone."""
+
+    record: StoredRecord
+    kind: ChoreKind
+    fence: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    async def claim(self) -> Claim:
+        return (await self._execute("claim_chore")).result(Claim)
+
+    async def renew(self) -> None:
+        await self._execute("renew_chore")
+
+    async def advance(self, position: str, *, freed_bytes: int = 0) -> None:
+        """With `freed_bytes`, the position is an entry of the sound, which is deleted up to there."""
+        await self._execute("advance_chore", position=position, freed_bytes=freed_bytes)
+
+    async def put_off(self, wait_s: float, *, saw_end: bool, failures: int = 0) -> None:
+        """The end of the call makes it due sooner, unless this attempt `saw_end` already."""
+        await self._execute("put_off_chore", wait_ms=int(wait_s * 1000), saw_end=saw_end, failures=failures)
+
+    async def finish(self) -> None:
+        """This works for a record that is gone, too."""
+        await self._execute("finish_chore")
+
+    async def _execute(self, name: str, **args: object) -> OperationReply:
+        shard, claim = self.record.shard, {"kind": self.kind, "fence": self.fence, "lease_ms": int(LEASE_S * 1000)}
+        keys = {"chores": shard.keys.chores(self.kind), "failing": shard.keys.failing_chores(self.kind)}
+        return await shard.execute(name, self.record.keys | keys, session_id=self.record.id, **claim, **args)
+
+
+async def due(shard: Shard, kind: ChoreKind, count: int) -> list[str]:
+    return (await shard.execute("due_chores", {"chores": shard.keys.chores(kind)}, count=count)).texts("ids")
+
+
+async def backlog(store: Store) -> Backlog:
+    async def of(shard: Shard) -> Backlog:
+        failing = [shard.keys.failing_chores(kind) for kind in CHORE_KINDS]
+        reply = await shard.execute("chore_backlog", {"failing": failing, "backlog": shard.keys.backlog()})
+        return reply.result(Backlog)
+
+    parts = await asyncio.gather(*map(of, store.shards))
+    failing = zip(*(part.failing for part in parts), strict=True)
+    return Backlog([sum(counts) for counts in failing], sum(part.sound_bytes for part in parts))

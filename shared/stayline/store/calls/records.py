@@ -1,0 +1,160 @@
+"""A call's record in Redis. It is written by the call's own commits, and outlasts its session."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self, get_args
+
+from msgspec import Struct
+
+from stayline.domain.errors import SessionGoneError
+from stayline.domain.limits import MAX_FACT_BYTES
+from stayline.store.redis.batcher import Blob
+from stayline.store.redis.keys import SESSION, Keys
+from stayline.store.redis.shards import Shard, Store
+
+ChoreKind = Literal["archive", "webhook", "trace"]
+CHORE_KINDS: tuple[ChoreKind, ...] = get_args(ChoreKind)
+
+# Past this share of `maxmemory`, the oldest records make room, so that they never crowd out a call.
+_RECORD_MEMORY_SHARE = 0.7
+_TIDIED_AT_ONCE = 128
+# A commit has a few hundred bytes of facts, and at most some seconds of sound.
+_PAGE_ENTRIES = {"facts": 512, "sound": 16}
+
+
+class RecordPlan(Struct, frozen=True):
+    """What is to be kept of a new call, and done with it."""
+
+    ttl_ms: int
+    metadata: bytes = b"{}"
+    chores: tuple[ChoreKind, ...] = ()
+    # How much sound may wait for the archive in the call's shard. With 0, the call is not recorded.
+    max_backlog_bytes: int = 0
+
+    def as_argument(self) -> dict[str, object]:
+        limits = {"ttl_ms": self.ttl_ms, "max_backlog_bytes": self.max_backlog_bytes, "max_fact_bytes": MAX_FACT_BYTES}
+        return {"metadata": Blob(self.metadata), **limits}
+
+
+class RecordHeader(Struct, frozen=True):
+    """Times are Redis's, in Unix milliseconds."""
+
+    tenant: str
+    model: str
+    dialect: str
+    # As JSON.
+    metadata: str
+    ended: bool
+    connected: bool
+    # It counts only once the call has ended. It is empty if the session expired for lack of a worker.
+    end_reason: str
+    now: int
+    created_at: int
+    # When the call ended, or its caller left, or else its latest commit.
+    last_at: int
+    # When it was closed, if it was, and when its session expires.
+    ended_at: int
+    lapses_at: int
+    max_backlog: int
+    archived: int
+    # Whether something was left out at a limit.
+    lacks_facts: int
+    lacks_sound: int
+
+    @property
+    def since_end_s(self) -> float:
+        return (self.now - (self.ended_at or self.lapses_at)) / 1000 if self.ended else 0.0
+
+
+class Contents(Struct, frozen=True):
+    """A record, with its parts as the worker stored them."""
+
+    header: RecordHeader
+    config: bytes
+    items: Sequence[bytes]
+    facts: Sequence[bytes]
+
+
+def keys_of(keys: Keys, call_id: str) -> list[str]:
+    """All that a call has once it has ended."""
+    return [keys.session(call_id), keys.output(call_id), keys.sideband(call_id), *keys.record(call_id).values()]
+
+
+def indexes_of(keys: Keys, tenant: str) -> list[str]:
+    """The sorted sets that may name a call for the sake of its record."""
+    return [keys.tenant_records(tenant), *map(keys.chores, CHORE_KINDS), *map(keys.failing_chores, CHORE_KINDS)]
+
+
+@dataclass(frozen=True)
+class StoredRecord:
+    """Its methods raise `SessionGoneError` if it has expired, was deleted, or is not `tenant`'s."""
+
+    shard: Shard
+    id: str
+    tenant: str | None = None
+
+    @classmethod
+    def find(cls, store: Store, call_id: str, tenant: str) -> Self:
+        if (shard := store.shard_of(call_id)) is None:
+            raise SessionGoneError("that is no call's id")
+        return cls(shard, call_id, tenant)
+
+    @property
+    def keys(self) -> dict[str, str]:
+        keys = self.shard.keys
+        return {"session": keys.session(self.id), "backlog": keys.backlog(), **keys.record(self.id)}
+
+    @property
+    def _scope(self) -> dict[str, str]:
+        return {} if self.tenant is None else {"tenant": self.tenant}
+
+    async def header(self) -> RecordHeader:
+        return (await self.shard.execute("read_record", self.keys, **self._scope)).result(RecordHeader)
+
+    async def contents(self) -> Contents:
+        """Of a live call, the facts may be a commit or two ahead of the rest."""
+        reply = await self.shard.execute("read_record", self.keys, with_items=True, **self._scope)
+        facts = [data async for _, data in self.entries("facts")]
+        await self.header()  # Or a deletion in between would pass for a call in which nothing happened.
+        return Contents(reply.result(RecordHeader), reply.data["config"], reply.data["items"], facts)
+
+    async def entries(self, stream: Literal["facts", "sound"]) -> AsyncIterator[tuple[str, bytes]]:
+        first = "-"
+        while page := await self.shard.range(self.keys[stream], first, "+", _PAGE_ENTRIES[stream]):
+            for entry_id, fields in page:
+                yield entry_id.decode(), fields[b"d"]
+            if len(page) < _PAGE_ENTRIES[stream]:
+                return
+            first = f"({page[-1][0].decode()}"
+
+    async def delete(self) -> bool:
+        """False if the call has not ended."""
+        keys = self.shard.keys
+        doomed = {"to_delete": keys_of(keys, self.id), "indexes": indexes_of(keys, self.tenant or "")}
+        reply = await self.shard.execute("delete_record", {**self.keys, **doomed}, session_id=self.id, **self._scope)
+        return reply.result(dict[str, bool])["deleted"]
+
+
+async def newest_ids(shard: Shard, tenant: str, before: str, count: int) -> list[str]:
+    """A tenant's calls whose `order_of` is below `before`. Some may have expired."""
+    bounds = {"first": f"({SESSION}_{shard.keys.shard:02x}{before}", "last": "-", "newest_first": True}
+    keys = {"tenant_records": shard.keys.tenant_records(tenant)}
+    return (await shard.execute("list_records", keys, count=count, **bounds)).texts("ids")
+
+
+async def tidy(shard: Shard, tenant: str) -> None:
+    """Unlist a tenant's records that have expired, and delete its oldest while Redis is short of memory."""
+    index, first = {"tenant_records": shard.keys.tenant_records(tenant)}, "-"
+    while ids := (
+        await shard.execute("list_records", index, first=first, last="+", count=_TIDIED_AT_ONCE, renews=True)
+    ).texts("ids"):
+        sheds = await shard.memory_share() > _RECORD_MEMORY_SHARE
+        tidying = (
+            shard.execute("tidy_record", StoredRecord(shard, id_).keys | index, session_id=id_, sheds=sheds)
+            for id_ in ids
+        )
+        replies = await asyncio.gather(*tidying)
+        if not any(reply.result(dict[str, bool])["removed"] for reply in replies):
+            return
+        first = f"({ids[-1]}"

@@ -1,0 +1,130 @@
+-- A call's record, which outlasts its session: a hash, its items, and streams of facts and sound. See calls/records.py.
+
+-- How long a record is kept for chores that keep failing.
+local CHORE_PATIENCE_MS = 3 * 24 * 3600 * 1000
+local FIRST_CHORE_MS = 1000
+
+-- Until a worker's first commit, it expires with the session: a call that never began leaves nothing.
+local function open_record(keys, args)
+  local plan = args.record
+  update(keys.record, {}, {
+    tenant = args.tenant, model = args.model, dialect = args.dialect, metadata = blob(plan.metadata), created_at = now,
+    lapses_at = now + args.ttl_ms, ttl_ms = plan.ttl_ms, pending = #keys.chores, max_fact_bytes = plan.max_fact_bytes,
+    max_backlog = plan.max_backlog_bytes,
+  })
+  expire(keys.record, args.ttl_ms)
+  redis.call('ZADD', keys.tenant_records, 0, args.session_id)
+  expire(keys.tenant_records, plan.ttl_ms + CHORE_PATIENCE_MS)
+  for _, chores in ipairs(keys.chores) do
+    redis.call('ZADD', chores, now + FIRST_CHORE_MS, args.session_id)
+    expire(chores, SHARED_TTL_MS + CHORE_PATIENCE_MS)
+  end
+end
+
+local function keep_record(keys)
+  local ttl_ms, lapses_at, ended_at, pending, archived = unpack(
+    redis.call('HMGET', keys.record, 'ttl_ms', 'lapses_at', 'ended_at', 'pending', 'archived'))
+  local kept_ms = pending ~= '0' and math.max(ttl_ms, CHORE_PATIENCE_MS) or archived and 0 or ttl_ms
+  local kept_until = math.max(lapses_at, (ended_at or lapses_at) + kept_ms)
+  expire_together({ keys.record, keys.items, keys.facts, keys.sound }, kept_until - now)
+end
+
+local function add_to_backlog(keys, session_id, bytes)
+  if redis.call('HINCRBY', keys.backlog, session_id, bytes) <= 0 then redis.call('HDEL', keys.backlog, session_id) end
+  if redis.call('HINCRBY', keys.backlog, 'total', bytes) <= 0 then redis.call('DEL', keys.backlog) end
+  expire(keys.backlog, SHARED_TTL_MS + CHORE_PATIENCE_MS)
+end
+
+local function clear_backlog(keys, session_id)
+  local bytes = redis.call('HGET', keys.backlog, session_id)
+  if bytes then add_to_backlog(keys, session_id, -bytes) end
+end
+
+-- A commit's share of the record. What is past a limit is left out, and the record says so.
+local function write_record(keys, args)
+  local max_fact_bytes, max_backlog = unpack(redis.call('HMGET', keys.record, 'max_fact_bytes', 'max_backlog'))
+  if not max_fact_bytes then return end
+  local id = args.generation .. '-' .. args.commit_no
+  if args.documents.config then redis.call('HSET', keys.record, 'config', blob(args.documents.config)) end
+  if args.facts then
+    if redis.call('HINCRBY', keys.record, 'fact_bytes', #blob(args.facts)) <= tonumber(max_fact_bytes) then
+      redis.call('XADD', keys.facts, id, 'd', blob(args.facts))
+    else
+      redis.call('HSET', keys.record, 'lacks_facts', 1)
+    end
+  end
+  if args.sound then
+    local bytes = #blob(args.sound)
+    if (redis.call('HGET', keys.backlog, 'total') or 0) + bytes <= tonumber(max_backlog) then
+      redis.call('XADD', keys.sound, id, 'd', blob(args.sound))
+      add_to_backlog(keys, args.session_id, bytes)
+    else
+      redis.call('HSET', keys.record, 'lacks_sound', 1)
+    end
+  end
+end
+
+-- The session now expires in `ttl_ms`. `ending` has how the call has ended, or how it will have if it expires.
+local function follow_session(keys, session_id, ttl_ms, ending)
+  if redis.call('EXISTS', keys.record) == 0 then return expire(keys.items, ttl_ms) end
+  update(keys.record, {}, {
+    lapses_at = now + ttl_ms, end_reason = ending.reason or '', last_at = ending.at or now,
+    ended_at = ending.is_final and now or nil,
+  })
+  keep_record(keys)
+  for _, chores in ipairs(ending.reason and keys.chores or {}) do
+    redis.call('ZADD', chores, 'XX', 'LT', ending.is_final and now or now + ttl_ms, session_id)
+  end
+end
+
+local function has_ended(keys)
+  return redis.call('HEXISTS', keys.record, 'ended_at') == 1 or redis.call('EXISTS', keys.session) == 0
+end
+
+-- The fields of a `RecordHeader`. Another tenant's record counts as gone.
+local function header_of(keys, tenant)
+  local names = { 'tenant', 'model', 'dialect', 'metadata', 'end_reason' }
+  local numbers = {
+    'created_at', 'last_at', 'ended_at', 'lapses_at', 'max_backlog', 'archived', 'lacks_facts', 'lacks_sound',
+  }
+  local header = { now = now, ended = has_ended(keys) }
+  for i, value in ipairs(redis.call('HMGET', keys.record, unpack(names))) do header[names[i]] = value or '' end
+  for i, value in ipairs(redis.call('HMGET', keys.record, unpack(numbers))) do
+    header[numbers[i]] = tonumber(value) or 0
+  end
+  if header.last_at == 0 or (tenant and tenant ~= header.tenant) then refuse('gone') end
+  header.connected = not header.ended and tonumber(redis.call('HGET', keys.session, 'attached_until')) > now
+  return header
+end
+
+function ops.read_record(keys, args)
+  return header_of(keys, args.tenant), args.with_items and {
+    config = redis.call('HGET', keys.record, 'config') or '', items = redis.call('HVALS', keys.items),
+  } or nil
+end
+
+function ops.list_records(keys, args)
+  if args.renews then redis.call('PEXPIREAT', keys.tenant_records, now + CHORE_PATIENCE_MS, 'GT') end
+  local range = args.newest_first and 'ZREVRANGEBYLEX' or 'ZRANGEBYLEX'
+  return nil, { ids = redis.call(range, keys.tenant_records, args.first, args.last, 'LIMIT', 0, args.count) }
+end
+
+function ops.delete_record(keys, args)
+  if not header_of(keys, args.tenant).ended then return { deleted = false } end
+  redis.call('DEL', unpack(keys.to_delete))
+  for _, index in ipairs(keys.indexes) do redis.call('ZREM', index, args.session_id) end
+  clear_backlog(keys, args.session_id)
+  return { deleted = true }
+end
+
+-- Unlist a record that has expired. With `sheds`, also delete one that has ended and that no chore needs.
+function ops.tidy_record(keys, args)
+  local pending = redis.call('HGET', keys.record, 'pending')
+  if args.sheds and pending == '0' and redis.call('EXISTS', keys.session) == 0 then
+    redis.call('DEL', keys.record, keys.items, keys.facts, keys.sound)
+  elseif pending then
+    return { removed = false }
+  end
+  redis.call('ZREM', keys.tenant_records, args.session_id)
+  return { removed = true }
+end

@@ -1,0 +1,101 @@
+"""examples/booking_line, in Chromium with the real models, and with a sound file as the microphone."""
+
+import asyncio
+import contextlib
+import sqlite3
+import sys
+
+import orjson
+import pytest
+import soundfile
+from playwright.async_api import expect
+
+from stayline import audio
+from tests.e2e.real_models.words import word_error
+from tests.support.browser import chromium
+from tests.support.calls import KEY, KEY_FLAGS, WEBHOOK_SECRET, Api, words_of
+from tests.support.processes import ROOT, Process, free_port, http
+from tests.support.sounds import silence
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.models
+
+WISH = "Please book a table for four people and my name is Helen Carter."
+
+
+async def test_the_booking_is_made_once_and_all_is_kept_though_the_gateway_and_the_worker_die(
+    deployment, voice, cascade, say, tmp_path
+):
+    site, clip = f"http://127.0.0.1:{(port := free_port())}", tmp_path / "wish.wav"
+    soundfile.write(clip, audio.to_float(silence(6000) + say(WISH) + silence(1000)), audio.SAMPLE_RATE)
+    flags = (
+        *KEY_FLAGS,
+        "--archive",
+        tmp_path / "calls",
+        "--record",
+        "--webhook-url",
+        f"{site}/webhook",
+        "--webhook-secret",
+        WEBHOOK_SECRET,
+    )
+    deployment.start(
+        workers=2, engine="cascade", worker_flags=("--tts-voice", voice, "--turn-model", "none"), gateway_flags=flags
+    )
+    api = Api(gateway := deployment.gateways[0])
+    command = [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "--app-dir",
+        ROOT / "examples/booking_line",
+        "backend:app",
+        "--port",
+        port,
+    ]
+    variables = {"STAYLINE_URL": gateway.http, "STAYLINE_API_KEY": KEY, "STAYLINE_WEBHOOK_SECRET": WEBHOOK_SECRET}
+    backend = deployment.add(
+        Process(command, tmp_path / "backend.log", BOOKINGS=str(tmp_path / "bookings.db"), **variables)
+    )
+    backend.wait_until(lambda: http(f"{site}/none")[0] == 404, "the backend")
+
+    async def calls_a_tool():
+        return any(item["type"] == "function_call" for item in (await api.record(call_id))["items"])
+
+    with contextlib.closing(sqlite3.connect(tmp_path / "bookings.db")) as database:
+        async with chromium(f"--use-file-for-fake-audio-capture={clip}%noloop") as browser:
+            page, frames = await (await browser.new_context(permissions=["microphone"])).new_page(), []
+            page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
+            database.execute("BEGIN EXCLUSIVE")  # The booking has to wait for this.
+            await page.goto(site)
+            await page.get_by_role("button", name="Call").click()
+            await expect(page.get_by_role("listitem").first).to_contain_text("how can I help")
+            (call_id,) = await api.ids()
+            await eventually(calls_a_tool, patience_s=90)
+
+            owner = deployment.redis.client.hget(f"sl:{{0}}:{call_id}", "owner").decode()
+            next(worker for worker in deployment.workers if worker.id == owner).kill()
+            gateway.kill()
+            await expect(page.get_by_role("status")).to_have_text("resuming")
+            database.rollback()
+            gateway.start()
+            await asyncio.to_thread(gateway.ready)
+            await expect(page.get_by_role("listitem").last).to_contain_text("book", ignore_case=True)
+            await expect(page.get_by_role("listitem").last).to_contain_text("Blue Door:")
+            await api.hang_up(call_id, after_speech=True)
+            await expect(page.get_by_role("status")).to_contain_text("has ended the call")
+
+        ((kept,),) = await eventually(lambda: database.execute("SELECT record FROM calls").fetchall(), "the webhook")
+        assert database.execute("SELECT name, people FROM bookings").fetchall() == [("Helen Carter", 4)]
+    assert [word for word in ("book_table", "You take bookings") if word in "".join(frames)] == []
+
+    record = orjson.loads(kept)
+    assert record == await api.record(call_id)
+    assert {"takeover", "resume"} <= {event["type"] for event in record["events"]}
+    assert [item["output"] for item in record["items"] if item["type"] == "function_call"] == ['{"status": "booked"}']
+    messages = [item for item in record["items"] if item["type"] == "message"]
+    channels = dict(zip(("user", "assistant"), await api.channels(call_id), strict=True))
+    assert word_error(WISH, words_of(messages[1])) <= 0.2
+    for item in (messages[0], messages[1], messages[-1]):
+        pcm = channels[item["role"]][item["recording_ms"] * audio.BYTES_PER_MS :]
+        heard = await cascade.transcribe(pcm[: (item["duration_ms"] + 500) * audio.BYTES_PER_MS], "en")
+        assert word_error(words_of(item), heard) <= 0.35, heard

@@ -1,0 +1,51 @@
+"""What the caller is shown of the session's events. In a locked session, that is nothing of how the agent works."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from stayline.domain import events
+from stayline.domain.errors import Problem
+from stayline.domain.locking import is_private, masked
+from stayline_worker.session.state.data import SessionData
+
+
+def for_caller(data: SessionData, emitted: Iterable[events.Event]) -> list[events.Event]:
+    addressed = [event for event in emitted if event.to in (events.EVERYONE, events.CALLER)]
+    return [shown for event in addressed if (shown := _censored(data, event))] if data.config.locked else addressed
+
+
+def _censored(data: SessionData, event: events.Event) -> events.Event | None:
+    if isinstance(event, events.OfResponse) and event.settings.by_guest:
+        event = replace(event, settings=replace(event.settings, metadata=None))
+    match event:
+        case events.SessionCreated(config) | events.SessionUpdated(config) | events.HeartbeatAnswered(config):
+            return replace(event, config=masked(config))
+        case events.CallIssued() | events.McpListingChanged() | events.McpCallChanged() | events.BackendMessage():
+            return None
+        case events.ItemAdded(item) | events.ItemDeleted(item) if is_private(item):
+            return None
+        case events.OutputDone():
+            finish_reason = "stop" if event.finish_reason == "tool_calls" else event.finish_reason
+            return replace(event, previous_item_id=_shown_id(data, event.previous_item_id), finish_reason=finish_reason)
+        case events.ItemAdded() | events.TurnEnded() | events.OutputStarted():
+            return replace(event, previous_item_id=_shown_id(data, event.previous_item_id))
+        case events.ResponseDone(output=output, problem=problem):
+            shown = tuple(item for item in output if not is_private(item))
+            return replace(event, output=shown, problem=problem and _unexplained(problem), stage_metrics=None)
+        case events.Error(to=events.EVERYONE) | events.TranscriptionFailed():
+            return replace(event, problem=_unexplained(event.problem))
+        case events.SessionClosed(problem=Problem(type="server_error") as problem):
+            return replace(event, problem=_unexplained(problem))
+    return event
+
+
+def _shown_id(data: SessionData, item_id: str | None) -> str | None:
+    """The last item up to this one that the caller knows. Some clients fail on a predecessor that they do not."""
+    earlier = data.conversation.through(item_id) if item_id and item_id in data.conversation else []
+    return next((item.id for item in reversed(earlier) if not is_private(item)), None)
+
+
+def _unexplained(problem: Problem) -> Problem:
+    """A model server's message may quote the prompt, or name a tool."""
+    return Problem(problem.code, "The agent could not do that. Its backend has been told why.", problem.type)
