@@ -34,8 +34,9 @@ async def test_a_result_that_cannot_be_used_fails_its_response_and_the_call_goes
 async def test_a_call_id_never_opens_a_call(stack, wires):
     live = await wires().open(stack.url)
     gone = live.session_id[:-4] + "0000"
-    for call_id, status in {"rtc_nonsense": 404, "": 404, gone: 404, live.session_id: 400}.items():
+    for call_id in ("rtc_nonsense", "", gone):
         with pytest.raises(InvalidStatus) as refused:
             await wires().dial(stack.url, call_id=call_id)
-        assert refused.value.response.status_code == status
+        assert refused.value.response.status_code == 404
+    assert (await wires().open(stack.url, call_id=live.session_id)).session_id == live.session_id
     await live.stored()

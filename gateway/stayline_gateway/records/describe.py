@@ -13,6 +13,7 @@ from stayline.domain.validation import Json
 from stayline.store.calls.records import Contents, RecordHeader
 from stayline.store.redis.keys import order_of, time_of
 from stayline_gateway.records.history import Entry, History, heard_samples, history_of, said_samples
+from stayline_gateway.records.recording import Cut, cuts_of
 from stayline_gateway.records.turns import describe_turns
 
 
@@ -50,10 +51,13 @@ def describe(call_id: str, contents: Contents) -> Json:
         for each in reversed(history.entries)
         if isinstance(each.item, FunctionOutput)
     }
+    cuts = cuts_of(history) if contents.header.max_backlog else {}
     usages = [msgspec.structs.astuple(ending.usage) for ending in history.endings.values()]
     return summarize(call_id, contents.header) | {
         "session": encoder.session(msgspec.json.decode(contents.config, type=Config), 0) if contents.config else None,
-        "items": [item | _about(entry, history, results) for item, entry in zip(items, history.entries, strict=True)],
+        "items": [
+            item | _about(entry, history, results, cuts) for item, entry in zip(items, history.entries, strict=True)
+        ],
         "turns": describe_turns(history),
         "responses": [
             _response(history, subject)
@@ -66,7 +70,7 @@ def describe(call_id: str, contents: Contents) -> Json:
     }
 
 
-def _about(entry: Entry, history: History, results: dict[str, str]) -> Json:
+def _about(entry: Entry, history: History, results: dict[str, str], cuts: dict[str, list[Cut]]) -> Json:
     item, about = entry.item, {"at_ms": entry.at_ms, "response_id": entry.response_id or None, "deleted": entry.deleted}
     if isinstance(item, FunctionCall):
         return about | {"output": results.get(item.call_id)}
@@ -76,12 +80,11 @@ def _about(entry: Entry, history: History, results: dict[str, str]) -> Json:
         return about | {"duration_ms": speech.duration_ms, "recording_ms": _in_ms(speech.position)}
     if item.role != "assistant":
         return about
-    plays = history.plays[item.id]
     return about | {
         "said": item.audio.transcript,
         "interrupted": heard_samples(item) < said_samples(item) or item.status != "completed",
         "duration_ms": _in_ms(heard_samples(item)),
-        "recording_ms": _in_ms(plays[0].position if plays else None),
+        "recording_ms": _in_ms(cuts[item.id][0].position if item.id in cuts else None),
     }
 
 

@@ -20,7 +20,7 @@ MAX_FRAMES = (2**32 - _HEADER.size) // _FRAME_BYTES
 Sounds = Callable[[], AsyncIterator[Sound]]
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     """The samples of an item from `first` up to `end` are played at `position`."""
 
     first: int
@@ -28,26 +28,31 @@ class _Cut(NamedTuple):
     position: int
 
 
+def cuts_of(history: History) -> dict[str, list[Cut]]:
+    """Where in the recording the assistant's items are heard, by their ids."""
+    cuts: dict[str, list[Cut]] = {}
+    played_until = spoken_until = 0
+    for entry in history.entries:
+        if (speech := history.speech.get(entry.item.id)) and speech.position is not None:
+            spoken_until = speech.position + speech.duration_ms * SAMPLES_PER_MS
+        if not isinstance(item := entry.item, Message):
+            continue
+        # A client may have played an item before the clock got to it, and more of the last one than the clock did.
+        unclocked = Played(entry.at_ms, item.id, 0, max(entry.at_ms * SAMPLES_PER_MS, spoken_until))
+        plays, heard = history.plays[item.id] or [unclocked], heard_samples(item)
+        for play, end in zip(plays, [*(play.offset for play in plays[1:]), heard], strict=True):
+            if (end := min(end, heard)) > play.offset:
+                cuts.setdefault(item.id, []).append(cut := Cut(play.offset, end, max(play.position, played_until)))
+                played_until = cut.position + cut.end - cut.first
+    return cuts
+
+
 class Recording:
     def __init__(self, history: History, sounds: Sounds, last_sounds: Sequence[Sound]) -> None:
         """`sounds` is read once for each channel, so that neither has to hold the other's."""
-        self._sounds, self._cuts = sounds, dict[str, list[_Cut]]()
-        reached = 0
-        for entry in history.entries:
-            if not isinstance(item := entry.item, Message):
-                continue
-            # A client may have played an item before the clock got to it.
-            plays, heard = (
-                history.plays[item.id] or [Played(0, item.id, 0, entry.at_ms * SAMPLES_PER_MS)],
-                heard_samples(item),
-            )
-            ends = [*(play.offset for play in plays[1:]), heard]
-            for play, end in zip(plays, ends, strict=False):
-                if (end := min(end, heard)) > play.offset:
-                    # A client may have played more of the last item than the clock did.
-                    self._cuts.setdefault(item.id, []).append(_Cut(play.offset, end, max(play.position, reached)))
-                    reached = max(play.position, reached) + end - play.offset
-        self.frames = max([reached, *(sound.start for sound in last_sounds if not sound.pcm)])
+        self._sounds, self._cuts = sounds, cuts_of(history)
+        played = (cut.position + cut.end - cut.first for cuts in self._cuts.values() for cut in cuts)
+        self.frames = max([0, *played, *(sound.start for sound in last_sounds if not sound.pcm)])
 
     @property
     def size(self) -> int:

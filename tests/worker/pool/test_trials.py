@@ -68,3 +68,11 @@ def test_one_that_was_alone_waits_for_a_worker_that_has_outlived_the_last(clock)
     assert admitted(trials, 1, *stuck) == []
     clock.return_value = 3.0
     assert admitted(trials, 1, *stuck) == ["0"]
+
+
+@pytest.mark.parametrize("company", [1, 2], ids=["for an old worker", "for room"])
+def test_no_wait_is_endless_while_workers_keep_dying_of_something_else(clock, company):
+    trials, unlucky = Trials(), [death(served_ms=9000, uptime_ms=5000, company=company, advanced=True)] * 6
+    trials.begin(mock.Mock(session_id="other"), Record(claimed=True, deaths=(FIRST,), trial_ms=10_000))
+    assert admitted(trials, 1, *unlucky, waited_ms=10_000) == []
+    assert admitted(trials, 1, *unlucky, waited_ms=11_000) == ["0"]

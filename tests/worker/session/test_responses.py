@@ -183,7 +183,7 @@ class TestItems:
         driver = Driver()
         for index in range(MAX_ITEMS):
             driver.type("x", item_id=f"i{index}")
-        assert only(driver.type("x"), events.ItemDeleted).item_id == "i0"
+        assert only(driver.type("x"), events.ItemDeleted).item.id == "i0"
 
     def test_a_phrase_without_audio_is_not_heard_before_it_is_reached(self):
         speech = Audio("... Yes.", marks=((0, 3), (100, 8)), heard_samples=50)

@@ -23,6 +23,9 @@ _SUSPICIOUS_RATIO = 3
 # A suspicious death gives one point, and two if the session got no further.
 _GUILTY_POINTS = 4
 _MAX_DEATHS_WITHOUT_WAITING = 5
+# Under deaths that have another cause, no worker is ever free of trials, or grows old. So a session's wait for its turn
+# ends soon after the longest trial would have.
+_MAX_WAIT_MS = 11_000
 # A worker that died younger than this may be in a crash loop.
 _CRASH_LOOP_MS = 10_000
 
@@ -80,7 +83,9 @@ class Trials:
         if _must_wait_its_turn(deaths):
             max_company = _max_company(deaths)
             is_crowded = len(running) >= min(max_company, *(trial.max_company for trial in running), math.inf)
-            if is_crowded or self.uptime_ms < _min_uptime_ms(deaths[-1]):
+            is_too_young = self.uptime_ms < _min_uptime_ms(deaths[-1])
+            is_overdue = record.waited_ms >= _MAX_WAIT_MS
+            if (is_crowded and not is_overdue) or (is_too_young and not (is_overdue and deaths[-1].advanced)):
                 return False
         elif len(running) >= _max_company(deaths) and has_peers and record.waited_ms < LEAVE_TO_PEERS_MS:
             return False
