@@ -57,6 +57,9 @@ services:
       STAYLINE_PORT: 8000
       STAYLINE_API_KEY: ${STAYLINE_API_KEY:-}
       STAYLINE_ALLOW_KEYLESS: "true"
+    # For STAYLINE_ARCHIVE=/calls.
+    volumes:
+      - calls:/calls
     deploy:
       replicas: 2
     healthcheck:
@@ -95,3 +98,4 @@ networks:
 volumes:
   redis:
   models:
+  calls:

@@ -5,13 +5,15 @@ Run it as `.venv/bin/python benchmarks/memory.py`. Bounded buffers show as a rat
 
 import asyncio
 import base64
+import contextlib
+from collections.abc import AsyncIterator
 
 import orjson
 import psutil
 from websockets.asyncio.client import ClientConnection, connect
 
 from stayline.runtime.tasks import Background
-from stayline_cli.chaos.testbed import open_testbed
+from stayline_cli.chaos.testbed import Testbed, open_testbed
 
 MIB = 1 << 20
 SMALL_MIB = 50
@@ -45,21 +47,28 @@ async def never_read(socket: ClientConnection, size_mib: int) -> None:
         await send(socket, "input_audio_buffer.append", audio="A" * (MIB // 16))
 
 
+@contextlib.asynccontextmanager
+async def watching(testbed: Testbed) -> AsyncIterator[dict[str, int]]:
+    """The peak resident memory of each kind of process."""
+    groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "redis": [testbed.redis]}
+    found = dict.fromkeys(groups, 0)
+
+    async def watch() -> None:
+        while True:
+            for name, children in groups.items():
+                found[name] = max(found[name], *(psutil.Process(c.pid).memory_info().rss for c in children))
+            await asyncio.sleep(0.02)
+
+    async with Background() as background:
+        background.spawn(watch())
+        yield found
+
+
 async def peaks(client, size_mib: int) -> dict[str, int]:
     async with (
         open_testbed(gateways=1, workers=2, slots=1, max_audio_rate=10**6) as testbed,
-        Background() as background,
+        watching(testbed) as found,
     ):
-        groups = {"gateway": testbed.gateways.values(), "worker": testbed.workers, "redis": [testbed.redis]}
-        found = dict.fromkeys(groups, 0)
-
-        async def watch() -> None:
-            while True:
-                for name, children in groups.items():
-                    found[name] = max(found[name], *(psutil.Process(c.pid).memory_info().rss for c in children))
-                await asyncio.sleep(0.02)
-
-        background.spawn(watch())
         socket = await connect(f"{next(iter(testbed.urls))}/v1/realtime", ping_interval=None, max_size=None)
         await client(socket, size_mib)
         socket.transport.abort()

@@ -22,6 +22,11 @@ from stayline_cli.up.readiness import answers, are_ready, is_worker
 
 _HOST = "127.0.0.1"
 _START_WAIT_S = 60
+# Our calls must not reach the archive, the receiver or the collector of a deployment whose settings are about.
+_UNREPORTED = {
+    **as_environment(dict.fromkeys(("archive", "record", "archive_retention_days", "webhook_url"), "")),
+    "OTEL_SDK_DISABLED": "true",
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ async def open_testbed(
             connect = partial(asyncio.open_unix_connection, address.parse(url).name)
             network = await cleanup.enter_async_context(open_network(connect)) if with_networks else None
             settings = {"redis_url": network.url if network else url, "log_level": "error", **settings}
-            child = Child(role, stayline(role), {**as_environment(settings), **(environment or {})})
+            child = Child(role, stayline(role), {**_UNREPORTED, **as_environment(settings), **(environment or {})})
             if network:
                 networks[child] = network
             cleanup.push_async_callback(child.stop)

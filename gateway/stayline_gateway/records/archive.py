@@ -5,7 +5,7 @@ import contextlib
 import re
 import shutil
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,9 @@ RECORD, RECORDING, SUMMARY = "record.json", "recording.wav", "summary.json"
 PARTS = "parts"
 # The smallest part of an upload that S3 takes.
 _PART_BYTES = 5 * MIB
+_DELETED_AT_ONCE = 32
+# For all but a write, which has the library's own limit. It is less than a request to the API gets.
+_ANSWER_WAIT_S = 8.0
 _UNAVAILABLE = Problem("archive_unavailable", "The archive does not answer.", "server_error")
 
 
@@ -33,7 +36,7 @@ class ArchiveError(CallError):
 
     def __init__(self, cause: Exception) -> None:
         super().__init__(_UNAVAILABLE)
-        self.cause = shorten(" ".join(str(cause).partition("Debug source")[0].split()), 400)
+        self.cause = shorten(" ".join(str(cause).partition("Debug source")[0].split()), 400) or "it does not answer"
 
 
 def open_archive(url: str) -> "Archive":
@@ -68,10 +71,11 @@ def _hour_of(order: str) -> str:
     return f"{datetime.fromtimestamp(time_of(order), UTC):%Y-%m-%d/%H}"
 
 
-@contextlib.contextmanager
-def _as_archive_error() -> Iterator[None]:
+@contextlib.asynccontextmanager
+async def _attempt(wait_s: float | None = _ANSWER_WAIT_S) -> AsyncIterator[None]:
     try:
-        yield
+        async with asyncio.timeout(wait_s):
+            yield
     except (BaseError, OSError) as error:
         raise ArchiveError(error) from None
 
@@ -83,59 +87,64 @@ class Archive:
         self._store, self._root = store, root
 
     async def write(self, path: str, data: bytes) -> None:
-        with _as_archive_error():
+        async with _attempt(None):
             await self._store.put_async(path, data, use_multipart=False)
 
     async def write_stream(self, path: str, size: int, pieces: AsyncIterator[bytes]) -> None:
         if size <= _PART_BYTES:
             return await self.write(path, b"".join([piece async for piece in pieces]))
-        with _as_archive_error():
+        async with _attempt(None):
             await self._store.put_async(path, pieces, chunk_size=_PART_BYTES, max_concurrency=2)
         return None
 
     async def read(self, path: str) -> bytes | None:
-        with _as_archive_error(), contextlib.suppress(FileNotFoundError):
-            return bytes(await (await self._store.get_async(path)).bytes_async())
+        async with _attempt():
+            with contextlib.suppress(FileNotFoundError):
+                return bytes(await (await self._store.get_async(path)).bytes_async())
         return None
 
     async def size_of(self, path: str) -> int | None:
-        with _as_archive_error(), contextlib.suppress(FileNotFoundError):
-            return (await self._store.head_async(path))["size"]
+        async with _attempt():
+            with contextlib.suppress(FileNotFoundError):
+                return (await self._store.head_async(path))["size"]
         return None
 
     async def read_stream(self, path: str, first: int, end: int) -> AsyncIterator[bytes]:
         """A request for each piece, so that a slow reader meets no timeout of the bucket's."""
         for start in range(first, end, MIB):
-            with _as_archive_error():
+            async with _attempt():
                 piece = await self._store.get_range_async(path, start=start, end=min(start + MIB, end))
             yield bytes(piece)
 
     async def paths(self, folder: str) -> list[str]:
-        with _as_archive_error():
+        async with _attempt():
             return sorted(each["path"] for each in await self._store.list(folder).collect_async())
 
-    async def _delete(self, paths: list[str]) -> None:
-        for path in paths:
-            with _as_archive_error(), contextlib.suppress(FileNotFoundError):
+    async def _delete(self, path: str) -> None:
+        async with _attempt():
+            with contextlib.suppress(FileNotFoundError):
                 await self._store.delete_async(path)
 
     async def clear_parts(self, folder: str) -> None:
         """Also remove what a killed writer has left of a file, which no listing shows."""
-        await self._delete(await self.paths(f"{folder}/{PARTS}"))
+        parts = await self.paths(f"{folder}/{PARTS}")
+        for start in range(0, len(parts), _DELETED_AT_ONCE):
+            await asyncio.gather(*map(self._delete, parts[start : start + _DELETED_AT_ONCE]))
         if self._root:
-            with _as_archive_error():
+            async with _attempt():
                 await asyncio.to_thread(_sweep, self._root / folder)
 
     async def remove(self, folder: str) -> bool:
         """Remove all of a call, and return whether there was anything. See `Archiver.clean_up` for the order."""
         had_any = bool(await self.paths(folder))
-        await self._delete([f"{folder}/{name}" for name in (RECORD, RECORDING, SUMMARY)])
+        for name in (RECORD, RECORDING, SUMMARY):
+            await self._delete(f"{folder}/{name}")
         await self.clear_parts(folder)
         return had_any
 
     async def _folders(self, within: str, pattern: str) -> list[str]:
         """Only those that look like ours: the archive may share its place."""
-        with _as_archive_error():
+        async with _attempt():
             found = (await self._store.list_with_delimiter_async(within or None))["common_prefixes"]
         return sorted(folder for folder in found if re.fullmatch(pattern, folder.rpartition("/")[2]))
 

@@ -105,7 +105,7 @@ def _response(history: History, response_id: str) -> Json:
 
 
 def _events(history: History) -> list[Json]:
-    """A worker may take a call up again when it has been parked, handed over, or moved to another Redis."""
+    """A worker may take a call up again when it has been parked or handed over."""
     described, has_connected = [], False
     for incident in history.incidents:
         kind: str = "resume" if incident.kind == "connected" and has_connected else incident.kind

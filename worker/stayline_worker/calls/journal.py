@@ -135,7 +135,6 @@ async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
         async for entry in ownership.reread(epoch, after, last):
             journal.input.restore(epoch, entry)
     journal.session.advance(stored.header.age_ms)
-    journal.session.note_owner(ownership.worker_id, took_over=ownership.orphaned)
     journal.session.receive(commands.Presence(stored.header.attached))
     return journal
 

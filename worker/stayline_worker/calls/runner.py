@@ -76,7 +76,7 @@ class Runner(BaseRunner):
         self._commit_due_ms = 0
         self._active_ms = 0
         self._servers = servers or {}
-        self._runs_tool = False
+        self._runs_tool = self._has_committed = False
         self._gatherer = gatherer or Gatherer()
         # Until it has got somewhere with an orphan, this owner may yet die of what its predecessor did.
         self._must_advance = ownership.orphaned
@@ -127,6 +127,8 @@ class Runner(BaseRunner):
 
     async def _serve(self, journal: Journal, toolbox: Toolbox) -> None:
         session = journal.session
+        if not self._has_committed:
+            session.note_owner(self._ownership.worker_id, took_over=self._ownership.orphaned)
         inbox = Inbox(self._ownership, self._wake.set)
         tasks = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set, toolbox)
         self._meter, self._active_ms = metrics.CallMeter(session.status.stale_output_dropped), self._now_ms()
@@ -216,7 +218,7 @@ class Runner(BaseRunner):
         self._runs_tool = tool_call is not None
         tasks.nudge_replies()
         result = await self._write(commit)
-        tasks.stored_tool_call = tool_call
+        tasks.stored_tool_call, self._has_committed = tool_call, True
         self._meter.note(journal.committed_events, session.status.stale_output_dropped)
         if commit.closes:
             log.info("Session closed")
