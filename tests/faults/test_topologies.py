@@ -8,6 +8,7 @@ import pytest
 from stayline.domain.errors import StartupError
 from stayline.store.redis.shards import open_store
 from tests.faults.scenes import assert_goes_on, assert_told_and_goes_on, mid_call
+from tests.support.calls import KEY_FLAGS, Api, Sideband, bearer
 from tests.support.responses import client_of
 from tests.support.sounds import noise
 from tests.support.topologies import PASSWORD, Cluster, Secured, Sentinels, cut_off
@@ -55,6 +56,32 @@ async def test_a_failover_that_loses_the_tail_is_reported(deployment, wire, buil
     await wire.stored()
     primary.kill()
     await assert_told_and_goes_on(wire)
+
+
+async def test_the_backends_side_spans_a_cluster_and_is_told_of_a_lost_tail(deployment, wires):
+    cluster, flags = (
+        Cluster(deployment, replicas=True),
+        (*KEY_FLAGS, "--archive", deployment.folder / "calls", "--record"),
+    )
+    api = Api(deployment.start(gateway_flags=flags).gateways[0])
+    headers = bearer(await api.secret(MANUAL, locked=True, max_uses=8))
+    callers = [await wires().open(deployment.url, headers=headers) for _ in range(8)]
+    ids = [caller.session_id for caller in reversed(callers)]
+    assert await api.ids(limit=3) + await api.ids(after=ids[2]) == ids
+    side, (primary, replica) = await wires(Sideband).join(deployment.url, ids[0]), cluster.nodes_of(callers[-1])
+    await callers[-1].ask(speech := noise(500))
+    await side.until("response.done")
+    written = primary.client.info("replication")["master_repl_offset"]
+    await eventually(lambda: replica.client.info("replication")["slave_repl_offset"] >= written)
+    cut_off(replica, primary)
+    await side.stored()
+    primary.kill()
+    while "gap" not in (told := await side.receive()):
+        pass
+    assert (told["gap"]["reason"], len(told["conversation"])) == ("store_failover", 2)
+    await side.send({"type": "session.close", "after_speech": True})
+    assert await side.ending() == ("call_hung_up", 1000)
+    assert [speech in channel for channel in await api.channels(ids[0])] == [True, True]
 
 
 async def test_a_primary_that_is_replaced_while_healthy_is_left(deployment, wire):

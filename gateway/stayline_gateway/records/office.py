@@ -17,7 +17,7 @@ from stayline_gateway.settings import RecordSettings
 
 class Office:
     def __init__(self, store: Store, settings: RecordSettings) -> None:
-        """What is not asked for is not even imported."""
+        """The libraries for webhooks and traces are imported only if they are needed."""
         _check(settings)
         self._store, self._retention_days = store, settings.archive_retention_days
         self.library = Library(store, archive := open_archive(settings.archive) if settings.archive else None)

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from stayline.client import connect
+from tests.support.calls import WEBHOOK_SECRET, receiver
 from tests.support.processes import Process, free_port, is_running, run_stayline, stayline
 from tests.support.sounds import noise
 from tests.support.waiting import eventually, until
@@ -16,11 +17,11 @@ from tests.support.wire import MANUAL, audio_of
 
 
 class Up(Process):
-    def __init__(self, folder, port=None):
+    def __init__(self, folder, port=None, flags=()):
         self.port = port or free_port()
         self.url = f"ws://127.0.0.1:{self.port}"
         variables = {"XDG_DATA_HOME": str(folder / "data"), "STAYLINE_ENGINE": "echo"}
-        super().__init__(stayline("up", "--port", self.port), folder / f"up-{free_port()}.log", **variables)
+        super().__init__(stayline("up", "--port", self.port, *flags), folder / f"up-{free_port()}.log", **variables)
 
     def ready(self):
         return self.wait_until(lambda: "Stayline is ready" in self.log, "the line that says so")
@@ -54,6 +55,25 @@ def test_talk_streams_a_file_and_writes_the_answer(up, tmp_path):
     assert (result.returncode, result.stdout) == (0, "You: (no words)\nAssistant: (no words)\n"), result.stderr
     assert soundfile.read(tmp_path / "out.wav", dtype="int16")[0].tobytes() == noise(700)
     assert list((tmp_path / "data" / "stayline").glob("*/appendonlydir/*.aof"))
+
+
+async def test_it_records_archives_and_tells_of_a_call(deployment, tmp_path):
+    with receiver() as server:
+        flags = (
+            "--archive",
+            tmp_path / "calls",
+            "--record",
+            "--webhook-url",
+            server.url,
+            "--webhook-secret",
+            WEBHOOK_SECRET,
+        )
+        async with connect(deployment.add(Up(tmp_path, flags=flags)).ready().url) as call:
+            await call.send_audio(noise(300))
+            await call.send({"type": "session.close"})
+        await eventually(lambda: server.posts)
+    (file,) = (tmp_path / "calls").glob(f"open/*/*/{call.session['id']}/recording.wav")
+    assert soundfile.read(file, dtype="int16")[0][:, 0].tobytes().endswith(noise(300))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -7,6 +7,7 @@ import pytest
 from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from tests.e2e.agents.conftest import PHRASE
 from tests.support.backend import Plain, calls, failure, says
+from tests.support.calls import Api, Sideband, bearer
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 from tests.support.wire import MANUAL, TRANSCRIBED, audio_of, text_of, types_of
@@ -55,6 +56,22 @@ async def test_a_tool_is_listed_approved_and_run(stack, wire):
     await wire.until("response.done")
     assert [tool["function"]["name"] for tool in stack.chat.requests[0]["tools"]] == ["tools__get_weather"]
     assert stack.chat.requests[1]["messages"][-1]["content"] == "Sunny in Oslo, 21 degrees."
+
+
+async def test_a_locked_caller_sees_nothing_of_a_served_tool_and_the_record_has_it_all(stack, wire, wires):
+    stack.chat.replies += [calls(tools__get_weather={"city": "Oslo"}), says("Sunny.")]
+    api = Api(stack.gateways[0])
+    await wire.open(stack.url, headers=bearer(await api.secret(with_tools(allowed_tools=["get_weather"]), locked=True)))
+    side = await wires(Sideband).join(stack.url, wire.session_id)
+    await wire.ask("Weather?")
+    await side.until("response.mcp_call.completed")
+    await side.send({"type": "response.create"})
+    assert [text_of(await wire.until("response.done")) for _ in range(2)] == ["", "Sunny."]
+    assert [word for word in ("mcp", "get_weather", "Oslo") if word in str(wire.events)] == []
+    record = await api.record(wire.session_id)
+    assert [item["output"] for item in record["items"] if item["type"] == "mcp_call"] == ["Sunny in Oslo, 21 degrees."]
+    (turn,) = record["turns"]
+    assert (len(turn["response_ids"]), turn["tools_ms"] is not None) == (2, True)
 
 
 @pytest.mark.parametrize("label", ["absent", "unlisted"])

@@ -186,6 +186,13 @@ async def test_while_the_bucket_is_down_calls_go_on_and_the_backlog_is_bounded_a
     )
 
 
+async def test_a_bucket_that_hangs_is_named_as_the_cause(deployment):
+    api = start(deployment, "s3")
+    deployment.minio.signal(signal.SIGSTOP)
+    assert await api.refusal("GET", CALLS) == (503, "archive_unavailable")
+    assert await api.ids(status="live") == []
+
+
 async def test_a_call_is_archived_though_its_caller_just_left_and_is_removed_at_its_age(deployment, wires):
     api = start(deployment, "folder", "--archive-retention-days", 6 / 86_400)
     (foreign := deployment.files / "notes" / "2001-01-01" / "00" / "mine.txt").parent.mkdir(parents=True)

@@ -20,14 +20,24 @@ def death(served_ms=200, uptime_ms=HOUR, company=1, advanced=False):
     ("later", "guilty"),
     [
         ([death()], False),
-        ([death(company=8), death()], True),
+        ([death(company=8), death(), death()], True),
+        ([death(company=8)] * 6 + [death()], False),
         ([death(), death(company=2)], False),
         ([death(advanced=True)] * 3, False),
         ([death(advanced=True)] * 4, True),
         ([death(uptime_ms=10)] * 7, False),
         ([death(company=2)] * 5 + [death(uptime_ms=10)], False),
     ],
-    ids=["once", "twice", "not alone", "it got further", "and again", "a crash loop", "then a crash loop"],
+    ids=[
+        "once",
+        "twice",
+        "once, after much bad luck in company",
+        "not alone",
+        "it got further",
+        "and again",
+        "a crash loop",
+        "then a crash loop",
+    ],
 )
 def test_guilt(later, guilty):
     assert is_guilty([FIRST, *later]) is guilty

@@ -31,8 +31,9 @@ _CRASH_LOOP_MS = 10_000
 
 
 def is_guilty(deaths: Sequence[Death]) -> bool:
-    was_alone = bool(deaths) and deaths[-1].company == 1 and _points(deaths[-1]) > 0
-    return was_alone and sum(map(_points, deaths)) >= _GUILTY_POINTS
+    """A death in company says as much against each of the others, so it counts against none."""
+    points = [_points(death) * (death.company == 1) for death in deaths]
+    return sum(points) >= _GUILTY_POINTS and points[-1] > 0
 
 
 def _points(death: Death) -> int:

@@ -1,7 +1,8 @@
 -- What a worker does with one session. See calls/ownership.py, and pool.py for `claim`.
 
--- An owner's death counts against a session only during its trial, which is a few times as long as the earlier
--- owners lasted, within these bounds.
+-- An owner's death counts against a session only during its trial. A session that crashes workers takes about as long
+-- over each, so that is twice as long as the shortest-lived of the earlier owners lasted, within these bounds.
+-- Under deaths of another cause, which come at any time, trials thus shrink until one is passed.
 local MIN_TRIAL_MS, MAX_TRIAL_MS = 1000, 10000
 local DEATHS_KEPT = 8
 
@@ -51,10 +52,8 @@ function ops.claim(keys, args)
   local deaths = orphaned and deaths_of(keys, session, orphaned_at) or {}
   if #deaths > args.max_deaths then return { claimed = false, deaths = deaths, waited_ms = now - orphaned_at } end
 
-  local trial_ms = 0
-  for _, death in ipairs(deaths) do
-    trial_ms = math.min(math.max(trial_ms, MIN_TRIAL_MS, 3 * death.served_ms), MAX_TRIAL_MS)
-  end
+  local trial_ms = deaths[1] and MAX_TRIAL_MS or 0
+  for _, death in ipairs(deaths) do trial_ms = math.min(trial_ms, math.max(2 * death.served_ms, MIN_TRIAL_MS)) end
   local trial = {
     fence = args.fence, orphaned = orphaned, deaths = deaths, began_at = now, ends_at = now + trial_ms,
     uptime_ms = args.uptime_ms,
