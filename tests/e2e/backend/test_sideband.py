@@ -202,6 +202,13 @@ class TestHangingUp:
         assert (words_of(goodbye), goodbye["interrupted"]) == (" word0 word1", False)
         assert record["duration_ms"] >= goodbye["at_ms"] + 2000
 
+    async def test_a_caller_who_leaves_during_the_goodbye_does_not_undo_it(self, caller, join):
+        side = await join(caller)
+        await side.send(user_text("recite 20"), RESPOND, {"type": "session.close", "after_speech": True})
+        await side.stored()
+        await caller.hang_up()
+        assert await side.ending() == ("call_hung_up", 1000)
+
     async def test_our_client_is_told(self, stack, api):
         async with (
             connect(stack.url, api_key=KEY) as call,

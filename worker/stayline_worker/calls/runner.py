@@ -248,7 +248,7 @@ class Runner(BaseRunner):
                 session.receive(commands.HangUp(after_speech=result.hangup == Urgency.AFTER_SPEECH))
         elif problem := _EVICTED if result.evicted else self._lifetimes.overdue(now_ms, now_ms - self._active_ms):
             session.fail(problem)
-        elif self._abandoned(result, all_read) and not tool_call:
+        elif self._abandoned(result, all_read) and not (tool_call or session.status.is_ending):
             return not await self._ownership.park(
                 commit.generation,
                 journal.streams,

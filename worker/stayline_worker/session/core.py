@@ -61,6 +61,8 @@ class Status(NamedTuple):
     stale_output_dropped: int
     has_guests: bool
     listened: bool
+    # It has been hung up, and waits only for the goodbye.
+    is_ending: bool
 
 
 class HeldAudio(NamedTuple):
@@ -279,15 +281,8 @@ class Session:
     def status(self) -> Status:
         state = self._data.state
         responding = bool(state.response or state.out_of_band)
-        return Status(
-            state.epoch,
-            state.attached,
-            state.closed,
-            responding,
-            state.stale_output_dropped,
-            state.has_guests,
-            state.listened,
-        )
+        others = (state.has_guests, state.listened, bool(state.hangup_by_ms))
+        return Status(state.epoch, state.attached, state.closed, responding, state.stale_output_dropped, *others)
 
     @property
     def has_events(self) -> bool:
