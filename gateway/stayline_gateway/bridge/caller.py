@@ -5,12 +5,15 @@ import contextlib
 import logging
 
 from stayline.domain import commands
+from stayline.store.calls.log import Position
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge.connection import Connection
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import AttachedCall
 from stayline_gateway.bridge.output_relay import CallerRelay
+from stayline_gateway.bridge.paced_relay import BacklogRelay, PacedRelay
+from stayline_gateway.bridge.playout import Playout
 from stayline_gateway.bridge.transport import Disconnected, Transport
 
 log = logging.getLogger(__name__)
@@ -22,10 +25,19 @@ _PING_EVERY_INTERVALS = 5
 
 
 class CallerConnection(Connection):
-    def __init__(self, transport: Transport, context: GatewayContext, call: AttachedCall) -> None:
-        relay = CallerRelay(transport, call.attachment, call.cursor, self._report_skipped, self._cancel_muted)
+    def __init__(
+        self, transport: Transport, context: GatewayContext, call: AttachedCall, playout: Playout | None = None
+    ) -> None:
+        common = (transport, call.attachment, call.cursor, self._report_skipped, self._cancel_muted)
+        played = call.played or Position()
+        relay = CallerRelay(*common)
+        if playout or call.played:
+            relay = PacedRelay(*common, played, playout) if playout else BacklogRelay(*common, played)
         super().__init__(transport, context, call, relay)
-        self._put([commands.Presence(attached=True, gateway=context.name)])
+        self._put([commands.Presence(attached=True, gateway=context.name, paced=bool(playout))])
+        if playout:
+            self._writer.played = lambda: playout.position
+            playout.start(played, lambda report: self._put([report]))
 
     async def run(self, quota: CallQuota, *, input_acks: bool) -> None:
         try:
@@ -38,11 +50,11 @@ class CallerConnection(Connection):
             raise
 
     async def _leave(self, *, hung_up: bool, replaced: bool) -> None:
-        if replaced:  # It can write no input. It records that a resume has cut off a live client.
-            await self._call.attachment.contest()
-        else:
+        if not replaced:
             self._put([commands.Presence(attached=False)])
             await self._writer.detach(hung_up=hung_up)
+        elif not self._writer.doubts_client:  # It can write no input. It records that a resume cut off a live client.
+            await self._call.attachment.contest()
 
     def _report_skipped(self, count: int) -> None:
         metrics.STALE.inc(count)

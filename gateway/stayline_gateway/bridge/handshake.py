@@ -14,18 +14,19 @@ from stayline.domain.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
 from stayline.domain.validation import Json
 from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
-from stayline.store.calls.log import LogEntry, OutputLog
+from stayline.store.calls.log import LogEntry, OutputLog, Position
 from stayline.store.tenants import refund_secret, use_secret
 from stayline_gateway import metrics
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import SPENT_SECRET, Grant
 from stayline_gateway.auth.quota import CallQuota
+from stayline_gateway.bridge.backlog import estimate_played
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.input_decoder import parse
 from stayline_gateway.bridge.output_relay import SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest, cursor_of
 from stayline_gateway.bridge.session_summary import Summaries
-from stayline_gateway.bridge.transport import Ending, Message, Transport, notify
+from stayline_gateway.bridge.transport import Ending, Message, Transport, Voice, notify
 from stayline_gateway.store_errors import SESSION_GONE, store_deadline
 
 # How long a handshake waits for Redis. A live call waits longer, but this client can simply try another gateway.
@@ -50,6 +51,8 @@ class AttachedCall:
     # A message that came before the session was open. If it gave the session's settings, it is already decoded.
     first_message: Message | None = None
     first_commands: list[Command] | None = None
+    # If this connection or the last one is paced: from where the speech goes on.
+    played: Position | None = None
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,15 @@ class Handshake:
             return await self._resume(event.get("resume_token"), event.get("last_received_server_event_seq", 0))
         return await self._open(message, event)
 
+    @property
+    def _is_paced(self) -> bool:
+        return self.request.playout is not None
+
     async def _receive_first(self) -> tuple[Message, Json | None]:
         try:
             async with asyncio.timeout(FIRST_MESSAGE_WAIT_S):
                 message = await self.transport.receive()
+            assert not isinstance(message, Voice)  # Only the clients of a socket speak first.
         except TimeoutError:
             raise Refusal("config_timeout", f"No message came in {FIRST_MESSAGE_WAIT_S:.0f} s.") from None
         try:
@@ -118,8 +126,8 @@ class Handshake:
                     dialect=dialect,
                     opening=settings,
                     max_format=self.context.max_format,
-                    # A process of 0.1.0 would neither keep the lock nor record.
-                    min_format=2 if grant.patch.locked or (plan and plan.max_backlog_bytes) else 1,
+                    # A process of 0.1.0 would neither keep the lock nor record nor understand a playout.
+                    min_format=2 if grant.patch.locked or (plan and plan.max_backlog_bytes) or self._is_paced else 1,
                     record=plan,
                 )
             first = await _first_entry(log)
@@ -150,16 +158,19 @@ class Handshake:
             while True:
                 identity = await identify(shard, session_id)
                 _check_resume(identity, self.request.grant, token, cursor)
+                if self._is_paced:
+                    _check_paced(identity)
                 logs.session_id.set(session_id)
                 await self.quota.acquire(identity.tenant, session_id)
                 # If this gateway was frozen, the client may have resumed elsewhere long ago. Do not cut it off there.
                 await self.transport.check_connected()
                 attachment = Attachment.new(shard, identity.model, session_id)
                 with contextlib.suppress(FencedError):  # Another resume came between `identify` and `attach`.
-                    counters = await attachment.attach(identity)
+                    counters = await attachment.attach(identity, paced=self._is_paced)
                     break
             log, dialect = OutputLog(shard, session_id), DIALECTS[identity.dialect]
             summary, cursor = await Summaries(log, dialect.encoder(session_id), attachment).since(cursor)
+            played = identity.read_played() or (await estimate_played(log) if self._is_paced else None)
         resumed = {
             "type": "session.resumed",
             "session_id": session_id,
@@ -170,7 +181,7 @@ class Handshake:
         }
         await notify(self.transport, resumed | summary)
         metrics.RESUMES.inc()
-        return AttachedCall(attachment, log, dialect, counters, cursor, identity.attachments + 1)
+        return AttachedCall(attachment, log, dialect, counters, cursor, identity.attachments + 1, played=played)
 
 
 def _exhausted(message: str) -> CallError:
@@ -201,3 +212,10 @@ def _check_resume(identity: Identity, grant: Grant | Problem, token: str, cursor
         raise CallError(SESSION_GONE)
     if identity.contests >= _MAX_CONTESTS:
         raise Refusal("session_resume_conflict", "Two clients keep taking this session from each other.")
+
+
+def _check_paced(identity: Identity) -> None:
+    if DIALECTS[identity.dialect].native_resume:
+        raise Refusal("unsupported_session_resume", "A call in a duplex dialect can only be resumed on a WebSocket.")
+    if identity.format < 2:
+        raise Refusal("unsupported_session_resume", "A call in format 1 can only be resumed on a WebSocket.")

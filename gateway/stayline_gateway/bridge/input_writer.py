@@ -20,6 +20,7 @@ from stayline.store.calls.attachment import (
     Receipt,
     weight,
 )
+from stayline.store.calls.log import Position
 from stayline.store.gathering import Gatherer
 from stayline_gateway.store_errors import store_silent
 
@@ -33,6 +34,8 @@ class InputWriter:
     def __init__(self, attachment: Attachment, counters: Counters, gatherer: Gatherer, guest: str = "") -> None:
         """A sideband's commands are marked with its id, `guest`."""
         self._guest = guest
+        # If the connection is paced, the position that is stored with each write.
+        self.played: Callable[[], Position | None] = lambda: None
         self._attachment, self._gatherer, self._hold_ms = attachment, gatherer, HOLD_MS
         # What Redis has confirmed, and what it will have once all that is pending is written.
         self.confirmed = self._accepted = counters
@@ -64,6 +67,10 @@ class InputWriter:
         if (hold_ms := DOUBTFUL_HOLD_MS if is_doubtful else HOLD_MS) != self._hold_ms:
             self._hold_ms = hold_ms
             self._wake.set()
+
+    @property
+    def doubts_client(self) -> bool:
+        return self._hold_ms == DOUBTFUL_HOLD_MS
 
     @property
     def _congested(self) -> bool:
@@ -131,7 +138,7 @@ class InputWriter:
 
     async def _write(self, hold_ms: int, *, hung_up: bool = False) -> Receipt:
         payloads, size, after = self._pending.copy(), self._pending_bytes, self._accepted
-        receipt = await self._attachment.append(payloads, after, hold_ms=hold_ms, hung_up=hung_up)
+        receipt = await self._attachment.append(payloads, after, hold_ms=hold_ms, hung_up=hung_up, played=self.played())
         if receipt.written:
             del self._pending[: len(payloads)]
             self._pending_bytes -= size

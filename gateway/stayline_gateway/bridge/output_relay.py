@@ -43,7 +43,7 @@ class OutputRelay:
     def observe(self, generation: int, epoch: int) -> None:
         """Note the epoch that an input write has seen. A new `generation` means that Redis has failed over."""
         if generation == self._generation:
-            self._epoch = max(self._epoch, epoch)
+            self._set_epoch(max(self._epoch, epoch))
         else:
             self._fall_behind()
 
@@ -58,7 +58,7 @@ class OutputRelay:
             async with store_deadline():
                 state, page = await self._log.page(self.cursor)
             # Only a failover can take the epoch back.
-            self._epoch = max(self._epoch, state.epoch) if state.generation == self._generation else state.epoch
+            self._set_epoch(max(self._epoch, state.epoch) if state.generation == self._generation else state.epoch)
             self._generation = state.generation
             if state.locate(self.cursor)[1]:
                 self.cursor = await on_loss(self.cursor)
@@ -89,7 +89,7 @@ class OutputRelay:
             self._fall_behind()
 
     def _enqueue(self, entries: list[LogEntry]) -> None:
-        self._epoch = max(self._epoch, entries[-1].epoch)
+        self._set_epoch(max(self._epoch, entries[-1].epoch))
         if self._live:
             self._queue += entries
             self._queued_bytes += sum(len(entry.data) + len(entry.audio) for entry in entries)
@@ -106,9 +106,15 @@ class OutputRelay:
     async def _send(self, entry: LogEntry) -> None:
         self.cursor = entry.seq
         if self._is_wanted(entry):
-            await self._transport.send(entry.wire)
+            await self._deliver(entry)
         if entry.kind in (EntryKind.FAILURE, EntryKind.FAREWELL):
             raise SessionEnded(Ending.SESSION_FAILED if entry.kind is EntryKind.FAILURE else Ending.SESSION_CLOSED)
+
+    async def _deliver(self, entry: LogEntry) -> None:
+        await self._transport.send(entry.wire)
+
+    def _set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
 
     def _repaired(self, state: LogState, page: list[LogEntry]) -> list[LogEntry]:
         return page

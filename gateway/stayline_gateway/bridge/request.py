@@ -7,11 +7,13 @@ import msgspec
 
 from stayline.dialects import Dialect
 from stayline.dialects.base import Opening
+from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import MAX_ID_CHARS
 from stayline.domain.locking import only_formats
 from stayline.domain.validation import Json
 from stayline_gateway.auth.access import Grant
+from stayline_gateway.bridge.playout import Playout
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,18 @@ class ConnectRequest:
     # Whether to wait for a first message, which is a `session.resume` or has the settings of a new session.
     client_speaks_first: bool = False
     wants_input_acks: bool = False
+    # That of a transport which sends speech in real time, and not as events.
+    playout: Playout | None = None
     # Settings of a new session.
     model: str = ""
     transcription_only: bool = False
     extra_body: Json = field(default_factory=dict)
+    settings: ConfigPatch | None = None
 
     def opening(self, first_event: Json | None, grant: Grant) -> Opening:
         """The settings of a new session. The first event overrides this request, which overrides a client secret."""
         opening = self.dialect.opening(first_event)
-        patch = opening.patch
+        patch = self.settings or opening.patch
         if grant.patch.locked:
             # Which protocol's rules hold is the dialect's to say, not the client's.
             return replace(

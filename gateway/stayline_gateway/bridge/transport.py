@@ -27,6 +27,16 @@ class Unreadable:
 Message = str | Unreadable
 
 
+@dataclass(frozen=True)
+class Voice:
+    """The caller's audio in Stayline's own format, from a transport that carries it apart from events."""
+
+    pcm: bytes
+
+    def __len__(self) -> int:
+        return len(self.pcm)
+
+
 class Ending(enum.Enum):
     """Why a connection ends, unless it is for a `Problem`. Only after the last two can the call be resumed."""
 
@@ -48,7 +58,7 @@ class Disconnected(Exception):
 class Transport(Protocol):
     """One connection to a caller. One task receives and several send. All but `close` raise `Disconnected`."""
 
-    async def receive(self) -> Message:
+    async def receive(self) -> Message | Voice:
         """The next message. The bridge slows a client by not calling this, so buffer only a bounded amount.
 
         A peer that has gone silent must end this too: the bridge keeps the call attached for as long as it waits.

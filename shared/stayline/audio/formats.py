@@ -41,6 +41,10 @@ class AudioFormat(Struct, frozen=True, array_like=True):
         """How many of Stayline's own samples `data` amounts to."""
         return len(data) // _WIDTHS[self.encoding] * audio.SAMPLE_RATE // self.rate
 
+    def bytes_for(self, samples: int) -> int:
+        """The inverse of `samples_in`."""
+        return samples * self.rate // audio.SAMPLE_RATE * _WIDTHS[self.encoding]
+
 
 NATIVE = AudioFormat()
 

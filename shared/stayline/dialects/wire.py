@@ -2,11 +2,13 @@
 
 import orjson
 
+from stayline.audio.formats import G711_RATE, NATIVE, AudioFormat
 from stayline.domain.validation import Json
 
 # Each encoder writes the type first. In the flat dialect, a cancelled response ends with `audio.cancelled`.
 _BEGINNING = b'{"type":"response.created"'
-_BOUNDARIES = (_BEGINNING, b'{"type":"response.done"', b'{"type":"audio.cancelled"')
+_DONE = b'{"type":"response.done"'
+_BOUNDARIES = (_BEGINNING, _DONE, b'{"type":"audio.cancelled"')
 
 
 def boundary_of(data: bytes) -> tuple[str, bool] | None:
@@ -21,3 +23,20 @@ def subject_of(data: bytes) -> str:
         cause = event["error"].get("event_id") if isinstance(event["error"], dict) else event.get("client_event_id")
         return cause or ""
     return event.get("response_id") or event.get("response", {}).get("id") or ""
+
+
+def ended_response(data: bytes) -> str | None:
+    return subject_of(data) if data.startswith(_DONE) else None
+
+
+def speech_of(data: bytes) -> tuple[str, AudioFormat]:
+    """The response and the format of an audio delta, in OpenAI's dialects."""
+    event: Json = orjson.loads(data)
+    return event["response_id"], AudioFormat(event["encoding"], G711_RATE) if "encoding" in event else NATIVE
+
+
+def unnumbered(data: bytes) -> bytes:
+    """The event without its number, for a client that is already past that."""
+    event: Json = orjson.loads(data)
+    del event["server_event_seq"]
+    return orjson.dumps(event)

@@ -151,6 +151,18 @@ class Presence(_Command, frozen=True):
     attached: bool
     # The name of the gateway, if this is its own word that a connection has begun.
     gateway: str = ""
+    # With `gateway`: whether that plays the assistant's speech out in real time, and sends `ReportPlayout`.
+    paced: bool = False
+
+
+class ReportPlayout(_Command, frozen=True):
+    """A gateway has played `samples` of a response. With no response, it only says whether it is paused."""
+
+    status: Literal["playing", "paused", "drained", "cleared"]
+    response_id: str = ""
+    samples: int = 0
+    # That of the speech.
+    epoch: int = 0
 
 
 class SkippedStale(_Command, frozen=True):
@@ -163,7 +175,7 @@ _ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
 _ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp
-_FromGateway = Invalid | Presence | SkippedStale | Join
+_FromGateway = Invalid | Presence | ReportPlayout | SkippedStale | Join
 Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _FromGateway
 
 # The commands that give the engine something to work on.

@@ -288,6 +288,15 @@ class Interrupted(_Event):
     cancelled_epoch: int
     progress: AudioProgress
     was_open: bool
+    # Whether a gateway was playing it out.
+    was_playing: bool = False
+
+
+class PlayoutChanged(_Event):
+    """A gateway has begun to play a response out, or has played all of it."""
+
+    response_id: str
+    status: Literal["started", "stopped"]
 
 
 # Tools that the worker runs
@@ -314,5 +323,5 @@ _OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | List
 _OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
 _OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged
 _OfOutput = OutputStarted | SpeechDelta | TextDelta | OutputDone | CallIssued | BackendMessage
-_OfResponse = ResponseCreated | _OfOutput | ResponseDone | Interrupted
+_OfResponse = ResponseCreated | _OfOutput | ResponseDone | Interrupted | PlayoutChanged
 Event = _OfSession | _OfSpeech | _OfTurn | _OfItem | _OfResponse | McpListingChanged | McpCallChanged

@@ -181,9 +181,11 @@ class Session:
     def advance(self, now_ms: int) -> None:
         data = self._data
         data.now_ms = now_ms
-        if data.recorder and data.state.attached:
+        if data.recorder and data.state.is_playing:
             data.facts += data.recorder.follow(data.state.playback, now_ms)
-        playback.advance(data.state.playback, now_ms, attached=data.state.attached)
+        playback.advance(
+            data.state.playback, now_ms, attached=data.state.is_playing, keeps_played=bool(data.state.playout)
+        )
         if goodbye.is_over(data):
             self._parts.hang_up()
         self._parts.responses.advance()

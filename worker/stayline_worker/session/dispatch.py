@@ -28,7 +28,7 @@ from stayline_worker.session.input.editing import Editing
 from stayline_worker.session.input.permissions import permitted
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import goodbye, heard, mcp
+from stayline_worker.session.output import goodbye, heard, mcp, playout
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -108,6 +108,8 @@ class Dispatcher:
                 data.emit(events.Error(problem, to=command.guest or events.CALLER))
             case commands.Presence():
                 self._note_presence(command)
+            case commands.ReportPlayout():
+                playout.receive(data, command)
             case commands.SkippedStale(count):
                 data.count_stale(count)
             case _:
@@ -116,6 +118,8 @@ class Dispatcher:
     def _note_presence(self, presence: commands.Presence) -> None:
         data = self._data
         was_attached, data.state.attached = data.state.attached, presence.attached
+        if presence.gateway:
+            playout.note_connection(data, paced=presence.paced)
         if presence.gateway or was_attached > presence.attached:
             data.facts.append(
                 Incident(data.now_ms, "connected" if presence.attached else "disconnected", presence.gateway)

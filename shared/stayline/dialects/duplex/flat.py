@@ -119,6 +119,7 @@ class FlatEncoder:
                 | events.IdleTimedOut()
                 | events.GuestGreeted()
                 | events.CallerVoice()
+                | events.PlayoutChanged()
             ):
                 return []
             case _:

@@ -6,7 +6,7 @@ from typing import ClassVar, assert_never
 
 import msgspec
 
-from stayline.audio.formats import AudioFormat
+from stayline.audio.formats import G711, AudioFormat
 from stayline.dialects.realtime.agent import describe_agent
 from stayline.dialects.realtime.mcp import describe_mcp_item
 from stayline.dialects.realtime.settings import GA_FORMATS
@@ -87,7 +87,9 @@ class RealtimeEncoder:
                 return [{"type": "response.done", "response": self._response(event) | self._outcome(event)}]
             case events.Interrupted(response_id, reason):
                 cleared = {"type": "output_audio_buffer.cleared", "response_id": response_id or ""}
-                return [cleared] if reason == "output_audio_buffer_clear" else []
+                return [cleared] if reason == "output_audio_buffer_clear" or event.was_playing else []
+            case events.PlayoutChanged(response_id, status):
+                return [{"type": f"output_audio_buffer.{status}", "response_id": response_id}]
 
             case (
                 events.HeartbeatAnswered()
@@ -216,11 +218,15 @@ class RealtimeEncoder:
 
     def _speech(self, event: events.SpeechDelta) -> list[Json]:
         deltas = (("audio_transcript", event.text), ("audio", event.audio))
-        return [
+        wires = [
             self._in_part(f"response.{self._OUTPUT}{stream}.delta", event, event.item_id, delta=delta)
             for stream, delta in deltas
             if delta
         ]
+        # A gateway that plays the audio out may have joined the call after the event that named the format.
+        if event.audio and event.format.encoding in G711:
+            wires[-1]["encoding"] = event.format.encoding
+        return wires
 
     def _open_item(self, event: events.OfResponse, item: Json, previous_id: str | None, index: int = 0) -> list[Json]:
         added = _in_output("response.output_item.added", event, index, item=item)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from stayline.store.calls import format_1
-from stayline.store.calls.log import LogState, Repair
+from stayline.store.calls.log import LogState, Position, Repair
 from stayline.store.calls.records import RecordPlan, indexes_of, keys_of
 from stayline.store.redis.batcher import Blob, KeyMap, OperationReply
 from stayline.store.redis.keys import FORMAT, new_call_id
@@ -69,6 +69,11 @@ class Identity(LogState, frozen=True):
     input_seq: int
     input_bytes: int
     read_bytes: int
+    # As JSON, if the last connection was paced: the `Position` up to which its client is known to have been played.
+    played: str
+
+    def read_played(self) -> Position | None:
+        return msgspec.json.decode(self.played, type=Position) if self.played else None
 
 
 class Receipt(Struct, frozen=True, array_like=True):
@@ -137,9 +142,9 @@ class Attachment:
         indexes = [keys.pool(self.model), *indexes_of(keys, tenant)]
         await self.shard.execute("discard", {"to_delete": own, "indexes": indexes}, session_id=session_id)
 
-    async def attach(self, identity: Identity) -> Counters:
+    async def attach(self, identity: Identity, *, paced: bool = False) -> Counters:
         """Take the session over, provided that nobody else has since `identity` was read."""
-        reply = await self._execute("attach", {}, replaces=identity.attachment, hold_ms=HOLD_MS)
+        reply = await self._execute("attach", {}, replaces=identity.attachment, hold_ms=HOLD_MS, paced=paced)
         state = reply.result(LogState)
         self.generation, self.epoch, self.format = state.generation, state.epoch, state.format
         return reply.result(Counters)
@@ -152,7 +157,13 @@ class Attachment:
         await self._execute("repair", {}, repairs=msgspec.json.encode(repairs).decode())
 
     async def append(
-        self, payloads: Sequence[bytes], after: Counters, *, hold_ms: int = HOLD_MS, hung_up: bool = False
+        self,
+        payloads: Sequence[bytes],
+        after: Counters,
+        *,
+        hold_ms: int = HOLD_MS,
+        hung_up: bool = False,
+        played: Position | None = None,
     ) -> Receipt:
         """Append the inputs that bring the session to `after`, and hold the attachment for `hold_ms` from now.
 
@@ -174,6 +185,7 @@ class Attachment:
                 audio_bytes=after.audio_bytes,
                 hold_ms=hold_ms,
                 hung_up=hung_up,
+                **({"played": msgspec.json.encode(played).decode()} if played else {}),
             )
             receipt = reply.result(Receipt)
             self.generation, self.epoch, self.format = receipt.generation, receipt.epoch, receipt.format

@@ -47,6 +47,17 @@ class LogEntry(Struct, frozen=True):
         return b'%b%b"}' % (self.data[:-2], binascii.b2a_base64(self.audio, newline=False))
 
 
+class Position(Struct, frozen=True, array_like=True):
+    """A place in the log's speech: `offset` of Stayline's own samples into the entry `seq`."""
+
+    seq: int = 1
+    offset: int = 0
+    # If it is within a response: that, how many of its samples come before, and their epoch.
+    response_id: str = ""
+    samples: int = 0
+    epoch: int = 0
+
+
 class Repair(Struct, frozen=True):
     """What the caller is sent, and is spared, because it has seen events that a failover then lost."""
 
@@ -126,6 +137,12 @@ class OutputLog:
         keys = {"session": self._session, "output": self._output}
         reply = await self._shard.execute("page", keys, first_seq=str(after + 1), count=PAGE_ENTRIES, side=self._side)
         return reply.result(LogState), _log_entries(as_entries(reply.data["entries"]))
+
+    async def page_back(self, before: int | None) -> tuple[bytes, list[LogEntry]]:
+        """The entries before a number, or the last ones, newest first. With them, the worker's snapshot."""
+        keys, last = {"session": self._session, "output": self._output}, "+" if before is None else str(before - 1)
+        reply = await self._shard.execute("page_back", keys, last_seq=last, count=PAGE_ENTRIES)
+        return reply.data["snapshot"], _log_entries(as_entries(reply.data["entries"]))
 
     async def describe(self, *, with_items: bool) -> Description:
         keys = {"session": self._session, "items": self._items}

@@ -27,6 +27,7 @@ function ops.identify(keys)
   local contests, contested_until, trial
   session.tenant, session.token_hash, session.dialect, session.model, contests, contested_until, trial = unpack(redis.call(
     'HMGET', keys.session, 'tenant', 'token_hash', 'dialect', 'model', 'contests', 'contested_until', 'trial'))
+  session.played = redis.call('HGET', keys.session, 'played') or ''
   trial = trial and cjson.decode(trial)
   session.recent_crashes = trial and trial.ends_at > now and #trial.deaths or 0
   session.contests = (tonumber(contested_until) or 0) > now and tonumber(contests) or 0
@@ -43,6 +44,7 @@ function ops.attach(keys, args)
       attachment = args.attachment, attached_until = now + args.hold_ms, attachments = session.attachments + 1,
       hung_up = 0,
     })
+    if not args.paced then redis.call('HDEL', keys.session, 'played') end
   end
   session.input_seq = session.input_seq - session.guest_inputs
   return session
@@ -83,6 +85,7 @@ function ops.append(keys, args)
     write_inputs(keys, args, session)
     redis.call('HSET', keys.session, 'input_seq', session.input_seq, 'input_bytes', session.input_bytes,
       'client_seq', args.client_seq, 'audio_bytes', args.audio_bytes, 'attached_until', now + args.hold_ms)
+    if args.played then redis.call('HSET', keys.session, 'played', args.played) end
     if args.hung_up then redis.call('HSET', keys.session, 'hung_up', 1) end
     -- A parked session has no fence. It needs a worker again now that a client is attached.
     if session.fence == '' and args.hold_ms > 0 then requeue(keys, args.session_id) end
@@ -126,6 +129,13 @@ end
 
 function ops.page(keys, args)
   return open_log(keys, args), { entries = redis.call('XRANGE', keys.output, args.first_seq, '+', 'COUNT', args.count) }
+end
+
+function ops.page_back(keys, args)
+  return open_log(keys, args), {
+    snapshot = redis.call('HGET', keys.session, 'doc:snapshot') or '{}',
+    entries = redis.call('XREVRANGE', keys.output, args.last_seq, '-', 'COUNT', args.count),
+  }
 end
 
 function ops.describe(keys, args)

@@ -79,6 +79,8 @@ class Editing:
         position, config = self.recorded_at(item.id), self._data.config
         if position is None or not isinstance(item, Message) or item.audio is None:
             return b""
+        if self._data.state.playout and not command.guest:
+            return b""  # A few seconds of it are more than a data channel's message can hold.
         fresh = (piece.pcm for piece in self._data.recorded if piece.item_id == item.id and piece.position >= position)
         pcm = command.recording + b"".join(fresh)
         if item.audio.heard_samples is not None:

@@ -41,6 +41,9 @@ class Turns:
         if config.detection is None:
             if not config.keeps_turns:
                 self._open.seek(data.tape.end)
+            elif data.state.playout:
+                # A microphone on RTP never stops, so with push-to-talk most of what it sends is not meant as a turn.
+                self._open.seek(max(self._open.open_start, data.tape.end - MAX_TURN_SAMPLES))
             elif data.tape.end - self._open.open_start > MAX_TURN_SAMPLES:
                 self.end_turn(self._open.open_start + MAX_TURN_SAMPLES)
 

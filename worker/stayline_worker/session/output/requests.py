@@ -78,9 +78,9 @@ def expected(data: SessionData, words: str | None = None, *, after_interruption:
 
 
 def phrase_due_in_ms(data: SessionData, need: Respond) -> int:
-    """How long a response can do without its next phrase. Manual turns and text are not paced."""
+    """How long a response can do without its next phrase. Text is not paced, nor are manual turns on a socket."""
     response = response_of(data, need)
-    if response is None or response.out_of_band or data.config.detection is None:
+    if response is None or response.out_of_band or not (data.config.detection or data.state.playout):
         return 0
     is_text = data.notes.responses[response.id].config.modality == "text"
     return 0 if is_text else max(playback.unplayed_ms(data.state.playback) - LEAD_MS, 0)

@@ -19,7 +19,7 @@ from stayline.domain.validation import Json
 from stayline.domain.voices import check_verbatim
 from stayline_worker.engine import CutShort, Notice, Phrase, ToolCall
 from stayline_worker.session.needs import ListTools, ReplyEnd, Respond, RunTool, ToolResult
-from stayline_worker.session.output import fillers, heard, mcp, prompt, requests, speaking
+from stayline_worker.session.output import fillers, heard, mcp, playout, prompt, requests, speaking
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.response import Response
@@ -219,14 +219,14 @@ class Responses:
         """
         data, state = self._data, self._state
         response, item_id = state.response, heard.speaking(data) or ""
-        unacknowledged = heard.still_playing(data)
-        if not (heard.stop_playback(data) or unacknowledged or response):
+        unacknowledged, playing = heard.still_playing(data), playout.stop(data)
+        if not (heard.stop_playback(data) or unacknowledged or playing or response):
             return False
         data.raise_epoch()
         state.answer_due = False
         state.open_turn.reset_overlap()
-        progress = heard.progress(data, item_id)
-        data.emit(events.Interrupted(_response_of(item_id), reason, state.epoch - 1, progress, response is not None))
+        response_id, progress = playing or _response_of(item_id), heard.progress(data, item_id)
+        data.emit(events.Interrupted(response_id, reason, state.epoch - 1, progress, bool(response), bool(playing)))
         if response:
             self.end(response, "cancelled", reason=reason)
         return True

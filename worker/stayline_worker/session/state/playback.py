@@ -7,7 +7,8 @@ from stayline_worker.session.state.snapshot import Clip, Playback
 _MAX_CLIPS = 8
 
 
-def advance(state: Playback, now_ms: int, *, attached: bool) -> None:
+def advance(state: Playback, now_ms: int, *, attached: bool, keeps_played: bool = False) -> None:
+    """With `keeps_played`, a clip stays until `seek` passes it, since the clock may yet be set back into it."""
     if now_ms == state.as_of_ms and len(state.clips) <= 1:
         return
     if attached:
@@ -15,8 +16,19 @@ def advance(state: Playback, now_ms: int, *, attached: bool) -> None:
     state.as_of_ms = now_ms
     state.played = min(state.played, sum(clip.samples for clip in state.clips))
     # The newest clip stays, for its response may still be adding to it.
-    while len(state.clips) > 1 and (state.played >= state.clips[0].samples or len(state.clips) > _MAX_CLIPS):
+    while len(state.clips) > _MAX_CLIPS or (
+        len(state.clips) > 1 and state.played >= state.clips[0].samples and not keeps_played
+    ):
         state.played = max(state.played - state.clips.pop(0).samples, 0)
+
+
+def seek(state: Playback, item_id: str, samples: int, *, tolerance: int = 0) -> None:
+    """Set the clock to a place in an item, unless it is within `tolerance` of that. The clips before it are over."""
+    if any(clip.item_id == item_id for clip in state.clips):
+        while state.clips[0].item_id != item_id:
+            state.played = max(state.played - state.clips.pop(0).samples, 0)
+        if abs(state.played - samples) > tolerance:
+            state.played = min(samples, state.clips[0].samples)
 
 
 def add(state: Playback, item_id: str, samples: int, *, interruptible: bool = True) -> None:

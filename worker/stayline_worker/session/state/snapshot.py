@@ -74,6 +74,14 @@ class Playback(Struct):
     as_of_ms: int = 0
 
 
+class Playout(Struct, omit_defaults=True):
+    """What is known of a gateway that plays the assistant's speech out in real time."""
+
+    paused: bool = True
+    # The response of which the client has been told that it is playing.
+    announced: str = ""
+
+
 class Recording(Struct, array_like=True):
     """Where a recorded call stands. Positions count samples of the recording."""
 
@@ -116,6 +124,12 @@ class State(Struct):
     hangup_at_ms: int = 0
     hangup_by_ms: int = 0
     recording: Recording | None = None
+    playout: Playout | None = None
+
+    @property
+    def is_playing(self) -> bool:
+        """Whether the playback clock runs."""
+        return self.attached and not (self.playout and self.playout.paused)
 
     @property
     def responses(self) -> list[Response]:
