@@ -19,9 +19,10 @@ USER 10001
 CMD ["stayline", "worker"]
 
 FROM base AS gateway
+RUN uv pip install --constraint constraints.txt --requirement pyproject.toml --extra webrtc
 COPY . .
 RUN uv pip install --no-deps .
 ENV STAYLINE_HOST=0.0.0.0
 USER 10001
-EXPOSE 8000
+EXPOSE 8000 8000/udp
 CMD ["stayline", "gateway"]

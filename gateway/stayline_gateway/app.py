@@ -3,11 +3,13 @@
 import asyncio
 import os
 import socket
+from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
+from stayline.domain.errors import Problem
 from stayline.store.gathering import Gatherer
 from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
@@ -20,14 +22,24 @@ from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
 from stayline_gateway.records.office import Office
 from stayline_gateway.settings import GatewaySettings, RecordSettings
+from stayline_gateway.transports.webrtc.routes import EXPOSED_HEADERS, TURNED_OFF, WebRtcApi
 from stayline_gateway.transports.websocket import routes as websocket
+
+if TYPE_CHECKING:
+    from stayline_gateway.transports.webrtc.port import MediaPort
 
 # A frame of audio may wait this long for each call on the gateway, to be written with the others.
 _GATHER_PER_CALL_S = 0.003
 
 
 class Gateway:
-    def __init__(self, store: Store, settings: GatewaySettings, records: RecordSettings | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        settings: GatewaySettings,
+        records: RecordSettings | None = None,
+        media: "MediaPort | Problem" = TURNED_OFF,
+    ) -> None:
         # `stopping` makes `/readyz` fail, for the load balancer to notice. Clients are served as usual until `drain`.
         self.stopping, self.drain = asyncio.Event(), Drain()
         access = Access(store, settings.api_key, settings.allow_origin, settings.max_request_rate)
@@ -51,6 +63,7 @@ class Gateway:
         app.add_exception_handler(HTTPException, errors.unrouted)
         api = Api(app, access)
         websocket.mount(app, context)
+        WebRtcApi(context, media).mount(app, any_origin=not settings.allow_origin)
         monitoring.mount(app, store, self.stopping)
         console.mount(app)
         models.mount(api, store)
@@ -59,7 +72,13 @@ class Gateway:
         ResponsesApi(store, self.drain, settings.response_ttl).mount(api)
         AudioApi(store, self.drain).mount(api)
         if origins := settings.allow_origin:
-            app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+            app.add_middleware(
+                CORSMiddleware,
+                allow_origins=origins,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                expose_headers=EXPOSED_HEADERS,
+            )
 
     async def do_chores(self) -> None:
         await self._office.run(self._tenants)

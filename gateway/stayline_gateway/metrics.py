@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from stayline.store.calls.chores import Backlog
 from stayline.store.calls.records import CHORE_KINDS
@@ -21,6 +21,21 @@ RESUMES = Counter("stayline_gateway_resumes", "Calls that were resumed here.", r
 STALE = Counter("stayline_gateway_stale_dropped", "Events that an interruption overtook.", registry=_REGISTRY)
 ERRORS = Counter(
     "stayline_gateway_errors", "Refused requests, and sockets that ended in error.", ["code"], registry=_REGISTRY
+)
+
+RTC_CALLS = Gauge("stayline_gateway_webrtc_calls", "WebRTC connections on this gateway.", registry=_REGISTRY)
+RTP_PACKETS = Counter(
+    "stayline_gateway_rtp_packets", "RTP packets, lost ones included.", ["direction"], registry=_REGISTRY
+)
+RTP_LOST = Counter(
+    "stayline_gateway_rtp_packets_lost", "RTP packets that never came, or too late.", ["direction"], registry=_REGISTRY
+)
+RTP_JITTER = Histogram(
+    "stayline_gateway_rtp_jitter_seconds",
+    "Interarrival jitter, with each RTCP report.",
+    ["direction"],
+    buckets=(0.005, 0.01, 0.02, 0.04, 0.08, 0.16),
+    registry=_REGISTRY,
 )
 
 _REDIS_UP = Gauge("stayline_redis_up", "Whether every shard has answered this scrape.", registry=_REGISTRY)

@@ -2,11 +2,15 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import logging
 import signal
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING
 
 import uvicorn
 
+from stayline.domain.errors import Problem
 from stayline.domain.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S
 from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, pause
@@ -14,7 +18,12 @@ from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
 from stayline_gateway.http.job_reader import FINISH_WAIT_S
 from stayline_gateway.settings import GatewaySettings, RecordSettings, check_exposure
+from stayline_gateway.transports.webrtc import addresses
+from stayline_gateway.transports.webrtc.routes import NOT_INSTALLED, TURNED_OFF
 from stayline_gateway.transports.websocket.protocol import PingingProtocol
+
+if TYPE_CHECKING:
+    from stayline_gateway.transports.webrtc.port import MediaPort
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +39,9 @@ async def serve(settings: GatewaySettings, records: RecordSettings) -> None:
     """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain at once."""
     with listen(settings.host, settings.port) as listener:
         check_exposure(listener, has_keys=bool(settings.api_key), allow_keyless=settings.allow_keyless)
-        async with open_store(settings.redis_url) as store, Background() as background:
-            gateway = Gateway(store, settings, records)
+        media_port = _media_port(settings, listener.getsockname()[1])
+        async with media_port as media, open_store(settings.redis_url) as store, Background() as background:
+            gateway = Gateway(store, settings, records, media)
             background.spawn(gateway.do_chores())
             server = _Server(_uvicorn_config(gateway))
             interrupted = asyncio.Event()
@@ -50,6 +60,18 @@ async def serve(settings: GatewaySettings, records: RecordSettings) -> None:
                 await asyncio.wait_for(gateway.drain.run(), _DRAIN_WAIT_S)
             server.should_exit = True
             await serving
+
+
+def _media_port(settings: GatewaySettings, tcp_port: int) -> "AbstractAsyncContextManager[MediaPort | Problem]":
+    if not settings.max_webrtc_calls:
+        return contextlib.nullcontext(TURNED_OFF)
+    if not importlib.util.find_spec("aiortc"):
+        return contextlib.nullcontext(NOT_INSTALLED)
+    from stayline_gateway.transports.webrtc.port import MediaPort
+
+    udp = addresses.bind(settings.host, settings.webrtc_port, tcp_port)
+    log.info("WebRTC is on UDP port %d", udp.getsockname()[1])
+    return MediaPort(udp, addresses.resolve(settings.webrtc_address, udp), settings.max_webrtc_calls).serving()
 
 
 def _uvicorn_config(gateway: Gateway) -> uvicorn.Config:

@@ -37,6 +37,10 @@ class GatewaySettings:
     max_gather_ms: int
     # How long `/readyz` fails before the drain begins, for the load balancer to notice.
     drain_delay: float
+    # None for the same number as `port`.
+    webrtc_port: int | None = None
+    webrtc_address: Sequence[str] = ()
+    max_webrtc_calls: int = 0
 
 
 def check_exposure(listener: socket.socket, *, has_keys: bool, allow_keyless: bool) -> None:

@@ -182,6 +182,16 @@ gateway: Callable[[Any], Any] = together(
         type=click.IntRange(1, 2),
         default=2,
     ),
+    option("--webrtc-port", "The UDP port for WebRTC.  [default: that of --port]", type=_PORT),
+    option(
+        "--webrtc-address",
+        "Where clients reach that port, if not where they reach --port. Repeat it for several.",
+        multiple=True,
+        metavar="HOST[:PORT[-PORT]]",
+    ),
+    option(
+        "--max-webrtc-calls", "WebRTC calls on one gateway. 0 turns WebRTC off.", type=click.IntRange(0), default=40
+    ),
 )
 
 # The fields of `RecordSettings`.

@@ -19,6 +19,7 @@ from stayline_cli.up.private_redis import default_folder, locked, private_redis
 from stayline_cli.up.readiness import are_ready
 from stayline_cli.up.vllm import Vllm, plan_vllm
 from stayline_gateway.settings import check_exposure
+from stayline_gateway.transports.webrtc import addresses
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,9 @@ def _check_ports(settings: dict[str, Any], workers: int) -> None:
     """Before any worker starts: on a shared Redis it would take calls, only to drop them when we give up."""
     with listen(settings["host"], settings["port"]) as listener:
         check_exposure(listener, has_keys=bool(settings["api_key"]), allow_keyless=settings["allow_keyless"])
+    if settings["max_webrtc_calls"]:
+        with addresses.bind(settings["host"], settings["webrtc_port"], 0) as udp:
+            addresses.resolve(settings["webrtc_address"], udp)
     for number in range(workers if settings["metrics_port"] else 0):
         listen(settings["metrics_host"], settings["metrics_port"] + number, "--metrics-port").close()
 

@@ -30,9 +30,10 @@ class CallerConnection(Connection):
     ) -> None:
         common = (transport, call.attachment, call.cursor, self._report_skipped, self._cancel_muted)
         played = call.played or Position()
-        relay = CallerRelay(*common)
-        if playout or call.played:
-            relay = PacedRelay(*common, played, playout) if playout else BacklogRelay(*common, played)
+        if playout:
+            relay: CallerRelay = PacedRelay(*common, played, playout)
+        else:
+            relay = BacklogRelay(*common, played) if call.played else CallerRelay(*common)
         super().__init__(transport, context, call, relay)
         self._put([commands.Presence(attached=True, gateway=context.name, paced=bool(playout))])
         if playout:

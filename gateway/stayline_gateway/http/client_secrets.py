@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from stayline.dialects import BETA, REALTIME, Dialect
 from stayline.domain import commands
-from stayline.domain.config import Config
+from stayline.domain.config import Config, ConfigPatch
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_SECRET_USES
 from stayline.domain.validation import Json, Metadata, Name, non_null, validate
@@ -75,14 +75,18 @@ async def _create_beta(store: Store, kind: str, request: ApiRequest) -> Json:
     return session | {"client_secret": secret}
 
 
-async def _issue(store: Store, request: ApiRequest, dialect: Dialect, settings: Json, ttl_s: int) -> tuple[Json, Json]:
-    """Return the secret, and a preview of the sessions that it opens. The preview's id belongs to no real session."""
+def patch_of(dialect: Dialect, settings: Json) -> ConfigPatch:
+    """The settings of a session that is yet to be opened, which may thus choose its model."""
     (update,) = dialect.decode({"type": "session.update", "session": settings})
     assert isinstance(update, commands.UpdateSession)
-    rules = validate(request.body, _Rules)
-    patch = msgspec.structs.replace(update.patch, locked=rules.locked or msgspec.UNSET)
-    if model := validate(settings, _ModelChoice, "session").model:
-        patch = msgspec.structs.replace(patch, requested_model=model)
+    model = validate(settings, _ModelChoice, "session").model
+    return msgspec.structs.replace(update.patch, requested_model=model) if model else update.patch
+
+
+async def _issue(store: Store, request: ApiRequest, dialect: Dialect, settings: Json, ttl_s: int) -> tuple[Json, Json]:
+    """Return the secret, and a preview of the sessions that it opens. The preview's id belongs to no real session."""
+    patch, rules = patch_of(dialect, settings), validate(request.body, _Rules)
+    patch, model = msgspec.structs.replace(patch, locked=rules.locked or msgspec.UNSET), patch.requested_model
     served = await (shard := await store.any_shard()).models()
     # A secret's hash decides its shard, which must be one that answers.
     while store.shard_for(credentials.digest(value := credentials.new_secret())) is not shard:

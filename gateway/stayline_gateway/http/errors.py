@@ -13,17 +13,20 @@ from stayline_gateway import metrics
 
 # Any other code is 400 if the client is at fault, and otherwise 500.
 _STATUSES = {
-    "invalid_api_key": 401,
+    **dict.fromkeys(("invalid_api_key", "invalid_resume_token"), 401),
     "origin_not_allowed": 403,
     **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found", "call_not_found"), 404),
     "recording_not_found": 404,
-    "call_in_progress": 409,
+    **dict.fromkeys(("call_in_progress", "session_resume_conflict"), 409),
+    "session_resume_expired": 410,
     "invalid_range": 416,
     **dict.fromkeys(("archive_unavailable", "recording_not_ready"), 503),
     "request_timeout": 408,
     "request_too_large": 413,
     **dict.fromkeys(("too_many_responses", "too_many_readers", "rate_limit_exceeded"), 429),
-    **dict.fromkeys(("responses_unsupported", "audio_unsupported"), 501),
+    **dict.fromkeys(("too_many_sessions", "resource_exhausted"), 429),
+    **dict.fromkeys(("responses_unsupported", "audio_unsupported", "webrtc_unsupported"), 501),
+    "gateway_full": 503,
     **dict.fromkeys(("draining", "store_unavailable", "store_full", "worker_unavailable", "newer_format"), 503),
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
@@ -41,6 +44,11 @@ def error_fields(problem: Problem) -> dict[str, str | None]:
 
 def error_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
     metrics.ERRORS.labels(problem.code).inc()
+    return problem_response(problem, headers)
+
+
+def problem_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
+    """For a problem that has been counted already."""
     status = _STATUSES.get(problem.code, 400 if problem.type == "invalid_request_error" else 500)
     return JSONResponse({"error": error_fields(problem)}, status, headers)
 

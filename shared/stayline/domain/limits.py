@@ -109,3 +109,9 @@ PONG_WAIT_S = 20.0
 
 # A worker whose event loop stands still for this long is killed. Its calls have moved on long before.
 FROZEN_WORKER_WAIT_S = 30
+
+# WebRTC: an offer, a data channel's message either way, and how long a client may take to connect, or to answer.
+MAX_OFFER_BYTES, MAX_OFFER_LINES = 64 * KIB, 1000
+MAX_CHANNEL_MESSAGE_BYTES = 256 * KIB
+RTC_CONNECT_WAIT_S = 15.0
+RTC_SILENCE_WAIT_S = 20.0

@@ -1,0 +1,76 @@
+"""One client's audio, both ways, and whether that client can still hear us."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from stayline_gateway.bridge.playout import Playout
+from stayline_gateway.transports.webrtc.ice import IceLite
+from stayline_gateway.transports.webrtc.rtp import FRAME_MS, FRAME_SAMPLES, Receiver, Sender
+from stayline_gateway.transports.webrtc.sdp import Offer
+from stayline_gateway.transports.webrtc.secure import SecureLink
+
+# RTP has no acknowledgements, so probes stand in for them. While one is overdue, they go out twice as often.
+_PROBE_EVERY_S = 0.2
+# With no answer for this long, the reply waits. At 10% loss each way that happens by chance about once in eight hours.
+_PAUSE_AFTER_S = 0.9
+# What has reached a client may still be in its jitter buffer for so many frames.
+_FRAMES_IN_CLIENT = 100 // FRAME_MS
+_REPORT_EVERY_S = 1.0
+
+
+class Media:
+    def __init__(self, offer: Offer, ice: IceLite, link: SecureLink, on_voice: Callable[[bytes], None]) -> None:
+        self.playout, self.sender = Playout(), Sender(offer.payload_type)
+        self._receiver, self._wants_audio = Receiver(offer.payload_type), offer.wants_audio
+        self._ice, self._link, self._on_voice = ice, link, on_voice
+        self._marks = deque([0], maxlen=_FRAMES_IN_CLIENT)
+        self.answered_at = self._reported_at = time.monotonic()
+        self._probed_at = 0.0
+        self._answered = asyncio.Event()
+
+    def receive(self, datagram: bytes) -> bool:
+        """Return whether it is the client's own SRTP or SRTCP."""
+        is_rtcp = 192 <= datagram[1] <= 223
+        if (packet := self._link.unprotect(datagram, is_rtcp=is_rtcp)) is None:
+            return False
+        if is_rtcp:
+            self._receiver.receive_rtcp(packet, self.sender)
+        elif pcm := self._receiver.receive(packet, time.monotonic()):
+            self._on_voice(pcm)
+        return True
+
+    def tick(self, now: float, frames_elapsed: int) -> None:
+        silent_s = now - self.answered_at
+        if silent_s > _PAUSE_AFTER_S:
+            self.playout.pause()
+        pcm = self.playout.take(FRAME_SAMPLES)
+        self._marks.append(self.playout.mark)
+        if self._wants_audio:
+            self._ice.send(self._link.protect(self.sender.packet(pcm, frames_elapsed)))
+        if heard := self._receiver.buffer.release(now):
+            self._on_voice(heard)
+        if now - self._probed_at >= _PROBE_EVERY_S / (2 if silent_s > _PROBE_EVERY_S else 1):
+            self._probe(now)
+        if now - self._reported_at >= _REPORT_EVERY_S:
+            self._reported_at = now
+            self._ice.send(self._link.protect(self.sender.report(self._receiver.report()), is_rtcp=True))
+
+    async def ping(self) -> None:
+        self._answered.clear()
+        if self._link.is_open:
+            self._probe(time.monotonic())
+        await self._answered.wait()
+
+    def _probe(self, now: float) -> None:
+        self._probed_at = now
+        self._ice.probe(partial(self._note_answer, self._marks[0]))
+
+    def _note_answer(self, mark: int) -> None:
+        """The first probe follows our last word of the handshake, so a client that answers it has the keys."""
+        self.answered_at = time.monotonic()
+        self._answered.set()
+        self.playout.confirm(mark)
+        self.playout.resume()

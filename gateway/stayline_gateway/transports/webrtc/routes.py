@@ -1,0 +1,114 @@
+"""The routes that take an offer. One attaches a connection to a call as any transport does, and returns the answer."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from starlette.middleware import Middleware
+from starlette.routing import Route
+
+from stayline.dialects import BETA, REALTIME, Dialect
+from stayline.domain.errors import CallError, Problem, Refusal
+from stayline.domain.limits import MAX_OFFER_BYTES, MIB
+from stayline.domain.validation import Json, parse_json
+from stayline_gateway.auth.access import key_in
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.bridge.serve import serve_call
+from stayline_gateway.http import bodies
+from stayline_gateway.http.client_secrets import patch_of
+from stayline_gateway.http.errors import problem_response
+from stayline_gateway.http.routing import answer_errors
+
+if TYPE_CHECKING:
+    from stayline_gateway.transports.webrtc.port import MediaPort
+
+EXPOSED_HEADERS = ("Location", "Stayline-Resume-Token")
+NOT_INSTALLED = Problem(
+    "webrtc_unsupported", "This gateway lacks WebRTC: pip install 'stayline[webrtc]'.", "server_error"
+)
+TURNED_OFF = Problem("webrtc_unsupported", "WebRTC is turned off here: see --max-webrtc-calls.", "server_error")
+_SDP = "application/sdp"
+# Room for the offer, and for the longest instructions and tools.
+_MAX_FORM_BYTES = MIB
+
+
+@dataclass
+class WebRtcApi:
+    context: GatewayContext
+    # Or why there is none.
+    port: "MediaPort | Problem"
+    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+    def mount(self, app: FastAPI, *, any_origin: bool) -> None:
+        """With `any_origin`, a page may post from anywhere, as it may open a socket from anywhere: it needs a key."""
+        cors = Middleware(
+            CORSMiddleware,
+            allow_origins=["*"],
+            allow_methods=["POST"],
+            allow_headers=["*"],
+            expose_headers=EXPOSED_HEADERS,
+        )
+        methods, middleware = (["POST", "OPTIONS"], [cors]) if any_origin else (["POST"], [])
+        for path, dialect in (("/v1/realtime/calls", REALTIME), ("/v1/realtime", BETA)):
+            app.router.routes.append(Route(path, partial(self._serve, dialect), methods=methods, middleware=middleware))
+
+    async def _serve(self, dialect: Dialect, http: Request) -> Response:
+        return await answer_errors(self._answer(dialect, http))
+
+    async def _answer(self, dialect: Dialect, http: Request) -> Response:
+        context, query = self.context, http.query_params
+        context.access.check_origin(http.headers)
+        grant, token = await context.access.grant(key_in(http.headers)), query.get("resume_token")
+        if isinstance(grant, Problem) and token is None:
+            raise CallError(grant)
+        if isinstance(port := self.port, Problem):
+            raise CallError(port)
+        sdp, session = await _read_body(http)
+        request = ConnectRequest(
+            dialect,
+            grant,
+            resume_token=token,
+            last_seq=query.get("last_seq", 0),
+            wants_input_acks=query.get("input_acks", "").lower() in ("1", "true"),
+            model=query.get("model", ""),
+            transcription_only=query.get("intent") == "transcription",
+            settings=None if session is None else patch_of(dialect, session),
+        )
+        context.drain.raise_if_started()
+        hosts = (http.url.hostname or "", http.scope["server"][0])
+        call, answer = port.accept(sdp, hosts, http.is_disconnected, is_new_call=token is None)
+        serving = asyncio.create_task(serve_call(call, context, replace(request, playout=call.media.playout)))
+        self._tasks.add(serving)
+        serving.add_done_callback(self._tasks.discard)
+        serving.add_done_callback(lambda _: port.release(call))
+        await asyncio.wait([serving, call.first_event], return_when=asyncio.FIRST_COMPLETED)
+        if not call.first_event.done():  # The client has left.
+            return Response(status_code=400)
+        first = orjson.loads(call.first_event.result())
+        if first["type"] == "error":
+            return problem_response(msgspec.convert(first["error"], Problem))
+        headers = (f"/v1/realtime/calls/{first['session']['id']}", first["resume_token"])
+        return Response(answer, 201, dict(zip(EXPOSED_HEADERS, headers, strict=True)), _SDP)
+
+
+async def _read_body(http: Request) -> tuple[str, Json | None]:
+    """The offer, and the session's settings if the request has any."""
+    if bodies.content_type(http) == "multipart/form-data":
+        form = await bodies.read_form(http, max_bytes=_MAX_FORM_BYTES, max_files=2, max_field_bytes=_MAX_FORM_BYTES)
+    else:
+        form = {"sdp": await bodies.read(http, _SDP, MAX_OFFER_BYTES)}
+    sdp, session = (part.encode() if isinstance(part, str) else part for part in map(form.get, ("sdp", "session")))
+    if not (sdp and isinstance(sdp, bytes)):
+        raise Refusal("invalid_offer", "Send an SDP offer, as the body or as the form's field 'sdp'.", "sdp")
+    if len(sdp) > MAX_OFFER_BYTES:
+        raise Refusal("request_too_large", f"An offer may have {MAX_OFFER_BYTES} bytes.", "sdp")
+    settings = parse_json(session, "request_too_large") if isinstance(session, bytes) else None
+    if session is not None and not isinstance(settings, dict):
+        raise Refusal("invalid_value", "'session' must be a JSON object.", "session")
+    return sdp.decode("utf-8-sig", errors="replace"), settings if isinstance(settings, dict) else None
