@@ -177,9 +177,9 @@ class Gateway(Process):
         self.port = port or free_port()
         self.http = f"http://127.0.0.1:{self.port}"
         self.url = f"ws://127.0.0.1:{self.port}/v1/realtime"
+        command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, "--log-level", "debug", *flags)
         # Importing aiortc would add half a second to each of some hundred starts. `WEBRTC` turns it on.
-        flags = ("--log-level", "debug", "--max-webrtc-calls", 0, *flags)
-        command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, *flags)
+        variables = {"STAYLINE_MAX_WEBRTC_CALLS": "0"} | variables
         super().__init__(command, folder / f"gateway-{self.port}.log", **variables)
 
     def ready(self):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 import time
+from abc import ABC, abstractmethod
 
 from stayline.client import Call, CallError, connect
 from stayline.runtime.tasks import Background
@@ -12,19 +13,13 @@ from stayline_cli.chaos.checker import Checker, Tally
 from stayline_cli.talk.conversation import FRAME_MS, send_in_real_time
 from stayline_gateway.records.archive import Archive
 
-_MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}
+MANUAL_TURNS = {"type": "session.update", "session": {"audio": {"input": {"turn_detection": None}}}}
 
 
-class EchoCaller:
-    """Streams each turn while the last one is echoed, so that a fault finds both directions busy."""
-
+class Caller(ABC):
     call: Call
 
-    def __init__(
-        self, urls: list[str], tally: Tally, rng: random.Random, frame_ms: int = FRAME_MS, *, with_backend: bool = False
-    ) -> None:
-        self._backend = Backend(urls[::-1], tally) if with_backend else None
-        self._frame_ms = frame_ms
+    def __init__(self, urls: list[str], tally: Tally, rng: random.Random) -> None:
         self._urls = urls
         self._tally = tally
         self._checker = Checker(tally, rng.randrange(2**32))
@@ -36,7 +31,7 @@ class EchoCaller:
         self._waiting_since = 0.0
         self.longest_waits_s: dict[object, float] = {}
         self.heard_at = 0.0
-        self.over = False
+        self.over = self._is_lost = False
 
     def finish(self) -> None:
         """Hang up once all the audio that was sent has been echoed."""
@@ -45,26 +40,48 @@ class EchoCaller:
     async def run(self) -> None:
         lost = True
         try:
-            async with connect(self._urls) as self.call, Background() as background:
-                listening = background.spawn(self._listen())
-                await self.call.send(_MANUAL_TURNS)
-                async with contextlib.AsyncExitStack() as parties:
-                    if self._backend:
-                        await self.call.flush()  # So that this update comes before the sideband does.
-                        await parties.enter_async_context(self._backend.attending(self.call.session["id"]))
-                    await self._speak()
-                    listening.cancel()
-                lost = False
+            await self._talk()
+            lost = False
         except CallError as error:
             self._tally.complaints.append(f"call ended: {error.code}")
         finally:
-            self.over = True
+            self.over, self._is_lost = True, lost
             self._tally.calls_lost += lost
             self._checker.finish()
-            self._backend = None if lost else self._backend
+
+    @abstractmethod
+    async def _talk(self) -> None: ...
+
+    def _note_heard(self) -> None:
+        self.heard_at = time.monotonic()
+        for mark, longest_s in self.longest_waits_s.items():
+            self.longest_waits_s[mark] = max(longest_s, self.heard_at - self._waiting_since)
+        self._waiting_since = self.heard_at
+
+
+class EchoCaller(Caller):
+    """Streams each turn while the last one is echoed, so that a fault finds both directions busy."""
+
+    def __init__(
+        self, urls: list[str], tally: Tally, rng: random.Random, frame_ms: int = FRAME_MS, *, with_backend: bool = False
+    ) -> None:
+        super().__init__(urls, tally, rng)
+        self._backend = Backend(urls[::-1], tally) if with_backend else None
+        self._frame_ms = frame_ms
+
+    async def _talk(self) -> None:
+        async with connect(self._urls) as self.call, Background() as background:
+            listening = background.spawn(self._listen())
+            await self.call.send(MANUAL_TURNS)
+            async with contextlib.AsyncExitStack() as parties:
+                if self._backend:
+                    await self.call.flush()  # So that this update comes before the sideband does.
+                    await parties.enter_async_context(self._backend.attending(self.call.session["id"]))
+                await self._speak()
+                listening.cancel()
 
     async def check_archive(self, archive: Archive) -> None:
-        if self._backend:
+        if self._backend and not self._is_lost:
             await self._backend.check(self._checker, archive)
 
     async def _speak(self) -> None:
@@ -81,9 +98,6 @@ class EchoCaller:
         async for event in self.call:
             self._checker.receive_event(event)
             if event["type"] in ("response.output_audio.delta", "response.done"):
-                self.heard_at = time.monotonic()
-                for mark, longest_s in self.longest_waits_s.items():
-                    self.longest_waits_s[mark] = max(longest_s, self.heard_at - self._waiting_since)
-                self._waiting_since = self.heard_at
+                self._note_heard()
             if event["type"] == "response.done":
                 self._answered.set()

@@ -26,6 +26,10 @@ class Tally:
     samples_misplaced: int = 0
     # Responses that did not end in exactly one `response.done` that says "completed".
     bad_endings: int = 0
+    # The same for calls over WebRTC. After a lost connection, what a client may not have heard is played again.
+    words_checked: int = 0
+    words_skipped: int = 0
+    words_repeated: int = 0
     # What a backend has checked, if the calls have one.
     sideband_events: int = 0
     samples_archived: int = 0
@@ -35,7 +39,7 @@ class Tally:
     @property
     def clean(self) -> bool:
         wrong = self.calls_lost + self.samples_lost + self.samples_repeated + self.samples_misplaced + self.bad_endings
-        return self.responses > 0 and not wrong and not self.complaints
+        return self.responses > 0 and not wrong and not self.words_skipped and not self.complaints
 
 
 class Checker:

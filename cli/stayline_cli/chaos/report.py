@@ -14,6 +14,7 @@ _TOTALS = """
 {calls} calls, {faults} faults, {responses} responses, {samples_checked:,} samples checked
 calls lost: {calls_lost}, responses without exactly one good ending: {bad_endings}
 samples lost: {samples_lost}, repeated: {samples_repeated}, misplaced: {samples_misplaced}"""
+_OF_WEBRTC = "words checked over WebRTC: {words_checked:,}, skipped: {words_skipped}, heard again: {words_repeated}"
 _OF_BACKEND = "sideband events checked: {sideband_events:,}, archived samples checked: {samples_archived:,}"
 
 
@@ -42,5 +43,9 @@ def results(calls: int, tally: Tally, gaps: dict[str, Gaps]) -> dict[str, Any]:
 def as_text(measured: dict[str, Any]) -> str:
     rows = ([name, *summary.values()] for name, summary in measured["gaps"].items())
     gaps = table(["fault", "count", "calls hit", "median gap ms", "p99 gap ms"], *rows)
-    totals = [_TOTALS, _OF_BACKEND] if measured["sideband_events"] else [_TOTALS]
+    totals = [
+        _TOTALS,
+        *[_OF_WEBRTC] * bool(measured["words_checked"]),
+        *[_OF_BACKEND] * bool(measured["sideband_events"]),
+    ]
     return "\n".join([gaps, *(text.format_map(measured) for text in totals), *sorted(set(measured["complaints"]))[:20]])

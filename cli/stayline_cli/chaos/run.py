@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.util
 import random
 import signal
 import sys
@@ -17,7 +18,7 @@ import orjson
 from stayline.domain.errors import StartupError
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos import report
-from stayline_cli.chaos.caller import EchoCaller
+from stayline_cli.chaos.caller import Caller, EchoCaller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.faults import FAULTS, Fault, Scene
 from stayline_cli.chaos.testbed import Testbed, open_testbed
@@ -43,13 +44,21 @@ class Plan:
     overlap: int = 3
     # Each call has a sideband, and is recorded.
     with_backend: bool = False
+    # How many of the calls use WebRTC. They have no backend.
+    webrtc_calls: int = 0
 
 
 async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     if unknown := set(plan.only) - FAULTS.keys():
         raise StartupError(f"There is no fault {unknown.pop()!r}: choose from {', '.join(FAULTS)}.")
+    if plan.webrtc_calls > plan.calls:
+        raise StartupError(f"--webrtc-calls is part of --calls, so it cannot be more than {plan.calls}.")
+    if plan.webrtc_calls and not importlib.util.find_spec("aiortc"):
+        raise StartupError("--webrtc-calls needs an extra: pip install 'stayline[webrtc]'.")
     # Any one worker has room for all the calls, so that a gap is the product's and not a shortage of slots.
     settings: dict[str, Any] = {"gateways": plan.gateways, "workers": plan.workers, "slots": plan.calls}
+    # A gateway holds a connection that was lost in silence for a while yet.
+    settings["max_webrtc_calls"] = 4 * plan.webrtc_calls
     with tempfile.TemporaryDirectory(prefix="stayline-chaos-") as folder:
         settings |= {"archive": folder, "record": True} if plan.with_backend else {}
         async with open_testbed(**settings, with_networks=True) as testbed:
@@ -79,7 +88,7 @@ class _Bench:
         self._plan = plan
         self._testbed = testbed
         self._rng = random.Random(plan.seed)
-        self._tasks: dict[EchoCaller, asyncio.Task[None]] = {}
+        self._tasks: dict[Caller, asyncio.Task[None]] = {}
         # The processes that a fault has in hand, and how many of each kind the faults under way may yet take.
         self._harmed: set[Child] = set()
         self._spare = {"worker": max(plan.workers - 1, 1), "gateway": max(plan.gateways - 1, 1), "redis": 1}
@@ -87,16 +96,14 @@ class _Bench:
         self.gaps = {name: report.Gaps() for name in (report.BASELINE, *FAULTS)}
 
     @property
-    def _callers(self) -> list[EchoCaller]:
+    def _callers(self) -> list[Caller]:
         return [caller for caller in self._tasks if not caller.over]
 
     async def run(self, archive: Archive) -> None:
         urls = list(self._testbed.urls)
         async with Background() as background:
-            for _ in range(self._plan.calls):
-                caller = EchoCaller(
-                    self._rng.sample(urls, len(urls)), self.tally, self._rng, with_backend=self._plan.with_backend
-                )
+            for number in range(self._plan.calls):
+                caller = self._new_caller(self._rng.sample(urls, len(urls)), is_webrtc=number < self._plan.webrtc_calls)
                 self._tasks[caller] = background.spawn(caller.run())
                 await asyncio.sleep(0.02)
             await self._until_all(lambda caller: caller.heard_at > 0)
@@ -110,7 +117,15 @@ class _Bench:
                 caller.finish()
             await self._until_all(lambda caller: caller.over)
         for caller in self._tasks:
-            await caller.check_archive(archive)
+            if isinstance(caller, EchoCaller):
+                await caller.check_archive(archive)
+
+    def _new_caller(self, urls: list[str], *, is_webrtc: bool) -> Caller:
+        if is_webrtc:
+            from stayline_cli.chaos.webrtc_caller import WebRtcCaller
+
+            return WebRtcCaller(urls, self.tally, self._rng)
+        return EchoCaller(urls, self.tally, self._rng, with_backend=self._plan.with_backend)
 
     async def _cause_each(self, faults: Iterator[tuple[int, tuple[str, float]]]) -> None:
         for number, (name, pause_s) in faults:
@@ -129,7 +144,7 @@ class _Bench:
 
     async def _cause(self, name: str, fault: Fault) -> None:
         victims: list[Child] = []
-        hit: list[EchoCaller] = []
+        hit: list[Caller] = []
 
         async def take_victim() -> Child:
             victim, its_callers = await self._choose_victim(fault)
@@ -149,7 +164,7 @@ class _Bench:
         await self._testbed.restart_and_wait(*victims)
         self._harmed.difference_update(victims)
 
-    async def _choose_victim(self, fault: Fault) -> tuple[Child, list[EchoCaller]]:
+    async def _choose_victim(self, fault: Fault) -> tuple[Child, list[Caller]]:
         """Wait for a process that has calls, and that no other fault has in hand."""
         while True:
             holders = await self._holders(fault, callers := self._callers)
@@ -160,7 +175,7 @@ class _Bench:
                 raise _NoCallIsLeft
             await asyncio.sleep(0.1)
 
-    async def _holders(self, fault: Fault, callers: list[EchoCaller]) -> Sequence[Child | None]:
+    async def _holders(self, fault: Fault, callers: list[Caller]) -> Sequence[Child | None]:
         testbed = self._testbed
         match fault.target:
             case "worker":
@@ -171,14 +186,14 @@ class _Bench:
                 return [testbed.redis] * len(callers)
 
     @contextlib.contextmanager
-    def _measuring(self, name: str, callers: list[EchoCaller]) -> Iterator[None]:
+    def _measuring(self, name: str, callers: list[Caller]) -> Iterator[None]:
         mark = object()
         for caller in callers:
             caller.longest_waits_s[mark] = 0.0
         yield
         self.gaps[name].waits_s += [caller.longest_waits_s.pop(mark) for caller in callers if not caller.over]
 
-    async def _until_all(self, condition: Callable[[EchoCaller], bool]) -> None:
+    async def _until_all(self, condition: Callable[[Caller], bool]) -> None:
         """Wait for every call to meet `condition`, and give up those that do not."""
         deadline = time.monotonic() + _LOST_AFTER_S
         while behind := [caller for caller in self._callers if not condition(caller)]:

@@ -107,8 +107,9 @@ async def open_testbed(
             return child
 
         pool = [await start("worker", engine="echo", max_sessions=slots, drain_timeout=5) for _ in range(workers)]
+        unset = {"max_webrtc_calls": 0, "webrtc_port": "", "webrtc_address": ""}
         by_port = {
-            port: await start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **gateway_settings)
+            port: await start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **unset | gateway_settings)
             for port in free_ports(_HOST, gateways)
         }
         testbed = Testbed(redis, url, by_port, pool, store, networks)

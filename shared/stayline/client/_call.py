@@ -16,7 +16,7 @@ import orjson
 
 from stayline.audio import split
 from stayline.client._outbox import Outbox
-from stayline.client._socket import EventSocket, is_final, not_stayline, problem_in
+from stayline.client._socket import EventSocket, Link, is_final, not_stayline, problem_in
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.validation import Json
 from stayline.runtime.tasks import Background, cancel
@@ -53,16 +53,10 @@ async def connect(
     """
     urls = [url] if isinstance(url, str) else list(url)
     query = {"call_id": call_id, "audio": int(audio)} if call_id is not None else {"model": model} if model else {}
-    call = Call(urls, api_key, query, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s)
-    await call._open()
-    running = asyncio.create_task(call._run())
-    try:
+    async with Call(
+        urls, api_key, query, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s
+    )._held() as call:
         yield call
-        with contextlib.suppress(TimeoutError, CallError):
-            await asyncio.wait_for(call.flush(), _FLUSH_WAIT_S)
-    finally:
-        await cancel([running])
-        await call._socket.hang_up()
 
 
 @dataclass(eq=False, repr=False)
@@ -85,7 +79,7 @@ class Call:
     # The session as the server last described it, and the URL of the gateway that the call is connected to.
     session: Json = field(init=False)
     url: str = field(init=False)
-    _socket: EventSocket = field(init=False)
+    _socket: Link = field(init=False)
 
     def __post_init__(self) -> None:
         self._received_seq = self.last_seq
@@ -138,6 +132,21 @@ class Call:
                 raise self._error
             await self._changed.wait()
 
+    @contextlib.asynccontextmanager
+    async def _held(self) -> AsyncIterator[Self]:
+        await self._open()
+        running = asyncio.create_task(self._run())
+        try:
+            yield self
+            with contextlib.suppress(TimeoutError, CallError):
+                await asyncio.wait_for(self.flush(), _FLUSH_WAIT_S)
+        finally:
+            await cancel([running])
+            await self._socket.hang_up()
+
+    async def _dial(self, query: Mapping[str, object]) -> tuple[Link, Json]:
+        return await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s)
+
     async def _open(self) -> None:
         for attempts_left in reversed(range(len(self._urls))):
             try:
@@ -153,7 +162,7 @@ class Call:
         if self.resume_token:
             query |= {"resume_token": self.resume_token, "last_seq": self._received_seq}
         self.url = next(self._next_url)
-        self._socket, greeting = await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s)
+        self._socket, greeting = await self._dial(query)
         if not (isinstance(greeting.get("resume_token"), str) and isinstance(greeting.get("session"), dict)):
             self._socket.abort()
             if greeting["type"] == "error":

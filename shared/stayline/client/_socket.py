@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import orjson
@@ -26,9 +27,20 @@ def is_final(error: CallError) -> bool:
     return error.close_code is None or error.close_code >= 4000 or error.close_code == 1009
 
 
-class EventSocket:
-    """One socket. Every way in which it can end raises `CallError`."""
+class Link(Protocol):
+    """One connection to one gateway. Every way in which it can end raises `CallError`."""
 
+    async def receive(self) -> Json: ...
+
+    async def send(self, frame: bytes) -> bool:
+        """Return False once it has closed. `receive` says why."""
+
+    async def hang_up(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+
+class EventSocket:
     def __init__(self, websocket: ClientConnection, silence_s: float) -> None:
         self._websocket = websocket
         self.silence_s = silence_s
@@ -92,7 +104,6 @@ class EventSocket:
             raise _lost(f"The socket closed with {code}.", code) from None
 
     async def send(self, frame: bytes) -> bool:
-        """Return False once the socket has closed. `receive` says why."""
         with contextlib.suppress(ConnectionClosed):
             await self._websocket.send(frame, text=True)
             return True

@@ -14,7 +14,7 @@ from stayline_gateway.transports.webrtc.secure import SecureLink
 
 # RTP has no acknowledgements, so probes stand in for them. While one is overdue, they go out twice as often.
 _PROBE_EVERY_S = 0.2
-# With no answer for this long, the reply waits. At 10% loss each way that happens by chance about once in eight hours.
+# With no answer for this long, the reply waits. Seven probes in a row must be lost for that to happen by chance.
 _PAUSE_AFTER_S = 0.9
 # What has reached a client may still be in its jitter buffer for so many frames.
 _FRAMES_IN_CLIENT = 100 // FRAME_MS

@@ -41,7 +41,7 @@ class MediaPort(asyncio.DatagramProtocol):
         self._by_address: dict[Address, WebRtcTransport] = {}
         self._certificate = RTCCertificate.generateCertificate()
         self._has_calls = asyncio.Event()
-        self._socket: asyncio.DatagramTransport
+        self._socket: Any  # A datagram transport, whose type lacks `get_write_buffer_size`.
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[Self]:
@@ -54,7 +54,7 @@ class MediaPort(asyncio.DatagramProtocol):
     def accept(
         self, sdp: str, hosts: tuple[str, str], has_given_up: Callable[[], Awaitable[bool]], *, is_new_call: bool
     ) -> tuple[WebRtcTransport, str]:
-        """Return a transport and its answer. `hosts` are the one that the request named, and the one that it reached."""
+        """Return a transport and its answer. `hosts` are the one that the request named and the one it reached."""
         if len(self._by_ufrag) >= self._max_calls:
             message = f"This gateway holds its {self._max_calls} WebRTC calls: try again, for another gateway."
             raise CallError(Problem("gateway_full", message, "server_error"))

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import orjson
@@ -87,7 +87,8 @@ class WebRtcApi:
         self._tasks.add(serving)
         serving.add_done_callback(self._tasks.discard)
         serving.add_done_callback(lambda _: port.release(call))
-        await asyncio.wait([serving, call.first_event], return_when=asyncio.FIRST_COMPLETED)
+        outcomes: list[asyncio.Future[Any]] = [serving, call.first_event]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
         if not call.first_event.done():  # The client has left.
             return Response(status_code=400)
         first = orjson.loads(call.first_event.result())
