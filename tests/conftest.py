@@ -22,6 +22,7 @@ SLOW = (
         "e2e/responses_api/",
         "e2e/agents/",
         "e2e/backend/",
+        "e2e/webrtc/",
         "e2e/test_admission",
     ),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),

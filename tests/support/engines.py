@@ -9,6 +9,7 @@ import msgspec
 import orjson
 
 from stayline.domain.events import Usage
+from stayline_cli.chaos import tones
 from stayline_worker.engine import CutShort, EngineError, LoudnessDetector, Message, Phrase, ToolCall
 from stayline_worker.engines.echo import Echo
 from stayline_worker.models.chat.jobs import ChatTextModel
@@ -52,6 +53,10 @@ class Scripted(Echo):
             case "recite":
                 for phrase in recital(int(argument), start=len(request.spoken_text.split())):
                     yield phrase
+            case "sing":
+                # As "recite", in tones that can be told apart after Opus.
+                for index in range(len(request.spoken_text.split()), int(argument)):
+                    yield Phrase(f" word{index}", tones.say(range(5 * index, 5 * index + 5)))
             case "halt":
                 # Only a successor gets to the end.
                 if not request.spoken_text:

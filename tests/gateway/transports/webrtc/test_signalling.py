@@ -1,0 +1,98 @@
+import socket
+
+import orjson
+import pytest
+from aiortc.sdp import SessionDescription
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stayline.domain.errors import Refusal, StartupError
+from stayline_gateway.transports.webrtc import addresses
+from stayline_gateway.transports.webrtc.events import fitted
+from stayline_gateway.transports.webrtc.sdp import Credentials, read_offer, write_answer
+
+TRANSPORT = ["a=ice-ufrag:abcd", f"a=ice-pwd:{'p' * 22}", "a=fingerprint:sha-256 AA:BB", "a=setup:actpass"]
+OFFER = [
+    *("v=0", "o=- 1 2 IN IP4 127.0.0.1", "s=-", "t=0 0", "a=group:BUNDLE 0 1 2"),
+    *("m=audio 9 UDP/TLS/RTP/SAVPF 0 111", "a=mid:0", "a=rtpmap:0 PCMU/8000", "a=rtpmap:111 opus/48000/2", *TRANSPORT),
+    *("m=video 9 UDP/TLS/RTP/SAVPF 96", "a=mid:1", "a=rtpmap:96 VP8/90000", *TRANSPORT),
+    *("m=application 9 UDP/DTLS/SCTP webrtc-datachannel", "a=mid:2", "a=sctp-port:5000", *TRANSPORT),
+]
+
+
+def answer_to(text):
+    return write_answer(read_offer(text), Credentials("ours", "q" * 22), "CC:DD", 7, [("127.0.0.1", 9000)])
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\n"])
+def test_video_is_rejected_and_the_rest_is_answered(line_end):
+    answer = SessionDescription.parse(answer_to(line_end.join(OFFER)))
+    assert [(each.kind, each.port, each.rtp.muxId) for each in answer.media] == [
+        ("audio", 9, "0"),
+        ("video", 0, "1"),
+        ("application", 9, "2"),
+    ]
+    assert (answer.media[0].fmt, answer.group[0].items) == ([111], ["0", "2"])
+
+
+@pytest.mark.parametrize(("stated", "obeyed"), [(None, 65_536), (8192, 8192), (0, 262_144), (10**9, 262_144)])
+def test_the_clients_message_size_is_obeyed(stated, obeyed):
+    lines = OFFER + [f"a=max-message-size:{stated}"] * (stated is not None)
+    assert read_offer("\n".join(lines)).max_message_bytes == obeyed
+
+
+@given(st.integers(0, len(OFFER) - 1), st.integers(0, 50), st.text(max_size=8))
+def test_a_damaged_offer_is_answered_or_refused(line, keep, ending):
+    damaged = [*OFFER[:line], OFFER[line][:keep] + ending, *OFFER[line + 1 :]]
+    try:
+        answer = answer_to("\n".join(damaged))
+    except Refusal as refusal:
+        answer = refusal.problem.code
+    assert answer == "invalid_offer" or answer.count("a=ice-lite") == 1
+
+
+JSON = st.recursive(
+    st.integers(0, 9) | st.integers(0, 3000).map("x".__mul__),
+    lambda inner: st.lists(inner, max_size=6) | st.dictionaries(st.text("abcdefg", max_size=2), inner, max_size=6),
+    max_leaves=30,
+)
+
+
+@given(st.dictionaries(st.sampled_from(["item", "response", "session", "delta"]), JSON))
+def test_an_event_is_fitted_and_keeps_its_type_and_number(fields):
+    event = orjson.dumps({"type": "response.done", "server_event_seq": 12, **fields})
+    got = orjson.loads(sent := fitted(event, 4096))
+    assert (len(sent) <= 4096, got["type"], got["server_event_seq"]) == (True, "response.done", 12)
+    assert ("omitted" in got) == (len(event) > 4096)
+
+
+@pytest.fixture
+def udp():
+    with addresses.bind("127.0.0.1", None, 0) as bound:
+        yield bound
+
+
+def test_addresses_as_they_are_typed(udp):
+    port = udp.getsockname()[1]
+    typed = ["203.0.113.7", "2001:db8::1", "[2001:db8::1]:5", "localhost:7-8"]
+    found = [("203.0.113.7", port), ("2001:db8::1", port), ("2001:db8::1", 5), ("127.0.0.1", 7), ("127.0.0.1", 8)]
+    assert addresses.resolve(typed, udp) == found
+
+
+@pytest.mark.parametrize(
+    "typed", ["udp://127.0.0.1", "127.0.0.1:0", "127.0.0.1:9-8", "127.0.0.1:70000", "127.0.0.1:1-99"]
+)
+def test_a_bad_address_names_its_flag(udp, typed):
+    with pytest.raises(StartupError, match="--webrtc-address"):
+        addresses.resolve([typed], udp)
+
+
+def test_a_gateway_on_every_address_announces_those_that_the_request_used():
+    with socket.socket(type=socket.SOCK_DGRAM) as unbound:
+        assert addresses.guess(unbound, "203.0.113.7", "10.0.0.2") == [("203.0.113.7", 0), ("10.0.0.2", 0)]
+        assert addresses.guess(unbound, "voice.example.com", "10.0.0.2") == [("10.0.0.2", 0)]
+
+
+def test_a_default_port_that_is_taken_gives_way(udp):
+    with addresses.bind("127.0.0.1", None, udp.getsockname()[1]) as second:
+        assert second.getsockname() != udp.getsockname()
