@@ -29,7 +29,7 @@ install: .venv/.installed
 
 clients: .tools/clients/.installed  ## The third-party clients that the examples use, each in its own environment.
 
-.tools/clients/.installed: $(wildcard examples/requirements/*.txt) | .venv/.installed
+.tools/clients/.installed: $(wildcard examples/requirements/*.txt) scripts/bootstrap.py | .venv/.installed
 	@$(PYTHON) scripts/bootstrap.py clients
 	@touch $@
 

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -37,6 +38,8 @@ CLIENTS = {
     "pipecat": ["pipecat-ai[openai,websocket]"],
     "vllm_omni": ["pybase64", "websockets", *_OMNI_SERVER],
 }
+# For the browser. Its package has a bundle with all that it depends on.
+AGENTS_JS = "@openai/agents-realtime@0.20.0"
 # Installed without their dependencies, which are those of a GPU server.
 BARE = {"vllm_omni": "vllm-omni==0.30.0"}
 
@@ -53,6 +56,7 @@ class Packages(NamedTuple):
 
 
 REDIS = Packages(("redis-server",), ("valkey", "redis"), "redis", "redis-server")
+NPM = Packages(("npm",), ("npm",), "node")
 # What the tests need: the commands that may be it, the arguments with which it shows that it works, and its packages.
 PROGRAMS = {
     "haproxy": ([["haproxy"]], ["-v"], Packages(("haproxy",), ("haproxy",), "haproxy")),
@@ -125,6 +129,17 @@ def clients() -> None:
         install = ("pip", "install", "--quiet", "--no-deps", "--python", folder, "-r", REQUIREMENTS / f"{name}.txt")
         if not (run(uv, "venv", "--quiet", "--clear", "--python", VENV, folder) and run(uv, *install)):
             sys.exit(f"Could not install the {name} client: the cause is above.")
+    (folder := TOOLS / "clients" / "agents_js").mkdir(exist_ok=True)
+    if not (
+        install(NPM, lambda: shutil.which("npm"))
+        and run("npm", "pack", "--silent", "--pack-destination", folder, AGENTS_JS)
+    ):
+        sys.exit(f"Could not fetch {AGENTS_JS}, for which npm must be on PATH.")
+    with tarfile.open(archive := next(folder.glob("*.tgz"))) as package:
+        bundle = package.extractfile("package/dist/bundle/openai-realtime-agents.umd.js")
+        assert bundle
+        (folder / "openai-realtime-agents.umd.js").write_bytes(bundle.read())
+    archive.unlink()
 
 
 def installers(packages: Packages) -> Iterator[list[list[str]]]:

@@ -1,12 +1,22 @@
-"""Real Chromium on the console."""
+"""Real Chromium, on the console or on another page."""
 
+import base64
 import contextlib
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from playwright.async_api import async_playwright, expect
 
 from scripts.bootstrap import find_program
+from stayline import audio
+from stayline_cli.chaos.tones import Ear
+from tests.support.processes import ROOT, free_port
+from tests.support.waiting import eventually
 
 expect.set_options(timeout=60_000)
+DEVICES = Path(__file__).with_name("devices.js").read_text()
 
 
 @contextlib.asynccontextmanager
@@ -47,3 +57,56 @@ async def type_in(page, text):
 
 def lines(page, role):
     return page.locator(f"#transcript .{role} p")
+
+
+async def speak(page, pcm):
+    """Into the microphone of a page that has `DEVICES`. It returns as the speech begins."""
+    await page.evaluate("(pcm) => speak(pcm)", base64.b64encode(pcm).decode())
+
+
+async def played(page):
+    """All that such a page has played of its peer connections."""
+    return base64.b64decode(await page.evaluate("played()"))
+
+
+async def heard(page):
+    (ear := Ear()).hear(await played(page))
+    return ear
+
+
+async def until_word(page, word):
+    async def has_come():
+        return (await heard(page)).latest >= word
+
+    await eventually(has_come, f"word {word}")
+
+
+async def until_silence(page):
+    began = len(await played(page))
+
+    async def is_silent():
+        return len(pcm := await played(page)) > began + 24_000 and audio.rms(pcm[-24_000:]) < 0.001
+
+    await eventually(is_silent, "silence")
+
+
+@contextlib.asynccontextmanager
+async def agents_example(browser, url, secret):
+    """examples/agents_in_browser, from an origin of its own, in a call."""
+    handler = partial(SimpleHTTPRequestHandler, directory=ROOT)
+    with ThreadingHTTPServer(("127.0.0.1", free_port()), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        page, faults = await (await browser.new_context(permissions=["microphone"])).new_page(), []
+        try:
+            page.on("pageerror", faults.append)
+            await page.add_init_script(DEVICES)
+            await page.goto(f"http://127.0.0.1:{server.server_port}/examples/agents_in_browser/")
+            await page.get_by_label("Server").fill(url)
+            await page.get_by_label("Client secret").fill(secret)
+            await page.get_by_role("button", name="Call").click()
+            await expect(page.get_by_role("status")).to_have_text("connected")
+            yield page
+        finally:
+            server.shutdown()
+            print(await page.locator("body").inner_text())
+    assert faults == []

@@ -59,13 +59,22 @@ export class Speaker {
   #endsAt = 0;
   #itemId = null;
   #itemSamples = 0;
+  #remote = null;
 
   constructor() {
     this.#analyser.connect(this.context.destination);
   }
 
   get level() {
-    return levelOf(this.#analyser);
+    return Math.max(levelOf(this.#analyser), this.#remote ? levelOf(this.#remote.analyser) : 0);
+  }
+
+  /** Count a MediaStream in `level`, which something else plays. */
+  watch(stream) {
+    this.#remote?.source.disconnect();
+    const [source, analyser] = [this.context.createMediaStreamSource(stream), new AnalyserNode(this.context, { fftSize: 512 })];
+    source.connect(analyser);
+    this.#remote = { source, analyser };
   }
 
   get playing() {

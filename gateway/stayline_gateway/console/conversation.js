@@ -12,19 +12,22 @@ export class Conversation {
   #turnEndedAt = null;
   #responding;
   #silencedItem = null;
+  // Over WebRTC the server plays the speech out, and says when it does.
+  #serverPlays;
 
   constructor(call, speaker, transcript) {
     this.#call = call;
     this.#speaker = speaker;
     this.#transcript = transcript;
     // A call that is resumed after a reload may be in mid-reply.
-    this.#responding = Boolean(call.ticket);
+    this.#responding = this.#serverPlays = Boolean(call.ticket);
     call.addEventListener("event", ({ detail }) => this.#take(detail));
   }
 
   /** Send lines that the user has typed, and ask for one answer to them all. */
   say(lines) {
     if (this.#responding) this.#call.send({ type: "response.cancel" });
+    if (this.#serverPlays && this.#call.transport === "webrtc") this.#call.send({ type: "output_audio_buffer.clear" });
     this.#silence();
     for (const { id, text } of lines) {
       const item = { id, type: "message", role: "user", content: [{ type: "input_text", text }] };
@@ -70,6 +73,13 @@ export class Conversation {
       case "response.output_audio.delta":
         if (id !== this.#silencedItem) this.#speaker.play(id, samplesOf(event.delta));
         return this.#answered(id);
+      case "output_audio_buffer.started":
+      case "output_audio_buffer.stopped":
+      case "output_audio_buffer.cleared":
+        this.#serverPlays = event.type.endsWith("started");
+        return;
+      case "conversation.item.truncated":
+        return transcript.get(id) && transcript.set(id, { interrupted: true });
       case "response.output_audio_transcript.delta":
         transcript.set(id, { role: "assistant", text: (transcript.get(id)?.text ?? "") + event.delta });
         return this.#answered(id);

@@ -14,6 +14,12 @@ const RETRY_MS = 2000;
 const DOUBLE_CLICK_MS = 600;
 const PROMPT_MS = 500; // A microphone that is already allowed opens sooner.
 const STATES = { connecting: "Connecting…", open: "Connected", resuming: "Connection lost. Resuming…", closed: "No call" };
+const TRANSPORTS = { webrtc: "WebRTC", websocket: "WebSocket" };
+const DROP_HINTS = {
+  webrtc: "It comes back in three seconds, and the answer goes on. What you say meanwhile is lost.",
+  websocket: "It comes back in three seconds. Keep talking: nothing is lost.",
+};
+const ASKED_TRANSPORT = new URLSearchParams(location.search).get("transport") ?? "auto";
 const NO_MICROPHONE = {
   NotAllowedError: "The microphone is blocked. Allow it for this site, by the icon beside the address.",
   NotFoundError: "No microphone was found. Plug one in.",
@@ -65,7 +71,7 @@ async function start() {
     const session = { ...settings.take(), model: ui.model.value || null };
     const secret = await ask("v1/realtime/client_secrets", ui.key.value.trim(), { session });
     transcript.replace(transcript.unsent);
-    join({ apiKey: secret.value });
+    join({ apiKey: secret.value, transport: ASKED_TRANSPORT });
     if (transcript.unsent.length) live.conversation.say(transcript.unsent);
     openMicrophone();
   } catch (error) {
@@ -78,7 +84,8 @@ async function start() {
 function resume(saved) {
   settings.values = saved.settings ?? {};
   transcript.replace(saved.lines);
-  join({ ticket: saved.ticket });
+  // A call that has fallen back does not wait for UDP again.
+  join({ ticket: saved.ticket, transport: saved.transport === "webrtc" ? ASKED_TRANSPORT : "websocket" });
   live.call.resumes = saved.resumes;
   mute(saved.muted);
   if (!saved.typedOnly) openMicrophone();
@@ -93,6 +100,7 @@ function join(options) {
   call.addEventListener("route", render);
   call.addEventListener("state", () => {
     if (call.state === "open") banner.clear("call");
+    if (call.state === "open" && call.transport === "webrtc") speaker.watch(call.speaker.srcObject);
     if (call.state === "closed") end();
     render();
   });
@@ -107,7 +115,7 @@ async function openMicrophone() {
   const prompt = setTimeout(tell, PROMPT_MS, "Waiting for the microphone: your browser is asking whether to allow it.");
   const gone = () => {
     mine.microphone?.close();
-    mine.microphone = null;
+    mine.microphone = mine.call.microphone = null;
     tell("The microphone has gone.");
     render();
   };
@@ -115,8 +123,9 @@ async function openMicrophone() {
     mine.microphone = await Microphone.open(sendAudio, gone);
     if (live !== mine) return mine.microphone.close();
     mine.microphone.muted = isMuted();
+    mine.call.microphone = mine.microphone.stream;
     // A page that has the microphone may play sound without a click, as it must after a reload.
-    mine.speaker.context.resume();
+    wake();
     banner.clear("microphone");
   } catch (error) {
     tell(NO_MICROPHONE[error.name] ?? `The microphone failed: ${error.message}`);
@@ -129,11 +138,16 @@ async function openMicrophone() {
 
 function sendAudio(samples) {
   try {
-    live?.call.sendAudio(samples);
+    if (live?.call.transport === "websocket") live.call.sendAudio(samples);
     banner.clear("backlog");
   } catch (error) {
     banner.show("backlog", `${error.message} What you say now is lost.`);
   }
+}
+
+function wake() {
+  for (const device of [live?.speaker, live?.microphone]) device?.context.resume();
+  live?.call.speaker?.play().catch(() => {}); // The page says that it is still silent.
 }
 
 function end() {
@@ -166,6 +180,8 @@ function render() {
   ui.talk.textContent = call ? "End call" : "Start talking";
   ui.mute.disabled = !live?.microphone;
   ui.drop.disabled = !call;
+  ui.transport.textContent = call?.state === "open" ? TRANSPORTS[call.transport] : "–";
+  ui.dropHint.textContent = DROP_HINTS[call?.transport] ?? "It comes back in three seconds.";
   ui.gateway.textContent = (call?.state === "open" && call.gateway) || "–";
   ui.worker.textContent = call?.worker || "–";
   ui.resumes.textContent = call?.resumes ?? "–";
@@ -199,9 +215,7 @@ ui.composer.addEventListener("submit", (event) => {
   settings.flush();
   live.conversation.say([line]);
 });
-for (const gesture of ["click", "keydown"]) {
-  addEventListener(gesture, () => [live?.speaker, live?.microphone].forEach((device) => device?.context.resume()));
-}
+for (const gesture of ["click", "keydown"]) addEventListener(gesture, wake);
 addEventListener("online", () => refreshIn(0));
 navigator.mediaDevices?.addEventListener("devicechange", openMicrophone);
 // Not every browser can be asked about this permission.
@@ -216,7 +230,7 @@ addEventListener("pagehide", () => {
   settings.flush();
   const { call, microphone, opening } = live;
   const sound = { typedOnly: !microphone && !opening, muted: isMuted() };
-  const saved = { ticket: call.ticket, resumes: call.resumes, settings: settings.values, ...sound };
+  const saved = { ticket: call.ticket, resumes: call.resumes, transport: call.transport, settings: settings.values, ...sound };
   try {
     sessionStorage.setItem(SAVED, JSON.stringify({ ...saved, lines: transcript.lines }));
   } catch {

@@ -1,11 +1,18 @@
-// A call to a Stayline server that outlives its sockets. It depends on nothing, so any page can import it.
+// A call to a Stayline server that outlives its connections. It depends on nothing, so any page can import it.
 // See docs/console.md.
 
 const SILENCE_MS = 4000; // A gateway acknowledges twice a second.
 const GREETING_MS = 10_000;
+const CHANNEL_MS = 3000; // From the answer to an offer until the first event. After that, UDP counts as blocked.
+const RTP_SILENCE_MS = 500; // A gateway sends 50 packets a second, even of silence.
+const RTP_POLL_MS = 100;
+const TRANSPORTS = ["websocket", "webrtc", "auto"];
 const MAX_DELAY_MS = 2000;
 const MAX_UNCONFIRMED_CHARS = 12 << 20;
 const AUDIO = "input_audio_buffer.append";
+
+const UNREACHABLE = { code: "connection_lost", message: "The server cannot be reached, or refuses this page." };
+const NO_UDP = { code: "udp_blocked", message: "WebRTC cannot reach the server. This network may block UDP." };
 
 export const SAMPLE_RATE = 24_000;
 
@@ -18,11 +25,18 @@ export class Call extends EventTarget {
   gateway = "";
   worker = "";
   resumes = 0;
+  /** "websocket" or "webrtc": what it is on, or is trying. */
+  transport = "websocket";
+  /** The audio element that plays the assistant over WebRTC. */
+  speaker = null;
 
   #url;
-  #protocols;
+  #apiKey;
+  #mayFallBack;
+  #iceServers;
+  #microphone;
   #resumeTimeoutMs;
-  #socket = null;
+  #link = null;
   #timer = 0;
   #token;
   #lastSeq;
@@ -32,25 +46,25 @@ export class Call extends EventTarget {
   #confirmed = 0;
   // What the ticket's page could not confirm, as pairs of a number and JSON. What it never sent has no number.
   #inherited;
+  #isNew;
   #attempts = 0;
   #lostAt = Date.now();
 
-  constructor({ url = location.origin, apiKey = "", model = "", ticket = null, resumeTimeoutMs = 300_000, callId = "", audio = false } = {}) {
+  constructor({ url = location.origin, apiKey = "", model = "", ticket = null, resumeTimeoutMs = 300_000, callId = "", audio = false, transport = "websocket", microphone = null, speaker = null, iceServers = [] } = {}) {
     super();
     this.#url = new URL(url);
-    this.#url.protocol = this.#url.protocol.replace("http", "ws");
     this.#url.pathname = this.#url.pathname.replace(/(\/v1(\/realtime)?)?\/*$/, "/v1/realtime");
     this.#url.searchParams.set("input_acks", "1");
     if (model) this.#url.searchParams.set("model", model);
     if (callId) this.#url.searchParams.set("call_id", callId);
     if (audio) this.#url.searchParams.set("audio", "1");
-    const encoded = apiKey.replace(/[^\w.-]/g, (char) => `%${char.charCodeAt(0).toString(16)}`);
-    const offer = `${encoded === apiKey ? "openai-insecure" : "stayline"}-api-key.${encoded}`;
-    this.#protocols = apiKey ? ["realtime", offer] : ["realtime"];
+    [this.#apiKey, this.#microphone, this.speaker, this.#iceServers] = [apiKey, microphone, speaker, iceServers];
     this.#resumeTimeoutMs = resumeTimeoutMs;
     this.#token = ticket?.token;
     this.#lastSeq = ticket?.lastSeq ?? 0;
     this.#inherited = ticket?.unconfirmed ?? [];
+    this.#isNew = !ticket;
+    this.#choose(transport);
     this.#dial();
   }
 
@@ -63,11 +77,29 @@ export class Call extends EventTarget {
     return { token: this.#token, lastSeq: this.#lastSeq, unconfirmed: [...this.#inherited, ...own] };
   }
 
-  /** The server gets the event exactly once, whatever happens to the socket. */
+  /** The MediaStream that is sent over WebRTC, or null. It can be set at any time. */
+  get microphone() {
+    return this.#microphone;
+  }
+
+  set microphone(stream) {
+    this.#microphone = stream;
+    this.#link.useMicrophone?.(stream);
+  }
+
+  /** Go on over "websocket", over "webrtc", or with "auto" over WebRTC where that works. */
+  moveTo(transport) {
+    if (this.state === "closed") throw new Error("The call is over.");
+    this.#choose(transport);
+    this.#retry(0);
+  }
+
+  /** The server gets the event exactly once, whatever happens to the connection. */
   send(event) {
     if (this.state === "closed") throw new Error("The call is over.");
     const json = JSON.stringify(event);
     if (this.#outboxChars + json.length > MAX_UNCONFIRMED_CHARS) throw new Error("Too much is waiting to be sent.");
+    if (this.transport === "webrtc" && !PeerLink.fits(json)) throw new Error("That event is too large for WebRTC.");
     this.#outbox.push(json);
     this.#outboxChars += json.length;
     if (this.state === "open") this.#write(this.#outbox.length - 1);
@@ -80,7 +112,7 @@ export class Call extends EventTarget {
     this.send({ type: AUDIO, audio });
   }
 
-  /** Lose the socket for a while, as a phone in a tunnel does. */
+  /** Lose the connection for a while, as a phone in a tunnel does. */
   drop(durationMs = 0) {
     if (this.state === "open") this.#retry(durationMs);
   }
@@ -91,35 +123,46 @@ export class Call extends EventTarget {
     this.#close(null);
   }
 
+  #choose(transport) {
+    if (!TRANSPORTS.includes(transport)) throw new Error(`The transport must be one of ${TRANSPORTS.join(", ")}.`);
+    const canPeer = Boolean(globalThis.RTCPeerConnection) && !this.#url.searchParams.has("call_id");
+    if (transport === "webrtc" && !canPeer) throw new Error("WebRTC is not for sidebands, and needs a browser that has it.");
+    this.transport = transport !== "websocket" && canPeer ? "webrtc" : "websocket";
+    this.#mayFallBack = transport === "auto";
+  }
+
   #dial() {
-    const url = new URL(this.#url);
-    // A caller's token goes in the first message, where no proxy logs it. A sideband's is nothing without the key.
-    const sendsToken = this.#token && !url.searchParams.has("call_id");
-    if (sendsToken) url.searchParams.set("resume", "1");
-    else if (this.#token) url.search += `&resume_token=${this.#token}&last_seq=${this.#lastSeq}`;
-    const socket = (this.#socket = new WebSocket(url, sendsToken ? ["realtime"] : this.#protocols));
     let lastError = null;
-    socket.onopen = () => {
-      if (!sendsToken) return;
-      const resume = { resume_token: this.#token, last_received_server_event_seq: this.#lastSeq };
-      socket.send(JSON.stringify({ type: "session.resume", ...resume }));
+    const request = { url: this.#url, apiKey: this.#apiKey, token: this.#token, lastSeq: this.#lastSeq };
+    const handlers = {
+      onMessage: (data) => {
+        const event = JSON.parse(data);
+        lastError = event.type === "error" ? event.error : null;
+        this.#expectWithin(SILENCE_MS);
+        // An error without a number is about this connection, which is about to close.
+        if (!lastError || event.server_event_seq || event.end_reason) this.#receive(event);
+        if (event.end_reason || lastError?.code === "call_hung_up") this.#close(lastError);
+        else if (event.type === "session.closed") this.#close(null);
+      },
+      onLost: (isFinal, error = lastError) => this.#lost(isFinal, error),
+      onAnswer: (token) => {
+        this.#token = token;
+        this.#expectWithin(CHANNEL_MS, () => this.#unserved(this.state === "connecting", NO_UDP));
+      },
+      onUnserved: (isFinal, error) => this.#unserved(isFinal, error),
     };
-    socket.onmessage = ({ data }) => {
-      const event = JSON.parse(data);
-      lastError = event.type === "error" ? event.error : null;
-      this.#expectWithin(SILENCE_MS);
-      // An error without a number is about this socket, which is about to close.
-      if (!lastError || event.server_event_seq || event.end_reason) this.#receive(event);
-      if (event.end_reason || lastError?.code === "call_hung_up") this.#close(lastError);
-      else if (event.type === "session.closed") this.#close(null);
-    };
-    socket.onclose = ({ code }) => this.#lost(code, lastError);
+    if (this.transport === "webrtc") {
+      const media = { microphone: this.#microphone, speaker: (this.speaker ??= new Audio()), iceServers: this.#iceServers };
+      this.#link = new PeerLink(request, media, handlers);
+    } else {
+      this.#link = new SocketLink(request, handlers);
+    }
     this.#expectWithin(GREETING_MS);
   }
 
-  #expectWithin(waitMs) {
+  #expectWithin(waitMs, otherwise = () => this.#lost(false, null)) {
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#lost(1006, null), waitMs);
+    this.#timer = setTimeout(otherwise, waitMs);
   }
 
   #receive(event) {
@@ -135,6 +178,8 @@ export class Call extends EventTarget {
     this.session = event.session ?? this.session;
     if (event.resume_token) {
       this.#token = event.resume_token;
+      // A call that was opened by an offer and has fallen back is still new to the page.
+      if (this.#isNew) [event.type, this.#isNew] = ["session.created", false];
       this.resumes += event.type === "session.resumed";
       this.#attempts = 0;
       if (this.state === "connecting") this.#takeOver(event.last_received_client_event_seq ?? 0);
@@ -159,13 +204,19 @@ export class Call extends EventTarget {
   }
 
   #write(index) {
-    this.#socket.send(`{"client_event_seq":${this.#confirmed + index + 1},${this.#outbox[index].slice(1)}`);
+    this.#link.send(`{"client_event_seq":${this.#confirmed + index + 1},${this.#outbox[index].slice(1)}`);
   }
 
-  #lost(code, error) {
+  /** WebRTC is not to be had, though a socket may be. */
+  #unserved(isFinal, error) {
+    if (this.#mayFallBack) this.moveTo("websocket");
+    else this.#lost(isFinal, error);
+  }
+
+  #lost(isFinal, error) {
     const waitedMs = this.state === "open" ? 0 : Date.now() - this.#lostAt;
-    if (!this.#token || code >= 4000 || code === 1009 || waitedMs > this.#resumeTimeoutMs) {
-      this.#close(error ?? { code: "connection_lost", message: "The server cannot be reached, or refuses this page." });
+    if (!this.#token || isFinal || waitedMs > this.#resumeTimeoutMs) {
+      this.#close(error ?? UNREACHABLE);
     } else {
       // The first try is at once. After that, clients that were cut off together spread out.
       this.#retry(Math.min(100 * (2 ** this.#attempts++ - 1), MAX_DELAY_MS) * (0.5 + Math.random() / 2));
@@ -173,7 +224,8 @@ export class Call extends EventTarget {
   }
 
   #retry(delayMs) {
-    this.#abandon(4000); // A close with 1000 would be a hang-up.
+    this.#link.close({ isHangUp: false });
+    clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.#dial(), delayMs);
     if (this.state === "open") {
       this.#lostAt = Date.now();
@@ -183,20 +235,134 @@ export class Call extends EventTarget {
 
   #close(error) {
     if (this.state === "closed") return;
-    this.#abandon(1000);
+    this.#link.close({ isHangUp: true });
+    clearTimeout(this.#timer);
     this.error = error;
     this.#enter("closed");
-  }
-
-  #abandon(code) {
-    clearTimeout(this.#timer);
-    this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = null;
-    this.#socket.close(code);
   }
 
   #enter(state) {
     this.state = state;
     this.dispatchEvent(new Event("state"));
+  }
+}
+
+/** One WebSocket. No handler is called after `close`. */
+class SocketLink {
+  #socket;
+
+  constructor({ url: base, apiKey, token, lastSeq }, { onMessage, onLost }) {
+    const url = new URL(base);
+    url.protocol = url.protocol.replace("http", "ws");
+    // A caller's token goes in the first message, where no proxy logs it. A sideband's is nothing without the key.
+    const sendsToken = token && !url.searchParams.has("call_id");
+    if (sendsToken) url.searchParams.set("resume", "1");
+    else if (token) url.search += `&resume_token=${token}&last_seq=${lastSeq}`;
+    const encoded = apiKey.replace(/[^\w.-]/g, (char) => `%${char.charCodeAt(0).toString(16)}`);
+    const key = `${encoded === apiKey ? "openai-insecure" : "stayline"}-api-key.${encoded}`;
+    const socket = (this.#socket = new WebSocket(url, apiKey && !sendsToken ? ["realtime", key] : ["realtime"]));
+    const resume = { type: "session.resume", resume_token: token, last_received_server_event_seq: lastSeq };
+    socket.onopen = () => sendsToken && socket.send(JSON.stringify(resume));
+    socket.onmessage = ({ data }) => onMessage(data);
+    socket.onclose = ({ code }) => onLost(code >= 4000 || code === 1009);
+  }
+
+  send(json) {
+    this.#socket.send(json);
+  }
+
+  close({ isHangUp }) {
+    this.#socket.onopen = this.#socket.onmessage = this.#socket.onclose = null;
+    this.#socket.close(isHangUp ? 1000 : 4000);
+  }
+}
+
+/** One peer connection. No handler is called after `close`. */
+class PeerLink {
+  #peer;
+  #audio;
+  #channel;
+  #closed = new AbortController();
+  #watch = 0;
+
+  /** A message may have 256 KiB, of which the event's number takes a few bytes. */
+  static fits(json) {
+    return new Blob([json]).size < 262_100;
+  }
+
+  constructor(request, { microphone, speaker, iceServers }, handlers) {
+    this.#peer = new RTCPeerConnection({ iceServers, bundlePolicy: "max-bundle" });
+    this.#audio = this.#peer.addTransceiver(microphone?.getAudioTracks()[0] ?? "audio");
+    this.#channel = this.#peer.createDataChannel("oai-events");
+    this.#channel.onmessage = ({ data }) => {
+      this.#watch ||= this.#watchPackets(() => handlers.onLost(false));
+      handlers.onMessage(data);
+      // There are no close codes. For any other end that is final, the next offer is refused with the reason.
+      if (JSON.parse(data).error?.code === "session_replaced") handlers.onLost(true);
+    };
+    this.#channel.onclose = () => handlers.onLost(false);
+    speaker.autoplay = true;
+    speaker.srcObject = new MediaStream([this.#audio.receiver.track]);
+    this.#negotiate(request, handlers).catch(() => {
+      if (this.#closed.signal.aborted) return;
+      if (request.token) handlers.onLost(false);
+      else handlers.onUnserved(true, UNREACHABLE);
+    });
+  }
+
+  async #negotiate({ url: base, apiKey, token, lastSeq }, { onAnswer, onLost, onUnserved }) {
+    const url = new URL(base);
+    url.protocol = url.protocol.replace("ws", "http");
+    url.pathname += "/calls";
+    const headers = { "Content-Type": "application/sdp" };
+    if (token) [headers["Stayline-Resume-Token"], url.search] = [token, `${url.search}&last_seq=${lastSeq}`];
+    else if (apiKey) headers.Authorization = `Bearer ${apiKey}`;
+    // The gateway needs none of our candidates: it learns the address from our checks.
+    await this.#peer.setLocalDescription();
+    const { signal } = this.#closed;
+    const answer = await fetch(url, { method: "POST", headers, body: this.#peer.localDescription.sdp, signal });
+    const { status } = answer;
+    if (status === 201) {
+      const sdp = await answer.text();
+      onAnswer(answer.headers.get("Stayline-Resume-Token"));
+      return this.#peer.setRemoteDescription({ type: "answer", sdp });
+    }
+    const { error } = await answer.json();
+    if ([404, 405, 501].includes(status) || error.code === "unsupported_session_resume") onUnserved(true, error);
+    else if (error.code === "gateway_full") onUnserved(false, error);
+    else onLost(status < 429, error);
+  }
+
+  /** A browser takes six seconds to notice a gateway that has gone. */
+  #watchPackets(onSilence) {
+    let [count, changedAt] = [0, performance.now()];
+    return setInterval(async () => {
+      const askedAt = performance.now();
+      const reports = [...(await this.#audio.receiver.getStats()).values()];
+      const received = reports.find(({ type }) => type === "inbound-rtp")?.packetsReceived ?? 0;
+      if (received !== count) [count, changedAt] = [received, askedAt];
+      else if (askedAt - changedAt > RTP_SILENCE_MS && !this.#closed.signal.aborted) onSilence();
+    }, RTP_POLL_MS);
+  }
+
+  useMicrophone(stream) {
+    if (!this.#closed.signal.aborted) this.#audio.sender.replaceTrack(stream?.getAudioTracks()[0] ?? null);
+  }
+
+  /** An event that cannot be sent stays unconfirmed, and goes over the next connection. */
+  send(json) {
+    if (this.#channel.readyState === "open") this.#channel.send(json);
+  }
+
+  /** To close the channel first is to hang up. That also lets its last events leave. */
+  close({ isHangUp }) {
+    this.#closed.abort();
+    clearInterval(this.#watch);
+    this.#channel.onmessage = this.#channel.onclose = null;
+    if (!isHangUp || this.#channel.readyState !== "open") return this.#peer.close();
+    this.#audio.receiver.track.stop();
+    this.#channel.close();
+    setTimeout(() => this.#peer.close(), CHANNEL_MS);
   }
 }
 

@@ -1,6 +1,7 @@
 """Offers, good and bad, and who is sent UDP."""
 
 import asyncio
+import os
 import re
 import socket
 
@@ -44,6 +45,7 @@ async def test_the_sdk_creates_a_call_whose_tools_its_sideband_answers(stack, rt
         assert (await rtc.until("session.created"))["session"]["instructions"] == "Be brief."
 
         async with client.realtime.connect(call_id=answer.response.headers["location"].rpartition("/")[2]) as sideband:
+            assert (await sideband.recv()).type == "session.created"
             await rtc.ask("call book")
             while (event := await sideband.recv()).type != "response.done":
                 pass
@@ -208,5 +210,5 @@ async def test_calls_share_one_port_and_are_told_the_public_address(tmp_path, wi
         second = run_stayline(
             "gateway", "--port", free_port(), "--webrtc-port", port, "--redis-url", deployment.redis_url
         )
-        assert second.returncode == 1
+        assert second.returncode == os.EX_CONFIG
         assert f"Cannot use UDP port {port}" in second.stderr

@@ -115,6 +115,7 @@ async def test_push_to_talk(caller):
 async def test_no_event_exceeds_the_channels_limit(stack, rtc):
     offer = re.sub(r"(?<=max-message-size:)\d+", "65536", await rtc.offer())
     await (caller := rtc).take_answer((await post(calls_url(stack.url), SDP | bearer(), content=offer)).text)
+    await caller.until("session.created")
     await caller.update(MANUAL)
     clip = {"type": "input_audio", "audio": base64.b64encode(noise(2000)).decode()}
     await caller.send(

@@ -45,7 +45,7 @@ def test_an_interruption_cuts_at_what_was_sent_and_spares_the_next_epoch():
     st.lists(st.sampled_from(["take", "take", "take", "confirm", "pause", "die"]), max_size=60),
 )
 def test_what_is_confirmed_is_the_speech_once_and_in_order_through_pauses_and_new_gateways(lengths_ms, steps):
-    log = [noise(length, seed=seq) for seq, length in enumerate(lengths_ms)]
+    log = [b"", *(noise(length, seed=seed) for seed, length in enumerate(lengths_ms))]
 
     def gateway(position):
         playout, _ = started(position)

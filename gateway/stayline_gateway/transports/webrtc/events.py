@@ -31,6 +31,10 @@ class EventChannel:
         self._flush()
         self._room.set()
 
+    @property
+    def is_closed(self) -> bool:
+        return self.channel is not None and self.channel.readyState == "closed"
+
     async def send(self, event: bytes) -> None:
         while self._waiting_bytes + (self.channel.bufferedAmount if self.channel else 0) > _MAX_WAITING_BYTES:
             self._room.clear()

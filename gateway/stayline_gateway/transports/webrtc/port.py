@@ -16,6 +16,7 @@ from aiortc import RTCCertificate
 from stayline.domain.errors import CallError, Problem
 from stayline.runtime.tasks import Background
 from stayline_gateway import metrics
+from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.store_errors import INTERNAL_ERROR
 from stayline_gateway.transports.webrtc import addresses
 from stayline_gateway.transports.webrtc.addresses import Address
@@ -52,7 +53,7 @@ class MediaPort(asyncio.DatagramProtocol):
                 yield self
 
     def accept(
-        self, sdp: str, hosts: tuple[str, str], has_given_up: Callable[[], Awaitable[bool]], *, is_new_call: bool
+        self, sdp: str, hosts: tuple[str, str], has_given_up: Callable[[], Awaitable[bool]], request: ConnectRequest
     ) -> tuple[WebRtcTransport, str]:
         """Return a transport and its answer. `hosts` are the one that the request named and the one it reached."""
         if len(self._by_ufrag) >= self._max_calls:
@@ -61,7 +62,7 @@ class MediaPort(asyncio.DatagramProtocol):
         offer = read_offer(sdp)
         if self._certificate.expires - datetime.datetime.now(datetime.UTC) < datetime.timedelta(days=1):
             self._certificate = RTCCertificate.generateCertificate()
-        call = WebRtcTransport(offer, self._certificate, self._send, has_given_up, is_new_call=is_new_call)
+        call = WebRtcTransport(offer, self._certificate, self._send, has_given_up, request)
         fingerprint = next(each.value for each in self._certificate.getFingerprints() if each.algorithm == "sha-256")
         candidates = self._announced or addresses.guess(self._udp, *hosts)
         answer = write_answer(offer, call.ice.local, fingerprint, call.media.sender.ssrc, candidates)

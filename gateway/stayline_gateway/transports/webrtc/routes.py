@@ -28,7 +28,8 @@ from stayline_gateway.http.routing import answer_errors
 if TYPE_CHECKING:
     from stayline_gateway.transports.webrtc.port import MediaPort
 
-EXPOSED_HEADERS = ("Location", "Stayline-Resume-Token")
+_TOKEN_HEADER = "Stayline-Resume-Token"
+EXPOSED_HEADERS = ("Location", _TOKEN_HEADER)
 NOT_INSTALLED = Problem(
     "webrtc_unsupported", "This gateway lacks WebRTC: pip install 'stayline[webrtc]'.", "server_error"
 )
@@ -64,7 +65,8 @@ class WebRtcApi:
     async def _answer(self, dialect: Dialect, http: Request) -> Response:
         context, query = self.context, http.query_params
         context.access.check_origin(http.headers)
-        grant, token = await context.access.grant(key_in(http.headers)), query.get("resume_token")
+        grant = await context.access.grant(key_in(http.headers))
+        token = http.headers.get(_TOKEN_HEADER, query.get("resume_token"))
         if isinstance(grant, Problem) and token is None:
             raise CallError(grant)
         if isinstance(port := self.port, Problem):
@@ -82,7 +84,7 @@ class WebRtcApi:
         )
         context.drain.raise_if_started()
         hosts = (http.url.hostname or "", http.scope["server"][0])
-        call, answer = port.accept(sdp, hosts, http.is_disconnected, is_new_call=token is None)
+        call, answer = port.accept(sdp, hosts, http.is_disconnected, request)
         serving = asyncio.create_task(serve_call(call, context, replace(request, playout=call.media.playout)))
         self._tasks.add(serving)
         serving.add_done_callback(self._tasks.discard)

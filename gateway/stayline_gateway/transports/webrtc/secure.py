@@ -85,6 +85,10 @@ class SecureLink:
         return self._dtls._tx_srtp.protect_rtcp(packet) if is_rtcp else self._dtls._tx_srtp.protect(packet)
 
     @property
+    def has_association(self) -> bool:
+        return self._sctp.state == "connected"
+
+    @property
     def has_unacknowledged(self) -> bool:
         return bool(self._sctp._data_channel_queue or self._sctp._outbound_queue or self._sctp._sent_queue)
 

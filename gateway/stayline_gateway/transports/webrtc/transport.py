@@ -14,6 +14,7 @@ from stayline.domain.errors import CallError, Problem
 from stayline.domain.limits import KIB, MIB, RTC_CONNECT_WAIT_S, RTC_SILENCE_WAIT_S
 from stayline.runtime.tasks import cancel
 from stayline_gateway.auth.rates import TokenBucket
+from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.transport import Disconnected, Ending, Message, Unreadable, Voice
 from stayline_gateway.transports.webrtc.addresses import Address
 from stayline_gateway.transports.webrtc.events import EventChannel
@@ -40,15 +41,15 @@ class WebRtcTransport:
         certificate: RTCCertificate,
         send_to: Callable[[bytes, Address], None],
         has_given_up: Callable[[], Awaitable[bool]],
-        *,
-        is_new_call: bool,
+        request: ConnectRequest,
     ) -> None:
         """`has_given_up` says whether the client has stopped waiting for the answer to its offer."""
         self.ice = IceLite(offer.ice, send_to)
         self._link = SecureLink(certificate, offer, self.ice.send)
         self.media = Media(offer, self.ice, self._link, self._receive_voice)
         self._events = EventChannel(offer.max_message_bytes) if offer.data else None
-        self._has_given_up, self._is_new_call = has_given_up, is_new_call
+        self._has_given_up = has_given_up
+        self._is_new_call, self._resumes_itself = request.resume_token is None, request.wants_input_acks
         # It says whether the call was opened or resumed, or else why not.
         self.first_event: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self._connecting: asyncio.Task[None] | None = None
@@ -148,7 +149,9 @@ class WebRtcTransport:
         return is_opening or (self._link.is_open and self._link.has_unacknowledged)
 
     def _note_closed(self) -> None:
-        self.fail(Disconnected("it closed the connection", hung_up=True))
+        """WebRTC has no close codes. A client that resumes also closes to redial, and hangs up by its channel alone."""
+        is_channel_alone = self._events is not None and self._events.is_closed and self._link.has_association
+        self.fail(Disconnected("it closed the connection", hung_up=is_channel_alone or not self._resumes_itself))
 
     def _receive_message(self, message: str | bytes) -> None:
         advice = "Binary messages are not accepted: send each event as JSON text."
