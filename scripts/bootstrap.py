@@ -126,8 +126,8 @@ def clients() -> None:
     uv = find_uv()
     for name in CLIENTS:
         folder = TOOLS / "clients" / name
-        install = ("pip", "install", "--quiet", "--no-deps", "--python", folder, "-r", REQUIREMENTS / f"{name}.txt")
-        if not (run(uv, "venv", "--quiet", "--clear", "--python", VENV, folder) and run(uv, *install)):
+        adding = ("pip", "install", "--quiet", "--no-deps", "--python", folder, "-r", REQUIREMENTS / f"{name}.txt")
+        if not (run(uv, "venv", "--quiet", "--clear", "--python", VENV, folder) and run(uv, *adding)):
             sys.exit(f"Could not install the {name} client: the cause is above.")
     (folder := TOOLS / "clients" / "agents_js").mkdir(exist_ok=True)
     if not (
