@@ -17,6 +17,18 @@ from tests.support.waiting import eventually
 
 expect.set_options(timeout=60_000)
 DEVICES = Path(__file__).with_name("devices.js").read_text()
+# It makes `call` and `events`. Offers go to the gateway that `gateway` names, as a load balancer would send them.
+MODULE = """async (options) => {
+  const { Call } = await import("/console/stayline.js"), { fetch } = window;
+  window.fetch = (url, init) => fetch(`${url}`.replace(location.origin, window.gateway ?? location.origin), init);
+  const microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
+  Object.assign(window, { call: new Call({ microphone, ...options }), events: [] });
+  call.addEventListener("event", ({ detail }) => events.push(detail));
+  window.ask = (text) => {
+    call.send({ type: "conversation.item.create", item: { role: "user", content: [{ type: "input_text", text }] } });
+    call.send({ type: "response.create" });
+  };
+}"""
 
 
 @contextlib.asynccontextmanager
@@ -48,6 +60,18 @@ async def console(browser, gateway, *, microphone=True, script="", path="", **se
         print(await page.locator("body").inner_text())
         await context.close()
     assert faults == []
+
+
+async def module(browser, gateway, **options):
+    page = await browser.new_page()
+    await page.add_init_script(DEVICES)
+    await page.goto(f"{gateway.http}/healthz")
+    await page.evaluate(MODULE, options)
+    return page
+
+
+async def until(page, expression):
+    return await eventually(lambda: page.evaluate(expression), expression)
 
 
 async def type_in(page, text):

@@ -202,8 +202,8 @@ class Worker(Process):
 class Deployment:
     """Starts processes on request and ends them all. A traceback in a log fails the test unless it expects one."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, *, shows_logs=True):
+        self.folder, self._shows_logs = folder, shows_logs
         self.redis_url = None
         self.expects_traceback = False
         # Python that each gateway and worker runs first: see site/sitecustomize.py.
@@ -267,5 +267,6 @@ class Deployment:
             for process in reversed(self._processes):
                 process.save_coverage()
                 process.kill()
-            print(self.logs)
+            if self._shows_logs:
+                print(self.logs)
         assert self.expects_traceback or "Traceback" not in self.logs

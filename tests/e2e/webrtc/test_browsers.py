@@ -15,8 +15,10 @@ from tests.support.browser import (
     console,
     heard,
     lines,
+    module,
     speak,
     type_in,
+    until,
     until_silence,
     until_word,
 )
@@ -25,18 +27,6 @@ from tests.support.processes import SCRIPTED, WEBRTC, Deployment, free_port
 from tests.support.waiting import eventually
 
 WORDS = range(25)
-# It makes `call` and `events`. Offers go to the gateway that `gateway` names, as a load balancer would send them.
-MODULE = """async (options) => {
-  const { Call } = await import("/console/stayline.js"), { fetch } = window;
-  window.fetch = (url, init) => fetch(`${url}`.replace(location.origin, window.gateway ?? location.origin), init);
-  const microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
-  Object.assign(window, { call: new Call({ microphone, ...options }), events: [] });
-  call.addEventListener("event", ({ detail }) => events.push(detail));
-  window.ask = (text) => {
-    call.send({ type: "conversation.item.create", item: { role: "user", content: [{ type: "input_text", text }] } });
-    call.send({ type: "response.create" });
-  };
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -50,18 +40,6 @@ def stack(tmp_path_factory):
 async def browser():
     async with chromium() as browser:
         yield browser
-
-
-async def module(browser, gateway, **options):
-    page = await browser.new_page()
-    await page.add_init_script(DEVICES)
-    await page.goto(f"{gateway.http}/healthz")
-    await page.evaluate(MODULE, options)
-    return page
-
-
-async def until(page, expression):
-    return await eventually(lambda: page.evaluate(expression), expression)
 
 
 async def test_the_console_talks_over_webrtc_and_says_so(stack, browser):

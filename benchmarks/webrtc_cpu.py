@@ -1,0 +1,105 @@
+"""A WebRTC call's CPU in the gateway, beside stock aiortc, and how many calls a gateway sends to in real time.
+
+Run it as `.venv/bin/python benchmarks/webrtc_cpu.py FILE...`. Each call says the files and hears speech all the while,
+which is the most that a call can cost. Our gateway also writes to Redis and relays events; the baseline does neither.
+"""
+
+import asyncio
+import fractions
+import itertools
+import sys
+import time
+from pathlib import Path
+
+import av
+import httpx2
+import orjson
+import psutil
+import uvloop
+from aiortc import RTCRtpReceiver
+
+import speech
+from servers import HOST, free_port, serving
+from stayline import audio
+from stayline_cli.bench import clips
+from stayline_cli.chaos.peer import Microphone, Peer
+from stayline_cli.chaos.testbed import open_testbed
+from stayline_cli.tables import table
+from stayline_gateway.transports.webrtc import opus
+from stayline_gateway.transports.webrtc.rtp import FRAME_MS, FRAME_SAMPLES
+from transport import cpu_s
+
+WARM_UP_S, MEASURE_S, TURN_S = 5, 10, 2
+MANUAL = {"type": "realtime", "audio": {"input": {"turn_detection": None}}}
+
+
+class Callers:
+    """They share two cores with what they measure, so they send packets that were encoded before, and decode none."""
+
+    def __init__(self, pcm: bytes) -> None:
+        encoder, self.received = opus.Encoder(), 0
+        packets = [encoder.encode(frame) for frame in list(audio.split(pcm, FRAME_MS))[:-1]]
+
+        async def recv(microphone: Microphone) -> av.Packet:
+            began, numbers = vars(microphone).setdefault("clock", (time.monotonic(), itertools.count()))
+            await asyncio.sleep(began + (number := next(numbers)) * FRAME_MS / 1000 - time.monotonic())
+            packet = av.Packet(packets[number % len(packets)])
+            packet.pts, packet.time_base = number * FRAME_SAMPLES, fractions.Fraction(1, audio.SAMPLE_RATE)
+            return packet
+
+        async def count(_: RTCRtpReceiver, packet: object, arrival_time_ms: int) -> None:
+            self.received += len(packet.payload) > len(opus.SILENCE)
+
+        Microphone.recv, RTCRtpReceiver._handle_rtp_packet = recv, count
+
+    async def measure(self, port: int, pid: int, calls: int) -> tuple[float, float]:
+        """Return a call's share of a core, and the share of the speech that was due which came, both in percent."""
+        peers, process = [Peer(print) for _ in range(calls)], {"server": [psutil.Process(pid)]}
+        async with httpx2.AsyncClient(base_url=f"http://{HOST}:{port}", trust_env=False, timeout=30) as client:
+            for peer in peers:
+                form = {"sdp": (None, await peer.offer()), "session": (None, orjson.dumps(MANUAL))}
+                await peer.take_answer((await client.post("/v1/realtime/calls", files=form)).raise_for_status().text)
+        echoing = asyncio.create_task(self._have_echoed(peers))
+        await asyncio.sleep(WARM_UP_S)
+        self.received, before, began = 0, cpu_s(process)["server"], time.monotonic()
+        await asyncio.sleep(MEASURE_S)
+        call_s = calls * (time.monotonic() - began)
+        found = 100 * (cpu_s(process)["server"] - before) / call_s, self.received * FRAME_MS / 10 / call_s
+        echoing.cancel()
+        await asyncio.gather(*(peer.close() for peer in peers))
+        return found
+
+    async def _have_echoed(self, peers: list[Peer]) -> None:
+        """Each turn is echoed while the next is said. The first is longer, so that a reply is always waiting."""
+        await asyncio.sleep(TURN_S)
+        for peer in itertools.cycle(peers):
+            peer.channel.send('{"type":"input_audio_buffer.commit"}')
+            peer.channel.send('{"type":"response.create"}')
+            await asyncio.sleep(TURN_S / len(peers) * 0.9)
+
+
+async def ours(callers: Callers, calls: int) -> tuple[float, float]:
+    async with open_testbed(gateways=1, workers=1, slots=calls, max_webrtc_calls=calls) as testbed:
+        ((port, gateway),) = testbed.gateways.items()
+        return await callers.measure(port, gateway.pid, calls)
+
+
+async def stock(callers: Callers, calls: int) -> tuple[float, float]:
+    port = free_port()
+    async with serving(port, "/docs", sys.executable, Path(__file__).with_name("stock_aiortc.py"), port) as child:
+        return await callers.measure(port, child.pid, calls)
+
+
+async def main(pcm: bytes, counts: list[int]) -> None:
+    callers, rows = Callers(pcm), []
+    for calls in counts:
+        own, other = await ours(callers, calls), await stock(callers, calls)
+        rows.append([calls, *(f"{value:.1f}" for value in (*own, *other)), f"{own[0] / other[0]:.2f}"])
+    print(table(["calls", "ours: % of a core each", "% sent", "stock: % of a core each", "% sent", "ratio"], *rows))
+
+
+if __name__ == "__main__":
+    parser = speech.real_speech(__doc__)
+    parser.add_argument("--calls", type=int, nargs="+", default=[1, 10, 20, 30, 40, 50])
+    arguments = parser.parse_args()
+    uvloop.run(main(b"".join(clips.read(arguments.files)), arguments.calls))
