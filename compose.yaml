@@ -57,6 +57,10 @@ services:
       STAYLINE_PORT: 8000
       STAYLINE_API_KEY: ${STAYLINE_API_KEY:-}
       STAYLINE_ALLOW_KEYLESS: "true"
+      STAYLINE_WEBRTC_ADDRESS: 127.0.0.1:${WEBRTC_PORTS:-8100-8131}
+    # For WebRTC. Each gateway gets one of these and cannot know which, so it announces them all.
+    ports:
+      - "127.0.0.1:${WEBRTC_PORTS:-8100-8131}:8000/udp"
     # For STAYLINE_ARCHIVE=/calls.
     volumes:
       - calls:/calls

@@ -37,9 +37,12 @@ WATCH = """async () => {
   };
   call.addEventListener("event", ({ detail }) => {
     at[detail.type] ??= performance.now();
-    if (detail.type === "response.output_audio.delta") speaker.play(detail.item_id, samplesOf(detail));
+    if (detail.type === "response.output_audio.delta") speaker.play(detail.item_id, samplesOf(detail.delta));
     if (detail.type === "input_audio_buffer.speech_started") speaker.stop();
   });
+  // Or the echo would begin with silence.
+  const input = { turn_detection: { type: "server_vad", prefix_padding_ms: 0 } };
+  call.send({ type: "session.update", session: { audio: { input } } });
   if (call.transport === "websocket") await Microphone.open((samples) => call.sendAudio(samples));
   window.sounds = (since) => frames_played.filter(([time, isLoud]) => isLoud && time > since).map(([time]) => time);
 }"""

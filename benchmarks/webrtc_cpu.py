@@ -8,6 +8,7 @@ import asyncio
 import fractions
 import itertools
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -29,7 +30,7 @@ from stayline_gateway.transports.webrtc import opus
 from stayline_gateway.transports.webrtc.rtp import FRAME_MS, FRAME_SAMPLES
 from transport import cpu_s
 
-WARM_UP_S, MEASURE_S, TURN_S = 5, 10, 2
+WARM_UP_S, MEASURE_S = 3, 10
 MANUAL = {"type": "realtime", "audio": {"input": {"turn_detection": None}}}
 
 
@@ -59,27 +60,21 @@ class Callers:
             for peer in peers:
                 form = {"sdp": (None, await peer.offer()), "session": (None, orjson.dumps(MANUAL))}
                 await peer.take_answer((await client.post("/v1/realtime/calls", files=form)).raise_for_status().text)
-        echoing = asyncio.create_task(self._have_echoed(peers))
+        await asyncio.sleep(WARM_UP_S)
+        for peer in peers:
+            peer.channel.send('{"type":"response.create"}')
         await asyncio.sleep(WARM_UP_S)
         self.received, before, began = 0, cpu_s(process)["server"], time.monotonic()
         await asyncio.sleep(MEASURE_S)
         call_s = calls * (time.monotonic() - began)
         found = 100 * (cpu_s(process)["server"] - before) / call_s, self.received * FRAME_MS / 10 / call_s
-        echoing.cancel()
         await asyncio.gather(*(peer.close() for peer in peers))
         return found
 
-    async def _have_echoed(self, peers: list[Peer]) -> None:
-        """Each turn is echoed while the next is said. The first is longer, so that a reply is always waiting."""
-        await asyncio.sleep(TURN_S)
-        for peer in itertools.cycle(peers):
-            peer.channel.send('{"type":"input_audio_buffer.commit"}')
-            peer.channel.send('{"type":"response.create"}')
-            await asyncio.sleep(TURN_S / len(peers) * 0.9)
 
-
-async def ours(callers: Callers, calls: int) -> tuple[float, float]:
-    async with open_testbed(gateways=1, workers=1, slots=calls, max_webrtc_calls=calls) as testbed:
+async def ours(callers: Callers, calls: int, environment: dict[str, str]) -> tuple[float, float]:
+    bed = open_testbed(gateways=1, workers=1, slots=calls, environment=environment, max_webrtc_calls=calls)
+    async with bed as testbed:
         ((port, gateway),) = testbed.gateways.items()
         return await callers.measure(port, gateway.pid, calls)
 
@@ -92,14 +87,17 @@ async def stock(callers: Callers, calls: int) -> tuple[float, float]:
 
 async def main(pcm: bytes, counts: list[int]) -> None:
     callers, rows = Callers(pcm), []
-    for calls in counts:
-        own, other = await ours(callers, calls), await stock(callers, calls)
-        rows.append([calls, *(f"{value:.1f}" for value in (*own, *other)), f"{own[0] / other[0]:.2f}"])
+    engine = {"PYTHONPATH": str(Path(__file__).parent), "STAYLINE_ENGINE": "talking_engine.Talking"}
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(pcm)
+        for calls in counts:
+            own, other = await ours(callers, calls, engine | {"SPEECH": file.name}), await stock(callers, calls)
+            rows.append([calls, *(f"{value:.1f}" for value in (*own, *other)), f"{own[0] / other[0]:.2f}"])
     print(table(["calls", "ours: % of a core each", "% sent", "stock: % of a core each", "% sent", "ratio"], *rows))
 
 
 if __name__ == "__main__":
     parser = speech.real_speech(__doc__)
-    parser.add_argument("--calls", type=int, nargs="+", default=[1, 10, 20, 30, 40, 50])
+    parser.add_argument("--calls", type=int, nargs="+", default=[1, 5, 10, 30, 40, 50])
     arguments = parser.parse_args()
     uvloop.run(main(b"".join(clips.read(arguments.files)), arguments.calls))

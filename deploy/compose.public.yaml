@@ -8,3 +8,6 @@ services:
     environment:
       STAYLINE_API_KEY: ${STAYLINE_API_KEY:?a public server needs a key, such as one from 'openssl rand -hex 24'}
       STAYLINE_ALLOW_KEYLESS: "false"
+      STAYLINE_WEBRTC_ADDRESS: ${WEBRTC_HOST:-127.0.0.1}:${WEBRTC_PORTS:-8100-8131}
+    ports: !override
+      - "${WEBRTC_PORTS:-8100-8131}:8000/udp"

@@ -32,10 +32,13 @@ def check_settings(role, variables, grace_s):
 
 
 @pytest.mark.parametrize("overrides", [c for n in range(4) for c in itertools.combinations(VARIANTS, n)], ids="+".join)
-def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer(compose, overrides):
+def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer_and_udp(compose, overrides):
     services = compose(*overrides, STAYLINE_API_KEY="k", REF_VOICE="./voice.wav")
-    ((name, (port,)),) = [(name, service["ports"]) for name, service in services.items() if "ports" in service]
-    assert (name, port.get("host_ip")) == ("balancer", None if "public" in overrides else "127.0.0.1")
+    published = {(name, port["protocol"]): port for name, each in services.items() for port in each.get("ports", ())}
+    assert published.keys() == {("balancer", "tcp"), ("gateway", "udp")}
+    assert {port.get("host_ip") for port in published.values()} == {None if "public" in overrides else "127.0.0.1"}
+    announced = services["gateway"]["environment"]["STAYLINE_WEBRTC_ADDRESS"]
+    assert announced == f"127.0.0.1:{published['gateway', 'udp']['published']}"
     assert list(services["redis"]["networks"]) == ["store"]
     for service in services.values():
         assert ("healthcheck" in service, "container_name" in service) == (True, False)

@@ -17,10 +17,12 @@ from tests.support.waiting import eventually
 
 expect.set_options(timeout=60_000)
 DEVICES = Path(__file__).with_name("devices.js").read_text()
-# It makes `call` and `events`. Offers go to the gateway that `gateway` names, as a load balancer would send them.
+# It makes `call` and `events`. It connects to the gateway that `gateway` names, as through a load balancer.
 MODULE = """async (options) => {
   const { Call } = await import("/console/stayline.js"), { fetch } = window;
-  window.fetch = (url, init) => fetch(`${url}`.replace(location.origin, window.gateway ?? location.origin), init);
+  const routed = (url) => `${url}`.replace(location.host, new URL(window.gateway ?? location).host);
+  window.fetch = (url, init) => fetch(routed(url), init);
+  window.WebSocket = class extends WebSocket { constructor(url, protocols) { super(routed(url), protocols); } };
   const microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
   Object.assign(window, { call: new Call({ microphone, ...options }), events: [] });
   call.addEventListener("event", ({ detail }) => events.push(detail));
