@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: up check test lint install clients redis programs pins
+.PHONY: up check test test-sip lint install clients redis programs pins
 
 up: install redis  ## Serve on port 8000. Pass flags as ARGS="--engine echo".
 	@exec $(BIN)/stayline up $(ARGS)
@@ -13,6 +13,11 @@ check: lint redis  ## The lint, and the tests that need no models and cause no f
 test: install clients redis programs  ## Run every test, with branch coverage. Pass pytest's arguments as ARGS.
 	$(BIN)/stayline download
 	$(PYTEST) --cov $(ARGS)
+
+test-sip: install redis programs  ## The tests with a real Asterisk, which is taken from Debian unstable.
+	$(BIN)/python scripts/asterisk.py
+	$(BIN)/stayline download
+	$(BIN)/pytest -m sip $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

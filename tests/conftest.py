@@ -23,6 +23,7 @@ SLOW = (
         "e2e/agents/",
         "e2e/backend/",
         "e2e/webrtc/",
+        "e2e/phone/",
         "e2e/test_admission",
     ),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),

@@ -28,6 +28,7 @@ def main(env_file: Path | None) -> None:
 @main.command()
 @options.gateway
 @options.records
+@options.phone
 @option("--workers", "How many workers to run.", type=click.IntRange(1, 64), default=1)
 @option("--redis-url", "A Redis to use instead of a private one.")
 @option("--data-dir", "Where the private Redis keeps its files.  [default: your data folder]", type=Path)
@@ -48,15 +49,25 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @options.redis_url
 @options.gateway
 @options.records
+@options.phone
 @options.drain_delay
 @options.logging
-def gateway(log_level: str, **settings: Any) -> None:
+def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""
+    from stayline_cli.settings.phone_file import read_directory
     from stayline_gateway.server import serve
-    from stayline_gateway.settings import GatewaySettings, RecordSettings
+    from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings
 
-    records = RecordSettings(**{field.name: settings.pop(field.name) for field in dataclasses.fields(RecordSettings)})
-    run("gateway", serve(GatewaySettings(**settings), records), log_level)
+    records, phone = (
+        {field.name: settings.pop(field.name) for field in dataclasses.fields(kind)}
+        for kind in (RecordSettings, PhoneSettings)
+    )
+
+    async def start() -> None:
+        directory = read_directory(phone_file)
+        await serve(GatewaySettings(**settings), RecordSettings(**records), PhoneSettings(**phone), directory)
+
+    run("gateway", start(), log_level)
 
 
 @main.command()

@@ -1,4 +1,4 @@
-"""A restaurant's booking line. The page only speaks and listens: this backend owns the agent and makes the bookings.
+"""A restaurant's booking line. A page or a phone only speaks and listens: this backend owns the agent and books.
 
 See README.md beside it for how to run it.
 """
@@ -75,6 +75,10 @@ async def join(visit: str, call_id: str) -> None:
     answer = await stayline.get(f"/calls/{call_id}")
     if not answer.is_success or answer.json()["metadata"].get("visit") != visit:
         raise HTTPException(404)
+    start_attending(call_id)
+
+
+def start_attending(call_id: str) -> None:
     if call_id not in attending:
         attending[call_id] = asyncio.create_task(attend(call_id))
         attending[call_id].add_done_callback(lambda _: attending.pop(call_id))
@@ -121,6 +125,11 @@ async def webhook(request: Request) -> None:
             event = sdk.webhooks.unwrap(await request.body(), request.headers, secret=WEBHOOK_SECRET)
     except ValueError:
         raise HTTPException(400) from None
-    if event.type == "realtime.call.ended":
+    if event.type == "realtime.call.incoming":  # The phone rings.
+        answer = await stayline.post(f"/calls/{event.data.call_id}/accept", json=AGENT)
+        if not answer.is_client_error:  # Or its caller has hung up, or has been told that we are busy.
+            answer.raise_for_status()
+            start_attending(event.data.call_id)
+    elif event.type == "realtime.call.ended":
         record = (await stayline.get(f"/calls/{event.data.call_id}")).raise_for_status().text
         await asyncio.to_thread(store, "INSERT OR REPLACE INTO calls VALUES (?, ?)", event.data.call_id, record)

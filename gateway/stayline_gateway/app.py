@@ -21,7 +21,11 @@ from stayline_gateway.http.audio.routes import AudioApi
 from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
 from stayline_gateway.records.office import Office
-from stayline_gateway.settings import GatewaySettings, RecordSettings
+from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings
+from stayline_gateway.transports.phone import control
+from stayline_gateway.transports.phone import routes as carriers
+from stayline_gateway.transports.phone.agents import Directory
+from stayline_gateway.transports.phone.switchboard import Switchboard
 from stayline_gateway.transports.webrtc.routes import EXPOSED_HEADERS, TURNED_OFF, WebRtcApi
 from stayline_gateway.transports.websocket import routes as websocket
 
@@ -39,6 +43,8 @@ class Gateway:
         settings: GatewaySettings,
         records: RecordSettings | None = None,
         media: "MediaPort | Problem" = TURNED_OFF,
+        phone: PhoneSettings | None = None,
+        directory: Directory | None = None,
     ) -> None:
         # `stopping` makes `/readyz` fail, for the load balancer to notice. Clients are served as usual until `drain`.
         self.stopping, self.drain = asyncio.Event(), Drain()
@@ -68,7 +74,11 @@ class Gateway:
         console.mount(app)
         models.mount(api, store)
         client_secrets.mount(api, store)
-        calls.mount(Api(app, access, refuses_secrets=True), self._office.library)
+        calls.mount(backend_api := Api(app, access, refuses_secrets=True), self._office.library)
+        phone = phone or PhoneSettings()
+        switchboard = Switchboard(context, directory or Directory(), self._office.webhooks, phone.ring_timeout)
+        carriers.mount(app, switchboard, phone)
+        control.mount(backend_api, switchboard)
         ResponsesApi(store, self.drain, settings.response_ttl).mount(api)
         AudioApi(store, self.drain).mount(api)
         if origins := settings.allow_origin:

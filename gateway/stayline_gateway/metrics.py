@@ -22,6 +22,9 @@ STALE = Counter("stayline_gateway_stale_dropped", "Events that an interruption o
 ERRORS = Counter(
     "stayline_gateway_errors", "Refused requests, and sockets that ended in error.", ["code"], registry=_REGISTRY
 )
+PHONE_CALLS = Counter(
+    "stayline_gateway_phone_calls", "Phone calls, by how their ringing ended.", ["outcome"], registry=_REGISTRY
+)
 
 RTC_CALLS = Gauge("stayline_gateway_webrtc_calls", "WebRTC connections on this gateway.", registry=_REGISTRY)
 RTP_PACKETS = Counter(

@@ -17,7 +17,8 @@ from stayline.runtime.tasks import Background, pause
 from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
 from stayline_gateway.http.job_reader import FINISH_WAIT_S
-from stayline_gateway.settings import GatewaySettings, RecordSettings, check_exposure
+from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings, check_exposure
+from stayline_gateway.transports.phone.agents import Directory
 from stayline_gateway.transports.webrtc import addresses
 from stayline_gateway.transports.webrtc.routes import NOT_INSTALLED, TURNED_OFF
 from stayline_gateway.transports.websocket.protocol import PingingProtocol
@@ -35,13 +36,13 @@ class _Server(uvicorn.Server):
     capture_signals = contextlib.nullcontext  # type: ignore[assignment]
 
 
-async def serve(settings: GatewaySettings, records: RecordSettings) -> None:
+async def serve(settings: GatewaySettings, records: RecordSettings, phone: PhoneSettings, directory: Directory) -> None:
     """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain at once."""
     with listen(settings.host, settings.port) as listener:
         check_exposure(listener, has_keys=bool(settings.api_key), allow_keyless=settings.allow_keyless)
         media_port = _media_port(settings, listener.getsockname()[1])
         async with media_port as media, open_store(settings.redis_url) as store, Background() as background:
-            gateway = Gateway(store, settings, records, media)
+            gateway = Gateway(store, settings, records, media, phone, directory)
             background.spawn(gateway.do_chores())
             server = _Server(_uvicorn_config(gateway))
             interrupted = asyncio.Event()

@@ -21,6 +21,15 @@ class RecordSettings:
 
 
 @dataclass(frozen=True)
+class PhoneSettings:
+    public_url: str | None = None
+    twilio_auth_token: Sequence[str] = field(default=(), repr=False)
+    telnyx_public_key: Sequence[str] = ()
+    asterisk_password: Sequence[str] = field(default=(), repr=False)
+    ring_timeout: float = 30
+
+
+@dataclass(frozen=True)
 class GatewaySettings:
     redis_url: str = field(repr=False)
     host: str

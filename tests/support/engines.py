@@ -1,6 +1,7 @@
 """An engine that does what the caller's last text says, for the cases that no real one shows on demand."""
 
 import asyncio
+import dataclasses
 import os
 import threading
 from pathlib import Path
@@ -66,6 +67,12 @@ class Scripted(Echo):
             case "call":
                 for name in argument.split():
                     yield ToolCall(name, orjson.dumps({"asked": last.text}).decode())
+            case "use":
+                # It says what the rest orders, and then calls a tool with those arguments.
+                name, arguments, rest = argument.split(" ", 2)
+                async for phrase in self.respond(dataclasses.replace(request, messages=(Message("user", rest),))):
+                    yield phrase
+                yield ToolCall(name, arguments)
             case "stall":
                 # It makes its first call, and its second once the file that the caller names exists.
                 if not request.spoken_text:

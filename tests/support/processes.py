@@ -173,14 +173,14 @@ class RedisServer(Process):
 
 
 class Gateway(Process):
-    def __init__(self, folder, redis_url, *flags, port=None, **variables):
-        self.port = port or free_port()
-        self.http = f"http://127.0.0.1:{self.port}"
-        self.url = f"ws://127.0.0.1:{self.port}/v1/realtime"
+    def __init__(self, folder, redis_url, *flags, port=None, host="127.0.0.1", **variables):
+        self.host, self.port = host, port or free_port()
+        self.http = f"http://{host}:{self.port}"
+        self.url = f"ws://{host}:{self.port}/v1/realtime"
         command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, "--log-level", "debug", *flags)
         # Importing aiortc would add half a second to each of some hundred starts. `WEBRTC` turns it on.
-        variables = {"STAYLINE_MAX_WEBRTC_CALLS": "0"} | variables
-        super().__init__(command, folder / f"gateway-{self.port}.log", **variables)
+        variables = {"STAYLINE_MAX_WEBRTC_CALLS": "0", "STAYLINE_HOST": host} | variables
+        super().__init__(command, folder / f"gateway-{host}-{self.port}.log", **variables)
 
     def ready(self):
         return self.wait_until(lambda: http(f"{self.http}/readyz")[0] == 200, "the gateway")
@@ -219,9 +219,9 @@ class Deployment:
         self.redis_url = self.redis.url
         return self.redis
 
-    def gateway(self, *flags, port=None, **variables):
+    def gateway(self, *flags, port=None, host="127.0.0.1", **variables):
         variables = variables or {"TEST_PATCH": self.patch, **measuring()}
-        return self.add(Gateway(self.folder, self.redis_url, *flags, port=port, **variables))
+        return self.add(Gateway(self.folder, self.redis_url, *flags, port=port, host=host, **variables))
 
     def worker(self, *flags, engine="echo", redis_url=None, **variables):
         variables = variables or {"TEST_PATCH": self.patch, **measuring()}

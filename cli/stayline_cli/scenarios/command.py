@@ -14,9 +14,9 @@ _CONDITIONS = ("typed", "spoken", "telephone", "noise", "dropped")
 
 def _conditions(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
     names = [name for text in given for name in text.lower().replace(",", " ").split()]
-    if not names or not set(names) <= {"all", *_CONDITIONS}:
-        raise click.BadParameter(f"choose from {', '.join(_CONDITIONS)} and all")
-    return _CONDITIONS if "all" in names else tuple(names)
+    if not names or not set(names) <= {"all", "phone", *_CONDITIONS}:
+        raise click.BadParameter(f"choose from {', '.join(_CONDITIONS)}, all and phone")
+    return tuple(each for name in names for each in (_CONDITIONS if name == "all" else [name]))
 
 
 @click.command("test")
@@ -24,7 +24,7 @@ def _conditions(context: click.Context, parameter: click.Parameter, given: tuple
 @options.address
 @option(
     "--condition",
-    f"{', '.join(_CONDITIONS)}, or all. Repeat it, or put commas between several.",
+    f"{', '.join(_CONDITIONS)}, all of those, or phone. Repeat it, or put commas between several.",
     "conditions",
     multiple=True,
     default=("typed",),
@@ -44,6 +44,9 @@ def _conditions(context: click.Context, parameter: click.Parameter, given: tuple
 @option("--caller-url", "An OpenAI-compatible chat server, which plays the callers that have a goal.")
 @option("--caller-model", "The model at that server.")
 @options.key("--caller-api-key")
+@options.twilio_auth_token
+@options.public_url
+@option("--phone-number", "The number that the condition `phone` calls.", default="+12025550199")
 def test(url: str, api_key: str | None, model: str | None, **plan: Any) -> None:
     """Play the scenarios in FILES, or in folders, against any Realtime server. Exits 1 if one fails."""
     from stayline_cli.scenarios.connection import Server

@@ -45,6 +45,8 @@ CONDITIONS = {
     "typed": Condition(is_spoken=False),
     "spoken": Condition(),
     "telephone": Condition(format=AudioFormat("ulaw", G711_RATE)),
+    # Through the phone leg. Its line adds the noise and the echo.
+    "phone": Condition(format=AudioFormat("ulaw", G711_RATE)),
     "noise": Condition(is_noisy=True),
     "dropped": Condition(drops=True),
 }

@@ -33,13 +33,15 @@ class Connection:
 
 
 @contextlib.asynccontextmanager
-async def connect(server: Server, *, resumable: bool, wait_s: float) -> AsyncIterator[Connection]:
+async def patiently(
+    connect: Callable[[], contextlib.AbstractAsyncContextManager[Connection]], wait_s: float
+) -> AsyncIterator[Connection]:
     """A server that is busy, perhaps still with the last scenario, is called again for up to `wait_s`."""
     give_up_at = time.monotonic() + wait_s
     async with contextlib.AsyncExitStack() as stack:
         while True:
             try:
-                connection = await stack.enter_async_context(_connect(server, resumable=resumable))
+                connection = await stack.enter_async_context(connect())
                 break
             except CallError as error:
                 if error.problem.code != "resource_exhausted" or time.monotonic() >= give_up_at:
@@ -49,7 +51,7 @@ async def connect(server: Server, *, resumable: bool, wait_s: float) -> AsyncIte
 
 
 @contextlib.asynccontextmanager
-async def _connect(server: Server, *, resumable: bool) -> AsyncIterator[Connection]:
+async def connect(server: Server, *, resumable: bool) -> AsyncIterator[Connection]:
     """Only Stayline can resume a call. Any other server raises `CallError` if that is asked for."""
     if resumable:
         async with client.connect(server.url, api_key=server.api_key, model=server.model) as call:

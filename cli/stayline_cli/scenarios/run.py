@@ -5,15 +5,16 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from stayline.domain.errors import CallError, StartupError, StaylineError
-from stayline_cli.scenarios import checks, report
+from stayline_cli.scenarios import checks, phone, report
 from stayline_cli.scenarios.callers import ModelCaller, ScriptedCaller
 from stayline_cli.scenarios.conditions import CONDITIONS
-from stayline_cli.scenarios.connection import Server, connect
+from stayline_cli.scenarios.connection import Connection, Server, connect, patiently
 from stayline_cli.scenarios.play import Play
 from stayline_cli.scenarios.report import Result
 from stayline_cli.scenarios.scenario import Scenario, read_all
@@ -39,6 +40,9 @@ class Plan:
     caller_url: str | None
     caller_model: str | None
     caller_api_key: str | None = field(repr=False)
+    twilio_auth_token: Sequence[str] = field(repr=False)
+    public_url: str | None
+    phone_number: str
 
 
 async def run_scenarios(server: Server, plan: Plan) -> None:
@@ -51,8 +55,9 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
     except ImportError as error:
         raise StartupError(f"A caller's voice or model needs Stayline's 'worker' extra: {error}.") from None
     try:
-        async with connect(server, resumable="dropped" in plan.conditions, wait_s=plan.timeout):
-            pass
+        for condition in {"dropped", "phone"}.intersection(plan.conditions) or {"typed"}:
+            async with _call(server, plan, condition):
+                pass
     except CallError as error:
         raise StartupError(f"Cannot call the server: {error.problem.message}") from None
 
@@ -63,7 +68,7 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         async with slots:
             transcript, began, failures = Transcript(), time.monotonic(), []
             try:
-                async with connect(server, resumable=CONDITIONS[condition].drops, wait_s=plan.timeout) as connection:
+                async with _call(server, plan, condition) as connection:
                     caller = make_caller(scenario)
                     await Play(
                         scenario, CONDITIONS[condition], caller, voice, connection, transcript, plan.timeout
@@ -83,6 +88,17 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
             _write(path, render(results))
     if any(result.failures for result in results):
         sys.exit(1)
+
+
+def _call(server: Server, plan: Plan, condition: str) -> AbstractAsyncContextManager[Connection]:
+    if condition != "phone":
+        return patiently(partial(connect, server, resumable=CONDITIONS[condition].drops), plan.timeout)
+    if not (plan.twilio_auth_token and plan.public_url):
+        raise StartupError(
+            "The condition `phone` calls as Twilio: give the server's --twilio-auth-token and --public-url."
+        )
+    trunk = phone.Trunk(plan.public_url, plan.twilio_auth_token[0], plan.phone_number)
+    return patiently(partial(phone.dial, server, trunk), plan.timeout)
 
 
 def _write(file: Path, data: bytes) -> None:

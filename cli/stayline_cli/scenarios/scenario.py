@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from stayline.domain.errors import StartupError
 from stayline.domain.validation import Json
-from stayline_cli.scenarios.yaml_file import YamlFile
+from stayline_cli.settings.yaml_file import YamlFile
 from stayline_cli.talk import sound_files
 
 _Words = Annotated[str, Meta(pattern=r"\S", max_length=4096)] | int | float

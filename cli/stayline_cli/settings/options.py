@@ -124,6 +124,13 @@ def _origins(context: click.Context, parameter: click.Parameter, given: tuple[st
     return tuple(re.sub(r"^(http://.+):80$|^(https://.+):443$", r"\1\2", origin) for origin in origins)
 
 
+def _public_url(context: click.Context, parameter: click.Parameter, url: str | None) -> str | None:
+    parts = re.fullmatch(r"(?i)(https?://(?:[\w.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?)((?:/[\w.~-]+)*)/?", url or "")
+    if url and not (parts and int(parts[2] or 0) < 1 << 16):
+        raise click.BadParameter("it looks like https://voice.example.com")
+    return parts[1].lower() + parts[3].removesuffix("/v1") if parts else None
+
+
 def _export(context: click.Context, parameter: click.Parameter, value: str) -> None:
     os.environ[variable(parameter.name or "")] = value
 
@@ -211,10 +218,23 @@ records: Callable[[Any], Any] = together(
         type=click.IntRange(1, 10**6),
         default=256,
     ),
-    option("--webhook-url", "Where to post when a call has ended."),
+    option("--webhook-url", "Where to post when a phone call rings, and when any call has ended."),
     option(
         "--webhook-secret", "What signs those posts. Repeat it to sign with several.", multiple=True, callback=_keys
     ),
+)
+
+twilio_auth_token = option("--twilio-auth-token", "What Twilio signs its requests with.", multiple=True, callback=_keys)
+public_url = option("--public-url", "The URL at which carriers reach the gateways.", callback=_public_url)
+
+# The fields of `PhoneSettings`, and the file.
+phone: Callable[[Any], Any] = together(
+    public_url,
+    twilio_auth_token,
+    option("--telnyx-public-key", "What checks Telnyx's requests.", multiple=True, callback=_keys),
+    option("--asterisk-password", "What an Asterisk logs in with.", multiple=True, callback=_keys),
+    option("--phone-file", "A YAML file that says who answers each number.", type=Path),
+    option("--ring-timeout", "Seconds that a call rings for /accept.", type=click.FloatRange(1, 120), default=30),
 )
 
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.

@@ -6,7 +6,6 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from stayline.audio.formats import NATIVE
 from stayline.domain import commands
 from stayline.domain.errors import FencedError, StoreError
 from stayline.runtime.tasks import Background
@@ -18,7 +17,7 @@ from stayline_gateway.bridge.input_decoder import InputDecoder
 from stayline_gateway.bridge.input_writer import InputWriter
 from stayline_gateway.bridge.output_relay import OutputRelay
 from stayline_gateway.bridge.session_summary import Summaries
-from stayline_gateway.bridge.transport import Disconnected, Message, Transport, Voice, notify
+from stayline_gateway.bridge.transport import Disconnected, KeyPress, Message, Transport, Voice, notify
 from stayline_gateway.store_errors import store_deadline
 
 _ACK_EVERY_S = 0.5
@@ -77,13 +76,15 @@ class Connection:
             await self._writer.wait_for_room()
             await throttle.pause_after(*self._accept(await self._transport.receive()))
 
-    def _accept(self, message: Message | Voice) -> tuple[int, float]:
+    def _accept(self, message: Message | Voice | KeyPress) -> tuple[int, float]:
         """Decode a message and queue its commands. Return its size, and the seconds that this took."""
         # CPU time is the fairer measure, but reading it is a system call, which only a large message is worth.
         clock = time.thread_time if len(message) > LARGE_MESSAGE_BYTES else time.monotonic
         began, self._has_sent = clock(), True
         if isinstance(message, Voice):
-            self._put([commands.AppendAudio(message.pcm, NATIVE.encoding, NATIVE.rate)])
+            self._put([commands.AppendAudio(message.data, message.format.encoding, message.format.rate)])
+        elif isinstance(message, KeyPress):
+            self._put([commands.PressKey(message.key, int(time.time()))])
         else:
             self._put(self._decoder.feed(message))
         return len(message), clock() - began

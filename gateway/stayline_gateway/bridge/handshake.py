@@ -10,23 +10,24 @@ import orjson
 from stayline.dialects import DIALECTS, Dialect
 from stayline.domain.commands import Command
 from stayline.domain.errors import CallError, FencedError, Problem, Refusal, StoreError, StoreFullError
-from stayline.domain.limits import ADMISSION_WAIT_S, FIRST_MESSAGE_WAIT_S
+from stayline.domain.limits import FIRST_MESSAGE_WAIT_S
 from stayline.domain.validation import Json
 from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
-from stayline.store.calls.log import LogEntry, OutputLog, Position
+from stayline.store.calls.log import OutputLog, Position
 from stayline.store.tenants import refund_secret, use_secret
 from stayline_gateway import metrics
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import SPENT_SECRET, Grant
 from stayline_gateway.auth.quota import CallQuota
+from stayline_gateway.bridge.admission import choose_model, exhausted, first_entry
 from stayline_gateway.bridge.backlog import estimate_played
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.input_decoder import parse
 from stayline_gateway.bridge.output_relay import SessionEnded
 from stayline_gateway.bridge.request import ConnectRequest, cursor_of
 from stayline_gateway.bridge.session_summary import Summaries
-from stayline_gateway.bridge.transport import Ending, Message, Transport, Voice, notify
+from stayline_gateway.bridge.transport import Ending, Message, Transport, notify
 from stayline_gateway.store_errors import SESSION_GONE, store_deadline
 
 # How long a handshake waits for Redis. A live call waits longer, but this client can simply try another gateway.
@@ -64,6 +65,8 @@ class Handshake:
 
     async def run(self) -> AttachedCall:
         request = self.request
+        if request.phone_call:
+            return await self._take_up(request.phone_call, "", 0)
         if request.resume_token is not None:
             return await self._resume(request.resume_token, request.last_seq)
         if not request.client_speaks_first:
@@ -81,7 +84,7 @@ class Handshake:
         try:
             async with asyncio.timeout(FIRST_MESSAGE_WAIT_S):
                 message = await self.transport.receive()
-            assert not isinstance(message, Voice)  # Only the clients of a socket speak first.
+            assert isinstance(message, Message)  # Only the clients of a socket speak first.
         except TimeoutError:
             raise Refusal("config_timeout", f"No message came in {FIRST_MESSAGE_WAIT_S:.0f} s.") from None
         try:
@@ -97,13 +100,10 @@ class Handshake:
             raise CallError(grant)
         self.context.access.charge(grant.tenant)
         opening = self.request.opening(first_event, grant)
-        model = opening.patch.requested_model
         async with store_deadline(_HANDSHAKE_WAIT_S):
             shard = await self.context.store.any_shard()
             models = await shard.models()
-        if not models:
-            raise _exhausted("No worker is ready to take a call.")
-        attachment = Attachment.new(shard, model if isinstance(model, str) and model in models else models[0])
+        attachment = Attachment.new(shard, choose_model(opening.patch, models))
         log = OutputLog(shard, attachment.session_id)
         logs.session_id.set(attachment.session_id)
         await self.quota.acquire(grant.tenant, attachment.session_id)
@@ -130,7 +130,7 @@ class Handshake:
                     min_format=2 if grant.patch.locked or (plan and plan.max_backlog_bytes) or self._is_paced else 1,
                     record=plan,
                 )
-            first = await _first_entry(log)
+            first = await first_entry(log)
             await self.transport.check_connected()
             if first.seq:
                 await self.transport.send(first.data)
@@ -145,19 +145,26 @@ class Handshake:
                     await asyncio.wait_for(refund_secret(store, grant.secret, attachment.session_id), 1)
             await self.quota.release()
             if isinstance(error, StoreFullError):
-                raise _exhausted("Redis is too full to take another call.") from None
+                raise exhausted("Redis is too full to take another call.") from None
             raise
 
     async def _resume(self, token: object, last_seq: object) -> AttachedCall:
         if not isinstance(token, str):
             raise Refusal("invalid_session_resume", "'resume_token' must be a string.", "resume_token")
-        cursor, session_id = cursor_of(last_seq), credentials.session_of(token)
+        return await self._take_up(credentials.session_of(token), token, cursor_of(last_seq))
+
+    async def _take_up(self, session_id: str, token: str, cursor: int) -> AttachedCall:
+        is_phone = bool(self.request.phone_call)
         if (shard := self.context.store.shard_of(session_id)) is None:
             raise CallError(_BAD_TOKEN)
         async with store_deadline(_HANDSHAKE_WAIT_S):
             while True:
                 identity = await identify(shard, session_id)
-                _check_resume(identity, self.request.grant, token, cursor)
+                if is_phone:  # It needs speech, and no events.
+                    cursor = identity.output_seq
+                else:
+                    _check_token(identity, self.request.grant, token)
+                _check_resume(identity, cursor)
                 if self._is_paced:
                     _check_paced(identity)
                 logs.session_id.set(session_id)
@@ -170,41 +177,31 @@ class Handshake:
                     break
             log, dialect = OutputLog(shard, session_id), DIALECTS[identity.dialect]
             summary, cursor = await Summaries(log, dialect.encoder(session_id), attachment).since(cursor)
-            played = identity.read_played() or (await estimate_played(log) if self._is_paced else None)
+            played = identity.read_played() or (Position() if is_phone else None)
+            played = played or (await estimate_played(log) if self._is_paced else None)
+        # A phone call is opened without a caller, so its first stream is no resume.
+        attachments = identity.attachments + 1 - is_phone
         resumed = {
             "type": "session.resumed",
             "session_id": session_id,
             "resume_token": token,
-            "attachment_generation": identity.attachments + 1,
+            "attachment_generation": attachments,
             "last_received_client_event_seq": counters.client_seq,
             "input_audio_bytes": counters.audio_bytes,
         }
         await notify(self.transport, resumed | summary)
-        metrics.RESUMES.inc()
-        return AttachedCall(attachment, log, dialect, counters, cursor, identity.attachments + 1, played=played)
+        metrics.RESUMES.inc(attachments > 1)
+        return AttachedCall(attachment, log, dialect, counters, cursor, attachments, played=played)
 
 
-def _exhausted(message: str) -> CallError:
-    return CallError(Problem("resource_exhausted", message, "rate_limit_error"))
-
-
-async def _first_entry(log: OutputLog) -> LogEntry:
-    """Wait for a worker to write `session.created`, as entry 0, or the error with which its engine refuses the call."""
-    arrivals: asyncio.Queue[list[LogEntry]] = asyncio.Queue()
-    tail = log.follow(-1, arrivals.put_nowait)
-    try:
-        return (await asyncio.wait_for(arrivals.get(), ADMISSION_WAIT_S))[0]
-    except TimeoutError:
-        raise _exhausted("Every worker is busy: try again shortly.") from None
-    finally:
-        tail.stop()
-
-
-def _check_resume(identity: Identity, grant: Grant | Problem, token: str, cursor: int) -> None:
+def _check_token(identity: Identity, grant: Grant | Problem, token: str) -> None:
     """A resume needs only the token. But if it comes with a valid key, that must be the key of the call's tenant."""
     is_other_tenant = isinstance(grant, Grant) and grant.tenant != identity.tenant
     if is_other_tenant or not credentials.token_matches(token, identity.token_hash):
         raise CallError(_BAD_TOKEN)
+
+
+def _check_resume(identity: Identity, cursor: int) -> None:
     if cursor > identity.output_seq:
         message = f"Event {cursor} was never sent: the newest is {identity.output_seq}."
         raise Refusal("session_resume_conflict", message, "last_seq")

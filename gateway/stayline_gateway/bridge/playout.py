@@ -30,7 +30,9 @@ class _Piece(NamedTuple):
 
 
 class Playout:
-    def __init__(self) -> None:
+    def __init__(self, on_add: Callable[[], None] | None = None, recall: Callable[[], None] | None = None) -> None:
+        """`recall` is for a client that queues speech, and has it drop all that is not confirmed."""
+        self._on_add, self._recall = on_add or (lambda: None), recall
         self._unsent: deque[_Piece] = deque()
         self._unconfirmed: deque[_Piece] = deque()
         # How many pieces have ever been sent.
@@ -112,15 +114,21 @@ class Playout:
             samples = self._open.get(response_id, Position()).samples
             self._unsent.append(piece := _Piece(Position(seq, offset, response_id, samples, epoch), pcm))
             self._end = self._open[response_id] = piece.end
+            self._on_add()
 
     def end(self, seq: int, response_id: str) -> None:
         self._cut.discard(response_id)
         if reached := self._open.pop(response_id, None):
             self._unsent.append(_Piece(replace(reached, seq=seq, offset=0), b""))
             self._end = Position(seq + 1)
+            self._on_add()
 
     def flush(self, epoch: int) -> None:
-        """Drop the speech of earlier epochs. What has been sent cannot be called back, and so counts as played."""
+        """Drop the speech of earlier epochs. What has been sent and cannot be recalled counts as played."""
+        if self._recall and any(piece.start.epoch < epoch for piece in self._unconfirmed):
+            self._unsent.extendleft(reversed(self._unconfirmed))
+            self._unconfirmed.clear()
+            self._recall()
         stale = [piece for piece in self._unsent if piece.start.epoch < epoch]
         cuts = {response_id: reached for response_id, reached in self._open.items() if reached.epoch < epoch}
         if not (stale or cuts):

@@ -25,6 +25,8 @@ class ConnectRequest:
     # The call to resume, and the number of the last event that the client got. The handshake validates both.
     resume_token: str | None = None
     last_seq: int | str = 0
+    # In their place, a phone call whose ticket the transport has redeemed.
+    phone_call: str = ""
     # Whether to wait for a first message, which is a `session.resume` or has the settings of a new session.
     client_speaks_first: bool = False
     wants_input_acks: bool = False

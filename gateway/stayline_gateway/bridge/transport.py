@@ -7,6 +7,7 @@ from typing import Protocol
 
 import orjson
 
+from stayline.audio.formats import NATIVE, AudioFormat
 from stayline.domain.errors import Problem
 from stayline.domain.validation import Json
 
@@ -29,12 +30,21 @@ Message = str | Unreadable
 
 @dataclass(frozen=True)
 class Voice:
-    """The caller's audio in Stayline's own format, from a transport that carries it apart from events."""
+    """The caller's audio, from a transport that carries it apart from events."""
 
-    pcm: bytes
+    data: bytes
+    format: AudioFormat = NATIVE
 
     def __len__(self) -> int:
-        return len(self.pcm)
+        return len(self.data)
+
+
+@dataclass(frozen=True)
+class KeyPress:
+    key: str
+
+    def __len__(self) -> int:
+        return len(self.key)
 
 
 class Ending(enum.Enum):
@@ -58,7 +68,7 @@ class Disconnected(Exception):
 class Transport(Protocol):
     """One connection to a caller. One task receives and several send. All but `close` raise `Disconnected`."""
 
-    async def receive(self) -> Message | Voice:
+    async def receive(self) -> Message | Voice | KeyPress:
         """The next message. The bridge slows a client by not calling this, so buffer only a bounded amount.
 
         A peer that has gone silent must end this too: the bridge keeps the call attached for as long as it waits.

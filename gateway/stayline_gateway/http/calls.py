@@ -14,16 +14,16 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from msgspec import Meta, Struct
 
-from stayline.domain import commands
 from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError
+from stayline.domain.events import Parting
 from stayline.domain.limits import MAX_LISTED_CALLS
 from stayline.domain.validation import Json, shorten, validate
-from stayline.store import overview
-from stayline.store.calls import guests
+from stayline.store.calls.lines import Line
 from stayline.store.redis.keys import order_at, order_of, shard_of
 from stayline_gateway.http.errors import error_response
 from stayline_gateway.http.routing import REQUEST_WAIT_S, Api, ApiRequest
 from stayline_gateway.records.archive import RECORDING, ArchiveError, folder_of
+from stayline_gateway.records.endings import hang_up
 from stayline_gateway.records.library import Library, Search
 from stayline_gateway.store_errors import NO_SUCH_CALL
 
@@ -35,6 +35,7 @@ _NOT_READY = Problem("recording_not_ready", "The recording is not in the archive
 # How long a request waits for a worker to end a call, and for the recording of a call that has just ended.
 _HANGUP_WAIT_S, _RECORDING_WAIT_S, _POLL_S = 3.0, REQUEST_WAIT_S - 2, 0.05
 _LAST_UNIX_S = 2**34
+_DECLINED = 603
 _UnixTime = Annotated[int, Meta(ge=0, le=_LAST_UNIX_S)]
 
 
@@ -112,19 +113,15 @@ async def _delete(library: Library, request: ApiRequest, call_id: str) -> Json:
 async def _hang_up(library: Library, request: ApiRequest, call_id: str) -> Json:
     """It is safe to repeat. Once it has answered, the call will end, even if no worker is there now."""
     after_speech, store, is_known = validate(request.body, _HangUp).after_speech, library.store, False
-    with contextlib.suppress(SessionGoneError):
-        identity = await overview.inspect(store, call_id)
-        if is_known := identity.tenant == request.tenant:
-            urgency = guests.Urgency.AFTER_SPEECH if after_speech else guests.Urgency.NOW
-            command = commands.pack(commands.HangUp(after_speech, guest="http"))
-            await guests.hang_up(overview.shard_holding(store, call_id), call_id, identity, urgency, command)
-            give_up_at = time.monotonic() + (0 if after_speech else _HANGUP_WAIT_S)
-            while time.monotonic() < give_up_at and not (await overview.inspect(store, call_id)).closed:  # noqa: ASYNC110
-                await asyncio.sleep(_POLL_S)
+    with contextlib.suppress(SessionGoneError):  # A phone call that still rings has no session.
+        if is_known := (await (line := Line.of_call(store, call_id)).read()).tenant == request.tenant:
+            await line.settle("ended", _DECLINED)
+    wait_s = 0 if after_speech else _HANGUP_WAIT_S
+    is_known |= await hang_up(store, request.tenant, call_id, Parting(), after_speech=after_speech, wait_s=wait_s)
     summary = await library.summary(request.tenant, call_id)
     if not (summary or is_known):
         raise CallError(NO_SUCH_CALL)
-    return summary or {"id": call_id, "object": "realtime.call"}  # A call that 0.1.0 opened has no record.
+    return summary or {"id": call_id, "object": "realtime.call"}  # One that rang or that 0.1.0 opened has no record.
 
 
 async def _recording(library: Library, request: ApiRequest, call_id: str) -> Response:

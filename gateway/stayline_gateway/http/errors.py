@@ -14,10 +14,10 @@ from stayline_gateway import metrics
 # Any other code is 400 if the client is at fault, and otherwise 500.
 _STATUSES = {
     **dict.fromkeys(("invalid_api_key", "invalid_resume_token"), 401),
-    "origin_not_allowed": 403,
+    **dict.fromkeys(("origin_not_allowed", "invalid_signature"), 403),
     **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found", "call_not_found"), 404),
     "recording_not_found": 404,
-    **dict.fromkeys(("call_in_progress", "session_resume_conflict"), 409),
+    **dict.fromkeys(("call_in_progress", "call_not_ringing", "call_not_answered", "session_resume_conflict"), 409),
     "session_resume_expired": 410,
     "invalid_range": 416,
     **dict.fromkeys(("archive_unavailable", "recording_not_ready"), 503),
@@ -49,8 +49,11 @@ def error_response(problem: Problem, headers: dict[str, str] | None = None) -> J
 
 def problem_response(problem: Problem, headers: dict[str, str] | None = None) -> JSONResponse:
     """For a problem that has been counted already."""
-    status = _STATUSES.get(problem.code, 400 if problem.type == "invalid_request_error" else 500)
-    return JSONResponse({"error": error_fields(problem)}, status, headers)
+    return JSONResponse({"error": error_fields(problem)}, status_of(problem), headers)
+
+
+def status_of(problem: Problem) -> int:
+    return _STATUSES.get(problem.code, 400 if problem.type == "invalid_request_error" else 500)
 
 
 async def unrouted(request: Request, error: Exception) -> JSONResponse:

@@ -16,6 +16,12 @@ from stayline_gateway.records.history import Entry, History, heard_samples, hist
 from stayline_gateway.records.recording import Cut, cuts_of
 from stayline_gateway.records.turns import describe_turns
 
+_ENDED_BY = {
+    **dict.fromkeys(("caller_hung_up", "caller_lost"), "caller"),
+    **dict.fromkeys(("hangup", "transferred"), "backend"),
+    **dict.fromkeys(("agent_hung_up", "agent_transferred"), "agent"),
+}
+
 
 def end_reason_of(header: RecordHeader) -> str:
     return header.end_reason or "worker_unavailable"
@@ -39,7 +45,13 @@ def summarize(call_id: str, header: RecordHeader) -> Json:
         "dialect": header.dialect,
         "metadata": orjson.loads(header.metadata),
         "recording": recording if header.max_backlog else None,
+        **({"phone": _phone(header)} if header.phone else {}),
     }
+
+
+def _phone(header: RecordHeader) -> Json:
+    ended_by = _ENDED_BY.get(header.end_reason, "server") if header.ended else None
+    return {**orjson.loads(header.phone), "ended_by": ended_by, "transferred_to": header.transfer_to or None}
 
 
 def describe(call_id: str, contents: Contents) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from typing import TYPE_CHECKING
 
 from stayline.domain.errors import StartupError
 from stayline.domain.limits import MIB
@@ -14,6 +15,9 @@ from stayline_gateway.records.clerk import Clerk
 from stayline_gateway.records.library import Library
 from stayline_gateway.settings import RecordSettings
 
+if TYPE_CHECKING:
+    from stayline_gateway.records.webhooks import WebhookSender
+
 
 class Office:
     def __init__(self, store: Store, settings: RecordSettings) -> None:
@@ -22,12 +26,13 @@ class Office:
         self._store, self._retention_days = store, settings.archive_retention_days
         self.library = Library(store, archive := open_archive(settings.archive) if settings.archive else None)
         self._clerks: list[Clerk] = [Archiver(archive)] if archive else []
+        self.webhooks: WebhookSender | None = None
         if settings.webhook_url:
-            from stayline_gateway.records.webhooks import WebhookSender
+            from stayline_gateway.records import webhooks
 
-            self._clerks.append(
-                WebhookSender(settings.webhook_url, list(settings.webhook_secret), awaits_archive=bool(archive))
-            )
+            secrets = list(settings.webhook_secret)
+            self.webhooks = webhooks.WebhookSender(settings.webhook_url, secrets, awaits_archive=bool(archive))
+            self._clerks.append(self.webhooks)
         if _wants_traces():
             from stayline_gateway.records.tracer import Tracer
 

@@ -1,4 +1,4 @@
-"""Delivers `realtime.call.ended`, signed as Standard Webhooks says."""
+"""Posts webhooks, signed as Standard Webhooks says, and sees to it that each `realtime.call.ended` arrives."""
 
 import asyncio
 import base64
@@ -10,11 +10,12 @@ import orjson
 from standardwebhooks import Webhook
 
 from stayline.domain.errors import StartupError
+from stayline.domain.validation import Json
 from stayline.store.calls.chores import Chore, Claim
 from stayline_gateway.records.clerk import UNTIL_THE_END_S, ChoreError, Clerk
 from stayline_gateway.records.describe import summarize
 
-_ANSWER_WAIT_S = 10.0
+ANSWER_WAIT_S = 10.0
 # A receiver will want the recording, so the archive goes first. But an outage of that must not hide a call's end.
 _ARCHIVE_WAIT_S, _ARCHIVE_POLL_S = 60.0, 0.25
 _PREFIX = "whsec_"
@@ -35,11 +36,16 @@ class WebhookSender(Clerk):
             return UNTIL_THE_END_S
         if self._awaits_archive and not header.archived and header.since_end_s < _ARCHIVE_WAIT_S:
             return _ARCHIVE_POLL_S + header.since_end_s / 10
-        call, event_id, now = summarize(call_id, header), call_id.replace("sess_", "evt_ended_"), datetime.now(UTC)
-        event = {"id": event_id, "object": "event", "type": "realtime.call.ended", "created_at": call["ended_at"]}
-        body = orjson.dumps(
-            event | {"data": {"call_id": call_id, "end_reason": call["end_reason"], "metadata": call["metadata"]}}
-        )
+        call = summarize(call_id, header)
+        data: Json = {name: call[name] for name in ("end_reason", "metadata", "phone") if name in call}
+        await self.post("ended", call_id, call["ended_at"], data)
+        return None
+
+    async def post(self, kind: str, call_id: str, created_at: int, data: Json) -> None:
+        """One attempt, which raises `ChoreError` if it fails. A call's event of one kind always has the same id."""
+        event_id, now = call_id.replace("sess_", f"evt_{kind}_"), datetime.now(UTC)
+        event = {"id": event_id, "object": "event", "type": f"realtime.call.{kind}", "created_at": created_at}
+        body = orjson.dumps(event | {"data": {"call_id": call_id, **data}})
         headers = {
             "content-type": "application/json",
             "webhook-id": event_id,
@@ -48,14 +54,13 @@ class WebhookSender(Clerk):
         }
         try:
             async with (
-                asyncio.timeout(_ANSWER_WAIT_S),
+                asyncio.timeout(ANSWER_WAIT_S),
                 self._client.stream("POST", self._url, content=body, headers=headers) as answer,
             ):
                 if not answer.is_success:
                     raise ChoreError(f"the receiver has answered {answer.status_code}")
         except (httpx2.HTTPError, TimeoutError) as error:
             raise ChoreError(f"the receiver has not answered ({type(error).__name__})") from None
-        return None
 
 
 def _checked(url: str) -> httpx2.URL:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from stayline.audio.formats import Encoding
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Problem
+from stayline.domain.events import Parting
 from stayline.domain.items import Item, Reference
 
 
@@ -131,6 +132,14 @@ class HangUp(_Command, frozen=True):
     """The backend ends the call: at once, or when the assistant has been heard to the end."""
 
     after_speech: bool = False
+    parting: Parting = Parting()
+
+
+class PressKey(_Command, frozen=True):
+    """A phone's key, and the Unix time at which the gateway learned of it."""
+
+    key: str
+    received_at: int
 
 
 class Join(_Command, frozen=True):
@@ -171,7 +180,7 @@ class SkippedStale(_Command, frozen=True):
     count: int
 
 
-_ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio
+_ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio | PressKey
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
 _ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp

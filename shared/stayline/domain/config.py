@@ -114,6 +114,22 @@ class NamedTool(Struct, frozen=True):
 ToolChoice = Literal["auto", "none", "required"] | NamedTool
 
 
+class Transfer(Struct, frozen=True):
+    """Where the model may put a caller through to. It is shown the name and the description, and not the URI."""
+
+    name: str
+    uri: str
+    description: str = ""
+
+
+class Phone(Struct, frozen=True):
+    """What the model gets on a phone call."""
+
+    hears_keys: bool = False
+    may_hang_up: bool = False
+    transfers: tuple[Transfer, ...] = ()
+
+
 class Config(Struct, frozen=True):
     model: str
     capabilities: Capabilities = Capabilities()
@@ -166,6 +182,8 @@ class Config(Struct, frozen=True):
     apology: str | None = None
     # The caller can neither change nor see the agent. Only a client secret sets it.
     locked: bool = False
+    # None unless it is a phone call, which has no client to act for it.
+    phone: Phone | None = None
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
@@ -237,6 +255,7 @@ class ConfigPatch(Struct, frozen=True):
     holding_phrase: HoldingPhrase | UnsetType | None = UNSET
     apology: str | UnsetType | None = UNSET
     locked: bool | UnsetType = UNSET
+    phone: Phone | UnsetType = UNSET
 
 
 class ResponseConfig(Struct, frozen=True):

@@ -53,6 +53,13 @@ class TurnStatus(Struct, frozen=True):
     stale_output_dropped: int
 
 
+class Parting(Struct, frozen=True, array_like=True):
+    """Why a call is hung up, in the words of its record, and where a phone's caller is put through to."""
+
+    end_reason: str = "hangup"
+    transfer_to: str = ""
+
+
 class _Event(Struct, kw_only=True):
     # The session's epoch when this was emitted.
     epoch: int = 0
@@ -85,6 +92,7 @@ class SessionClosed(_Event):
     # Why, in the words of the call's record: a duplex client chooses its own `reason`.
     end_reason: str = ""
     failed: bool = False
+    transfer_to: str = ""
 
 
 class GuestGreeted(_Event):
@@ -111,6 +119,11 @@ class SpeechStarted(_Event):
 class SpeechStopped(_Event):
     item_id: str
     audio_end_ms: int
+
+
+class KeyPressed(_Event):
+    key: str
+    received_at: int
 
 
 class IdleTimedOut(_Event):
@@ -319,7 +332,7 @@ class McpCallChanged(_Event):
 
 
 _OfSession = SessionCreated | SessionUpdated | HeartbeatAnswered | SessionClosed | Error | GuestGreeted | CallerVoice
-_OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | Listening
+_OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | Listening | KeyPressed
 _OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
 _OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged
 _OfOutput = OutputStarted | SpeechDelta | TextDelta | OutputDone | CallIssued | BackendMessage

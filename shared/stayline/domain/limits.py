@@ -115,3 +115,10 @@ MAX_OFFER_BYTES, MAX_OFFER_LINES = 64 * KIB, 1000
 MAX_CHANNEL_MESSAGE_BYTES = 256 * KIB
 RTC_CONNECT_WAIT_S = 15.0
 RTC_SILENCE_WAIT_S = 20.0
+
+# Phone calls: a carrier's request, and a frame of its stream; the targets of transfers; the keys in one message.
+MAX_CARRIER_BYTES = 64 * KIB
+MAX_TRANSFERS = 32
+MAX_KEYS = 64
+# How long a call that has been answered waits for its first stream, and for a later one.
+FIRST_STREAM_WAIT_S, STREAM_WAIT_S = 8.0, 45.0

@@ -92,6 +92,8 @@ class Journal:
             or changes.sounds
             or "config" in changes.notes
         ):
+            closings = (each for each in self.committed_events if isinstance(each, events.SessionClosed))
+            closed = next(closings, events.SessionClosed(""))
             upkeep = Upkeep(
                 format=self._format,
                 streams=list(ledger.streams),
@@ -103,9 +105,8 @@ class Journal:
                 trim=trim,
                 advanced=advanced,
                 closes=status.closed,
-                end_reason=next(
-                    (each.end_reason for each in self.committed_events if isinstance(each, events.SessionClosed)), ""
-                ),
+                end_reason=closed.end_reason,
+                transfer_to=closed.transfer_to,
                 facts=facts.pack(changes.facts),
                 sound=facts.pack(changes.sounds),
             )

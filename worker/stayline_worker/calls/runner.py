@@ -13,6 +13,7 @@ import msgspec
 from stayline.dialects.wire import boundary_of
 from stayline.domain import commands
 from stayline.domain.errors import FencedError, MovedError, Problem, SessionGoneError, StoreFullError
+from stayline.domain.events import Parting
 from stayline.domain.limits import MAX_UNREAD_BYTES
 from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.commit import Commit, CommitResult
@@ -245,7 +246,8 @@ class Runner(BaseRunner):
         session.set_listened(result.listened)
         if result.hangup:
             if result.hangup == Urgency.NOW or all_read or session.congested:
-                session.receive(commands.HangUp(after_speech=result.hangup == Urgency.AFTER_SPEECH))
+                parting = msgspec.json.decode(result.parting or "[]", type=Parting)
+                session.receive(commands.HangUp(result.hangup == Urgency.AFTER_SPEECH, parting))
         elif problem := _EVICTED if result.evicted else self._lifetimes.overdue(now_ms, now_ms - self._active_ms):
             session.fail(problem)
         elif self._abandoned(result, all_read) and not (tool_call or session.status.is_ending):

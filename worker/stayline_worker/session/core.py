@@ -29,7 +29,7 @@ from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
 from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunTool
-from stayline_worker.session.output import goodbye, mcp, privacy, requests
+from stayline_worker.session.output import goodbye, mcp, playout, privacy, requests
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, SessionData, decode_notes
 from stayline_worker.session.state.held_turns import digest_of
@@ -99,6 +99,9 @@ class Session:
     def open(cls, rules: Rules, id_tag: str, config: Config, runtime: dict[str, Any], now_ms: int = 0) -> Self:
         """`id_tag` goes into every id that the session issues."""
         session = cls(data := SessionData(id_tag, Notes(config, runtime), State(), (), Tape(Mark()), now_ms), rules)
+        if config.phone:  # It is answered before its first stream comes.
+            data.state.attached = False
+            playout.note_connection(data, paced=True)
         data.emit(events.SessionCreated(config, session._parts.turn_status()))
         mcp.update_listings(data)
         return session
@@ -187,7 +190,7 @@ class Session:
             data.state.playback, now_ms, attached=data.state.is_playing, keeps_played=bool(data.state.playout)
         )
         if goodbye.is_over(data):
-            self._parts.hang_up()
+            self._parts.hang_up(data.state.parting or events.Parting())
         self._parts.responses.advance()
         self._parts.detection.advance()
 
@@ -195,7 +198,8 @@ class Session:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
         parts = self._parts
         deadlines = (parts.detection.deadline_ms(), parts.stream.deadline_ms(), parts.responses.deadline_ms())
-        return min(filter(None, (*deadlines, self._timeout_ms(), goodbye.deadline_ms(self._data))), default=None)
+        others = (parts.keypad.deadline_ms(), self._timeout_ms(), goodbye.deadline_ms(self._data))
+        return min(filter(None, (*deadlines, *others)), default=None)
 
     def _timeout_ms(self) -> int | None:
         timeout_s = self._data.config.idle_timeout_s
@@ -209,6 +213,7 @@ class Session:
             recorder.note_quiet(self._data.now_ms, in_mid_speech=self._data.state.open_turn.speech is not None)
         self._parts.detection.receive_quiet()
         self._parts.stream.receive_quiet()
+        self._parts.keypad.receive_quiet()
         self._data.held_turns.release_audio()
 
     def receive_stall(self) -> None:
@@ -216,6 +221,7 @@ class Session:
         self._last_message_ms = self._data.now_ms
         self._parts.detection.note_audio()
         self._parts.stream.note_input()
+        self._parts.keypad.receive_stall()
         if self._data.recorder:
             self._data.recorder.note_stall()
 

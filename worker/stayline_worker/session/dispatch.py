@@ -3,6 +3,7 @@
 The parts share one `SessionData`, and each may drive only those below it:
 
 - `editing`: the client's changes to items, and its reports of playback.
+- `keypad`: a phone's keys.
 - `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
 - `stream`: feeds the input to an engine that decides itself when to speak.
@@ -25,6 +26,7 @@ from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline.domain.voices import check_voice
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
+from stayline_worker.session.input.keypad import Keypad
 from stayline_worker.session.input.permissions import permitted
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
@@ -57,6 +59,7 @@ class Dispatcher:
         self.turns = Turns(data, self.responses, self.stream)
         self.detection = Detection(data, self.turns, self.stream, self.responses)
         self.editing = Editing(data, self.turns, self.responses)
+        self.keypad = Keypad(data, self.responses)
         self.updates = 0
 
     def dispatch(self, command: commands.Command) -> None:
@@ -66,12 +69,15 @@ class Dispatcher:
                 self.detection.note_audio()
                 self.stream.note_input()
                 self.turns.append_audio(command)
+                self.keypad.note_audio()
             case commands.AppendText(text):
                 self.turns.append_text(text)
             case commands.EndTurn():
                 self.turns.end_on_command(command)
             case commands.ClearAudio():
                 data.emit(self.turns.clear_buffer())
+            case commands.PressKey():
+                self.keypad.press(command)
 
             case commands.CreateItem():
                 self.editing.create(command)
@@ -100,8 +106,8 @@ class Dispatcher:
                 data.emit(events.HeartbeatAnswered(data.config, self.turn_status()))
             case commands.CloseSession(reason):
                 self.close(reason, "caller_hung_up")
-            case commands.HangUp(after_speech):
-                goodbye.begin(data) if after_speech else self.hang_up()
+            case commands.HangUp(after_speech, parting):
+                goodbye.begin(data, parting) if after_speech else self.hang_up(parting)
             case commands.Join():
                 self._greet(command)
             case commands.Invalid(problem):
@@ -190,11 +196,16 @@ class Dispatcher:
         data.emit(events.SessionUpdated(new, self.turn_status()))
         mcp.update_listings(data, retries=patch.mcp_servers is not UNSET)
 
-    def hang_up(self) -> None:
-        self.close("hangup", "hangup", notice=_HUNG_UP)
+    def hang_up(self, parting: events.Parting) -> None:
+        self.close("hangup", parting.end_reason, notice=_HUNG_UP, transfer_to=parting.transfer_to)
 
     def close(
-        self, reason: str, end_reason: str, problem: Problem | None = None, notice: Problem | None = None
+        self,
+        reason: str,
+        end_reason: str,
+        problem: Problem | None = None,
+        notice: Problem | None = None,
+        transfer_to: str = "",
     ) -> None:
         """End the session, and each of its responses first. With a `problem` they fail. A `notice` only says why."""
         state = self._data.state
@@ -214,7 +225,7 @@ class Dispatcher:
         if problem is None:
             self._data.raise_epoch()  # A client that has said goodbye wants no more speech.
         self._data.held_turns.drop_all()
-        self._data.emit(events.SessionClosed(reason, problem or notice, end_reason, failed=problem is not None))
+        self._data.emit(events.SessionClosed(reason, problem or notice, end_reason, problem is not None, transfer_to))
 
     def turn_status(self) -> events.TurnStatus:
         data, state = self._data, self._data.state

@@ -20,6 +20,7 @@ _CLOSE_CODES: dict[Ending | str, CloseCode] = {
     Ending.CLIENT_GONE: CloseCode.TRY_LATER,  # A client that was only slow should resume.
     "store_failover": CloseCode.GO_ELSEWHERE,
     "invalid_resume_token": CloseCode.BAD_TOKEN,
+    "invalid_ticket": CloseCode.BAD_TOKEN,
     "session_resume_expired": CloseCode.EXPIRED,
     "call_not_found": CloseCode.EXPIRED,
     "session_resume_conflict": CloseCode.CONFLICT,

@@ -120,6 +120,7 @@ class FlatEncoder:
                 | events.GuestGreeted()
                 | events.CallerVoice()
                 | events.PlayoutChanged()
+                | events.KeyPressed()
             ):
                 return []
             case _:

@@ -56,6 +56,9 @@ class _Agent(Struct):
     apology: Speech | UnsetType | None = UNSET
 
 
+AGENT_FIELDS = _Agent.__struct_fields__
+
+
 def read_agent(settings: Json, param: str) -> dict[str, Any]:
     """The fields of a `ConfigPatch`."""
     given, changes = validate(settings, _Agent, param), dict[str, Any]()
@@ -73,5 +76,5 @@ def read_agent(settings: Json, param: str) -> dict[str, Any]:
 
 def describe_agent(config: Config) -> Json:
     """Only those that are set, so that a client which never asks for them never meets them."""
-    settings = {name: getattr(config, name) for name in _Agent.__struct_fields__}
+    settings = {name: getattr(config, name) for name in AGENT_FIELDS}
     return {name: msgspec.to_builtins(value) for name, value in settings.items() if value not in (None, True)}

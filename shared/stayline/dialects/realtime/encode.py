@@ -88,6 +88,8 @@ class RealtimeEncoder:
             case events.Interrupted(response_id, reason):
                 cleared = {"type": "output_audio_buffer.cleared", "response_id": response_id or ""}
                 return [cleared] if reason == "output_audio_buffer_clear" or event.was_playing else []
+            case events.KeyPressed(key, received_at):
+                return [{"type": "input_audio_buffer.dtmf_event_received", "event": key, "received_at": received_at}]
             case events.PlayoutChanged(response_id, status):
                 return [{"type": f"output_audio_buffer.{status}", "response_id": response_id}]
 

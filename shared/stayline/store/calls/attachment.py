@@ -71,6 +71,8 @@ class Identity(LogState, frozen=True):
     read_bytes: int
     # As JSON, if the last connection was paced: the `Position` up to which its client is known to have been played.
     played: str
+    # The time since its attachment lapsed, which is negative while that holds.
+    detached_ms: int
 
     def read_played(self) -> Position | None:
         return msgspec.json.decode(self.played, type=Position) if self.played else None
@@ -122,13 +124,14 @@ class Attachment:
         max_format: int = FORMAT,
         min_format: int = 1,
         record: RecordPlan | None = None,
+        hold_ms: int = HOLD_MS,
     ) -> None:
         """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
         await self.shard.check_memory(CALL_MEMORY_SHARE)
         keys, model = self.shard.keys, self.model
         others: dict[str, str | list[str]] = {**keys.fleet(model)}
         args: dict[str, object] = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": model}
-        args |= {"hold_ms": HOLD_MS, "ttl_ms": _UNCLAIMED_TTL_MS, "max_format": max_format, "min_format": min_format}
+        args |= {"hold_ms": hold_ms, "ttl_ms": _UNCLAIMED_TTL_MS, "max_format": max_format, "min_format": min_format}
         if record:
             others |= keys.record(self.session_id) | {"tenant_records": keys.tenant_records(tenant)}
             others["chores"], args["record"] = [keys.chores(kind) for kind in record.chores], record.as_argument()

@@ -37,6 +37,7 @@ class Upkeep(Struct, frozen=True):
     closes: bool = False
     # For the call's record.
     end_reason: str = ""
+    transfer_to: str = ""
     facts: bytes = b""
     sound: bytes = b""
 
@@ -99,6 +100,8 @@ class CommitResult(Struct, frozen=True, array_like=True):
     hangup: int = 0
     # Whether a sideband wants both voices.
     listened: bool = False
+    # What was given with the hang-up.
+    parting: str = ""
 
     @property
     def attached(self) -> bool:
@@ -120,6 +123,7 @@ def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
         "advanced": upkeep.advanced,
         "closes": upkeep.closes,
         "end_reason": upkeep.end_reason,
+        "transfer_to": upkeep.transfer_to,
         "facts": upkeep.facts and Blob(upkeep.facts),
         "sound": upkeep.sound and Blob(upkeep.sound),
     }

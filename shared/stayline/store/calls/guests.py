@@ -55,9 +55,13 @@ class GuestAttachment(Attachment):
         return super()._execute(name, other_keys, guest_id=self.guest_id, listen_ms=_LISTEN_MS * self.listens, **args)
 
 
-async def hang_up(shard: Shard, session_id: str, identity: Identity, urgency: Urgency, command: bytes) -> None:
-    """Have the call's owner end it. `command` says the same as an input, which the owner sees sooner."""
+async def hang_up(
+    shard: Shard, session_id: str, identity: Identity, urgency: Urgency, command: bytes, parting: str = ""
+) -> None:
+    """Have the call's owner end it, with `parting`. `command` says the same as an input, which it sees sooner."""
     keys = {"session": shard.keys.session(session_id), "input": shard.keys.input(session_id, identity.epoch)}
     wake = {"entries": [(INPUTS_FIELD, Blob(msgspec.msgpack.encode([command])), 1)], "size": weight(command)}
     keys |= shard.keys.queue(identity.model)
-    await shard.execute("hang_up", keys, session_id=session_id, epoch=identity.epoch, urgency=urgency, **wake)
+    await shard.execute(
+        "hang_up", keys, session_id=session_id, epoch=identity.epoch, urgency=urgency, parting=parting, **wake
+    )

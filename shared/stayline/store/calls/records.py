@@ -31,10 +31,12 @@ class RecordPlan(Struct, frozen=True):
     chores: tuple[ChoreKind, ...] = ()
     # How much sound may wait for the archive in the call's shard. With 0, the call is not recorded.
     max_backlog_bytes: int = 0
+    # Of a phone call, as JSON: its carrier and its numbers.
+    phone: bytes = b""
 
     def as_argument(self) -> dict[str, object]:
         limits = {"ttl_ms": self.ttl_ms, "max_backlog_bytes": self.max_backlog_bytes, "max_fact_bytes": MAX_FACT_BYTES}
-        return {"metadata": Blob(self.metadata), **limits}
+        return {"metadata": Blob(self.metadata), **limits} | ({"phone": Blob(self.phone)} if self.phone else {})
 
 
 class RecordHeader(Struct, frozen=True):
@@ -61,6 +63,9 @@ class RecordHeader(Struct, frozen=True):
     # Whether something was left out at a limit.
     lacks_facts: int
     lacks_sound: int
+    # Empty but for a phone call.
+    phone: str = ""
+    transfer_to: str = ""
 
     @property
     def since_end_s(self) -> float:
@@ -78,7 +83,8 @@ class Contents(Struct, frozen=True):
 
 def keys_of(keys: Keys, call_id: str) -> list[str]:
     """All that a call has once it has ended."""
-    return [keys.session(call_id), keys.output(call_id), keys.sideband(call_id), *keys.record(call_id).values()]
+    own = (keys.session, keys.output, keys.sideband, keys.line)
+    return [*(key(call_id) for key in own), *keys.record(call_id).values()]
 
 
 def indexes_of(keys: Keys, tenant: str) -> list[str]:

@@ -80,7 +80,7 @@ end
 function ops.hang_up(keys, args)
   local session = open_session(keys.session)
   if session.closed == 1 or (tonumber(redis.call('HGET', keys.session, 'hangup')) or 0) >= args.urgency then return end
-  update(keys.session, session, { evicted = 1, hangup = args.urgency })
+  update(keys.session, session, { evicted = 1, hangup = args.urgency, parting = args.parting })
   if session.format > 1 and session.epoch == args.epoch then write_guest_inputs(keys, args, session) end
   if session.fence == '' then requeue(keys, args.session_id) end
 end

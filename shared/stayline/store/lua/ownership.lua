@@ -159,7 +159,9 @@ local function write_rest(keys, args, session)
     advanced = args.advanced and 1 or nil,
   })
   write_record(keys, args)
-  expire_session(keys, args, args.ttl_ms, { reason = args.closes and (args.end_reason or ''), is_final = args.closes })
+  expire_session(keys, args, args.ttl_ms, {
+    reason = args.closes and (args.end_reason or ''), is_final = args.closes, transfer_to = args.transfer_to,
+  })
   if args.closes then
     redis.call('DEL', keys.recording, keys.said, unpack(keys.inputs))
     redis.call('SREM', keys.owned, args.session_id)
@@ -189,7 +191,7 @@ function ops.commit(keys, args)
   end
   return {
     session.input_seq, session.hung_up, session.evicted, now - session.attached_until, session.hangup,
-    session.listened_until > now,
+    session.listened_until > now, session.hangup > 0 and redis.call('HGET', keys.session, 'parting') or '',
   }
 end
 

@@ -10,7 +10,7 @@ local function open_record(keys, args)
   update(keys.record, {}, {
     tenant = args.tenant, model = args.model, dialect = args.dialect, metadata = blob(plan.metadata), created_at = now,
     lapses_at = now + args.ttl_ms, ttl_ms = plan.ttl_ms, pending = #keys.chores, max_fact_bytes = plan.max_fact_bytes,
-    max_backlog = plan.max_backlog_bytes,
+    max_backlog = plan.max_backlog_bytes, phone = plan.phone and blob(plan.phone),
   })
   expire(keys.record, args.ttl_ms)
   redis.call('ZADD', keys.tenant_records, 0, args.session_id)
@@ -69,7 +69,7 @@ local function follow_session(keys, session_id, ttl_ms, ending)
   if redis.call('EXISTS', keys.record) == 0 then return expire(keys.items, ttl_ms) end
   update(keys.record, {}, {
     lapses_at = now + ttl_ms, end_reason = ending.reason or '', last_at = ending.at or now,
-    ended_at = ending.is_final and now or nil,
+    ended_at = ending.is_final and now or nil, transfer_to = ending.transfer_to,
   })
   keep_record(keys)
   for _, chores in ipairs(ending.reason and keys.chores or {}) do
@@ -83,7 +83,7 @@ end
 
 -- The fields of a `RecordHeader`. Another tenant's record counts as gone.
 local function header_of(keys, tenant)
-  local names = { 'tenant', 'model', 'dialect', 'metadata', 'end_reason' }
+  local names = { 'tenant', 'model', 'dialect', 'metadata', 'end_reason', 'phone', 'transfer_to' }
   local numbers = {
     'created_at', 'last_at', 'ended_at', 'lapses_at', 'max_backlog', 'archived', 'lacks_facts', 'lacks_sound',
   }

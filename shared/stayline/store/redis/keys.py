@@ -79,6 +79,12 @@ class Keys:
     def sideband(self, session_id: str) -> str:
         return f"{self._prefix}{session_id}:side"
 
+    def line(self, session_id: str) -> str:
+        return f"{self._prefix}{session_id}:line"
+
+    def carrier_call(self, digest: str) -> str:
+        return f"{self._prefix}carrier:{digest}"
+
     def record(self, session_id: str) -> dict[str, str]:
         """The keys that outlast a call."""
         return {name: f"{self._prefix}{session_id}:{name}" for name in ("record", "items", "facts", "sound")}

@@ -1,5 +1,6 @@
 """A hang-up that waits until the assistant has been heard to the end."""
 
+from stayline.domain.events import Parting
 from stayline.domain.limits import MAX_GOODBYE_MS
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -10,8 +11,9 @@ _LINGER_MS = 500
 _RECHECK_MS = 100
 
 
-def begin(data: SessionData) -> None:
+def begin(data: SessionData, parting: Parting) -> None:
     if not data.state.hangup_by_ms:
+        data.state.parting = parting
         data.state.hangup_at_ms, data.state.hangup_by_ms = data.now_ms + _LINGER_MS, data.now_ms + MAX_GOODBYE_MS
 
 
@@ -20,7 +22,9 @@ def is_over(data: SessionData) -> bool:
     state = data.state
     if not state.hangup_by_ms:
         return False
-    if state.attached and (state.response or playback.unplayed_ms(state.playback)):
+    is_speaking = state.response or playback.unplayed_ms(state.playback) or (state.playout and state.playout.announced)
+    # A phone's caller is still on the line while its carrier redials.
+    if is_speaking and (state.attached or data.config.phone):
         state.hangup_at_ms = data.now_ms + _LINGER_MS
     return data.now_ms >= min(state.hangup_at_ms, state.hangup_by_ms)
 

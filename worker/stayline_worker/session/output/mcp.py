@@ -20,6 +20,7 @@ from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import ListTools, RunTool, ToolResult
+from stayline_worker.session.output import phone_tools
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Listing, ToolRun
 
@@ -70,10 +71,10 @@ def receive_listing(data: SessionData, need: ListTools, result: Sequence[Json] |
 
 def with_served_tools(data: SessionData, config: Config) -> Config:
     """The settings as the engine gets them: each of the servers' tools is one more function."""
-    if not config.mcp_servers:
+    if not (config.mcp_servers or config.phone):
         return config
     served = (Tool(name, entry["description"], entry["input_schema"]) for name, _, entry in _offered(data, config))
-    return replace(config, tools=(*config.tools, *served))
+    return replace(config, tools=(*config.tools, *served, *phone_tools.offered(config)))
 
 
 def _offered(data: SessionData, config: Config) -> Iterator[tuple[str, McpServer, Json]]:

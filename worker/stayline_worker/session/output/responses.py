@@ -19,7 +19,7 @@ from stayline.domain.validation import Json
 from stayline.domain.voices import check_verbatim
 from stayline_worker.engine import CutShort, Notice, Phrase, ToolCall
 from stayline_worker.session.needs import ListTools, ReplyEnd, Respond, RunTool, ToolResult
-from stayline_worker.session.output import fillers, heard, mcp, playout, prompt, requests, speaking
+from stayline_worker.session.output import fillers, heard, mcp, phone_tools, playout, prompt, requests, speaking
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.response import Response
@@ -60,7 +60,8 @@ class Responses:
             raise Refusal(
                 "invalid_value", "A model that streams decides itself when to stop.", "response.interruptible"
             )
-        if (settings.out_of_band or not config.mcp_servers) and (refusal := _unmet_choice(config)):
+        offered = config if settings.out_of_band else mcp.with_served_tools(self._data, config)
+        if (settings.out_of_band or not config.mcp_servers) and (refusal := _unmet_choice(offered)):
             raise refusal
         for index, item in enumerate(settings.context or ()):
             if isinstance(item, Reference):
@@ -135,8 +136,14 @@ class Responses:
         self._release_if_ready()
 
     def receive_tool_result(self, need: RunTool, result: ToolResult) -> None:
-        mcp.receive_result(self._data, need, result)
+        data, state, is_awaited = self._data, self._state, need == mcp.due_run(self._data)
+        mcp.receive_result(data, need, result)
         self.receive_tool_output()
+        # It is for a client to ask for the next response, and a phone call without a sideband has none.
+        is_unattended = is_awaited and data.config.phone and not state.has_guests
+        is_asked = state.response and not self._settings(state.response).is_filler
+        if is_unattended and not (is_asked or state.open_turn.speech or fillers.awaits_tool(data)):
+            self.answer()
 
     def _release_if_ready(self) -> None:
         response = self._state.response
@@ -271,7 +278,9 @@ class Responses:
         data.held_turns.release_audio()
         if calls:
             fillers.start_waiting(data)
-        if state.answer_due and answers:
+        if afterword := phone_tools.afterword(settings.config, output, has_spoken=response.has_message):
+            self.start(ResponseConfig(afterword))
+        elif state.answer_due and answers:
             state.answer_due = False
             self.answer()
         elif status == "failed" and (apology := fillers.apology_for(data, settings)):
@@ -281,7 +290,8 @@ class Responses:
         """Tool calls are committed with the end of their response, so a crash cannot leave only some of them issued."""
         data = self._data
         previous_id = before[-1].id if before else response.after_id
-        if not response.out_of_band and (served := mcp.issue(data, response.id, made, previous_id, len(before))):
+        call = (data, response.id, made, previous_id, len(before))
+        if not response.out_of_band and (served := phone_tools.run(*call) or mcp.issue(*call)):
             return served
         item = FunctionCall(data.new_id("item"), data.new_id("call"), made.name, made.arguments, response.id)
         if not response.out_of_band:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from stayline.audio.formats import AudioFormat
 from stayline.domain.config import Config, McpServer, ResponseConfig
-from stayline.domain.events import TurnState
+from stayline.domain.events import Parting, TurnState
 from stayline.domain.items import Message
 from stayline_worker.session.state.open_turn import OpenTurn
 from stayline_worker.session.state.phases import EndedPhase
@@ -123,6 +123,11 @@ class State(Struct):
     # Of a hang-up that waits for the assistant: when the call ends if nothing more is said, and at the latest.
     hangup_at_ms: int = 0
     hangup_by_ms: int = 0
+    parting: Parting | None = None
+    # The keys that the model has yet to be told of, and when it will be: at a position, or if no audio comes a time.
+    keys: str = ""
+    keys_due_at: int = 0
+    keys_due_ms: int = 0
     recording: Recording | None = None
     playout: Playout | None = None
 

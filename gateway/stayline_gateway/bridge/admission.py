@@ -1,0 +1,31 @@
+"""What every new call goes through: it is given a model, and waits for a worker of that model to take it."""
+
+import asyncio
+
+from stayline.domain.config import ConfigPatch
+from stayline.domain.errors import CallError, Problem
+from stayline.domain.limits import ADMISSION_WAIT_S
+from stayline.store.calls.log import LogEntry, OutputLog
+
+
+def exhausted(message: str) -> CallError:
+    return CallError(Problem("resource_exhausted", message, "rate_limit_error"))
+
+
+def choose_model(settings: ConfigPatch, served: list[str]) -> str:
+    if not served:
+        raise exhausted("No worker is ready to take a call.")
+    asked = settings.requested_model
+    return asked if isinstance(asked, str) and asked in served else served[0]
+
+
+async def first_entry(log: OutputLog) -> LogEntry:
+    """Wait for a worker to write `session.created`, as entry 0, or the error with which its engine refuses the call."""
+    arrivals: asyncio.Queue[list[LogEntry]] = asyncio.Queue()
+    tail = log.follow(-1, arrivals.put_nowait)
+    try:
+        return (await asyncio.wait_for(arrivals.get(), ADMISSION_WAIT_S))[0]
+    except TimeoutError:
+        raise exhausted("Every worker is busy: try again shortly.") from None
+    finally:
+        tail.stop()

@@ -1,0 +1,96 @@
+"""Who answers a number, as the operator's file or an `/accept` describes it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import msgspec
+from msgspec import UNSET, Meta, Struct
+
+from stayline.dialects import REALTIME
+from stayline.dialects.realtime.agent import Speech
+from stayline.domain import commands
+from stayline.domain.config import ConfigPatch, Phone, Transfer
+from stayline.domain.errors import Refusal
+from stayline.domain.limits import MAX_TRANSFERS
+from stayline.domain.locking import without_formats
+from stayline.domain.validation import Id, Json, Metadata, Name, non_null, shorten
+from stayline_gateway.http.client_secrets import patch_of
+
+# A URI goes into TwiML, a dial plan and a SIP header, so it may have nothing that is special to any of them.
+_URI = re.compile(r"tel:\+?[0-9]{1,20}|sips?:[\w+.~%@:;=-]{1,250}", re.ASCII)
+_PUNCTUATION = re.compile(r"[\s().\u2010-\u2015\u202a-\u202e/-]")
+
+
+class Target(Struct, frozen=True, forbid_unknown_fields=True):
+    to: Id | int
+    description: Name = ""
+
+
+class Manner(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a phone call has besides a session's settings. None leaves each as it was."""
+
+    # Exact words, or true for the model's own.
+    greeting: Speech | bool | None = None
+    keypad: bool | None = None
+    hang_up: bool | None = None
+    transfers: Annotated[dict[Id, Target | Id | int], Meta(max_length=MAX_TRANSFERS)] | None = None
+
+
+@dataclass(frozen=True)
+class Agent:
+    settings: ConfigPatch = field(default_factory=ConfigPatch)
+    manner: Manner = field(default_factory=Manner)
+    metadata: Metadata = field(default_factory=dict)
+    # Empty for that of the gateway's first key.
+    tenant: str = ""
+    # Whether it is for the application to accept the call, if there is a webhook to tell it.
+    rings: bool = True
+
+    def amended(self, session: Json, manner: Manner, metadata: Metadata | None) -> "Agent":
+        """Raise `Refusal` for a value that is not valid."""
+        given = msgspec.structs.asdict(without_formats(patch_of(REALTIME, session)))
+        manner = msgspec.structs.replace(self.manner, **non_null(manner))
+        transfers = tuple(_transfer(*each) for each in (manner.transfers or {}).items())
+        given["phone"] = Phone(bool(manner.keypad), bool(manner.hang_up), transfers)
+        settings = msgspec.structs.replace(self.settings, **{k: v for k, v in given.items() if v is not UNSET})
+        return Agent(settings, manner, self.metadata | (metadata or {}), self.tenant, self.rings)
+
+    @property
+    def greeting(self) -> commands.CreateResponse | None:
+        words = self.manner.greeting
+        return commands.CreateResponse(verbatim=words if isinstance(words, str) else "") if words else None
+
+
+@dataclass(frozen=True)
+class Directory:
+    default: Agent = field(default_factory=lambda: Agent().amended({}, Manner(), None))
+    # By `canonical` number.
+    numbers: Mapping[str, Agent] = field(default_factory=dict)
+
+    def agent_for(self, number: str) -> Agent:
+        return self.numbers.get(canonical(number), self.default)
+
+
+def canonical(number: str) -> str:
+    """One spelling for a number, or for the user of a SIP address. Trunks disagree on `+` and `00`."""
+    user = re.sub(r"^(?:sips?|tel):", "", number.strip().lower()).partition("@")[0]
+    digits = re.fullmatch(r"(?:\+|00)?([0-9]+)", _PUNCTUATION.sub("", user.replace("(0)", "")))
+    return digits[1] if digits else user
+
+
+def transfer_uri(text: str, param: str) -> str:
+    """A bare number stands for its `tel:` URI."""
+    scheme, colon, rest = text.strip().partition(":")
+    scheme, rest = (scheme.lower(), rest) if colon else ("tel", scheme)
+    uri = f"{scheme}:{_PUNCTUATION.sub('', rest.replace('(0)', '')) if scheme == 'tel' else rest}"
+    if not _URI.fullmatch(uri):
+        message = f"'{shorten(text)}' is no target: one looks like 'tel:+14155550123' or 'sip:desk@example.com'."
+        raise Refusal("invalid_value", message, param)
+    return uri
+
+
+def _transfer(name: str, target: Target | str | int) -> Transfer:
+    target = target if isinstance(target, Target) else Target(target)
+    return Transfer(name, transfer_uri(str(target.to), f"transfers.{name}"), target.description)

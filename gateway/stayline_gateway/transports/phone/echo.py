@@ -1,0 +1,66 @@
+"""Keeps a line's echo of our own voice from being taken for the caller's. It does no I/O and reads no clock.
+
+An echo is a fixed share of what was played a moment before. So a frame that is no louder than that share of the loudest
+recent speech becomes silence. The share is learnt from the line: where there is no echo, a whisper gets through.
+"""
+
+from collections import deque
+
+import numpy as np
+
+from stayline.audio.formats import G711_RATE, AudioFormat, convert
+from stayline_gateway.transports.phone.carrier import FRAME_BYTES, FRAME_S, SILENCE, ULAW
+
+_LINEAR = AudioFormat("pcm16", G711_RATE)
+# The longest way from our socket to the phone and back.
+_MAX_DELAY_S = 0.7
+# Below this level, of 32,768, we are not speaking.
+_QUIET = 300.0
+# The share that is assumed until a second of our speech has been heard back, and the most that is ever assumed.
+_FIRST_SHARE, _MAX_SHARE = 0.2, 0.35
+_FIRST_FRAMES, _KEPT_FRAMES = 50, 250
+# Echo reaches its full share only on the loudest syllables. The caller speaks seldom enough to be above this rank.
+_RANK, _MARGIN = 0.8, 2.5
+# Once the caller has been heard, the quiet parts of their words pass too.
+_HANGOVER_S = 0.3
+
+
+class EchoSuppressor:
+    def __init__(self) -> None:
+        # When each frame of ours is played, and its level.
+        self._played: deque[tuple[float, float]] = deque()
+        self._shares: deque[float] = deque(maxlen=_KEPT_FRAMES)
+        self._open_until = 0.0
+
+    def note_played(self, ulaw: bytes, at: float) -> None:
+        self._forget_before(at - 2 * _MAX_DELAY_S)
+        for index, start in enumerate(range(0, len(ulaw), FRAME_BYTES)):
+            self._played.append((at + index * FRAME_S, _level(ulaw[start : start + FRAME_BYTES])))
+
+    def note_cleared(self, now: float) -> None:
+        while self._played and self._played[-1][0] > now:
+            self._played.pop()
+
+    def filter(self, ulaw: bytes, now: float) -> bytes:
+        self._forget_before(now - _MAX_DELAY_S)
+        loudest = max((level for at, level in self._played if at <= now), default=0.0)
+        if loudest < _QUIET or not ulaw:
+            return ulaw
+        if (share := _level(ulaw) / loudest) > self._echo_share():
+            self._open_until = now + _HANGOVER_S
+        self._shares.append(share)
+        return ulaw if now < self._open_until else SILENCE * len(ulaw)
+
+    def _echo_share(self) -> float:
+        if len(self._shares) < _FIRST_FRAMES:
+            return _FIRST_SHARE
+        return min(_MARGIN * sorted(self._shares)[int(_RANK * len(self._shares))], _MAX_SHARE)
+
+    def _forget_before(self, time: float) -> None:
+        while self._played and self._played[0][0] < time:
+            self._played.popleft()
+
+
+def _level(ulaw: bytes) -> float:
+    samples = np.frombuffer(convert(ulaw, ULAW, _LINEAR), "<i2").astype(np.float32)
+    return float(np.sqrt(samples @ samples / len(samples)))

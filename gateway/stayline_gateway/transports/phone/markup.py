@@ -1,0 +1,160 @@
+"""What Twilio and the carriers that imitate it have in common: forms in, TwiML out, and a stream of JSON events."""
+
+import abc
+import base64
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import msgspec
+import orjson
+from fastapi import Request, Response
+from msgspec import Struct, field
+
+from stayline.domain.errors import CallError, Problem
+from stayline.domain.limits import MAX_CARRIER_BYTES, STREAM_WAIT_S
+from stayline.domain.validation import Id, Json, Name, validate
+from stayline_gateway.bridge.transport import KeyPress, Voice
+from stayline_gateway.http import bodies
+from stayline_gateway.transports.phone import carrier
+from stayline_gateway.transports.phone.carrier import Frame, Party, Question, Signal, Step
+
+FORM = "application/x-www-form-urlencoded"
+_ENDED = ("completed", "busy", "failed", "no-answer", "canceled")
+_BUSY = (carrier.BUSY, 600, 480, 503)
+_SIP_HEADER = "SipHeader_"
+
+
+class _Form(Struct, rename="pascal"):
+    call_sid: Id
+    call_status: str = "ringing"
+    direction: str = "inbound"
+    from_: Name = field(default="", name="From")
+    to: Name = ""
+
+
+class MarkupCarrier(abc.ABC):
+    name: str
+    subprotocol: str | None = None
+    _STREAM_ATTRIBUTES: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, public_url: str) -> None:
+        self._url = f"{public_url}/v1/phone/{self.name}"
+        self._stream_url = f"ws{self._url.removeprefix('http')}/stream"
+
+    @abc.abstractmethod
+    def _is_signed(self, http: Request, body: bytes, fields: list[tuple[str, str]]) -> bool: ...
+
+    def _forged(self) -> CallError:
+        return CallError(Problem("invalid_signature", f"That is not signed for {self._url}: see --public-url."))
+
+    async def read_question(self, http: Request) -> Question:
+        body = await bodies.read(http, FORM, MAX_CARRIER_BYTES)
+        fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+        if not self._is_signed(http, body, fields):
+            raise self._forged()
+        form = validate(dict(fields), _Form)
+        is_outbound = form.direction.startswith("outbound")
+        party = Party(self.name, form.call_sid, "outbound" if is_outbound else "inbound", form.from_, form.to)
+        own = [(name.removeprefix(_SIP_HEADER), value) for name, value in fields if name.startswith(_SIP_HEADER)]
+        headers = [("From", form.from_), ("To", form.to), ("Call-ID", form.call_sid), *own]
+        if form.call_status in _ENDED:
+            return Question(party, headers, "ended")
+        return Question(party, headers, "answered" if form.call_status == "in-progress" else "ringing")
+
+    def respond(self, step: Step, http: Request) -> Response:
+        """A first verb that is a pause or a rejection leaves the call unanswered."""
+        root, waits = Element("Response"), http.query_params.get("waits", "")
+        waits_so_far = int(waits) if re.fullmatch("[0-9]{1,3}", waits) else 0
+        match step:
+            case carrier.Connect(ticket, is_retry):
+                if is_retry:
+                    SubElement(root, "Pause", length="1")
+                attributes = {"url": self._stream_url, **self._STREAM_ATTRIBUTES}
+                stream = SubElement(SubElement(root, "Connect"), "Stream", attributes)
+                SubElement(stream, "Parameter", name="ticket", value=ticket)
+                SubElement(root, "Redirect").text = self._url
+            case carrier.Wait() if waits_so_far < STREAM_WAIT_S:
+                SubElement(root, "Pause", length="1")
+                SubElement(root, "Redirect").text = f"{self._url}?waits={waits_so_far + 1}"
+            case carrier.Transfer(uri) if uri.startswith("tel:"):
+                SubElement(SubElement(root, "Dial"), "Number").text = uri.removeprefix("tel:")
+            case carrier.Transfer(uri):
+                SubElement(SubElement(root, "Dial"), "Sip").text = uri
+            case carrier.HangUp(sip_status) if sip_status:
+                SubElement(root, "Reject", reason="busy" if sip_status in _BUSY else "rejected")
+            case _:
+                SubElement(root, "Hangup")
+        return Response(tostring(root, "utf-8", xml_declaration=True), media_type="text/xml")
+
+    def refuse(self, problem: Problem, status: int) -> Response:
+        cause = re.sub("--+", "\N{EN DASH}", f"{problem.code}: {problem.message}")  # A comment cannot have those.
+        return Response(f'<Response><!-- {cause} --><Reject reason="busy"/></Response>', status, media_type="text/xml")
+
+
+class Media(Struct):
+    payload: bytes
+    track: str = "inbound"
+    chunk: int = 0
+
+
+class _Mark(Struct):
+    name: int
+
+
+class _Dtmf(Struct):
+    digit: carrier.Key
+
+
+class _Event(Struct):
+    event: str
+    start: Json | None = None
+    media: Media | None = None
+    mark: _Mark | None = None
+    dtmf: _Dtmf | None = None
+
+
+class MarkupStream(abc.ABC):
+    def __init__(self) -> None:
+        # What each of our frames has besides.
+        self._envelope: Json = {}
+
+    @abc.abstractmethod
+    def _start(self, start: Json) -> str:
+        """Check a `start`, and return its ticket."""
+
+    def _receive(self, media: Media) -> Sequence[Signal]:
+        return [Voice(media.payload, carrier.ULAW)]
+
+    def decode(self, frame: Frame) -> Sequence[Signal]:
+        match event := msgspec.json.decode(frame, type=_Event, strict=False):
+            case _Event("media", media=Media() as media):
+                return self._receive(media) if media.track.startswith("inbound") else []
+            case _Event("mark", mark=_Mark(name)):
+                return [carrier.Played(name)]
+            case _Event("dtmf", dtmf=_Dtmf(digit)):
+                return [KeyPress(digit)]
+            case _Event("start", start=dict(start)):
+                return [carrier.Started(self._start(start))]
+            case _Event("stop"):
+                return [carrier.Stopped()]
+            case _Event("media" | "mark" | "dtmf" | "start"):
+                raise ValueError(f"it lacks `{event.event}`")
+        return []
+
+    def answer(self) -> Sequence[Frame]:
+        return []
+
+    def audio(self, ulaw: bytes) -> Frame:
+        return self._frame("media", media={"payload": base64.b64encode(ulaw).decode()})
+
+    def mark(self, mark: int) -> Frame:
+        return self._frame("mark", mark={"name": str(mark)})
+
+    def clear(self) -> Frame:
+        return self._frame("clear")
+
+    def _frame(self, event: str, **fields: Any) -> str:
+        return orjson.dumps({"event": event, **self._envelope, **fields}).decode()

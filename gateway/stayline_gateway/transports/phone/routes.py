@@ -1,0 +1,106 @@
+"""Each carrier's two routes: its question about a call, and the call's stream. Without credentials it has neither."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+from functools import partial
+
+from fastapi import FastAPI, Request, Response, WebSocket
+from starlette.requests import ClientDisconnect
+
+from stayline.dialects import REALTIME
+from stayline.domain.errors import CallError, FencedError, Problem, Refusal, SessionGoneError, StartupError, StoreError
+from stayline.runtime.tasks import Background
+from stayline.store.calls.lines import Line
+from stayline_gateway import metrics
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.bridge.serve import serve_call
+from stayline_gateway.bridge.transport import Disconnected
+from stayline_gateway.http.errors import error_response, status_of
+from stayline_gateway.settings import PhoneSettings
+from stayline_gateway.store_errors import problem_of, store_deadline
+from stayline_gateway.transports.phone.asterisk import Asterisk
+from stayline_gateway.transports.phone.carrier import Carrier
+from stayline_gateway.transports.phone.leg import Leg
+from stayline_gateway.transports.phone.switchboard import Switchboard
+from stayline_gateway.transports.phone.twilio import Twilio
+
+log = logging.getLogger(__name__)
+
+_WRONG_TICKET = Problem("invalid_ticket", "That is no call's ticket, or it has been used.")
+_STORE_WAIT_S = 5.0
+
+
+def mount(app: FastAPI, switchboard: Switchboard, settings: PhoneSettings) -> None:
+    for carrier in _carriers(settings):
+        app.add_route(f"/v1/phone/{carrier.name}", partial(_answer, switchboard, carrier), ["POST"])
+        app.router.add_websocket_route(f"/v1/phone/{carrier.name}/stream", partial(_stream, switchboard, carrier))
+
+
+def _carriers(settings: PhoneSettings) -> Iterator[Carrier]:
+    if (settings.twilio_auth_token or settings.telnyx_public_key) and not settings.public_url:
+        raise StartupError("Twilio and Telnyx need a --public-url, such as https://voice.example.com.")
+    if settings.twilio_auth_token:
+        yield Twilio(str(settings.public_url), settings.twilio_auth_token)
+    if settings.telnyx_public_key:
+        from stayline_gateway.transports.phone.telnyx import Telnyx  # It loads `cryptography`.
+
+        yield Telnyx(str(settings.public_url), settings.telnyx_public_key)
+    if settings.asterisk_password:
+        yield Asterisk(settings.asterisk_password)
+
+
+async def _answer(switchboard: Switchboard, carrier: Carrier, http: Request) -> Response:
+    """A gateway that drains still answers, since that takes a moment, and an error would end the call."""
+    try:
+        question = await carrier.read_question(http)
+    except (CallError, Refusal) as error:
+        _note_refusal(carrier, error.problem)
+        return carrier.refuse(error.problem, status_of(error.problem))
+    except ClientDisconnect:
+        return Response(status_code=400)
+    return carrier.respond(await switchboard.next_step(question), http)
+
+
+async def _stream(switchboard: Switchboard, carrier: Carrier, socket: WebSocket) -> None:
+    context = switchboard.context
+    try:
+        stream = carrier.open_stream(socket)
+        context.drain.raise_if_started()
+    except CallError as error:
+        await socket.send_denial_response(error_response(error.problem))
+        return
+    await socket.accept(carrier.subprotocol if carrier.subprotocol in socket.scope["subprotocols"] else None)
+    leg = Leg(socket, stream)
+    try:
+        line = await _redeem(switchboard, await leg.read_ticket())
+    except (CallError, Refusal, StoreError) as error:
+        problem = problem_of(error) if isinstance(error, StoreError) else error.problem
+        _note_refusal(carrier, problem)
+        await leg.close(problem)
+        return
+    except Disconnected:
+        return
+    async with Background() as background:
+        background.spawn(leg.play())
+        request = ConnectRequest(REALTIME, _WRONG_TICKET, phone_call=line.call_id, playout=leg.playout)
+        await serve_call(leg, context, request)
+    if isinstance(leg.ending, Problem) and leg.ending.code == "worker_unavailable":  # A redial would only wait again.
+        with contextlib.suppress(TimeoutError, StoreError):
+            await asyncio.wait_for(switchboard.give_up(line, leg.ending.code), _STORE_WAIT_S)
+
+
+async def _redeem(switchboard: Switchboard, ticket: str) -> Line:
+    call_id, _, secret = ticket.partition(".")
+    try:
+        async with store_deadline(_STORE_WAIT_S):
+            await (line := Line.of_call(switchboard.context.store, call_id)).redeem(secret)
+    except (FencedError, SessionGoneError):
+        raise CallError(_WRONG_TICKET) from None
+    return line
+
+
+def _note_refusal(carrier: Carrier, problem: Problem) -> None:
+    log.warning("Refused what claims to be %s: %s", carrier.name, problem.message)
+    metrics.ERRORS.labels(problem.code).inc()

@@ -1,0 +1,59 @@
+import asyncio
+
+import pytest
+
+from tests.support.calls import KEY_FLAGS, Api, Sideband
+from tests.support.phones import PHONE_FLAGS, Twilio
+from tests.support.processes import SCRIPTED, Deployment
+
+AGENT = "+12025550142"
+DIRECTORY = """
+session:
+  instructions: Be brief.
+metadata: {line: main}
+numbers:
+  "+1 (202) 555-0142":
+    session: {temperature: 0.7}
+    greeting: Hello there.
+    keypad: true
+    hang_up: true
+    transfers:
+      desk: +1 202 555 0111
+      night: {to: "sip:night@example.com", description: After ten.}
+"""
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    """It answers at once."""
+    with Deployment(folder := tmp_path_factory.mktemp("stack")) as deployment:
+        (folder / "phone.yaml").write_text(DIRECTORY)
+        flags = (*KEY_FLAGS, *PHONE_FLAGS, "--phone-file", folder / "phone.yaml")
+        flags += ("--archive", folder / "archive", "--record")
+        yield deployment.start(gateways=2, engine=SCRIPTED, worker_flags=("--max-sessions", 100), gateway_flags=flags)
+
+
+@pytest.fixture
+def api(stack):
+    return Api(stack.gateways[1])
+
+
+@pytest.fixture
+async def dial():
+    """Starts a call, which is hung up when the test is over."""
+    calls = []
+
+    def start(gateways, carrier=Twilio, **form):
+        calls.append(carrier(gateways, **form).dial())
+        return calls[-1]
+
+    yield start
+    for call in calls:
+        await call.hang_up()
+        call.ending.cancel()
+    await asyncio.gather(*(call.ending for call in calls), return_exceptions=True)
+
+
+@pytest.fixture
+def join(wires):
+    return lambda gateway, call_id, **query: wires(Sideband).join(gateway.url, call_id, **query)

@@ -1,0 +1,144 @@
+"""A caller's phone, and the carriers that bring its call. They are fakes, which follow each carrier's docs."""
+
+import asyncio
+import base64
+import contextlib
+import time
+from urllib.parse import urlencode, urlsplit
+
+import orjson
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from twilio.request_validator import RequestValidator
+from websockets.exceptions import WebSocketException
+
+from stayline.audio.formats import NATIVE, convert
+from stayline_cli.chaos import tones
+from stayline_cli.scenarios.twilio import TwilioCall
+from stayline_gateway.transports.phone.carrier import FRAME_BYTES, SILENCE, ULAW
+from tests.support.waiting import eventually
+
+PUBLIC_URL, OUR_NUMBER = "https://voice.example.com", "+12025550199"
+AUTH_TOKEN, ASTERISK_PASSWORD = "twilios-auth-token", "the;pbx$pass&word"
+TELNYX_KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
+PHONE_FLAGS = (
+    *("--public-url", PUBLIC_URL, "--twilio-auth-token", AUTH_TOKEN, "--asterisk-password", ASTERISK_PASSWORD),
+    *("--telnyx-public-key", base64.b64encode(TELNYX_KEY.public_key().public_bytes_raw()).decode()),
+)
+
+
+class Handset:
+    """It notes the words of `tones` that it plays, and when."""
+
+    def __init__(self):
+        self.ear, self.word_times, self.played = tones.Ear(), [], bytearray()
+        self.unsaid = bytearray()
+
+    def say(self, pcm):
+        self.unsaid += convert(pcm, NATIVE, ULAW)
+
+    def next_frame(self):
+        said, self.unsaid[:FRAME_BYTES] = bytes(self.unsaid[:FRAME_BYTES]), b""
+        return said.ljust(FRAME_BYTES, SILENCE)
+
+    def play(self, ulaw):
+        self.played += ulaw
+        if self.ear.hear(convert(ulaw, ULAW, NATIVE)):
+            self.word_times.append(time.monotonic())
+
+    def exchange(self, played):
+        self.play(played)
+        return self.next_frame()
+
+    async def until_word(self, word):
+        await eventually(lambda: self.ear.latest >= word and self.ear.frames, f"word {word}")
+
+    async def until_silence(self):
+        await eventually(lambda: time.monotonic() - self.word_times[-1] > 0.6, "silence")
+
+
+class Twilio(TwilioCall):
+    """It signs with Twilio's own package. The public URL leads to the first of `gateways` that is running."""
+
+    def __init__(self, gateways, to=OUR_NUMBER, **form):
+        self.gateways, self.handset = list(gateways), Handset()
+        super().__init__(PUBLIC_URL, AUTH_TOKEN, to, lambda played: self.handset.exchange(played))
+        self.form |= form
+        self.received, self.streams = [], 0
+
+    def dial(self):
+        self.ending = asyncio.ensure_future(self.run())
+        return self
+
+    async def answered(self):
+        await eventually(lambda: self.call_id.done() or self.ending.done(), "an answer")
+        assert self.call_id.done(), self.ending.result().attrib
+        return self.call_id.result()
+
+    async def last_verb(self):
+        await eventually(self.ending.done, "the call's end", 60)
+        return self.ending.result()
+
+    async def press(self, keys):
+        for key in keys:
+            await self.send("dtmf", dtmf={"track": "inbound_track", "digit": key})
+
+    def _reach(self, url):
+        gateway = next((each for each in self.gateways if each.alive), self.gateways[0])
+        if url.startswith("wss:"):
+            assert not urlsplit(url).query
+            return url.replace(f"ws{PUBLIC_URL[4:]}", f"ws{gateway.http[4:]}")
+        assert url.startswith(PUBLIC_URL)
+        return url.replace(PUBLIC_URL, gateway.http)
+
+    def _signature(self, url, form):
+        return {"X-Twilio-Signature": RequestValidator(self._auth_token).compute_signature(url, form)}
+
+    def _start(self, parameters):
+        assert all(len(name + value) < 500 for name, value in parameters.items())
+        self.streams += 1
+        return super()._start(parameters)
+
+    async def _obey(self, message):
+        self._check(message)
+        self.received.append(message["event"])
+        await super()._obey(message)
+
+    def _check(self, message):
+        assert message["streamSid"] == self._sid
+        assert message.keys() - {"event", "streamSid"} == {message["event"]} - {"clear"}
+        assert isinstance(message.get("mark", {"name": ""})["name"], str)
+
+
+class Telnyx(Twilio):
+    """Of each four frames of audio, it swaps two."""
+
+    PATH = "/v1/phone/telnyx"
+    _held = None
+
+    async def send(self, event, **fields):
+        chunk = int(fields["media"]["chunk"]) if event == "media" else 0
+        if chunk % 4 == 2:
+            self._held = fields
+            return
+        for each in (fields, self._held) if chunk % 4 == 3 else (fields,):
+            if self.socket:
+                with contextlib.suppress(WebSocketException):
+                    numbered = {"event": event, "sequence_number": str(next(self._numbers)), "stream_id": self._sid}
+                    await self.socket.send(orjson.dumps(numbered | each).decode())
+
+    def _signature(self, url, form, age_s=0):
+        timestamp = str(int(time.time()) - age_s)
+        signature = base64.b64encode(TELNYX_KEY.sign(f"{timestamp}|{urlencode(form)}".encode())).decode()
+        return {"telnyx-timestamp": timestamp, "telnyx-signature-ed25519": signature} if form else {}
+
+    async def _stream(self, stream):
+        assert (stream.get("bidirectionalMode"), stream.get("bidirectionalCodec")) == ("rtp", "PCMU")
+        await super()._stream(stream)
+
+    def _start(self, parameters):
+        self.streams += 1
+        audio = {"encoding": "PCMU", "sample_rate": 8000, "channels": 1}
+        return {"call_control_id": self.form["CallSid"], "custom_parameters": parameters, "media_format": audio}
+
+    def _check(self, message):
+        assert message.keys() - {"event"} == {message["event"]} - {"clear"}
