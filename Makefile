@@ -16,6 +16,7 @@ test: install clients redis programs  ## Run every test, with branch coverage. P
 
 test-sip: install redis programs  ## The tests with a real Asterisk, which is taken from Debian unstable.
 	$(BIN)/python scripts/asterisk.py
+	$(BIN)/python scripts/bootstrap.py softphone
 	$(BIN)/stayline download
 	$(BIN)/pytest -m sip $(ARGS)
 

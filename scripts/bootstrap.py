@@ -57,6 +57,7 @@ class Packages(NamedTuple):
 
 REDIS = Packages(("redis-server",), ("valkey", "redis"), "redis", "redis-server")
 NPM = Packages(("npm",), ("npm",), "node")
+SOFTPHONE = Packages(("baresip-core",), ("baresip",), "baresip")
 # What the tests need: the commands that may be it, the arguments with which it shows that it works, and its packages.
 PROGRAMS = {
     "haproxy": ([["haproxy"]], ["-v"], Packages(("haproxy",), ("haproxy",), "haproxy")),
@@ -190,6 +191,11 @@ def programs() -> None:
             sys.exit(f"Could not install {name}, which the tests need: put it on PATH.")
 
 
+def softphone() -> None:
+    if not install(SOFTPHONE, lambda: shutil.which("baresip")):
+        sys.exit("Could not install baresip, which the SIP tests need: put it on PATH.")
+
+
 def extras() -> None:
     """vLLM pins its own torch and transformers, which the `worker` extra must admit."""
     target = ("--python-version", "3.11", "--python-platform", "x86_64-manylinux_2_35")
@@ -211,5 +217,5 @@ def pins() -> None:
 
 
 if __name__ == "__main__":
-    steps = (environment, clients, redis, programs, extras, pins)
+    steps = (environment, clients, redis, programs, softphone, extras, pins)
     {step.__name__: step for step in steps}[sys.argv[1]]()

@@ -31,10 +31,12 @@ def check_settings(role, variables, grace_s):
     assert grace_s > float(variables.get(name, parameters[name].default)) + more_s
 
 
-@pytest.mark.parametrize("overrides", [c for n in range(4) for c in itertools.combinations(VARIANTS, n)], ids="+".join)
+@pytest.mark.parametrize("overrides", [c for n in range(len(VARIANTS) + 1) for c in itertools.combinations(VARIANTS, n)], ids="+".join)
 def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer_and_udp(compose, overrides):
-    services = compose(*overrides, STAYLINE_API_KEY="k", REF_VOICE="./voice.wav")
+    services = compose(*overrides, STAYLINE_API_KEY="k", REF_VOICE="./voice.wav", STAYLINE_ASTERISK_PASSWORD="p")
     published = {(name, port["protocol"]): port for name, each in services.items() for port in each.get("ports", ())}
+    if "sip" in overrides:
+        assert published.pop(("asterisk", "udp"))["host_ip"] == "127.0.0.1"
     assert published.keys() == {("balancer", "tcp"), ("gateway", "udp")}
     assert {port.get("host_ip") for port in published.values()} == {None if "public" in overrides else "127.0.0.1"}
     announced = services["gateway"]["environment"]["STAYLINE_WEBRTC_ADDRESS"]

@@ -15,6 +15,7 @@ from stayline.store.calls.lines import Line, LineState
 from stayline_gateway.http.routing import Api, ApiRequest
 from stayline_gateway.records.endings import hang_up
 from stayline_gateway.transports.phone.agents import Manner, transfer_uri
+from stayline_gateway.transports.phone.carrier import BUSY
 from stayline_gateway.transports.phone.switchboard import Switchboard
 
 _NO_SUCH_CALL = Problem("call_not_found", "There is no such phone call.", param="call_id")
@@ -56,6 +57,8 @@ async def _serve(route: _Route, switchboard: Switchboard, request: ApiRequest) -
 
 async def _accept(switchboard: Switchboard, body: Json, line: Line, state: LineState) -> None:
     """A repeat succeeds, and changes nothing."""
+    if state.has_rung_out:  # Its carrier has stopped asking.
+        state = await switchboard.stop_ringing(line, "rung_out", BUSY)
     if state.status == "ringing":
         ours = validate(body, _Accept)
         agent = switchboard.agent_of(state).amended(body, ours.phone or Manner(), ours.metadata)

@@ -151,6 +151,7 @@ class Switchboard:
         question, wait_s = msgspec.json.decode(state.details, type=Question), _NEVER_S
         headers = [{"name": name, "value": value} for name, value in question.sip_headers]
         data = {"sip_headers": headers, "phone": msgspec.to_builtins(question.party)}
+        log.info("A phone call rings")
         try:
             await self._webhooks.post("incoming", line.call_id, int(time_of(order_of(line.call_id))), data)
         except ChoreError as error:

@@ -82,9 +82,8 @@ class Contents(Struct, frozen=True):
 
 
 def keys_of(keys: Keys, call_id: str) -> list[str]:
-    """All that a call has once it has ended."""
-    own = (keys.session, keys.output, keys.sideband, keys.line)
-    return [*(key(call_id) for key in own), *keys.record(call_id).values()]
+    """All that a call's session leaves once it has ended."""
+    return [keys.session(call_id), keys.output(call_id), keys.sideband(call_id), *keys.record(call_id).values()]
 
 
 def indexes_of(keys: Keys, tenant: str) -> list[str]:
@@ -137,7 +136,7 @@ class StoredRecord:
     async def delete(self) -> bool:
         """False if the call has not ended."""
         keys = self.shard.keys
-        doomed = {"to_delete": keys_of(keys, self.id), "indexes": indexes_of(keys, self.tenant or "")}
+        doomed = {"to_delete": [*keys_of(keys, self.id), keys.line(self.id)], "indexes": indexes_of(keys, self.tenant or "")}
         reply = await self.shard.execute("delete_record", {**self.keys, **doomed}, session_id=self.id, **self._scope)
         return reply.result(dict[str, bool])["deleted"]
 
