@@ -33,7 +33,11 @@ from tests.support.wire import AUDIO_DELTA, Wire, append
 Found = dict[str, list[float]]
 # Or the echo would begin with silence.
 AGENT = "session: {audio: {input: {turn_detection: {type: server_vad, prefix_padding_ms: 0}}}}"
-SETTINGS = {"audio": {"input": {"format": {"type": "audio/pcmu"}, "turn_detection": {"type": "server_vad", "prefix_padding_ms": 0}}}}
+SETTINGS = {
+    "audio": {
+        "input": {"format": {"type": "audio/pcmu"}, "turn_detection": {"type": "server_vad", "prefix_padding_ms": 0}}
+    }
+}
 SIGNALS = {"kill": signal.SIGKILL, "drain": signal.SIGTERM, "freeze": signal.SIGSTOP}
 FAULTS = [*itertools.product(("gateway", "worker"), SIGNALS), ("redis", "kill")]
 
@@ -69,7 +73,9 @@ async def first_audio(pbx: Asterisk, balancer: Balancer, turns: int, found: Foun
     await wire.send({"type": "session.close"})
 
 
-async def cause(deployment: Deployment, balancer: Balancer, phones: dict[str, SipPhone], fault: tuple[str, str], rng: random.Random) -> list[float]:
+async def cause(
+    deployment: Deployment, balancer: Balancer, phones: dict[str, SipPhone], fault: tuple[str, str], rng: random.Random
+) -> list[float]:
     """Return the longest gap of each call that the fault has hit."""
 
     def holders() -> dict[str, bytes]:
@@ -80,7 +86,9 @@ async def cause(deployment: Deployment, balancer: Balancer, phones: dict[str, Si
         return all(phone.got("BYE") or phone.handset.word_times[-1] > since for phone in phones.values())
 
     kind, how = fault
-    victim = rng.choice({"gateway": deployment.gateways, "worker": deployment.workers, "redis": [deployment.redis]}[kind])
+    victim = rng.choice(
+        {"gateway": deployment.gateways, "worker": deployment.workers, "redis": [deployment.redis]}[kind]
+    )
     before, began = holders(), time.monotonic()
     victim.signal(SIGNALS[how])
     if how == "freeze":
@@ -105,7 +113,9 @@ def longest_gap(handset: Handset, since: float) -> float:
     return float(np.diff([at for at in handset.word_times if at > since - 0.3]).max(initial=0))
 
 
-async def faults(deployment: Deployment, pbx: Asterisk, balancer: Balancer, calls: int, count: int, found: Found) -> str:
+async def faults(
+    deployment: Deployment, pbx: Asterisk, balancer: Balancer, calls: int, count: int, found: Found
+) -> str:
     phones, rng = {}, random.Random(1)
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(calls):

@@ -5,6 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from scripts import asterisk  # noqa: E402
 from tests.support.processes import Deployment  # noqa: E402
 from tests.support.wire import Wire  # noqa: E402
 
@@ -39,6 +40,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("sip") and not asterisk.COMMAND.exists():
+            item.add_marker(pytest.mark.skip(reason="see `make test-sip`"))
         group = "agents" if item.path.parent.name == "agents" else item.path.stem  # They share one deployment.
         item.add_marker(pytest.mark.xdist_group("models" if item.get_closest_marker("models") else group))
 

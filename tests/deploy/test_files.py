@@ -31,7 +31,9 @@ def check_settings(role, variables, grace_s):
     assert grace_s > float(variables.get(name, parameters[name].default)) + more_s
 
 
-@pytest.mark.parametrize("overrides", [c for n in range(len(VARIANTS) + 1) for c in itertools.combinations(VARIANTS, n)], ids="+".join)
+@pytest.mark.parametrize(
+    "overrides", [c for n in range(len(VARIANTS) + 1) for c in itertools.combinations(VARIANTS, n)], ids="+".join
+)
 def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer_and_udp(compose, overrides):
     services = compose(*overrides, STAYLINE_API_KEY="k", REF_VOICE="./voice.wav", STAYLINE_ASTERISK_PASSWORD="p")
     published = {(name, port["protocol"]): port for name, each in services.items() for port in each.get("ports", ())}

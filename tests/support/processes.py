@@ -95,6 +95,7 @@ class Process:
 
     def start(self):
         with self._log_path.open("ab") as log:
+            self._log_start = log.tell()
             self.popen = subprocess.Popen(
                 self._command, stdout=log, stderr=log, env=environment(**self._variables), start_new_session=True
             )
@@ -192,7 +193,7 @@ class Worker(Process):
         super().__init__(command, log_path, **variables)
 
     def ready(self):
-        return self.wait_until(lambda: " is ready: " in self.log, "the worker")
+        return self.wait_until(lambda: b" is ready: " in self._log_path.read_bytes()[self._log_start :], "the worker")
 
     @property
     def id(self):

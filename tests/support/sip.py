@@ -13,15 +13,15 @@ import tempfile
 import time
 from pathlib import Path
 
-import pytest
+import soundfile
 
 from scripts import asterisk
+from stayline import audio
 from stayline_gateway.transports.phone.carrier import FRAME_BYTES, FRAME_S
 from tests.support.phones import ASTERISK_PASSWORD, OUR_NUMBER, Handset
 from tests.support.processes import ROOT, Process, free_port
 from tests.support.waiting import eventually
 
-NEEDS_ASTERISK = [pytest.mark.sip, pytest.mark.skipif(not asterisk.COMMAND.exists(), reason="see `make test-sip`")]
 PHONE_PASSWORD, TRUNK_HOST = "the;phones-password", "127.0.0.77"
 _PCMU, _KEYS = 0, 101
 
@@ -47,6 +47,31 @@ class Asterisk(Process):
     def kill(self):
         super().kill()
         self._folder.cleanup()
+
+
+class Softphone(Process):
+    """baresip, which registers, calls, and says a WAV file. It hangs up at the end of that."""
+
+    PASSWORD = "baresips-password"
+
+    def __init__(self, folder, pbx, pcm):
+        self._folder, server = folder / "baresip", "{}:{}".format(*pbx.address)
+        self._folder.mkdir()
+        soundfile.write(self._folder / "said.wav", audio.resample(audio.to_float(pcm), audio.SAMPLE_RATE, 8000), 8000)
+        settings = {"sip_listen": "127.0.0.1:0", "net_interface": "127.0.0.1", "dns_server": "127.0.0.1:9"}
+        settings |= {"audio_source": f"aufile,{self._folder}/said.wav", "audio_player": "aubridge,none"}
+        settings |= {"snd_path": self._folder, "module_path": "/usr/lib/baresip/modules"}
+        lines = [f"{name} {value}" for name, value in settings.items()]
+        lines += [f"module {name}.so" for name in ("g711", "aufile", "aubridge", "sndfile")]
+        (self._folder / "config").write_text("\n".join([*lines, "module_app account.so", "module_app menu.so", ""]))
+        (self._folder / "accounts").write_text(f"<sip:phone@{server}>;auth_pass={self.PASSWORD}\n")
+        command = ["baresip", "-f", self._folder, "-e", f"/dial sip:{OUR_NUMBER}@{server}"]
+        super().__init__(command, folder / "baresip.log")
+
+    def heard(self):
+        """Once the call has ended."""
+        samples, rate = soundfile.read(next(self._folder.glob("*-dec.wav")), dtype="float32")
+        return audio.to_pcm(audio.resample(samples, rate, audio.SAMPLE_RATE))
 
 
 class Message:

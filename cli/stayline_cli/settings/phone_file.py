@@ -51,6 +51,8 @@ def _amended(file: YamlFile, at: str, agent: Agent, entry: _Entry) -> Agent:
         agent = agent.amended(entry.session or {}, manner, metadata)
     except Refusal as refusal:
         param = str(refusal.problem.param).removeprefix("session.")
-        file.fail(f"{at}.{param}" if param.startswith("transfers.") else f"{at}.session.{param}", refusal.problem.message)
+        file.fail(
+            f"{at}.{param}" if param.startswith("transfers.") else f"{at}.session.{param}", refusal.problem.message
+        )
     tenant = agent.tenant if entry.tenant is None else str(entry.tenant).lower()
     return dataclasses.replace(agent, tenant=tenant, rings=agent.rings if entry.ring is None else entry.ring)

@@ -21,7 +21,9 @@ def flags_for(server, *more):
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     with Deployment(folder := tmp_path_factory.mktemp("stack")) as deployment, receiver() as deployment.hooks:
-        (file := folder / "phone.yaml").write_text(f"session: {{temperature: 0.7}}\nnumbers: {{'{AGENT}': {{ring: false}}}}")
+        (file := folder / "phone.yaml").write_text(
+            f"session: {{temperature: 0.7}}\nnumbers: {{'{AGENT}': {{ring: false}}}}"
+        )
         flags = flags_for(deployment.hooks, "--phone-file", file)
         yield deployment.start(gateways=2, engine=SCRIPTED, worker_flags=("--max-sessions", 100), gateway_flags=flags)
 

@@ -11,10 +11,10 @@ from tests.e2e.phone.test_ringing import flags_for
 from tests.support.calls import CALLS, receiver
 from tests.support.phones import OUR_NUMBER, PHONE_FLAGS, incoming
 from tests.support.processes import SCRIPTED, Deployment, free_port
-from tests.support.sip import NEEDS_ASTERISK, TRUNK_HOST, Asterisk, SipPhone
+from tests.support.sip import TRUNK_HOST, Asterisk, SipPhone
 from tests.support.waiting import eventually
 
-pytestmark = NEEDS_ASTERISK
+pytestmark = pytest.mark.sip
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,12 @@ async def test_a_softphone_talks_interrupts_presses_keys_and_hangs_up(stack, api
     assert [(await backend.until("input_audio_buffer.dtmf_event_received"))["event"] for _ in "1*#"] == [*"1*#"]
     phone.hang_up()
     about = (await api.ended(call_id))["phone"]
-    assert [about[name] for name in ("carrier", "from", "to", "ended_by")] == ["asterisk", "phone", OUR_NUMBER, "caller"]
+    assert [about[name] for name in ("carrier", "from", "to", "ended_by")] == [
+        "asterisk",
+        "phone",
+        OUR_NUMBER,
+        "caller",
+    ]
 
 
 async def test_headers_arrive_as_text_and_without_the_password(stack, api, phone):

@@ -11,10 +11,10 @@ from tests.support.balancer import balanced
 from tests.support.calls import CALLS, KEY_FLAGS, WEBHOOK_SECRET, Api, receiver
 from tests.support.phones import PHONE_FLAGS, Telnyx, Twilio, incoming
 from tests.support.processes import SCRIPTED
-from tests.support.sip import NEEDS_ASTERISK, Asterisk, SipPhone
+from tests.support.sip import Asterisk, SipPhone
 from tests.support.waiting import eventually
 
-SIP = pytest.param(SipPhone, marks=NEEDS_ASTERISK)
+SIP = pytest.param(SipPhone, marks=pytest.mark.sip)
 
 
 @pytest.fixture

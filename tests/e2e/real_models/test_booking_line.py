@@ -1,4 +1,4 @@
-"""examples/booking_line, in Chromium with the real models, and with a sound file as the microphone."""
+"""examples/booking_line, with the real models, from Chromium and from a SIP phone. A sound file is the microphone."""
 
 import asyncio
 import contextlib
@@ -12,9 +12,12 @@ from playwright.async_api import expect
 
 from stayline import audio
 from tests.e2e.real_models.words import word_error
+from tests.support.balancer import balanced
 from tests.support.browser import chromium
 from tests.support.calls import KEY, KEY_FLAGS, WEBHOOK_SECRET, Api, words_of
+from tests.support.phones import PHONE_FLAGS
 from tests.support.processes import ROOT, Process, free_port, http
+from tests.support.sip import Asterisk, Softphone
 from tests.support.sounds import silence
 from tests.support.waiting import eventually
 
@@ -23,43 +26,32 @@ pytestmark = pytest.mark.models
 WISH = "Please book a table for four people and my name is Helen Carter."
 
 
+def report_flags(tmp_path, port):
+    webhook = ("--webhook-url", f"http://127.0.0.1:{port}/webhook", "--webhook-secret", WEBHOOK_SECRET)
+    return (*KEY_FLAGS, "--archive", tmp_path / "calls", "--record", *webhook)
+
+
+def start_backend(deployment, gateway, port):
+    folder, app = deployment.folder, ("--app-dir", ROOT / "examples/booking_line", "backend:app", "--port", port)
+    variables = {"STAYLINE_URL": gateway.http, "STAYLINE_API_KEY": KEY, "STAYLINE_WEBHOOK_SECRET": WEBHOOK_SECRET}
+    variables["BOOKINGS"] = str(folder / "bookings.db")
+    backend = deployment.add(Process([sys.executable, "-m", "uvicorn", *app], folder / "backend.log", **variables))
+    backend.wait_until(lambda: http(f"http://127.0.0.1:{port}/none")[0] == 404, "the backend")
+
+
+async def calls_a_tool(api, call_id):
+    return any(item["type"] == "function_call" for item in (await api.record(call_id))["items"])
+
+
 async def test_the_booking_is_made_once_and_all_is_kept_though_the_gateway_and_the_worker_die(
     deployment, voice, cascade, say, tmp_path
 ):
     site, clip = f"http://127.0.0.1:{(port := free_port())}", tmp_path / "wish.wav"
     soundfile.write(clip, audio.to_float(silence(6000) + say(WISH) + silence(1000)), audio.SAMPLE_RATE)
-    flags = (
-        *KEY_FLAGS,
-        "--archive",
-        tmp_path / "calls",
-        "--record",
-        "--webhook-url",
-        f"{site}/webhook",
-        "--webhook-secret",
-        WEBHOOK_SECRET,
-    )
-    deployment.start(
-        workers=2, engine="cascade", worker_flags=("--tts-voice", voice, "--turn-model", "none"), gateway_flags=flags
-    )
+    models = ("--tts-voice", voice, "--turn-model", "none")
+    deployment.start(workers=2, engine="cascade", worker_flags=models, gateway_flags=report_flags(tmp_path, port))
     api = Api(gateway := deployment.gateways[0])
-    command = [
-        sys.executable,
-        "-m",
-        "uvicorn",
-        "--app-dir",
-        ROOT / "examples/booking_line",
-        "backend:app",
-        "--port",
-        port,
-    ]
-    variables = {"STAYLINE_URL": gateway.http, "STAYLINE_API_KEY": KEY, "STAYLINE_WEBHOOK_SECRET": WEBHOOK_SECRET}
-    backend = deployment.add(
-        Process(command, tmp_path / "backend.log", BOOKINGS=str(tmp_path / "bookings.db"), **variables)
-    )
-    backend.wait_until(lambda: http(f"{site}/none")[0] == 404, "the backend")
-
-    async def calls_a_tool():
-        return any(item["type"] == "function_call" for item in (await api.record(call_id))["items"])
+    start_backend(deployment, gateway, port)
 
     with contextlib.closing(sqlite3.connect(tmp_path / "bookings.db")) as database:
         async with chromium(f"--use-file-for-fake-audio-capture={clip}%noloop") as browser:
@@ -70,7 +62,7 @@ async def test_the_booking_is_made_once_and_all_is_kept_though_the_gateway_and_t
             await page.get_by_role("button", name="Call").click()
             await expect(page.get_by_role("listitem").first).to_contain_text("how can I help")
             (call_id,) = await api.ids()
-            await eventually(calls_a_tool, patience_s=90)
+            await eventually(lambda: calls_a_tool(api, call_id), patience_s=90)
 
             owner = deployment.redis.client.hget(f"sl:{{0}}:{call_id}", "owner").decode()
             next(worker for worker in deployment.workers if worker.id == owner).kill()
@@ -99,3 +91,42 @@ async def test_the_booking_is_made_once_and_all_is_kept_though_the_gateway_and_t
         pcm = channels[item["role"]][item["recording_ms"] * audio.BYTES_PER_MS :]
         heard = await cascade.transcribe(pcm[: (item["duration_ms"] + 500) * audio.BYTES_PER_MS], "en")
         assert word_error(words_of(item), heard) <= 0.35, heard
+
+
+@pytest.mark.sip
+async def test_a_sip_call_books_the_table_while_every_gateway_and_worker_is_replaced(
+    deployment, voice, cascade, say, tmp_path
+):
+    models, port = ("--tts-voice", voice, "--turn-model", "none"), free_port()
+    deployment.start(gateways=0, workers=2, engine="cascade", worker_flags=models)
+    with balanced(deployment, *report_flags(tmp_path, port), *PHONE_FLAGS) as balancer:
+        start_backend(deployment, balancer, port)
+        pbx = deployment.add(Asterisk(tmp_path, balancer, SIP_PHONE_PASSWORD=Softphone.PASSWORD)).ready()
+        api, database = Api(balancer), sqlite3.connect(tmp_path / "bookings.db")
+
+        async def has_confirmed():
+            last = (await api.record(call_id))["items"][-1]
+            return last.get("role") == "assistant" and "book" in words_of(last).lower()
+
+        with contextlib.closing(database):
+            database.execute("BEGIN EXCLUSIVE")  # The booking has to wait for this.
+            phone = deployment.add(Softphone(tmp_path, pbx, silence(6000) + say(WISH) + silence(240_000)))
+            (call_id,) = await eventually(api.ids, "the call")
+            await eventually(lambda: calls_a_tool(api, call_id), patience_s=90)
+            for process in (*deployment.gateways, *deployment.workers):
+                process.kill()
+                process.start()
+                await asyncio.to_thread(process.ready)
+            database.rollback()
+            await eventually(has_confirmed, patience_s=90)
+            await api.hang_up(call_id, after_speech=True)
+            await eventually(lambda: "terminated" in phone.log, "the hang-up")
+            ((kept,),) = await eventually(lambda: database.execute("SELECT record FROM calls").fetchall())
+            assert database.execute("SELECT name, people FROM bookings").fetchall() == [("Helen Carter", 4)]
+
+    record = orjson.loads(kept)
+    assert (record["phone"]["carrier"], record["phone"]["ended_by"]) == ("asterisk", "backend")
+    assert {"takeover", "resume"} <= {event["type"] for event in record["events"]}
+    last = record["items"][-1]
+    heard = await cascade.transcribe(phone.heard()[-(last["duration_ms"] + 1000) * audio.BYTES_PER_MS :], "en")
+    assert word_error(words_of(last), heard) <= 0.35, heard

@@ -136,7 +136,10 @@ class StoredRecord:
     async def delete(self) -> bool:
         """False if the call has not ended."""
         keys = self.shard.keys
-        doomed = {"to_delete": [*keys_of(keys, self.id), keys.line(self.id)], "indexes": indexes_of(keys, self.tenant or "")}
+        doomed = {
+            "to_delete": [*keys_of(keys, self.id), keys.line(self.id)],
+            "indexes": indexes_of(keys, self.tenant or ""),
+        }
         reply = await self.shard.execute("delete_record", {**self.keys, **doomed}, session_id=self.id, **self._scope)
         return reply.result(dict[str, bool])["deleted"]
 
