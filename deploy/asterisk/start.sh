@@ -41,11 +41,11 @@ printf '[logfiles]\nconsole = warning,error\n' >logger.conf
 printf '[general]\nenable = no\n' >cdr.conf
 printf '[general]\nrtpstart = %s\nrtpend = %s\n' "${ports%-*}" "${ports#*-}" >rtp.conf
 
-# Only these. In particular, no module lets an unknown party call, or lets a caller transfer itself.
+# Only these. In particular, no module lets an unknown party call.
 printf '[modules]\nautoload = no\n' >modules.conf
 printf 'require = %s.so\n' \
   res_timing_timerfd res_sorcery_config res_sorcery_memory res_sorcery_astdb res_pjproject res_rtp_asterisk \
-  res_pjsip res_pjsip_session res_pjsip_sdp_rtp res_pjsip_pubsub res_pjsip_caller_id res_pjsip_nat \
+  res_pjsip res_pjsip_session res_pjsip_sdp_rtp res_pjsip_pubsub res_pjsip_refer res_pjsip_caller_id res_pjsip_nat \
   res_pjsip_header_funcs res_pjsip_dtmf_info res_pjsip_registrar res_pjsip_authenticator_digest \
   res_pjsip_outbound_authenticator_digest res_pjsip_outbound_registration res_pjsip_endpoint_identifier_ip \
   res_pjsip_endpoint_identifier_user chan_pjsip res_http_websocket res_websocket_client chan_websocket \
@@ -85,6 +85,7 @@ rewrite_contact = yes
 rtp_keepalive = 5
 rtp_timeout = 120
 allow_subscribe = no
+allow_transfer = no
 END
 
 [ -z "${SIP_PHONE_PASSWORD:-}" ] || cat >>pjsip.conf <<END

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 
 from scripts.bootstrap import find_program
 from tests.support.dns import Dns
@@ -19,9 +20,8 @@ class Balancer(Process):
 
     def phone_gateways(self):
         """How many gateways it would now give a phone call to."""
-        changes = (line.split("phone/")[1].split()[:3] for line in self.log.splitlines() if "Server phone/" in line)
-        states = {name: state for name, verb, state in changes if verb == "is"}
-        return sum(state.startswith("UP") for state in states.values())
+        states = dict(re.findall(r"Server phone/(\w+) .*?is (UP|DOWN)", self.log))
+        return [*states.values()].count("UP")
 
 
 @contextlib.contextmanager

@@ -107,6 +107,7 @@ class SipPhone(asyncio.DatagramProtocol):
         asyncio.get_running_loop().remove_reader(self._rtp)
         self._rtp.close()
         self._sip.close()
+        await asyncio.sleep(0)  # Only then is its port free.
 
     def ring(self, number=OUR_NUMBER, headers=()):
         self._uri = "sip:{}@{}:{}".format(number, *self._pbx)
@@ -120,7 +121,7 @@ class SipPhone(asyncio.DatagramProtocol):
         return await eventually(lambda: getattr(self, "_status", 0), "an answer", 60)
 
     async def request(self, method):
-        return await eventually(lambda: self.got(method), method, 60)
+        return await eventually(lambda: self.got(method), method)
 
     def got(self, method):
         return next((message for message in self.messages if message.method == method), None)

@@ -69,7 +69,7 @@ async def test_a_softphone_talks_interrupts_presses_keys_and_hangs_up(stack, api
 
 
 async def test_headers_arrive_as_text_and_without_the_password(stack, api, phone):
-    odd = "${SHELL(id)} $[1/0] a,b;c&d=e) é"
+    odd = "${SHELL(id)} $[1/0] a,b;c&d=e):1 %01 \\ ( é"
     call_id = await ring(stack, phone, f"X-Odd: {odd}", "X-Twice: 1", "X-Twice: 2", f"X-Long: {'x' * 2900}")
     (body,) = [body for _, body in stack.hooks.posts if call_id.encode() in body]
     headers = [(header["name"], header["value"]) for header in orjson.loads(body)["data"]["sip_headers"]]
@@ -97,6 +97,12 @@ async def test_a_transfer_is_a_refer(stack, api, phone, target):
     await api.json("POST", f"{CALLS}/{await answered(stack, api, phone)}/refer", json={"target_uri": target})
     assert (await phone.request("REFER"))["Refer-To"].strip("<>") == target
     await phone.request("BYE")
+
+
+async def test_a_caller_cannot_transfer_itself(stack, api, phone):
+    await answered(stack, api, phone)
+    phone._request("REFER", None, "Refer-To: <sip:0019005550100@127.0.0.1>")
+    assert await eventually(lambda: [each.status for each in phone.messages if "REFER" in each["CSeq"]]) == [603]
 
 
 async def test_a_hang_up_after_speech_is_a_bye_after_the_last_word(stack, api, phone, join):

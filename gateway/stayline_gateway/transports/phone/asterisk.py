@@ -22,7 +22,7 @@ from stayline_gateway.transports.phone.carrier import Frame, Party, Question, Si
 from stayline_gateway.transports.phone.markup import FORM
 
 _WRONG_PASSWORD = Problem("invalid_api_key", "That is not the user 'asterisk' with the --asterisk-password.")
-_SIP_HEADER = "sip:"
+_SIP_HEADER = "sip."
 _PRIVATE_HEADERS = ("authorization", "proxy-authorization")
 
 

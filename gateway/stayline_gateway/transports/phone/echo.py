@@ -23,6 +23,8 @@ _FIRST_FRAMES, _KEPT_FRAMES = 50, 250
 _RANK, _MARGIN = 0.8, 2.5
 # Once the caller has been heard, the quiet parts of their words pass too.
 _HANGOVER_S = 0.3
+# What passes for the caller may be an echo that has grown, so one in so many of those frames is still learnt from.
+_SPEECH_STRIDE = 4
 
 
 class EchoSuppressor:
@@ -30,7 +32,7 @@ class EchoSuppressor:
         # When each frame of ours is played, and its level.
         self._played: deque[tuple[float, float]] = deque()
         self._shares: deque[float] = deque(maxlen=_KEPT_FRAMES)
-        self._open_until = 0.0
+        self._open_until, self._frames = 0.0, 0
 
     def note_played(self, ulaw: bytes, at: float) -> None:
         self._forget_before(at - 2 * _MAX_DELAY_S)
@@ -48,7 +50,9 @@ class EchoSuppressor:
             return ulaw
         if (share := _level(ulaw) / loudest) > self._echo_share():
             self._open_until = now + _HANGOVER_S
-        self._shares.append(share)
+        self._frames += 1
+        if now >= self._open_until or self._frames % _SPEECH_STRIDE == 0:
+            self._shares.append(share)
         return ulaw if now < self._open_until else SILENCE * len(ulaw)
 
     def _echo_share(self) -> float:

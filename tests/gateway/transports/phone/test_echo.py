@@ -26,7 +26,8 @@ def passed(ours, theirs, echo_db, delay_frames):
         suppressor.note_played(ulaw(played), index * FRAME_S)
         line.append(played)
         heard = ulaw(said + line.popleft() * 10 ** (echo_db / 20))
-        assert (kept := suppressor.filter(heard, index * FRAME_S)) in (heard, SILENCE * FRAME_BYTES)
+        kept = suppressor.filter(heard, index * FRAME_S)
+        assert kept in (heard, SILENCE * FRAME_BYTES)
         result.append(kept != SILENCE * FRAME_BYTES)
     return result
 
