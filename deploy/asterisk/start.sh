@@ -49,7 +49,8 @@ printf 'require = %s.so\n' \
   res_pjsip_header_funcs res_pjsip_dtmf_info res_pjsip_registrar res_pjsip_authenticator_digest \
   res_pjsip_outbound_authenticator_digest res_pjsip_outbound_registration res_pjsip_endpoint_identifier_ip \
   res_pjsip_endpoint_identifier_user chan_pjsip res_http_websocket res_websocket_client chan_websocket \
-  codec_ulaw codec_alaw codec_a_mu bridge_simple res_curl pbx_config app_dial app_stack app_exec app_transfer app_verbose \
+  codec_ulaw codec_alaw codec_a_mu bridge_simple res_curl res_clioriginate \
+  pbx_config app_dial app_stack app_exec app_transfer app_verbose \
   func_callerid func_channel func_curl func_cut func_dialplan func_env func_logic func_strings func_uri >>modules.conf
 
 cat >websocket_client.conf <<END
