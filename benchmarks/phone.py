@@ -8,7 +8,6 @@ import argparse
 import asyncio
 import contextlib
 import itertools
-import random
 import signal
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from stayline_cli.chaos import tones
 from tests.support.balancer import Balancer, balanced
 from tests.support.calls import Api, Sideband
 from tests.support.phones import PHONE_FLAGS, Handset
-from tests.support.processes import SCRIPTED, Deployment
+from tests.support.processes import SCRIPTED, Deployment, Process
 from tests.support.sip import Asterisk, SipPhone
 from tests.support.waiting import eventually
 from tests.support.wire import AUDIO_DELTA, Wire, append
@@ -73,8 +72,16 @@ async def first_audio(pbx: Asterisk, balancer: Balancer, turns: int, found: Foun
     await wire.send({"type": "session.close"})
 
 
+async def busiest(deployment: Deployment, kind: str, holders: dict[str, bytes]) -> Process:
+    if kind == "worker":
+        return max(deployment.workers, key=lambda worker: [*holders.values()].count(worker.id.encode()))
+    texts = {gateway: (await Api(gateway).request("GET", "/metrics")).text for gateway in deployment.gateways}
+    calls = {each: float(text.partition("\nstayline_gateway_calls ")[2].split()[0]) for each, text in texts.items()}
+    return max(calls, key=calls.get) if kind == "gateway" else deployment.redis
+
+
 async def cause(
-    deployment: Deployment, balancer: Balancer, phones: dict[str, SipPhone], fault: tuple[str, str], rng: random.Random
+    deployment: Deployment, balancer: Balancer, phones: dict[str, SipPhone], fault: tuple[str, str]
 ) -> list[float]:
     """Return the longest gap of each call that the fault has hit."""
 
@@ -86,9 +93,7 @@ async def cause(
         return all(phone.got("BYE") or phone.handset.word_times[-1] > since for phone in phones.values())
 
     kind, how = fault
-    victim = rng.choice(
-        {"gateway": deployment.gateways, "worker": deployment.workers, "redis": [deployment.redis]}[kind]
-    )
+    victim = await busiest(deployment, kind, holders())
     before, began = holders(), time.monotonic()
     victim.signal(SIGNALS[how])
     if how == "freeze":
@@ -116,7 +121,7 @@ def longest_gap(handset: Handset, since: float) -> float:
 async def faults(
     deployment: Deployment, pbx: Asterisk, balancer: Balancer, calls: int, count: int, found: Found
 ) -> str:
-    phones, rng = {}, random.Random(1)
+    phones = {}
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(calls):
             await (phone := await stack.enter_async_context(SipPhone(pbx))).ring().outcome()
@@ -128,7 +133,7 @@ async def faults(
         await asyncio.sleep(5)
         found["gap: no fault"] = [longest_gap(phone.handset, began) for phone in phones.values()]
         for fault in itertools.islice(itertools.cycle(FAULTS), count):
-            found["gap: {}, {}".format(*fault)] += await cause(deployment, balancer, phones, fault, rng)
+            found["gap: {}, {}".format(*fault)] += await cause(deployment, balancer, phones, fault)
         ears = [phone.handset.ear for phone in phones.values()]
         skipped = sum(len(ear.skipped(range(ear.latest))) for ear in ears)
         repeated = sum(len(ear.repeated(range(ear.latest))) for ear in ears)
