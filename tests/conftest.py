@@ -25,6 +25,7 @@ SLOW = (
         "e2e/backend/",
         "e2e/webrtc/",
         "e2e/phone/",
+        "e2e/live/",
         "e2e/test_admission",
     ),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),

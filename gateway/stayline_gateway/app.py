@@ -22,6 +22,7 @@ from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
 from stayline_gateway.records.office import Office
 from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings
+from stayline_gateway.transports.live import routes as live
 from stayline_gateway.transports.phone import control
 from stayline_gateway.transports.phone import routes as carriers
 from stayline_gateway.transports.phone.agents import Directory
@@ -69,7 +70,8 @@ class Gateway:
         app.add_exception_handler(HTTPException, errors.unrouted)
         api = Api(app, access)
         websocket.mount(app, context)
-        WebRtcApi(context, media).mount(app, any_origin=not settings.allow_origin)
+        (webrtc := WebRtcApi(context, media)).mount(app, any_origin=not settings.allow_origin)
+        live.mount(app, context, webrtc)
         monitoring.mount(app, store, self.stopping)
         console.mount(app)
         models.mount(api, store)

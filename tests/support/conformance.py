@@ -2,9 +2,19 @@
 
 import pydantic
 from openai.types.beta.realtime import RealtimeServerEvent as BetaServerEvent
+from openai.types.live import ConnectServerEvent, ServerEvent
 from openai.types.realtime import RealtimeServerEvent
+from openai.types.responses import ResponseStreamEvent
 
 _TYPES = {False: pydantic.TypeAdapter(RealtimeServerEvent), True: pydantic.TypeAdapter(BetaServerEvent)}
+_LIVE = {False: pydantic.TypeAdapter(ServerEvent), True: pydantic.TypeAdapter(ConnectServerEvent)}
+_NESTED = pydantic.TypeAdapter(ResponseStreamEvent)
+
+
+def check_live(event, *, sideband=False):
+    assert _LIVE[sideband].validate_python(event, strict=True).type == event["type"]
+    if event["type"] == "response.event":
+        assert _NESTED.validate_python(event["event"]).type == event["event"]["type"]
 
 
 def check_conformance(event, *, beta=False):

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import os
+import re
 import threading
 from pathlib import Path
 
@@ -149,6 +150,39 @@ class Texting(Scripted):
 
     def text_model(self):
         return ChatTextModel(self._chat)
+
+
+# What a caller says to `Hearing`, by the tone with which their turn begins.
+ORDERS = ("sing 1", "sing 8", "history", "call backend__delegate", "Book a table.", "settings")
+
+
+def spoken(order):
+    return tones.say(range(word := ORDERS.index(order), word + 1)) * 2
+
+
+class Hearing(Scripted):
+    """It takes its orders by ear, and all that it says has sound. With `--llm-url` it also runs jobs, as `Texting`."""
+
+    async def start(self):
+        if self.options.llm_url:
+            self._chat = RemoteChat(self.options)
+            await self._chat.start()
+
+    def text_model(self):
+        return ChatTextModel(self._chat) if self.options.llm_url else None
+
+    async def transcribe(self, pcm, language):
+        (ear := tones.Ear()).hear(pcm)
+        return ORDERS[ear.frames.most_common(1)[0][0]] if ear.frames else ""
+
+    async def respond(self, request):
+        text = request.verbatim or request.messages[-1].text
+        if order := re.search(r"\b(sing \d+|call \w+|history|settings)\b", text):
+            messages = (*request.messages[:-1], Message("user", order[1]))
+            async for piece in super().respond(dataclasses.replace(request, messages=messages, verbatim="")):
+                yield Phrase(piece.text, noise(200)) if isinstance(piece, Phrase) and not piece.audio else piece
+        elif not request.spoken_text:
+            yield Phrase(text if request.verbatim else f"I heard: {text}", noise(400))
 
 
 def _loud(engine):

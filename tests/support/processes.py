@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[2]
 REDIS_SERVER = os.environ.get("STAYLINE_TEST_REDIS") or find_server()
 SCRIPTED = "tests.support.engines.Scripted"
 TEXTING = "tests.support.engines.Texting"
+HEARING = "tests.support.engines.Hearing"
 WEBRTC = ("--max-webrtc-calls", 40)
 
 _ports_given = set()

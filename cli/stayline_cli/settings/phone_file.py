@@ -16,6 +16,7 @@ _SESSION_FIELDS = {"type", "model", *Settings.__struct_fields__, *AGENT_FIELDS}
 
 
 class _Entry(Manner, frozen=True):
+    api: str | None = None
     session: Json | None = None
     metadata: dict[str, str | int | float] | None = None
     tenant: str | int | None = None
@@ -41,7 +42,11 @@ def read_directory(path: Path | None) -> Directory:
 
 
 def _amended(file: YamlFile, at: str, agent: Agent, entry: _Entry) -> Agent:
-    for name in (entry.session or {}).keys() - _SESSION_FIELDS:
+    if entry.api is not None:
+        if (api := entry.api.lower()) not in ("realtime", "live"):
+            file.fail(f"{at}.api", "The API is `realtime` or `live`")
+        agent = agent.speaking("live" if api == "live" else "realtime")
+    for name in () if agent.live else (entry.session or {}).keys() - _SESSION_FIELDS:
         file.fail(f"{at}.session.{name}", f"A session has no setting `{name}`")
     if isinstance(entry.greeting, str) and entry.greeting.lower() in ("yes", "no", "on", "off"):
         file.fail(f"{at}.greeting", "A greeting is the words to say, or true or false")

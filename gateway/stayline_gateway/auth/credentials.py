@@ -5,6 +5,8 @@ import hmac
 import re
 import secrets
 
+from stayline.domain.events import LIVE
+
 SECRET_PREFIX = "ek_"
 
 
@@ -21,14 +23,14 @@ def new_token(session_id: str) -> str:
     return f"{session_id}.{secrets.token_urlsafe(32)}"
 
 
-def new_guest_id() -> str:
+def new_guest_id(*, live: bool = False) -> str:
     """A sideband's resume token is its call's id, a dot, and this. It is no credential: a resume needs the API key."""
-    return f"side_{secrets.token_hex(8)}"
+    return f"{LIVE * live}side_{secrets.token_hex(8)}"
 
 
 def guest_of(token: str) -> str | None:
     """None for any token but a sideband's."""
-    return guest_id if re.fullmatch("side_[0-9a-f]{16}", guest_id := token.partition(".")[2]) else None
+    return guest_id if re.fullmatch(f"({LIVE})?side_[0-9a-f]{{16}}", guest_id := token.partition(".")[2]) else None
 
 
 def session_of(token: str) -> str:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from stayline.dialects import DIALECTS, Dialect
+from stayline.dialects import DIALECTS, LIVE, Dialect
 from stayline.domain.commands import Command
 from stayline.domain.errors import CallError, FencedError, Problem, Refusal, StoreError, StoreFullError
-from stayline.domain.limits import FIRST_MESSAGE_WAIT_S
 from stayline.domain.validation import Json
 from stayline.runtime import logs
 from stayline.store.calls.attachment import Attachment, Counters, Identity, identify
@@ -82,11 +81,11 @@ class Handshake:
 
     async def _receive_first(self) -> tuple[Message, Json | None]:
         try:
-            async with asyncio.timeout(FIRST_MESSAGE_WAIT_S):
+            async with asyncio.timeout(wait_s := self.request.dialect.first_message_wait_s):
                 message = await self.transport.receive()
             assert isinstance(message, Message)  # Only the clients of a socket speak first.
         except TimeoutError:
-            raise Refusal("config_timeout", f"No message came in {FIRST_MESSAGE_WAIT_S:.0f} s.") from None
+            raise Refusal("config_timeout", f"No message came in {wait_s:.0f} s.") from None
         try:
             return message, parse(message)
         except Refusal:
@@ -165,6 +164,8 @@ class Handshake:
                 else:
                     _check_token(identity, self.request.grant, token)
                 _check_resume(identity, cursor)
+                if (identity.dialect == LIVE.name) != (self.request.dialect.name == LIVE.name):
+                    raise Refusal("unsupported_session_resume", "A call cannot move between the Live API and another.")
                 if self._is_paced:
                     _check_paced(identity)
                 logs.session_id.set(session_id)
@@ -175,14 +176,15 @@ class Handshake:
                 with contextlib.suppress(FencedError):  # Another resume came between `identify` and `attach`.
                     counters = await attachment.attach(identity, paced=self._is_paced)
                     break
-            log, dialect = OutputLog(shard, session_id), DIALECTS[identity.dialect]
+            log, asked = OutputLog(shard, session_id), self.request.dialect
+            dialect = asked if asked.name == identity.dialect else DIALECTS[identity.dialect]
             summary, cursor = await Summaries(log, dialect.encoder(session_id), attachment).since(cursor)
             played = identity.read_played() or (Position() if is_phone else None)
             played = played or (await estimate_played(log) if self._is_paced else None)
         # A phone call is opened without a caller, so its first stream is no resume.
         attachments = identity.attachments + 1 - is_phone
         resumed = {
-            "type": "session.resumed",
+            "type": dialect.resumed,
             "session_id": session_id,
             "resume_token": token,
             "attachment_generation": attachments,

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from stayline.dialects.wire import boundary_of, subject_of
-from stayline.domain.events import EVERYONE, GUESTS, LISTENERS
+from stayline.domain.events import EVERYONE, GUESTS, LISTENERS, LIVE
 from stayline.domain.limits import KIB
 from stayline.store.calls.attachment import Attachment
 from stayline.store.calls.guests import GuestAttachment
@@ -126,7 +126,8 @@ class OutputRelay:
 class GuestRelay(OutputRelay):
     def __init__(self, transport: Transport, log: OutputLog, guest: GuestAttachment, cursor: int) -> None:
         super().__init__(transport, log, guest.generation, cursor)
-        self._addresses = {EVERYONE, GUESTS, guest.guest_id, *([LISTENERS] if guest.listens else [])}
+        groups, prefix = (EVERYONE, GUESTS, *[LISTENERS] * guest.listens), LIVE * guest.guest_id.startswith(LIVE)
+        self._addresses = {guest.guest_id, *(prefix + group for group in groups)}
 
     def _is_wanted(self, entry: LogEntry) -> bool:
         return entry.to in self._addresses and super()._is_wanted(entry)

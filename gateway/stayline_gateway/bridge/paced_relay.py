@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.audio.formats import NATIVE, Conversion
-from stayline.dialects.wire import ended_response, speech_of, unnumbered
+from stayline.dialects.wire import ended_response, hold_in, speech_of, unnumbered
 from stayline.store.calls.attachment import Attachment
 from stayline.store.calls.log import EntryKind, LogEntry, Position
 from stayline_gateway.bridge.backlog import entries_between
@@ -19,6 +19,8 @@ from stayline_gateway.store_errors import store_deadline
 # A worker paces all responses but those out of band. With two minutes of them waiting, the rest waits in the log.
 _MAX_HELD_BYTES = 120 * SAMPLE_RATE * SAMPLE_BYTES
 _ROOM_EVERY_S = 0.1
+# A failover may lose the entry that ends a hold.
+_MAX_HOLD_S = 5.0
 
 
 class BacklogRelay(CallerRelay):
@@ -47,11 +49,16 @@ class BacklogRelay(CallerRelay):
 
     async def _deliver(self, entry: LogEntry, *, is_known: bool = False) -> None:
         """An entry that `is_known` is before the client's cursor."""
-        if not entry.audio:
+        if (held := hold_in(entry.data)) is not None:
+            self._hold(held=held)
+        elif not entry.audio:
             if not is_known:
                 await self._transport.send(entry.wire)
         elif entry.seq >= self._played.seq:
             await self._speak(entry, self._played.offset if entry.seq == self._played.seq else 0, is_known=is_known)
+
+    def _hold(self, *, held: bool) -> None:
+        """A client that plays the speech itself cannot be told to."""
 
     async def _speak(self, entry: LogEntry, offset: int, *, is_known: bool) -> None:
         if audio := entry.audio[speech_of(entry.data)[1].bytes_for(offset) :]:
@@ -74,6 +81,13 @@ class PacedRelay(BacklogRelay):
     ) -> None:
         super().__init__(transport, attachment, cursor, on_skip, on_mute, played)
         self._playout, self._conversion = playout, Conversion()
+        self._release: asyncio.TimerHandle | None = None
+
+    def _hold(self, *, held: bool) -> None:
+        if self._release:
+            self._release.cancel()
+        self._playout.hold(held)
+        self._release = asyncio.get_running_loop().call_later(_MAX_HOLD_S, self._playout.hold, False) if held else None
 
     def _set_epoch(self, epoch: int) -> None:
         if epoch > self._epoch:

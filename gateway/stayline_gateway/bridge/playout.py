@@ -37,7 +37,7 @@ class Playout:
         self._unconfirmed: deque[_Piece] = deque()
         # How many pieces have ever been sent.
         self.mark = 0
-        self.is_paused = True
+        self.is_paused, self._is_held = True, False
         # Where the last piece that was added ends, and where each response does that may still get more.
         self._end = Position()
         self._open: dict[str, Position] = {}
@@ -51,7 +51,7 @@ class Playout:
     def take(self, samples: int) -> bytes:
         """The next speech: less than `samples`, or none, if no more is there."""
         frame = b""
-        while self._unsent and not self.is_paused:
+        while self._unsent and not (self.is_paused or self._is_held):
             piece, room = self._unsent[0], samples * SAMPLE_BYTES - len(frame)
             if len(piece.pcm) <= room:
                 self._unsent.popleft()
@@ -68,6 +68,10 @@ class Playout:
             self.mark += 1
             frame += piece.pcm
         return frame
+
+    @property
+    def has_speech(self) -> bool:
+        return not (self.is_paused or self._is_held) and any(piece.pcm for piece in self._unsent)
 
     def confirm(self, mark: int) -> None:
         while len(self._unconfirmed) > self.mark - mark:
@@ -97,6 +101,11 @@ class Playout:
             self._tell("paused", position)
         if not self.is_paused:
             self._tell("playing", Position())
+
+    def hold(self, held: bool) -> None:
+        """The caller may be interrupting. If they are not, the speech goes on from here."""
+        self._is_held = held
+        self._on_add()
 
     @property
     def position(self) -> Position:

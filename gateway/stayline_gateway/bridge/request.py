@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from stayline.dialects import Dialect
+from stayline.dialects import SIDEBAND, Dialect
 from stayline.dialects.base import Opening
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Problem, Refusal
@@ -68,6 +68,7 @@ class JoinRequest:
     last_seq: int | str = 0
     listens: bool = False
     wants_input_acks: bool = False
+    dialect: Dialect = SIDEBAND
 
 
 def cursor_of(last_seq: object) -> int:

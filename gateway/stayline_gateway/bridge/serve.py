@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
-from stayline.dialects import SIDEBAND, Dialect
+from stayline.dialects import Dialect
 from stayline.domain import events
 from stayline.domain.errors import CallError, Problem, Refusal, StoreError
 from stayline.domain.validation import Json
@@ -48,7 +48,7 @@ async def serve_call(transport: Transport, context: GatewayContext, request: Con
 async def serve_sideband(transport: Transport, context: GatewayContext, request: JoinRequest) -> None:
     """The same for a party that joins a call."""
     carrying = sideband.carry(transport, context, request)
-    await _serve(transport, context, carrying, lambda problem: _error_event(problem, SIDEBAND, None))
+    await _serve(transport, context, carrying, lambda problem: _error_event(problem, request.dialect, None))
 
 
 async def _serve(

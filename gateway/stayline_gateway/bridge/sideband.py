@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import orjson
 
-from stayline.dialects import SIDEBAND
-from stayline.dialects.realtime.sideband import last_event
-from stayline.domain import commands
+from stayline.dialects import ATTACH
+from stayline.domain import commands, events
 from stayline.domain.errors import CallError, FencedError, MovedError, Problem, Refusal, SessionGoneError
 from stayline.domain.limits import JOIN_WAIT_S, MAX_SIDEBANDS
 from stayline.runtime import logs
@@ -46,9 +45,15 @@ async def find_call(store: Store, request: JoinRequest) -> Identity:
     """Another tenant's call counts as none. One that has ended can only be resumed, to read how it did."""
     with contextlib.suppress(SessionGoneError):
         identity = await overview.inspect(store, request.call_id)
-        if identity.tenant == request.tenant and (request.guest_id or not identity.closed):
+        is_there = identity.tenant == request.tenant and (request.guest_id or not identity.closed)
+        if is_there and (request.dialect is not ATTACH or await _is_live(store, request.call_id)):
             return identity
     raise CallError(NO_SUCH_CALL)
+
+
+async def _is_live(store: Store, call_id: str) -> bool:
+    described = await OutputLog(overview.shard_holding(store, call_id), call_id).describe(with_items=False)
+    return bool(orjson.loads(described.config).get("live"))
 
 
 async def carry(transport: Transport, context: GatewayContext, request: JoinRequest) -> None:
@@ -56,7 +61,8 @@ async def carry(transport: Transport, context: GatewayContext, request: JoinRequ
     logs.session_id.set(request.call_id)
     try:
         async with store_deadline(2 * JOIN_WAIT_S):
-            identity, guest_id = await find_call(context.store, request), request.guest_id or credentials.new_guest_id()
+            identity = await find_call(context.store, request)
+            guest_id = request.guest_id or credentials.new_guest_id(live=request.dialect is ATTACH)
             shard = overview.shard_holding(context.store, request.call_id)
             guest = GuestAttachment.new(shard, identity.model, request.call_id)
             guest.guest_id, guest.listens = guest_id, request.listens
@@ -69,7 +75,8 @@ async def carry(transport: Transport, context: GatewayContext, request: JoinRequ
         # A call whose caller does not come back just expires, and so has no last event in its log.
         async with store_deadline():
             header = await StoredRecord.find(context.store, request.call_id, request.tenant).header()
-        await notify(transport, last_event(end_reason_of(header)))
+        closed = events.SessionClosed("", None, end_reason_of(header))
+        await notify(transport, request.dialect.encoder(request.call_id).encode(closed)[-1])
         raise SessionEnded(Ending.SESSION_CLOSED) from None
 
 
@@ -91,22 +98,22 @@ class _Handshake:
         token = f"{guest.session_id}.{guest.guest_id}"
         if greeting and not request.guest_id:
             await self.transport.send(orjson.dumps(orjson.loads(greeting.data) | {"resume_token": token}))
-            return AttachedCall(guest, self.log, SIDEBAND, counters, greeting.seq, 1)
+            return AttachedCall(guest, self.log, request.dialect, counters, greeting.seq, 1)
         state = (await self.log.describe(with_items=False)).state
         if cursor > state.output_seq:
             raise Refusal("session_resume_conflict", f"Event {cursor} was never sent.", "last_seq")
         if state.closed and cursor == state.output_seq:
             raise CallError(SESSION_GONE)
-        summaries = Summaries(self.log, SIDEBAND.encoder(guest.session_id), None)
+        summaries = Summaries(self.log, request.dialect.encoder(guest.session_id), None)
         if greeting and cursor and not admission.input_seq:
             # It was known before a failover, or before many others came. What it has missed is not in the log.
             summary, cursor = await summaries.after_lost_input(), greeting.seq
             summary["gap"] |= {"lost": "output", "last_seq": cursor}
         else:
             summary, cursor = await summaries.since(greeting.seq if greeting else cursor)
-        resumed = {"type": "session.resumed", "session_id": guest.session_id, "resume_token": token}
+        resumed = {"type": request.dialect.resumed, "session_id": guest.session_id, "resume_token": token}
         await notify(self.transport, resumed | {"last_received_client_event_seq": counters.client_seq} | summary)
-        return AttachedCall(guest, self.log, SIDEBAND, counters, cursor, 2)
+        return AttachedCall(guest, self.log, request.dialect, counters, cursor, 2)
 
     async def _attach(self) -> Admission:
         while True:

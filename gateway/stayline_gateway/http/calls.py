@@ -60,7 +60,8 @@ def mount(api: Api, library: Library) -> None:
     api.add("GET", path + "/{call_id}", partial(_serve, _retrieve, library))
     api.add("DELETE", path + "/{call_id}", partial(_serve, _delete, library))
     api.add("GET", path + "/{call_id}/recording", partial(_serve, _recording, library))
-    api.add("POST", path + "/{call_id}/hangup", partial(_serve, _hang_up, library), with_body=True)
+    for each in (path, "/v1/live/sessions"):
+        api.add("POST", each + "/{call_id}/hangup", partial(_serve, _hang_up, library), with_body=True)
 
 
 _Route = Callable[[Library, ApiRequest, str], Awaitable[Response | Json]]

@@ -38,13 +38,13 @@ class WebhookSender(Clerk):
             return _ARCHIVE_POLL_S + header.since_end_s / 10
         call = summarize(call_id, header)
         data: Json = {name: call[name] for name in ("end_reason", "metadata", "phone") if name in call}
-        await self.post("ended", call_id, call["ended_at"], data)
+        await self.post("realtime.call.ended", call_id, call["ended_at"], data)
         return None
 
     async def post(self, kind: str, call_id: str, created_at: int, data: Json) -> None:
         """One attempt, which raises `ChoreError` if it fails. A call's event of one kind always has the same id."""
-        event_id, now = call_id.replace("sess_", f"evt_{kind}_"), datetime.now(UTC)
-        event = {"id": event_id, "object": "event", "type": f"realtime.call.{kind}", "created_at": created_at}
+        event_id, now = call_id.replace("sess_", f"evt_{kind.rpartition('.')[2]}_"), datetime.now(UTC)
+        event = {"id": event_id, "object": "event", "type": kind, "created_at": created_at}
         body = orjson.dumps(event | {"data": {"call_id": call_id, **data}})
         headers = {
             "content-type": "application/json",

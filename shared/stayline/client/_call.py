@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
+from urllib.parse import quote
 
 import orjson
 
@@ -41,11 +42,14 @@ async def connect(
     resume_timeout_s: float = 300.0,
     call_id: str | None = None,
     audio: bool = False,
+    live: Mapping[str, Any] | None = None,
 ) -> AsyncIterator["Call"]:
     """Open a call, or with `resume_token` and `last_seq` resume one. Leaving the block hangs up.
 
     With `call_id`, join that call as a sideband instead, which `audio` lets hear both voices. Leaving the block then
     leaves the call as it is.
+
+    With `live`, speak the Live API. It is the `session` to start, and is empty for a resume or a sideband.
 
     `url` names a server or several gateways, which are tried in turn. A gateway that sends nothing for
     `silence_timeout_s` is given up. `CallError` is raised if no call can be made, if the server ends it, or if it
@@ -53,9 +57,9 @@ async def connect(
     """
     urls = [url] if isinstance(url, str) else list(url)
     query = {"call_id": call_id, "audio": int(audio)} if call_id is not None else {"model": model} if model else {}
-    async with Call(
-        urls, api_key, query, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s
-    )._held() as call:
+    call = Call(urls, api_key, query, resume_token or "", last_seq, silence_timeout_s, resume_timeout_s)
+    call._live = None if live is None else {"model": model or "default", **live}
+    async with call._held():
         yield call
 
 
@@ -80,6 +84,7 @@ class Call:
     session: Json = field(init=False)
     url: str = field(init=False)
     _socket: Link = field(init=False)
+    _live: Json | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         self._received_seq = self.last_seq
@@ -101,8 +106,9 @@ class Call:
 
     async def send_audio(self, pcm: bytes) -> None:
         """Append 16-bit little-endian mono audio at 24 kHz, of any length."""
+        kind = "input_audio_buffer.append" if self._live is None else "session.input_audio.append"
         for piece in split(pcm, _APPEND_MS):
-            await self.send({"type": "input_audio_buffer.append", "audio": base64.b64encode(piece).decode()})
+            await self.send({"type": kind, "audio": base64.b64encode(piece).decode()})
 
     async def flush(self) -> None:
         """Wait until the server has stored all that was sent."""
@@ -145,7 +151,15 @@ class Call:
             await self._socket.hang_up()
 
     async def _dial(self, query: Mapping[str, object]) -> tuple[Link, Json]:
-        return await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s)
+        route, first = "/v1/realtime", None
+        if self._live is not None and "call_id" in query:
+            route = f"/v1/live/sessions/{quote(str(query['call_id']), safe='')}/attach"
+        elif self._live is not None:
+            route, first = (
+                "/v1/live/sessions",
+                None if self.resume_token else {"type": "session.start", "session": self._live},
+            )
+        return await EventSocket.open(self.url, query, self._api_key, self._silence_timeout_s, route, first)
 
     async def _open(self) -> None:
         for attempts_left in reversed(range(len(self._urls))):

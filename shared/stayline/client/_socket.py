@@ -49,11 +49,17 @@ class EventSocket:
 
     @classmethod
     async def open(
-        cls, server_url: str, query: Mapping[str, object], api_key: str | None, silence_s: float
+        cls,
+        server_url: str,
+        query: Mapping[str, object],
+        api_key: str | None,
+        silence_s: float,
+        route: str = "/v1/realtime",
+        first: Json | None = None,
     ) -> "tuple[EventSocket, Json]":
-        """Return the socket and the server's first event."""
+        """Return the socket and the server's first event, for which it may need a `first` of ours."""
         try:
-            url = realtime_url(server_url, query)
+            url = realtime_url(server_url, query, route)
         except ValueError:
             raise CallError(_BAD_URL) from None
         try:
@@ -76,6 +82,8 @@ class EventSocket:
             raise _lost(f"Cannot connect to {server}: {str(error) or 'no answer'}.") from None
         socket = cls(websocket, silence_s)
         try:
+            if first:
+                await socket.send(orjson.dumps(first))
             return socket, await socket.receive(_GREETING_WAIT_S)
         except BaseException:
             socket.abort()

@@ -4,19 +4,25 @@ from stayline.dialects.base import Dialect
 from stayline.dialects.duplex import decode as duplex_decode
 from stayline.dialects.duplex.flat import FlatEncoder
 from stayline.dialects.duplex.projection import ProjectionEncoder
+from stayline.dialects.live import decode as live_decode
+from stayline.dialects.live.encode import AttachEncoder, LiveEncoder
 from stayline.dialects.realtime import decode as realtime_decode
 from stayline.dialects.realtime import sideband
 from stayline.dialects.realtime.beta import BetaEncoder
 from stayline.dialects.realtime.encode import RealtimeEncoder
+from stayline.domain.limits import START_WAIT_S
 
-__all__ = ["BETA", "DIALECTS", "FLAT", "OMNI", "REALTIME", "SIDEBAND", "Dialect"]
+__all__ = ["ATTACH", "BETA", "DIALECTS", "FLAT", "LIVE", "OMNI", "REALTIME", "SIDEBAND", "Dialect"]
 
 REALTIME = Dialect("realtime", realtime_decode.opening, realtime_decode.decode, RealtimeEncoder)
 BETA = Dialect("beta", realtime_decode.opening, realtime_decode.decode, BetaEncoder)
 FLAT = Dialect("flat", duplex_decode.flat_opening, duplex_decode.decode, FlatEncoder, native_resume=True)
 OMNI = Dialect("omni", duplex_decode.omni_opening, duplex_decode.decode, ProjectionEncoder, native_resume=True)
+# In Live, `session.resumed` means something else.
+LIVE = Dialect("live", live_decode.opening, live_decode.decode, LiveEncoder, False, "session.started", START_WAIT_S)
 
 SIDEBAND = Dialect("sideband", realtime_decode.opening, sideband.decode, sideband.SidebandEncoder)
+ATTACH = Dialect("attach", live_decode.opening, live_decode.decode_sideband, AttachEncoder, False, "session.started")
 
 # Those that a caller can speak.
-DIALECTS = {dialect.name: dialect for dialect in (REALTIME, BETA, FLAT, OMNI)}
+DIALECTS = {dialect.name: dialect for dialect in (REALTIME, BETA, FLAT, OMNI, LIVE)}

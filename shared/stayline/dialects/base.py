@@ -8,6 +8,7 @@ from stayline.domain.commands import Command
 from stayline.domain.config import Config, ConfigPatch
 from stayline.domain.events import Event, TurnStatus
 from stayline.domain.items import Item
+from stayline.domain.limits import FIRST_MESSAGE_WAIT_S
 from stayline.domain.validation import Json
 
 
@@ -46,3 +47,6 @@ class Dialect:
     # Whether resuming is part of its own protocol, not our extension. Its clients then expect `session.replaced`, and
     # to have a bad `session.event_ack` or first message refused.
     native_resume: bool = False
+    # The type of the event that answers a resume, and how long the server waits for a client that speaks first.
+    resumed: str = "session.resumed"
+    first_message_wait_s: float = FIRST_MESSAGE_WAIT_S

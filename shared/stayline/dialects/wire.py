@@ -9,6 +9,9 @@ from stayline.domain.validation import Json
 _BEGINNING = b'{"type":"response.created"'
 _DONE = b'{"type":"response.done"'
 _BOUNDARIES = (_BEGINNING, _DONE, b'{"type":"audio.cancelled"')
+# The type of an entry that is for the gateway's playout.
+HOLD = "playout.hold"
+_HOLD = b'{"type":"%b"' % HOLD.encode()
 
 
 def boundary_of(data: bytes) -> tuple[str, bool] | None:
@@ -20,13 +23,18 @@ def subject_of(data: bytes) -> str:
     """The id of the response that the event is about, or for an error that of the client event. Otherwise empty."""
     event: Json = orjson.loads(data)
     if event["type"] == "error":
-        cause = event["error"].get("event_id") if isinstance(event["error"], dict) else event.get("client_event_id")
-        return cause or ""
+        cause = event["error"].get("event_id") if isinstance(event["error"], dict) else None
+        return cause or event.get("client_event_id") or ""
     return event.get("response_id") or event.get("response", {}).get("id") or ""
 
 
 def ended_response(data: bytes) -> str | None:
     return subject_of(data) if data.startswith(_DONE) else None
+
+
+def hold_in(data: bytes) -> bool | None:
+    """Whether the playout is to stop or to go on. None for any other event."""
+    return bool(orjson.loads(data)["held"]) if data.startswith(_HOLD) else None
 
 
 def speech_of(data: bytes) -> tuple[str, AudioFormat]:

@@ -1,6 +1,6 @@
 """Normalized input: what a gateway makes of client events, and all that the session core sees of them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -142,6 +142,30 @@ class PressKey(_Command, frozen=True):
     received_at: int
 
 
+class Mute(_Command, frozen=True):
+    """While the caller is muted, silence takes the place of their audio."""
+
+    muted: bool
+
+
+class AppendNote(_Command, frozen=True):
+    """Text for the voice: to follow from now on, to know, or to say in its own words."""
+
+    kind: Literal["instructions", "thinking", "commentary"]
+    text: str
+    delegation_id: str | None = None
+
+
+class AddBackendItem(_Command, frozen=True):
+    """An input item of the Responses API, for the backend's next response."""
+
+    item: dict[str, Any]
+
+
+class RunBackend(_Command, frozen=True):
+    pass
+
+
 class Join(_Command, frozen=True):
     """A sideband has come. Its greeting is the first event that it gets."""
 
@@ -180,12 +204,13 @@ class SkippedStale(_Command, frozen=True):
     count: int
 
 
-_ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio | PressKey
+_ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio | PressKey | Mute
+_ForDelegation = AppendNote | AddBackendItem | RunBackend
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
 _ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp
 _FromGateway = Invalid | Presence | ReportPlayout | SkippedStale | Join
-Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _FromGateway
+Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _ForDelegation | _FromGateway
 
 # The commands that give the engine something to work on.
 INPUT_EVENTS = (AppendAudio, AppendText, EndTurn, CreateResponse)

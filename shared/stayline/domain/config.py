@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 
 from stayline.audio import SAMPLE_RATE
 from stayline.audio.formats import G711, G711_RATE, AudioFormat, Encoding
-from stayline.domain.items import Item, Reference
+from stayline.domain.items import Item, Message, Reference
 
 Modality = Literal["audio", "text"]
 Eagerness = Literal["low", "medium", "high", "auto"]
@@ -41,6 +41,8 @@ class Capabilities(Struct, frozen=True):
     takes_hints: bool = False
     # It says a request's `verbatim` text as it stands.
     speaks_verbatim: bool = False
+    # Its model can be trusted to tell which turns need a backend. Otherwise a backend with tools is given them all.
+    decides_to_delegate: bool = False
 
 
 class _Vad(Struct, frozen=True):
@@ -130,6 +132,36 @@ class Phone(Struct, frozen=True):
     transfers: tuple[Transfer, ...] = ()
 
 
+class Delegation(Struct, frozen=True, omit_defaults=True):
+    """Who does the hard work while the voice goes on talking: the application, or a Responses model."""
+
+    type: Literal["client", "responses"]
+    # Fields of a Responses request.
+    responses: dict[str, Any] = field(default_factory=dict)
+    # Before the holding phrase.
+    acknowledgement_delay_ms: int | None = None
+    # Whether each turn is delegated, or those for which the voice's model asks.
+    when: Literal["auto", "always", "model"] | None = None
+
+    def updated(self, new: "Delegation") -> "Delegation":
+        if new.type != self.type:
+            return new
+        delay_ms = (
+            self.acknowledgement_delay_ms if new.acknowledgement_delay_ms is None else new.acknowledgement_delay_ms
+        )
+        return Delegation(self.type, self.responses | new.responses, delay_ms, new.when or self.when)
+
+
+class Live(Struct, frozen=True):
+    """A session without turns on the wire. Its words are sent as they are played, and timed by its input."""
+
+    # The settings that are only shown again, or that a gateway acts on.
+    echoed: dict[str, Any] = field(default_factory=dict)
+    # The conversation so far. It is there only until the session has been opened.
+    history: tuple[Message, ...] = ()
+    expires_at: int = 0
+
+
 class Config(Struct, frozen=True):
     model: str
     capabilities: Capabilities = Capabilities()
@@ -184,11 +216,15 @@ class Config(Struct, frozen=True):
     locked: bool = False
     # None unless it is a phone call, which has no client to act for it.
     phone: Phone | None = None
+    delegation: Delegation | None = None
+    live: Live | None = None
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
         for name in changes.keys() & {"extra_body", "echoed"}:
             changes[name] = getattr(self, name) | changes[name]
+        if self.delegation and isinstance(patch.delegation, Delegation):
+            changes["delegation"] = self.delegation.updated(patch.delegation)
         return msgspec.structs.replace(self, **changes)
 
     def input_format(self, encoding: Encoding | None = None, rate: int | None = None) -> AudioFormat:
@@ -256,6 +292,8 @@ class ConfigPatch(Struct, frozen=True):
     apology: str | UnsetType | None = UNSET
     locked: bool | UnsetType = UNSET
     phone: Phone | UnsetType = UNSET
+    delegation: Delegation | UnsetType | None = UNSET
+    live: Live | UnsetType = UNSET
 
 
 class ResponseConfig(Struct, frozen=True):
@@ -279,3 +317,5 @@ class ResponseConfig(Struct, frozen=True):
     is_filler: bool = False
     # A sideband has asked for it.
     by_guest: bool = False
+    # It passes on what a backend or the application has given, and so delegates nothing: the kind of its `Cue`.
+    cue: str = ""

@@ -25,6 +25,8 @@ OverlapAction = Literal["barge_in", "listen", "drop"]
 
 # Whom an event is for, unless it is for the one sideband whose id it has. Listeners are the sidebands that want audio.
 EVERYONE, CALLER, GUESTS, LISTENERS = "", "caller", "guests", "listeners"
+# The id of a sideband that speaks Live begins with this, and so does the address of any entry in that dialect.
+LIVE = "live_"
 
 
 class Usage(Struct, frozen=True):
@@ -64,6 +66,8 @@ class _Event(Struct, kw_only=True):
     # The session's epoch when this was emitted.
     epoch: int = 0
     to: str = EVERYONE
+    # That of the client's event which has caused it.
+    client_event_id: str | None = None
 
 
 # The session
@@ -93,6 +97,9 @@ class SessionClosed(_Event):
     end_reason: str = ""
     failed: bool = False
     transfer_to: str = ""
+    # The last settings, and how much audio has come.
+    config: Config | None = None
+    input_ms: int = 0
 
 
 class GuestGreeted(_Event):
@@ -163,6 +170,7 @@ class Transcribed(_Event):
     content_index: int
     transcript: str
     duration_ms: int
+    start_ms: int = 0
 
 
 class TranscriptionFailed(_Event):
@@ -312,6 +320,47 @@ class PlayoutChanged(_Event):
     status: Literal["started", "stopped"]
 
 
+class PlayoutHeld(_Event):
+    """A gateway is to stop playing while the caller's speech is judged, or to go on. No client sees this."""
+
+    held: bool
+
+
+# Only Live has events for these. Their times count the input.
+
+
+class Acknowledged(_Event):
+    what: Literal["muted", "unmuted", "instructions", "thinking", "commentary"]
+    at_ms: int
+
+
+class WordsPlayed(_Event):
+    text: str
+    start_ms: int
+    end_ms: int
+
+
+class UsageCounted(_Event):
+    input_ms: int
+
+
+class Delegated(_Event):
+    delegation_id: str
+    target: Literal["client", "responses"]
+    at_ms: int
+    response_id: str | None = None
+
+
+class BackendEvent(_Event):
+    """An event of the Responses API. It has no delegation if the application has asked for that response."""
+
+    delegation_id: str | None
+    event: dict[str, Any]
+
+
+OfLive = Acknowledged | WordsPlayed | UsageCounted | Delegated | BackendEvent
+
+
 # Tools that the worker runs
 
 
@@ -336,5 +385,5 @@ _OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | List
 _OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
 _OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged
 _OfOutput = OutputStarted | SpeechDelta | TextDelta | OutputDone | CallIssued | BackendMessage
-_OfResponse = ResponseCreated | _OfOutput | ResponseDone | Interrupted | PlayoutChanged
-Event = _OfSession | _OfSpeech | _OfTurn | _OfItem | _OfResponse | McpListingChanged | McpCallChanged
+_OfResponse = ResponseCreated | _OfOutput | ResponseDone | Interrupted | PlayoutChanged | PlayoutHeld
+Event = _OfSession | _OfSpeech | _OfTurn | _OfItem | _OfResponse | McpListingChanged | McpCallChanged | OfLive

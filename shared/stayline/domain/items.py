@@ -58,6 +58,8 @@ class Message(Struct, frozen=True, tag="message"):
     status: ItemStatus = "completed"
     # A holding phrase or an apology, which the model is not shown.
     is_filler: bool = False
+    # "commentary" or "thinking" for a note of the application's, and "result" for a backend's answer as it was spoken.
+    cue: str = ""
 
     @property
     def text(self) -> str:
@@ -139,6 +141,14 @@ class Reference(Struct, frozen=True, tag="item_reference"):
 def item_id_of(response_id: str) -> str:
     """The id of a response's message. vllm-omni's client works it out the same way."""
     return f"item_{response_id}"
+
+
+# A delegation is kept as a call to this tool, of a server with this label.
+DELEGATE, BACKEND = "delegate", "backend"
+
+
+def is_delegation(item: Item) -> bool:
+    return isinstance(item, McpCall) and (item.server_label, item.name) == (BACKEND, DELEGATE)
 
 
 def chars_of(item: Item) -> int:

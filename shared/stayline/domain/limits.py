@@ -122,3 +122,14 @@ MAX_TRANSFERS = 32
 MAX_KEYS = 64
 # How long a call that has been answered waits for its first stream, and for a later one.
 FIRST_STREAM_WAIT_S, STREAM_WAIT_S = 8.0, 45.0
+
+# Live: the wait for `session.start`; the messages that it may have; one append; appends that wait to be spoken.
+START_WAIT_S = 300.0
+MAX_HISTORY_MESSAGES = 128
+MAX_NOTE_CHARS = 16_384
+MAX_CUES = 64
+# Delegation: the items that wait for a backend's next response, and all that it is shown.
+MAX_QUEUED_ITEMS, MAX_QUEUED_BYTES = 128, 256 * KIB
+MAX_BACKEND_ITEMS, MAX_BACKEND_BYTES = 1024, MIB
+# How long a delegation waits for the application before another may begin.
+APPLICATION_WAIT_MS = 60_000

@@ -10,7 +10,7 @@ from stayline.domain.items import Item, Message
 _FORMATS = ("input_encoding", "input_rate", "output_encoding", "output_rate")
 _PRIVATE = (
     *("instructions", "tools", "mcp_servers", "tool_choice", "parallel_tool_calls", "check_arguments"),
-    *("extra_body", "echoed", "clock", "holding_phrase", "apology"),
+    *("extra_body", "echoed", "clock", "holding_phrase", "apology", "delegation"),
 )
 
 

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _LOCATION = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
 _MISSING = re.compile(r"Object missing required field `(\w+)`")
+_UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 
 
 def parse_json(data: bytes, too_large: str) -> Any:
@@ -44,8 +45,11 @@ def _marks(data: bytes) -> int:
     return len(data) - len(data.translate(None, b"[{,"))
 
 
-def validate(value: Any, schema: type[T], within: str = "") -> T:
-    """Return `value` as a `schema`, without the fields that the schema does not know. `within` is its path."""
+def validate(value: Any, schema: type[T], within: str = "", *, names_unknown: bool = False) -> T:
+    """Return `value` as a `schema`, without the fields that the schema does not know. `within` is its path.
+
+    With `names_unknown`, a field that the schema forbids is itself the parameter of the refusal.
+    """
     try:
         return msgspec.convert(value, schema)
     except msgspec.ValidationError as error:
@@ -54,6 +58,9 @@ def validate(value: Any, schema: type[T], within: str = "") -> T:
             reason, param = reason[: location.start()], (within + location[1]).lstrip(".")
         if absent := _MISSING.match(reason):
             missing(f"{param}.{absent[1]}".lstrip("."))
+        if names_unknown and (unknown := _UNKNOWN.match(reason)):
+            param = f"{param}.{shorten(unknown[1])}".lstrip(".")
+            raise Refusal("unknown_parameter", f"Unknown parameter '{param}'.", param) from None
         code = "invalid_type" if ", got `" in reason else "invalid_value"
         raise Refusal(code, f"Invalid '{param}': {shorten(reason, 200)}.", param) from None
 

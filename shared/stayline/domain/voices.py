@@ -10,9 +10,13 @@ GENERIC_VOICES = frozenset({"default", *_OPENAI.split()})
 
 
 def check_voice(config: Config, param: str) -> None:
-    """An engine that lists no voices is the judge of a name itself."""
+    """An engine that lists no voices is the judge of a name itself. Live has ever new names, and refuses none."""
     voices, aliases = config.capabilities.voices, config.capabilities.voice_aliases
-    if voices and config.voice.lower() not in {*GENERIC_VOICES, *map(str.lower, (*voices, *aliases))}:
+    if (
+        voices
+        and not config.live
+        and config.voice.lower() not in {*GENERIC_VOICES, *map(str.lower, (*voices, *aliases))}
+    ):
         message = f"There is no voice '{shorten(config.voice)}'. This model has: {', '.join(voices)}."
         raise Refusal("invalid_value", message, param)
 

@@ -5,7 +5,7 @@ from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 _IS_SECURE = {"http": False, "ws": False, "https": True, "wss": True}
 _LOOPBACK = ("localhost:", "127.0.0.1:", "[::1]:")
-_ROUTES = ("/realtime", "/chat/completions", "/audio/transcriptions", "/audio/speech", "/v1/models")
+_ROUTES = ("/realtime", "/live/sessions", "/chat/completions", "/audio/transcriptions", "/audio/speech", "/v1/models")
 
 
 def http_base(url: str) -> SplitResult:
@@ -22,11 +22,11 @@ def http_base(url: str) -> SplitResult:
     return parts._replace(scheme="https" if _IS_SECURE[parts.scheme] else "http", path=path, fragment="")
 
 
-def realtime_url(url: str, query: Mapping[str, object]) -> str:
+def realtime_url(url: str, query: Mapping[str, object], route: str = "/v1/realtime") -> str:
     """The URL of a server's socket, with `query` added to its own."""
     parts = http_base(url)
     return parts._replace(
         scheme="wss" if parts.scheme == "https" else "ws",
-        path=parts.path.removesuffix("/v1") + "/v1/realtime",
+        path=parts.path.removesuffix("/v1") + route,
         query=urlencode(dict(parse_qsl(parts.query)) | dict(query)),
     ).geturl()

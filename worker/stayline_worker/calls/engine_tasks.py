@@ -10,6 +10,7 @@ from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.runtime.tasks import Background, cancel
+from stayline_worker.calls.backend import Backend
 from stayline_worker.calls.replies import ReplyRun
 from stayline_worker.engine import Engine, EngineError, Judgement, Output, SessionState
 from stayline_worker.metrics import Stopwatch
@@ -40,12 +41,14 @@ class EngineTasks:
         now_ms: Callable[[], int],
         notify: Callable[[], None],
         toolbox: Toolbox | None = None,
+        backend: Backend | None = None,
     ) -> None:
         self._session = session
         self._engine = engine
         self._toolbox = toolbox or Toolbox({}, Background())
-        # The tool call that the last commit has stored as begun. No other may be made.
-        self.stored_tool_call: needs.RunTool | None = None
+        self._backend = backend
+        # The tool call and the job that the last commit has stored as begun. No other may be.
+        self.stored: tuple[_Need | None, ...] = ()
         self._now_ms = now_ms
         self._notify = notify
         self._detector = engine.detector()
@@ -65,11 +68,12 @@ class EngineTasks:
             needs.AwaitOutput: self._await_output,
             needs.ListTools: self._list_tools,
             needs.RunTool: self._run_tool,
+            needs.RunJob: self._run_job,
         }
 
     @property
     def is_idle(self) -> bool:
-        return all(isinstance(need, needs.AwaitOutput) for need in self._running)
+        return all(isinstance(need, needs.AwaitOutput | needs.RunJob) for need in self._running)
 
     async def score_audio(self) -> None:
         """Have the detector score the audio that has come. A call cannot do without it, so failure is raised."""
@@ -91,7 +95,9 @@ class EngineTasks:
         for need in [need for need in self._running if need not in due]:
             self._running.pop(need).cancel()
         for need in due:
-            if need not in self._running and (need == self.stored_tool_call or not isinstance(need, needs.RunTool)):
+            if need not in self._running and (
+                need in self.stored or not isinstance(need, needs.RunTool | needs.RunJob)
+            ):
                 task = self._running[need] = asyncio.create_task(self._run(need))
                 self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
@@ -236,6 +242,18 @@ class EngineTasks:
         if isinstance(result, Problem):
             result = needs.ToolResult(result.message, failed=True)
         self._session.receive_result(need, result)
+
+    async def _run_job(self, need: needs.RunJob) -> None:
+        assert self._backend
+        session = self._session
+        results = self._backend.follow(need.round_id, session.input_for(need), session.job_cursor)
+        async with contextlib.aclosing(results):
+            async for result in results:
+                self._tick()
+                session.receive_result(need, result)
+                self._notify()
+                while session.has_full_commit:
+                    await self._changed.wait()
 
     def _tick(self) -> None:
         self._session.advance(self._now_ms())

@@ -1,8 +1,11 @@
 """Stands between a session core and the store: rebuilds it from what is stored, and turns its changes into commits."""
 
-import msgspec
+import time
 
-from stayline.dialects import DIALECTS, SIDEBAND
+import msgspec
+from msgspec.structs import replace
+
+from stayline.dialects import DIALECTS
 from stayline.domain import commands, events, facts
 from stayline.domain.config import Config, ConfigPatch
 from stayline.domain.errors import Problem, Refusal
@@ -41,7 +44,7 @@ class Journal:
             self._ledger, self.session = snapshot.ledger, Session.restore(rules, id_tag, saved, header.age_ms)
         self.input = InputCursor(self.session, self._ledger, header.read_bytes)
         self._log = CallerLog(DIALECTS[stored.dialect].encoder(session_id), id_tag, self._ledger, header.output_seq)
-        self._side_log = SideLog(SIDEBAND.encoder(session_id), id_tag, self._ledger, header.side_seq)
+        self._side_log = SideLog(session_id, id_tag, self._ledger, header.side_seq)
         self.committed_events: list[events.Event] = []
         self._commit_no, self._committed_ms, self._reported_bytes = header.commit_no, header.age_ms, header.read_bytes
         self._format, self._upkeep_due_ms, self._upkeep_due_bytes = header.format, 0, 0
@@ -72,7 +75,9 @@ class Journal:
         output, stale = self._log.encode(session.for_caller(self.committed_events), status.epoch)
         side = None
         if status.has_guests:
-            side = self._side_log.write(self.committed_events, status.epoch, now_ms, listened=status.listened)
+            side = self._side_log.write(
+                self.committed_events, status.epoch, now_ms, listened=status.listened, with_live=status.has_live_guests
+            )
         changes = session.take_changes(stale_dropped=stale)
         if self._format == 1 and format_1.can_hold(changes.notes):
             output = format_1.log_entries(output)
@@ -120,11 +125,13 @@ class Journal:
         )
 
 
-async def load(ownership: Ownership, stored: Stored, policy: Policy) -> Journal:
+async def load(ownership: Ownership, stored: Stored, policy: Policy, max_length_s: float = 0) -> Journal:
     """Begin a new session, or rebuild a stored one with the audio that it still needs, up to the present."""
     opening = None
     if "snapshot" not in stored.documents:
         requested = Config(ownership.model).patched(msgspec.json.decode(stored.documents["config"], type=ConfigPatch))
+        if live := requested.live:
+            requested = replace(requested, live=replace(live, expires_at=int(time.time() + max_length_s)))
         try:
             opening = await policy.open(requested)
         except Refusal as refusal:

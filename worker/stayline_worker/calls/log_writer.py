@@ -6,6 +6,7 @@ import orjson
 from msgspec.structs import replace
 
 from stayline.audio import SAMPLE_BYTES
+from stayline.dialects import ATTACH, SIDEBAND
 from stayline.dialects.base import Encoder
 from stayline.domain import events
 from stayline.domain.limits import MAX_LOG_AGE_MS, MAX_LOG_BYTES, MAX_SIDE_LOG_AGE_MS
@@ -16,26 +17,29 @@ from stayline_worker.calls.ledger import Ledger, Span
 
 # A log is trimmed in spans of such a share of its age and its size, which keeps their list short for the snapshot.
 _SPANS_BY_AGE, _SPANS_BY_SIZE = 12, 8
+_FIRST_EVENTS = ("session.created", "session.started")
+_LAST = (EntryKind.FAILURE, EntryKind.FAREWELL)
+_GROUPS = (events.EVERYONE, events.GUESTS, events.LISTENERS)
 
 
 class _LogWriter:
-    def __init__(self, encoder: Encoder, id_tag: str, spans: list[Span], seq: int, max_age_ms: int) -> None:
-        self._encoder, self._id_tag, self._spans, self._max_age_ms = encoder, id_tag, spans, max_age_ms
+    def __init__(self, id_tag: str, spans: list[Span], seq: int, max_age_ms: int) -> None:
+        self._id_tag, self._spans, self._max_age_ms = id_tag, spans, max_age_ms
         # The number of the last entry.
         self.seq = seq
 
-    def encode(self, batch: Iterable[events.Event], epoch: int) -> tuple[list[LogEntry], int]:
+    def _encode(self, encoder: Encoder, batch: Iterable[events.Event], epoch: int) -> tuple[list[LogEntry], int]:
         """Return the entries, and how many wire events were left out because an interruption has made them stale."""
         entries, stale = [], 0
         for event in batch:
-            wires = self._encoder.encode(event)
-            kind = EntryKind.PERISHABLE if self._encoder.perishes(event) else EntryKind.PLAIN
+            wires = encoder.encode(event)
+            kind = EntryKind.PERISHABLE if encoder.perishes(event) else EntryKind.PLAIN
             if kind is EntryKind.PERISHABLE and event.epoch != epoch:
                 stale += len(wires)
                 continue
             for wire in wires:
                 seq = 0
-                if wire["type"] != "session.created" or isinstance(event, events.GuestGreeted):
+                if wire["type"] not in _FIRST_EVENTS or isinstance(event, events.GuestGreeted):
                     seq = wire["server_event_seq"] = self.seq = self.seq + 1
                 if isinstance(event, events.SessionClosed) and wire is wires[-1]:
                     kind = EntryKind.FAILURE if event.failed else EntryKind.FAREWELL
@@ -70,8 +74,11 @@ class _LogWriter:
 
 class CallerLog(_LogWriter):
     def __init__(self, encoder: Encoder, id_tag: str, ledger: Ledger, seq: int) -> None:
-        super().__init__(encoder, id_tag, ledger.spans, seq, MAX_LOG_AGE_MS)
-        self._ledger = ledger
+        super().__init__(id_tag, ledger.spans, seq, MAX_LOG_AGE_MS)
+        self._encoder, self._ledger = encoder, ledger
+
+    def encode(self, batch: Iterable[events.Event], epoch: int) -> tuple[list[LogEntry], int]:
+        return self._encode(self._encoder, batch, epoch)
 
     def add(self, entries: list[LogEntry], attended_ms: int, recording_floor: int) -> Trim | None:
         """Account for new entries, and for the time with a client attached since the last commit."""
@@ -92,10 +99,14 @@ class CallerLog(_LogWriter):
 class SideLog(_LogWriter):
     """All sidebands share it. An entry says if it is only for some."""
 
-    def __init__(self, encoder: Encoder, id_tag: str, ledger: Ledger, seq: int) -> None:
-        super().__init__(encoder, f"{id_tag}s", ledger.side_spans, seq, MAX_SIDE_LOG_AGE_MS)
+    def __init__(self, session_id: str, id_tag: str, ledger: Ledger, seq: int) -> None:
+        super().__init__(f"{id_tag}s", ledger.side_spans, seq, MAX_SIDE_LOG_AGE_MS)
+        self._realtime, self._live = SIDEBAND.encoder(session_id), ATTACH.encoder(session_id)
 
-    def write(self, batch: list[events.Event], epoch: int, now_ms: int, *, listened: bool) -> SideOutput | None:
+    def write(
+        self, batch: list[events.Event], epoch: int, now_ms: int, *, listened: bool, with_live: bool
+    ) -> SideOutput | None:
+        """`with_live`, each event is written once more, for the sidebands that speak Live."""
         shown = [
             replace(event, pcm=event.pcm if listened else b"", recorded_at=None)
             if isinstance(event, events.SpeechDelta)
@@ -103,8 +114,22 @@ class SideLog(_LogWriter):
             for event in batch
             if event.to != events.CALLER and not isinstance(event, events.SessionCreated)
         ]
-        entries = [replace(each, to=events.LISTENERS) if each.audio else each for each in self.encode(shown, epoch)[0]]
+        entries = self._addressed(
+            self._realtime, [each for each in shown if not each.to.startswith(events.LIVE)], epoch, ""
+        )
+        if with_live:
+            theirs = [each for each in shown if each.to in _GROUPS or each.to.startswith(events.LIVE)]
+            # A reader stops at a last entry, whomever that is for.
+            entries = [replace(each, kind=EntryKind.PLAIN) if each.kind in _LAST else each for each in entries]
+            entries += self._addressed(self._live, theirs, epoch, events.LIVE)
         return SideOutput(entries, self._account(entries, now_ms, 0)) if entries else None
+
+    def _addressed(self, encoder: Encoder, batch: Iterable[events.Event], epoch: int, prefix: str) -> list[LogEntry]:
+        entries = (
+            replace(each, to=events.LISTENERS) if each.audio else each
+            for each in self._encode(encoder, batch, epoch)[0]
+        )
+        return [replace(each, to=prefix + each.to.removeprefix(prefix)) for each in entries]
 
 
 def _take_audio(wire: Json) -> bytes:

@@ -21,6 +21,7 @@ from stayline.store.calls.guests import Urgency
 from stayline.store.calls.ownership import Ownership, Stored
 from stayline.store.gathering import Gatherer
 from stayline_worker import metrics
+from stayline_worker.calls.backend import Backend
 from stayline_worker.calls.engine_tasks import EngineTasks
 from stayline_worker.calls.inbox import Inbox
 from stayline_worker.calls.journal import Journal, load, load_to_close
@@ -111,8 +112,9 @@ class Runner(BaseRunner):
                     await self._close(stored, failure)
                 else:
                     async with Background() as connections:
-                        journal = await load(self._ownership, stored, self._policy)
-                        await self._serve(journal, Toolbox(self._servers, connections))
+                        journal = await load(self._ownership, stored, self._policy, self._lifetimes.max_length_s)
+                        backend = Backend(self._ownership, stored.tenant, self._lifetimes.owned_ttl_ms)
+                        await self._serve(journal, Toolbox(self._servers, connections), backend)
                 return
             except MovedError:
                 log.info("Session is on another Redis now; reading it again")
@@ -126,12 +128,12 @@ class Runner(BaseRunner):
         journal.session.fail(failure)
         await self._write(journal.next_commit(self._now_ms()))
 
-    async def _serve(self, journal: Journal, toolbox: Toolbox) -> None:
+    async def _serve(self, journal: Journal, toolbox: Toolbox, backend: Backend) -> None:
         session = journal.session
         if not self._has_committed:
             session.note_owner(self._ownership.worker_id, took_over=self._ownership.orphaned)
         inbox = Inbox(self._ownership, self._wake.set)
-        tasks = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set, toolbox)
+        tasks = EngineTasks(session, self._policy.engine, self._now_ms, self._wake.set, toolbox, backend)
         self._meter, self._active_ms = metrics.CallMeter(session.status.stale_output_dropped), self._now_ms()
         ended = False
         try:
@@ -216,10 +218,10 @@ class Runner(BaseRunner):
         advanced = self._must_advance and (session.has_events or has_rested)
         self._must_advance &= not advanced
         commit, tool_call = journal.next_commit(began_ms, advanced=advanced), session.tool_call
-        self._runs_tool = tool_call is not None
+        self._runs_tool, job = tool_call is not None, session.job
         tasks.nudge_replies()
         result = await self._write(commit)
-        tasks.stored_tool_call, self._has_committed = tool_call, True
+        tasks.stored, self._has_committed = (tool_call, job), True
         self._meter.note(journal.committed_events, session.status.stale_output_dropped)
         if commit.closes:
             log.info("Session closed")
@@ -241,7 +243,7 @@ class Runner(BaseRunner):
             self._active_ms = now_ms
         elif inbox.delivered_seq >= result.input_seq:
             session.receive_quiet()
-        if commit.output or session.status.responding or tool_call:
+        if commit.output or session.status.responding or tool_call or job:
             self._active_ms = now_ms
         session.set_listened(result.listened)
         if result.hangup:
@@ -250,7 +252,7 @@ class Runner(BaseRunner):
                 session.receive(commands.HangUp(result.hangup == Urgency.AFTER_SPEECH, parting))
         elif problem := _EVICTED if result.evicted else self._lifetimes.overdue(now_ms, now_ms - self._active_ms):
             session.fail(problem)
-        elif self._abandoned(result, all_read) and not (tool_call or session.status.is_ending):
+        elif self._abandoned(result, all_read) and not (tool_call or session.job or session.status.is_ending):
             return not await self._ownership.park(
                 commit.generation,
                 journal.streams,

@@ -56,6 +56,8 @@ class Policy:
             message = f"These keys of 'extra_body' are the server's to set: {', '.join(private)}."
             raise ServingRuntimeConfigError(message)
         config = replace(config, streaming=config.kind == "realtime" and self.engine.is_enabled(config))
+        if config.streaming and config.delegation:
+            raise Refusal("unsupported_parameter", "A model that streams cannot delegate.", "session.delegation")
         if config.holding_phrase or config.apology:
             check_verbatim(config, "session.holding_phrase" if config.holding_phrase else "session.apology")
         return config

@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+from msgspec.structs import replace
+
 from stayline.audio import BYTES_PER_MS
 from stayline.domain import commands, events
 from stayline.domain.config import Config
@@ -28,8 +30,9 @@ from stayline.domain.limits import KIB
 from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
-from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunTool
-from stayline_worker.session.output import goodbye, mcp, playout, privacy, requests
+from stayline_worker.session.input import notes
+from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunJob, RunTool
+from stayline_worker.session.output import captions, cues, delegation, goodbye, mcp, playout, privacy, requests
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, SessionData, decode_notes
 from stayline_worker.session.state.held_turns import digest_of
@@ -63,6 +66,7 @@ class Status(NamedTuple):
     listened: bool
     # It has been hung up, and waits only for the goodbye.
     is_ending: bool
+    has_live_guests: bool
 
 
 class HeldAudio(NamedTuple):
@@ -93,16 +97,21 @@ class Session:
             needs.AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
             needs.ListTools: (lambda _: None, parts.responses.receive_listing),
             RunTool: (partial(mcp.call_of, data), parts.responses.receive_tool_result),
+            RunJob: (partial(delegation.request, data), partial(delegation.receive, data)),
         }
 
     @classmethod
     def open(cls, rules: Rules, id_tag: str, config: Config, runtime: dict[str, Any], now_ms: int = 0) -> Self:
         """`id_tag` goes into every id that the session issues."""
+        history = config.live.history if config.live else ()
+        config = replace(config, live=config.live and replace(config.live, history=()))
         session = cls(data := SessionData(id_tag, Notes(config, runtime), State(), (), Tape(Mark()), now_ms), rules)
         if config.phone:  # It is answered before its first stream comes.
             data.state.attached = False
             playout.note_connection(data, paced=True)
         data.emit(events.SessionCreated(config, session._parts.turn_status()))
+        for message in history:
+            notes.add_message(data, message.role, message.text)
         mcp.update_listings(data)
         return session
 
@@ -145,10 +154,13 @@ class Session:
         if not data.state.closed:
             if not command.guest:
                 self._last_message_ms = data.now_ms
+            earlier = len(data.events)
             try:
                 self._parts.dispatch(command)
             except Refusal as refusal:
                 data.emit(events.Error(of_event(refusal, command.event_id), to=command.guest or events.CALLER))
+            for event in data.events[earlier:] if command.event_id else ():
+                event.client_event_id = command.event_id
             if isinstance(command, commands.Presence):
                 self.receive_stall()
             self._parts.detection.advance()
@@ -189,6 +201,7 @@ class Session:
         playback.advance(
             data.state.playback, now_ms, attached=data.state.is_playing, keeps_played=bool(data.state.playout)
         )
+        captions.advance(data)
         if goodbye.is_over(data):
             self._parts.hang_up(data.state.parting or events.Parting())
         self._parts.responses.advance()
@@ -198,7 +211,12 @@ class Session:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
         parts = self._parts
         deadlines = (parts.detection.deadline_ms(), parts.stream.deadline_ms(), parts.responses.deadline_ms())
-        others = (parts.keypad.deadline_ms(), self._timeout_ms(), goodbye.deadline_ms(self._data))
+        others: tuple[int | None, ...] = (
+            parts.keypad.deadline_ms(),
+            self._timeout_ms(),
+            goodbye.deadline_ms(self._data),
+        )
+        others += (captions.deadline_ms(self._data), cues.deadline_ms(self._data))
         return min(filter(None, (*deadlines, *others)), default=None)
 
     def _timeout_ms(self) -> int | None:
@@ -241,6 +259,7 @@ class Session:
             parts.stream.due(),
             needs.AwaitOutput() if data.config.streaming else None,
             self.tool_call,
+            self.job,
         )
         return [*filter(None, candidates), *mcp.due_listings(data), *requests.due(data)]
 
@@ -272,7 +291,7 @@ class Session:
     def _note_read_ahead(self, need: ReadAhead, _: None) -> None:
         self._read_ahead = need
 
-    # Tool servers
+    # Tool servers and backends
 
     def begin_tool_call(self) -> None:
         """Mark the next MCP call as begun, if one is waiting. Not for a host that is about to let go."""
@@ -283,13 +302,22 @@ class Session:
         """The call that is marked as begun and has no result. Its result is lost if the session moves now."""
         return mcp.due_run(self._data)
 
+    @property
+    def job(self) -> RunJob | None:
+        """The backend's response that is under way. It goes on wherever the session moves."""
+        return delegation.due(self._data)
+
+    @property
+    def job_cursor(self) -> int:
+        return self._data.state.job_cursor
+
     # Changes
 
     @property
     def status(self) -> Status:
         state = self._data.state
         responding = bool(state.response or state.out_of_band)
-        others = (state.has_guests, state.listened, bool(state.hangup_by_ms))
+        others = (state.has_guests, state.listened, bool(state.hangup_by_ms), state.has_live_guests)
         return Status(state.epoch, state.attached, state.closed, responding, state.stale_output_dropped, *others)
 
     @property

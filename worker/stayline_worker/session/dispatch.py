@@ -3,11 +3,11 @@
 The parts share one `SessionData`, and each may drive only those below it:
 
 - `editing`: the client's changes to items, and its reports of playback.
-- `keypad`: a phone's keys.
+- `keypad`, `notes`: a phone's keys; the application's words for the voice and its backend.
 - `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
 - `stream`: feeds the input to an engine that decides itself when to speak.
-- `responses`: starts and ends responses, with the `mcp` calls that they make and the `fillers` between them.
+- `responses`: starts and ends responses, with their `mcp` calls and `delegation`, and `fillers` and `cues` between.
 
 An interruption ties them together. Speech or a cancel stops playback, cuts the history to what was heard, ends
 the response and raises the epoch, which makes all speech that is still on its way stale.
@@ -24,6 +24,7 @@ from stayline.domain.errors import Problem, Refusal
 from stayline.domain.facts import Incident
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline.domain.voices import check_voice
+from stayline_worker.session.input import notes
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
 from stayline_worker.session.input.keypad import Keypad
@@ -78,6 +79,16 @@ class Dispatcher:
                 data.emit(self.turns.clear_buffer())
             case commands.PressKey():
                 self.keypad.press(command)
+            case commands.Mute(muted):
+                state.muted = muted
+                data.emit(events.Acknowledged("muted" if muted else "unmuted", data.input_ms))
+
+            case commands.AppendNote():
+                notes.append(data, command)
+            case commands.AddBackendItem():
+                notes.add_backend_item(data, command)
+            case commands.RunBackend():
+                notes.run_backend(data)
 
             case commands.CreateItem():
                 self.editing.create(command)
@@ -136,6 +147,7 @@ class Dispatcher:
     def _greet(self, join: commands.Join) -> None:
         data = self._data
         data.state.has_guests = True
+        data.state.has_live_guests |= join.guest.startswith(events.LIVE)
         self.set_listened(data.state.listened or join.listens)
         data.facts.append(Incident(data.now_ms, "sideband_joined"))
         data.emit(events.GuestGreeted(data.config, tuple(data.conversation), to=join.guest))
@@ -182,6 +194,10 @@ class Dispatcher:
             raise Refusal("model_update_unsupported", "A session keeps the model that it began with.", "session.model")
         if (new := old.patched(patch)).voice != old.voice:
             check_voice(new, "session.voice")
+        if old.live and old.delegation and not (new.delegation and new.delegation.type == old.delegation.type):
+            raise Refusal(
+                "immutable_field_update", "A session keeps its type of delegation.", "session.delegation.type"
+            )
         if len(msgspec.json.encode((new.extra_body, new.echoed))) > 2 * MAX_FREE_JSON_BYTES:
             message = f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB."
             raise Refusal("invalid_value", message, "session.extra_body")
@@ -225,7 +241,8 @@ class Dispatcher:
         if problem is None:
             self._data.raise_epoch()  # A client that has said goodbye wants no more speech.
         self._data.held_turns.drop_all()
-        self._data.emit(events.SessionClosed(reason, problem or notice, end_reason, problem is not None, transfer_to))
+        closed = events.SessionClosed(reason, problem or notice, end_reason, problem is not None, transfer_to)
+        self._data.emit(msgspec.structs.replace(closed, config=self._data.config, input_ms=self._data.input_ms))
 
     def turn_status(self) -> events.TurnStatus:
         data, state = self._data, self._data.state

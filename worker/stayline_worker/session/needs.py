@@ -108,3 +108,12 @@ class RunTool(Need[McpCall, ToolResult], frozen=True):
     """Make an MCP call, but only once a commit that was taken with this need listed has been stored."""
 
     item_id: str
+
+
+class RunJob(Need[Json, Sequence[Json] | Problem], frozen=True):
+    """Submit a request to the Responses API once, after a commit as for `RunTool`, and follow it from `job_cursor`.
+
+    Each result is its next events, or why there will be no more.
+    """
+
+    round_id: str

@@ -17,7 +17,7 @@ from stayline.store.jobs import Job, JobState
 from stayline_gateway.drain import Drain
 from stayline_gateway.http.audio.formats import Format, late_failure
 from stayline_gateway.http.errors import error_response
-from stayline_gateway.http.job_reader import FINISH_WAIT_S, JobReader, raise_on_disconnect
+from stayline_gateway.http.job_reader import FINISH_WAIT_S, raise_on_disconnect, read_job
 from stayline_gateway.http.routing import REQUEST_WAIT_S
 from stayline_gateway.store_errors import STORE_UNAVAILABLE, problem_of
 
@@ -31,7 +31,7 @@ class AudioDelivery(Response):
         super().__init__(media_type=answer.media_type)
         del self.headers["content-length"]
         self._drain, self._job, self._pool, self._answer = drain, job, pool, answer
-        self._reader = JobReader(job, -1, _state_of, (DONE, FAILED), needs_worker=True)
+        self._reader = read_job(job, -1, _state_of, (DONE, FAILED), needs_worker=True)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

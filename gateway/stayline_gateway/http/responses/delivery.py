@@ -20,7 +20,7 @@ from stayline.runtime.tasks import Background
 from stayline.store.jobs import Job, JobEvent
 from stayline_gateway.drain import Drain
 from stayline_gateway.http.errors import error_fields, error_response
-from stayline_gateway.http.job_reader import FINISH_WAIT_S, JobReader, raise_on_disconnect
+from stayline_gateway.http.job_reader import FINISH_WAIT_S, raise_on_disconnect, read_job
 from stayline_gateway.http.routing import REQUEST_WAIT_S, json_response
 from stayline_gateway.store_errors import problem_of
 
@@ -45,7 +45,7 @@ class Delivery(Response):
         self._drain = drain
         self._job = job
         self._foreground = foreground
-        self._reader = JobReader(job, after, stored.settled, TERMINAL, needs_worker=foreground is not None)
+        self._reader = read_job(job, after, stored.settled, TERMINAL, needs_worker=foreground is not None)
         self._client_has_id = self._stream_unfinished = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

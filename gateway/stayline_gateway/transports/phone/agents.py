@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, Struct
 
 from stayline.dialects import REALTIME
+from stayline.dialects.live.settings import read_session
 from stayline.dialects.realtime.agent import Speech
 from stayline.domain import commands
 from stayline.domain.config import ConfigPatch, Phone, Transfer
@@ -47,15 +48,27 @@ class Agent:
     tenant: str = ""
     # Whether it is for the application to accept the call, if there is a webhook to tell it.
     rings: bool = True
+    # For an agent of the Live API, its session as that spells it.
+    live: Json | None = None
+
+    def speaking(self, api: Literal["realtime", "live"]) -> "Agent":
+        """The settings of one API mean nothing in the other."""
+        if (self.live is not None) == (api == "live"):
+            return self
+        return replace(self, settings=ConfigPatch(), live={"model": "default"} if api == "live" else None)
 
     def amended(self, session: Json, manner: Manner, metadata: Metadata | None) -> "Agent":
         """Raise `Refusal` for a value that is not valid."""
-        given = msgspec.structs.asdict(without_formats(patch_of(REALTIME, session)))
+        live = self.live and self.live | {
+            name: value for name, value in session.items() if (name, value) != ("type", "live")
+        }
+        patch = read_session(live, transport="sip") if live else patch_of(REALTIME, session)
+        given = msgspec.structs.asdict(without_formats(patch))
         manner = msgspec.structs.replace(self.manner, **non_null(manner))
         transfers = tuple(_transfer(*each) for each in (manner.transfers or {}).items())
         given["phone"] = Phone(bool(manner.keypad), bool(manner.hang_up), transfers)
         settings = msgspec.structs.replace(self.settings, **{k: v for k, v in given.items() if v is not UNSET})
-        return Agent(settings, manner, self.metadata | (metadata or {}), self.tenant, self.rings)
+        return Agent(settings, manner, self.metadata | (metadata or {}), self.tenant, self.rings, live)
 
     @property
     def greeting(self) -> commands.CreateResponse | None:

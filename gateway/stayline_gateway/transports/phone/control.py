@@ -32,6 +32,10 @@ class _Accept(Struct):
     metadata: Metadata | None = None
 
 
+class _AcceptLive(_Accept, kw_only=True, forbid_unknown_fields=True):
+    session: Json
+
+
 class _Reject(Struct, forbid_unknown_fields=True):
     status_code: Annotated[int, Meta(ge=400, le=699)] | None = None
 
@@ -44,6 +48,8 @@ class _Refer(Struct, forbid_unknown_fields=True):
 def mount(api: Api, switchboard: Switchboard) -> None:
     for verb, route in (("accept", _accept), ("reject", _reject), ("refer", _refer)):
         api.add("POST", "/v1/realtime/calls/{call_id}/" + verb, partial(_serve, route, switchboard), with_body=True)
+    for verb, route in (("accept", _accept_live), ("reject", _reject), ("refer", _refer)):
+        api.add("POST", "/v1/live/sessions/{call_id}/" + verb, partial(_serve, route, switchboard), with_body=True)
 
 
 async def _serve(route: _Route, switchboard: Switchboard, request: ApiRequest) -> Json:
@@ -55,13 +61,18 @@ async def _serve(route: _Route, switchboard: Switchboard, request: ApiRequest) -
     raise CallError(_NO_SUCH_CALL)
 
 
-async def _accept(switchboard: Switchboard, body: Json, line: Line, state: LineState) -> None:
+async def _accept_live(switchboard: Switchboard, body: Json, line: Line, state: LineState) -> None:
+    await _accept(switchboard, body, line, state, validate(body, _AcceptLive, names_unknown=True).session)
+
+
+async def _accept(switchboard: Switchboard, body: Json, line: Line, state: LineState, live: Json | None = None) -> None:
     """A repeat succeeds, and changes nothing."""
     if state.has_rung_out:  # Its carrier has stopped asking.
         state = await switchboard.stop_ringing(line, "rung_out", BUSY)
     if state.status == "ringing":
         ours = validate(body, _Accept)
-        agent = switchboard.agent_of(state).amended(body, ours.phone or Manner(), ours.metadata)
+        agent = switchboard.agent_of(state).speaking("realtime" if live is None else "live")
+        agent = agent.amended(body if live is None else live, ours.phone or Manner(), ours.metadata)
         state = await switchboard.answer(line, state, agent)
     if state.status != "answered":
         raise CallError(_NOT_RINGING)

@@ -150,10 +150,12 @@ class Switchboard:
         assert self._webhooks
         question, wait_s = msgspec.json.decode(state.details, type=Question), _NEVER_S
         headers = [{"name": name, "value": value} for name, value in question.sip_headers]
-        data = {"sip_headers": headers, "phone": msgspec.to_builtins(question.party)}
+        kind, data = "realtime.call.incoming", {"sip_headers": headers, "phone": msgspec.to_builtins(question.party)}
+        if self.agent_of(state).live:
+            kind, data = "live.transport.incoming", data | {"session_id": line.call_id, "type": "sip"}
         log.info("A phone call rings")
         try:
-            await self._webhooks.post("incoming", line.call_id, int(time_of(order_of(line.call_id))), data)
+            await self._webhooks.post(kind, line.call_id, int(time_of(order_of(line.call_id))), data)
         except ChoreError as error:
             log.warning("Cannot tell the application of a phone call: %s", error)
             metrics.CHORE_FAILURES.labels("webhook").inc()

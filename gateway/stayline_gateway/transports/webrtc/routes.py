@@ -20,6 +20,7 @@ from stayline_gateway.auth.access import key_in
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.serve import serve_call
+from stayline_gateway.bridge.transport import Transport
 from stayline_gateway.http import bodies
 from stayline_gateway.http.client_secrets import patch_of
 from stayline_gateway.http.errors import problem_response
@@ -27,9 +28,10 @@ from stayline_gateway.http.routing import answer_errors
 
 if TYPE_CHECKING:
     from stayline_gateway.transports.webrtc.port import MediaPort
+    from stayline_gateway.transports.webrtc.transport import WebRtcTransport
 
-_TOKEN_HEADER = "Stayline-Resume-Token"
-EXPOSED_HEADERS = ("Location", _TOKEN_HEADER)
+TOKEN_HEADER = "Stayline-Resume-Token"
+EXPOSED_HEADERS = ("Location", TOKEN_HEADER)
 NOT_INSTALLED = Problem(
     "webrtc_unsupported", "This gateway lacks WebRTC: pip install 'stayline[webrtc]'.", "server_error"
 )
@@ -66,11 +68,10 @@ class WebRtcApi:
         context, query = self.context, http.query_params
         context.access.check_origin(http.headers)
         grant = await context.access.grant(key_in(http.headers))
-        token = http.headers.get(_TOKEN_HEADER, query.get("resume_token"))
+        token = http.headers.get(TOKEN_HEADER, query.get("resume_token"))
         if isinstance(grant, Problem) and token is None:
             raise CallError(grant)
-        if isinstance(port := self.port, Problem):
-            raise CallError(port)
+        self._open_port()
         sdp, session = await _read_body(http)
         request = ConnectRequest(
             dialect,
@@ -82,22 +83,37 @@ class WebRtcApi:
             transcription_only=query.get("intent") == "transcription",
             settings=None if session is None else patch_of(dialect, session),
         )
-        context.drain.raise_if_started()
-        hosts = (http.url.hostname or "", http.scope["server"][0])
-        call, answer = port.accept(sdp, hosts, http.is_disconnected, request)
-        serving = asyncio.create_task(serve_call(call, context, replace(request, playout=call.media.playout)))
-        self._tasks.add(serving)
-        serving.add_done_callback(self._tasks.discard)
-        serving.add_done_callback(lambda _: port.release(call))
-        outcomes: list[asyncio.Future[Any]] = [serving, call.first_event]
-        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
-        if not call.first_event.done():  # The client has left.
+        call, answer = self.accept(http, sdp, request)
+        if not await self.serve(call, call, request):
             return Response(status_code=400)
         first = orjson.loads(call.first_event.result())
         if first["type"] == "error":
             return problem_response(msgspec.convert(first["error"], Problem))
         headers = (f"/v1/realtime/calls/{first['session']['id']}", first["resume_token"])
         return Response(answer, 201, dict(zip(EXPOSED_HEADERS, headers, strict=True)), _SDP)
+
+    def _open_port(self) -> "MediaPort":
+        if isinstance(self.port, Problem):
+            raise CallError(self.port)
+        return self.port
+
+    def accept(self, http: Request, sdp: str, request: ConnectRequest) -> "tuple[WebRtcTransport, str]":
+        """The connection, which must go to `serve` next, and the answer to the offer."""
+        self.context.drain.raise_if_started()
+        if len(sdp.encode()) > MAX_OFFER_BYTES:
+            raise Refusal("request_too_large", f"An offer may have {MAX_OFFER_BYTES} bytes.", "sdp")
+        hosts = (http.url.hostname or "", http.scope["server"][0])
+        return self._open_port().accept(sdp, hosts, http.is_disconnected, request)
+
+    async def serve(self, call: "WebRtcTransport", transport: Transport, request: ConnectRequest) -> bool:
+        """`transport` is the connection, or wraps it. Return at its first event, or False if the client has left."""
+        serving = asyncio.create_task(serve_call(transport, self.context, replace(request, playout=call.media.playout)))
+        self._tasks.add(serving)
+        serving.add_done_callback(self._tasks.discard)
+        serving.add_done_callback(lambda _: self._open_port().release(call))
+        outcomes: list[asyncio.Future[Any]] = [serving, call.first_event]
+        await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        return call.first_event.done()
 
 
 async def _read_body(http: Request) -> tuple[str, Json | None]:
@@ -109,8 +125,6 @@ async def _read_body(http: Request) -> tuple[str, Json | None]:
     sdp, session = (part.encode() if isinstance(part, str) else part for part in map(form.get, ("sdp", "session")))
     if not (sdp and isinstance(sdp, bytes)):
         raise Refusal("invalid_offer", "Send an SDP offer, as the body or as the form's field 'sdp'.", "sdp")
-    if len(sdp) > MAX_OFFER_BYTES:
-        raise Refusal("request_too_large", f"An offer may have {MAX_OFFER_BYTES} bytes.", "sdp")
     settings = parse_json(session, "request_too_large") if isinstance(session, bytes) else None
     if session is not None and not isinstance(settings, dict):
         raise Refusal("invalid_value", "'session' must be a JSON object.", "session")

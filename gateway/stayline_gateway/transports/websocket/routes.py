@@ -5,8 +5,9 @@ from urllib.parse import unquote
 
 from fastapi import FastAPI, WebSocket
 
-from stayline.dialects import BETA, FLAT, OMNI, REALTIME, Dialect
+from stayline.dialects import ATTACH, BETA, FLAT, OMNI, REALTIME, SIDEBAND, Dialect
 from stayline.domain.errors import CallError, Problem, StoreError
+from stayline.domain.events import LIVE
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import Access, Grant, key_in
 from stayline_gateway.bridge.context import GatewayContext
@@ -35,7 +36,7 @@ def mount(app: FastAPI, context: GatewayContext) -> None:
 async def _serve(context: GatewayContext, dialect: Dialect | None, socket: WebSocket) -> None:
     try:
         context.access.check_origin(socket.headers)
-        request = await _read_request(socket, dialect or _realtime_dialect(socket), context.access)
+        request = await read_request(socket, dialect or _realtime_dialect(socket), context.access)
         # A caller that resumes may well name its call too.
         token = request.resume_token
         joins = credentials.guest_of(token) if token else "call_id" in socket.query_params
@@ -43,32 +44,40 @@ async def _serve(context: GatewayContext, dialect: Dialect | None, socket: WebSo
         if isinstance(request.grant, Problem) and (joins or (token is None and not request.client_speaks_first)):
             raise CallError(request.grant)
         context.drain.raise_if_started()
-        join = await _check_join(context, socket, request) if joins else None
+        call_id = socket.query_params.get("call_id", credentials.session_of(token or ""))
+        join = await check_join(context, socket, request, SIDEBAND, call_id) if joins else None
     except (CallError, StoreError) as error:
-        await socket.send_denial_response(
-            error_response(error.problem if isinstance(error, CallError) else problem_of(error))
-        )
+        await deny(socket, error)
         return
-    await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
+    await accept(socket)
     transport = WebSocketTransport(socket)
     await (serve_sideband(transport, context, join) if join else serve_call(transport, context, request))
 
 
-async def _check_join(context: GatewayContext, socket: WebSocket, request: ConnectRequest) -> JoinRequest:
+async def accept(socket: WebSocket) -> None:
+    await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
+
+
+async def deny(socket: WebSocket, error: CallError | StoreError) -> None:
+    await socket.send_denial_response(
+        error_response(error.problem if isinstance(error, CallError) else problem_of(error))
+    )
+
+
+async def check_join(
+    context: GatewayContext, socket: WebSocket, request: ConnectRequest, dialect: Dialect, call_id: str
+) -> JoinRequest:
+    """A sideband resumes in the dialect in which it has joined."""
     grant, token = request.grant, request.resume_token or ""
-    call_id = socket.query_params.get("call_id", credentials.session_of(token))
-    if not isinstance(grant, Grant) or grant.secret or (token and credentials.session_of(token) != call_id):
+    guest_id = credentials.guest_of(token)
+    is_its_token = (
+        guest_id and credentials.session_of(token) == call_id and guest_id.startswith(LIVE) == (dialect is ATTACH)
+    )
+    if not isinstance(grant, Grant) or grant.secret or (token and not is_its_token):
         raise CallError(NO_SUCH_CALL)
     context.access.charge(grant.tenant)
-    last_seq = request.last_seq if token else 0
-    join = JoinRequest(
-        call_id,
-        grant.tenant,
-        credentials.guest_of(token),
-        last_seq,
-        _flag(socket, "audio") is True,
-        request.wants_input_acks,
-    )
+    last_seq, listens = request.last_seq if token else 0, _flag(socket, "audio") is True
+    join = JoinRequest(call_id, grant.tenant, guest_id, last_seq, listens, request.wants_input_acks, dialect)
     async with store_deadline(REQUEST_WAIT_S):
         await find_call(context.store, join)
     return join
@@ -82,7 +91,7 @@ def _realtime_dialect(socket: WebSocket) -> Dialect:
     return BETA if by_header or _BETA_SUBPROTOCOL in socket.scope["subprotocols"] else REALTIME
 
 
-async def _read_request(socket: WebSocket, dialect: Dialect, access: Access) -> ConnectRequest:
+async def read_request(socket: WebSocket, dialect: Dialect, access: Access) -> ConnectRequest:
     query = socket.query_params
     offered = _offered(socket, _KEY_SUBPROTOCOL) or unquote(_offered(socket, _ENCODED_KEY_SUBPROTOCOL))
     key = key_in(socket.headers) or offered or query.get("api_key", "")

@@ -121,6 +121,12 @@ class FlatEncoder:
                 | events.CallerVoice()
                 | events.PlayoutChanged()
                 | events.KeyPressed()
+                | events.PlayoutHeld()
+                | events.Acknowledged()
+                | events.WordsPlayed()
+                | events.UsageCounted()
+                | events.Delegated()
+                | events.BackendEvent()
             ):
                 return []
             case _:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from stayline.dialects.realtime.delegation import read_delegation
 from stayline.domain.config import Clock, Config, HoldingPhrase
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_SPEECH_CHARS
@@ -54,6 +55,7 @@ class _Agent(Struct):
     check_arguments: bool | None = None
     holding_phrase: _Holding | Speech | UnsetType | None = UNSET
     apology: Speech | UnsetType | None = UNSET
+    delegation: Json | UnsetType | None = UNSET
 
 
 AGENT_FIELDS = _Agent.__struct_fields__
@@ -71,6 +73,10 @@ def read_agent(settings: Json, param: str) -> dict[str, Any]:
         changes["holding_phrase"] = holding and HoldingPhrase(holding.text, holding.after_ms)
     if given.apology is not UNSET:
         changes["apology"] = given.apology
+    if given.delegation is not UNSET:
+        changes["delegation"] = (
+            None if given.delegation is None else read_delegation(given.delegation, param, "responses")
+        )
     return changes
 
 

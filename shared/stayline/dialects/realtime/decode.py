@@ -28,11 +28,14 @@ def opening(_first_event: Json | None) -> Opening:
 def decode(event: Json) -> list[commands.Command]:
     kind = type_of(event)
     if kind == "input_audio_buffer.append":
-        audio = base64_bytes(validate(event, _Append).audio, "audio")
-        return [commands.AppendAudio(audio[at : at + _PIECE_BYTES]) for at in range(0, len(audio), _PIECE_BYTES)]
+        return appends(base64_bytes(validate(event, _Append).audio, "audio"))
     if kind not in _EVENTS:
         raise Refusal("unknown_event", f"Unknown event type '{shorten(kind)}'.", "type")
     return [_EVENTS[kind](event)]
+
+
+def appends(audio: bytes) -> list[commands.Command]:
+    return [commands.AppendAudio(audio[at : at + _PIECE_BYTES]) for at in range(0, len(audio), _PIECE_BYTES)]
 
 
 def type_of(event: Json) -> str:

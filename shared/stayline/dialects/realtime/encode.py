@@ -10,6 +10,7 @@ from stayline.audio.formats import G711, AudioFormat
 from stayline.dialects.realtime.agent import describe_agent
 from stayline.dialects.realtime.mcp import describe_mcp_item
 from stayline.dialects.realtime.settings import GA_FORMATS
+from stayline.dialects.wire import HOLD
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool, SemanticVad, ToolChoice
 from stayline.domain.errors import Problem
@@ -90,6 +91,8 @@ class RealtimeEncoder:
                 return [cleared] if reason == "output_audio_buffer_clear" or event.was_playing else []
             case events.KeyPressed(key, received_at):
                 return [{"type": "input_audio_buffer.dtmf_event_received", "event": key, "received_at": received_at}]
+            case events.PlayoutHeld(held):
+                return [{"type": HOLD, "held": held}]
             case events.PlayoutChanged(response_id, status):
                 return [{"type": f"output_audio_buffer.{status}", "response_id": response_id}]
 
@@ -103,6 +106,11 @@ class RealtimeEncoder:
                 | events.BackendMessage()
                 | events.GuestGreeted()
                 | events.CallerVoice()
+                | events.Acknowledged()
+                | events.WordsPlayed()
+                | events.UsageCounted()
+                | events.Delegated()
+                | events.BackendEvent()
             ):
                 return []  # The protocol has no such event, and some clients die on a type that they do not know.
             case _:
@@ -352,7 +360,7 @@ def transcription(event: events.Transcribed | events.TranscriptionFailed) -> lis
 
 def _plain(kind: str, event: msgspec.Struct) -> Json:
     fields = msgspec.structs.asdict(event)
-    del fields["epoch"], fields["to"]
+    del fields["epoch"], fields["to"], fields["client_event_id"]
     return {"type": kind, **fields}
 
 

@@ -45,6 +45,8 @@ class SidebandEncoder(RealtimeEncoder):
                 return [{"type": "input_audio_buffer.delta", "delta": pcm}]
             case events.SpeechDelta():
                 return super().encode(replace(event, audio=event.pcm, format=NATIVE))
+            case events.PlayoutHeld():
+                return []
             case events.SessionClosed(problem=problem):
                 return [last_event(event.end_reason, problem)]
             case events.Interrupted(response_id) if response_id:

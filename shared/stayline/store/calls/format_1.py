@@ -37,4 +37,6 @@ def can_hold(documents: Mapping[str, bytes]) -> bool:
         configs.append(msgspec.json.decode(documents["config"], type=Config))
     if any(response.verbatim or not response.interruptible for response in responses):
         return False
-    return not any(config.mcp_servers or config.clock or config.holding_phrase or config.apology for config in configs)
+    return not any(
+        each.mcp_servers or each.clock or each.holding_phrase or each.apology or each.delegation for each in configs
+    )

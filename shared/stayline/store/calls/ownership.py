@@ -48,6 +48,7 @@ class Stored(Struct, frozen=True):
     dialect: str
     documents: Mapping[str, bytes]
     items: Sequence[bytes]
+    tenant: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Ownership:
         reply = await self._execute("load", self._all_keys(()))
         fields = as_dict(reply.data["fields"])
         documents = {name.removeprefix("doc:"): value for name, value in fields.items() if name.startswith("doc:")}
-        return Stored(reply.result(Header), fields["dialect"].decode(), documents, reply.data["items"])
+        dialect, tenant = fields["dialect"].decode(), fields["tenant"].decode()
+        return Stored(reply.result(Header), dialect, documents, reply.data["items"], tenant)
 
     async def reread(self, epoch: int, after: int, last: int) -> AsyncIterator[Input]:
         """Yield the inputs of one stream from after the number `after` up to `last`."""

@@ -80,6 +80,7 @@ class Cascade(HearingEngine):
             voice_aliases=self._speech.aliases,
             takes_hints=True,
             speaks_verbatim=True,
+            decides_to_delegate=bool(self.options.llm_url) or self._chat.name != files.DEFAULT_LLM,
         )
 
     def text_model(self) -> ChatTextModel:

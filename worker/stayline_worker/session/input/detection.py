@@ -16,7 +16,7 @@ from stayline_worker.session.input.pauses import Pauses
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.needs import JudgeExcerpt, ScoreAudio, Speculate, TranscribeTurn, Utterance
-from stayline_worker.session.output import fillers, heard, requests
+from stayline_worker.session.output import fillers, heard, playout, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -27,6 +27,8 @@ from stayline_worker.session.state.phases import TurnPhase
 MUTE_GRACE_MS = 1000
 # Speech that comes sooner than this into a reply is more likely the rest of the caller's turn than a backchannel.
 _SETTLED_REPLY_MS = 1000
+# Speech that is longer than this is seldom a backchannel. A gateway that plays the reply out stops while it is judged.
+_HOLD_AFTER_MS = 320
 # How often to look whether a turn that is kept open may end.
 _RECHECK_MS = 100
 
@@ -187,6 +189,11 @@ class Detection:
 
     def advance(self) -> None:
         state, turn, vad = self._data.state, self._open, self._vad
+        if state.playout:
+            is_long = turn.is_withheld and turn.speech is not None and turn.speech.voiced_ms >= _HOLD_AFTER_MS
+            playout.hold(
+                self._data, held=is_long and vad is not None and vad.interrupt_response and not self._must_wait
+            )
         if not (vad and self._may_idle(vad)) or turn.speech or playback.unplayed_ms(state.playback):
             turn.set_idle_from(None)
         elif turn.idle_from is None:

@@ -2,8 +2,8 @@
 
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands, events
-from stayline.domain.items import Message, Text
 from stayline.domain.limits import MAX_KEYS
+from stayline_worker.session.input import notes
 from stayline_worker.session.output import heard
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
@@ -49,9 +49,5 @@ class Keypad:
         keys, state.keys, state.keys_due_ms = state.keys, "", 0
         if state.closed:
             return
-        item = Message(
-            data.new_id("item"), "user", (Text(f"(Pressed on the keypad: {keys.removesuffix('#') or '#'})"),)
-        )
-        data.conversation.insert(item, previous_id := data.conversation.last_id)
-        data.emit(events.ItemAdded(item, previous_id))
+        notes.add_message(data, "user", f"(Pressed on the keypad: {keys.removesuffix('#') or '#'})")
         self._responses.answer()

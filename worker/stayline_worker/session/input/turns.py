@@ -19,6 +19,7 @@ from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Turn, Upload
 
 MAX_TURN_SAMPLES = MAX_TURN_MS * SAMPLES_PER_MS
+_USAGE_EVERY = 15_000 * SAMPLES_PER_MS
 
 
 class Turns:
@@ -34,8 +35,12 @@ class Turns:
     def append_audio(self, command: commands.AppendAudio) -> None:
         data, config = self._data, self._data.config
         start = data.tape.end
-        pcm = data.tape.append(command.audio, config.input_format(command.encoding, command.rate))
+        pcm = data.tape.append(
+            command.audio, config.input_format(command.encoding, command.rate), muted=data.state.muted
+        )
         data.overhear(pcm)
+        if config.live and start // _USAGE_EVERY < data.tape.end // _USAGE_EVERY:
+            data.emit(events.UsageCounted(data.input_ms))
         if config.duplex and pcm:
             self._judge_chunk(pcm, start, command.hints)
         if config.detection is None:
@@ -276,4 +281,6 @@ class Turns:
         self._data.facts.append(Milestone(self._data.now_ms, "recognized", item.id))
         if config.transcription or config.kind == "transcription":
             duration_ms = (turn.end - turn.start) // SAMPLES_PER_MS
-            self._data.emit(events.Transcribed(item.id, item.audio_index, transcript, duration_ms))
+            self._data.emit(
+                events.Transcribed(item.id, item.audio_index, transcript, duration_ms, turn.start // SAMPLES_PER_MS)
+            )

@@ -7,7 +7,7 @@ from stayline_worker.session.state.data import SessionData
 
 
 def awaits_tool(data: SessionData) -> bool:
-    return data.conversation.awaits_output or mcp.next_run(data) is not None
+    return data.conversation.awaits_output or mcp.next_run(data) is not None or bool(data.notes.work.round_id)
 
 
 def start_waiting(data: SessionData) -> None:

@@ -20,7 +20,7 @@ from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import ListTools, RunTool, ToolResult
-from stayline_worker.session.output import phone_tools
+from stayline_worker.session.output import delegation, phone_tools
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Listing, ToolRun
 
@@ -43,7 +43,7 @@ def update_listings(data: SessionData, response: Config | None = None, *, retrie
 
 
 def _has_tools(config: Config) -> bool:
-    return config.kind == "realtime" and not config.streaming
+    return config.kind == "realtime" and not (config.streaming or config.delegation)
 
 
 def due_listings(data: SessionData) -> list[ListTools]:
@@ -69,8 +69,9 @@ def receive_listing(data: SessionData, need: ListTools, result: Sequence[Json] |
     data.emit(events.McpListingChanged(item, previous_id, "failed" if problem else "completed"))
 
 
-def with_served_tools(data: SessionData, config: Config) -> Config:
+def with_served_tools(data: SessionData, config: Config, *, may_delegate: bool = True) -> Config:
     """The settings as the engine gets them: each of the servers' tools is one more function."""
+    config = delegation.for_voice(config, may_delegate=may_delegate)
     if not (config.mcp_servers or config.phone):
         return config
     served = (Tool(name, entry["description"], entry["input_schema"]) for name, _, entry in _offered(data, config))

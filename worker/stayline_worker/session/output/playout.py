@@ -17,8 +17,14 @@ _TOLERANCE = 300 * SAMPLES_PER_MS
 
 
 def note_connection(data: SessionData, *, paced: bool) -> None:
-    announced = data.state.playout.announced if data.state.playout else ""
-    data.state.playout = Playout(announced=announced) if paced else None
+    last = data.state.playout or Playout()
+    data.state.playout = Playout(announced=last.announced, held=last.held) if paced else None
+
+
+def hold(data: SessionData, *, held: bool) -> None:
+    if (playout := data.state.playout) and playout.held != held:
+        playout.held = held
+        data.emit(events.PlayoutHeld(held, to=events.CALLER))
 
 
 def receive(data: SessionData, report: commands.ReportPlayout) -> None:

@@ -1,18 +1,42 @@
 """What the caller is shown of the session's events. In a locked session, that is nothing of how the agent works."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
 from stayline.domain import events
 from stayline.domain.errors import Problem
+from stayline.domain.items import Item, is_delegation
 from stayline.domain.locking import is_private, masked
 from stayline_worker.session.state.data import SessionData
+
+_Placed = (
+    events.ItemAdded,
+    events.TurnEnded,
+    events.OutputStarted,
+    events.OutputDone,
+    events.CallIssued,
+    events.McpCallChanged,
+)
 
 
 def for_caller(data: SessionData, emitted: Iterable[events.Event]) -> list[events.Event]:
     addressed = [event for event in emitted if event.to in (events.EVERYONE, events.CALLER)]
-    return [shown for event in addressed if (shown := _censored(data, event))] if data.config.locked else addressed
+    if data.config.locked:
+        return [shown for event in addressed if (shown := _censored(data, event))]
+    if data.notes.backend_input:  # Some clients die on the events of a tool server, as which a delegation is shown.
+        return [_after_shown(data, event) for event in addressed if not _is_of_delegation(event)]
+    return addressed
+
+
+def _is_of_delegation(event: events.Event) -> bool:
+    return isinstance(event, events.McpCallChanged) and is_delegation(event.item)
+
+
+def _after_shown(data: SessionData, event: events.Event) -> events.Event:
+    if isinstance(event, _Placed):
+        return replace(event, previous_item_id=_shown_id(data, event.previous_item_id, is_delegation))
+    return event
 
 
 def _censored(data: SessionData, event: events.Event) -> events.Event | None:
@@ -40,10 +64,10 @@ def _censored(data: SessionData, event: events.Event) -> events.Event | None:
     return event
 
 
-def _shown_id(data: SessionData, item_id: str | None) -> str | None:
+def _shown_id(data: SessionData, item_id: str | None, is_hidden: Callable[[Item], bool] = is_private) -> str | None:
     """The last item up to this one that the caller knows. Some clients fail on a predecessor that they do not."""
     earlier = data.conversation.through(item_id) if item_id and item_id in data.conversation else []
-    return next((item.id for item in reversed(earlier) if not is_private(item)), None)
+    return next((item.id for item in reversed(earlier) if not is_hidden(item)), None)
 
 
 def _unexplained(problem: Problem) -> Problem:

@@ -2,7 +2,7 @@
 
 from stayline_worker.engine import Message, Request
 from stayline_worker.session.needs import Respond
-from stayline_worker.session.output import mcp, prompt, speaking
+from stayline_worker.session.output import delegation, mcp, prompt, speaking
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import EndedPhase, ResponsePhase
@@ -16,6 +16,18 @@ _SPECULATIVE_SLACK_MS = 250
 
 
 def due(data: SessionData) -> list[Respond]:
+    return [need for need in ready(data) if not is_backends(data, need)]
+
+
+def is_backends(data: SessionData, need: Respond) -> bool:
+    response = response_of(data, need) if data.config.delegation else None
+    if response is None or response.out_of_band or response.has_message:
+        return False
+    return delegation.takes_over(data, response, data.notes.responses[response.id])
+
+
+def ready(data: SessionData) -> list[Respond]:
+    """The responses that have all that they wait for."""
     if not (responses := [each for each in data.state.responses if not each.streamed]):
         return []
     first_blocking = next((turn.number for turn in data.state.turns if waits_for_words(data, turn)), None)
@@ -43,8 +55,9 @@ def request(data: SessionData, need: Respond) -> Request:
     response = response_of(data, need)
     assert response is not None
     settings = data.notes.responses[response.id]
+    offered = mcp.with_served_tools(data, settings.config, may_delegate=not settings.cue)
     return Request(
-        config=settings.config if response.out_of_band else mcp.with_served_tools(data, settings.config),
+        config=settings.config if response.out_of_band else offered,
         messages=prompt.messages_for(data, response),
         spoken_text=speaking.text_so_far(data, response),
         spoken_samples=response.sent_samples,
@@ -61,7 +74,7 @@ def request(data: SessionData, need: Respond) -> Request:
 
 def may_start_early(data: SessionData) -> bool:
     """Whether the engine may work for a response that nobody has asked for yet."""
-    is_busy = data.config.streaming or data.state.response
+    is_busy = data.config.streaming or data.state.response or delegation.takes_next_turn(data)
     return data.config.capabilities.starts_early and data.config.kind == "realtime" and not is_busy
 
 

@@ -19,7 +19,18 @@ from stayline.domain.validation import Json
 from stayline.domain.voices import check_verbatim
 from stayline_worker.engine import CutShort, Notice, Phrase, ToolCall
 from stayline_worker.session.needs import ListTools, ReplyEnd, Respond, RunTool, ToolResult
-from stayline_worker.session.output import fillers, heard, mcp, phone_tools, playout, prompt, requests, speaking
+from stayline_worker.session.output import (
+    cues,
+    delegation,
+    fillers,
+    heard,
+    mcp,
+    phone_tools,
+    playout,
+    prompt,
+    requests,
+    speaking,
+)
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.response import Response
@@ -165,10 +176,18 @@ class Responses:
         return (response.held_until_ms if response else self._state.holding_due_ms) or None
 
     def advance(self) -> None:
-        if 0 < (self.deadline_ms() or 0) <= self._data.now_ms:
+        data = self._data
+        if 0 < (self.deadline_ms() or 0) <= data.now_ms:
             self._release_if_ready()
-            if holding_phrase := fillers.take_holding_phrase(self._data):
+            if holding_phrase := fillers.take_holding_phrase(data):
                 self.start(holding_phrase)
+        if data.config.delegation and self._state.response:
+            for need in (need for need in requests.ready(data) if requests.is_backends(data, need)):
+                self.receive(need, ReplyEnd(calls=[ToolCall(delegation.TOOL, "{}")]))
+        if cue := cues.due(data):
+            cues.note_begun(data, cue, (response := self.start(cues.settings_for(data, cue))).id)
+            if cue.calls:
+                self.end(response, "completed", calls=[ToolCall(name, given, its) for its, name, given in cue.calls])
 
     # The engine's reply
 
@@ -226,6 +245,8 @@ class Responses:
         """
         data, state = self._data, self._state
         response, item_id = state.response, heard.speaking(data) or ""
+        if reason == "turn_detected":
+            cues.note_interruption(data)
         unacknowledged, playing = heard.still_playing(data), playout.stop(data)
         if not (heard.stop_playback(data) or unacknowledged or playing or response):
             return False
@@ -251,6 +272,12 @@ class Responses:
         """Without `answers`, the caller's turn that is due an answer is left to the response that comes next."""
         data, state, settings = self._data, self._state, self._settings(response)
         response.move("end")
+        own = [
+            made
+            for made in calls
+            if response.out_of_band or not settings.config.delegation or made.name != delegation.TOOL
+        ]
+        delegates, calls = len(own) < len(calls), own
         output: list[Item] = []
         if response.has_message:
             output.append(item := speaking.finish(data, response, status))
@@ -278,6 +305,8 @@ class Responses:
         data.held_turns.release_audio()
         if calls:
             fillers.start_waiting(data)
+        if delegates:
+            delegation.begin(data, response.id, has_spoken=response.has_message)
         if afterword := phone_tools.afterword(settings.config, output, has_spoken=response.has_message):
             self.start(ResponseConfig(afterword))
         elif state.answer_due and answers:
@@ -293,7 +322,10 @@ class Responses:
         call = (data, response.id, made, previous_id, len(before))
         if not response.out_of_band and (served := phone_tools.run(*call) or mcp.issue(*call)):
             return served
-        item = FunctionCall(data.new_id("item"), data.new_id("call"), made.name, made.arguments, response.id)
+        item_id, is_backends = data.new_id("item"), self._settings(response).cue == "calls"
+        item = FunctionCall(
+            item_id, made.call_id if is_backends else data.new_id("call"), made.name, made.arguments, response.id
+        )
         if not response.out_of_band:
             data.conversation.insert(item, previous_id)
         data.emit(events.CallIssued(response.id, self._settings(response), item, previous_id, len(before)))

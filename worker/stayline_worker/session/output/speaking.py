@@ -106,7 +106,7 @@ def _open_message(data: SessionData, response: Response) -> Message:
         acks = settings.config.playback_commit_policy == "ack_only"
         speech = Audio("", heard_samples=0, heard_by="ack") if acks else Audio("")
         part = speech if settings.config.modality == "audio" else Text("")
-        item = Message(response.item_id, "assistant", (part,), "in_progress", settings.is_filler)
+        item = Message(response.item_id, "assistant", (part,), "in_progress", settings.is_filler, settings.cue)
         response.move("speak")
         if response.out_of_band:
             data.notes.drafts[response.id] = _as_spoken(item)

@@ -72,6 +72,11 @@ class SessionData:
     def config(self) -> Config:
         return self.notes.config
 
+    @property
+    def input_ms(self) -> int:
+        """How much audio has come. A session that is loaded only to be closed has no tape."""
+        return max(self.tape.end, self.state.open_turn.scored) // SAMPLES_PER_MS
+
     def emit(self, *emitted: events.Event) -> None:
         for event in emitted:
             event.epoch = self.state.epoch

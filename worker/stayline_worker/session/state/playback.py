@@ -38,6 +38,10 @@ def add(state: Playback, item_id: str, samples: int, *, interruptible: bool = Tr
         state.clips.append(Clip(item_id, samples, interruptible))
 
 
+def note_captioned(clip: Clip, characters: int) -> None:
+    clip.captioned = characters
+
+
 def unplayed_ms(state: Playback) -> int:
     return -((state.played - sum(clip.samples for clip in state.clips)) // SAMPLES_PER_MS)
 

@@ -3,7 +3,7 @@
 Field names are stored bytes: rename one only with `field(name=...)`. Each field is written by one module alone.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -64,6 +64,8 @@ class Clip(Struct, omit_defaults=True):
     samples: int
     # Whether the caller's speech can stop it.
     interruptible: bool = True
+    # How many of its characters have been sent as played.
+    captioned: int = 0
 
 
 class Playback(Struct):
@@ -80,6 +82,8 @@ class Playout(Struct, omit_defaults=True):
     paused: bool = True
     # The response of which the client has been told that it is playing.
     announced: str = ""
+    # It has been told to stop while the caller's speech is judged.
+    held: bool = False
 
 
 class Recording(Struct, array_like=True):
@@ -128,13 +132,17 @@ class State(Struct):
     keys: str = ""
     keys_due_at: int = 0
     keys_due_ms: int = 0
+    muted: bool = False
+    has_live_guests: bool = False
+    # How many events of the backend's present response have been passed on.
+    job_cursor: int = 0
     recording: Recording | None = None
     playout: Playout | None = None
 
     @property
     def is_playing(self) -> bool:
         """Whether the playback clock runs."""
-        return self.attached and not (self.playout and self.playout.paused)
+        return self.attached and not (self.playout and (self.playout.paused or self.playout.held))
 
     @property
     def responses(self) -> list[Response]:
@@ -163,6 +171,42 @@ class ToolRun(Struct, frozen=True):
     has_begun: bool = False
 
 
+class Cue(Struct, frozen=True, omit_defaults=True):
+    """Something to say once the caller is quiet. Or, for "calls", a backend's function calls for the client."""
+
+    kind: Literal["holding", "result", "commentary", "calls"]
+    # Exact words. Without any, the model answers the conversation.
+    text: str = ""
+    due_ms: int = 0
+    # The id, the name and the arguments of each.
+    calls: tuple[tuple[str, str, str], ...] = ()
+    # The response that says it.
+    response_id: str = ""
+
+
+class Work(Struct, frozen=True, omit_defaults=True):
+    """The delegation that is under way, and what the next will need."""
+
+    # Its item. Empty if there is none.
+    item_id: str = ""
+    # Whether the client has yet to be told of it, and whether the client has itself asked for it.
+    is_new: bool = False
+    is_clients: bool = False
+    # While a job runs: a name for it, and its request without the input.
+    round_id: str = ""
+    request: dict[str, Any] = field(default_factory=dict)
+    # The ids of the backend's function calls, and the time since which the application is awaited.
+    calls: tuple[str, ...] = ()
+    waits_since_ms: int = 0
+    # The application's items for the next job, and whether that is to begin when this one ends.
+    queued: tuple[dict[str, Any], ...] = ()
+    continues: bool = False
+    # The voice has delegated again meanwhile.
+    again: bool = False
+    # The last item of the conversation that the backend has been shown.
+    seen_id: str | None = None
+
+
 class Notes(Struct):
     """The parts that can be large and seldom change. Each field is a document of its own, stored when it changes."""
 
@@ -178,3 +222,7 @@ class Notes(Struct):
     hinted: str = ""
     listings: list[Listing] = field(default_factory=list)
     tool_runs: list[ToolRun] = field(default_factory=list)
+    cues: tuple[Cue, ...] = ()
+    work: Work = Work()
+    # All that the backend is shown, as items of the Responses API.
+    backend_input: tuple[dict[str, Any], ...] = ()

@@ -18,6 +18,7 @@ class Appended(Struct, frozen=True, array_like=True):
 
     format: AudioFormat
     retracted: bool
+    muted: bool = False
 
 
 class Tape:
@@ -28,7 +29,7 @@ class Tape:
         self._conversion = mark.conversion
         self._data = bytearray()
         self._last_append_at = mark.position
-        self._retracted = False
+        self._retracted = self._muted = False
 
     @property
     def end(self) -> int:
@@ -40,13 +41,14 @@ class Tape:
 
     @property
     def last_append(self) -> Appended:
-        return Appended(self._conversion.source, self._retracted)
+        return Appended(self._conversion.source, self._retracted, self._muted)
 
-    def append(self, audio: bytes, source: AudioFormat) -> bytes:
+    def append(self, audio: bytes, source: AudioFormat, *, muted: bool = False) -> bytes:
         """Return the samples that this adds. A sample that is split between two appends comes with the second."""
         conversion = self._conversion if self._conversion.source == source else Conversion(source)
         self._conversion, pcm = conversion.feed(audio)
-        self._last_append_at, self._retracted = self.end, False
+        self._last_append_at, self._retracted, self._muted = self.end, False, muted
+        pcm = bytes(len(pcm)) if muted else pcm
         self._data += pcm
         return pcm
 
@@ -56,7 +58,7 @@ class Tape:
         self._retracted = True
 
     def replay(self, audio: bytes, appended: Appended) -> None:
-        self.append(audio, appended.format)
+        self.append(audio, appended.format, muted=appended.muted)
         if appended.retracted:
             self.retract()
 

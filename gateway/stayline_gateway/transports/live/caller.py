@@ -1,0 +1,139 @@
+"""A caller of the Live API, as a `Transport` around a WebSocket or a peer connection."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from binascii import b2a_base64
+
+import msgspec
+import orjson
+
+from stayline.audio import SAMPLE_BYTES
+from stayline.dialects import LIVE
+from stayline.dialects.base import Opening
+from stayline.dialects.live.encode import AUDIO_DELTA, FOR_THE_GATEWAY
+from stayline.dialects.live.settings import Format
+from stayline.domain import commands
+from stayline.domain.config import ConfigPatch
+from stayline.domain.errors import Problem, Refusal
+from stayline.domain.validation import Json
+from stayline.runtime.tasks import pause
+from stayline_gateway.bridge.transport import Disconnected, Ending, KeyPress, Message, Transport, Voice, notify
+from stayline_gateway.transports.live.pacer import Pacer
+from stayline_gateway.transports.live.permissions import Gate
+
+_HIDDEN = tuple(b'{"type":"%b"' % kind.encode() for kind in FOR_THE_GATEWAY)
+_FRAME = b'{"type":"%b","delta":"%%b"}' % AUDIO_DELTA.encode()
+# With nothing left to play for this long, the client has stopped sending, and the reply waits for it.
+_STARVED_S = 0.5
+
+
+class LiveCaller:
+    """It learns the session's settings from the first event, as its client does. So they hold after a resume too."""
+
+    def __init__(self, inner: Transport, settings: ConfigPatch | None = None) -> None:
+        """With `settings`, the session has no `session.start`."""
+        self._inner, self._settings = inner, settings
+        # The bridge must use this one.
+        self.dialect = dataclasses.replace(LIVE, opening=self._opening, decode=self._decode)
+        self.first_event: Json = {}
+        self._cause: Json = {}
+        self._gate = Gate({})
+
+    def _opening(self, first_event: Json | None) -> Opening:
+        if self._settings:
+            return Opening(self._settings)
+        opening = LIVE.opening(first_event)
+        if first_event and first_event.get("event_id"):
+            self._cause = {"client_event_id": first_event["event_id"]}
+        return opening
+
+    def _decode(self, event: Json) -> list[commands.Command]:
+        self._gate.check_sent(event)
+        return LIVE.decode(event)
+
+    async def send(self, event: bytes) -> None:
+        if not self.first_event:
+            self.first_event = orjson.loads(event) | self._cause
+            event = orjson.dumps(self.first_event)
+            if session := self.first_event.get("session"):
+                await self._begin(session)
+        if not event.startswith(_HIDDEN) and self._gate.shows(event):
+            await self._inner.send(event)
+
+    async def _begin(self, session: Json) -> None:
+        self._gate = Gate(session)
+        if notice := self._gate.notice:
+            await notify(self._inner, notice)
+
+    async def receive(self) -> Message | Voice | KeyPress:
+        return await self._inner.receive()
+
+    async def check_connected(self) -> None:
+        await self._inner.check_connected()
+
+    async def ping(self) -> None:
+        await self._inner.ping()
+
+    async def close(self, reason: Ending | Problem) -> None:
+        await self._inner.close(reason)
+
+
+class SocketCaller(LiveCaller):
+    """Its audio is in events too, both ways."""
+
+    def __init__(self, inner: Transport) -> None:
+        super().__init__(inner)
+        self._wake = asyncio.Event()
+        self._pacer = Pacer(self._wake.set)
+        self.playout = self._pacer.playout
+        self._sample_bytes = SAMPLE_BYTES
+        self._is_closed = False
+
+    async def _begin(self, session: Json) -> None:
+        self._pacer.set_format(wanted := msgspec.convert(session["audio"]["format"], Format).setting())
+        self._sample_bytes = SAMPLE_BYTES if wanted.encoding == "pcm16" else 1
+        await super()._begin(session)
+
+    def _decode(self, event: Json) -> list[commands.Command]:
+        batch = super()._decode(event)
+        if size := sum(len(each.audio) for each in batch if isinstance(each, commands.AppendAudio)):
+            if size % self._sample_bytes:
+                raise Refusal("invalid_audio", "16-bit PCM has an even number of bytes.", "audio")
+            self._pacer.note_input(size)
+            self._wake.set()
+        return batch
+
+    async def send(self, event: bytes) -> None:
+        self._is_closed |= event.startswith(b'{"type":"session.closed"')
+        await super().send(event)
+
+    async def play(self) -> None:
+        pacer = self._pacer
+        with contextlib.suppress(Disconnected):  # `receive` will find that out too.
+            while not self._is_closed:
+                self._wake.clear()
+                due_at, now = pacer.due_at(), time.monotonic()
+                if due_at is not None and due_at <= now:
+                    await self._inner.send(_FRAME % b2a_base64(pacer.next_frame(now), newline=False))
+                elif self.playout.is_paused and due_at is None:
+                    await self._wake.wait()
+                elif (wait_s := (pacer.plays_until + _STARVED_S if due_at is None else due_at) - now) > 0:
+                    await pause(self._wake, wait_s)
+                else:
+                    await self._starve()
+
+    async def _starve(self) -> None:
+        """A client that answers a ping has got all before it, and need not hear the last frames again."""
+        answered = asyncio.create_task(self._inner.ping())
+        answered.add_done_callback(lambda _: self._wake.set())
+        try:
+            await pause(self._wake, _STARVED_S)
+            if answered.done():
+                answered.result()
+                self.playout.confirm(self.playout.mark)
+        finally:
+            answered.cancel()
+        if self._pacer.due_at() is None:
+            self.playout.pause()

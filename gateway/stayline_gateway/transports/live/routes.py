@@ -1,0 +1,132 @@
+"""The routes under /v1/live/sessions that attach a connection. They take an API key, and no client secret."""
+
+import dataclasses
+from functools import partial
+from typing import Literal
+
+import msgspec
+from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi.responses import JSONResponse
+
+from stayline.dialects import ATTACH, LIVE
+from stayline.dialects.live.settings import Strict, read_session
+from stayline.domain.errors import CallError, Problem, Refusal, StoreError
+from stayline.domain.limits import MAX_EVENT_BYTES
+from stayline.domain.validation import Json, validate
+from stayline.runtime.tasks import Background
+from stayline_gateway.auth.access import Grant, key_in
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.bridge.serve import serve_call, serve_sideband
+from stayline_gateway.http import bodies
+from stayline_gateway.http.errors import error_response, problem_response
+from stayline_gateway.http.routing import answer_errors
+from stayline_gateway.transports.live.caller import LiveCaller, SocketCaller
+from stayline_gateway.transports.webrtc.routes import TOKEN_HEADER, WebRtcApi
+from stayline_gateway.transports.websocket import routes as websocket
+from stayline_gateway.transports.websocket.transport import WebSocketTransport
+
+PATH = "/v1/live/sessions"
+_NO_SECRETS = Problem("invalid_api_key", "The Live API takes an API key, and no client secret.")
+_NOT_STORED = Problem(
+    "unsupported_parameter",
+    "Stayline does not support 'store', forks or content. A call's record and recording are under /v1/realtime/calls.",
+    param="store",
+)
+
+
+class _Offer(Strict):
+    type: Literal["webrtc"]
+    sdp: str
+
+
+class _Create(Strict):
+    transport: _Offer
+    session: Json | None = None
+
+
+def mount(app: FastAPI, context: GatewayContext, webrtc: WebRtcApi) -> None:
+    app.router.add_websocket_route(PATH, partial(_serve_socket, context))
+    app.router.add_websocket_route(PATH + "/{call_id}/attach", partial(_serve_sideband, context))
+    app.add_route(PATH, partial(_serve_offer, webrtc), ["POST"])
+    app.router.add_websocket_route(PATH + "/{call_id}/fork", _refuse_socket)
+    app.add_route(PATH + "/{call_id}/fork", _refuse, ["POST"])
+    app.add_route(PATH + "/{call_id}/content", _refuse, ["GET"])
+
+
+def _of_key(grant: Grant | Problem) -> Grant | Problem:
+    return _NO_SECRETS if isinstance(grant, Grant) and grant.secret else grant
+
+
+async def _serve_socket(context: GatewayContext, socket: WebSocket) -> None:
+    try:
+        context.access.check_origin(socket.headers)
+        asked = await websocket.read_request(socket, LIVE, context.access)
+        if isinstance(grant := _of_key(asked.grant), Problem) and asked.resume_token is None:
+            raise CallError(grant)
+        context.drain.raise_if_started()
+    except (CallError, StoreError) as error:
+        await websocket.deny(socket, error)
+        return
+    await websocket.accept(socket)
+    caller = SocketCaller(WebSocketTransport(socket))
+    request = ConnectRequest(
+        caller.dialect,
+        grant,
+        asked.resume_token,
+        asked.last_seq,
+        client_speaks_first=True,
+        wants_input_acks=asked.wants_input_acks,
+        playout=caller.playout,
+    )
+    async with Background() as background:
+        background.spawn(caller.play())
+        await serve_call(caller, context, request)
+
+
+async def _serve_sideband(context: GatewayContext, socket: WebSocket) -> None:
+    try:
+        context.access.check_origin(socket.headers)
+        if isinstance((asked := await websocket.read_request(socket, ATTACH, context.access)).grant, Problem):
+            raise CallError(asked.grant)
+        context.drain.raise_if_started()
+        join = await websocket.check_join(context, socket, asked, ATTACH, socket.path_params["call_id"])
+    except (CallError, StoreError) as error:
+        await websocket.deny(socket, error)
+        return
+    await websocket.accept(socket)
+    await serve_sideband(WebSocketTransport(socket), context, join)
+
+
+async def _serve_offer(webrtc: WebRtcApi, http: Request) -> Response:
+    return await answer_errors(_answer(webrtc, http))
+
+
+async def _answer(webrtc: WebRtcApi, http: Request) -> Response:
+    access, token, query = webrtc.context.access, http.headers.get(TOKEN_HEADER), http.query_params
+    access.check_origin(http.headers)
+    if isinstance(grant := _of_key(await access.grant(key_in(http.headers))), Problem) and token is None:
+        raise CallError(grant)
+    data = await bodies.read(http, "application/json", MAX_EVENT_BYTES)
+    body = validate(bodies.parse_object(data), _Create, names_unknown=True)
+    if body.session is None and token is None:
+        raise Refusal("missing_required_parameter", "Missing required parameter: 'session'.", "session")
+    settings = read_session(body.session, transport="webrtc") if body.session is not None and token is None else None
+    acks = query.get("input_acks", "").lower() in ("1", "true")
+    request = ConnectRequest(LIVE, grant, token, query.get("last_seq", 0), wants_input_acks=acks)
+    call, answer = webrtc.accept(http, body.transport.sdp, request)
+    caller = LiveCaller(call, settings)
+    if not await webrtc.serve(call, caller, dataclasses.replace(request, dialect=caller.dialect)):
+        return Response(status_code=400)
+    if (first := caller.first_event)["type"] == "error":
+        return problem_response(msgspec.convert(first["error"], Problem))
+    created = {"session": {"id": first["session"]["id"]}, "transport": {"type": "webrtc", "sdp": answer}}
+    return JSONResponse(created, 201, {TOKEN_HEADER: first["resume_token"]})
+
+
+async def _refuse(_: Request) -> Response:
+    return error_response(_NOT_STORED)
+
+
+async def _refuse_socket(socket: WebSocket) -> None:
+    await websocket.deny(socket, CallError(_NOT_STORED))

@@ -1,0 +1,107 @@
+"""Live's client events, as commands."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from stayline.dialects.base import Opening
+from stayline.dialects.live.settings import Strict, read_session, read_update
+from stayline.dialects.realtime.decode import appends, type_of
+from stayline.domain import commands
+from stayline.domain.errors import Refusal, of_event
+from stayline.domain.limits import MAX_NOTE_CHARS
+from stayline.domain.validation import Json, Name, base64_bytes, free_json, shorten, unsupported, validate
+from stayline.responses_api.items import parse_input
+
+APPEND = "session.input_audio.append"
+_UNSERVED = ("session.output_audio.fixture.play", "transport.dtmf.send")
+_UNSERVED_KIND = "decision."
+
+
+class _Event(Strict, kw_only=True):
+    type: str
+    event_id: Name | None = None
+    # Ours. The gateway has checked it.
+    client_event_seq: Any = None
+
+
+class _WithSession(_Event):
+    session: Json
+
+
+class _Append(_Event):
+    audio: str
+
+
+class _Note(_Event):
+    content: Annotated[str, Meta(max_length=MAX_NOTE_CHARS)]
+    delegation_id: Name | None = None
+
+
+class _WithItem(_Event):
+    item: Json
+
+
+def opening(first_event: Json | None) -> Opening:
+    try:
+        if not first_event or first_event.get("type") != "session.start":
+            raise Refusal("session_not_started", "The first event must be 'session.start', as JSON text.", "type")
+        start = validate(first_event, _WithSession, names_unknown=True)
+        return Opening(read_session(start.session, transport="websocket"), [])
+    except Refusal as refusal:
+        event_id = (first_event or {}).get("event_id")
+        refusal.problem = of_event(refusal, shorten(event_id, 512) if isinstance(event_id, str) else None)
+        raise
+
+
+def decode(event: Json) -> list[commands.Command]:
+    if (kind := type_of(event)) == APPEND:
+        return appends(base64_bytes(validate(event, _Append, names_unknown=True).audio, "audio"))
+    if kind == "session.start":
+        raise Refusal("session_already_started", "This session has started already.", "type")
+    if kind in _UNSERVED or kind.startswith(_UNSERVED_KIND):
+        unsupported(f"'{shorten(kind)}'", "type", "unsupported_event")
+    if kind not in _EVENTS:
+        raise Refusal("unknown_event", f"Unknown event type '{shorten(kind)}'.", "type")
+    schema, to_command = _EVENTS[kind]
+    fields = validate(event, schema, names_unknown=True)
+    return [replace(to_command(fields), event_id=fields.event_id)]
+
+
+def decode_sideband(event: Json) -> list[commands.Command]:
+    if type_of(event) == APPEND:
+        raise Refusal("not_the_caller", "Only the caller can send audio.", "type")
+    (command,) = decode(event)
+    return [commands.HangUp(event_id=command.event_id) if isinstance(command, commands.CloseSession) else command]
+
+
+def _note(kind: Literal["instructions", "thinking", "commentary"], note: _Note) -> commands.Command:
+    return commands.AppendNote(kind, note.content, note.delegation_id)
+
+
+def _item(event: _WithItem) -> commands.Command:
+    try:
+        parsed = parse_input([free_json(event.item, "item")], "resp_")
+    except Refusal as refusal:
+        param = "item" + (refusal.problem.param or "").partition("]")[2]
+        refusal.problem = replace(refusal.problem, param=param)
+        raise
+    if len(parsed) != 1 or parsed[0]["type"] == "item_reference":
+        unsupported("a reference to other items here", "item.type")
+    return commands.AddBackendItem({name: value for name, value in parsed[0].items() if name != "id"})
+
+
+_EVENTS: dict[str, tuple[type[_Event], Callable[[Any], commands.Command]]] = {
+    "session.update": (_WithSession, lambda event: commands.UpdateSession(read_update(event.session))),
+    "session.input_audio.mute": (_Event, lambda _: commands.Mute(True)),
+    "session.input_audio.unmute": (_Event, lambda _: commands.Mute(False)),
+    "session.instructions.append": (_Note, partial(_note, "instructions")),
+    "session.thinking.append": (_Note, partial(_note, "thinking")),
+    "session.commentary.append": (_Note, partial(_note, "commentary")),
+    "response.item.create": (_WithItem, _item),
+    "response.create": (_Event, lambda _: commands.RunBackend()),
+    "session.close": (_Event, lambda _: commands.CloseSession("close_requested")),
+}

@@ -1,0 +1,145 @@
+"""A Live session's settings. Unlike Realtime, this protocol refuses a field that it does not know."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stayline.audio import SAMPLE_RATE
+from stayline.audio.formats import G711_RATE, AudioFormat, Encoding
+from stayline.dialects.realtime.agent import read_agent
+from stayline.dialects.realtime.delegation import read_delegation
+from stayline.domain.config import ConfigPatch, Delegation, Live, SemanticVad
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Message, Text
+from stayline.domain.limits import MAX_HISTORY_MESSAGES, MAX_TEXT_CHARS
+from stayline.domain.validation import Id, Json, LongText, Name, shorten, unsupported, validate
+
+TYPES: dict[Encoding, str] = {"pcm16": "audio/pcm", "ulaw": "audio/pcmu", "alaw": "audio/pcma"}
+_TARGETS = ("client", "responses")
+_UNSERVED = ("store", "triggers", "wake_policy", "idle_timeout_s")
+_OURS = ("holding_phrase", "apology", "clock")
+_FewNames = Annotated[list[Name], Meta(max_length=128)]
+
+
+class Strict(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Format(Strict):
+    type: Name = "audio/pcm"
+    rate: int | None = None
+
+    def setting(self) -> AudioFormat:
+        encoding = next((code for code, name in TYPES.items() if name == self.type), None)
+        rates = (SAMPLE_RATE, 16_000) if encoding == "pcm16" else (G711_RATE,)
+        if encoding is None or self.rate not in (None, *rates):
+            unsupported("audio other than PCM at 16 or 24 kHz and G.711 at 8 kHz", "session.audio.format")
+        return AudioFormat(encoding, self.rate or rates[0])
+
+
+class _Voice(Strict):
+    id: Id
+
+
+class _Output(Strict):
+    voice: Id | _Voice | None = None
+
+
+class _Audio(Strict):
+    format: Format | None = None
+    output: _Output | None = None
+
+
+class _Part(Strict):
+    text: LongText
+    type: Literal["input_text", "text", "output_text"] | None = None
+
+
+class _Message(Strict):
+    role: Literal["developer", "user", "assistant"]
+    content: Annotated[list[_Part], Meta(min_length=1, max_length=1)]
+    id: Name | None = None
+    status: Name | None = None
+    type: Literal["message"] | None = None
+
+
+class Selector(Strict, omit_defaults=True):
+    type: Name
+    response_event: Name | None = None
+
+
+class Permissions(Strict, omit_defaults=True):
+    """What a browser may send and see."""
+
+    allowed_client_events: Literal["all"] | _FewNames | None = None
+    allowed_server_events: Literal["all"] | Annotated[list[Selector], Meta(max_length=128)] | None = None
+
+
+class _Client(Strict):
+    data_channel: Permissions
+
+
+class _Session(Strict):
+    model: Id
+    instructions: LongText | None = None
+    input: Annotated[list[_Message], Meta(max_length=MAX_HISTORY_MESSAGES)] | None = None
+    audio: _Audio | None = None
+    delegation: Json | None = None
+    speech_eagerness: Literal["low", "medium", "high"] | None = None
+    client: _Client | None = None
+    safety_identifier: Name | None = None
+
+
+def read_session(given: Json, *, transport: Literal["websocket", "webrtc", "sip"]) -> ConfigPatch:
+    _refuse_unserved(given)
+    known = {name: value for name, value in given.items() if name not in (*_UNSERVED, *_OURS)}
+    session = validate(known, _Session, "session", names_unknown=True)
+    audio = session.audio or _Audio()
+    if audio.format and transport != "websocket":
+        unsupported("an audio format for any transport but a WebSocket", "session.audio.format")
+    source, voice = (audio.format or Format()).setting(), (audio.output or _Output()).voice or "marin"
+    echoed: dict[str, Any] = {"safety_identifier": session.safety_identifier}
+    if transport == "webrtc":  # No other has a data channel.
+        echoed["client"] = msgspec.to_builtins(session.client)
+    return ConfigPatch(
+        requested_model=session.model,
+        instructions=session.instructions or "",
+        voice=voice.id if isinstance(voice, _Voice) else voice,
+        input_encoding=source.encoding,
+        input_rate=source.rate,
+        turn_detection=SemanticVad(eagerness=session.speech_eagerness or "medium"),
+        delegation=read_delegation(session.delegation, "session", *_TARGETS)
+        if session.delegation
+        else Delegation("client"),
+        live=Live({name: value for name, value in echoed.items() if value}, _history(session.input or [])),
+        **read_agent({name: given[name] for name in _OURS if name in given}, "session"),
+    )
+
+
+def read_update(given: Json) -> ConfigPatch:
+    _refuse_unserved(given)
+    for name in (name for name in given if name not in ("delegation", "triggers")):
+        param = f"session.{shorten(name)}"
+        if name in (*_Session.__struct_fields__, *_UNSERVED, *_OURS):
+            raise Refusal("immutable_field_update", f"'{param}' cannot change once the session has started.", param)
+        raise Refusal("unknown_parameter", f"Unknown parameter '{param}'.", param)
+    if (delegation := given.get("delegation")) is None:
+        return ConfigPatch()
+    return ConfigPatch(
+        delegation=read_delegation(validate(delegation, Json, "session.delegation"), "session", *_TARGETS)
+    )
+
+
+def _refuse_unserved(given: Json) -> None:
+    for name in (name for name in _UNSERVED if given.get(name)):
+        unsupported(f"'{name}'", f"session.{name}")
+
+
+def _history(messages: list[_Message]) -> tuple[Message, ...]:
+    if sum(len(message.content[0].text) for message in messages) > MAX_TEXT_CHARS:
+        raise Refusal("invalid_value", f"'session.input' may have {MAX_TEXT_CHARS} characters.", "session.input")
+    return tuple(
+        Message("", "system" if each.role == "developer" else each.role, (Text(each.content[0].text),))
+        for each in messages
+    )

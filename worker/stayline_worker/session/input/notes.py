@@ -1,0 +1,43 @@
+"""What an application tells the voice or its backend, apart from the conversation."""
+
+from stayline.domain import commands, events
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Message, Role, Text
+from stayline.domain.limits import MAX_CUES
+from stayline_worker.session.output import cues, delegation
+from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.snapshot import Cue
+
+
+def append(data: SessionData, note: commands.AppendNote) -> None:
+    text = note.text.strip()
+    if note.kind != "instructions":
+        delegation.receive_news(data, note.delegation_id, text)
+    if text:
+        add_message(data, "system", text, "" if note.kind == "instructions" else note.kind)
+    if text and note.kind == "commentary":
+        cues.add(data, Cue("commentary"))
+    data.emit(events.Acknowledged(note.kind, data.input_ms))
+
+
+def add_backend_item(data: SessionData, command: commands.AddBackendItem) -> None:
+    """What the caller types is part of the conversation, from which the backend will get it."""
+    delegation.check_is_job(data)
+    item = command.item
+    if item.get("role") == "user" and all("text" in part for part in item["content"]):
+        add_message(data, "user", "\n".join(part["text"] for part in item["content"]))
+    else:
+        delegation.queue(data, item)
+
+
+def run_backend(data: SessionData) -> None:
+    delegation.check_is_job(data)
+    if len(cues.waiting(data)) >= MAX_CUES:
+        raise Refusal("too_many_responses", f"{MAX_CUES} answers are waiting to be spoken.")
+    delegation.run(data)
+
+
+def add_message(data: SessionData, role: Role, text: str, cue: str = "") -> None:
+    item = Message(data.new_id("item"), role, (Text(text),), cue=cue)
+    data.conversation.insert(item, previous_id := data.conversation.last_id)
+    data.emit(events.ItemAdded(item, previous_id))
