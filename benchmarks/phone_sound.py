@@ -38,7 +38,8 @@ async def listen(backend: Sideband, seconds: float) -> list[dict]:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while True:
-                (await backend.receive())["at"] = time.monotonic()
+                event = await backend.receive()
+                event["at"] = time.monotonic()
     return backend.events[seen:]
 
 

@@ -10,6 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from stayline_cli.chaos.tones import Ear
 from tests.support.calls import bearer
 from tests.support.conformance import check_live
+from tests.support.waiting import PATIENCE_S
 from tests.support.webrtc import RtcWire, post
 from tests.support.wire import Wire, of_type
 
@@ -123,11 +124,11 @@ class LiveWire(_Speaks, Wire):
         return event
 
     async def until(self, kind):
-        async with asyncio.timeout(60):  # Frames would go on for ever.
+        async with asyncio.timeout(PATIENCE_S):  # Frames would go on for ever.
             return await super().until(kind)
 
     async def until_word(self, word):
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(PATIENCE_S):
             while self.ear.latest < word:
                 await self.until(FRAME)
 

@@ -90,8 +90,8 @@ async def test_a_backend_runs_the_tools_of_an_mcp_server(stack, live):
 
 async def test_the_voice_talks_and_is_interrupted_while_the_work_goes_on(stack, live, gate):
     stack.llm.replies = [slowly(gate, "All ", "done.")]
-    await live.start(stack.url, delegation=to_backend())
-    live.say(spoken("Book a table."))
+    await live.start(stack.url, delegation=to_backend() | {"when": "model"})
+    live.say(spoken("call backend__delegate"))
     await live.until_said("One moment.")
     live.say(spoken("sing 8"))
     await live.until_said("word1")

@@ -4,6 +4,7 @@ An echo is a fixed share of what was played a moment before. So a frame that is 
 recent speech becomes silence. The share is learnt from the line: where there is no echo, a whisper gets through.
 """
 
+import math
 from collections import deque
 
 import numpy as np
@@ -16,8 +17,9 @@ _LINEAR = AudioFormat("pcm16", G711_RATE)
 _MAX_DELAY_S = 0.7
 # Below this level, of 32,768, we are not speaking.
 _QUIET = 300.0
-# The share that is assumed until a second of our speech has been heard back, and the most that is ever assumed.
-_FIRST_SHARE, _MAX_SHARE = 0.2, 0.35
+# The most that is ever assumed. It holds until a second of our speech has been heard back, since a line whose echo
+# interrupts each reply would never let us learn.
+_MAX_SHARE = 0.35
 _FIRST_FRAMES, _KEPT_FRAMES = 50, 250
 # Echo reaches its full share only on the loudest syllables. The caller speaks seldom enough to be above this rank.
 _RANK, _MARGIN = 0.8, 2.5
@@ -25,6 +27,8 @@ _RANK, _MARGIN = 0.8, 2.5
 _HANGOVER_S = 0.3
 # What passes for the caller may be an echo that has grown, so one in so many of those frames is still learnt from.
 _SPEECH_STRIDE = 4
+# The line's noise is its quietest recent level, which may rise by this much a frame. Its peaks are so many times that.
+_NOISE_RISE, _NOISE_PEAK = 1.01, 3.0
 
 
 class EchoSuppressor:
@@ -33,6 +37,7 @@ class EchoSuppressor:
         self._played: deque[tuple[float, float]] = deque()
         self._shares: deque[float] = deque(maxlen=_KEPT_FRAMES)
         self._open_until, self._frames = 0.0, 0
+        self._noise = math.inf
 
     def note_played(self, ulaw: bytes, at: float) -> None:
         self._forget_before(at - 2 * _MAX_DELAY_S)
@@ -45,19 +50,22 @@ class EchoSuppressor:
 
     def filter(self, ulaw: bytes, now: float) -> bytes:
         self._forget_before(now - _MAX_DELAY_S)
-        loudest = max((level for at, level in self._played if at <= now), default=0.0)
-        if loudest < _QUIET or not ulaw:
+        if not ulaw:
             return ulaw
-        if (share := _level(ulaw) / loudest) > self._echo_share():
+        self._noise = max(min(level := _level(ulaw), self._noise * _NOISE_RISE), 1.0)
+        loudest = max((level for at, level in self._played if at <= now), default=0.0)
+        if loudest < _QUIET:
+            return ulaw
+        if level > self._echo_share() * loudest + _NOISE_PEAK * self._noise:
             self._open_until = now + _HANGOVER_S
         self._frames += 1
         if now >= self._open_until or self._frames % _SPEECH_STRIDE == 0:
-            self._shares.append(share)
+            self._shares.append(level / loudest)
         return ulaw if now < self._open_until else SILENCE * len(ulaw)
 
     def _echo_share(self) -> float:
         if len(self._shares) < _FIRST_FRAMES:
-            return _FIRST_SHARE
+            return _MAX_SHARE
         return min(_MARGIN * sorted(self._shares)[int(_RANK * len(self._shares))], _MAX_SHARE)
 
     def _forget_before(self, time: float) -> None:

@@ -32,12 +32,18 @@ def passed(ours, theirs, echo_db, delay_frames):
     return result
 
 
-@pytest.mark.parametrize("echo_db", [-15, -20, -35])
+@pytest.mark.parametrize("echo_db", [-12, -20, -35])
 @pytest.mark.parametrize("delay_frames", [2, 10, 30])
 def test_echo_becomes_silence_and_a_caller_gets_through_it(echo_db, delay_frames):
     theirs = np.concatenate([np.zeros((300, FRAME_BYTES)), syllables(50, 0.08, 2)])
     result = passed(syllables(350, 0.1, 1), theirs, echo_db, delay_frames)
     assert (any(result[:300]), all(result[305:])) == (False, True)
+
+
+def test_noise_under_a_soft_beginning_does_not_let_the_echo_in():
+    ours = np.concatenate([np.zeros((50, FRAME_BYTES)), syllables(5, 0.012, 4), syllables(100, 0.1, 1)])
+    noise = np.random.default_rng(5).normal(0, 0.006, ours.shape)
+    assert not any(passed(ours, noise, -20, 10)[55:])
 
 
 def test_on_a_line_without_echo_a_whisper_interrupts():

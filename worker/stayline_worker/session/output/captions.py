@@ -22,7 +22,8 @@ def advance(data: SessionData) -> None:
         due = [word for word in _words(speech, clip.captioned) if word[0] <= played + _TOGETHER]
         if due and due[0][0] <= played:
             start, end, reached = due[0][0], due[-1][1], due[-1][2]
-            text = (" " if not clip.captioned else "") + (speech.transcript or "")[clip.captioned : reached]
+            text = (speech.transcript or "")[clip.captioned : reached]
+            text = text if clip.captioned else f" {text.lstrip()}"
             # A word that is late, as after a takeover, keeps the time at which it was played.
             start_ms = max(data.input_ms + (start - played) // SAMPLES_PER_MS, 0)
             data.emit(events.WordsPlayed(text, start_ms, start_ms + max((end - start) // SAMPLES_PER_MS, 1)))

@@ -101,7 +101,7 @@ def _is_filler(item: object) -> bool:
 
 
 def begin(data: SessionData, response_id: str, *, has_spoken: bool) -> None:
-    """A response has asked for the backend. Once a Realtime client has given all outputs, that is for the next round."""
+    """A response has asked for the backend, or for its next round if a Realtime client has given all outputs."""
     config, work = data.config, data.notes.work
     if config.delegation is None or data.state.closed:
         return
