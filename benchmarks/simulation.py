@@ -22,7 +22,7 @@ from tests.support.processes import Deployment
 CALLS = 10
 
 
-def run(seed: int, *, loses_tails: bool, with_backend: bool) -> Outcome:
+def run(seed: int, *, loses_tails: bool, with_backend: bool, live: bool) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         redis = Deployment(Path(folder)).start_redis()
         try:
@@ -33,6 +33,7 @@ def run(seed: int, *, loses_tails: bool, with_backend: bool) -> Outcome:
                 faults=20 if loses_tails else 100,
                 loses_tails=loses_tails,
                 with_backend=with_backend,
+                live=live,
             )
         finally:
             redis.kill()
@@ -58,10 +59,12 @@ if __name__ == "__main__":
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--lose-tails", action="store_true")
     parser.add_argument("--with-backend", action="store_true")
+    parser.add_argument("--live", action="store_true")
     given = parser.parse_args()
     main(
         range(given.first, given.first + given.runs),
         given.processes,
         loses_tails=given.lose_tails,
         with_backend=given.with_backend,
+        live=given.live,
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import parse_qsl, urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import Close
 
-from stayline.dialects import REALTIME
+from stayline.dialects import LIVE, REALTIME
 from stayline.domain.limits import PING_EVERY_S, PONG_WAIT_S
 from stayline.runtime.tasks import Background
 from stayline.store.calls.records import RecordPlan
@@ -23,6 +24,7 @@ from stayline_gateway.bridge.serve import serve_call, serve_sideband
 from stayline_gateway.bridge.transport import Disconnected
 from stayline_gateway.drain import Drain
 from stayline_gateway.records.archiver import Archiver
+from stayline_gateway.transports.live.caller import SocketCaller
 from stayline_gateway.transports.websocket.transport import close_code
 from stayline_worker.calls.lifetimes import Lifetimes
 from stayline_worker.engine import EngineOptions
@@ -70,8 +72,9 @@ class Machine:
 
 
 class WorkerMachine(Machine):
-    def __init__(self, redis, chance, slots):
+    def __init__(self, redis, chance, slots, jobs=0):
         super().__init__(redis, chance)
+        self._jobs = jobs
         self._slots, self._worker, self._keepers = slots, None, []
 
     @property
@@ -84,7 +87,7 @@ class WorkerMachine(Machine):
 
     async def _main(self, _):
         engine, lifetimes = Echo(EngineOptions()), Lifetimes(30, 300, 14_400, 600)
-        settings = server.WorkerSettings("", self._slots, 3, lifetimes, None, 0, 0, None, "", None)
+        settings = server.WorkerSettings("", self._slots, 3, lifetimes, None, self._jobs, 0, None, "", None)
         async with open_store(self._redis, self.network) as store:
             with mock.patch.object(server, "Lease", self._new_lease):
                 policy = Policy(engine, engine.capabilities(max_sessions=self._slots))
@@ -124,7 +127,7 @@ class GatewayMachine(Machine):
         if self.process.is_dead or self._stopping.is_set():
             raise ConnectionRefusedError
         near, far = network.connect(None, self.process)
-        self._backlog.put_nowait((far, dict(parse_qsl(urlsplit(url).query))))
+        self._backlog.put_nowait((far, urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))))
         return near
 
     async def _main(self, _):
@@ -143,9 +146,9 @@ class GatewayMachine(Machine):
 
     async def _serve(self, context, background):
         while True:
-            end, query = await self._backlog.get()
+            end, path, query = await self._backlog.get()
             grant, position = await context.access.grant(""), (query.get("resume_token"), query.get("last_seq", 0))
-            request = ConnectRequest(REALTIME, grant, *position, wants_input_acks=True)
+            request = ConnectRequest(LIVE if "live" in path else REALTIME, grant, *position, wants_input_acks=True)
             if call_id := query.get("call_id"):
                 request = JoinRequest(call_id, grant.tenant, guest_of(position[0] or ""), position[1], False, True)
             background.spawn(_carry(end, context, request))
@@ -154,6 +157,9 @@ class GatewayMachine(Machine):
 async def _carry(end, context, request):
     async with Background() as background:
         background.spawn((transport := _Transport(end)).keep_alive())
+        if request.dialect is LIVE:
+            background.spawn((transport := SocketCaller(transport)).play())
+            request = replace(request, dialect=transport.dialect, client_speaks_first=True, playout=transport.playout)
         await (serve_sideband if isinstance(request, JoinRequest) else serve_call)(transport, context, request)
 
 

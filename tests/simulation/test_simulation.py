@@ -7,7 +7,9 @@ import pytest
 
 from stayline.store.redis import batcher
 from stayline_gateway.bridge import lost_tail
+from stayline_gateway.bridge.playout import Playout
 from stayline_gateway.records.archiver import Archiver
+from stayline_worker.session.core import Session
 from tests.simulation.world import simulate
 from tests.support.processes import Deployment, environment
 
@@ -43,6 +45,18 @@ def test_no_sample_is_lost_or_repeated(port, seed, with_backend):
     assert bool(outcome.tally.sideband_events) == bool(outcome.tally.samples_archived) == with_backend
     assert outcome.tally.clean, outcome.tally
     assert len(outcome.faults) > 10
+
+
+@pytest.mark.parametrize(
+    "bug", [None, "a successor follows the job from its start", "a gateway confirms what is unsent"]
+)
+def test_a_live_call_loses_no_speech_and_gets_each_event_of_its_jobs_once(port, monkeypatch, bug):
+    if bug and "job" in bug:
+        monkeypatch.setattr(Session, "job_cursor", 0)
+    elif bug:
+        monkeypatch.setattr(Playout, "position", property(lambda self: self._end))
+    tallies = (simulate(port, seed, **SHORT, live=True).tally for seed in range(6 if bug else 1))
+    assert all(tally.clean and tally.delegations for tally in tallies) == (bug is None)
 
 
 def test_a_seed_replays_exactly_in_another_process(port):

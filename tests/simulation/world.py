@@ -15,6 +15,7 @@ from stayline.client import CallError, connect
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos.caller import EchoCaller
 from stayline_cli.chaos.checker import Tally
+from stayline_cli.chaos.live_caller import LiveCaller
 from stayline_gateway.records.archive import Archive
 from tests.simulation.bucket import Bucket
 from tests.simulation.clock import PROCESS, later, virtual_time
@@ -39,8 +40,8 @@ class Outcome:
     digest: str = ""
 
 
-def simulate(redis_port, seed, *, calls=10, faults=100, loses_tails=False, with_backend=False):
-    world = _TailLosingWorld if loses_tails else _BackendWorld if with_backend else _World
+def simulate(redis_port, seed, *, calls=10, faults=100, loses_tails=False, with_backend=False, live=False):
+    world = _LiveWorld if live else _TailLosingWorld if loses_tails else _BackendWorld if with_backend else _World
     with virtual_time(seed) as run:
         return run(world(random.Random(seed)).run(redis_port, calls, faults))
 
@@ -48,7 +49,7 @@ def simulate(redis_port, seed, *, calls=10, faults=100, loses_tails=False, with_
 class _World(logging.Handler):
     """An error in a live process's log counts against the run."""
 
-    archive = None
+    archive, jobs = None, 0
 
     def __init__(self, chance):
         super().__init__(logging.ERROR)
@@ -63,7 +64,7 @@ class _World(logging.Handler):
         chance, began, self.redis = self.chance, time.monotonic(), RedisServer(redis_port)
         self.gateways = {f"gateway{number}": GatewayMachine(self.redis, chance) for number in range(2)}
         # One worker's loss leaves room for all the calls. That of two does not.
-        self.workers = [WorkerMachine(self.redis, chance, -(-calls // 2)) for _ in range(3)]
+        self.workers = [WorkerMachine(self.redis, chance, -(-calls // 2), self.jobs) for _ in range(3)]
         for gateway in self.gateways.values():
             gateway.archive = self.archive
         self.machines = [*self.gateways.values(), *self.workers]
@@ -143,6 +144,13 @@ class _World(logging.Handler):
     def _delay(self, network, seconds):
         network.delay_s = self.chance.choice([0.03, 0.15])
         later(seconds, setattr, network, "delay_s", 0.0)
+
+
+class _LiveWorld(_World):
+    jobs = 4
+
+    def new_caller(self, urls):
+        return LiveCaller(urls, self.outcome.tally, self.chance)
 
 
 class _BackendWorld(_World):

@@ -28,7 +28,7 @@ PHONE_FLAGS = (
 
 async def incoming(server, text):
     """The id of the call that a `receiver` has been told is ringing, in a post that has that text."""
-    found = await eventually(lambda: [b for _, b in server.posts if b"call.incoming" in b and text.encode() in b])
+    found = await eventually(lambda: [b for _, b in server.posts if b".incoming" in b and text.encode() in b])
     return orjson.loads(found[0])["data"]["call_id"]
 
 

@@ -78,6 +78,9 @@ def load(calls: tuple[int, ...], turns: int, turn_every: float, seed: int, **com
 @option("--seed", "Decides the order of the faults, their timing, and the calls' turns.", default=0)
 @option("--with-backend", "Give each call a sideband, record it, and check both.", is_flag=True)
 @option("--webrtc-calls", "How many of the calls use WebRTC.", type=click.IntRange(0, 100), default=0)
+@option(
+    "--live-calls", "How many of the calls use the Live API, and delegate.", type=click.IntRange(0, 1000), default=0
+)
 @option("--overlap", "How many faults may be under way at once.", type=click.IntRange(1, 8), default=3)
 @option("--only", "Cause only this kind of fault. Repeat it for several.", multiple=True, metavar="KIND")
 @_json

@@ -15,6 +15,7 @@ _TOTALS = """
 calls lost: {calls_lost}, responses without exactly one good ending: {bad_endings}
 samples lost: {samples_lost}, repeated: {samples_repeated}, misplaced: {samples_misplaced}"""
 _OF_WEBRTC = "words checked over WebRTC: {words_checked:,}, skipped: {words_skipped}, heard again: {words_repeated}"
+_OF_LIVE = "delegations checked: {delegations:,}, Live samples played again after a resume: {samples_replayed:,}"
 _OF_BACKEND = "sideband events checked: {sideband_events:,}, archived samples checked: {samples_archived:,}"
 
 
@@ -46,6 +47,7 @@ def as_text(measured: dict[str, Any]) -> str:
     totals = [
         _TOTALS,
         *[_OF_WEBRTC] * bool(measured["words_checked"]),
+        *[_OF_LIVE] * bool(measured["delegations"]),
         *[_OF_BACKEND] * bool(measured["sideband_events"]),
     ]
     return "\n".join([gaps, *(text.format_map(measured) for text in totals), *sorted(set(measured["complaints"]))[:20]])

@@ -21,6 +21,7 @@ from stayline_cli.chaos import report
 from stayline_cli.chaos.caller import Caller, EchoCaller
 from stayline_cli.chaos.checker import Tally
 from stayline_cli.chaos.faults import FAULTS, Fault, Scene
+from stayline_cli.chaos.live_caller import LiveCaller
 from stayline_cli.chaos.testbed import Testbed, open_testbed
 from stayline_cli.up.children import Child
 from stayline_gateway.records.archive import Archive, open_archive
@@ -44,15 +45,18 @@ class Plan:
     overlap: int = 3
     # Each call has a sideband, and is recorded.
     with_backend: bool = False
-    # How many of the calls use WebRTC. They have no backend.
+    # How many of the calls use WebRTC, and how many the Live API. They have no sideband.
     webrtc_calls: int = 0
+    live_calls: int = 0
 
 
 async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     if unknown := set(plan.only) - FAULTS.keys():
         raise StartupError(f"There is no fault {unknown.pop()!r}: choose from {', '.join(FAULTS)}.")
-    if plan.webrtc_calls > plan.calls:
-        raise StartupError(f"--webrtc-calls is part of --calls, so it cannot be more than {plan.calls}.")
+    if plan.webrtc_calls + plan.live_calls > plan.calls:
+        raise StartupError(
+            f"--webrtc-calls and --live-calls are part of --calls, so they cannot be more than {plan.calls}."
+        )
     if plan.webrtc_calls and not importlib.util.find_spec("aiortc"):
         raise StartupError("--webrtc-calls needs an extra: pip install 'stayline[webrtc]'.")
     # Any one worker has room for all the calls, so that a gap is the product's and not a shortage of slots.
@@ -103,7 +107,7 @@ class _Bench:
         urls = list(self._testbed.urls)
         async with Background() as background:
             for number in range(self._plan.calls):
-                caller = self._new_caller(self._rng.sample(urls, len(urls)), is_webrtc=number < self._plan.webrtc_calls)
+                caller = self._new_caller(self._rng.sample(urls, len(urls)), number)
                 self._tasks[caller] = background.spawn(caller.run())
                 await asyncio.sleep(0.02)
             await self._until_all(lambda caller: caller.heard_at > 0)
@@ -120,8 +124,10 @@ class _Bench:
             if isinstance(caller, EchoCaller):
                 await caller.check_archive(archive)
 
-    def _new_caller(self, urls: list[str], *, is_webrtc: bool) -> Caller:
-        if is_webrtc:
+    def _new_caller(self, urls: list[str], number: int) -> Caller:
+        if number >= self._plan.calls - self._plan.live_calls:
+            return LiveCaller(urls, self.tally, self._rng)
+        if number < self._plan.webrtc_calls:
             from stayline_cli.chaos.webrtc_caller import WebRtcCaller
 
             return WebRtcCaller(urls, self.tally, self._rng)

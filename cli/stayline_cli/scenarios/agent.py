@@ -19,7 +19,7 @@ from stayline_cli.scenarios.connection import Connection
 from stayline_cli.scenarios.scenario import CannedResult
 from stayline_cli.scenarios.transcript import Transcript
 
-_MAX_TOOL_ROUNDS = 8
+MAX_TOOL_ROUNDS = 8
 # A cancel or a new response can cross the end or the start of another on the wire.
 _HARMLESS_ERRORS = ("response_cancel_not_active", "conversation_already_has_active_response")
 
@@ -64,6 +64,12 @@ class Agent:
     async def respond(self, **response: Any) -> None:
         self._owes_response = True
         await self._connection.send({"type": "response.create", "response": response})
+
+    async def greet(self, words: str | None) -> None:
+        await self.respond(**{"say": words} if words else {})
+
+    async def add_item(self, item: Json) -> None:
+        await self._connection.send({"type": "conversation.item.create", "item": item})
 
     async def cut_off(self) -> None:
         """What a client does when its user types over the agent."""
@@ -126,15 +132,15 @@ class Agent:
         calls = [item for item in response["output"] if item["type"] in ("function_call", "mcp_call")]
         for item in response["output"]:
             if item in calls:
-                self._transcript.add("called", item["name"], _parsed(item["arguments"]))
+                self._transcript.add("called", item["name"], parsed(item["arguments"]))
             elif words := "".join(part.get("transcript") or part.get("text") or "" for part in item.get("content", ())):
                 self._transcript.add("answered", words.strip())
         if response["status"] == "failed":
             raise Broken(f"a response failed: {problem_in(response.get('status_details')).message}")
         if calls:
             self._rounds_open, self._rounds_this_turn = self._rounds_open + 1, self._rounds_this_turn + 1
-            if self._rounds_this_turn > _MAX_TOOL_ROUNDS:
-                raise Broken(f"the agent called tools {_MAX_TOOL_ROUNDS} times in a row without answering")
+            if self._rounds_this_turn > MAX_TOOL_ROUNDS:
+                raise Broken(f"the agent called tools {MAX_TOOL_ROUNDS} times in a row without answering")
             self._tool_rounds.put_nowait(calls)
 
     async def run_tools(self) -> None:
@@ -155,11 +161,10 @@ class Agent:
         self._transcript.add(
             "returned", output := result.value if isinstance(result.value, str) else as_json(result.value)
         )
-        item = {"type": "function_call_output", "call_id": call["call_id"], "output": output}
-        await self._connection.send({"type": "conversation.item.create", "item": item})
+        await self.add_item({"type": "function_call_output", "call_id": call["call_id"], "output": output})
 
 
-def _parsed(arguments: str) -> Any:
+def parsed(arguments: str) -> Any:
     with contextlib.suppress(orjson.JSONDecodeError):
         return orjson.loads(arguments)
     return arguments

@@ -30,6 +30,12 @@ def _conditions(context: click.Context, parameter: click.Parameter, given: tuple
     default=("typed",),
     callback=_conditions,
 )
+@option(
+    "--api",
+    "The API that the calls use.",
+    type=click.Choice(["realtime", "live"], case_sensitive=False),
+    default="realtime",
+)
 @option("--repeat", "How often to play each scenario under each condition.", type=click.IntRange(1, 1000), default=1)
 @option("--parallel", "How many calls run at once.", type=click.IntRange(1, 1000), default=1)
 @option(
@@ -48,7 +54,7 @@ def _conditions(context: click.Context, parameter: click.Parameter, given: tuple
 @options.public_url
 @option("--phone-number", "The number that the condition `phone` calls.", default="+12025550199")
 def test(url: str, api_key: str | None, model: str | None, **plan: Any) -> None:
-    """Play the scenarios in FILES, or in folders, against any Realtime server. Exits 1 if one fails."""
+    """Play the scenarios in FILES, or in folders, against any Realtime or Live server. Exits 1 if one fails."""
     from stayline_cli.scenarios.connection import Server
     from stayline_cli.scenarios.run import Plan, run_scenarios
 

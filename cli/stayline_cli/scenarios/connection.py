@@ -51,14 +51,18 @@ async def patiently(
 
 
 @contextlib.asynccontextmanager
-async def connect(server: Server, *, resumable: bool) -> AsyncIterator[Connection]:
-    """Only Stayline can resume a call. Any other server raises `CallError` if that is asked for."""
+async def connect(server: Server, *, resumable: bool, live: Json | None = None) -> AsyncIterator[Connection]:
+    """Only Stayline can resume a call. Any other server raises `CallError` if that is asked for.
+
+    With `live`, it is a session of the Live API with those settings.
+    """
     if resumable:
-        async with client.connect(server.url, api_key=server.api_key, model=server.model) as call:
+        async with client.connect(server.url, api_key=server.api_key, model=server.model, live=live) as call:
             yield Connection(call.send, call.__anext__, lambda: call._socket.abort())
         return
-    query = {"model": server.model} if server.model else {}
-    socket, first = await EventSocket.open(server.url, query, server.api_key, _CONNECT_WAIT_S)
+    query = {"model": server.model} if server.model and not live else {}
+    route, start = ("/v1/live/sessions", {"type": "session.start", "session": live}) if live else ("/v1/realtime", None)
+    socket, first = await EventSocket.open(server.url, query, server.api_key, _CONNECT_WAIT_S, route, start)
 
     async def send(event: Json) -> None:
         await socket.send(orjson.dumps(event))

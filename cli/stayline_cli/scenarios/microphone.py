@@ -17,8 +17,10 @@ _FRAME_MS = 40
 
 
 class Microphone:
-    def __init__(self, condition: Condition, send: Callable[[Json], Awaitable[None]]) -> None:
-        self._send = send
+    def __init__(
+        self, condition: Condition, send: Callable[[Json], Awaitable[None]], kind: str = "input_audio_buffer.append"
+    ) -> None:
+        self._send, self._kind = send, kind
         self._silence = condition.silence(_FRAME_MS)
         self._noise = itertools.cycle(condition.background().reshape(-1, _FRAME_MS * audio.SAMPLES_PER_MS))
         self._is_noisy = condition.is_noisy
@@ -40,6 +42,6 @@ class Microphone:
             frame += self._silence[len(frame) :]
             if self._is_noisy:
                 frame = audio.to_pcm(np.add(audio.to_float(frame), next(self._noise)))
-            await self._send({"type": "input_audio_buffer.append", "audio": base64.b64encode(frame).decode()})
+            await self._send({"type": self._kind, "audio": base64.b64encode(frame).decode()})
             if not self._unsent:
                 self._all_sent.set()

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import time
 from dataclasses import dataclass
+from typing import ClassVar
 
 from stayline import audio
 from stayline.dialects.realtime.settings import GA_FORMATS
@@ -34,21 +35,31 @@ class Play:
     transcript: Transcript
     # For each answer of the agent's, with its tool calls.
     timeout_s: float
+    _AGENT: ClassVar[type[Agent]] = Agent
 
     async def run(self) -> None:
-        self._agent = agent = Agent(self.connection, self.scenario.results, self.condition.format, self.transcript)
-        self._microphone = Microphone(self.condition, self.connection.send)
+        self._agent = agent = self._AGENT(
+            self.connection, self.scenario.results, self.condition.format, self.transcript
+        )
         async with Background() as self._background:
             self._background.spawn(agent.listen())
             self._background.spawn(agent.run_tools())
-            await self.connection.send({"type": "session.update", "session": self._session()})
-            await agent.until(lambda: agent.is_configured, self.timeout_s, "the session was not updated")
-            if self.condition.is_spoken:
-                self._background.spawn(self._microphone.run())
+            await self._configure()
             if greeting := self.scenario.greeting:
-                await agent.respond(**{} if greeting is True else {"say": greeting})
+                await agent.greet(None if greeting is True else greeting)
                 self._line_ended_at = time.monotonic()
             await self._converse(awaits_answer=bool(greeting))
+
+    @property
+    def _has_microphone(self) -> bool:
+        return self.condition.is_spoken
+
+    async def _configure(self) -> None:
+        await self.connection.send({"type": "session.update", "session": self._session()})
+        await self._agent.until(lambda: self._agent.is_configured, self.timeout_s, "the session was not updated")
+        self._microphone = Microphone(self.condition, self.connection.send)
+        if self._has_microphone:
+            self._background.spawn(self._microphone.run())
 
     def _session(self) -> Json:
         """The scenario's session, with the audio settings that the condition needs."""
@@ -83,7 +94,7 @@ class Play:
         self.transcript.first_audio_s.append(first and max(first - self._line_ended_at, 0))
 
     async def _say(self, lines: list[Line], *, interrupts: bool) -> None:
-        agent, is_spoken = self._agent, self.condition.is_spoken
+        agent, is_spoken = self._agent, self._has_microphone
         sounds = [await self._sound_of(line) for line in lines if self._is_audio(line)]
         typed = " ".join(line.words for line in lines if not self._is_audio(line))
         if is_spoken and not interrupts:
@@ -95,7 +106,7 @@ class Play:
         agent.begin_turn()
         if typed:
             item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": typed}]}
-            await self.connection.send({"type": "conversation.item.create", "item": item})
+            await agent.add_item(item)
         if sounds:
             sound = self.condition.line(bytes(_BREATH_MS * audio.BYTES_PER_MS).join(sounds))
             await (self._speak(sound) if is_spoken else self._upload(sound))

@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from stayline.domain.errors import CallError, StartupError, StaylineError
-from stayline_cli.scenarios import checks, phone, report
+from stayline.domain.validation import Json
+from stayline_cli.scenarios import checks, live, phone, report
 from stayline_cli.scenarios.callers import ModelCaller, ScriptedCaller
 from stayline_cli.scenarios.conditions import CONDITIONS
 from stayline_cli.scenarios.connection import Connection, Server, connect, patiently
@@ -43,6 +44,7 @@ class Plan:
     twilio_auth_token: Sequence[str] = field(repr=False)
     public_url: str | None
     phone_number: str
+    api: str
 
 
 async def run_scenarios(server: Server, plan: Plan) -> None:
@@ -56,7 +58,7 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         raise StartupError(f"A caller's voice or model needs Stayline's 'worker' extra: {error}.") from None
     try:
         for condition in {"dropped", "phone"}.intersection(plan.conditions) or {"typed"}:
-            async with _call(server, plan, condition):
+            async with _call(server, plan, condition, {"model": server.model or "gpt-live-1"}):
                 pass
     except CallError as error:
         raise StartupError(f"Cannot call the server: {error.problem.message}") from None
@@ -68,9 +70,10 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         async with slots:
             transcript, began, failures = Transcript(), time.monotonic(), []
             try:
-                async with _call(server, plan, condition) as connection:
+                session = live.session_of(scenario, CONDITIONS[condition], server.model)
+                async with _call(server, plan, condition, session) as connection:
                     caller = make_caller(scenario)
-                    await Play(
+                    await (live.LivePlay if plan.api == "live" else Play)(
                         scenario, CONDITIONS[condition], caller, voice, connection, transcript, plan.timeout
                     ).run()
             except StaylineError as error:
@@ -90,9 +93,12 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         sys.exit(1)
 
 
-def _call(server: Server, plan: Plan, condition: str) -> AbstractAsyncContextManager[Connection]:
+def _call(server: Server, plan: Plan, condition: str, live_session: Json) -> AbstractAsyncContextManager[Connection]:
     if condition != "phone":
-        return patiently(partial(connect, server, resumable=CONDITIONS[condition].drops), plan.timeout)
+        session = live_session if plan.api == "live" else None
+        return patiently(partial(connect, server, resumable=CONDITIONS[condition].drops, live=session), plan.timeout)
+    if plan.api == "live":
+        raise StartupError("The condition `phone` is for --api realtime. Live has `telephone`.")
     if not (plan.twilio_auth_token and plan.public_url):
         raise StartupError(
             "The condition `phone` calls as Twilio: give the server's --twilio-auth-token and --public-url."

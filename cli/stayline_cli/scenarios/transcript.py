@@ -23,6 +23,13 @@ class Transcript:
     def add(self, kind: Kind, text: str, arguments: Any = None) -> None:
         self.steps.append(Step(kind, text, arguments))
 
+    def extend(self, kind: Kind, fragment: str) -> None:
+        """A fragment has its own spaces, and goes on with the last step if that is of its kind."""
+        if self.steps and self.steps[-1].kind == kind:
+            self.steps[-1].text += fragment
+        else:
+            self.add(kind, fragment.lstrip())
+
     def of(self, kind: Kind) -> list[Step]:
         return [step for step in self.steps if step.kind == kind]
 

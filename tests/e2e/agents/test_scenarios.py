@@ -45,6 +45,18 @@ def test_scenarios_pass_in_whatever_order_the_agent_asks(stack):
     assert run.stdout.split("\n")[-3].split() == ["passed", "6/6"]
 
 
+def test_scenarios_are_played_over_the_live_api_too(stack, tmp_path):
+    stack.chat.default, stack.ears.default = agent(), Plain(200, {"text": "Order 58213."})
+    (tmp_path / "line.wav").write_bytes(convert(noise(600), NATIVE, AudioFormat("wav", 24_000)))
+    session = (TUNING / "../sessions/shop.yaml").read_text() + "delegation: {when: always}"
+    (tmp_path / "shop.yaml").write_text(session)
+    (file := tmp_path / "order.yaml").write_text(ORDER.format(session="shop.yaml"))
+    conditions = ("--condition", "typed,telephone,dropped", "--parallel", 3)
+    run = run_stayline("test", file, "--url", stack.url, "--api", "live", *conditions)
+    assert (run.returncode, run.stderr) == (0, ""), run.stdout
+    assert run.stdout.count("] pass") == 3
+
+
 def test_a_wrong_argument_fails_and_the_report_shows_where(stack, tmp_path):
     stack.chat.default = agent(order_number="58213")
     text = (TUNING / "order-number-given.yaml").read_text().replace("../", f"{TUNING.parent}/")

@@ -108,11 +108,12 @@ async def test_the_voice_talks_and_is_interrupted_while_the_work_goes_on(stack, 
 
 async def test_typed_input_goes_to_the_backend_without_a_delegation(stack, live):
     stack.llm.replies = [says("Noon.")]
-    await live.start(stack.url, delegation=to_backend())
-    item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "When?"}]}
+    await live.start(stack.url, delegation=to_backend(), clock={"now": "2026-03-10T10:00"})
+    item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "When tomorrow?"}]}
     await live.send({"type": "response.item.create", "item": item}, {"type": "response.create"})
     await live.until_said("Noon.")
-    assert stack.llm.requests[0]["messages"][-1]["content"] == "When?"
+    instructions, asked = (each["content"] for each in stack.llm.requests[0]["messages"])
+    assert ("Today is Tuesday" in instructions, asked) == (True, "When tomorrow? (tomorrow = 2026-03-11)")
     assert ({event["delegation_id"] for event in of_type(live.events, NESTED)}, of_type(live.events, DELEGATED)) == (
         {None},
         [],

@@ -212,7 +212,7 @@ def due(data: SessionData) -> RunJob | None:
 
 
 def request(data: SessionData, _: RunJob) -> Json:
-    return data.notes.work.request | {"input": list(data.notes.backend_input)}
+    return backend_input.with_clock(data, data.notes.work.request | {"input": list(data.notes.backend_input)})
 
 
 def receive(data: SessionData, need: RunJob, result: Sequence[Json] | Problem) -> None:

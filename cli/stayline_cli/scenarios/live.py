@@ -1,0 +1,126 @@
+"""Plays a scenario over the Live API, where the agent's tools are its backend's, and an answer ends in silence."""
+
+import base64
+import time
+from typing import Any
+
+import numpy as np
+
+from stayline import audio
+from stayline.audio.formats import NATIVE, convert
+from stayline.client._socket import problem_in
+from stayline.dialects.live.decode import APPEND
+from stayline.dialects.live.settings import TYPES
+from stayline.domain.validation import Json
+from stayline_cli.scenarios.agent import MAX_TOOL_ROUNDS, Agent, Broken, parsed
+from stayline_cli.scenarios.checks import as_json
+from stayline_cli.scenarios.conditions import Condition
+from stayline_cli.scenarios.microphone import Microphone
+from stayline_cli.scenarios.play import Play
+from stayline_cli.scenarios.scenario import Scenario
+
+# An answer has ended after this long a silence.
+_QUIET_S = 1.5
+_LOUD = 0.002
+_FOR_THE_BACKEND = ("tool_choice", "parallel_tool_calls", "max_output_tokens", "temperature")
+
+
+def session_of(scenario: Scenario, condition: Condition, model: str | None) -> Json:
+    """Voice and backend both get the instructions. The server refuses any other setting that Live lacks, by name."""
+    session = {
+        name: value for name, value in scenario.session.items() if name not in ("type", "tools", *_FOR_THE_BACKEND)
+    }
+    backend = {name: scenario.session[name] for name in ("instructions", *_FOR_THE_BACKEND) if name in scenario.session}
+    backend |= {
+        "model": model or "default",
+        "tools": [{"type": "function"} | tool for tool in scenario.session.get("tools") or ()],
+    }
+    given, wanted = (
+        session.get("delegation") or {},
+        {"type": TYPES[condition.format.encoding], "rate": condition.format.rate},
+    )
+    return (
+        {"model": model or "gpt-live-1"}
+        | session
+        | {
+            "audio": (session.get("audio") or {}) | {"format": wanted},
+            "delegation": given | {"type": "responses", "responses": backend | (given.get("responses") or {})},
+        }
+    )
+
+
+class LiveAgent(Agent):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._calls: list[Json] = []
+        self._is_delegating = False
+
+    @property
+    def has_answered(self) -> bool:
+        return not (self._owes_response or self._is_delegating) and time.monotonic() > self.plays_until + _QUIET_S
+
+    async def respond(self, **response: Any) -> None:
+        self._owes_response = self._is_delegating = True
+        await self._connection.send({"type": "response.create"})
+
+    async def greet(self, words: str | None) -> None:
+        self._owes_response = True
+        content = f"Greet the caller with exactly these words: {words}" if words else "Greet the caller."
+        await self._connection.send({"type": "session.commentary.append", "content": content, "delegation_id": None})
+
+    async def add_item(self, item: Json) -> None:
+        await self._connection.send({"type": "response.item.create", "item": item})
+
+    async def cut_off(self) -> None:
+        """Only speech interrupts."""
+
+    async def _receive(self, event: Json) -> None:
+        match event["type"]:
+            case "session.output_audio.delta":
+                samples = audio.to_float(convert(base64.b64decode(event["delta"]), self._output, NATIVE))
+                if np.abs(samples).max(initial=0) > _LOUD:
+                    self.first_audio_at = self.first_audio_at or time.monotonic()
+                    self.plays_until = time.monotonic() + len(samples) / audio.SAMPLE_RATE
+            case "session.input_transcript.delta":
+                self.has_heard = self._owes_response = True
+                self._transcript.extend("heard", event["delta"])
+            case "session.output_transcript.delta":
+                self._owes_response, self.plays_until = False, max(self.plays_until, time.monotonic())
+                self._transcript.extend("answered", event["delta"])
+            case "session.delegation.created":
+                self._is_delegating = True
+            case "response.event":
+                self._receive_nested(event["event"])
+            case "error":
+                raise Broken(f"the server sent an error: {problem_in(event).message}")
+
+    def _receive_nested(self, event: Json) -> None:
+        match event["type"]:
+            case "response.output_item.done" if (item := event["item"])["type"] in ("function_call", "mcp_call"):
+                self._transcript.add("called", item["name"], parsed(item["arguments"]))
+                if item["type"] == "function_call":
+                    self._calls.append(item)
+                else:
+                    self._transcript.add("returned", item.get("output") or as_json(item.get("error")))
+            case "response.failed":
+                raise Broken(f"the backend failed: {problem_in(event['response']).message}")
+            case "response.completed" | "response.incomplete" if self._calls:
+                if (rounds := self._rounds_this_turn + 1) > MAX_TOOL_ROUNDS:
+                    raise Broken(f"the agent called tools {MAX_TOOL_ROUNDS} times in a row without answering")
+                self._tool_rounds.put_nowait(self._calls)
+                self._calls, self._rounds_this_turn = [], rounds
+            case "response.completed" | "response.incomplete":
+                self._is_delegating, self._owes_response = False, True
+
+
+class LivePlay(Play):
+    _AGENT = LiveAgent
+
+    async def _configure(self) -> None:
+        """Input is the clock, so the microphone is on even while the caller only types."""
+        self._microphone = Microphone(self.condition, self.connection.send, APPEND)
+        self._background.spawn(self._microphone.run())
+
+    @property
+    def _has_microphone(self) -> bool:
+        return True
