@@ -153,7 +153,7 @@ class Texting(Scripted):
 
 
 # What a caller says to `Hearing`, by the tone with which their turn begins.
-ORDERS = ("sing 1", "sing 8", "history", "call backend__delegate", "Book a table.", "settings")
+ORDERS = ("sing 1", "sing 8", "history", "call backend__delegate", "Book for 2 in Oslo.", "settings")
 
 
 def spoken(order):

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from stayline.domain.validation import Json
 from stayline.responses_api.offer import FEATURES, Offer, Tokens
+from stayline.responses_api.request import DelegatingCall
 from stayline_worker.engine import CutShort, ToolCall
 
 __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]
@@ -36,6 +37,7 @@ class Prompt:
     said: str = ""
     reasoned: bool = False
     used: Tokens = field(default_factory=Tokens)
+    delegated_by: DelegatingCall | None = None
 
 
 @dataclass(frozen=True)

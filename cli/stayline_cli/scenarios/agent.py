@@ -38,7 +38,7 @@ class Agent:
         self._rounds_open = self._rounds_this_turn = 0
         self._responses: set[str] = set()
         self._running_mcp: set[str] = set()
-        self._owes_response = self._hears_speech = False
+        self._owes_response = self._hears_speech = self._is_delegating = False
         self._playing: tuple[str, float] | None = None
         self.is_configured = self.has_heard = False
         # By `time.monotonic`: the first audio since the caller's line, and the end of all audio so far.
@@ -47,7 +47,8 @@ class Agent:
 
     @property
     def has_answered(self) -> bool:
-        return not (self._owes_response or self._hears_speech or self._responses or self._rounds_open)
+        is_working = self._responses or self._rounds_open or self._is_delegating
+        return not (self._owes_response or self._hears_speech or is_working)
 
     def begin_turn(self) -> None:
         self._owes_response, self.has_heard, self.first_audio_at, self._rounds_this_turn = True, False, None, 0
@@ -129,6 +130,8 @@ class Agent:
 
     def _end_response(self, response: Json) -> None:
         self._responses.discard(response["id"])
+        if stage := (response.get("metadata") or {}).get("delegation"):
+            self._is_delegating = stage == "began"
         calls = [item for item in response["output"] if item["type"] in ("function_call", "mcp_call")]
         for item in response["output"]:
             if item in calls:

@@ -53,7 +53,6 @@ class LiveAgent(Agent):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         self._calls: list[Json] = []
-        self._is_delegating = False
 
     @property
     def has_answered(self) -> bool:

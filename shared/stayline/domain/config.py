@@ -41,8 +41,8 @@ class Capabilities(Struct, frozen=True):
     takes_hints: bool = False
     # It says a request's `verbatim` text as it stands.
     speaks_verbatim: bool = False
-    # Its model can be trusted to tell which turns need a backend. Otherwise a backend with tools is given them all.
-    decides_to_delegate: bool = False
+    # Its model cannot be trusted to tell which turns need a backend, or to put a result in its own words.
+    has_small_model: bool = False
 
 
 class _Vad(Struct, frozen=True):

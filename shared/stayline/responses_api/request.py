@@ -25,7 +25,7 @@ _UNSUPPORTED = (
     *("enable_response_messages", "previous_input_messages"),
 )
 # The fields of `JobRequest` that no client sets or sees.
-_OURS = ("sampling", "counts_only")
+_OURS = ("sampling", "counts_only", "delegated_by")
 _Metadata = Annotated[dict[Annotated[str, Meta(max_length=64)], Name], Meta(max_length=16)]
 
 
@@ -46,6 +46,17 @@ class _Reasoning(Struct):
     effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     summary: Name | None = None
     generate_summary: Name | None = None
+
+
+class DelegatingCall(Struct, frozen=True):
+    """A request's messages are what was said in this call, and its reply will be spoken there."""
+
+    # The same for all of that call's requests, and so a key for a cache.
+    conversation_id: str
+    # Whether the values in a tool call must be ones that were said.
+    check_arguments: bool = True
+    # The caller's date and time in ISO 8601, if they are known.
+    now: str | None = None
 
 
 class JobRequest(Struct):
@@ -77,6 +88,7 @@ class JobRequest(Struct):
     sampling: Json = field(default_factory=dict)
     # Only the prompt's length is wanted.
     counts_only: bool = False
+    delegated_by: DelegatingCall | None = None
 
     @property
     def wants_logprobs(self) -> bool:

@@ -6,7 +6,7 @@ from tests.support.backend import DONE, calls, delta, failure, says
 from tests.support.calls import bearer
 from tests.support.engines import spoken
 from tests.support.live import BOOK, DELEGATED, FRAME, HEARD, NESTED, note, to_backend
-from tests.support.waiting import PATIENCE_S, eventually
+from tests.support.waiting import PATIENCE_S
 from tests.support.wire import of_type, text_of, tool_output, types_of
 
 
@@ -43,7 +43,7 @@ async def test_the_application_gets_the_words_then_the_delegation_and_answers_wi
 
 async def test_news_makes_the_holding_phrase_needless(stack, live):
     await live.start(stack.url, delegation={"type": "client", "when": "always", "acknowledgement_delay_ms": 20_000})
-    live.say(spoken("Book a table."))
+    live.say(spoken("Book for 2 in Oslo."))
     await live.send(note("commentary", "It is booked.", (await live.until(DELEGATED))["delegation"]["id"]))
     await live.until_said("It is booked.")
     await live.until_silence()
@@ -53,7 +53,7 @@ async def test_news_makes_the_holding_phrase_needless(stack, live):
 async def test_a_backend_calls_a_function_and_its_answer_is_spoken(stack, live, api):
     stack.llm.replies = [calls(book={"people": 2}), says("Booked ", "for two.")]
     await live.start(stack.url, delegation=to_backend(instructions="Take bookings.", tools=[BOOK]))
-    live.say(spoken("Book a table."))
+    live.say(spoken("Book for 2 in Oslo."))
     delegation = (await live.until(DELEGATED))["delegation"]
     call = (await live.until_nested("response.output_item.done"))["item"]
     assert (call["name"], call["arguments"], call["status"]) == ("book", '{"people": 2}', "completed")
@@ -70,7 +70,7 @@ async def test_a_backend_calls_a_function_and_its_answer_is_spoken(stack, live, 
     assert types_of(live.nested).count("response.created") == 2
     shown = stack.llm.requests[-1]["messages"]
     assert [(each["role"], each["content"] or "") for each in shown[1:]] == [
-        ("user", "Book a table."),
+        ("user", "Book for 2 in Oslo."),
         ("assistant", ""),
         ("tool", "Booked."),
     ]
@@ -79,11 +79,32 @@ async def test_a_backend_calls_a_function_and_its_answer_is_spoken(stack, live, 
     assert (kept["name"], kept["output"]) == ("delegate", "Booked for two.")
 
 
+async def test_a_backend_cannot_book_with_a_value_that_nobody_said(stack, live):
+    stack.llm.replies = [calls(book={"phone": "555-123-4567"})] * 2 + [says("What is your number?")]
+    schema = {"type": "object", "properties": {"phone": {"type": "string"}}, "required": ["phone"]}
+    await live.start(stack.url, delegation=to_backend(tools=[BOOK | {"parameters": schema}]))
+    live.say(spoken("Book for 2 in Oslo."))
+    await live.until_said("?")
+    assert "response.function_call_arguments.done" not in types_of(live.nested)
+
+
+async def test_a_backend_that_gets_every_turn_gets_one_that_came_while_it_worked(stack, live, gate):
+    stack.llm.replies = [slowly(gate, "All ", "done."), says("Changed.")]
+    await live.start(stack.url, delegation=to_backend())
+    live.say(spoken("Book for 2 in Oslo."))
+    await live.until_said("One moment.")
+    live.say(spoken("sing 1"))
+    await live.until_said("word0")
+    gate.set()
+    await live.until_said("Changed.")
+    assert stack.llm.requests[1]["messages"][-1]["content"] == "sing 1"
+
+
 async def test_a_backend_runs_the_tools_of_an_mcp_server(stack, live):
     stack.llm.replies = [calls(tools__get_weather={"city": "Oslo"}), says("It is sunny.")]
     server = {"type": "mcp", "server_label": "tools", "require_approval": "never", "allowed_tools": ["get_weather"]}
     await live.start(stack.url, delegation=to_backend(tools=[server | {"server_url": "https://tools.invalid"}]))
-    live.say(spoken("Book a table."))
+    live.say(spoken("Book for 2 in Oslo."))
     await live.until_said("It is sunny.")
     assert stack.tool_calls().count("get_weather Oslo") == 1
 
@@ -113,7 +134,7 @@ async def test_typed_input_goes_to_the_backend_without_a_delegation(stack, live)
     await live.send({"type": "response.item.create", "item": item}, {"type": "response.create"})
     await live.until_said("Noon.")
     instructions, asked = (each["content"] for each in stack.llm.requests[0]["messages"])
-    assert ("Today is Tuesday" in instructions, asked) == (True, "When tomorrow? (tomorrow = 2026-03-11)")
+    assert ("Today is Tuesday" in instructions, asked) == (True, "When tomorrow?")
     assert ({event["delegation_id"] for event in of_type(live.events, NESTED)}, of_type(live.events, DELEGATED)) == (
         {None},
         [],
@@ -123,10 +144,10 @@ async def test_typed_input_goes_to_the_backend_without_a_delegation(stack, live)
 async def test_a_backend_that_fails_is_apologized_for_and_tried_again(stack, live):
     stack.llm.replies = [failure(400), says("Booked.")]
     await live.start(stack.url, delegation=to_backend())
-    live.say(spoken("Book a table."))
+    live.say(spoken("Book for 2 in Oslo."))
     await live.until_nested("response.failed")
     await live.until_said("Sorry, that did not work.")
-    live.say(spoken("Book a table."))
+    live.say(spoken("Book for 2 in Oslo."))
     await live.until_said("Booked.")
 
 
@@ -138,14 +159,17 @@ async def test_a_realtime_call_delegates_and_its_client_runs_the_backends_tools(
         "delegation": {"type": "responses", "responses": {"model": "thinker"}},
     }
     await wire.open(stack.url, session, headers=bearer())
-    await wire.ask("Book a table.")
+    await wire.ask("Book for 2 in Oslo.")
     call = await wire.until("response.function_call_arguments.done")
     assert (call["name"], call["arguments"]) == ("book", '{"people": 2}')
     await wire.until("response.done")
     await wire.send(tool_output(call["call_id"], "Booked."), {"type": "response.create"})
     while text_of(await wire.until("response.done")) != "Booked for two.":
         pass
-    await eventually(lambda: len(stack.llm.requests) == 2)
+    stages = [
+        (event["response"]["metadata"] or {}).get("delegation") for event in of_type(wire.events, "response.done")
+    ]
+    assert ([*filter(None, stages)], len(stack.llm.requests)) == (["began", "calls", "began", "result"], 2)
     assert "Take bookings." in stack.llm.requests[0]["messages"][0]["content"]
     assert not [kind for kind in types_of(wire.events) if "mcp" in kind]
     known = {None, *(event["item"]["id"] for event in of_type(wire.events, "conversation.item.added"))}

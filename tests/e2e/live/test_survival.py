@@ -19,7 +19,7 @@ async def test_workers_are_killed_in_mid_delegation(deployment, live, gate, vict
         thinking = ("--model-name", "thinker", "--llm-url", llm.url)
         thinker = deployment.worker(*thinking, engine=HEARING).ready()
         await live.start(deployment.url, delegation=to_backend())
-        live.say(spoken("Book a table."))
+        live.say(spoken("Book for 2 in Oslo."))
         await live.until_nested("response.output_text.delta")
         for victim in victims:
             (thinker if victim == "job" else deployment.owner_of(live)).kill()

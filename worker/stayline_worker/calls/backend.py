@@ -18,7 +18,7 @@ from stayline.responses_api.items import parse_input
 from stayline.responses_api.job_log import TERMINAL, JobLog
 from stayline.responses_api.offer import Offer
 from stayline.responses_api.preparation import prepare
-from stayline.responses_api.request import new_response, parse_request
+from stayline.responses_api.request import DelegatingCall, new_response, parse_request
 from stayline.store.calls.ownership import Ownership
 from stayline.store.job_reader import JobReader
 from stayline.store.jobs import PREFIX, Job, offer_of
@@ -67,6 +67,7 @@ class Backend:
             parse_request(body | {"store": False, "truncation": "auto"}),
             parse_input(body["input"], job.id),
         )
+        request.delegated_by = DelegatingCall(f"{self.call.session_id}:backend", body["check_arguments"], body["now"])
         request.model, offer = await self._resolve_model(request.model)
         request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
         ignored = leave_out_unserved(request, offer)

@@ -134,6 +134,7 @@ class ToolLoop:
             top_logprobs=request.top_logprobs if request.wants_logprobs else None,
             reasoning_effort=request.reasoning.effort,
             may_truncate=request.truncation == "auto" and _without_oldest(messages) is not None,
+            delegated_by=request.delegated_by,
             prefill="" if progress.rounds else self.prepared.prefill,
             said="".join(text_of(item) for item in present if item["type"] == "message"),
             reasoned=any(item["type"] == "reasoning" for item in present),

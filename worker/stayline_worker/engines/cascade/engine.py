@@ -80,11 +80,11 @@ class Cascade(HearingEngine):
             voice_aliases=self._speech.aliases,
             takes_hints=True,
             speaks_verbatim=True,
-            decides_to_delegate=bool(self.options.llm_url) or self._chat.name != files.DEFAULT_LLM,
+            has_small_model=not self.options.llm_url and self._chat.name == files.DEFAULT_LLM,
         )
 
     def text_model(self) -> ChatTextModel:
-        return ChatTextModel(self._chat)
+        return ChatTextModel(self._chat, language=self._language)
 
     async def judge(self, pcm: bytes, language: str | None, hints: Hints | None = None) -> Judgement:
         heard = await super().judge(pcm, language, hints)

@@ -57,14 +57,22 @@ async def respond(
     model: ChatModel, call: Request, fields: Json | None = None, language: str | None = None
 ) -> AsyncGenerator[ResponsePart, None]:
     """Yield a `Phrase` for each delta, without the model's thoughts. `fields` are added to a remote model's request."""
-    reply = _Reply(model, call, is_english=language in (None, "en"))
     try:
-        async with aclosing(reply.write(ChatRequest.for_call(await as_shown(call), fields))) as parts:
+        async with aclosing(
+            reviewed(model, ChatRequest.for_call(await as_shown(call), fields), call, language)
+        ) as parts:
             async for part in parts:
                 yield part
     except Diverged as diverged:
         # The caller must not hear two beginnings, so the response ends here.
         yield diverged.at if isinstance(diverged.at, CutShort) else CutShort()
+
+
+def reviewed(
+    model: ChatModel, request: ChatRequest, call: Request, language: str | None
+) -> AsyncGenerator[ResponsePart, None]:
+    """`request` is for `call` as it is shown. It may raise `Diverged`."""
+    return _Reply(model, call, is_english=language in (None, "en")).write(request)
 
 
 class _Reply:

@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from stayline.domain.validation import Json
 from stayline_worker.engine import CutShort, Notice, ToolCall
-from stayline_worker.models.chat.model import ChatModel, ChatRequest, Diverged
+from stayline_worker.models.chat import delegated
+from stayline_worker.models.chat.model import ChatEvent, ChatModel, ChatRequest, Diverged
 from stayline_worker.text import Piece, Prompt, Tokens
 
 _GO_ON = "Your reply was cut off. Go on from its last character, without repeating anything and without comment."
 
 
 class ChatTextModel:
-    def __init__(self, model: ChatModel, fields: Json | None = None) -> None:
+    def __init__(self, model: ChatModel, fields: Json | None = None, language: str | None = None) -> None:
         """`fields` are added to a remote model's requests."""
-        self._model, self._fields = model, fields or {}
+        self._model, self._fields, self._language = model, fields or {}, language
         self.offer = model.prepare_for_jobs()
 
     async def count_tokens(self, prompt: Prompt) -> int:
@@ -26,7 +27,7 @@ class ChatTextModel:
         request, earlier = ChatRequest(**vars(prompt), extra_fields=self._fields), Tokens()
         while True:
             try:
-                async with aclosing(self._model.generate(request)) as events:
+                async with aclosing(self._generate(request)) as events:
                     async for event in events:
                         assert not isinstance(event, Notice)  # Only a call is sent those.
                         yield replace(event, usage=earlier + event.usage) if isinstance(event, Piece) else event
@@ -36,6 +37,11 @@ class ChatTextModel:
                     yield CutShort()
                     return
                 request, earlier = _asking_to_go_on(request), request.used
+
+    def _generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
+        if delegated.is_for_a_call(request):
+            return delegated.generate(self._model, request, self._language)
+        return self._model.generate(request)
 
 
 def _asking_to_go_on(request: ChatRequest) -> ChatRequest:

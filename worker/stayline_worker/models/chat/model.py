@@ -50,6 +50,11 @@ class ChatRequest(Prompt):
         )
 
     @property
+    def is_urgent(self) -> bool:
+        """Whether a caller waits for it in silence. They do not for a job, even if their call has delegated that."""
+        return self.call is not None and self.delegated_by is None
+
+    @property
     def tool_choice(self) -> ToolChoice:
         return self.call.config.tool_choice if self.call else "required" if self.must_call else "auto"
 

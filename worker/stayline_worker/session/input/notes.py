@@ -16,7 +16,9 @@ def append(data: SessionData, note: commands.AppendNote) -> None:
     if text:
         add_message(data, "system", text, "" if note.kind == "instructions" else note.kind)
     if text and note.kind == "commentary":
-        cues.add(data, Cue("commentary"))
+        can = data.config.capabilities
+        is_exact = note.delegation_id is not None and can.has_small_model and can.speaks_verbatim
+        cues.add(data, Cue("commentary", text if is_exact else ""))
     data.emit(events.Acknowledged(note.kind, data.input_ms))
 
 

@@ -11,7 +11,6 @@ from stayline.domain.config import Config, NamedTool
 from stayline.domain.items import Item, Message
 from stayline.domain.limits import MAX_BACKEND_BYTES, MAX_BACKEND_ITEMS
 from stayline.domain.validation import Json
-from stayline.values.calendar import annotated, now_by, today_is
 from stayline_worker.session.state.data import SessionData
 
 _SPOKEN = "Your reply is spoken aloud to a caller, so keep it short and plain."
@@ -28,19 +27,6 @@ def request_for(config: Config, *, is_first: bool) -> Json:
         choice = config.tool_choice
         request["tool_choice"] = {"type": "function", "name": choice.name} if isinstance(choice, NamedTool) else choice
     return request | given
-
-
-def with_clock(data: SessionData, request: Json) -> Json:
-    """The backend is told the date as the voice is."""
-    if (now := now_by(data.config.clock, data.notes.runtime)) is None:
-        return request
-    shown = [
-        each | {"content": annotated(each["content"], now.date())}
-        if each.get("role") == "user" and isinstance(each["content"], str)
-        else each
-        for each in request["input"]
-    ]
-    return request | {"instructions": f"{request['instructions']}\n\n{today_is(now)}", "input": shown}
 
 
 def unseen(data: SessionData, seen_id: str | None) -> list[Item]:

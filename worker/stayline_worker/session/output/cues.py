@@ -48,7 +48,7 @@ def deadline_ms(data: SessionData) -> int | None:
 def settings_for(data: SessionData, cue: Cue) -> ResponseConfig:
     if cue.kind == "holding":
         return ResponseConfig(data.config, {"filler": "holding_phrase"}, verbatim=cue.text, is_filler=True)
-    return ResponseConfig(data.config, verbatim=cue.text, cue=cue.kind)
+    return ResponseConfig(data.config, {"delegation": cue.kind}, verbatim=cue.text, cue=cue.kind)
 
 
 def note_begun(data: SessionData, cue: Cue, response_id: str) -> None:

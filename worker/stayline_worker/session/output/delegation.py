@@ -18,6 +18,8 @@ from stayline.domain.items import BACKEND, DELEGATE, FunctionOutput, McpCall, Me
 from stayline.domain.limits import APPLICATION_WAIT_MS, KIB, MAX_QUEUED_BYTES, MAX_QUEUED_ITEMS, MAX_TEXT_CHARS
 from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json, shorten
+from stayline.values.calendar import now_by
+from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import RunJob
 from stayline_worker.session.output import backend_input, cues
 from stayline_worker.session.state.data import SessionData
@@ -50,7 +52,7 @@ def _takes_every_turn(config: Config) -> bool:
     if config.delegation is None or config.delegation.when in ("always", "model"):
         return config.delegation is not None and config.delegation.when == "always"
     own_tools = config.delegation.responses.get("tools") or config.tools or config.mcp_servers
-    return _is_job(config) and bool(own_tools) and not config.capabilities.decides_to_delegate
+    return _is_job(config) and bool(own_tools) and config.capabilities.has_small_model
 
 
 def is_busy(data: SessionData) -> bool:
@@ -82,6 +84,10 @@ def _described(tool: Json) -> str:
     return f"{shorten(str(name).strip().rstrip('.'), _MAX_DESCRIPTION_CHARS)}."
 
 
+def without_own_tool(config: Config, calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
+    return [made for made in calls if made.name != TOOL] if config.delegation else calls
+
+
 def takes_over(data: SessionData, response: Response, settings: ResponseConfig) -> bool:
     """Whether a response that has yet to speak is not the voice's to make at all."""
     if settings.config.delegation is None or settings.verbatim or settings.cue or settings.context is not None:
@@ -91,6 +97,10 @@ def takes_over(data: SessionData, response: Response, settings: ResponseConfig) 
         return bool(data.notes.work.item_id)
     is_turn = isinstance(last, Message) and last.role == "user" and bool(last.text.strip())
     return is_turn and takes_next_turn(data) and not settings.after_silence
+
+
+def _is_voices(item: object) -> bool:
+    return isinstance(item, Message) and item.role == "assistant" and not item.cue
 
 
 def _is_filler(item: object) -> bool:
@@ -140,7 +150,9 @@ def _announce(data: SessionData, job_id: str | None) -> None:
 def _start_round(data: SessionData) -> None:
     work = data.notes.work
     said = [] if work.calls else backend_input.unseen(data, work.seen_id)
-    backend_input.extend(data, [*backend_input.as_input(said), *_answers(data), *work.queued])
+    # Where the backend gets every turn, the voice has only filled the waits since it last looked.
+    shown = [each for each in said if not (work.seen_id and _takes_every_turn(data.config) and _is_voices(each))]
+    backend_input.extend(data, [*backend_input.as_input(shown), *_answers(data), *work.queued])
     request = backend_input.request_for(data.config, is_first=not work.calls)
     _update(data, round_id=data.new_id("round"), request=request, calls=(), queued=(), continues=False)
     _update(data, seen_id=said[-1].id if said else work.seen_id)
@@ -212,7 +224,10 @@ def due(data: SessionData) -> RunJob | None:
 
 
 def request(data: SessionData, _: RunJob) -> Json:
-    return backend_input.with_clock(data, data.notes.work.request | {"input": list(data.notes.backend_input)})
+    """A request of the Responses API, with the fields of `DelegatingCall`."""
+    now = now_by(data.config.clock, data.notes.runtime)
+    ours = {"check_arguments": data.config.check_arguments, "now": now and now.isoformat()}
+    return data.notes.work.request | {"input": list(data.notes.backend_input)} | ours
 
 
 def receive(data: SessionData, need: RunJob, result: Sequence[Json] | Problem) -> None:
@@ -288,9 +303,11 @@ def _fail(data: SessionData, message: str, *, was_refused: bool) -> None:
 
 
 def _go_on(data: SessionData) -> None:
+    """Where the backend gets every turn, it also gets those that came while it worked: one may be a correction."""
     work = data.notes.work
-    if _is_job(data.config) and (work.again or work.continues):
-        _open(data, is_clients=not work.again)
+    again = work.again or (_takes_every_turn(data.config) and bool(backend_input.unseen(data, work.seen_id)))
+    if _is_job(data.config) and (again or work.continues):
+        _open(data, is_clients=not again)
 
 
 def _settle(data: SessionData, *, output: str | None = None, error: str | None = None) -> None:

@@ -22,9 +22,11 @@ from stayline_worker.session.state.response import Response
 _MAX_QUESTION_CHARS = 200
 # A system message would join the instructions, and so hold for ever.
 _NOTES = {
-    "commentary": "(A note for you, which the caller has not heard. Pass it on to them now, or do as it says: {})",
+    "commentary": "(Note to the assistant: {})",
     "thinking": "(For your information, not said by the caller: {})",
 }
+# A small model that is shown a call without its output writes one itself.
+_AT_WORK = "I am looking into that, and will tell you in a moment."
 _SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
 _REQUEST = re.compile(r"(?i)[?\uff1f\u061f]|\b(?:please|I(?:'ll)? need|(?:tell|give) me)\b")
 
@@ -53,6 +55,8 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
         match item:
             case items.Message(role="system", cue="commentary" | "thinking"):
                 messages.append(Message("user", _NOTES[item.cue].format(item.text)))
+            case items.McpCall(output=None, error=None) if items.is_delegation(item):
+                messages.append(Message("assistant", _AT_WORK))
             case items.Message(is_filler=False):
                 typed = "\n".join(part.text for part in item.content if isinstance(part, items.Text))
                 messages.append(Message(item.role, item.text, (audio or {}).get(item.id, b""), typed=typed))

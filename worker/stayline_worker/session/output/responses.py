@@ -272,12 +272,10 @@ class Responses:
         """Without `answers`, the caller's turn that is due an answer is left to the response that comes next."""
         data, state, settings = self._data, self._state, self._settings(response)
         response.move("end")
-        own = [
-            made
-            for made in calls
-            if response.out_of_band or not settings.config.delegation or made.name != delegation.TOOL
-        ]
+        own = calls if response.out_of_band else delegation.without_own_tool(settings.config, calls)
         delegates, calls = len(own) < len(calls), own
+        if delegates:  # A Realtime client has no other way to know that more will come.
+            settings = replace(settings, metadata=(settings.metadata or {}) | {"delegation": "began"})
         output: list[Item] = []
         if response.has_message:
             output.append(item := speaking.finish(data, response, status))

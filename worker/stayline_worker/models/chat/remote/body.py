@@ -50,7 +50,7 @@ def continues(server: ChatServer, request: ChatRequest) -> bool:
 
 
 def _body(server: ChatServer, request: ChatRequest, messages: Sequence[Json]) -> Json:
-    features = frozenset() if request.call else server.features
+    features = frozenset() if request.is_urgent else server.features
     said, tokens_used = (request.said, request.used.output) if continues(server, request) else ("", 0)
     optional = {
         # With the same seed, a reply that is written again after a takeover is likely to come out the same.
@@ -80,7 +80,7 @@ def _body(server: ChatServer, request: ChatRequest, messages: Sequence[Json]) ->
     if "reasoning" not in features:
         messages = [{name: value for name, value in message.items() if name != "reasoning"} for message in messages]
     stream_options = {"include_usage": True}
-    if server.is_vllm and not request.call:
+    if server.is_vllm and not request.is_urgent:
         stream_options["continuous_usage_stats"] = True  # So a job that is cancelled or taken over has a true usage.
     fixed = {"model": server.model, "messages": messages, "stream": True, "stream_options": stream_options}
     return body | request.extra_fields | fixed

@@ -32,8 +32,7 @@ class ChatServers:
         async def begin(chat: RemoteChat) -> tuple[ChatEvent | None, AsyncGenerator[ChatEvent, None]]:
             return await anext(reply := chat.generate(request), None), reply
 
-        # Nobody waits in silence for a job, whose prompt may be long.
-        first, rest = await self._servers.ask(begin, FIRST_WAIT_S if request.call else None)
+        first, rest = await self._servers.ask(begin, FIRST_WAIT_S if request.is_urgent else None)
         async with aclosing(rest):
             if first:
                 yield first

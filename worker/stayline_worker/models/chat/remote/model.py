@@ -100,7 +100,7 @@ class RemoteChat:
     async def _open(self, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
         """Return the events up to the model's first token, and the rest to come. Only until then do we ask again."""
         try:
-            async with asyncio.timeout(_CALL_WAIT_S if request.call else _JOB_WAIT_S):
+            async with asyncio.timeout(_CALL_WAIT_S if request.is_urgent else _JOB_WAIT_S):
                 for body in bodies(self._server, request):
                     try:
                         return await self._send(body, request)
@@ -124,7 +124,7 @@ class RemoteChat:
 
     async def _send(self, body: Json, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
         # A call's request is made again if it stalls once the server has taken it. The next try gets all the time.
-        stalls_s = iter([endpoint.FIRST_BYTE_WAIT_S] if request.call else [])
+        stalls_s = iter([endpoint.FIRST_BYTE_WAIT_S] if request.is_urgent else [])
 
         async def attempt(sent: Json) -> tuple[list[ChatEvent], _Batches]:
             return await anext(batches := self._exchange(sent, request, next(stalls_s, None))), batches
