@@ -156,7 +156,7 @@ async def test_a_realtime_call_delegates_and_its_client_runs_the_backends_tools(
     session = {
         "instructions": "Take bookings.",
         "tools": [BOOK],
-        "delegation": {"type": "responses", "responses": {"model": "thinker"}},
+        "delegation": to_backend(),
     }
     await wire.open(stack.url, session, headers=bearer())
     await wire.ask("Book for 2 in Oslo.")

@@ -32,7 +32,7 @@ from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher, Rules
 from stayline_worker.session.input import notes
 from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunJob, RunTool
-from stayline_worker.session.output import captions, cues, delegation, goodbye, mcp, playout, privacy, requests
+from stayline_worker.session.output import captions, cues, delegation, goodbye, mcp, privacy, requests
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, SessionData, decode_notes
 from stayline_worker.session.state.held_turns import digest_of
@@ -106,9 +106,8 @@ class Session:
         history = config.live.history if config.live else ()
         config = replace(config, live=config.live and replace(config.live, history=()))
         session = cls(data := SessionData(id_tag, Notes(config, runtime), State(), (), Tape(Mark()), now_ms), rules)
-        if config.phone:  # It is answered before its first stream comes.
-            data.state.attached = False
-            playout.note_connection(data, paced=True)
+        if config.phone:
+            session._parts.await_first_stream()
         data.emit(events.SessionCreated(config, session._parts.turn_status()))
         for message in history:
             notes.add_message(data, message.role, message.text)

@@ -144,6 +144,11 @@ class Dispatcher:
         if was_attached != presence.attached:
             heard.note_unplayed(data)
 
+    def await_first_stream(self) -> None:
+        """A phone call is answered before it has a caller."""
+        self._data.state.attached = False
+        playout.note_connection(self._data, paced=True)
+
     def _greet(self, join: commands.Join) -> None:
         data = self._data
         data.state.has_guests = True
