@@ -5,8 +5,10 @@ import contextlib
 
 import orjson
 
-from stayline.dialects import BETA, DIALECTS, REALTIME
+from stayline.dialects import BETA, DIALECTS, LIVE, REALTIME
+from stayline.dialects.live.encode import AUDIO_DELTA, FOR_THE_GATEWAY
 from stayline.domain import commands
+from stayline.domain.config import Delegation, Live
 from stayline.domain.errors import Problem, Refusal
 from stayline_worker.engine import Notice, ToolCall
 from stayline_worker.session import needs
@@ -38,14 +40,17 @@ def _known_types(dialect):
                 try:
                     dialect.decode({"type": node.value})
                 except Refusal as refusal:
-                    if refusal.problem.code == "unknown_event":
+                    if refusal.problem.code == "unknown_event" or (
+                        dialect is LIVE and refusal.problem.code == "unsupported_event"
+                    ):
                         continue
                 yield node.value
 
 
 def _tour(dialect, event, *, in_mid_reply):
     """What is said when the event comes after a spoken turn, and the engine then does all that is due."""
-    driver = Driver(can={"speaks_verbatim": True}, **{} if dialect in (REALTIME, BETA) else DUPLEX)
+    settings = {"live": Live(), "delegation": Delegation("client", when="always")} if dialect is LIVE else DUPLEX
+    driver = Driver(can={"speaks_verbatim": True}, **{} if dialect in (REALTIME, BETA) else settings)
     said = driver.type("hi", item_id="ITEM") + driver.hear(noise(200))
     if in_mid_reply:
         said += driver.send(commands.EndTurn()) + driver.transcribe("words")
@@ -76,6 +81,10 @@ def facts():
     text_reply = {"type": "response.create", "response": {"modalities": ["text"]}}
     for name, dialect in DIALECTS.items():
         yield f"client events of {name}", _known_types(dialect)
-        for event in (*good.REALTIME, *good.TRANSCRIPTION, *good.DUPLEX, text_reply):
-            for wire in (*_tour(dialect, event, in_mid_reply=False), *_tour(dialect, event, in_mid_reply=True)):
-                yield f"event of {name} {wire['type']}", _paths(wire)
+        for event in good.LIVE if dialect is LIVE else (*good.REALTIME, *good.TRANSCRIPTION, *good.DUPLEX, text_reply):
+            for wire in (
+                *_tour(dialect, event, in_mid_reply=False),
+                *_tour(dialect, event, in_mid_reply=dialect is not LIVE),
+            ):
+                if dialect is not LIVE or wire["type"] not in (AUDIO_DELTA, *FOR_THE_GATEWAY):
+                    yield f"event of {name} {wire['type']}", _paths(wire)

@@ -39,7 +39,8 @@ def chaos(tmp_path, *flags, sabotage=""):
 
 
 def test_every_kind_of_fault_loses_nothing(tmp_path):
-    status, found = chaos(tmp_path, "--faults", len(FAULTS), "--with-backend")
+    status, found = chaos(tmp_path, "--faults", len(FAULTS), "--with-backend", "--calls", 8, "--live-calls", 2)
+    assert found["delegations"] > 0
     assert found["sideband_events"] * found["samples_archived"] > 0
     assert (status, found["calls_lost"], found["samples_lost"], found["samples_repeated"]) == (0, 0, 0, 0)
     assert all(found["gaps"][name]["calls_hit"] > 0 for name in FAULTS)

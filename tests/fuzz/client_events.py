@@ -118,6 +118,44 @@ DUPLEX = [
     {"type": "turn.signal", "event": "conversation.item.delete", "payload": {"item_id": "ITEM"}},
     *({"type": kind} for kind in ("barge_in", "input.cancel", "session.heartbeat")),
 ]
+_BACKEND = {
+    "type": "responses",
+    "responses": {
+        "model": "m",
+        "instructions": "Be right.",
+        "tools": _TOOLS,
+        "tool_choice": "auto",
+        "max_output_tokens": 99,
+        "text": {"verbosity": "low"},
+    },
+    "acknowledgement_delay_ms": 10,
+    "when": "always",
+}
+LIVE = [
+    append(noise(99), type="session.input_audio.append"),
+    {"type": "session.update", "event_id": "e", "session": {"delegation": _BACKEND}},
+    *(
+        {"type": f"session.{kind}.append", "content": "Hi.", "delegation_id": None}
+        for kind in ("instructions", "thinking", "commentary")
+    ),
+    *({"type": kind} for kind in ("session.input_audio.mute", "session.input_audio.unmute", "response.create")),
+    {"type": "response.item.create", "item": user_text("typed")["item"]},
+    {"type": "response.item.create", "item": {"role": "developer", "content": "Note."}},
+    {"type": "response.item.create", "item": tool_output("CALL", "out")["item"]},
+    {"type": "response.item.create", "item": {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}},
+]
+LIVE_START = {
+    "type": "session.start",
+    "session": {
+        "model": "m",
+        "instructions": "Be brief.",
+        "input": [{"role": "user", "content": [{"type": "input_text", "text": "hi"}]}],
+        "audio": {"format": {"type": "audio/pcm", "rate": 16_000}, "output": {"voice": {"id": "v"}}},
+        "delegation": _BACKEND,
+        "speech_eagerness": "high",
+        "client": {"data_channel": {"allowed_client_events": "all", "allowed_server_events": [{"type": "error"}]}},
+    },
+}
 OPENINGS = [
     {"type": "session.create", "session": settings | {"model": "m", "initial_user_text": "hi"}}
     for settings in (_GA, _BETA, _DUPLEX, {"extra_body": {"auto_response": True}, "ref_audio": "data:,"})

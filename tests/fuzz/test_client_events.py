@@ -7,6 +7,7 @@ import pytest
 
 from tests.fuzz import client_events as good
 from tests.fuzz.mutation import SCALE, chances, damaged, mutated
+from tests.support.live import LiveWire
 from tests.support.waiting import eventually
 from tests.support.wire import BetaWire, FlatWire, OmniWire, Wire
 
@@ -92,3 +93,25 @@ async def test_a_call_goes_on_whatever_it_is_sent_and_its_state_can_be_loaded(st
     assert "Traceback" not in stack.logs
     # The cases must get past the parser, or they test little.
     assert {"response.done", "conversation.item.truncated", "response.function_call_arguments.done"} <= seen
+
+
+async def test_the_same_for_a_live_session(stack, wires):
+    seen = set()
+    for chance in chances(30):
+        wire = await wires(LiveWire).dial(stack.url)
+        wire.check = lambda event: None
+        await wire.send(mutated(chance, [good.LIVE_START]).decode())
+        if (first := await wire.receive())["type"] == "error":
+            assert (await wire.ending())[1] == 4400
+            await wire.start(stack.url, streams=False, **good.LIVE_START["session"])
+        else:
+            wire.adopt(first)
+        for _ in range(10):
+            await wire.send(*(frame_for(chance, good.LIVE, wire) for _ in range(5)))
+            await goes_on(wire)
+        await wire.resume(stack.url)
+        await goes_on(wire)
+        wire.drop()
+        seen |= {event["type"] for event in wire.events}
+    assert "Traceback" not in stack.logs
+    assert {"response.event", "session.updated", "session.commentary.appended"} <= seen
