@@ -3,5 +3,5 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [redis.yaml, gateway.yaml, worker.yaml]
 images:
-  - { name: stayline-gateway, newName: registry.example.com/stayline-gateway, newTag: 0.1.0 }
-  - { name: stayline-worker, newName: registry.example.com/stayline-worker, newTag: 0.1.0 }
+  - { name: stayline-gateway, newName: registry.example.com/stayline-gateway, newTag: 0.2.0 }
+  - { name: stayline-worker, newName: registry.example.com/stayline-worker, newTag: 0.2.0 }
