@@ -56,6 +56,8 @@ async def measure(url: str, name: str, said: list[tuple[bytes, str]]) -> list[ob
         false += bool(of_type(await listen(backend, 3), STARTED))
         line.unsaid += convert(pcm, NATIVE, ULAW)
         began, events = time.monotonic(), await listen(backend, len(line.unsaid) / 8000 + 3)
+        while len(of_type(events, TRANSCRIBED)) < len(of_type(events, "input_audio_buffer.committed")):
+            events += await listen(backend, 0.5)
         heard = [event["transcript"] for event in of_type(events, TRANSCRIBED)]
         wrong, turns = wrong + errors(words(text), words(" ".join(heard))), turns + len(heard)
         delays += [event["at"] - began for event in of_type(events, STARTED)[:1]]

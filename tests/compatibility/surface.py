@@ -1,5 +1,6 @@
 """The public surface as the code has it. `python -m tests.compatibility.surface` records what is new."""
 
+import base64
 import contextlib
 import dataclasses
 import importlib
@@ -14,7 +15,7 @@ from stayline.domain.errors import CloseCode
 from stayline_cli.main import main
 from stayline_gateway import metrics as gateway_metrics
 from stayline_gateway.app import Gateway
-from stayline_gateway.settings import GatewaySettings
+from stayline_gateway.settings import GatewaySettings, PhoneSettings
 from stayline_worker import metrics as worker_metrics
 from tests.compatibility import stored_shapes, wire_shapes
 from tests.support.processes import ROOT
@@ -89,7 +90,11 @@ def commands(command=main, path="command stayline"):
 
 def routes():
     settings = dict.fromkeys((field.name for field in dataclasses.fields(GatewaySettings)), 1)
-    app = Gateway(None, GatewaySettings(**settings | {"api_key": (), "allow_origin": ()})).app
+    key = base64.b64encode(bytes(32)).decode()
+    phone = PhoneSettings(
+        public_url="https://example.com", twilio_auth_token=["t"], telnyx_public_key=[key], asterisk_password=["p" * 32]
+    )
+    app = Gateway(None, GatewaySettings(**settings | {"api_key": (), "allow_origin": ()}), phone=phone).app
     for route in app.routes:
         if not route.path.startswith("/console/") or route.path == "/console/stayline.js":
             yield f"route {route.path}", getattr(route, "methods", ["WS"])

@@ -134,6 +134,8 @@ class Request:
     slack_ms: Callable[[], float] = field(default=lambda: 0.0, compare=False)
     # Only for an engine that `speaks_verbatim`: the whole reply, to be said as it stands.
     verbatim: str = ""
+    # Calls with the same tenant may share what an engine has cached. If it is empty, share nothing.
+    tenant: str = ""
 
 
 @dataclass(frozen=True)

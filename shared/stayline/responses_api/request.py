@@ -57,6 +57,7 @@ class DelegatingCall(Struct, frozen=True):
     check_arguments: bool = True
     # The caller's date and time in ISO 8601, if they are known.
     now: str | None = None
+    tenant: str = ""
 
 
 class JobRequest(Struct):

@@ -180,6 +180,24 @@ def test_its_beginning_seldom_moves_and_never_for_the_callers_newest_words(casca
     assert 2 <= len(set(map(tuple, after))) <= 8
 
 
+async def test_a_tenants_calls_share_their_instructions_and_fixed_phrases_and_nothing_else(cascade, monkeypatch):
+    config = Config("cascade", instructions="You know all the capitals. " * 20, max_output_tokens=8)
+    voice, spoken, replies = cascade._speech._default, [], []
+    monkeypatch.setattr(
+        voice, "speak", lambda words, speed, speak=voice.speak: spoken.append(words) or speak(words, speed)
+    )
+    for number, tenant in enumerate(("ours", "ours", "theirs", "")):
+        request = Request(
+            config, [Message("user", "What is the capital of Italy?")], conversation_id=f"{number}", tenant=tenant
+        )
+        pieces = [piece async for piece in cascade.respond(request)]
+        replies.append((text_of(pieces), pieces[-1].usage.cached_tokens > 100))
+        assert pieces[-1].usage.cached_tokens < pieces[-1].usage.input_tokens - 7
+        assert [piece async for piece in cascade.respond(Request(config, [], verbatim="Hold on.", tenant=tenant))]
+    assert replies == [(replies[-1][0], is_shared) for is_shared in (False, True, False, False)]
+    assert spoken.count("Hold on.") == 3
+
+
 async def test_a_call_reads_only_its_newest_turn_and_gets_the_reply_that_it_would_without_a_cache(cascade, monkeypatch):
     config = Config("cascade", instructions="You know all capitals. " * 20, modality="text", max_output_tokens=8)
     messages = [Message("user", "What is the capital of Spain?"), Message("assistant", "Madrid.")]

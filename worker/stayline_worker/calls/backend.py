@@ -67,7 +67,9 @@ class Backend:
             parse_request(body | {"store": False, "truncation": "auto"}),
             parse_input(body["input"], job.id),
         )
-        request.delegated_by = DelegatingCall(f"{self.call.session_id}:backend", body["check_arguments"], body["now"])
+        request.delegated_by = DelegatingCall(
+            f"{self.call.session_id}:backend", body["check_arguments"], body["now"], self.tenant
+        )
         request.model, offer = await self._resolve_model(request.model)
         request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
         ignored = leave_out_unserved(request, offer)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
@@ -12,7 +13,7 @@ from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.runtime.tasks import Background, cancel
 from stayline_worker.calls.backend import Backend
 from stayline_worker.calls.replies import ReplyRun
-from stayline_worker.engine import Engine, EngineError, Judgement, Output, SessionState
+from stayline_worker.engine import Engine, EngineError, Judgement, Output, Request, SessionState
 from stayline_worker.metrics import Stopwatch
 from stayline_worker.plugins.results import checked
 from stayline_worker.plugins.validation import validate_state
@@ -116,7 +117,7 @@ class EngineTasks:
         speculation, run = self._speculative
         new = [need for need in due if isinstance(need, needs.Respond) and need not in self._running]
         for need in new if speculation in self._running else ():
-            if run.can_serve(self._session.input_for(need)):
+            if run.can_serve(self._request_for(need)):
                 self._running[need] = self._running.pop(speculation)
                 run.need.set_result(need)
         if speculation not in self._running:
@@ -188,7 +189,7 @@ class EngineTasks:
 
     async def _read_ahead(self, need: needs.ReadAhead) -> None:
         """A failure is only logged: the response will meet it too, and tell the client."""
-        await self._ask(lambda: self._engine.read_ahead(self._session.input_for(need)), "reading", ENGINE_WAIT_S)
+        await self._ask(lambda: self._engine.read_ahead(self._request_for(need)), "reading", ENGINE_WAIT_S)
         self._session.receive_result(need, None)
 
     async def _feed(self, need: needs.FeedUnit) -> None:
@@ -218,7 +219,7 @@ class EngineTasks:
         return await self._ask(ask_and_save, "a stream", wait_s)
 
     async def _respond(self, need: needs.Respond | needs.Speculate) -> None:
-        run, about = ReplyRun(self._session, self._session.input_for(need), self._changed, self._tick), "an early reply"
+        run, about = ReplyRun(self._session, self._request_for(need), self._changed, self._tick), "an early reply"
         if isinstance(need, needs.Speculate):
             self._speculative = (need, run)
         else:
@@ -254,6 +255,9 @@ class EngineTasks:
                 self._notify()
                 while session.has_full_commit:
                     await self._changed.wait()
+
+    def _request_for(self, need: needs.Need[Request, Any]) -> Request:
+        return replace(self._session.input_for(need), tenant=self._backend.tenant if self._backend else "")
 
     def _tick(self) -> None:
         self._session.advance(self._now_ms())

@@ -110,6 +110,18 @@ def test_no_call_gets_anothers_cache_and_the_stalest_goes_when_room_runs_out(net
     assert [len(caches.of(name).align(TEXT)) for name in "cab"] == [1, 1, 200]
 
 
+def test_calls_that_begin_together_read_their_agents_part_once_and_then_go_their_own_ways(net):
+    caches, common = PromptCaches(net), TEXT[:100]
+    first, second, shared = caches.of("a"), caches.of("b"), caches.of_agent("ours", common)
+    steps = [cache.begin_with(shared, common, 50) for cache in (first, second, first, second)]
+    assert steps == [False, False, True, True]
+    for cache, tokens in ((first, TEXT), (second, [*common, 7, 8])):
+        assert cache.align(tokens) == tokens[100:]
+        assert is_close(cache.feed(tokens, 200), whole(net, tokens))
+    others = (("ours", common), ("theirs", common), ("ours", common[:-1]))
+    assert [len(caches.of_agent(*key)) for key in others] == [100, 0, 0]
+
+
 def test_a_model_that_departs_from_its_family_runs_in_torch(caplog):
     model = made()
     assert isinstance(network._in_int8(model), Llama)

@@ -147,6 +147,12 @@ class Cascade(HearingEngine):
             yield await self._say(rest, request, usage)
 
     async def _say(self, phrase: str, request: Request, usage: Usage) -> Phrase:
+        if phrase and request.verbatim and request.tenant and not isinstance(self._speech, SpeechServers):
+            return Phrase(
+                phrase,
+                await self._speech.speak_fixed(phrase, request.config, request.slack_ms(), request.tenant),
+                usage,
+            )
         pcm = await self._speech.speak(phrase, request.config, request.slack_ms()) if phrase else b""
         return Phrase(phrase, pcm, usage)
 

@@ -56,6 +56,7 @@ def _as_call(job: ChatRequest) -> Request:
         slack_ms=lambda: _SLACK_MS,
         response_id=job.response_id,
         conversation_id=job.delegated_by.conversation_id,
+        tenant=job.delegated_by.tenant,
     )
 
 

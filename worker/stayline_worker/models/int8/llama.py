@@ -45,6 +45,10 @@ class Llama:
     def size_of(self, past: Past) -> int:
         return past.nbytes
 
+    def copy_of(self, past: Past) -> Past:
+        (copy := self.new_past()).copy_new(0, past, 0)
+        return copy
+
     def rewind(self, past: Past, length: int) -> bool:
         self._leave_batch(past)
         past.lengths[0] = length

@@ -1,6 +1,7 @@
 """Text to speech, by Piper."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from stayline_worker.models.speech.speakable import speakable
 # Piper scales each sentence to full range, and resampling would then clip it.
 _VOLUME = 0.8
 _SENTENCE_PAUSE_MS = 150
+_KEPT_PHRASES = 128
 
 
 class Voice:
@@ -44,6 +46,9 @@ class LocalSpeech:
     def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
         self._options = options
         self._scheduler = scheduler
+        self._speak_once: Callable[[str, Voice, str, float], bytes] = lru_cache(_KEPT_PHRASES)(
+            lambda _tenant, voice, phrase, speed: voice.speak(phrase, speed)
+        )
 
     async def start(self) -> None:
         paths, loaded = files.voices(self._options), {}
@@ -66,3 +71,10 @@ class LocalSpeech:
         """Without `slack_ms` no caller is waiting, and the phrase gets only the time that calls leave over."""
         voice = self._voices.get(config.voice.lower(), self._default)
         return await self._scheduler.run(partial(voice.speak, phrase, config.speed), slack_ms=slack_ms)
+
+    async def speak_fixed(self, phrase: str, config: Config, slack_ms: float, tenant: str) -> bytes:
+        """For words that the tenant's calls may well say again, such as a greeting. Their audio is kept."""
+        voice = self._voices.get(config.voice.lower(), self._default)
+        return await self._scheduler.run(
+            partial(self._speak_once, tenant, voice, phrase, config.speed), slack_ms=slack_ms
+        )

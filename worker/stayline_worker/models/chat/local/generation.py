@@ -24,6 +24,8 @@ _DEFAULT_CONTEXT_TOKENS = 4096
 _CALL_MAX_TOKENS, JOB_MAX_TOKENS = 1024, 4096
 # A more urgent call may have to wait for one step, which on a CPU is about 0.1 s.
 _PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
+# Fewer are read about as quickly as they are copied.
+_MIN_SHARED_TOKENS = 64
 # Where the tag is several tokens, its last one could run on into other text. So the model is not left to write that.
 _OPENING_TAG = re.compile(rf"{tagged_calls.OPEN[:-1]}(>?)$")
 # No spoken reply begins with a brace or a bracket: the model is calling a tool in a syntax of its own.
@@ -84,6 +86,12 @@ class Generation:
         self._logprobs: list[Json] = []
         self.cache = checkpoint.caches.of(call.conversation_id if call else "")
         self._cached = min(len(self.tokens) - len(self.cache.align(self.tokens)), len(self._prompt))
+        self._shared: tuple[PromptCache, list[int]] | None = None
+        if call and call.tenant and len(self._prompt) - self._cached >= _MIN_SHARED_TOKENS:
+            common = prompter.agents_part(self._prompt, call.config.instructions, tools, request.now)
+            if len(common) - self._cached >= _MIN_SHARED_TOKENS:
+                self._shared = (checkpoint.caches.of_agent(call.tenant, common), common)
+                self._cached = max(self._cached, len(self._shared[0]))
         self.has_read_prompt = self.complete = self._in_tool_call = False
         penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
         self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})
@@ -114,6 +122,10 @@ class Generation:
     @torch.inference_mode()
     def forward(self) -> torch.Tensor | None:
         """Read one step's worth of tokens. Once all are read, return the logits for the next."""
+        if self._shared:
+            if not self.cache.begin_with(*self._shared, _PREFILL_TOKENS_PER_STEP):
+                return None
+            self._shared = None
         images, self._images = self._images, {}  # A prompt with images is read whole.
         logits = self.cache.feed(self.tokens, len(self.tokens) if images else _PREFILL_TOKENS_PER_STEP, **images)
         self.has_read_prompt = logits is not None

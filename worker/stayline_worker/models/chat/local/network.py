@@ -1,5 +1,6 @@
 """A chat model's weights, in the fastest form that this machine can run. Everything here blocks."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,6 +32,9 @@ class Eager:
     def size_of(self, past: DynamicCache) -> int:
         held = (value for layer in past.layers for value in vars(layer).values())
         return sum(value.nbytes for value in held if isinstance(value, torch.Tensor))
+
+    def copy_of(self, past: DynamicCache) -> DynamicCache:
+        return copy.deepcopy(past)
 
     def rewind(self, past: DynamicCache, length: int) -> bool:
         """Keep only the first `length` tokens. Return False if a sliding window or a recurrent layer prevents it."""

@@ -1,7 +1,7 @@
 """The keys and values of the tokens that a chat model has read. Losing them costs time and changes no reply."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,9 @@ class PromptCache:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._clear()
+
+    def __len__(self) -> int:
+        return len(self._tokens)
 
     @property
     def nbytes(self) -> int:
@@ -40,14 +43,25 @@ class PromptCache:
 
     def feed(self, tokens: list[int], max_new: int, **images: torch.Tensor) -> torch.Tensor | None:
         """Read up to `max_new` more of `tokens`. Once all are read, return the logits for the next."""
-        new = self.align(tokens)[:max_new]
+        logits = self._read(self.align(tokens)[:max_new], **images)
+        return logits if len(self._tokens) == len(tokens) else None
+
+    def begin_with(self, shared: "PromptCache", tokens: list[int], max_new: int) -> bool:
+        """`shared` is for just these tokens. Read more of them into it, or once it has all, copy it and return True."""
+        if new := tokens[len(shared) :][:max_new]:
+            shared._read(new)
+            return False
+        self._past, self._tokens = self._network.copy_of(shared._past), list(tokens)
+        return True
+
+    def _read(self, new: list[int], **images: torch.Tensor) -> torch.Tensor:
         try:
             logits = self._network.forward(self._past, new, **images)
         except Exception:
             self._clear()
             raise
         self._tokens += new
-        return logits if len(self._tokens) == len(tokens) else None
+        return logits
 
     @staticmethod
     def feed_each(caches: Sequence["PromptCache"], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
@@ -64,22 +78,29 @@ class PromptCache:
 
 
 class PromptCaches:
-    """One for each call. None is shared, so that no caller can tell from the latency what another has said."""
+    """One for each call, and one for each agent's instructions and tools, from which its calls begin.
+
+    What a caller says is never shared, or another could tell it from the latency. An agent's cache is found only by
+    all of its tokens, so that nobody can guess those one at a time.
+    """
 
     def __init__(self, network: Network) -> None:
         self._network = network
         # Each with the time of its last use, oldest first.
-        self._kept: dict[str, tuple[PromptCache, float]] = {}
+        self._kept: dict[Hashable, tuple[PromptCache, float]] = {}
 
-    def of(self, conversation_id: str) -> PromptCache:
-        """An empty id gets a new cache, which is not kept."""
-        cache = self._kept.pop(conversation_id)[0] if conversation_id in self._kept else PromptCache(self._network)
+    def of_agent(self, tenant: str, tokens: list[int]) -> PromptCache:
+        return self.of((tenant, *tokens))
+
+    def of(self, key: Hashable) -> PromptCache:
+        """An empty key gets a new cache, which is not kept."""
+        cache = self._kept.pop(key)[0] if key in self._kept else PromptCache(self._network)
         now, total_bytes = time.monotonic(), cache.nbytes + sum(other.nbytes for other, _ in self._kept.values())
         for other_id, (other, used_at) in list(self._kept.items()):
             if total_bytes <= _MAX_BYTES and now - used_at < _TTL_S:
                 break
             total_bytes -= other.nbytes
             del self._kept[other_id]
-        if conversation_id:
-            self._kept[conversation_id] = (cache, now)
+        if key:
+            self._kept[key] = (cache, now)
         return cache

@@ -108,6 +108,14 @@ class Prompter:
                 start = index
         return least if start == newest else rendered_from(start)
 
+    def agents_part(
+        self, prompt: list[int], instructions: str, tools: Sequence[Tool], now: datetime | None
+    ) -> list[int]:
+        """The beginning of a call's prompt that every call with these instructions and tools has."""
+        others = (self.prompt(instructions, [Message("user", words)], tools, now) for words in ("A", "1"))
+        same = itertools.takewhile(lambda tokens: len(set(tokens)) == 1, zip(prompt, *others, strict=False))
+        return [tokens[0] for tokens in same]
+
     def _cost(self, message: Message) -> int:
         texts = (message.text, *(call.name + call.arguments for call in message.calls))
         return sum(len(self.encode(text)) + _TOKENS_PER_MESSAGE for text in texts)
