@@ -23,6 +23,12 @@ class LiveCaller(Caller):
         if any(pcm):
             self._sound_s, self._sounded_at = self._sound_s + len(pcm) / BYTES_PER_MS / 1000, time.monotonic()
 
+    def heard(self, text):
+        """A holding phrase may come between the tool and its answer."""
+        print("Assistant:", text, flush=True)
+        if self._forecast_given and "sunny" in text.lower():
+            self.satisfied.set()
+
     async def microphone(self):
         due = time.monotonic()
         for frame in self._frames():

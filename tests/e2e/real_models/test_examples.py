@@ -53,8 +53,9 @@ async def test_a_live_client_is_greeted_interrupts_and_has_a_tool_call_delegated
     for event in (each for each in sent if each["type"] not in ("playout.hold", *FOR_THE_GATEWAY)):
         check_live(event)
     record = await Api(stack.gateways[0]).record(call_id)
-    answers = [item for item in record["items"] if item.get("role") == "assistant"]
-    assert any(item["interrupted"] and "computer" in words(words_of(item)) for item in answers), answers
+    said = [(item["role"], item.get("interrupted")) for item in record["items"] if words_of(item)]
+    asked = [index for index, (role, _) in enumerate(said) if role == "user"]
+    assert said[asked[1] - 1] == ("assistant", True), record
 
 
 @pytest.mark.parametrize("example", sorted(path.stem for path in ROOT.glob("examples/with_*.py")))
