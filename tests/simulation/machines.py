@@ -188,7 +188,9 @@ class _Transport:
             raise Disconnected("closed")
 
     async def ping(self):
-        if self._end.is_silent:
+        if not self._end.is_silent:
+            await asyncio.sleep(0.002)  # The clients' network is never slower, there and back.
+        if self._end.is_silent or not self._end.is_open:
             await asyncio.Future()
 
     async def close(self, reason):

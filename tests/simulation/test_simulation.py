@@ -55,7 +55,7 @@ def test_a_live_call_loses_no_speech_and_gets_each_event_of_its_jobs_once(port, 
         monkeypatch.setattr(Session, "job_cursor", 0)
     elif bug:
         monkeypatch.setattr(Playout, "position", property(lambda self: self._end))
-    tallies = (simulate(port, seed, **SHORT, live=True).tally for seed in range(6 if bug else 1))
+    tallies = (simulate(port, seed, **SHORT, live=True).tally for seed in range(6 if bug else 2))
     assert all(tally.clean and tally.delegations for tally in tallies) == (bug is None)
 
 

@@ -18,7 +18,7 @@ from stayline.domain import commands
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.validation import Json
-from stayline.runtime.tasks import pause
+from stayline.runtime.tasks import Background, pause
 from stayline_gateway.bridge.transport import Disconnected, Ending, KeyPress, Message, Transport, Voice, notify
 from stayline_gateway.transports.live.pacer import Pacer
 from stayline_gateway.transports.live.permissions import Gate
@@ -90,6 +90,7 @@ class SocketCaller(LiveCaller):
         self.playout = self._pacer.playout
         self._sample_bytes = SAMPLE_BYTES
         self._is_closed = False
+        self._sent, self._sent_mark = asyncio.Event(), 0
 
     async def _begin(self, session: Json) -> None:
         self._pacer.set_format(wanted := msgspec.convert(session["audio"]["format"], Format).setting())
@@ -110,30 +111,32 @@ class SocketCaller(LiveCaller):
         await super().send(event)
 
     async def play(self) -> None:
-        pacer = self._pacer
         with contextlib.suppress(Disconnected):  # `receive` will find that out too.
-            while not self._is_closed:
-                self._wake.clear()
-                due_at, now = pacer.due_at(), time.monotonic()
-                if due_at is not None and due_at <= now:
-                    await self._inner.send(_FRAME % b2a_base64(pacer.next_frame(now), newline=False))
-                elif self.playout.is_paused and due_at is None:
-                    await self._wake.wait()
-                elif (wait_s := (pacer.plays_until + _STARVED_S if due_at is None else due_at) - now) > 0:
-                    await pause(self._wake, wait_s)
-                else:
-                    await self._starve()
+            async with Background() as background:
+                background.spawn(self._confirm())
+                await self._send_frames()
 
-    async def _starve(self) -> None:
-        """A client that answers a ping has got all before it, and need not hear the last frames again."""
-        answered = asyncio.create_task(self._inner.ping())
-        answered.add_done_callback(lambda _: self._wake.set())
-        try:
-            await pause(self._wake, _STARVED_S)
-            if answered.done():
-                answered.result()
-                self.playout.confirm(self.playout.mark)
-        finally:
-            answered.cancel()
-        if self._pacer.due_at() is None:
-            self.playout.pause()
+    async def _send_frames(self) -> None:
+        pacer = self._pacer
+        while not self._is_closed:
+            self._wake.clear()
+            due_at, now = pacer.due_at(), time.monotonic()
+            if due_at is not None and due_at <= now:
+                await self._inner.send(_FRAME % b2a_base64(pacer.next_frame(now), newline=False))
+                self._sent_mark = self.playout.mark
+                self._sent.set()
+            elif self.playout.is_paused and due_at is None:
+                await self._wake.wait()
+            elif (wait_s := (pacer.plays_until + _STARVED_S if due_at is None else due_at) - now) > 0:
+                await pause(self._wake, wait_s)
+            else:
+                self.playout.pause()
+
+    async def _confirm(self) -> None:
+        """A client that answers a ping has got all the speech before it. Any other is sent again after a resume."""
+        mark = 0
+        while await self._sent.wait():
+            self._sent.clear()
+            if mark != (mark := self._sent_mark):
+                await self._inner.ping()
+                self.playout.confirm(mark)

@@ -4,7 +4,6 @@ It does no I/O and reads no clock. A client plays all that it is sent, so what i
 and what is sent late in a burst delays all that follows.
 """
 
-from collections import deque
 from collections.abc import Callable
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
@@ -18,8 +17,6 @@ _FRAME_SAMPLES = SAMPLE_RATE // 10
 _JITTER_S = 0.5
 # A client's clock may run faster than ours, by less than this.
 _SKEW = 0.99
-# The client may not have played the last so many frames.
-_FRAMES_IN_CLIENT = 2
 
 
 class Pacer:
@@ -31,7 +28,6 @@ class Pacer:
         self._frame_bytes = NATIVE.bytes_for(_FRAME_SAMPLES)
         # When a client that plays in real time will have played all that it has.
         self.plays_until = 0.0
-        self._marks = deque([0], maxlen=_FRAMES_IN_CLIENT + 1)
 
     def set_format(self, wanted: AudioFormat) -> None:
         self._conversion, self._frame_bytes = Conversion(NATIVE, wanted), wanted.bytes_for(_FRAME_SAMPLES)
@@ -51,7 +47,5 @@ class Pacer:
         self._owed -= self._frame_bytes
         self.plays_until = max(self.plays_until, now) + FRAME_S * (_SKEW if self._owed < self._frame_bytes else 1)
         pcm = self.playout.take(_FRAME_SAMPLES).ljust(_FRAME_SAMPLES * SAMPLE_BYTES, b"\0")
-        self._marks.append(self.playout.mark)
-        self.playout.confirm(self._marks[0])
         self._conversion, frame = self._conversion.feed(pcm)
         return frame
