@@ -146,8 +146,11 @@ class Attachment:
         await self.shard.execute("discard", {"to_delete": own, "indexes": indexes}, session_id=session_id)
 
     async def attach(self, identity: Identity, *, paced: bool = False) -> Counters:
-        """Take the session over, provided that nobody else has since `identity` was read."""
-        reply = await self._execute("attach", {}, replaces=identity.attachment, hold_ms=HOLD_MS, paced=paced)
+        """Take the session over, provided that nobody else has since `identity` was read.
+
+        Until the first append, the owner must not take the silence since the last connection for the caller's.
+        """
+        reply = await self._execute("attach", {}, replaces=identity.attachment, hold_ms=DOUBTFUL_HOLD_MS, paced=paced)
         state = reply.result(LogState)
         self.generation, self.epoch, self.format = state.generation, state.epoch, state.format
         return reply.result(Counters)
