@@ -45,7 +45,8 @@ async def test_a_worker_that_is_behind_takes_no_new_call_but_saves_one_that_is_u
 
 
 async def test_a_dropped_call_gives_up_its_slot_and_later_expires(deployment, wires):
-    deployment.start(worker_flags=("--max-sessions", 1, "--detach-grace", 0.2, "--resume-window", 0.5))
+    brief = ("--max-sessions", 1, "--detach-grace", 0.2, "--resume-window", 0.5)
+    deployment.start(worker_flags=brief, gateway_flags=("--call-ttl", 1))
     wire = await wires().open(deployment.url)
     await wire.ask("hello")
     await wire.until("response.done")

@@ -24,8 +24,8 @@ NO_DUPLICATE_REMOVAL = """
 import msgspec
 from stayline.store.calls.attachment import Attachment
 attach = Attachment.attach
-async def forgetful(self, identity):
-    counters = await attach(self, identity)
+async def forgetful(self, identity, **options):
+    counters = await attach(self, identity, **options)
     return msgspec.structs.replace(counters, client_seq=max(counters.client_seq - 50, 0))
 Attachment.attach = forgetful
 """

@@ -113,6 +113,7 @@ async def test_a_lost_tail_ends_each_response_once_in_the_flat_dialect_and_over_
     await wire.ask(REPLY)
     await wire.until("response.created")
     await wire.hang_up()
+    await eventually(lambda: "Call hung up" in deployment.logs, "the gateway's last write")
     deployment.redis.kill()
     deployment.redis.start()
     assert (await wire.resume(deployment.url))["gap"]["reason"] == "store_failover"

@@ -28,7 +28,7 @@ from stayline_gateway.transports.live.caller import SocketCaller
 from stayline_gateway.transports.websocket.transport import close_code
 from stayline_worker.calls.lifetimes import Lifetimes
 from stayline_worker.engine import EngineOptions
-from stayline_worker.engines.echo import Echo
+from stayline_worker.engines.echo import Echo, EchoText
 from stayline_worker.plugins.policy import Policy
 from stayline_worker.pool import lease
 from stayline_worker.pool.keeper import Keeper
@@ -36,6 +36,20 @@ from stayline_worker.process import server
 from tests.simulation.clock import Process, later
 from tests.simulation.network import RESET, Network
 from tests.simulation.redis_server import open_store
+
+
+class _SlowText(EchoText):
+    """So that faults find a job under way."""
+
+    async def complete(self, prompt):
+        async for piece in super().complete(prompt):
+            await asyncio.sleep(0.1)
+            yield piece
+
+
+class _Echo(Echo):
+    def text_model(self):
+        return _SlowText()
 
 
 class Machine:
@@ -86,7 +100,7 @@ class WorkerMachine(Machine):
             self._worker.stop(3)
 
     async def _main(self, _):
-        engine, lifetimes = Echo(EngineOptions()), Lifetimes(30, 300, 14_400, 600)
+        engine, lifetimes = _Echo(EngineOptions()), Lifetimes(30, 300, 14_400, 600)
         settings = server.WorkerSettings("", self._slots, 3, lifetimes, None, self._jobs, 0, None, "", None)
         async with open_store(self._redis, self.network) as store:
             with mock.patch.object(server, "Lease", self._new_lease):

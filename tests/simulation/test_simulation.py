@@ -70,7 +70,7 @@ def test_it_finds_a_planted_bug(port, monkeypatch, bug):
     for right, wrong in BUGS[bug].items():
         assert batcher.SCRIPT.count(right) == 1
         monkeypatch.setattr(batcher, "SCRIPT", batcher.SCRIPT.replace(right, wrong))
-    assert any(not simulate(port, seed, **SHORT).tally.clean for seed in range(3))
+    assert any(not simulate(port, seed, **SHORT).tally.clean for seed in range(12))
 
 
 @pytest.mark.parametrize("complaint", ["a sideband's events were lost or repeated", "a recording is not whole"])

@@ -18,6 +18,8 @@ def check_live(event, *, sideband=False):
 
 
 def check_conformance(event, *, beta=False):
+    if event["type"] == "session.closed":  # Ours, and only the answer to our own `session.close`.
+        return
     if event["type"] == "session.resumed":  # Ours, and only sent to a client that asked to resume.
         event = event | {"type": "session.created"}
     if beta and "session" in event:

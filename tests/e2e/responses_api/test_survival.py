@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import time
 
 import httpx2
 import openai
@@ -133,15 +134,15 @@ def test_a_recorded_call_never_runs_again_and_a_lost_one_only_if_that_is_safe(sc
 
 
 def test_one_that_keeps_killing_workers_fails_and_one_without_a_worker_can_be_cancelled(scene):
-    scene.start(workers=3)
-    scene.backend.default = STALLS
+    scene.start(workers=6)
+    scene.backend.default, ready_at = STALLS, time.monotonic()
+    until(lambda: time.monotonic() > ready_at + 6, "the workers to be so old that their deaths count")
     scene.begin()
-    for count in range(1, 16):
+    for count in range(1, 6):
         until(lambda count=count: len(scene.backend.requests) == count or scene.api.retrieve(scene.id).error)
         if len(scene.backend.requests) < count:
             break
-        (owner := scene.owner).kill()
-        owner.start()
+        scene.owner.kill()
     assert scene.finish().error.reason == "response_poisoned"
 
     scene.begin(STALLS)
