@@ -84,7 +84,7 @@ class Cascade(HearingEngine):
         )
 
     def text_model(self) -> ChatTextModel:
-        return ChatTextModel(self._chat, language=self._language)
+        return ChatTextModel(self._chat, language=self.language_for(None))
 
     async def judge(self, pcm: bytes, language: str | None, hints: Hints | None = None) -> Judgement:
         heard = await super().judge(pcm, language, hints)
