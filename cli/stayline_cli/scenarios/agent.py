@@ -19,7 +19,7 @@ from stayline_cli.scenarios.connection import Connection
 from stayline_cli.scenarios.scenario import CannedResult
 from stayline_cli.scenarios.transcript import Transcript
 
-MAX_TOOL_ROUNDS = 8
+_MAX_TOOL_ROUNDS = 8
 # A cancel or a new response can cross the end or the start of another on the wire.
 _HARMLESS_ERRORS = ("response_cancel_not_active", "conversation_already_has_active_response")
 
@@ -141,10 +141,13 @@ class Agent:
         if response["status"] == "failed":
             raise Broken(f"a response failed: {problem_in(response.get('status_details')).message}")
         if calls:
-            self._rounds_open, self._rounds_this_turn = self._rounds_open + 1, self._rounds_this_turn + 1
-            if self._rounds_this_turn > MAX_TOOL_ROUNDS:
-                raise Broken(f"the agent called tools {MAX_TOOL_ROUNDS} times in a row without answering")
-            self._tool_rounds.put_nowait(calls)
+            self._open_tool_round(calls)
+
+    def _open_tool_round(self, calls: list[Json]) -> None:
+        self._rounds_open, self._rounds_this_turn = self._rounds_open + 1, self._rounds_this_turn + 1
+        if self._rounds_this_turn > _MAX_TOOL_ROUNDS:
+            raise Broken(f"the agent called tools {_MAX_TOOL_ROUNDS} times in a row without answering")
+        self._tool_rounds.put_nowait(calls)
 
     async def run_tools(self) -> None:
         while True:

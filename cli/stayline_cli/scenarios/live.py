@@ -12,7 +12,7 @@ from stayline.client._socket import problem_in
 from stayline.dialects.live.decode import APPEND
 from stayline.dialects.live.settings import TYPES
 from stayline.domain.validation import Json
-from stayline_cli.scenarios.agent import MAX_TOOL_ROUNDS, Agent, Broken, parsed
+from stayline_cli.scenarios.agent import Agent, Broken, parsed
 from stayline_cli.scenarios.checks import as_json
 from stayline_cli.scenarios.conditions import Condition
 from stayline_cli.scenarios.microphone import Microphone
@@ -104,10 +104,8 @@ class LiveAgent(Agent):
             case "response.failed":
                 raise Broken(f"the backend failed: {problem_in(event['response']).message}")
             case "response.completed" | "response.incomplete" if self._calls:
-                if (rounds := self._rounds_this_turn + 1) > MAX_TOOL_ROUNDS:
-                    raise Broken(f"the agent called tools {MAX_TOOL_ROUNDS} times in a row without answering")
-                self._tool_rounds.put_nowait(self._calls)
-                self._calls, self._rounds_this_turn = [], rounds
+                self._open_tool_round(self._calls)
+                self._calls = []
             case "response.completed" | "response.incomplete":
                 self._is_delegating, self._owes_response = False, True
 

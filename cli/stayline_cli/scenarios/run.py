@@ -49,7 +49,7 @@ class Plan:
 
 async def run_scenarios(server: Server, plan: Plan) -> None:
     """Whatever can be found wrong before the first call is, so that a mistake wastes no run."""
-    scenarios = read_all(plan.files)
+    scenarios, is_live = read_all(plan.files), plan.api == "live"
     for file in filter(None, (plan.json_file, plan.junit)):
         _write(file, b"")
     try:
@@ -58,7 +58,7 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         raise StartupError(f"A caller's voice or model needs Stayline's 'worker' extra: {error}.") from None
     try:
         for condition in {"dropped", "phone"}.intersection(plan.conditions) or {"typed"}:
-            async with _call(server, plan, condition, {"model": server.model or "gpt-live-1"}):
+            async with _call(server, plan, condition, {"model": server.model or "gpt-live-1"} if is_live else None):
                 pass
     except CallError as error:
         raise StartupError(f"Cannot call the server: {error.problem.message}") from None
@@ -70,10 +70,10 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         async with slots:
             transcript, began, failures = Transcript(), time.monotonic(), []
             try:
-                session = live.session_of(scenario, CONDITIONS[condition], server.model)
+                session = live.session_of(scenario, CONDITIONS[condition], server.model) if is_live else None
                 async with _call(server, plan, condition, session) as connection:
                     caller = make_caller(scenario)
-                    await (live.LivePlay if plan.api == "live" else Play)(
+                    await (live.LivePlay if is_live else Play)(
                         scenario, CONDITIONS[condition], caller, voice, connection, transcript, plan.timeout
                     ).run()
             except StaylineError as error:
@@ -93,11 +93,14 @@ async def run_scenarios(server: Server, plan: Plan) -> None:
         sys.exit(1)
 
 
-def _call(server: Server, plan: Plan, condition: str, live_session: Json) -> AbstractAsyncContextManager[Connection]:
+def _call(
+    server: Server, plan: Plan, condition: str, live_session: Json | None
+) -> AbstractAsyncContextManager[Connection]:
     if condition != "phone":
-        session = live_session if plan.api == "live" else None
-        return patiently(partial(connect, server, resumable=CONDITIONS[condition].drops, live=session), plan.timeout)
-    if plan.api == "live":
+        return patiently(
+            partial(connect, server, resumable=CONDITIONS[condition].drops, live=live_session), plan.timeout
+        )
+    if live_session:
         raise StartupError("The condition `phone` is for --api realtime. Live has `telephone`.")
     if not (plan.twilio_auth_token and plan.public_url):
         raise StartupError(

@@ -10,9 +10,9 @@ from fastapi.responses import JSONResponse
 
 from stayline.dialects import ATTACH, LIVE
 from stayline.dialects.live.settings import Strict, read_session
-from stayline.domain.errors import CallError, Problem, Refusal, StoreError
+from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.domain.limits import MAX_EVENT_BYTES
-from stayline.domain.validation import Json, validate
+from stayline.domain.validation import Json, missing, validate
 from stayline.runtime.tasks import Background
 from stayline_gateway.auth.access import Grant, key_in
 from stayline_gateway.bridge.context import GatewayContext
@@ -109,9 +109,9 @@ async def _answer(webrtc: WebRtcApi, http: Request) -> Response:
         raise CallError(grant)
     data = await bodies.read(http, "application/json", MAX_EVENT_BYTES)
     body = validate(bodies.parse_object(data), _Create, names_unknown=True)
-    if body.session is None and token is None:
-        raise Refusal("missing_required_parameter", "Missing required parameter: 'session'.", "session")
-    settings = read_session(body.session, transport="webrtc") if body.session is not None and token is None else None
+    settings = None
+    if token is None:
+        settings = read_session(missing("session") if body.session is None else body.session, transport="webrtc")
     acks = query.get("input_acks", "").lower() in ("1", "true")
     request = ConnectRequest(LIVE, grant, token, query.get("last_seq", 0), wants_input_acks=acks)
     call, answer = webrtc.accept(http, body.transport.sdp, request)

@@ -17,8 +17,9 @@ _SLACK_MS = 4000.0
 
 def is_for_a_call(job: ChatRequest) -> bool:
     """A call has no images and no format."""
-    is_text = all(isinstance(message.get("content") or "", str) for message in job.messages)
-    return job.delegated_by is not None and is_text and not job.response_format
+    if job.delegated_by is None or job.response_format:
+        return False
+    return all(isinstance(message.get("content") or "", str) for message in job.messages)
 
 
 async def generate(model: ChatModel, job: ChatRequest, language: str | None) -> AsyncGenerator[ChatEvent, None]:
