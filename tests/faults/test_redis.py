@@ -143,12 +143,19 @@ async def test_no_script_needs_info(deployment, wire):
     assert deployment.field(wire, "generation") == "1"
 
 
+@pytest.mark.parametrize("in_one_write", [False, True])
 @pytest.mark.parametrize(("lost_ms", "recovered"), [(1000, True), (5000, False)])
-async def test_lost_input_is_written_again_if_the_gateway_still_has_it(deployment, wire, lost_ms, recovered):
+async def test_lost_input_is_written_again_if_the_gateway_still_has_it(
+    deployment, wire, lost_ms, recovered, in_one_write
+):
     deployment.start_redis()
     await wire.open(deployment.start().url, MANUAL)
     deployment.redis.client.save()
+    if in_one_write:
+        deployment.redis.signal(signal.SIGSTOP)
     await wire.speak(noise(lost_ms))
+    await (await wire.socket.ping())
+    deployment.redis.signal(signal.SIGCONT)
     await eventually(lambda: int(deployment.field(wire, "audio_bytes")) == lost_ms * 48)
     renewed = deployment.field(wire, "attached_until")
     await eventually(lambda: deployment.field(wire, "attached_until") != renewed, "the gateway to have its answer")
@@ -159,6 +166,7 @@ async def test_lost_input_is_written_again_if_the_gateway_still_has_it(deploymen
     gaps, heard = [event["gap"] for event in wire.events if "gap" in event], audio_of(wire.events)
     assert gaps == ([] if recovered else [{"reason": "store_failover", "lost": "input"}])
     assert (noise(lost_ms).endswith(heard), heard == noise(lost_ms)) == (True, recovered)
+    assert len(heard) >= len(noise(min(lost_ms, 1800)))
 
 
 async def test_emptied(deployment, wires):

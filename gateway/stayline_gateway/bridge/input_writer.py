@@ -41,7 +41,7 @@ class InputWriter:
         self.confirmed = self._accepted = counters
         self._pending: list[bytes] = []
         self._pending_bytes = 0
-        self._recent: deque[tuple[list[bytes], int]] = deque()
+        self._recent: deque[bytes] = deque()
         self._recent_bytes = 0
         self._unread_bytes = 0
         self._wake = asyncio.Event()
@@ -118,13 +118,11 @@ class InputWriter:
     def _rewind(self, input_seq: int) -> bool:
         """A failover has taken Redis back to `input_seq`. Queue what it lost again; False if some is gone."""
         missing = self.confirmed.input_seq - input_seq
-        recent = [payload for payloads, _ in self._recent for payload in payloads]
-        kept = recent[: max(len(recent) - missing, 0)]
-        again = recent[len(kept) :]
-        self._recent_bytes = sum(map(weight, kept))
-        self._recent = deque([(kept, self._recent_bytes)])
+        again = [self._recent.pop() for _ in range(min(missing, len(self._recent)))][::-1]
+        size = sum(map(weight, again))
+        self._recent_bytes -= size
         self._pending[:0] = again
-        self._pending_bytes += sum(map(weight, again))
+        self._pending_bytes += size
         self.confirmed = msgspec.structs.replace(self.confirmed, input_seq=input_seq)
         self._accepted = msgspec.structs.replace(self._accepted, input_seq=input_seq + len(self._pending))
         self._wake.set()
@@ -149,8 +147,7 @@ class InputWriter:
         return receipt
 
     def _remember(self, payloads: list[bytes], size: int) -> None:
-        if payloads:
-            self._recent.append((payloads, size))
-            self._recent_bytes += size
+        self._recent.extend(payloads)
+        self._recent_bytes += size
         while self._recent_bytes > _RECENT_BYTES:
-            self._recent_bytes -= self._recent.popleft()[1]
+            self._recent_bytes -= weight(self._recent.popleft())
