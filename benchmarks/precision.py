@@ -1,29 +1,32 @@
 """What int8 and the short window cost in accuracy, and what they save in time, against the plain models in float32.
 
-Run it as `.venv/bin/python benchmarks/precision.py FOLDER`, where `transcripts.tsv` in FOLDER has a file's name and its
-words on each line. The clips are also heard in noise and through a telephone's band, and Piper adds some of its own.
+Run it as `.venv/bin/python benchmarks/precision.py FOLDER...`, where `transcripts.tsv` in each FOLDER has a file's name
+and its words on each line. Plain Whisper is transformers' own greedy `generate`, and texts are compared after Whisper's
+own normalizer. `--degraded` also plays the clips in noise and through a telephone's band.
 """
 
+import argparse
 import re
-import sys
 import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, WhisperForConditionalGeneration, WhisperProcessor
 
 import speech
 from stayline import audio
 from stayline_cli.tables import table
 from stayline_cli.talk import sound_files
-from stayline_worker.engine import Message
+from stayline_worker.engine import EngineOptions, Message
 from stayline_worker.models.chat.local.generation import Checkpoint
 from stayline_worker.models.chat.local.network import Eager
-from stayline_worker.models.recognition.whisper import Int8Whisper, Whisper
-from stayline_worker.models.runtime import files, torch_runtime
-from turn_taking import SENTENCES
+from stayline_worker.models.recognition import local
+from stayline_worker.models.recognition.whisper import Clip
+from stayline_worker.models.runtime import files
+from stayline_worker.models.runtime.onnx_runtime import THREADS
+from stayline_worker.models.runtime.torch_runtime import Runtime
 
 RATE = 16_000
 
@@ -45,40 +48,48 @@ def as_heard(pcm: bytes) -> audio.Samples:
     return audio.resample(audio.to_float(speech.silence(0.3) + pcm + speech.silence(0.1)), audio.SAMPLE_RATE, RATE)
 
 
-def recognition(folder: Path) -> None:
+def sets_in(folder: Path, degraded: bool) -> dict[str, list[tuple[audio.Samples, str]]]:
     rows = [line.split("\t") for line in (folder / "transcripts.tsv").read_text().splitlines()]
     real, chance = [(as_heard(sound_files.read(folder / name)), text) for name, text in rows], np.random.default_rng(0)
-    sets = {
-        "real": real,
-        "real, 15 dB over noise": [(x + chance.normal(0, x.std() / 5.6, len(x)).astype("f"), text) for x, text in real],
-        "real, at 8 kHz": [(audio.resample(audio.resample(x, RATE, 8000), 8000, RATE), text) for x, text in real],
-        "Piper": [(as_heard(speech.say(text.replace("| ", ""), n)), text) for n, text in enumerate(SENTENCES)],
+    if not degraded:
+        return {folder.name: real}
+    return {
+        folder.name: real,
+        "  15 dB over noise": [(x + chance.normal(0, x.std() / 5.6, len(x)).astype("f"), text) for x, text in real],
+        "  at 8 kHz": [(audio.resample(audio.resample(x, RATE, 8000), 8000, RATE), text) for x, text in real],
     }
+
+
+def recognition(folders: list[Path], degraded: bool, runtime: Runtime) -> None:
     checkpoint, found = files.checkpoint(files.DEFAULT_ASR), []
-    models = {"plain": Whisper(checkpoint), "int8": Int8Whisper(checkpoint)}
-    for name, said in sets.items():
-        wrong, seconds = Counter[str](), Counter[str]()
+    original = WhisperForConditionalGeneration.from_pretrained(checkpoint, dtype=torch.float32)
+    processor, int8 = WhisperProcessor.from_pretrained(checkpoint), local.load(checkpoint, None, runtime)
+
+    def plain(samples: audio.Samples) -> str:
+        features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
+        return processor.decode(original.generate(features, language="en")[0], skip_special_tokens=True)
+
+    def normal(text: str) -> list[str]:
+        return processor.tokenizer.normalize(text).split()
+
+    models = {"plain": plain, "int8": lambda samples: int8.judge_each([Clip(samples, "en")])[0].transcript}
+    for name, said in (each for folder in folders for each in sets_in(folder, degraded).items()):
+        wrong, seconds, count = Counter[str](), Counter[str](), sum(len(normal(text)) for _, text in said)
         for samples, text in said:
             for kind, model in models.items():
                 began = time.monotonic()
-                wrong[kind] += errors(words(text), words(model.recognize(samples, "en")))
+                wrong[kind] += errors(normal(text), normal(model(samples)))
                 seconds[kind] += time.monotonic() - began
-        found.append(
-            [
-                name,
-                sum(len(words(text)) for _, text in said),
-                *wrong.values(),
-                f"{seconds['int8'] / seconds['plain']:.2f}",
-            ]
-        )
+        shares = (f"{each}, {each / count:.1%}" for each in wrong.values())
+        found.append([name, count, *shares, f"{seconds['int8'] / seconds['plain']:.2f}"])
     print(table(["speech", "words", "errors: plain", "int8", "int8's share of the time"], *found))
 
 
 @torch.inference_mode()
-def chat() -> None:
+def chat(runtime: Runtime) -> None:
     """The plain model writes, and the int8 one says what it would have written at each step."""
     folder = files.checkpoint(files.DEFAULT_LLM)
-    model, same, divergence, seconds = Checkpoint(folder), [], [], np.zeros(2)
+    model, same, divergence, seconds = Checkpoint(folder, runtime), [], [], np.zeros(2)
     networks = (Eager(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)), model.network)
     for question in speech.QUESTIONS:
         pasts, unread = (
@@ -104,8 +115,10 @@ def chat() -> None:
 
 
 if __name__ == "__main__":
-    torch_runtime.prepare()
-    torch_runtime.dtype = lambda: torch.float32
-    torch.set_num_threads(2)
-    recognition(Path(sys.argv[1]))
-    chat()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--degraded", action="store_true")
+    arguments, on_cpu = parser.parse_args(), Runtime.of(EngineOptions(device="cpu"))
+    torch.set_num_threads(THREADS)
+    recognition(arguments.folders, arguments.degraded, on_cpu)
+    chat(on_cpu)

@@ -41,6 +41,6 @@ async def ours(*flags: object, environment: Mapping[str, str] | None = None) -> 
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         usual = ("--port", port, "--data-dir", folder, "--log-level", "warning")
-        command = (*stayline("up"), *usual, "--max-sessions", 64, *flags)
+        command = (*stayline("up"), *usual, "--max-sessions", 64, "--admission", "fixed", *flags)
         async with serving(port, "/readyz", *command, environment=environment):
             yield f"ws://{HOST}:{port}"

@@ -12,7 +12,7 @@ from stayline_cli.bench import clips
 from stayline_cli.bench.caller import Target
 from stayline_worker.engine import EngineOptions
 from stayline_worker.models.runtime import files
-from stayline_worker.models.speech.local import Voice
+from stayline_worker.models.speech.voice import Voice
 
 INSTRUCTIONS = "You are a helpful assistant. Answer in one short sentence."
 MAX_TOKENS = 24

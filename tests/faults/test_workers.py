@@ -1,3 +1,4 @@
+import asyncio
 import signal
 
 import psutil
@@ -34,6 +35,41 @@ async def test_killed_while_the_caller_is_in_mid_sentence(deployment, wire):
     assert (await wire.until("input_audio_buffer.committed"))["item_id"] == started["item_id"]
     await wire.until("response.done")
     assert audio_of(wire.events) == pcm[340 * 48 : 1792 * 48]
+
+
+async def test_killed_between_two_transcription_deltas(deployment, wire):
+    deployment.start(workers=2, engine="tests.support.engines.Following")
+    await wire.open(deployment.url, {"audio": {"input": {"transcription": {"delay": "minimal"}}}})
+    kind = "conversation.item.input_audio_transcription"
+
+    async def speak_until_a_delta():
+        delta = asyncio.ensure_future(wire.until(f"{kind}.delta"))
+        while not (await asyncio.wait([delta], timeout=0.1))[0]:
+            await wire.speak(noise(100))
+        return delta.result()
+
+    first = await speak_until_a_delta()
+    deployment.owner_of(wire).kill()
+    await eventually(lambda: "Session taken" in deployment.logs.partition("Session taken")[2])
+    for _ in range(2):
+        await speak_until_a_delta()
+    assert not of_type(wire.events, "input_audio_buffer.speech_stopped")
+    await wire.speak(silence(700))
+    completed = await wire.until(f"{kind}.completed")
+    assert "".join(event["delta"] for event in of_type(wire.events, f"{kind}.delta")) == completed["transcript"]
+    assert first["item_id"] == completed["item_id"]
+
+
+async def test_one_that_is_measured_to_be_full_refuses_new_calls_but_not_those_of_a_dead_peer(deployment, wires):
+    deployment.start(workers=2, engine="tests.support.engines.Measured")
+    calls = [await mid_call(wires(), deployment.url) for _ in range(4)]
+    assert await (await wires().dial(deployment.url)).ending() == ("resource_exhausted", 1013)
+    deployment.workers[0].kill()
+    for wire in calls:
+        await assert_goes_on(wire)
+    await calls[0].ask("toil")
+    (info,) = deployment.redis.client.keys(f"*card:{deployment.workers[1].id}")
+    await eventually(lambda: b'"sessions":1,' in deployment.redis.client.get(info), "its slots to be published")
 
 
 @pytest.mark.parametrize("how", ["signal", "signal_all"], ids=["the process", "its machine"])

@@ -108,9 +108,9 @@ class WorkerMachine(Machine):
                 self._worker = server.Worker(store, policy, {}, settings)
             await self._worker.run()
 
-    def _new_lease(self, settings):
+    def _new_lease(self, settings, slots):
         """The real keeper, in a process of its own, with a queue for the pipe that brings it the pulse."""
-        worker, pipe, own = self.process, asyncio.Queue(), SimpleNamespace(is_draining=False)
+        worker, pipe, own = self.process, asyncio.Queue(), lease.Lease(settings, slots)
         worker.on_death.append(lambda: pipe.put_nowait(b""))
 
         async def run_keeper(_):
@@ -124,7 +124,7 @@ class WorkerMachine(Machine):
         async def keep():
             self._keepers = [Process(run_keeper)]
             while True:
-                pipe.put_nowait(lease.DRAINING if own.is_draining else lease.SERVING)
+                pipe.put_nowait(own.pulse())
                 await asyncio.sleep(lease.PULSE_TIMEOUT_S / 10)
 
         own.keep = keep

@@ -12,7 +12,16 @@ import orjson
 
 from stayline.domain.events import Usage
 from stayline_cli.chaos import tones
-from stayline_worker.engine import CutShort, EngineError, LoudnessDetector, Message, Phrase, ToolCall
+from stayline_worker.engine import (
+    Capabilities,
+    CutShort,
+    EngineError,
+    LoudnessDetector,
+    Message,
+    Phrase,
+    ToolCall,
+    Workload,
+)
 from stayline_worker.engines.echo import Echo
 from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.remote.model import RemoteChat
@@ -134,6 +143,33 @@ class Stepping(Scripted):
         await self._scheduler.run(threading.Event().wait if request.messages[-1].text == "stick" else int)
         async for piece in super().respond(request):
             yield piece
+
+
+class Measured(Scripted):
+    """It has time for two calls. Once it has been told to "toil", it has none."""
+
+    recent = 0.0
+
+    def workload(self):
+        return Workload(self.recent, per_call=0.3)
+
+    async def respond(self, request):
+        if request.messages[-1].text == "toil":
+            self.recent = 1000.0
+        async for piece in super().respond(request):
+            yield piece
+
+
+class Following(Scripted):
+    """It hears a word in every 100 ms."""
+
+    def capabilities(self, *, max_sessions):
+        return Capabilities(takes_hints=True, follows_speech=True)
+
+    async def transcribe(self, pcm, language, hints):
+        return " ".join(f"w{index}" for index in range(len(pcm) // 4800))
+
+    follow = transcribe
 
 
 class Voiced(Scripted):

@@ -227,6 +227,8 @@ class Deployment:
 
     def worker(self, *flags, engine="echo", redis_url=None, **variables):
         variables = variables or {"TEST_PATCH": self.patch, **measuring()}
+        if "cascade" in engine:  # What the models have time for depends on the tests that run beside this one.
+            flags = ("--admission", "fixed", *flags)
         log_path = self.folder / f"worker-{len(self._processes)}.log"
         return self.add(Worker(log_path, redis_url or self.redis_url, engine, *flags, **variables))
 

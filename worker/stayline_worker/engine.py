@@ -20,7 +20,7 @@ from stayline.domain.items import Role
 from stayline.domain.validation import Json
 
 # The engine, its settings, its failures, its replies and its streams.
-__all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Hints", "Judgement", "SpeechDetector"]
+__all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Hints", "Judgement", "SpeechDetector", "Workload"]
 __all__ += ["Capabilities", "Config", "EngineOptions", "NamedTool", "Tool"]
 __all__ += ["EngineError", "Problem", "Refusal", "ServingRuntimeConfigError", "StartupError"]
 __all__ += ["CutShort", "Message", "Notice", "Phrase", "Request", "ToolCall", "Usage"]
@@ -71,6 +71,9 @@ class EngineOptions:
     tts_fallback_model: str | None = None
     tts_fallback_voice: str | None = None
     tts_fallback_api_key: str | None = field(default=None, repr=False)
+    # "auto", "cpu", "cuda" or "cuda:N". Where it names no GPU, the workers of one machine take them in turn.
+    device: str = "auto"
+    worker_number: int = 0
 
 
 class ServingRuntimeConfigError(ValueError):
@@ -136,6 +139,8 @@ class Request:
     verbatim: str = ""
     # Calls with the same tenant may share what an engine has cached. If it is empty, share nothing.
     tenant: str = ""
+    # Only for `read_ahead`: the words with which the caller's next turn has begun.
+    next_words: str = ""
 
 
 @dataclass(frozen=True)
@@ -174,6 +179,8 @@ class Hints:
     keywords: tuple[str, ...] = ()
     # What the assistant has just asked.
     question: str = ""
+    # Only for an engine that `follows_speech`: what it made of the beginning of this turn, a moment ago.
+    draft: str = ""
 
 
 @dataclass(frozen=True)
@@ -186,6 +193,15 @@ class Judgement:
     transcript: str | None = None
     # The transcript is a few words that the recognizer is unsure of, which is what it makes of a hum or a cough.
     is_mumble: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Shares of the models' time, from 0 to 1."""
+
+    # What calls have taken over the last seconds, and what one more is expected to take.
+    recent: float
+    per_call: float
 
 
 # Streams
@@ -304,6 +320,12 @@ class Engine(Protocol):
 
     async def read_ahead(self, request: Request) -> None:
         """Only for an engine that `starts_early`. Fill a cache: the next request is likely this one plus a turn."""
+
+    async def follow(self, pcm: bytes, language: str | None, hints: Hints) -> str | None:
+        """Only for an engine that `follows_speech`. Like `transcribe`, in time that no call needs; or return None."""
+
+    def workload(self) -> Workload | None:
+        """Optional. By this the worker judges how many calls it can serve in time."""
 
     def overdue_ms(self) -> float:
         """Optional: how late the most urgent work is. While that stays high, the worker takes no new call."""

@@ -237,6 +237,13 @@ phone: Callable[[Any], Any] = together(
     option("--ring-timeout", "Seconds that a call rings for /accept.", type=click.FloatRange(1, 120), default=30),
 )
 
+
+def _device(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", value.lower()):
+        raise click.BadParameter(f"{value!r} is not auto, cpu, cuda or cuda:N")
+    return value.lower()
+
+
 # The fields of `EngineOptions`. Each engine has its own defaults for them: see docs/engines.md.
 models: Callable[[Any], Any] = together(
     option("--preset", "Models for two cores, a large CPU or a GPU.", type=_one_of(*PRESETS), default="small"),
@@ -267,7 +274,19 @@ models: Callable[[Any], Any] = together(
     *_fallback("tts"),
     option("--tts-fallback-voice", "The voices at that server, if they are not those of --tts-voice."),
     option("--turn-model", "The Smart Turn model for semantic_vad: a file, OWNER/REPO/FILE on the Hub, or 'none'."),
-    option("--precision", "Of local models on a CPU.", type=_one_of("int8", "full"), default="int8"),
+    option("--device", "For local models: auto, cpu, cuda, or one GPU as cuda:N.", default="auto", callback=_device),
+    option(
+        "--worker-number",
+        "Of this worker on its machine. It picks the GPU, where --device names none.",
+        type=click.IntRange(0),
+        default=0,
+    ),
+    option(
+        "--precision",
+        "Of local models. With 'full', none is in int8, and Whisper has its whole window.",
+        type=_one_of("int8", "full"),
+        default="int8",
+    ),
     option("--head-start", "Begin the reply at a pause, before the turn has ended.", type=click.BOOL, default=True),
     option("--sidecar-url", "For minicpm-o: the vllm-omni server."),
     option("--ref-voice", "For minicpm-o: sound files of voices, each as NAME=FILE, with commas between."),
@@ -281,6 +300,12 @@ worker: Callable[[Any], Any] = together(
     engine,
     option("--model-name", "The name under which clients ask for this model.  [default: the engine's]", callback=_name),
     option("--max-sessions", "The most calls that one worker takes.", type=click.IntRange(1), default=8),
+    option(
+        "--admission",
+        "With 'measured', it takes fewer if its local models have no time for more.",
+        type=_one_of("measured", "fixed"),
+        default="measured",
+    ),
     option("--max-responses", "The most Responses jobs that one worker runs.", type=click.IntRange(0), default=4),
     option("--max-audio-requests", "The most transcriptions and speeches at once.", type=click.IntRange(0), default=8),
     option("--tool-servers", "A JSON file of the MCP servers that calls and responses may use.", type=Path),

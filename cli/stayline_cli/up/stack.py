@@ -51,9 +51,7 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
 
             # They all stop together, so there is no peer or load balancer for them to wait for.
             environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
-            first_port = settings["metrics_port"]
-            ports = [as_environment({"metrics_port": first_port and first_port + n}) for n in range(workers)]
-            pool = [Child("worker", stayline("worker"), environment | own_port) for own_port in ports]
+            pool = [Child("worker", stayline("worker"), environment | _own(settings, n)) for n in range(workers)]
             gateway = Child("gateway", stayline("gateway"), environment)
             for child in (*([vllm.child] if vllm else []), *pool, gateway):
                 # They stop in reverse: the gateway first, so that its last input finds Redis, and Redis last.
@@ -63,6 +61,12 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
                 await stopping.wait()
         return
     sys.exit(os.EX_CONFIG)
+
+
+def _own(settings: dict[str, Any], number: int) -> dict[str, str]:
+    """Further workers take the next metrics ports, and the next GPUs."""
+    port = settings["metrics_port"]
+    return as_environment({"metrics_port": port and port + number, "worker_number": settings["worker_number"] + number})
 
 
 def _check_ports(settings: dict[str, Any], workers: int) -> None:

@@ -11,6 +11,7 @@ from stayline.domain.items import Item, Message, Reference
 
 Modality = Literal["audio", "text"]
 Eagerness = Literal["low", "medium", "high", "auto"]
+TranscriptionDelay = Literal["minimal", "low", "medium", "high", "xhigh"]
 OverlapPolicy = Literal["listen_only", "barge_in_on_speech", "auto"]
 PlaybackPolicy = Literal["commit_all_on_done", "ack_only"]
 
@@ -43,6 +44,8 @@ class Capabilities(Struct, frozen=True):
     speaks_verbatim: bool = False
     # Its model cannot be trusted to tell which turns need a backend, or to put a result in its own words.
     has_small_model: bool = False
+    # It may be asked for a turn's words so far, again and again while the caller speaks. It also `takes_hints`.
+    follows_speech: bool = False
 
 
 class _Vad(Struct, frozen=True):
@@ -76,6 +79,8 @@ class Transcription(Struct, frozen=True):
     language: str | None = None
     prompt: str = ""
     keywords: tuple[str, ...] = ()
+    # With a delay, it wants the words while they are spoken.
+    delay: TranscriptionDelay | None = None
 
 
 class Clock(Struct, frozen=True, omit_defaults=True):

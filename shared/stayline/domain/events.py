@@ -171,6 +171,16 @@ class Transcribed(_Event):
     transcript: str
     duration_ms: int
     start_ms: int = 0
+    # How many words the client has had already, as `WordsHeard`.
+    told_words: int = 0
+
+
+class WordsHeard(_Event):
+    """The next words of a turn that is still being spoken. Its transcript may yet correct them."""
+
+    item_id: str
+    content_index: int
+    text: str
 
 
 class TranscriptionFailed(_Event):
@@ -382,7 +392,7 @@ class McpCallChanged(_Event):
 
 _OfSession = SessionCreated | SessionUpdated | HeartbeatAnswered | SessionClosed | Error | GuestGreeted | CallerVoice
 _OfSpeech = SpeechStarted | SpeechStopped | IdleTimedOut | OverlapDecided | Listening | KeyPressed
-_OfTurn = TurnEnded | TurnDiscarded | InputCleared | Transcribed | TranscriptionFailed | TurnSignalled
+_OfTurn = TurnEnded | TurnDiscarded | InputCleared | WordsHeard | Transcribed | TranscriptionFailed | TurnSignalled
 _OfItem = ItemAdded | ItemRetrieved | ItemDeleted | ItemTruncated | PlaybackAcknowledged
 _OfOutput = OutputStarted | SpeechDelta | TextDelta | OutputDone | CallIssued | BackendMessage
 _OfResponse = ResponseCreated | _OfOutput | ResponseDone | Interrupted | PlayoutChanged | PlayoutHeld

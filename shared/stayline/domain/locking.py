@@ -29,7 +29,7 @@ def masked(config: Config) -> Config:
     if not config.locked:
         return config
     blank, asked = Config(""), config.transcription
-    transcription = asked and Transcription(asked.model, asked.language)
+    transcription = asked and Transcription(asked.model, asked.language, delay=asked.delay)
     return replace(config, transcription=transcription, **{name: getattr(blank, name) for name in _PRIVATE})
 
 

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from stayline.client import connect
+from stayline_cli.up import stack
 from tests.support.calls import WEBHOOK_SECRET, receiver
 from tests.support.processes import Process, free_port, is_running, run_stayline, stayline
 from tests.support.sounds import noise
@@ -179,6 +180,17 @@ def test_a_worker_that_cannot_start_is_one_sentence(tmp_path, flags, expected):
     assert one_sentence(result).startswith(expected)
     assert [line for line in result.stderr.splitlines() if " INFO " not in line] == [one_sentence(result)]
     assert not (tmp_path / "redis.sock").exists()
+
+
+def test_each_worker_gets_a_number_of_its_own_by_which_it_picks_its_gpu():
+    own = [stack._own({"metrics_port": None, "worker_number": 2}, number) for number in range(2)]
+    assert own == [{"STAYLINE_WORKER_NUMBER": "2"}, {"STAYLINE_WORKER_NUMBER": "3"}]
+
+
+@pytest.mark.models
+def test_a_gpu_that_is_asked_for_and_cannot_be_used_is_one_sentence(tmp_path):
+    result = run_stayline("up", "--port", free_port(), "--data-dir", tmp_path, "--device", "CUDA:999")
+    assert one_sentence(result).startswith("Cannot use the GPU cuda:999: ")
 
 
 def test_talk_without_a_server_is_one_sentence(tmp_path):

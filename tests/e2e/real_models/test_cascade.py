@@ -10,12 +10,23 @@ from stayline import audio
 from stayline.domain.config import Config, NamedTool, Tool
 from stayline.domain.errors import Refusal
 from stayline_cli.talk import sound_files
-from stayline_worker.engine import FRAME_SAMPLES, CutShort, EngineError, Message, Request, ToolCall
+from stayline_worker.engine import (
+    FRAME_SAMPLES,
+    CutShort,
+    EngineError,
+    EngineOptions,
+    Hints,
+    Message,
+    Request,
+    ToolCall,
+)
 from stayline_worker.models.chat.local.generation import Generation
 from stayline_worker.models.chat.model import Delta
 from stayline_worker.models.int8.llama import Llama
-from stayline_worker.models.recognition.whisper import Whisper, _Decoded
+from stayline_worker.models.recognition import local
+from stayline_worker.models.recognition.whisper import Clip, _Decoded
 from stayline_worker.models.runtime import files
+from stayline_worker.models.runtime.torch_runtime import Runtime
 from stayline_worker.models.speech.speakable import speakable
 from tests.e2e.real_models.words import real_clips, word_error, words
 from tests.support.sounds import noise, silence
@@ -163,13 +174,21 @@ async def test_a_script_that_the_voice_cannot_read_is_reported_and_makes_no_soun
     assert refused.value.problem.code == "unsupported_language"
 
 
-def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade, say, monkeypatch):
-    plain = Whisper(files.checkpoint(files.DEFAULT_ASR))
+@pytest.fixture(scope="module")
+def plain():
+    return local.load(files.checkpoint(files.DEFAULT_ASR), None, Runtime.of(EngineOptions(precision="full")))
+
+
+def heard_by(model, samples, language=None):
+    return model.judge_each([Clip(samples, language)])[0].transcript
+
+
+def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade, plain, say, monkeypatch):
     samples = cascade._recognition._split(say("Thank you very much."))[0]
-    assert words(plain.recognize(samples, None)) == ["thank", "you", "very", "much"]
-    assert [model.recognize(samples * 0, None) for model in (plain, cascade._recognition._model)] == ["", ""]
-    monkeypatch.setattr(plain, "_decode", lambda *_: _Decoded("Thank you. " * 30, complete=False))
-    assert plain.recognize(samples, None) == "Thank you."
+    assert words(heard_by(plain, samples, None)) == ["thank", "you", "very", "much"]
+    assert [heard_by(model, samples * 0, None) for model in (plain, cascade._recognition._model)] == ["", ""]
+    monkeypatch.setattr(plain, "_decode", lambda _: [_Decoded("Thank you. " * 30, complete=False)])
+    assert heard_by(plain, samples, None) == "Thank you."
 
 
 def test_its_beginning_seldom_moves_and_never_for_the_callers_newest_words(cascade):
@@ -184,7 +203,7 @@ async def test_a_tenants_calls_share_their_instructions_and_fixed_phrases_and_no
     config = Config("cascade", instructions="You know all the capitals. " * 20, max_output_tokens=8)
     voice, spoken, replies = cascade._speech._default, [], []
     monkeypatch.setattr(
-        voice, "speak", lambda words, speed, speak=voice.speak: spoken.append(words) or speak(words, speed)
+        voice, "speak_each", lambda phrases, speak=voice.speak_each: spoken.append(phrases[0][0]) or speak(phrases)
     )
     for number, tenant in enumerate(("ours", "ours", "theirs", "")):
         request = Request(
@@ -229,26 +248,47 @@ async def test_calls_that_are_scored_together_get_the_scores_that_they_would_alo
     assert all(scores == pytest.approx(own, abs=1e-3) for scores, own in zip(together, alone, strict=True))
 
 
-def test_both_models_run_in_int8_and_whisper_hears_as_well_as_it_does_plain(cascade, say):
+def test_both_models_run_in_int8_and_whisper_hears_as_well_as_it_does_plain(cascade, plain, say):
     assert {type(chat.network) for chat in (cascade._chat._chat, cascade._chat._tool_chat)} == {Llama}
     said = [(sound_files.read(path), text) for path, text in real_clips()[:1]]
     said += [(say(text), text) for text in ["Yes please.", "My order has not arrived yet."]]
-    plain, quick = Whisper(files.checkpoint(files.DEFAULT_ASR)), cascade._recognition._model
+    quick = cascade._recognition._model
     for pcm, text in said:
         samples = audio.resample(audio.to_float(silence(300) + pcm + silence(100)), audio.SAMPLE_RATE, 16_000)
-        assert word_error(text, quick.recognize(samples, None)) <= word_error(text, plain.recognize(samples, "en"))
+        assert word_error(text, heard_by(quick, samples, None)) <= word_error(text, heard_by(plain, samples, "en"))
 
 
 @pytest.mark.parametrize(
-    ("first", "windows"), [(("Go on. Go on.", True), [8, 30]), (("Go", False), [8, 30]), (("No, no.", True), [8])]
+    ("first", "windows"),
+    [(("Go on. Go on.", True), [8, 30]), (("Go", False), [8, 30]), (("", True), [8, 30]), (("No, no.", True), [8])],
 )
-def test_a_short_window_that_makes_whisper_repeat_itself_is_followed_by_a_whole_one(
+def test_a_short_window_that_makes_whisper_repeat_itself_or_drop_all_is_followed_by_a_whole_one(
     cascade, monkeypatch, first, windows
 ):
     whisper, used = cascade._recognition._model, []
-    monkeypatch.setattr(whisper, "_decode", lambda _, __, window_s, prompt: used.append(window_s) or _Decoded(*first))
-    whisper.recognize(audio.to_float(silence(1000)), "en")
+    monkeypatch.setattr(whisper, "_decode", lambda tries: used.append(tries[0].window_s) or [_Decoded(*first)])
+    heard_by(whisper, audio.to_float(silence(2000)), "en")
     assert used == windows
+
+
+async def test_speech_is_followed_and_its_words_read_ahead_only_while_the_models_have_time(cascade, say, monkeypatch):
+    text, config = (
+        "I would like to know when the last train leaves",
+        Config("cascade", modality="text", max_output_tokens=1),
+    )
+    monkeypatch.setattr(type(cascade._meter), "recent", 0.1)
+    assert words(await cascade.follow(say(text), None, Hints(draft="I would lie"))) == words(text)
+    await cascade.read_ahead(Request(config, [], conversation_id="followed", next_words=text))
+    pieces = [
+        piece
+        async for piece in cascade.respond(
+            Request(config, [Message("user", f"{text} tonight.")], conversation_id="followed")
+        )
+    ]
+    assert pieces[0].usage.input_tokens - pieces[0].usage.cached_tokens < 10
+    monkeypatch.setattr(type(cascade._meter), "recent", 0.9)
+    assert await cascade.follow(say(text), None, Hints()) is None
+    assert (cascade.workload().recent, cascade.workload().per_call > 0) == (0.9, True)
 
 
 def test_a_callers_text_cannot_pose_as_the_templates_markers(cascade):

@@ -12,7 +12,7 @@ from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.models.recognition.local import Ctc
 from stayline_worker.models.runtime import files
-from stayline_worker.models.speech.local import Voice
+from stayline_worker.models.speech.voice import Voice
 from tests.e2e.real_models.words import word_error, words
 from tests.support.processes import Process, free_port, http
 from tests.support.responses import WEATHER, client_of, whole

@@ -106,6 +106,19 @@ class TestOverlap:
         assert (said, driver.pause) == ([], None)
         assert "Interrupted" in kinds(driver.hear(noise(32)))
 
+    @pytest.mark.parametrize("words", ["Wait.", "Um, no", "I meant", "Can you?"])
+    def test_a_clear_first_word_stops_it_at_a_glance_and_half_a_backchannel_does_not(self, words):
+        driver, said = self.overlapped(256, can={"follows_speech": True, "takes_hints": True})
+        for half in ("Ice", "All.", "Go off"):
+            said += self.recognize(driver, half) + driver.hear(noise(96))
+            assert (said, driver.pause) == ([], None)
+            said += driver.hear(noise(32))
+        assert kinds(self.recognize(driver, words))[:2] == ["SpeechStarted", "Interrupted"]
+
+    def test_a_slow_glance_does_not_delay_the_verdict_on_any_words(self):
+        driver, _ = self.overlapped(704, can={"follows_speech": True, "takes_hints": True})
+        assert "Interrupted" in kinds(self.recognize(driver, "Tuesday is"))
+
     def test_a_yes_that_meets_the_end_of_a_question_is_its_answer(self):
         driver, said = self.overlapped(after_ms=9500)
         driver.finish()

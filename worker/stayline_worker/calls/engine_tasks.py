@@ -62,6 +62,7 @@ class EngineTasks:
         self._handlers: dict[type, Callable[[Any], Coroutine[Any, Any, None]]] = {
             needs.TranscribeTurn: self._transcribe,
             needs.JudgeExcerpt: self._judge,
+            needs.FollowSpeech: self._follow,
             needs.Speculate: self._respond,
             needs.ReadAhead: self._read_ahead,
             needs.Respond: self._respond,
@@ -186,6 +187,19 @@ class EngineTasks:
         watch.lap("recognition")
         # Without a judgement, silence decides. If the fault lasts, the turn's transcription will report it.
         self._session.receive_result(need, Judgement(None) if isinstance(result, Problem) else result)
+
+    async def _follow(self, need: needs.FollowSpeech) -> None:
+        """A failure is only logged: if it lasts, the turn's transcription will report it."""
+        utterance = self._session.input_for(need)
+
+        async def follow() -> str | None:
+            if need.is_shown:
+                return await self._transcript_of(utterance)
+            words = await self._engine.follow(*_arguments(utterance))
+            return None if words is None else checked(words, str)
+
+        result = await self._ask(follow, "the words so far", _wait_s_for(utterance.pcm))
+        self._session.receive_result(need, None if isinstance(result, Problem) else result)
 
     async def _read_ahead(self, need: needs.ReadAhead) -> None:
         """A failure is only logged: the response will meet it too, and tell the client."""

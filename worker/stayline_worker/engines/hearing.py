@@ -1,5 +1,6 @@
 """The input side that the built-in engines share: voice activity, recognition, and end-of-turn detection."""
 
+import asyncio
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,11 +22,15 @@ from stayline_worker.models.detection import vad
 from stayline_worker.models.recognition.hints import as_prompt
 from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import fallback, files
+from stayline_worker.models.runtime.meter import Meter
 from stayline_worker.models.runtime.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from stayline_worker.models.detection.smart_turn import SmartTurn
     from stayline_worker.models.recognition.local import LocalRecognition
+
+# With its models at work for more than this share of the time, a worker does not follow speech that nobody reads.
+_BUSY = 0.35
 
 
 class HearingEngine(BaseEngine):
@@ -33,8 +38,10 @@ class HearingEngine(BaseEngine):
         super().__init__(options)
         fallback.check_flags(options)
         # Detection has a scheduler to itself, so that an interruption is heard while the large models are busy.
-        self._vad_scheduler = Scheduler("detection", heavy=False, batch=32)
-        self._model_scheduler = Scheduler("recognition and chat")
+        self._vad_scheduler = Scheduler("detection", heavy=False)
+        self._meter = Meter()
+        self._model_scheduler = Scheduler("recognition and chat", meter=self._meter)
+        self._turn_scheduler = self._model_scheduler
         self._schedulers = [self._vad_scheduler, self._model_scheduler]
         self._silero = vad.Silero()
         self._smart_turn: SmartTurn | None = None
@@ -55,8 +62,12 @@ class HearingEngine(BaseEngine):
         if path := files.turn_model(self.options):
             from stayline_worker.models.detection.smart_turn import SmartTurn
 
+            # It works while the words are recognized, unless the two would only take the cores from each other.
+            if isinstance(self._recognition, RemoteRecognition) or self._recognition.on_gpu:
+                self._turn_scheduler = Scheduler("end of turn", meter=self._meter)
+                self._schedulers.append(self._turn_scheduler)
             with files.explained("load the end-of-turn model"):
-                self._smart_turn = self._model_scheduler.load(partial(SmartTurn, path))
+                self._smart_turn = self._turn_scheduler.load(partial(SmartTurn, path))
 
     async def prepare_runtime_config(self, config: Config) -> Json:
         self._check_language(config)
@@ -91,17 +102,23 @@ class HearingEngine(BaseEngine):
     async def transcribe_when_idle(self, pcm: bytes, language: str | None, hints: Hints) -> str:
         return (await self._recognize(pcm, language or "auto", hints, slack_ms=None)).transcript or ""
 
+    async def follow(self, pcm: bytes, language: str | None, hints: Hints) -> str | None:
+        if self._meter.recent > _BUSY:
+            return None
+        return (await self._recognize(pcm, language, hints, slack_ms=None, is_rough=True)).transcript
+
     async def judge(self, pcm: bytes, language: str | None, hints: Hints | None = None) -> Judgement:
-        heard = await self._recognize(pcm, language, hints)
         if self._smart_turn is None:
-            return heard
-        return replace(heard, finished=await self._model_scheduler.run(partial(self._smart_turn.finished, pcm)))
+            return await self._recognize(pcm, language, hints)
+        by_sound = self._turn_scheduler.run(partial(self._smart_turn.finished, pcm))
+        heard, finished = await asyncio.gather(self._recognize(pcm, language, hints), by_sound)
+        return replace(heard, finished=finished)
 
     async def _recognize(
-        self, pcm: bytes, language: str | None, hints: Hints | None, slack_ms: float | None = 0
+        self, pcm: bytes, language: str | None, hints: Hints | None, slack_ms: float | None = 0, is_rough: bool = False
     ) -> Judgement:
         code, hints = self.language_for(language), hints or Hints()
-        heard = await self._recognition.recognize(pcm, code, as_prompt(hints), slack_ms)
+        heard = await self._recognition.recognize(pcm, code, as_prompt(hints), slack_ms, hints.draft, is_rough)
         if heard.transcript and code in (None, "en"):
             return replace(heard, transcript=written(heard.transcript, hints.question))
         return heard

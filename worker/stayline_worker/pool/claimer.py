@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 from stayline.domain.errors import NewerFormatError, StoreError
@@ -12,6 +13,7 @@ from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.ownership import Ownership
 from stayline.store.pool import Pool, Survey
 from stayline_worker import metrics
+from stayline_worker.pool.capacity import Capacity
 from stayline_worker.pool.overload import OverloadMonitor
 from stayline_worker.pool.runner import BaseRunner
 from stayline_worker.pool.trials import LEAVE_TO_PEERS_MS, Trials, is_guilty
@@ -34,7 +36,7 @@ class Claimer:
     def __init__(
         self,
         pools: Sequence[Pool],
-        slots: int,
+        capacity: Capacity,
         make_runner: Callable[[Ownership], BaseRunner],
         background: Background,
         changed: asyncio.Event,
@@ -45,7 +47,7 @@ class Claimer:
     ) -> None:
         """`changed` is set whenever the number of its sessions may have changed."""
         self.pools = {pool: asyncio.Event() for pool in pools}
-        self._slots = slots
+        self._capacity = capacity
         self._make_runner = make_runner
         self._background = background
         self._changed = changed
@@ -53,7 +55,7 @@ class Claimer:
         # A draining worker keeps its jobs for as long as it can: they are short, and a running tool call cannot move.
         self._moves_on_drain = kind == "calls"
         self._takeovers = metrics.TAKEOVERS.labels(kind)
-        metrics.SLOTS.labels(kind).set(slots)
+        metrics.SLOTS.labels(kind).set_function(lambda: capacity.slots)
         metrics.RUNNING.labels(kind).set_function(lambda: len(self._runners))
         self._runners: dict[str, BaseRunner] = {}
         # Sessions that are on their way to this worker or from it.
@@ -83,11 +85,10 @@ class Claimer:
 
     @property
     def _load(self) -> float:
-        return len(self) / self._slots
+        return len(self) / self._capacity.slots
 
-    @property
-    def _has_room(self) -> bool:
-        return self._load < 1 and not self._draining
+    def _has_room(self, *, as_last_resort: bool = False) -> bool:
+        return len(self) < (self._capacity.most if as_last_resort else self._capacity.slots) and not self._draining
 
     @contextlib.contextmanager
     def _counting_in_transit(self) -> Iterator[None]:
@@ -111,22 +112,24 @@ class Claimer:
             signals.stop()
 
     async def _survey_and_claim(self, pool: Pool) -> None:
-        # A worker that is behind still takes a call that is under way, if no peer does: late is better than lost.
-        is_behind, newer_format = self._overload.is_behind, self._newer_format[pool]
+        # A worker short of time still takes a call that is under way, if no peer does: late is better than lost.
+        is_behind = self._overload.is_behind or self._capacity.slots <= len(self) < self._capacity.most
+        newer_format = self._newer_format[pool]
         is_last_resort = is_behind or self._overload.hang() is not None
-        has_room = self._has_room and not is_last_resort
+        has_room = self._has_room() and not is_last_resort
         extra, self._passed_over[pool] = len(newer_format) + self._passed_over[pool], 0
         survey = await pool.survey(has_room=has_room, with_new=not is_behind, extra=extra)
         newer_format.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
         for session_id in sorted(survey.owned - self._runners.keys()):
             await pool.disown(session_id)
-        if self._has_room and (waiting := [name for name in survey.waiting if name not in self._runners]):
+        may_claim = partial(self._has_room, as_last_resort=is_behind)
+        if may_claim() and (waiting := [name for name in survey.waiting if name not in self._runners]):
             waiting.sort(key=newer_format.__contains__)
             await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_last_resort else self._load * _CLAIM_DELAY_IF_FULL_S)
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 names = waiting[start:][:_CLAIMS_AT_ONCE]
-                await asyncio.gather(*(self._claim_if_room(pool, name, survey) for name in names))
+                await asyncio.gather(*(self._claim_if(may_claim, pool, name, survey) for name in names))
         if self._moves_on_drain and survey.peers_with_room:
             await self._shed(pool, survey)
 
@@ -138,8 +141,8 @@ class Claimer:
         if moving := [name for name in movable if name in held_up] or (movable[:1] if self._draining else []):
             await asyncio.gather(*(self._move_to_peer(pool, name) for name in moving))
 
-    async def _claim_if_room(self, pool: Pool, session_id: str, survey: Survey) -> None:
-        if self._has_room:
+    async def _claim_if(self, may_claim: Callable[[], bool], pool: Pool, session_id: str, survey: Survey) -> None:
+        if may_claim():
             with self._counting_in_transit():
                 await self._claim(pool, session_id, has_peers=survey.peers_with_room > 0)
 

@@ -66,7 +66,8 @@ class Keeper:
     def note_pulse(self, pulse: bytes) -> None:
         if self._is_frozen:
             self._thawed_at = time.monotonic()
-        self._pulse, self._pulsed_at = pulse, time.monotonic()
+        self._pulse, self._pulsed_at = pulse[:1], time.monotonic()
+        self._info = msgspec.structs.replace(self._info, sessions=int(pulse[1:]))
 
     @property
     def _is_frozen(self) -> bool:
@@ -125,8 +126,8 @@ class _Process:
             async with Background() as background:
                 background.spawn(keeper.run())
                 background.spawn(self._kill_if_frozen(os.getppid()))
-                while pulses := await worker.read(4096):
-                    keeper.note_pulse(pulses[-1:])
+                while pulse := await worker.readline():
+                    keeper.note_pulse(pulse)
                     self._silent_s = 0
             await keeper.give_up()
 

@@ -14,6 +14,7 @@ A wrong guess costs a takeover and no more, because every commit is fenced.
 import asyncio
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 # How long the worker's event loop may stand still before it counts as frozen.
 PULSE_TIMEOUT_S = 1.5
+# A pulse is a line: one of these, and then how many calls the worker now has slots for.
 SERVING, DRAINING = b"s", b"d"
 
 
@@ -40,9 +42,12 @@ class LeaseSettings:
 
 
 class Lease:
-    def __init__(self, settings: LeaseSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: LeaseSettings, slots: Callable[[], int]) -> None:
+        self._settings, self._slots = settings, slots
         self.is_draining = False
+
+    def pulse(self) -> bytes:
+        return b"%s%d\n" % (DRAINING if self.is_draining else SERVING, self._slots())
 
     async def keep(self) -> None:
         """Keep a keeper running and send it the pulse. Cancelling gives up the lease and all sessions."""
@@ -54,7 +59,7 @@ class Lease:
                 # Not as an argument: the URL may hold a password.
                 keeper.stdin.write(msgspec.json.encode(self._settings) + b"\n")
                 while keeper.returncode is None and not keeper.stdin.is_closing():
-                    keeper.stdin.write(DRAINING if self.is_draining else SERVING)
+                    keeper.stdin.write(self.pulse())
                     await asyncio.sleep(PULSE_TIMEOUT_S / 10)
             finally:
                 keeper.stdin.close()

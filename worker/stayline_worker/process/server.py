@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -32,6 +33,7 @@ from stayline_worker.jobs.runner import JobContext, JobRunner
 from stayline_worker.models.runtime import scheduler
 from stayline_worker.plugins import loader
 from stayline_worker.plugins.policy import Policy
+from stayline_worker.pool.capacity import Capacity
 from stayline_worker.pool.claimer import Claimer
 from stayline_worker.pool.lease import Lease, LeaseSettings
 from stayline_worker.pool.overload import OverloadMonitor
@@ -59,6 +61,7 @@ class WorkerSettings:
     tool_servers: Path | None
     metrics_host: str
     metrics_port: int | None
+    admission: Literal["measured", "fixed"] = "measured"
 
 
 async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettings) -> None:
@@ -83,34 +86,39 @@ class Worker:
         self, store: Store, policy: Policy, servers: Mapping[str, ToolServer], settings: WorkerSettings
     ) -> None:
         self._model = model = settings.model_name or policy.engine.adapter_id
-        self._settings = settings
         self._id = f"{os.getpid()}-{secrets.token_hex(6)}"
         self._deadline: float | None = None
         self._changed = asyncio.Event()
         self._background = Background()
 
         self._overload = OverloadMonitor(getattr(policy.engine, "overdue_ms", lambda: 0.0), scheduler.hang)
+        workload = getattr(policy.engine, "workload", None) if settings.admission == "measured" else None
+        self._capacity = capacity = Capacity(settings.max_sessions, workload or (lambda: None))
         claimer = partial(
             Claimer, overload=self._overload, trials=Trials(), background=self._background, changed=self._changed
         )
         pools = [Pool(shard, model, self._id) for shard in store.shards]
         gatherer = Gatherer(_GATHER_PER_CALL_S, _MAX_GATHER_S)
         run_call = partial(Runner, policy=policy, lifetimes=settings.lifetimes, servers=servers, gatherer=gatherer)
-        self._claimers = [claimer(pools, settings.max_sessions, run_call, kind="calls")]
+        self._claimers = [claimer(pools, capacity, run_call, kind="calls")]
         offer = ""
         if settings.max_responses and (text_model := loader.text_model_of(policy.engine)):
             context = JobContext(store, text_model, servers)
             offer = msgspec.json.encode(context.offer).decode()
             pools = [Pool(shard, for_jobs(model), for_jobs(self._id)) for shard in store.shards]
-            self._claimers.append(claimer(pools, settings.max_responses, partial(JobRunner, context), kind="responses"))
+            self._claimers.append(
+                claimer(pools, Capacity(settings.max_responses), partial(JobRunner, context), kind="responses")
+            )
         audio_offer, audio_slots = "", settings.max_audio_requests
         if audio_slots and (can := work.offer_of(policy.engine)).transcribes:
             audio_offer = msgspec.json.encode(can).decode()
             pools = [Pool(shard, for_jobs(for_audio(model)), for_jobs(for_audio(self._id))) for shard in store.shards]
-            self._claimers.append(claimer(pools, audio_slots, partial(AudioRunner, policy), kind="audio"))
-        slots = (settings.max_sessions, settings.max_responses if offer else 0)
+            self._claimers.append(claimer(pools, Capacity(audio_slots), partial(AudioRunner, policy), kind="audio"))
+        slots = (capacity.slots, settings.max_responses if offer else 0)
         info = WorkerInfo(socket.gethostname(), *slots, voices=policy.capabilities.voices, audio=audio_slots)
-        self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offer, info, audio_offer))
+        self._lease = Lease(
+            LeaseSettings(settings.redis_url, model, self._id, offer, info, audio_offer), lambda: capacity.slots
+        )
 
     def stop(self, within_s: float) -> None:
         """Take no new work, and end once the present work is done or has moved to peers, or after `within_s`."""
@@ -124,6 +132,7 @@ class Worker:
         async with self._background as background:
             background.spawn(self._lease.keep())
             background.spawn(self._overload.watch())
+            background.spawn(self._capacity.watch(self._claimers[0].__len__))
             claiming = [task for claimer in self._claimers for task in claimer.start()]
             background.spawn(self._announce_when_ready())
             while self._deadline is None:
@@ -149,4 +158,4 @@ class Worker:
             await asyncio.sleep(0.02)
         for claimer in self._claimers:
             claimer.notify()
-        log.info("Worker %s is ready: %r, up to %d calls", self._id, self._model, self._settings.max_sessions)
+        log.info("Worker %s is ready: %r, up to %d calls", self._id, self._model, self._capacity.slots)

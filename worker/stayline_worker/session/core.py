@@ -90,8 +90,9 @@ class Session:
             needs.ScoreAudio: (parts.detection.unscored_audio, parts.detection.receive_scores),
             needs.TranscribeTurn: (parts.turns.utterance, parts.turns.receive_transcript),
             needs.JudgeExcerpt: (parts.detection.utterance, parts.detection.receive_judgement),
+            needs.FollowSpeech: (parts.detection.utterance, parts.turns.following.receive),
             needs.Speculate: (parts.detection.speculative_request, lambda *_: None),
-            ReadAhead: (lambda _: requests.expected(data), self._note_read_ahead),
+            ReadAhead: (lambda need: requests.ahead(data, need.words), self._note_read_ahead),
             Respond: (partial(requests.request, data), parts.responses.receive),
             needs.FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
             needs.AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
@@ -253,6 +254,7 @@ class Session:
         candidates: tuple[Need[Any, Any] | None, ...] = (
             needs.TranscribeTurn(turn.number) if turn and not pauses.transcribing(turn) else None,
             pauses.due(),
+            parts.turns.following.due(),
             parts.detection.due_speculation(),
             self._due_read_ahead(),
             parts.stream.due(),
@@ -284,7 +286,8 @@ class Session:
             return None
         if mcp.due_listings(data):
             return None
-        need = ReadAhead(data.state.ids_issued + len(data.conversation) + self._parts.updates)
+        version = data.state.ids_issued + len(data.conversation) + self._parts.updates
+        need = ReadAhead(version, self._parts.turns.following.stable_words)
         return None if need == self._read_ahead else need
 
     def _note_read_ahead(self, need: ReadAhead, _: None) -> None:

@@ -66,6 +66,17 @@ class JudgeExcerpt(Need[Utterance, Judgement], frozen=True):
     start: int
     end: int
     wants_verdict: bool = False
+    # It ends so soon into speech over a reply that only a clear first word counts.
+    is_glance: bool = False
+
+
+class FollowSpeech(Need[Utterance, str | None], frozen=True):
+    """The words of the open turn up to some sample, while it goes on. The result is None if there was no time."""
+
+    start: int
+    end: int
+    # The client waits for them. Otherwise they only make the turn's end quicker.
+    is_shown: bool = False
 
 
 class Speculate(Need[Request, None], frozen=True):
@@ -78,6 +89,8 @@ class ReadAhead(Need[Request, None], frozen=True):
     """Put the conversation so far into the model's prompt cache. Each turn and each update makes a new version."""
 
     version: int
+    # How the caller's next turn has begun.
+    words: str = ""
 
 
 class Respond(Need[Request, Phrase | Notice | ReplyEnd], frozen=True):

@@ -65,8 +65,10 @@ class FlatEncoder:
                 if barge_in:
                     return [{"type": "input.cancelled", "reason": "barge_in", "cancelled": cancelled}]
                 return [{"type": "input_audio_buffer.cleared", "cancelled": cancelled, "drained_input_events": 0}]
-            case events.Transcribed():
-                return self._realtime.encode(event)[1:]  # Without the delta, and so nothing if there are no words.
+            case events.WordsHeard():
+                return []
+            case events.Transcribed(transcript=transcript):
+                return self._realtime.encode(event)[-1:] if transcript else []  # Without the delta.
             case events.OverlapDecided():
                 return [_overlap(event)]
             case events.Listening(reason, response_id):

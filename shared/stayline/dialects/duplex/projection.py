@@ -33,8 +33,8 @@ class ProjectionEncoder(RealtimeEncoder):
                 return [*added, committed | {"event": self._as_flat(event)}, done]
             case events.TurnDiscarded():
                 return [self._wrapped(event) | {"type": "input_audio_buffer.committed", "item_id": None}]
-            case events.Transcribed():
-                return realtime[1:]  # Without the delta, and so nothing if there are no words.
+            case events.WordsHeard() | events.Transcribed():
+                return self._flat.encode(event)
             case events.OverlapDecided():
                 flat = self._as_flat(event)
                 return [_pick(flat, "type session_id epoch policy action reason") | {"metadata": flat}]

@@ -59,7 +59,7 @@ class RealtimeEncoder:
                 return [{"type": "input_audio_buffer.committed", **where}, *self._whole_item(item, previous_id)]
             case events.InputCleared():
                 return [{"type": "input_audio_buffer.cleared"}]
-            case events.Transcribed() | events.TranscriptionFailed():
+            case events.WordsHeard() | events.Transcribed() | events.TranscriptionFailed():
                 return transcription(event)
 
             case events.ItemAdded(item, previous_id):
@@ -316,7 +316,7 @@ def describe_transcription(config: Config) -> Json | None:
         return None
     # Pipecat's client dies on a model of null.
     described = {"model": transcription.model or config.model, "language": transcription.language}
-    hints = {"prompt": transcription.prompt, "keywords": list(transcription.keywords)}
+    hints = {"prompt": transcription.prompt, "keywords": list(transcription.keywords), "delay": transcription.delay}
     return described | {name: value for name, value in hints.items() if value}
 
 
@@ -348,14 +348,19 @@ def describe_usage(usage: events.Usage) -> Json:
     }
 
 
-def transcription(event: events.Transcribed | events.TranscriptionFailed) -> list[Json]:
+def transcription(event: events.WordsHeard | events.Transcribed | events.TranscriptionFailed) -> list[Json]:
     where = {"item_id": event.item_id, "content_index": event.content_index}
     if isinstance(event, events.TranscriptionFailed):
         return [{"type": f"{_TRANSCRIPTION}.failed", **where, "error": _cause(event.problem)}]
+    delta = {"type": f"{_TRANSCRIPTION}.delta", **where}
+    if isinstance(event, events.WordsHeard):
+        return [delta | {"delta": event.text}]
     usage = {"type": "duration", "seconds": event.duration_ms / 1000}
     completed = {"type": f"{_TRANSCRIPTION}.completed", **where, "transcript": event.transcript, "usage": usage}
-    delta = {"type": f"{_TRANSCRIPTION}.delta", **where, "delta": event.transcript}
-    return [delta, completed] if event.transcript else [completed]
+    rest = event.transcript
+    if event.told_words:
+        rest = "".join(f" {word}" for word in rest.split()[event.told_words :])
+    return [delta | {"delta": rest}, completed] if rest else [completed]
 
 
 def _plain(kind: str, event: msgspec.Struct) -> Json:

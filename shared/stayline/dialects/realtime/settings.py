@@ -12,7 +12,16 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from stayline.audio.formats import Encoding
 from stayline.dialects.realtime.mcp import read_mcp_choice, read_mcp_servers
 from stayline.domain import config
-from stayline.domain.config import NamedTool, SemanticVad, ServerVad, Tool, ToolChoice, Transcription, TurnDetection
+from stayline.domain.config import (
+    NamedTool,
+    SemanticVad,
+    ServerVad,
+    Tool,
+    ToolChoice,
+    Transcription,
+    TranscriptionDelay,
+    TurnDetection,
+)
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_HINT_CHARS, MAX_KEYWORD_CHARS, MAX_KEYWORDS, MAX_TOOLS
 from stayline.domain.validation import Id, LongText, Name, free_json, missing, non_null, shorten, unsupported, validate
@@ -70,11 +79,13 @@ class TranscriptionFields(Struct):
     language: Name | None = None
     prompt: LongText | None = None
     keywords: Keywords | None = None
+    delay: TranscriptionDelay | None = None
 
     def setting(self) -> Transcription:
         """A recognizer reads only the end of a long prompt, so no more than that is kept."""
         keywords = tuple(dict.fromkeys(filter(None, map(str.strip, self.keywords or ()))))
-        return Transcription(self.model, self.language or None, (self.prompt or "").strip()[-MAX_HINT_CHARS:], keywords)
+        prompt = (self.prompt or "").strip()[-MAX_HINT_CHARS:]
+        return Transcription(self.model, self.language or None, prompt, keywords, self.delay)
 
 
 class _Function(Struct):

@@ -64,14 +64,16 @@ async def test_steps_for_idle_time_never_come_between_those_of_a_call(monkeypatc
 
 
 async def test_those_that_wait_for_the_same_work_go_together_the_most_urgent_first():
-    scheduler, batches = Scheduler("test", batch=2), []
+    scheduler, batches = Scheduler("test"), []
 
     def double(items):
         batches.append(items)
         return [2 * item for item in items]
 
     blocker, release = await occupy(scheduler)
-    results = asyncio.gather(*(scheduler.run_batched(double, item, slack_ms=item * 10_000) for item in (3, 1, 2)))
+    results = asyncio.gather(
+        *(scheduler.run_batched(double, item, slack_ms=item * 10_000, batch=2) for item in (3, 1, 2))
+    )
     await asyncio.sleep(0)
     release.set()
     assert (await results, batches) == ([6, 2, 4], [[1, 2], [3]])

@@ -14,15 +14,18 @@ from stayline_worker.engine import (
     EngineOptions,
     Hints,
     Judgement,
+    Message,
     Notice,
     Phrase,
     Request,
     ToolCall,
+    Workload,
 )
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.engines.wordless_turns import only_noise, resuming, with_silence_prompt
 from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.jobs import ChatTextModel
+from stayline_worker.models.chat.model import ChatRequest
 from stayline_worker.models.chat.remote.failover import ChatServers
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.naming import model_name
@@ -38,6 +41,9 @@ if TYPE_CHECKING:
 _HURRY_MS = 1000
 # A gap in a reply is worse than a late start. So once it has begun, its work counts as due this much sooner.
 _SPEAKING_LEAD_MS = 2000
+# Until it has been measured, a call is expected to have a turn like this one so often.
+_USUAL_WORDS = "I would like to know when the last train leaves tonight, and how much a ticket costs."
+_USUAL_REPLY_TOKENS, _USUAL_TURN_EVERY_S = 24, 10
 
 
 class Cascade(HearingEngine):
@@ -46,6 +52,7 @@ class Cascade(HearingEngine):
     def __init__(self, options: EngineOptions) -> None:
         """A local model's libraries are imported only if it is chosen."""
         super().__init__(options)
+        self._per_call: float | None = None
         self._chat: ChatServers | LocalChat
         self._speech: SpeechServers | LocalSpeech
         if options.llm_url:
@@ -59,7 +66,7 @@ class Cascade(HearingEngine):
         else:
             from stayline_worker.models.speech import local
 
-            self._speech = local.LocalSpeech(options, speaking := Scheduler("speech"))
+            self._speech = local.LocalSpeech(options, speaking := Scheduler("speech", meter=self._meter))
             self._schedulers.append(speaking)
 
     async def start(self) -> None:
@@ -71,6 +78,29 @@ class Cascade(HearingEngine):
         # A call must not move to a worker with another chat model.
         if self.options.llm_url or self._chat.name != files.DEFAULT_LLM:
             self.adapter_id = model_name(self._chat.name)
+        self._per_call = await self._time_a_turn() / _USUAL_TURN_EVERY_S or None
+
+    async def _time_a_turn(self) -> float:
+        """How long the local models take for a usual turn. Servers are left alone, since they may charge for it.
+
+        On a GPU the result is 0: calls share their steps there, so the time of one says nothing of how many fit.
+        """
+        local = [slot for slot in (self._recognition, self._chat, self._speech) if hasattr(slot, "on_gpu")]
+        if any(getattr(slot, "on_gpu", False) for slot in local):
+            return 0
+        config, before_s = Config("", max_output_tokens=_USUAL_REPLY_TOKENS), self._meter.total_s
+        pcm = await self._speech.speak(_USUAL_WORDS, config, 0) if self._speech in local else b""
+        if self._recognition in local:
+            await self.transcribe(pcm, None)
+        if self._chat in local:
+            request = ChatRequest.for_call(Request(config, [Message("user", _USUAL_WORDS)]))
+            async for _ in self._chat.generate(request):
+                pass
+        self._meter.forget()
+        return self._meter.total_s - before_s
+
+    def workload(self) -> Workload | None:
+        return Workload(self._meter.recent, self._per_call) if self._per_call else None
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
         return Capabilities(
@@ -79,6 +109,7 @@ class Cascade(HearingEngine):
             voices=self._speech.names,
             voice_aliases=self._speech.aliases,
             takes_hints=True,
+            follows_speech=not self.options.asr_url,
             speaks_verbatim=True,
             has_small_model=not self.options.llm_url and self._chat.name == files.DEFAULT_LLM,
         )

@@ -82,7 +82,7 @@ class SileroDetector:
         self._overlap = np.zeros(_OVERLAP_IN, np.float32)
 
     async def score(self, pcm: bytes) -> list[float]:
-        return await self._scheduler.run_batched(self._model.score_each, (self, pcm))
+        return await self._scheduler.run_batched(self._model.score_each, (self, pcm), batch=32)
 
     def windows(self, pcm: bytes) -> list[audio.Samples]:
         samples = np.concatenate([self._overlap, audio.to_float(pcm)])

@@ -83,15 +83,17 @@ class Past:
         self._data[:, row, :, start:end] = source._data[:, source_row, :, start:end]
         self.lengths[row] = end
 
-    def run(self, embedded: Floats, vocabulary: int, others: Mapping[str, Floats] | None = None) -> Floats:
-        """Feed several tokens to one row, or one token to each row. Return each row's logits for its next token."""
+    def run(
+        self, embedded: Floats, vocabulary: int, others: Mapping[str, Any] | None = None, wanted: int = 1
+    ) -> Floats:
+        """Feed several tokens to one row, or one token to each row. Return the logits after the last `wanted`."""
         lengths = self.lengths + embedded.shape[1]
         self.reserve(longest := int(lengths.max()))
         inputs = {"embedded": embedded, "last_positions": lengths - 1, "longest": np.array([longest], np.int32)}
         for name, value in (inputs | dict(others or {})).items():
             self._binding.bind_cpu_input(name, value)
-        logits = np.empty((len(lengths), 1, vocabulary), np.float32)
+        logits = np.empty((len(lengths), wanted, vocabulary), np.float32)
         self._binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
         self._session.run_with_iobinding(self._binding)
         self.lengths = lengths
-        return logits[:, 0]
+        return logits

@@ -1,6 +1,8 @@
 """Writes an ONNX graph node by node. A value is known by its name."""
 
+import functools
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,11 @@ from stayline_worker.models.runtime.onnx_runtime import THREADS, session_options
 
 Floats = npt.NDArray[np.float32]
 
-# Weights and activations are quantized in blocks of this size, each with its own scale. One scale for a whole
-# input would not do: language models have a few activations that are a thousand times the rest.
+# The quickest kernels take one scale for each row of input and of weights. Language models have a few activations that
+# are a thousand times the rest, which would then round the others to zero. So both sides are first rotated, in blocks
+# of this size, which spreads those out and leaves the product as it is (as in QuaRot, by Ashkboos and others).
 _BLOCK = 64
-_INT8_ARITHMETIC = 4  # As an `accuracy_level` of MatMulNBits.
+_LEVELS, _ZERO = 127, np.uint8(128)
 _ROWS_AT_ONCE = 2048
 _CONTRIB_DOMAIN = "com.microsoft"
 _INLINE_BYTES = 1024
@@ -33,6 +36,7 @@ class Graph:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
         self._constants: dict[str, npt.NDArray[Any]] = {}
+        self._rounded: dict[str, tuple[str, str]] = {}
         self._names = (f"v{number}" for number in itertools.count())
 
     def input(self, name: str, kind: int = onnx.TensorProto.FLOAT) -> str:
@@ -60,21 +64,31 @@ class Graph:
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self.ops(kind, *inputs, results=1, **attributes)[0]
 
-    def last_position(self, x: str) -> str:
-        return self.op("Gather", x, self.constant([-1]), axis=1)
-
     def linear(self, x: str, *layers: Any, scale: float = 1.0) -> str:
         """The outputs of one or more `torch.nn.Linear` side by side, times `scale`."""
         width = layers[0].in_features
         rows = (part for layer in layers for part in layer.weight.detach().split(_ROWS_AT_ONCE))
         weights, scales = map(np.concatenate, zip(*map(_quantized, rows), strict=True))
-        inputs = (x, self.constant(weights), self.constant(scales.ravel() * np.float32(scale)))
-        shape = {"K": width, "N": len(weights), "bits": 8, "block_size": _BLOCK}
-        product = self.op(".MatMulNBits", *inputs, **shape, accuracy_level=_INT8_ARITHMETIC)
+        weights, zero = (weights, np.int8(0)) if _adds_signed_exactly() else (weights.view(np.uint8) ^ _ZERO, _ZERO)
+        if x not in self._rounded:
+            self._rounded[x] = self._round(x, width)
+        rounded, peaks = self._rounded[x]
+        constants = (weights.T.copy(), np.float32(scale / _LEVELS), scales, _ZERO, zero)
+        product = self.op("Mul", self.op(".MatMulIntegerToFloat", rounded, *map(self.constant, constants)), peaks)
         if all(layer.bias is None for layer in layers):
             return product
         biases = [torch.zeros(layer.out_features) if layer.bias is None else layer.bias.float() for layer in layers]
         return self.op("Add", product, self.constant(torch.cat(biases) * scale))
+
+    def _round(self, x: str, width: int) -> tuple[str, str]:
+        """Rotate `x`, which has three axes. Return it in 8 bits, and the largest magnitude in each of its rows."""
+        blocks = self.op("Reshape", x, self.constant([0, -1, len(rotation := _rotation(width))]))
+        rotated = self.op("Reshape", self.op("MatMul", blocks, self.constant(rotation)), self.constant([0, -1, width]))
+        peaks = self.op("ReduceMax", self.op("Abs", rotated), self.constant([-1]))
+        unit = self.op(
+            "Div", rotated, peaks
+        )  # A row of zeros gives NaN, which rounds to some number, times a peak of 0.
+        return self.op("QuantizeLinear", unit, self.constant(np.float32(1 / _LEVELS)), self.constant(_ZERO)), peaks
 
     def session(self) -> onnxruntime.InferenceSession:
         """Large constants go beside the graph, which as a protocol buffer may not exceed 2 GiB."""
@@ -93,10 +107,31 @@ class Graph:
         return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def _quantized(weight: torch.Tensor) -> tuple[npt.NDArray[np.uint8], Floats]:
-    blocks = torch.nn.functional.pad(weight.float(), (0, -weight.shape[1] % _BLOCK)).view(len(weight), -1, _BLOCK)
-    scales = (blocks.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-12)
-    return (blocks / scales).round_().add_(128).to(torch.uint8).numpy(), scales.numpy()
+@functools.cache
+def _rotation(width: int) -> torch.Tensor:
+    """A Hadamard matrix whose size divides `width`."""
+    matrix = torch.ones(1, 1)
+    while len(matrix) < math.gcd(width, _BLOCK):
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix) / math.sqrt(2)
+    return matrix
+
+
+def _quantized(weight: torch.Tensor) -> tuple[npt.NDArray[np.int8], Floats]:
+    rotation = _rotation(weight.shape[1])
+    rotated = (weight.float().reshape(-1, len(rotation)) @ rotation).view(weight.shape)
+    scales = (rotated.abs().amax(-1, keepdim=True) / _LEVELS).clamp(min=1e-12)
+    return (rotated / scales).round_().to(torch.int8).numpy(), scales.numpy().ravel()
+
+
+@functools.cache
+def _adds_signed_exactly() -> bool:
+    """Signed weights are quicker. But without VNNI an x86 adds their products in pairs, in 16 bits, which overflows."""
+    graph = Graph()
+    weights = graph.constant(np.full((_BLOCK, 1), _LEVELS, np.int8))
+    total = graph.op("MatMulInteger", graph.input("x", onnx.TensorProto.UINT8), weights)
+    graph.output("sum", graph.op("Cast", total, to=onnx.TensorProto.FLOAT))
+    (sums,) = graph.session().run(None, {"x": np.full((_BLOCK, _BLOCK), 255, np.uint8)})
+    return bool(np.all(sums == 255 * _LEVELS * _BLOCK))
 
 
 def _placeholder(name: str, value: npt.NDArray[Any]) -> onnx.TensorProto:

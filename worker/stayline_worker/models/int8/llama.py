@@ -9,23 +9,6 @@ import torch
 from stayline_worker.models.int8.attention import Past, SelfAttention, Shape
 from stayline_worker.models.int8.graph import Floats, Graph, floats
 
-_MODEL_TYPES = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid", "smollm3"}
-# These rotary embeddings change with the length of the text, so the graph cannot hold them as constants.
-_DYNAMIC_ROPE_TYPES = {"dynamic", "longrope"}
-
-
-def is_supported(config: Any) -> bool:
-    rotation = getattr(config, "rope_parameters", None) or {}
-    return (
-        config.model_type in _MODEL_TYPES
-        and config.hidden_act == "silu"
-        and set(getattr(config, "layer_types", None) or ()) <= {"attention", "full_attention"}
-        and not getattr(config, "num_local_experts", 0)
-        and getattr(config, "position_embedding_type", "rope") == "rope"
-        and rotation.get("rope_type") not in _DYNAMIC_ROPE_TYPES
-        and not hasattr(config, "quantization_config")
-    )
-
 
 class Llama:
     def __init__(self, model: Any) -> None:
@@ -56,10 +39,10 @@ class Llama:
 
     def forward(self, past: Past, tokens: Sequence[int]) -> torch.Tensor:
         self._leave_batch(past)
-        return torch.from_numpy(past.run(self._embedded([tokens]), self.vocabulary)[0])
+        return torch.from_numpy(past.run(self._embedded([tokens]), self.vocabulary)[0, 0])
 
-    def forward_each(self, pasts: Sequence[Past], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
-        """A step's time goes mostly into reading the weights, so a batch costs little more than one sequence."""
+    def forward_each(self, pasts: Sequence[Past], tokens: Sequence[Sequence[int]]) -> Sequence[torch.Tensor]:
+        """One token for each. The time goes mostly into reading the weights, so a batch costs little more than one."""
         if self._batch is None or set(self._batch[0]) != set(pasts):
             batch = Past(self._session, self._shape, len(pasts))
             batch.reserve(max(past.lengths[0] for past in pasts))
@@ -67,10 +50,10 @@ class Llama:
                 batch.copy_new(row, past, 0)
             self._batch = (list(pasts), batch)
         members, batch = self._batch
-        logits = batch.run(self._embedded([[tokens[pasts.index(past)]] for past in members]), self.vocabulary)
+        logits = batch.run(self._embedded([tokens[pasts.index(past)] for past in members]), self.vocabulary)
         for row, past in enumerate(members):
             past.copy_new(0, batch, row)
-        return [torch.from_numpy(logits[members.index(past)]) for past in pasts]
+        return [torch.from_numpy(logits[members.index(past), 0]) for past in pasts]
 
     def _leave_batch(self, past: Past) -> None:
         if self._batch and past in self._batch[0]:
@@ -103,7 +86,7 @@ def _graph(model: Any, shape: Shape) -> Graph:
         gated = graph.op("Mul", graph.op(".QuickGelu", gate, alpha=1.0), value)  # With that alpha it is SiLU.
         x = graph.op("Add", x, graph.linear(gated, narrowing, scale=residual))
 
-    last = _norm(graph, graph.last_position(x), body.norm)
+    last = _norm(graph, graph.op("Gather", x, graph.constant([-1]), axis=1), body.norm)
     graph.output("logits", graph.linear(last, model.lm_head, scale=1 / getattr(config, "logits_scaling", 1.0)))
     return graph
 

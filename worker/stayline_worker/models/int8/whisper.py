@@ -1,15 +1,26 @@
 """Whisper, with a window of any length up to its 30 s."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
+import torch
 
 from stayline_worker.models.int8.attention import Past, SelfAttention, Shape
 from stayline_worker.models.int8.graph import Floats, Graph, floats
 
 
-class Whisper:
+class Window(NamedTuple):
+    """What the decoder attends to: the audio, and its own tokens."""
+
+    heard: dict[str, Floats]
+    written: Past
+
+
+class Int8Whisper:
+    """It takes windows one after another, since on a CPU one already fills the cores."""
+
     def __init__(self, model: Any) -> None:
         config, decoder = model.config, model.model.decoder
         heads = config.decoder_attention_heads
@@ -18,17 +29,24 @@ class Whisper:
         self._decoder = _decoder(model, self._shape).session()
         self._tokens, self._positions = floats(decoder.embed_tokens.weight), floats(decoder.embed_positions.weight)
 
-    def encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
-        """Encode a batch of one log-mel spectrogram. Return its decoder, which takes new tokens and gives logits."""
+    def encode_each(self, spectrograms: Sequence[torch.Tensor]) -> list[Window]:
         names = [output.name for output in self._encoder.get_outputs()]
-        encoded = dict(zip(names, self._encoder.run(names, {"features": features}), strict=True))
-        past = Past(self._decoder, self._shape)
+        encoded = (self._encoder.run(names, {"features": floats(each[None])}) for each in spectrograms)
+        return [Window(dict(zip(names, each, strict=True)), Past(self._decoder, self._shape)) for each in encoded]
 
-        def decode(tokens: Sequence[int]) -> Floats:
-            embedded = self._tokens[list(tokens)] + self._positions[past.lengths[0] :][: len(tokens)]
-            return np.asarray(past.run(embedded[None], len(self._tokens), encoded)[0])
+    def decode_each(
+        self, windows: Sequence[Window], tokens: Sequence[Sequence[int]], *, after_each: bool
+    ) -> list[torch.Tensor]:
+        """Read new tokens. Return the logits that follow each of them, or only the last."""
+        return [self._decode(w, row, len(row) if after_each else 1) for w, row in zip(windows, tokens, strict=True)]
 
-        return decode
+    def _decode(self, window: Window, tokens: Sequence[int], wanted: int) -> torch.Tensor:
+        embedded = self._tokens[list(tokens)] + self._positions[window.written.lengths[0] :][: len(tokens)]
+        others = {**window.heard, "wanted": np.arange(-wanted, 0)}
+        return torch.from_numpy(window.written.run(embedded[None], len(self._tokens), others, wanted)[0])
+
+    def take_back(self, window: Window, tokens: int) -> None:
+        window.written.lengths[0] -= tokens
 
 
 def _encoder(model: Any, shape: Shape) -> Graph:
@@ -65,7 +83,8 @@ def _decoder(model: Any, shape: Shape) -> Graph:
         query = graph.linear(_norm(graph, x, layer.encoder_attn_layer_norm), cross.q_proj)
         attended = graph.op(".MultiHeadAttention", query, next(encoded), next(encoded), num_heads=shape.heads)
         x = _feed_forward(graph, graph.op("Add", x, graph.linear(attended, cross.out_proj)), layer)
-    graph.output("logits", graph.linear(_norm(graph, graph.last_position(x), decoder.layer_norm), model.proj_out))
+    wanted = graph.op("Gather", x, graph.input("wanted", onnx.TensorProto.INT64), axis=1)
+    graph.output("logits", graph.linear(_norm(graph, wanted, decoder.layer_norm), model.proj_out))
     return graph
 
 

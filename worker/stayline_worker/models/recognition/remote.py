@@ -32,8 +32,9 @@ class RemoteRecognition:
         return True
 
     async def recognize(
-        self, pcm: bytes, language: str | None, prompt: str = "", slack_ms: float | None = 0
+        self, pcm: bytes, language: str | None, prompt: str = "", slack_ms: float | None = 0, *_drafting: object
     ) -> Judgement:
+        """A server neither takes drafts nor makes them."""
         if not await self._scheduler.run(partial(self._silero.hears_speech, pcm), slack_ms=slack_ms):
             return Judgement(None, "")  # Given silence or noise, a recognizer makes words up.
         wav, length_s = await asyncio.to_thread(convert, pcm, NATIVE, _UPLOAD), len(pcm) / BYTES_PER_MS / 1000

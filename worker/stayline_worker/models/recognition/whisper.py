@@ -1,31 +1,30 @@
-"""Whisper, in torch for any device and in int8 for a CPU. Both decode here, with the same guards."""
+"""Whisper's transcripts, with the guards against what it makes up."""
 
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from stayline import audio
 from stayline_worker.engine import Judgement
+from stayline_worker.models.batched.whisper import BatchedWhisper
 from stayline_worker.models.detection.vad import RATE
-from stayline_worker.models.int8 import whisper
-from stayline_worker.models.int8.graph import Floats
+from stayline_worker.models.int8.whisper import Int8Whisper
+from stayline_worker.models.recognition.decoding import Decoder, Decoding, Task
 from stayline_worker.models.recognition.hints import echoes
 from stayline_worker.models.recognition.loops import without_loop
-from stayline_worker.models.runtime import torch_runtime
 
 WINDOW_S = 30
 # More tokens than anyone can speak. The limit stops a decoder that has begun to repeat itself.
-_TOKENS_PER_S, _MAX_TOKENS = 12, 440
+_TOKENS_PER_S = 12
 # The decoder has room for 448 tokens, of which a prompt may take half.
 _MAX_PROMPT_TOKENS = 223
 # A shorter window saves encoding the silence that pads it. Under these lengths, Whisper tends to repeat itself.
 _MIN_WINDOW_S, _MIN_TINY_WINDOW_S, _TINY_WIDTH = 8, 15, 384
 _TRAILING_S = 1
+# A short window can make Whisper unsure enough of spelled letters to drop them. Few coughs or hums last this long.
+_LONGEST_NOISE_S = 1.5
 _REPETITION = re.compile(r"\b(\w+(?: \w+)+) \1\b|\b(\w+) \2 \2\b")
 # The thresholds by which Whisper's authors tell a window without speech.
 _NO_SPEECH_PROBABILITY, _MIN_MEAN_LOGPROB = 0.6, -1.0
@@ -35,6 +34,21 @@ _SILENCE_PROBABILITY = 0.85
 _MUMBLE_WORDS, _MUMBLE_LOGPROB = 3, -0.75
 
 
+class Clip(NamedTuple):
+    samples: audio.Samples
+    language: str | None = None
+    prompt: str = ""
+    # What was made of its beginning, a moment ago.
+    draft: str = ""
+    # The result will only be a draft itself. So it gets one try, in a shorter window.
+    is_rough: bool = False
+
+
+class _Try(NamedTuple):
+    clip: Clip
+    window_s: int
+
+
 class _Decoded(NamedTuple):
     text: str
     complete: bool
@@ -42,106 +56,67 @@ class _Decoded(NamedTuple):
 
 
 class Whisper:
-    # Only the int8 form takes a shorter window.
-    _min_window_s = WINDOW_S
-
-    def __init__(self, folder: Path) -> None:
-        self._processor: Any = WhisperProcessor.from_pretrained(folder)
-        self._generation_config: Any = self._load(folder)
-        languages = getattr(self._generation_config, "lang_to_id", None) or {}
-        self._languages: dict[str, int] = {name.strip("<|>"): token for name, token in languages.items()}
-
-    def _load(self, folder: Path) -> Any:
-        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch_runtime.dtype())
-        self._model = model.to(torch_runtime.device())
-        return model.generation_config
-
-    @torch.inference_mode()
-    def _encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
-        """Return the decoder for a spectrogram, which takes new tokens and gives the logits for the next."""
-        model, name = self._model, torch_runtime.cache_argument(self._model)
-        past = {name: None}
-        encoded = model.get_encoder()(torch.from_numpy(features).to(model.device, model.dtype))
-
-        @torch.inference_mode()
-        def decode(tokens: Sequence[int]) -> Floats:
-            new = torch.tensor([tokens], device=model.device)
-            output = model(encoder_outputs=encoded, decoder_input_ids=new, use_cache=True, **past)
-            past[name] = output[name]
-            return np.array(output.logits[0, -1].float().cpu().numpy())
-
-        return decode
+    def __init__(self, model: Any, processor: Any, *, in_int8: bool = False, short_window: bool = True) -> None:
+        self._processor, self._end = processor, model.generation_config.eos_token_id
+        network = Int8Whisper(model) if in_int8 else BatchedWhisper(model)
+        self._decoder = Decoder(network, model.generation_config, model.device)
+        shortest_s = _MIN_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _MIN_WINDOW_S
+        self._min_window_s = shortest_s if short_window else WINDOW_S
 
     def knows(self, language: str) -> bool:
-        return language in (self._languages or {"en"})
+        return language in (self._decoder.languages or {"en"})
 
-    def recognize(self, samples: audio.Samples, language: str | None, prompt: str = "") -> str:
-        return self.judge(samples, language, prompt).transcript or ""
-
-    def judge(self, samples: audio.Samples, language: str | None, prompt: str = "") -> Judgement:
+    def judge_each(self, clips: Sequence[Clip]) -> list[Judgement]:
         """A result that looks wrong is decoded again: first without the prompt, and then in a whole window."""
-        window_s = min(max(-(-len(samples) // RATE) + _TRAILING_S, self._min_window_s), WINDOW_S)
-        for told in (prompt,) * bool(prompt) + ("",) * (window_s < WINDOW_S):
-            text, complete, is_mumble = self._decode(samples, language, window_s, told)
-            repeats = _REPETITION.search(" ".join(re.findall(r"[^\W\d]+" if told else r"\w+", text.lower())))
-            if complete and not repeats and not (told and (echoes(text, told) or not re.search(r"\w", text))):
-                return Judgement(None, text, is_mumble)
-        whole = self._decode(samples, language, WINDOW_S, "")
-        return Judgement(None, whole.text if whole.complete else without_loop(whole.text), whole.is_mumble)
+        found: dict[int, Judgement] = {}
+        tries = {index: _Try(clip, self._window_s_for(clip)) for index, clip in enumerate(clips)}
+        while tries:
+            for (index, (clip, window_s)), decoded in zip(
+                [*tries.items()], self._decode([*tries.values()]), strict=True
+            ):
+                text, complete, is_mumble = decoded
+                if not clip.is_rough and (clip.prompt or window_s < WINDOW_S) and _looks_wrong(decoded, clip):
+                    tries[index] = _Try(clip._replace(prompt="", draft=text), window_s if clip.prompt else WINDOW_S)
+                else:
+                    found[index] = Judgement(None, text if complete else without_loop(text), is_mumble)
+                    del tries[index]
+        return [found[index] for index in range(len(clips))]
 
-    def _decode(self, samples: audio.Samples, language: str | None, window_s: int, prompt: str) -> _Decoded:
-        settings, extract = self._generation_config, self._processor.feature_extractor
-        features = extract(samples, sampling_rate=RATE, max_length=window_s * RATE, return_tensors="np").input_features
-        decoder = self._encode(np.ascontiguousarray(features, np.float32))
-        earlier = self._prompt_tokens(prompt)
-        max_tokens = min(16 + _TOKENS_PER_S * len(samples) // RATE, _MAX_TOKENS - len(earlier))
-        # Whisper's first token is the language or <|nospeech|>, whose id is one less than that of <|notimestamps|>.
-        first = _log_softmax(decoder([*earlier, settings.decoder_start_token_id]))
-        no_timestamps = settings.no_timestamps_token_id
-        task = [self._language_token(language, first), settings.task_to_id["transcribe"]] if self._languages else []
-        unread, tokens, logprob = [*task, no_timestamps], list[int](), 0.0
-        while len(tokens) < max_tokens:
-            logits = decoder(unread)[: settings.eos_token_id + 1]  # The rest are special tokens and timestamps.
-            ruled_out = [*(settings.suppress_tokens or ()), *(() if tokens else settings.begin_suppress_tokens or ())]
-            logits[[token for token in ruled_out if token < len(logits)]] = -np.inf
-            logprob += _log_softmax(logits)[token := int(logits.argmax())]
-            if token == settings.eos_token_id:
-                break
-            tokens += (unread := [token])
-        mean_logprob = logprob / (len(tokens) + 1)
-        text = str(self._processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)).strip()
-        no_speech, is_short = np.exp(first[no_timestamps - 1]), len(text.split()) <= _MUMBLE_WORDS
-        if no_speech > _NO_SPEECH_PROBABILITY and mean_logprob < _MIN_MEAN_LOGPROB:
+    def _window_s_for(self, clip: Clip) -> int:
+        shortest_s = self._min_window_s * (2 if clip.is_rough else 3) // 3
+        return min(max(-(-len(clip.samples) // RATE) + _TRAILING_S, shortest_s), WINDOW_S)
+
+    def _decode(self, tries: Sequence[_Try]) -> list[_Decoded]:
+        return [self._read(each) for each in self._decoder.decode_each([self._task(*each) for each in tries])]
+
+    def _task(self, clip: Clip, window_s: int) -> Task:
+        extract, tokenizer = self._processor.feature_extractor, self._processor.tokenizer
+        features = extract(clip.samples, sampling_rate=RATE, max_length=window_s * RATE, return_tensors="np")
+        prompt = self._tokens(clip.prompt)[-_MAX_PROMPT_TOKENS:]
+        prompt = [tokenizer.convert_tokens_to_ids("<|startofprev|>"), *prompt] if prompt else []
+        spectrogram = torch.from_numpy(features.input_features[0]).float()
+        max_tokens = 16 + _TOKENS_PER_S * len(clip.samples) // RATE
+        return Task(spectrogram, clip.language, prompt, self._tokens(clip.draft), max_tokens)
+
+    def _tokens(self, text: str) -> list[int]:
+        encode = self._processor.tokenizer.encode
+        tokens = encode(f" {text}", add_special_tokens=False, split_special_tokens=True) if text else []
+        return [token for token in tokens if token < self._end]
+
+    def _read(self, decoding: Decoding) -> _Decoded:
+        decode, mean_logprob = self._processor.decode, decoding.logprob / (len(decoding.tokens) + 1)
+        text = str(decode(decoding.tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)).strip()
+        is_short = len(text.split()) <= _MUMBLE_WORDS
+        if decoding.no_speech > _NO_SPEECH_PROBABILITY and mean_logprob < _MIN_MEAN_LOGPROB:
             return _Decoded("", complete=True)
-        if no_speech > _SILENCE_PROBABILITY and is_short:
+        if decoding.no_speech > _SILENCE_PROBABILITY and is_short:
             return _Decoded("", complete=True)
-        is_mumble = is_short and mean_logprob < _MUMBLE_LOGPROB
-        return _Decoded(text, complete=len(tokens) < max_tokens, is_mumble=is_mumble)
-
-    def _prompt_tokens(self, prompt: str) -> list[int]:
-        if not prompt:
-            return []
-        tokenizer = self._processor.tokenizer
-        words = tokenizer.encode(f" {prompt}", add_special_tokens=False, split_special_tokens=True)
-        plain = [token for token in words if token < self._generation_config.eos_token_id]
-        return [tokenizer.convert_tokens_to_ids("<|startofprev|>"), *plain[-_MAX_PROMPT_TOKENS:]]
-
-    def _language_token(self, language: str | None, logprobs: Floats) -> int:
-        return self._languages[language] if language else max(self._languages.values(), key=lambda t: logprobs[t])
+        return _Decoded(text, decoding.complete, is_mumble=is_short and mean_logprob < _MUMBLE_LOGPROB)
 
 
-class Int8Whisper(Whisper):
-    """In int8, with a window that is little longer than the turn."""
-
-    def _load(self, folder: Path) -> Any:
-        model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
-        self._int8 = whisper.Whisper(model)
-        self._min_window_s = _MIN_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _MIN_WINDOW_S
-        return model.generation_config
-
-    def _encode(self, features: Floats) -> Callable[[Sequence[int]], Floats]:
-        return self._int8.encode(features)
-
-
-def _log_softmax(logits: Floats) -> Floats:
-    return torch.from_numpy(logits).log_softmax(-1).numpy()
+def _looks_wrong(decoded: _Decoded, clip: Clip) -> bool:
+    text, prompt = decoded.text, clip.prompt
+    if not text and len(clip.samples) > _LONGEST_NOISE_S * RATE:
+        return True
+    repeats = _REPETITION.search(" ".join(re.findall(r"[^\W\d]+" if prompt else r"\w+", text.lower())))
+    return bool(not decoded.complete or repeats or (prompt and (echoes(text, prompt) or not re.search(r"\w", text))))

@@ -19,6 +19,7 @@ def _cores() -> int:
 CORES = _cores()
 # The threads for one model. A small model gains nothing from more.
 THREADS = min(CORES, 8)
+_CUDA = "CUDAExecutionProvider"
 
 
 def session_options(threads: int) -> onnxruntime.SessionOptions:
@@ -30,8 +31,14 @@ def session_options(threads: int) -> onnxruntime.SessionOptions:
     return options
 
 
-def onnx_session(path: Path, *, threads: int, cuda: bool = False) -> onnxruntime.InferenceSession:
-    providers = ["CPUExecutionProvider"]
-    if cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        providers.insert(0, "CUDAExecutionProvider")
-    return onnxruntime.InferenceSession(str(path), session_options(threads), providers=providers)
+def has_cuda() -> bool:
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def onnx_session(model: Path | bytes, *, threads: int, gpu: int | None = None) -> onnxruntime.InferenceSession:
+    # By default cuDNN would time all its convolutions for each new length of input.
+    on_gpu = [] if gpu is None else [(_CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"})]
+    session = onnxruntime.InferenceSession(model, session_options(threads), providers=[*on_gpu, "CPUExecutionProvider"])
+    if on_gpu and _CUDA not in session.get_providers():
+        raise RuntimeError(f"ONNX Runtime cannot use the GPU cuda:{gpu}")
+    return session

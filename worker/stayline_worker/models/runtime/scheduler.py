@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from weakref import WeakSet
 
 from stayline.runtime import logs
+from stayline_worker.models.runtime.meter import Meter
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ class _Step:
     due: float
     work: Callable[[Sequence[Any]], Sequence[Any]]
     item: Any
+    batch: int
+    is_metered: bool
     future: Future[Any] = field(default_factory=Future)
     session_id: str | None = field(default_factory=logs.session_id.get)
 
@@ -51,9 +54,13 @@ def hang() -> set[str] | None:
 
 
 class Scheduler:
-    def __init__(self, name: str, *, heavy: bool = True, batch: int = 8) -> None:
-        """A `heavy` scheduler runs at a low OS priority, so that it delays neither the event loop nor detection."""
-        self._name, self._heavy, self._max_batch = name, heavy, batch
+    def __init__(self, name: str, *, heavy: bool = True, meter: Meter | None = None) -> None:
+        """A `heavy` scheduler runs at a low OS priority, so that it delays neither the event loop nor detection.
+
+        `meter` counts the steps of calls, but not those that wait until the thread is idle.
+        """
+        self._meter = meter or Meter()
+        self._name, self._heavy = name, heavy
         self._waiting: list[_Step] = []
         self._changed = threading.Condition()
         self._running: tuple[float, list[_Step]] | None = None
@@ -91,17 +98,17 @@ class Scheduler:
         Slack below zero puts it ahead of steps that are waiting, without making it overdue. None is for work
         that no caller waits for: see `run_when_idle`.
         """
-        if slack_ms is None:
-            return await self.run_when_idle(step)
         return await self.run_batched(lambda _: [step()], None, slack_ms=slack_ms)
 
     async def run_batched(
-        self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, *, slack_ms: float = 0.0
+        self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, *, slack_ms: float | None = 0.0, batch: int = 8
     ) -> T:
-        """Like `run`, but one call of `work` also gets the items of the other steps that are waiting for it."""
+        """Like `run`, but one call of `work` gets the items of up to `batch` steps that are waiting for it."""
+        if slack_ms is None:
+            return await self.run_when_idle(lambda: work([item])[0])
         self._pending_steps += 1
         try:
-            return await self._run(work, item, slack_ms)
+            return await self._run(work, item, slack_ms, batch)
         finally:
             self._pending_steps -= 1
             self._idle_from = time.monotonic() + _LINGER_S
@@ -111,10 +118,12 @@ class Scheduler:
         async with self._idle_step_lock:
             while self._pending_steps or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
                 await asyncio.sleep(_LINGER_S / 2)
-            return await self._run(lambda _: [step()], None, 0.0)
+            return await self._run(lambda _: [step()], None, None, 1)
 
-    async def _run(self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, slack_ms: float) -> T:
-        step = _Step(now := time.monotonic(), now + slack_ms / 1000, work, item)
+    async def _run(
+        self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, slack_ms: float | None, batch: int
+    ) -> T:
+        step = _Step(now := time.monotonic(), now + (slack_ms or 0) / 1000, work, item, batch, slack_ms is not None)
         result: asyncio.Future[T] = asyncio.wrap_future(step.future)
         with self._changed:
             self._waiting.append(step)
@@ -157,7 +166,7 @@ class Scheduler:
                 self._changed.wait_for(lambda: len(self._waiting) >= expected, _FOLLOW_UP_S)
             self._changed.wait_for(lambda: self._waiting)
             self._waiting.sort(key=lambda step: step.due)
-            steps = [step for step in self._waiting if step.work == self._waiting[0].work][: self._max_batch]
+            steps = [step for step in self._waiting if step.work == self._waiting[0].work][: self._waiting[0].batch]
             self._waiting = [step for step in self._waiting if step not in steps]
         return steps
 
@@ -166,7 +175,8 @@ class Scheduler:
         running = self._running = (time.monotonic(), steps)
         outcomes: list[tuple[Callable[[Any], None], Any]]
         try:
-            results = steps[0].work([step.item for step in steps])
+            with self._meter.counting() if steps[0].is_metered else contextlib.nullcontext():
+                results = steps[0].work([step.item for step in steps])
             outcomes = [(step.future.set_result, result) for step, result in zip(steps, results, strict=True)]
         except Exception as error:
             outcomes = [(step.future.set_exception, error) for step in steps]

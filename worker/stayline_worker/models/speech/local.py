@@ -1,45 +1,20 @@
 """Text to speech, by Piper."""
 
+import logging
 from collections.abc import Callable
 from functools import lru_cache, partial
-from pathlib import Path
 
-import numpy as np
-import orjson
-from piper.config import PiperConfig, SynthesisConfig
-from piper.voice import PiperVoice
-
-from stayline import audio
 from stayline_worker.engine import Config, EngineOptions
-from stayline_worker.models.runtime import files
-from stayline_worker.models.runtime.onnx_runtime import THREADS, onnx_session
+from stayline_worker.models.runtime import files, onnx_runtime
 from stayline_worker.models.runtime.scheduler import Scheduler
-from stayline_worker.models.speech.phrases import ends_sentence
-from stayline_worker.models.speech.scripts import foreign_to, readable_in
-from stayline_worker.models.speech.speakable import speakable
+from stayline_worker.models.speech.scripts import foreign_to
+from stayline_worker.models.speech.voice import Voice
 
-# Piper scales each sentence to full range, and resampling would then clip it.
-_VOLUME = 0.8
-_SENTENCE_PAUSE_MS = 150
+log = logging.getLogger(__name__)
+
 _KEPT_PHRASES = 128
-
-
-class Voice:
-    def __init__(self, path: Path) -> None:
-        config = PiperConfig.from_dict(orjson.loads(path.with_name(f"{path.name}.json").read_bytes()))
-        self._piper = PiperVoice(onnx_session(path, threads=min(THREADS, 4), cuda=True), config)
-        self.language = config.espeak_voice.partition("-")[0]
-
-    def speak(self, phrase: str, speed: float = 1.0) -> bytes:
-        """Return the phrase as audio, which is empty if it has no words. Blocks."""
-        words = speakable(readable_in(self.language, phrase), self.language)
-        config = self._piper.config
-        settings = SynthesisConfig(length_scale=config.length_scale / speed, volume=_VOLUME)
-        sentences = [chunk.audio_float_array for chunk in self._piper.synthesize(words, settings)] if words else []
-        if not sentences:
-            return b""
-        pcm = audio.to_pcm(audio.resample(np.concatenate(sentences), config.sample_rate, audio.SAMPLE_RATE))
-        return pcm + bytes(_SENTENCE_PAUSE_MS * audio.BYTES_PER_MS if ends_sentence(words) else 0)
+# On a CPU one phrase already fills the cores, and a batch would only add its padding.
+_GPU_BATCH = 16
 
 
 class LocalSpeech:
@@ -51,10 +26,11 @@ class LocalSpeech:
         )
 
     async def start(self) -> None:
-        paths, loaded = files.voices(self._options), {}
+        paths, loaded, gpu = files.voices(self._options), {}, self._gpu()
+        self.on_gpu = gpu is not None
         for path in set(paths.values()):
             with files.explained(f"load the voice {path.stem!r}"):
-                loaded[path] = self._scheduler.load(partial(Voice, path))
+                loaded[path] = self._scheduler.load(partial(Voice, path, gpu))
                 loaded[path].speak("Hello.")
         self._voices = {name: loaded[path] for name, path in paths.items()}
         self._default = next(iter(self._voices.values()))
@@ -63,6 +39,17 @@ class LocalSpeech:
         self.names = tuple({path: name for name, path in paths.items()}.values())
         self.aliases = tuple(name for name in paths if name not in self.names)
 
+    def _gpu(self) -> int | None:
+        if self._options.device == "cpu" or (self._options.device == "auto" and not onnx_runtime.has_cuda()):
+            return None
+        from stayline_worker.models.runtime.torch_runtime import device_of  # Imported late, since it imports torch.
+
+        device = device_of(self._options.device, self._options.worker_number)
+        if not onnx_runtime.has_cuda():
+            log.warning("Speech stays on the CPU: for %s it needs onnxruntime-gpu in the place of onnxruntime", device)
+            return None
+        return device.index
+
     def unspeakable_in(self, phrase: str, config: Config) -> str:
         """Some letters of the phrase that the voice cannot read, and so leaves out."""
         return foreign_to(self._voices.get(config.voice.lower(), self._default).language, phrase)
@@ -70,7 +57,9 @@ class LocalSpeech:
     async def speak(self, phrase: str, config: Config, slack_ms: float | None) -> bytes:
         """Without `slack_ms` no caller is waiting, and the phrase gets only the time that calls leave over."""
         voice = self._voices.get(config.voice.lower(), self._default)
-        return await self._scheduler.run(partial(voice.speak, phrase, config.speed), slack_ms=slack_ms)
+        return await self._scheduler.run_batched(
+            voice.speak_each, (phrase, config.speed), slack_ms=slack_ms, batch=_GPU_BATCH if self.on_gpu else 1
+        )
 
     async def speak_fixed(self, phrase: str, config: Config, slack_ms: float, tenant: str) -> bytes:
         """For words that the tenant's calls may well say again, such as a greeting. Their audio is kept."""

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import events
-from stayline.domain.backchannels import is_backchannel
+from stayline.domain.backchannels import is_backchannel, opens_interruption
 from stayline.domain.config import SemanticVad, TurnDetection
 from stayline_worker.engine import FRAME_SAMPLES, Judgement, Request
 from stayline_worker.session.input.pauses import Pauses
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
-from stayline_worker.session.needs import JudgeExcerpt, ScoreAudio, Speculate, TranscribeTurn, Utterance
+from stayline_worker.session.needs import FollowSpeech, JudgeExcerpt, ScoreAudio, Speculate, TranscribeTurn, Utterance
 from stayline_worker.session.output import fillers, heard, playout, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import playback
@@ -29,6 +29,8 @@ MUTE_GRACE_MS = 1000
 _SETTLED_REPLY_MS = 1000
 # Speech that is longer than this is seldom a backchannel. A gateway that plays the reply out stops while it is judged.
 _HOLD_AFTER_MS = 320
+# A client that plays the reply itself stops only at the verdict. So that is sought as soon as a word may be complete.
+_GLANCE_AFTER_MS = 256
 # How often to look whether a turn that is kept open may end.
 _RECHECK_MS = 100
 
@@ -74,6 +76,7 @@ class Detection:
                 self._weigh_overlap(vad)
             elif not turn.run and self._idle_left_ms(vad, turn.scored) == 0:
                 self._time_out(vad, turn.scored)
+        self._turns.following.advance()
         self._data.held_turns.release_audio()
 
     def _begin_speech(self, vad: TurnDetection) -> None:
@@ -137,6 +140,8 @@ class Detection:
             self._take_floor(vad, "long_overlap_speech")
         elif turn.speech.voiced_ms >= config.overlap_short_ack_ms:
             self.pauses.sample_overlap()
+        elif turn.speech.voiced_ms >= _GLANCE_AFTER_MS and config.capabilities.follows_speech:
+            self.pauses.sample_overlap(is_glance=True)
 
     def _ignore_backchannel(self, length_ms: int, end: int) -> None:
         data, policy = self._data, self._data.config.overlap_policy
@@ -146,8 +151,8 @@ class Detection:
 
     # Before the turn has ended
 
-    def utterance(self, excerpt: JudgeExcerpt) -> Utterance:
-        return self._turns.to_recognize(self._data.tape.read(excerpt.start, excerpt.end))
+    def utterance(self, excerpt: JudgeExcerpt | FollowSpeech) -> Utterance:
+        return self._turns.to_recognize(self._data.tape.read(excerpt.start, excerpt.end), excerpt.start)
 
     def receive_judgement(self, excerpt: JudgeExcerpt, judgement: Judgement) -> None:
         vad, speech, turn = self._vad, self._open.speech, self._turns.due_transcription()
@@ -159,9 +164,11 @@ class Detection:
                 self._turns.receive_transcript(TranscribeTurn(turn.number), judgement.transcript)
         elif vad and speech:
             self.pauses.receive_judgement(excerpt, judgement)
+            self._turns.following.note(excerpt.start, excerpt.end, judgement.transcript)
             if self._must_wait:
                 return
-            if speech.withheld and not _is_backchannel(judgement):
+            words = judgement.transcript or ""
+            if speech.withheld and (opens_interruption(words) if excerpt.is_glance else not _is_backchannel(judgement)):
                 self._take_floor(vad, "overlap_transcript")
             if self._open.has_paused_for(self.pauses.closing_silence_ms(vad)):
                 self._end_speech(vad, self._open.scored)
@@ -172,7 +179,7 @@ class Detection:
         if not (vad and vad.create_response and judgement and judgement.transcript is not None):
             return None
         is_whole_input = not (data.notes.typed or data.notes.hinted or data.state.turns or self._open.is_withheld)
-        is_due = is_whole_input and requests.may_start_early(data) and not self.pauses.sounds_unfinished
+        is_due = is_whole_input and requests.may_start_early(data) and self.pauses.may_end_soon(vad)
         return Speculate(pause) if is_due and (pause := self.pauses.present) else None
 
     def speculative_request(self, _: Speculate) -> Request:

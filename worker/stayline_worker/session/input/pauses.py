@@ -22,6 +22,9 @@ PAUSE_MS = 96
 _LONG_TURN_MS, _CLEAR_PAUSE_MS = 15_000, 320
 # The silence that ends a turn which is surely finished.
 _BRISK_MS = 256
+_GLANCE_EVERY_MS = 128
+# About how long a reply takes to its first sound.
+_REPLY_LEAD_MS = 400
 # The silence that ends a turn in mid-dictation. Where that is likely, a turn waits so much longer for its words.
 DICTATION_MS, TRANSCRIPT_WAIT_MS = 2500, 1500
 
@@ -74,9 +77,13 @@ class Pauses:
         return self._answered[1] if self._answered and self._answered[0] == self.present else None
 
     @property
-    def sounds_unfinished(self) -> bool:
+    def _sounds_unfinished(self) -> bool:
         patience, finished = self._patience(), self.judgement.finished if self.judgement else None
         return patience is not None and finished is not None and finished < patience.certainty
+
+    def may_end_soon(self, vad: TurnDetection) -> bool:
+        """Whether the reply is worth beginning. A turn that sounds unfinished will probably go on."""
+        return not self._sounds_unfinished or self._open.has_paused_for(self.closing_silence_ms(vad) - _REPLY_LEAD_MS)
 
     def _expects_dictation(self) -> bool:
         config = self._data.config
@@ -100,15 +107,22 @@ class Pauses:
         patience = patience or _PATIENCE["auto"]
         if judgement is None:
             return patience.longest_ms
-        if self.sounds_unfinished and not speech.withheld:
+        if self._sounds_unfinished and not speech.withheld:
             return patience.longest_ms // (2 if (judgement.finished or 0) >= 0.5 else 1)
         is_sure = (judgement.finished or 0) >= patience.brisk_certainty and not speech.withheld
         return min(vad.silence_duration_ms, _BRISK_MS) if is_sure else vad.silence_duration_ms
 
-    def sample_overlap(self) -> None:
-        """Ask for the words so far of withheld speech, once in each turn."""
-        if self._overlap is None or self._overlap.start != self._open.open_start:
-            self._overlap = JudgeExcerpt(self._open.open_start, self._open.scored)
+    def sample_overlap(self, *, is_glance: bool = False) -> None:
+        """Ask for the words so far of withheld speech: at a glance again and again, and then once for good."""
+        last, start, end = self._overlap, self._open.open_start, self._open.scored
+        if last and last.start == start:
+            is_too_soon = not self._has_answer_to(last) or end - last.end < _GLANCE_EVERY_MS * SAMPLES_PER_MS
+            if not last.is_glance or (is_glance and is_too_soon):
+                return
+        self._overlap = JudgeExcerpt(start, end, is_glance=is_glance)
+
+    def _has_answer_to(self, excerpt: JudgeExcerpt) -> bool:
+        return self._answered is not None and self._answered[0].end >= excerpt.end
 
     def due(self) -> JudgeExcerpt | None:
         """The excerpt that the engine should be judging. A pause is no longer due once the speech goes on."""
@@ -121,8 +135,9 @@ class Pauses:
             is_wanted = pause.wants_verdict or data.config.capabilities.starts_early or self._expects_dictation()
             return pause if is_wanted else None
         overlap = self._overlap if speech.withheld and self._overlap else None
-        is_answered = self._answered is not None and overlap is not None and self._answered[0].end >= overlap.end
-        return overlap if overlap and overlap.start == self._open.open_start and not is_answered else None
+        return (
+            overlap if overlap and overlap.start == self._open.open_start and not self._has_answer_to(overlap) else None
+        )
 
     def receive_judgement(self, excerpt: JudgeExcerpt, judgement: Judgement) -> None:
         self._answered, words = (excerpt, judgement), judgement.transcript or ""

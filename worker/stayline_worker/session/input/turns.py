@@ -10,6 +10,7 @@ from stayline.domain.items import Audio, Message, Text
 from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
 from stayline_worker.engine import Hints
 from stayline_worker.session.input import overlap
+from stayline_worker.session.input.following import Following
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.needs import TranscribeTurn, Utterance
 from stayline_worker.session.output import heard, prompt, requests
@@ -29,6 +30,7 @@ class Turns:
         self._stream = stream
         self._state = data.state
         self._open = data.state.open_turn
+        self.following = Following(data)
 
     # The buffer
 
@@ -213,7 +215,7 @@ class Turns:
         history_len = len(data.conversation)
         data.emit(events.TurnEnded(item, previous_id, state.model_turns, history_len, overlaps, overlaps and answer))
         if spoken and data.config.keeps_turns:
-            self._hold(item, start, end)
+            self._hold(item, start, end, told_words=speech.told_words if speech else 0)
         if answer and streaming:
             self._stream.end_turn(end)
         elif answer:
@@ -235,9 +237,11 @@ class Turns:
             CallerSpoke(data.now_ms, item_id, samples // SAMPLES_PER_MS, silence // SAMPLES_PER_MS, position)
         )
 
-    def _hold(self, item: Message, start: int, end: int, upload: Upload | None = None) -> Turn:
+    def _hold(self, item: Message, start: int, end: int, upload: Upload | None = None, told_words: int = 0) -> Turn:
         known = item.audio.transcript if item.audio else None
-        turn = self._data.held_turns.add(item.id, start, end, upload, transcribed=known is not None)
+        turn = self._data.held_turns.add(
+            item.id, start, end, upload, transcribed=known is not None, told_words=told_words
+        )
         if known is not None:
             self._report_transcript(turn, item, known)
         return turn
@@ -249,14 +253,16 @@ class Turns:
 
     def utterance(self, need: TranscribeTurn) -> Utterance:
         turn = next(turn for turn in self._state.turns if turn.number == need.number)
-        return self.to_recognize(self._data.held_turns.audio_of(turn))
+        return self.to_recognize(self._data.held_turns.audio_of(turn), None if turn.upload else turn.start)
 
-    def to_recognize(self, pcm: bytes) -> Utterance:
+    def to_recognize(self, pcm: bytes, start: int | None) -> Utterance:
         config = self._data.config
         asked = config.transcription or Transcription()
         if not config.capabilities.takes_hints:
             return Utterance(pcm, asked.language)
-        return Utterance(pcm, asked.language, Hints(asked.prompt, asked.keywords, prompt.last_question(self._data)))
+        draft = "" if start is None else self.following.draft_for(start)
+        hints = Hints(asked.prompt, asked.keywords, prompt.last_question(self._data), draft)
+        return Utterance(pcm, asked.language, hints)
 
     def receive_transcript(self, need: TranscribeTurn, result: str | Problem) -> None:
         data, turn = self._data, self.due_transcription()
@@ -280,7 +286,5 @@ class Turns:
         config = self._data.config
         self._data.facts.append(Milestone(self._data.now_ms, "recognized", item.id))
         if config.transcription or config.kind == "transcription":
-            duration_ms = (turn.end - turn.start) // SAMPLES_PER_MS
-            self._data.emit(
-                events.Transcribed(item.id, item.audio_index, transcript, duration_ms, turn.start // SAMPLES_PER_MS)
-            )
+            times = ((turn.end - turn.start) // SAMPLES_PER_MS, turn.start // SAMPLES_PER_MS)
+            self._data.emit(events.Transcribed(item.id, item.audio_index, transcript, *times, turn.told_words))

@@ -1,5 +1,7 @@
 """Which replies the engine should be working on, what it is asked for each, and how soon its next phrase is needed."""
 
+from dataclasses import replace
+
 from stayline_worker.engine import Message, Request
 from stayline_worker.session.needs import Respond
 from stayline_worker.session.output import delegation, mcp, prompt, speaking
@@ -88,6 +90,11 @@ def expected(data: SessionData, words: str | None = None, *, after_interruption:
         runtime_config=data.notes.runtime,
         slack_ms=lambda: playback.unplayed_ms(data.state.playback) if data.state.response else _SPECULATIVE_SLACK_MS,
     )
+
+
+def ahead(data: SessionData, words: str) -> Request:
+    """What to read ahead, for a turn that has begun with these `words`."""
+    return replace(expected(data), next_words=words)
 
 
 def phrase_due_in_ms(data: SessionData, need: Respond) -> int:

@@ -23,12 +23,15 @@ class HeldTurns:
         # The audio of the turns that came inside items, by digest. Like the tape, it is rebuilt from the input.
         self.uploads: dict[str, bytes] = {}
 
-    def add(self, item_id: str, start: int, end: int, upload: Upload | None, *, transcribed: bool) -> Turn:
+    def add(
+        self, item_id: str, start: int, end: int, upload: Upload | None, *, transcribed: bool, told_words: int = 0
+    ) -> Turn:
         state, config = self._state, self._notes.config
         awaits_answer = config.capabilities.hears_audio and config.kind == "realtime" and not config.streaming
         state.caller_turns += 1
-        state.turns.append(Turn(state.caller_turns, item_id, start, end, upload, not transcribed, awaits_answer))
-        return state.turns[-1]
+        turn = Turn(state.caller_turns, item_id, start, end, upload, not transcribed, awaits_answer, told_words)
+        state.turns.append(turn)
+        return turn
 
     def add_upload(self, audio: bytes) -> str:
         self.uploads[digest := digest_of(audio)] = audio

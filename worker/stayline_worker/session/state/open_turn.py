@@ -27,6 +27,8 @@ class Speech(Struct):
     withheld: bool = False
     # How much sound it had while it was withheld, if it ever was.
     voiced_ms: int = 0
+    # The words that the client has been sent of it.
+    told_words: int = 0
 
 
 class OpenTurn(Struct):
@@ -89,9 +91,10 @@ class OpenTurn(Struct):
         since = self.speech.quiet_since if self.speech else None
         return since is not None and self.scored - since >= duration_ms * SAMPLES_PER_MS
 
-    def note_speech(self, *, voiced_ms: int = 0, interrupts: bool = False) -> None:
+    def note_speech(self, *, voiced_ms: int = 0, interrupts: bool = False, told_words: int = 0) -> None:
         assert self.speech is not None
         self.speech.voiced_ms += voiced_ms
+        self.speech.told_words += told_words
         self.speech.interrupts |= interrupts
 
     def count(self, *, chunks: int = 0, speech_ms: int = 0, overlap_ms: int = 0) -> None:

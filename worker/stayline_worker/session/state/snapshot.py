@@ -34,6 +34,8 @@ class Turn(Struct, omit_defaults=True):
     awaits_transcript: bool = True
     # Held for an engine that hears audio, until the end of the response that answers it.
     awaits_answer: bool = False
+    # The words that the client was sent while it was spoken.
+    told_words: int = 0
 
     @property
     def phase(self) -> EndedPhase:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer
@@ -17,13 +17,12 @@ from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCa
 from stayline_worker.models.chat.local.prompts import Prompter
 from stayline_worker.models.chat.local.sampling import REPETITION_PENALTY, Sampler
 from stayline_worker.models.chat.model import MIN_LOGPROB, ChatRequest, Delta
+from stayline_worker.models.runtime.torch_runtime import Runtime
 from stayline_worker.text import Tokens
 
 _DEFAULT_CONTEXT_TOKENS = 4096
 # For a request that sets no limit.
 _CALL_MAX_TOKENS, JOB_MAX_TOKENS = 1024, 4096
-# A more urgent call may have to wait for one step, which on a CPU is about 0.1 s.
-_PREFILL_TOKENS_PER_STEP = 256 if torch.cuda.is_available() else 32
 # Fewer are read about as quickly as they are copied.
 _MIN_SHARED_TOKENS = 64
 # Where the tag is several tokens, its last one could run on into other text. So the model is not left to write that.
@@ -35,13 +34,31 @@ _MARKUP = re.compile(rb"\s*[<{\[`]")
 _FIRST_TOKENS = 32
 
 
+class Limits(NamedTuple):
+    # The replies in one step, and the most tokens that one may read there beside others.
+    batch: int
+    batched_tokens: int
+    # The tokens that a reply reads in a step of its own, for which a more urgent call may have to wait.
+    step_tokens: int
+    cache_bytes: int
+
+
+def _limits_on(runtime: Runtime) -> Limits:
+    if runtime.on_gpu:
+        # The caches' tensor grows by half at a time, and both must fit then. Other models need room too.
+        return Limits(64, 64, 256, torch.cuda.mem_get_info(runtime.device)[0] // 4)
+    # A step takes about 0.1 s, and the caches hold about 13,000 tokens of the default model.
+    return Limits(8, 1, 64, 1 << 30)
+
+
 class Checkpoint:
-    def __init__(self, folder: Path, precision: str | None = None) -> None:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         takes_images = hasattr(AutoConfig.from_pretrained(folder), "vision_config")
         processor = AutoProcessor.from_pretrained(folder) if takes_images else None  # type: ignore[no-untyped-call]
-        self.network, config, generation = network.load(folder, precision, takes_images=takes_images)
-        self.caches = PromptCaches(self.network)
+        self.network, config, generation = network.load(folder, runtime, takes_images=takes_images)
+        self.limits = _limits_on(runtime)
+        self.caches = PromptCaches(self.network, self.limits.cache_bytes)
         stops = generation.eos_token_id
         self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
         self.context_tokens: int = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
@@ -50,13 +67,14 @@ class Checkpoint:
 
     @torch.inference_mode()
     def step_each(self, generations: Sequence["Generation"]) -> Sequence[str]:
-        """Take a step of each. Those that have only their last token to read share one forward pass."""
+        """Take a step of each. Those that have one token to read share a forward pass, as do those that have a few."""
         by_cache = {each.cache: each for each in generations}
-        batch = [each for cache, each in by_cache.items() if len(cache.align(each.tokens)) == 1]
-        texts = {}
-        if len(batch) > 1:
-            logits = PromptCache.feed_each([each.cache for each in batch], [each.tokens[-1] for each in batch])
-            texts = {each: each.choose(own) for each, own in zip(batch, logits, strict=True)}
+        unread = {each: tokens for each in by_cache.values() if (tokens := each.batchable_tokens())}
+        texts: dict[Generation, str] = {}
+        for has_one in (True, False):
+            if len(batch := [each for each, tokens in unread.items() if (len(tokens) == 1) == has_one]) > 1:
+                logits = PromptCache.feed_each([each.cache for each in batch], [unread[each] for each in batch])
+                texts |= {each: each.choose(own) for each, own in zip(batch, logits, strict=True)}
         return [texts[each] if each in texts else each.step() for each in generations]
 
 
@@ -112,6 +130,11 @@ class Generation:
     def out_of_tokens(self) -> bool:
         return len(self._reply) >= self._max_tokens
 
+    def batchable_tokens(self) -> list[int]:
+        """All that is left to read, if it can be read beside other replies."""
+        unread = [] if self._shared or self._images else self.cache.align(self.tokens)
+        return unread if len(unread) <= self._checkpoint.limits.batched_tokens else []
+
     def delta(self, text: str) -> Delta:
         """Wrap `text` with the usage so far, and with the log probabilities of the tokens since the last text."""
         logprobs, self._logprobs = (self._logprobs, []) if text else ([], self._logprobs)
@@ -122,12 +145,13 @@ class Generation:
     @torch.inference_mode()
     def forward(self) -> torch.Tensor | None:
         """Read one step's worth of tokens. Once all are read, return the logits for the next."""
+        step_tokens = self._checkpoint.limits.step_tokens
         if self._shared:
-            if not self.cache.begin_with(*self._shared, _PREFILL_TOKENS_PER_STEP):
+            if not self.cache.begin_with(*self._shared, step_tokens):
                 return None
             self._shared = None
         images, self._images = self._images, {}  # A prompt with images is read whole.
-        logits = self.cache.feed(self.tokens, len(self.tokens) if images else _PREFILL_TOKENS_PER_STEP, **images)
+        logits = self.cache.feed(self.tokens, len(self.tokens) if images else step_tokens, **images)
         self.has_read_prompt = logits is not None
         return logits
 
@@ -138,6 +162,7 @@ class Generation:
 
     def choose(self, logits: torch.Tensor) -> str:
         """Write the next token, and return the text that it adds."""
+        self.has_read_prompt = True
         if choice := self._choice:
             probability, self._choice = choice.probability_of_call(logits), None
             self._may_open_with_call = probability >= MAY_CALL

@@ -80,7 +80,7 @@ class Guide:
 
     def mask(self, logits: torch.Tensor) -> torch.Tensor:
         bias = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
-        return logits.masked_fill(bias[: len(logits)].to(logits.device) == 0, -torch.inf)
+        return logits.masked_fill(bias[: len(logits)] == 0, -torch.inf)
 
     def forced_tokens(self) -> list[int]:
         """Those that must come next, whatever the model would choose."""

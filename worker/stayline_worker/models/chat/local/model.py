@@ -14,8 +14,9 @@ from stayline_worker.models.chat.local.generation import JOB_MAX_TOKENS, Checkpo
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest
 from stayline_worker.models.chat.tagged_calls import ToolCallParser
 from stayline_worker.models.chat.thoughts import ThinkTagSplitter
-from stayline_worker.models.runtime import files, torch_runtime
+from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.scheduler import Scheduler
+from stayline_worker.models.runtime.torch_runtime import Runtime
 from stayline_worker.text import FEATURES, Offer
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,9 @@ class LocalChat:
         self.name = options.llm_model or files.DEFAULT_LLM
 
     async def start(self) -> None:
-        torch_runtime.prepare()
-        log.info("Loading %s on %s", self.name, torch_runtime.device())
+        self._runtime = Runtime.of(self._options)
+        self.on_gpu = self._runtime.on_gpu
+        log.info("Loading %s on %s", self.name, self._runtime.device)
         llm, tool_llm = files.chat_models(self._options)
         with files.explained(f"load the model {self.name!r}"):
             self._chat = self._tool_chat = self._image_chat = self._load(llm)
@@ -56,7 +58,7 @@ class LocalChat:
 
     def _load(self, folder: Path) -> Checkpoint:
         """Also take one step: the first is slow, and a model that cannot run should fail at startup."""
-        checkpoint = self._scheduler.load(partial(Checkpoint, folder, self._options.precision))
+        checkpoint = self._scheduler.load(partial(Checkpoint, folder, self._runtime))
         Generation(checkpoint, ChatRequest.for_call(Request(Config(""), [Message("user", "Hello.")]))).step()
         return checkpoint
 
@@ -68,8 +70,10 @@ class LocalChat:
         return await self._scheduler.run(partial(self._turn_model.finished, transcript))
 
     async def read_ahead(self, call: Request) -> None:
-        """Fill the call's prompt cache up to where the caller's next words will go."""
-        request = ChatRequest.for_call(replace(call, messages=[*call.messages, Message("user", "...")]))
+        """Fill the call's prompt cache as far as the caller's next words are known."""
+        request = ChatRequest.for_call(
+            replace(call, messages=[*call.messages, Message("user", f"{call.next_words}...")])
+        )
         run = partial(self._scheduler.run, slack_ms=_READ_AHEAD_SLACK_MS)
         generation = await run(partial(Generation, self._checkpoint_for(request), request))
         while not generation.has_read_prompt:
@@ -86,9 +90,10 @@ class LocalChat:
         generation, think_tags = await run(partial(Generation, checkpoint, request)), ThinkTagSplitter()
         yield generation.delta("")
         parser = ToolCallParser(request.offered, parallel=request.parallel_calls)
+        step_beside_others = partial(self._scheduler.run_batched, checkpoint.step_each, batch=checkpoint.limits.batch)
         while not (generation.complete or generation.out_of_tokens or parser.has_enough):
-            if call and generation.has_read_prompt:
-                text = await self._scheduler.run_batched(checkpoint.step_each, generation, slack_ms=_slack_ms(call))
+            if call and (generation.has_read_prompt or checkpoint.limits.batched_tokens > 1):
+                text = await step_beside_others(generation, slack_ms=_slack_ms(call))
             else:
                 text = await run(generation.step)
             thoughts, words = think_tags.feed(text)

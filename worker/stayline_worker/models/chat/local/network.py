@@ -2,20 +2,25 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, DynamicCache, DynamicLayer
 
-from stayline_worker.models.int8 import llama
+from stayline_worker.models.batched.chat import BatchedChat
+from stayline_worker.models.int8.llama import Llama
 from stayline_worker.models.runtime import torch_runtime
+from stayline_worker.models.runtime.torch_runtime import Runtime
 
 log = logging.getLogger(__name__)
 
 # How closely the logits of a rebuilt model must correlate with the original's. Quantization alone leaves over 0.99.
 _MIN_CORRELATION = 0.97
+_LLAMA_LIKE = {"llama", "qwen2", "qwen3", "granite", "granitemoehybrid", "smollm3"}
+# These rotary embeddings change with the length of the text, so no graph can hold them as constants.
+_DYNAMIC_ROPE_TYPES = {"dynamic", "longrope"}
 
 
 class Eager:
@@ -47,41 +52,63 @@ class Eager:
         input_ids = torch.tensor([tokens], device=self._model.device)
         images = {name: value.to(self._model.device) for name, value in images.items()}
         output = self._model(input_ids, use_cache=True, logits_to_keep=1, **{self._cache_argument: past}, **images)
-        logits: torch.Tensor = output.logits[0, -1].float()
+        logits: torch.Tensor = output.logits[0, -1].float().cpu()
         return logits
 
-    def forward_each(self, pasts: Sequence[DynamicCache], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
-        return [self.forward(past, [token]) for past, token in zip(pasts, tokens, strict=True)]
+    def forward_each(self, pasts: Sequence[DynamicCache], tokens: Sequence[Sequence[int]]) -> Sequence[torch.Tensor]:
+        return [self.forward(past, row) for past, row in zip(pasts, tokens, strict=True)]
 
 
-# `Llama` has the methods of `Eager`, with a `past` of its own kind.
-Network = llama.Llama | Eager
+# The others have the methods of `Eager`, each with a `past` of its own kind.
+Network = Llama | BatchedChat | Eager
 
 
-def load(folder: Path, precision: str | None, *, takes_images: bool) -> tuple[Network, Any, Any]:
+def load(folder: Path, runtime: Runtime, *, takes_images: bool) -> tuple[Network, Any, Any]:
     """Return the network, its `config` and its `generation_config`."""
     if takes_images:
-        seeing: Any = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch_runtime.dtype())
-        return Eager(seeing.to(torch_runtime.device())), seeing.config.get_text_config(), seeing.generation_config
-    # In its stored dtype a checkpoint is only memory-mapped, so loading it here to try int8 costs little.
-    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
-    if not (network := _in_int8(model) if torch_runtime.wants_int8(precision) else None):
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch_runtime.dtype())
-    return network or Eager(model.to(torch_runtime.device())), model.config, model.generation_config
+        seeing: Any = AutoModelForImageTextToText.from_pretrained(folder, dtype=runtime.dtype)
+        return Eager(seeing.to(runtime.device)), seeing.config.get_text_config(), seeing.generation_config
+    model: Any
+    if runtime.in_int8:
+        # In its stored dtype a checkpoint is only memory-mapped, so loading it here to try int8 costs little.
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
+        if int8 := rebuilt(Llama, model):
+            return int8, model.config, model.generation_config
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=runtime.dtype)
+    model.to(runtime.device)
+    return rebuilt(BatchedChat, model) or Eager(model), model.config, model.generation_config
 
 
 @torch.inference_mode()
-def _in_int8(model: Any) -> Network | None:
-    """A model may differ from its family in ways that we do not know, so check the int8 form against the original."""
-    if not llama.is_supported(model.config):
-        log.info("There is no int8 path for %r models; this one runs in torch", model.config.model_type)
+def rebuilt(kind: Callable[[Any], Network], model: Any) -> Network | None:
+    """A model may differ from its family in ways that we do not know, so check its new form against the original."""
+    if not _is_like_llama(model.config):
+        log.info("A %r model runs as it is, for one call at a time", model.config.model_type)
         return None
+    eager, tokens, attention = Eager(model), range(100, 108), model.config._attn_implementation
+    wanted = eager.forward(eager.new_past(), tokens)
     try:
-        int8, eager, tokens = llama.Llama(model), Eager(model), range(100, 108)
-        logits = torch.stack([int8.forward(int8.new_past(), tokens), eager.forward(eager.new_past(), tokens)])
+        network: Any = kind(model)
+        network.forward(past := network.new_past(), tokens[:-1])
+        logits = torch.stack([network.forward(past, tokens[-1:]), wanted])
         if not (correlation := float(torch.corrcoef(logits)[0, 1])) >= _MIN_CORRELATION:
             raise ValueError(f"its output correlates with the original's at only {correlation:.2f}")
     except Exception as error:
-        log.warning("The chat model runs in torch, because its int8 form failed: %s", error)
+        log.warning("The chat model does without its faster form, which failed: %s", error)
+        model.set_attn_implementation(attention)
         return None
-    return int8
+    checked: Network = network
+    return checked
+
+
+def _is_like_llama(config: Any) -> bool:
+    rotation = getattr(config, "rope_parameters", None) or {}
+    return (
+        config.model_type in _LLAMA_LIKE
+        and config.hidden_act == "silu"
+        and set(getattr(config, "layer_types", None) or ()) <= {"attention", "full_attention"}
+        and not getattr(config, "num_local_experts", 0)
+        and getattr(config, "position_embedding_type", "rope") == "rope"
+        and rotation.get("rope_type") not in _DYNAMIC_ROPE_TYPES
+        and not hasattr(config, "quantization_config")
+    )

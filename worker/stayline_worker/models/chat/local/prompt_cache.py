@@ -8,8 +8,6 @@ import torch
 
 from stayline_worker.models.chat.local.network import Network
 
-# For all calls together: about 13,000 tokens of the default model. The least recently used cache goes first.
-_MAX_BYTES = 1 << 30
 _TTL_S = 300
 
 
@@ -64,16 +62,16 @@ class PromptCache:
         return logits
 
     @staticmethod
-    def feed_each(caches: Sequence["PromptCache"], tokens: Sequence[int]) -> Sequence[torch.Tensor]:
-        """Read one more token into each of several caches of one network, as a batch."""
+    def feed_each(caches: Sequence["PromptCache"], tokens: Sequence[list[int]]) -> Sequence[torch.Tensor]:
+        """Read more tokens into each of several caches of one network, as a batch."""
         try:
             logits = caches[0]._network.forward_each([cache._past for cache in caches], tokens)
         except Exception:
             for cache in caches:
                 cache._clear()
             raise
-        for cache, token in zip(caches, tokens, strict=True):
-            cache._tokens.append(token)
+        for cache, new in zip(caches, tokens, strict=True):
+            cache._tokens += new
         return logits
 
 
@@ -84,8 +82,9 @@ class PromptCaches:
     all of its tokens, so that nobody can guess those one at a time.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, network: Network, max_bytes: int) -> None:
+        """`max_bytes` is for all together. The least recently used cache goes first."""
+        self._network, self._max_bytes = network, max_bytes
         # Each with the time of its last use, oldest first.
         self._kept: dict[Hashable, tuple[PromptCache, float]] = {}
 
@@ -97,7 +96,7 @@ class PromptCaches:
         cache = self._kept.pop(key)[0] if key in self._kept else PromptCache(self._network)
         now, total_bytes = time.monotonic(), cache.nbytes + sum(other.nbytes for other, _ in self._kept.values())
         for other_id, (other, used_at) in list(self._kept.items()):
-            if total_bytes <= _MAX_BYTES and now - used_at < _TTL_S:
+            if total_bytes <= self._max_bytes and now - used_at < _TTL_S:
                 break
             total_bytes -= other.nbytes
             del self._kept[other_id]

@@ -23,7 +23,7 @@ class Sampler:
     seed: int | None = None
 
     def pick(self, logits: torch.Tensor, written: Sequence[int]) -> int:
-        tokens, counts = torch.unique(torch.tensor(written, dtype=torch.long, device=logits.device), return_counts=True)
+        tokens, counts = torch.unique(torch.tensor(written, dtype=torch.long), return_counts=True)
         logits, used = logits.clone(), logits[tokens]
         used = torch.where(used > 0, used / self.repetition_penalty, used * self.repetition_penalty)
         logits[tokens] = used - self.presence_penalty - self.frequency_penalty * counts
@@ -37,5 +37,5 @@ class Sampler:
             kept = int((ranked.cumsum(0) < self.top_p * ranked.sum()).sum()) + 1
             probs[order[min(kept, self.top_k or kept) :]] = 0
         # Seeded anew for each token, so that a reply which is taken over goes on as it would have.
-        rng = None if self.seed is None else torch.Generator(logits.device).manual_seed(self.seed ^ len(written) << 20)
+        rng = None if self.seed is None else torch.Generator().manual_seed(self.seed ^ len(written) << 20)
         return int(torch.multinomial(probs, 1, generator=rng))

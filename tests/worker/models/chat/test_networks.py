@@ -1,11 +1,13 @@
-"""The int8 path against transformers, on small models with random weights. And the prompt cache on both."""
+"""The int8 and the batched forms against transformers, on small models with random weights. And the prompt cache."""
 
 import pytest
 import torch
 import transformers
 
+from stayline_worker.models.batched.chat import BatchedChat
 from stayline_worker.models.chat.local import network
 from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCaches
+from stayline_worker.models.int8 import graph
 from stayline_worker.models.int8.llama import Llama
 
 SIZES = {"vocab_size": 300, "hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 2}
@@ -49,22 +51,45 @@ def is_close(logits, wanted, within=0.05):
     return (logits - wanted).norm() / wanted.norm() < within
 
 
+def unrounded(self, x, *layers, scale=1.0):
+    weights = torch.cat([layer.weight for layer in layers])
+    biases = torch.cat([torch.zeros(each.out_features) if each.bias is None else each.bias for each in layers])
+    return self.op("Add", self.op("MatMul", x, self.constant(weights.T * scale)), self.constant(biases * scale))
+
+
+@pytest.mark.parametrize("kind", [Llama, BatchedChat])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_gives_the_logits_of_the_original_however_its_input_is_cut(family, monkeypatch):
-    """Nothing is rounded here: the weights are whole steps already, and the arithmetic is in floats."""
-    monkeypatch.setattr("stayline_worker.models.int8.graph._INT8_ARITHMETIC", 0)
-    model = made(family)
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.weight.copy_((layer.weight * 400).round().clamp(-127, 127) / 400)[:, ::64] = 127 / 400
-    fast, plain = Llama(model), network.Eager(model)
+def test_each_family_gives_the_logits_of_the_original_however_its_input_is_cut(family, kind, monkeypatch):
+    monkeypatch.setattr(graph.Graph, "linear", unrounded)
+    fast, plain = kind(made(family)), network.Eager(made(family))
     past = fast.new_past()
     for start, end in [(0, 3), (3, 4), (4, 150), (150, 151), (151, 200)]:
         assert is_close(fast.forward(past, TEXT[start:end]), whole(plain, TEXT[:end]), within=0.001)
     assert not is_close(whole(fast, TEXT[::-1]), whole(plain, TEXT))
 
 
-@pytest.fixture(params=[Llama, network.Eager])
+@pytest.mark.parametrize("is_signed", {False, graph._adds_signed_exactly()})
+def test_int8_keeps_small_inputs_beside_a_huge_one_and_each_row_to_itself(is_signed, monkeypatch):
+    monkeypatch.setattr(graph, "_adds_signed_exactly", lambda: is_signed)
+    torch.manual_seed(0)
+    layers, built, x = (
+        [torch.nn.Linear(192, 40), torch.nn.Linear(192, 24, bias=False)],
+        graph.Graph(),
+        torch.randn(1, 4, 192),
+    )
+    x[0, 0, 7], x[0, 1], x[0, 2] = 200, 0, x[0, 2] / 1000
+    for layer in layers:
+        layer.weight[:, 7] = 0
+    built.output("y", built.linear(built.input("x"), *layers, scale=0.5))
+    got = torch.from_numpy(built.session().run(None, {"x": x.numpy()})[0])
+    wanted = torch.cat([layer(x) for layer in layers], -1) / 2
+    assert [
+        bool(is_close(*rows, within))
+        for *rows, within in zip(got[0], wanted[0], (0.25, 1e-6, 0.001, 0.02), strict=True)
+    ] == [True] * 4
+
+
+@pytest.fixture(params=[Llama, BatchedChat, network.Eager])
 def net(request):
     return request.param(made())
 
@@ -88,8 +113,31 @@ def test_texts_of_any_lengths_take_steps_together_and_apart_as_each_would_alone(
         tokens = [step + index for index in range(len(group))]
         for cache, token in zip(group, tokens, strict=True):
             texts[cache].append(token)
-        logits = PromptCache.feed_each(group, tokens) if len(group) > 1 else [a.feed(texts[a], 1)]
+        logits = PromptCache.feed_each(group, [[t] for t in tokens]) if len(group) > 1 else [a.feed(texts[a], 1)]
         assert all(is_close(own, whole(net, texts[cache])) for cache, own in zip(group, logits, strict=True))
+
+
+def test_prompts_of_any_lengths_are_read_together_while_the_pages_grow_and_are_used_again():
+    net, plain = BatchedChat(made()), network.Eager(made())
+    for _ in range(2):
+        texts = [TEXT[row:] for row in range(45)]
+        pasts, cuts = [net.new_past() for _ in texts], [1 + 3 * row for row in range(45)]
+        for parts in (
+            [text[:cut] for text, cut in zip(texts, cuts, strict=True)],
+            [t[c:] for t, c in zip(texts, cuts, strict=True)],
+        ):
+            logits = net.forward_each(pasts, parts)
+        assert all(is_close(own, whole(plain, text), within=0.001) for own, text in zip(logits, texts, strict=True))
+        del pasts
+    assert net._pages._data.shape[2] == 384
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_batched_step_reads_no_value_on_the_host_which_a_cuda_graph_could_not_replay(family):
+    """Tensors on the meta device have shapes and no values."""
+    net = BatchedChat(made(family).to("meta"))
+    places = net._pages.extend([net.new_past() for _ in range(3)], [1, 2, 3])
+    assert net._replayed(torch.zeros(4, 4, dtype=torch.long), *places).shape == (4, 300)
 
 
 def test_a_model_that_cannot_go_back_reads_everything_again():
@@ -99,10 +147,9 @@ def test_a_model_that_cannot_go_back_reads_everything_again():
     assert is_close(cache.feed(other, 40), whole(net, other))
 
 
-def test_no_call_gets_anothers_cache_and_the_stalest_goes_when_room_runs_out(net, monkeypatch):
+def test_no_call_gets_anothers_cache_and_the_stalest_goes_when_room_runs_out(net):
     (one := PromptCache(net)).feed(TEXT, 200)
-    monkeypatch.setattr("stayline_worker.models.chat.local.prompt_cache._MAX_BYTES", 2 * one.nbytes)
-    caches = PromptCaches(net)
+    caches = PromptCaches(net, 2 * one.nbytes)
     for name in "aba":
         caches.of(name).feed(TEXT, 200)
     assert caches.of("").align(TEXT) == caches.of("c").align(TEXT) == TEXT
@@ -111,7 +158,7 @@ def test_no_call_gets_anothers_cache_and_the_stalest_goes_when_room_runs_out(net
 
 
 def test_calls_that_begin_together_read_their_agents_part_once_and_then_go_their_own_ways(net):
-    caches, common = PromptCaches(net), TEXT[:100]
+    caches, common = PromptCaches(net, 1 << 30), TEXT[:100]
     first, second, shared = caches.of("a"), caches.of("b"), caches.of_agent("ours", common)
     steps = [cache.begin_with(shared, common, 50) for cache in (first, second, first, second)]
     assert steps == [False, False, True, True]
@@ -124,11 +171,17 @@ def test_calls_that_begin_together_read_their_agents_part_once_and_then_go_their
 
 def test_a_model_that_departs_from_its_family_runs_in_torch(caplog):
     model = made()
-    assert isinstance(network._in_int8(model), Llama)
+    assert isinstance(network.rebuilt(Llama, model), Llama)
     model.model.norm.register_forward_hook(lambda _, __, output: output.flip(-1))
-    assert network._in_int8(model) is None
+    assert network.rebuilt(Llama, model) is None
     assert "correlates" in caplog.text
-    assert network._in_int8(made("mistral")) is None
+    assert network.rebuilt(Llama, made("mistral")) is None
+
+
+def test_a_model_whose_batched_form_fails_gets_its_own_attention_back(monkeypatch):
+    monkeypatch.setattr("stayline_worker.models.batched.pages.Pages.write", lambda *_: None)
+    assert network.rebuilt(BatchedChat, model := made()) is None
+    assert is_close(whole(network.Eager(model), TEXT), whole(network.Eager(made()), TEXT), within=1e-6)
 
 
 def test_the_whole_context_can_be_filled():

@@ -1,0 +1,65 @@
+"""With the real weights, on a CPU: the batches that a GPU would run give what single calls give."""
+
+import asyncio
+
+import numpy as np
+import pytest
+import torch
+
+from stayline import audio
+from stayline_worker.engine import Config, EngineOptions, Message, Request
+from stayline_worker.models.batched.chat import BatchedChat
+from stayline_worker.models.chat.local import generation
+from stayline_worker.models.chat.local.model import LocalChat
+from stayline_worker.models.chat.model import ChatRequest
+from stayline_worker.models.recognition import local
+from stayline_worker.models.recognition.whisper import Clip
+from stayline_worker.models.runtime import files
+from stayline_worker.models.runtime.scheduler import Scheduler
+from stayline_worker.models.runtime.torch_runtime import Runtime
+from tests.e2e.real_models.words import words
+
+pytestmark = pytest.mark.models
+
+SAID = ["Yes please.", "My order has not arrived yet. Can you look?", "I would like a table for four people tonight."]
+EXACT = Runtime(torch.device("cpu"), torch.float32, is_exact=True)
+
+
+def test_recognition(cascade, say):
+    whisper = local.load(files.checkpoint(files.DEFAULT_ASR), None, EXACT)
+    whisper._min_window_s = 8
+    clips = [Clip(cascade._recognition._split(say(text))[0], "en") for text in (*SAID, " ".join(SAID * 2)[:-20])]
+    clips[1] = clips[1]._replace(prompt="Order, parcel.", draft="My odour has not")
+    together = whisper.judge_each(clips)
+    assert together == [whisper.judge_each([clip])[0] for clip in clips]
+    assert words(together[1].transcript) == words(SAID[1])
+
+
+def test_speech(cascade):
+    """The model does not mask a batch's padding in its last layers, which changes the last 0.1 s of a sentence."""
+    voice, phrases = (
+        cascade._speech._default,
+        [(SAID[0], 1.0), ("**", 1.0), (SAID[2], 1.0), (SAID[1], 1.0), (SAID[0], 1.3)],
+    )
+    for phrase, pcm in zip(phrases, voice.speak_each(phrases), strict=True):
+        together, alone = audio.to_float(pcm), audio.to_float(voice.speak(*phrase))
+        assert len(together) == len(alone)
+        assert np.linalg.norm(together - alone) <= 0.02 * np.linalg.norm(alone)
+
+
+async def test_replies(monkeypatch):
+    monkeypatch.setattr(generation, "_limits_on", lambda _: generation.Limits(64, 64, 256, 1 << 30))
+    monkeypatch.setattr(Runtime, "of", lambda _: EXACT)
+    await (chat := LocalChat(EngineOptions(tool_model="none"), Scheduler("chat"))).start()
+    network, shapes = chat._chat.network, set()
+    assert isinstance(network, BatchedChat)
+    forward_each = network.forward_each
+    network.forward_each = lambda pasts, new: shapes.add((len(new) > 1, len(new[0]) > 1)) or forward_each(pasts, new)
+
+    async def reply(text):
+        request = ChatRequest.for_call(Request(Config("", max_output_tokens=5), [Message("user", text)]))
+        return "".join([getattr(event, "text", "") async for event in chat.generate(request)])
+
+    together = await asyncio.gather(*map(reply, SAID))
+    assert together == [await reply(text) for text in SAID]
+    assert (len(set(together)), len(shapes)) == (3, 4)

@@ -1,0 +1,72 @@
+"""One of Piper's voices. Everything here blocks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import orjson
+from piper.config import PiperConfig
+from piper.voice import PiperVoice
+
+from stayline import audio
+from stayline_worker.models.runtime.onnx_runtime import THREADS, onnx_session
+from stayline_worker.models.speech.phrases import ends_sentence
+from stayline_worker.models.speech.scripts import readable_in
+from stayline_worker.models.speech.speakable import speakable
+
+# Each sentence is scaled to this peak. At full range, resampling would clip it.
+_VOLUME = 0.8
+_SENTENCE_PAUSE_MS = 150
+
+
+class Voice:
+    def __init__(self, path: Path, gpu: int | None = None) -> None:
+        self._config = PiperConfig.from_dict(orjson.loads(path.with_name(f"{path.name}.json").read_bytes()))
+        # A batch's sentences are padded to one length. The model has their own lengths, in frames for each phoneme,
+        # as the result of the one rounding up that it does.
+        model = onnx.load(path)
+        roundings = [node.output[0] for node in model.graph.node if node.op_type == "Ceil"]
+        self._can_batch = len(roundings) == 1
+        del model.graph.output[1:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in roundings[:1])
+        self._session = onnx_session(model.SerializeToString(), threads=min(THREADS, 4), gpu=gpu)
+        self._piper = PiperVoice(self._session, self._config)
+        self.language = self._config.espeak_voice.partition("-")[0]
+
+    def speak(self, phrase: str, speed: float = 1.0) -> bytes:
+        """Return the phrase as audio, which is empty if it has no words."""
+        return self.speak_each([(phrase, speed)])[0]
+
+    def speak_each(self, phrases: Sequence[tuple[str, float]]) -> list[bytes]:
+        """Phrases of the same speed are spoken in one batch."""
+        texts = [speakable(readable_in(self.language, phrase), self.language) for phrase, _ in phrases]
+        batches: dict[tuple[float, int], list[tuple[int, list[int]]]] = {}
+        for index, (text, (_, speed)) in enumerate(zip(texts, phrases, strict=True)):
+            for phonemes in filter(None, self._piper.phonemize(text) if text else ()):
+                key = (speed, 0 if self._can_batch and len(phrases) > 1 else len(batches))
+                batches.setdefault(key, []).append((index, self._piper.phonemes_to_ids(phonemes)))
+        spoken: list[list[audio.Samples]] = [[] for _ in phrases]
+        for (speed, _), batch in batches.items():
+            for (index, _), samples in zip(batch, self._synthesize([ids for _, ids in batch], speed), strict=True):
+                spoken[index].append(samples * (_VOLUME / max(np.abs(samples).max(), 1e-4)))
+        return [self._joined(each, text) if each else b"" for each, text in zip(spoken, texts, strict=True)]
+
+    def _synthesize(self, sentences: list[list[int]], speed: float) -> list[audio.Samples]:
+        config, lengths = self._config, np.array([len(ids) for ids in sentences], np.int64)
+        inputs = {
+            "input": np.array([ids + [0] * (lengths.max() - len(ids)) for ids in sentences], np.int64),
+            "input_lengths": lengths,
+            "scales": np.array([config.noise_scale, config.length_scale / speed, config.noise_w_scale], np.float32),
+        }
+        if config.num_speakers > 1:
+            inputs["sid"] = np.full(len(sentences), config.default_speaker_id, np.int64)
+        sound, *durations = self._session.run(None, inputs)
+        if len(sentences) == 1:
+            return [sound.ravel()]
+        frames = durations[0].reshape(len(sentences), -1).sum(1).astype(int)
+        return [row.ravel()[: row.size * own // frames.max()] for row, own in zip(sound, frames, strict=True)]
+
+    def _joined(self, sentences: list[audio.Samples], text: str) -> bytes:
+        pcm = audio.to_pcm(audio.resample(np.concatenate(sentences), self._config.sample_rate, audio.SAMPLE_RATE))
+        return pcm + bytes(_SENTENCE_PAUSE_MS * audio.BYTES_PER_MS if ends_sentence(text) else 0)
