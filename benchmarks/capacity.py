@@ -1,7 +1,8 @@
 """How many calls one worker holds with a turn every 10 s and no gap in playback, beside its peers.
 
 Run it as `.venv/bin/python benchmarks/capacity.py`. Each server gets more calls until it has failed at two counts in a
-row. All get the same count before any gets the next.
+row. All get the same count before any gets the next. At last, a worker that admits by measurement is offered
+more calls than it can serve.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from stayline_cli.bench.load import Pattern, as_table, run_level
 COUNTS = (2, 4, 6, 8, 10, 12, 16, 20)
 # Each of speech-to-speech's calls has models of its own, for which there must be memory.
 MOST_PEER_CALLS = 8
+OFFERED = 16
 
 
 async def main() -> None:
@@ -29,6 +31,9 @@ async def main() -> None:
     for name, levels in found.items():
         most = max((level["calls"] for level in levels if level["sustained"]), default=0)
         print(f"\n{name}: {most} calls\n{as_table(levels)}")
+    async with ours("--admission", "measured") as url:
+        level = await run_level(speech.briefly(url), questions, OFFERED, Pattern(6, 10.0))
+        print(f"\nStayline, admitting by measurement\n{as_table([level.results()])}")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from stayline_worker.models.detection.smart_turn import SmartTurn
     from stayline_worker.models.recognition.local import LocalRecognition
 
-# With its models at work for more than this share of the time, a worker does not follow speech that nobody reads.
+# With its models at work for more than this share of the time, a worker does less ahead of need.
 _BUSY = 0.35
 
 
@@ -93,6 +93,10 @@ class HearingEngine(BaseEngine):
     def overdue_ms(self) -> float:
         return max(scheduler.overdue_ms for scheduler in self._schedulers)
 
+    @property
+    def _is_busy(self) -> bool:
+        return self._meter.recent > _BUSY
+
     def detector(self) -> SpeechDetector:
         return vad.SileroDetector(self._silero, self._vad_scheduler)
 
@@ -103,7 +107,7 @@ class HearingEngine(BaseEngine):
         return (await self._recognize(pcm, language or "auto", hints, slack_ms=None)).transcript or ""
 
     async def follow(self, pcm: bytes, language: str | None, hints: Hints) -> str | None:
-        if self._meter.recent > _BUSY:
+        if self._is_busy:
             return None
         return (await self._recognize(pcm, language, hints, slack_ms=None, is_rough=True)).transcript
 

@@ -130,6 +130,10 @@ class Generation:
     def out_of_tokens(self) -> bool:
         return len(self._reply) >= self._max_tokens
 
+    @property
+    def is_one_step_from_read(self) -> bool:
+        return len(self._prompt) - len(self.cache) < self._checkpoint.limits.step_tokens
+
     def batchable_tokens(self) -> list[int]:
         """All that is left to read, if it can be read beside other replies."""
         unread = [] if self._shared or self._images else self.cache.align(self.tokens)

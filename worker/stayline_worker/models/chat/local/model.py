@@ -69,14 +69,17 @@ class LocalChat:
     async def turn_finished(self, transcript: str) -> float:
         return await self._scheduler.run(partial(self._turn_model.finished, transcript))
 
-    async def read_ahead(self, call: Request) -> None:
-        """Fill the call's prompt cache as far as the caller's next words are known."""
+    async def read_ahead(self, call: Request, *, is_busy: bool = False) -> None:
+        """Fill the call's prompt cache as far as the caller's next words are known.
+
+        A busy worker leaves the last step's worth to the reply, which reads it for little more beside the turn.
+        """
         request = ChatRequest.for_call(
             replace(call, messages=[*call.messages, Message("user", f"{call.next_words}...")])
         )
         run = partial(self._scheduler.run, slack_ms=_READ_AHEAD_SLACK_MS)
         generation = await run(partial(Generation, self._checkpoint_for(request), request))
-        while not generation.has_read_prompt:
+        while not (generation.has_read_prompt or (is_busy and generation.is_one_step_from_read)):
             await run(generation.forward)
 
     async def count_tokens(self, request: ChatRequest) -> int:
