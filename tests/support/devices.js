@@ -26,21 +26,44 @@
 
   window.played = () => samples.map((frame) => btoa(String.fromCharCode(...new Uint8Array(frame.buffer)))).join("");
 
-  async function record(track) {
+  async function record(track, onFrame) {
     for await (const frame of new MediaStreamTrackProcessor({ track, maxBufferSize: 500 }).readable) {
       const plane = new Float32Array(frame.numberOfFrames);
       frame.copyTo(plane, { planeIndex: 0, format: "f32-planar" });
       // 10 ms at 24 kHz, whose base64 needs no padding.
       samples.push(Int16Array.from({ length: 240 }, (_, index) => plane[Math.floor((index * plane.length) / 240)] * 32767));
       frames_played.push([performance.now(), plane.some((sample) => Math.abs(sample) > 0.05)]);
+      onFrame(frame.timestamp / 1000);
       frame.close();
     }
   }
 
+  // Frames queue up while the page is busy, and closing their connection discards them though they have been played.
+  // So a connection that is closed then stays open until its recorder has caught up.
   window.RTCPeerConnection = class extends RTCPeerConnection {
+    #leastLagMs = Infinity;
+    #recordedToMs = null;
+    #isClosing = false;
+
     constructor(...settings) {
       super(...settings);
-      this.addEventListener("track", ({ track }) => record(track));
+      this.addEventListener("track", ({ track }) =>
+        record(track.clone(), (atMs) => {
+          this.#leastLagMs = Math.min(this.#leastLagMs, performance.now() - atMs);
+          this.#recordedToMs = atMs + this.#leastLagMs;
+          if (this.#isClosing && !this.#isBehind) super.close();
+        }),
+      );
+    }
+
+    get #isBehind() {
+      return this.#recordedToMs !== null && performance.now() - this.#recordedToMs > 40;
+    }
+
+    close() {
+      this.#isClosing = true;
+      if (this.#isBehind) setTimeout(() => super.close(), 1000);
+      else super.close();
     }
   };
 }

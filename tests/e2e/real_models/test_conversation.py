@@ -87,7 +87,7 @@ async def test_a_reply_resumes_on_another_gateway_and_the_model_remembers(stack,
     assert "".join(event["delta"] for event in of_type(wire.events, TRANSCRIPT_DELTA)) == text_of(done)
     numbers = [event["server_event_seq"] for event in wire.events if "server_event_seq" in event]
     assert numbers == list(range(1, len(numbers) + 1))
-    await wire.ask("What is my favorite color?", output_modalities=["text"], max_output_tokens=40)
+    await wire.ask("Which color did I say is my favorite?", output_modalities=["text"], max_output_tokens=40)
     assert "green" in words(text_of(await wire.until("response.done")))
 
 
@@ -105,7 +105,7 @@ async def test_a_reply_outlives_its_worker_and_the_next_turn_remembers(deploymen
     phrases = [event["delta"] for event in of_type(wire.events, TRANSCRIPT_DELTA)]
     assert ("".join(phrases), len(set(phrases))) == (text_of(done), len(phrases))
     assert len(phrases) > 2
-    await wire.ask("What is my favorite color?", output_modalities=["text"], max_output_tokens=40)
+    await wire.ask("Which color did I say is my favorite?", output_modalities=["text"], max_output_tokens=40)
     assert "green" in words(text_of(await wire.until("response.done")))
 
 

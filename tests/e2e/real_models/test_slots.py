@@ -11,7 +11,9 @@ from stayline import audio
 from stayline_worker.engine import EngineOptions
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.models.recognition.local import Ctc
+from stayline_worker.models.recognition.whisper import Clip
 from stayline_worker.models.runtime import files
+from stayline_worker.models.runtime.torch_runtime import Runtime
 from stayline_worker.models.speech.voice import Voice
 from tests.e2e.real_models.words import word_error, words
 from tests.support.processes import Process, free_port, http
@@ -92,7 +94,7 @@ async def test_a_recognizer_that_is_not_whisper(say):
 @pytest.fixture(scope="module")
 def speller():
     """wav2vec 2.0 spells out what it hears, where Whisper would write the digits back."""
-    return Ctc(files.checkpoint("facebook/wav2vec2-base-960h"), "en")
+    return Ctc(files.checkpoint("facebook/wav2vec2-base-960h"), "en", Runtime.of(EngineOptions()))
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,9 @@ def speller():
     ],
 )
 def test_the_voice_reads_as_a_person_would(say, speller, text, said):
-    heard = speller.recognize(audio.resample(audio.to_float(say(text)), audio.SAMPLE_RATE, 16_000), None)
+    heard = speller.judge_each([Clip(audio.resample(audio.to_float(say(text)), audio.SAMPLE_RATE, 16_000))])[
+        0
+    ].transcript
     print(heard)
     ours, theirs = ("".join(words(each)) for each in (said, heard))
     assert SequenceMatcher(None, ours, theirs).ratio() >= 0.8, heard
