@@ -1,5 +1,6 @@
 """The default models if they have been downloaded, and otherwise models of their shapes with random weights."""
 
+import copy
 import itertools
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def _made(kind: Any, name: str, config: Any, dtype: torch.dtype) -> Any:
         return kind.from_pretrained(weights.parent, dtype=dtype)
     print(f"{name} has random weights")
     torch.manual_seed(0)
-    return kind.from_config(config, dtype=torch.float32).to(dtype).eval()
+    return kind.from_config(copy.deepcopy(config), dtype=torch.float32).to(dtype).eval()
 
 
 def whisper(dtype: torch.dtype) -> Any:
