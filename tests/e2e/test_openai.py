@@ -1,6 +1,7 @@
 """The rest of OpenAI's protocol, in GA and in beta, and the inputs that go wrong on other servers."""
 
 import base64
+import signal
 
 import orjson
 import pytest
@@ -9,6 +10,7 @@ from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.domain.limits import MAX_RECORDED_MS
 from tests.support.engines import recital
 from tests.support.sounds import noise, silence, tone, tone_quality
+from tests.support.waiting import eventually
 from tests.support.wire import (
     AUDIO_DELTA,
     MANUAL,
@@ -89,7 +91,14 @@ class TestWhatGoesWrongElsewhere:
 
     async def test_two_tool_outputs_each_followed_by_a_create(self, stack, wire):
         first, second = (await answer(await wire.open(stack.url), "call a b"))["output"]
-        await wire.send(tool_output(first["call_id"], "A"), CREATE, tool_output(second["call_id"], "B"), CREATE)
+        # This engine answers at once. A real one would still be at work when the second output comes.
+        before = int(stack.field(wire, "input_seq"))
+        (owner := stack.owner_of(wire)).signal(signal.SIGSTOP)
+        try:
+            await wire.send(tool_output(first["call_id"], "A"), CREATE, tool_output(second["call_id"], "B"), CREATE)
+            await eventually(lambda: int(stack.field(wire, "input_seq")) >= before + 4)
+        finally:
+            owner.signal(signal.SIGCONT)
         assert (await wire.until("error"))["error"]["code"] == "conversation_already_has_active_response"
         assert text_of(await wire.until("response.done")) == "A|B"
 
