@@ -103,11 +103,14 @@ class RtcWire(Wire):
 
 
 class LossyPath(asyncio.DatagramProtocol):
-    """Carries one client's datagrams. Each is lost with the chance `loss`, or else late by up to `jitter_s`."""
+    """Carries one client's datagrams. Each is lost with the chance `loss`, or else late by up to `jitter_s`.
+
+    Chance also loses several in a row, which nothing can mend. `lose_every` loses each nth RTP packet of either side.
+    """
 
     def __init__(self, seed=0):
         self.loss = self.jitter_s = 0.0
-        self.target = self._client = None
+        self.lose_every = self.target = self._client = None
         self._chance, self._sockets = random.Random(seed), []
 
     async def __aenter__(self):
@@ -130,8 +133,12 @@ class LossyPath(asyncio.DatagramProtocol):
         if source != self.target:
             self._client = source
         route = (self._sockets[0], self._client) if source == self.target else (self._sockets[-1], self.target)
-        if self._chance.random() >= self.loss:
+        if self._chance.random() >= self.loss and not self._is_nth(data):
             asyncio.get_running_loop().call_later(self._chance.random() * self.jitter_s, self._send, data, *route)
+
+    def _is_nth(self, data):
+        is_rtp = data[0] >> 6 == 2 and not 192 <= data[1] <= 223  # RFC 7983, and RFC 5761 for RTCP.
+        return is_rtp and self.lose_every and int.from_bytes(data[2:4], "big") % self.lose_every == 0
 
     def _send(self, data, socket, address):
         if not socket.is_closing():

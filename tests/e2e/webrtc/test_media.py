@@ -142,10 +142,10 @@ async def test_loss_and_jitter_keep_the_sample_clock_true_and_show_in_the_metric
     async with LossyPath() as rtc.path:
         await rtc.open(stack.gateways[1].url, headers=bearer())
         await rtc.update({"audio": {"input": {"turn_detection": {"type": "server_vad", "create_response": False}}}})
-        rtc.path.loss, rtc.path.jitter_s = 0.1, 0.05
+        rtc.path.lose_every, rtc.path.jitter_s = 10, 0.05
         rtc.say(tones.say(range(20)))
         await rtc.until("input_audio_buffer.committed")
-        rtc.path.loss = rtc.path.jitter_s = 0
+        rtc.path.lose_every, rtc.path.jitter_s = None, 0
         await rtc.send({"type": "response.create"})
         await rtc.until("output_audio_buffer.stopped")
         await rtc.until_silence()

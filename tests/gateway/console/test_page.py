@@ -211,7 +211,9 @@ async def test_reloads_in_a_row_keep_the_call_even_while_the_microphone_opens(st
         await type_in(page, "one")
         await expect(lines(page, "assistant")).to_have_text("one")
         for moment in ("commit", "load", "domcontentloaded", "load", "load"):
-            await page.reload(wait_until=moment)
+            # The page does it. Chromium refuses DevTools' own reload while it swaps one document for the next.
+            async with page.expect_navigation(wait_until=moment):
+                await page.evaluate("void setTimeout(() => location.reload())")
         await type_in(page, "history")
         await expect(lines(page, "assistant")).to_have_text(["one", "one|one"])
 
