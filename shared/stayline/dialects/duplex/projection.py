@@ -33,8 +33,10 @@ class ProjectionEncoder(RealtimeEncoder):
                 return [*added, committed | {"event": self._as_flat(event)}, done]
             case events.TurnDiscarded():
                 return [self._wrapped(event) | {"type": "input_audio_buffer.committed", "item_id": None}]
-            case events.WordsHeard() | events.Transcribed():
-                return self._flat.encode(event)
+            case events.WordsHeard():
+                return []
+            case events.Transcribed(transcript=transcript):
+                return realtime[-1:] if transcript else []  # Without the delta.
             case events.OverlapDecided():
                 flat = self._as_flat(event)
                 return [_pick(flat, "type session_id epoch policy action reason") | {"metadata": flat}]
