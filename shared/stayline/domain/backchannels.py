@@ -4,8 +4,9 @@ import re
 
 # Hums and coughs, as recognizers spell them: "Mm-hmm", "Uh-huh", "Ahem".
 _SOUND = re.compile(r"[hm]+|u+[hm]+|a+h+|a+h[ae]m*|o+h+|hu[hm]|coughs?|coughing|嗯+")
+# A recognizer often writes "yeah" as "yay" or "ya".
 _ASSENT = re.compile(
-    r"(?:(?:yes|yeah|yep|yup|ok|okay|right|all right|alright|sure|i see|got it|wow|"
+    r"(?:(?:yes|yeah?|ya[hy]?|yep|yup|ok|okay|right|all right|alright|sure|i see|got it|wow|"
     r"(?:please )?continue|go on|keep going|对的?|好的?|是的|可以|继续说?)(?: |$))*"
 )
 # How sentences begin, and no backchannel does. Words that a recognizer makes of a hum or of half a word are left out.

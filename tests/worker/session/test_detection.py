@@ -78,7 +78,7 @@ class TestOverlap:
         driver.judge(Judgement(0.1, words))
         return driver.send()
 
-    @pytest.mark.parametrize("words", ["Mm-hmm.", "", "Uh-huh, yeah.", "Okay, go on", "I see.", "嗯嗯", "Ahem"])
+    @pytest.mark.parametrize("words", ["Mm-hmm.", "", "Uh-huh, yeah.", "Yay!", "Okay, go on", "I see.", "嗯嗯", "Ahem"])
     def test_a_backchannel_is_never_told_and_leaves_no_trace(self, words):
         driver, said = self.overlapped()
         history = driver.history
