@@ -31,7 +31,7 @@ from stayline_worker.session.input.keypad import Keypad
 from stayline_worker.session.input.permissions import permitted
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import goodbye, heard, mcp, playout
+from stayline_worker.session.output import checks, goodbye, heard, mcp, playout
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -168,7 +168,7 @@ class Dispatcher:
         settings = msgspec.structs.replace(
             settings, verbatim=command.verbatim, interruptible=command.interruptible, by_guest=bool(command.guest)
         )
-        self.responses.check(settings)
+        checks.check_response(self._data, settings)
         if not (command.out_of_band or command.verbatim):
             self.turns.end_before_response()
         if config.streaming and not command.out_of_band:

@@ -12,99 +12,28 @@ import msgspec
 from msgspec.structs import replace
 
 from stayline.domain import events, facts
-from stayline.domain.config import Config, ResponseConfig, Tool
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import BACKEND, DELEGATE, FunctionOutput, McpCall, Message, is_delegation
-from stayline.domain.limits import APPLICATION_WAIT_MS, KIB, MAX_QUEUED_BYTES, MAX_QUEUED_ITEMS, MAX_TEXT_CHARS
-from stayline.domain.served_tools import qualified
+from stayline.domain.limits import KIB, MAX_QUEUED_BYTES, MAX_QUEUED_ITEMS, MAX_TEXT_CHARS
 from stayline.domain.validation import Json, shorten
 from stayline.values.calendar import now_by
-from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import RunJob
 from stayline_worker.session.output import backend_input, cues
+from stayline_worker.session.output.delegation_policy import is_busy, is_job, takes_every_turn
 from stayline_worker.session.state.data import SessionData
-from stayline_worker.session.state.response import Response
 from stayline_worker.session.state.snapshot import Cue, Work
 
-TOOL = qualified(BACKEND, DELEGATE)
 _HOLDING_PHRASE, _APOLOGY = "One moment.", "Sorry, that did not work."
-_CALLS = ("function_call", "custom_tool_call")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_MAX_DESCRIPTION_CHARS = 200
+_CALLS = ("function_call", "custom_tool_call")
 
 
 def _update(data: SessionData, **changes: Any) -> None:
     data.notes.work = replace(data.notes.work, **changes)
 
 
-# Deciding
-
-
-def _backends_tools(config: Config) -> list[Json]:
-    return backend_input.request_for(config, is_first=False)["tools"] if _is_job(config) else []
-
-
-def _is_job(config: Config) -> bool:
-    return config.delegation is not None and config.delegation.type == "responses"
-
-
-def _takes_every_turn(config: Config) -> bool:
-    if config.delegation is None or config.delegation.when in ("always", "model"):
-        return config.delegation is not None and config.delegation.when == "always"
-    own_tools = config.delegation.responses.get("tools") or config.tools or config.mcp_servers
-    return _is_job(config) and bool(own_tools) and config.capabilities.has_small_model
-
-
-def is_busy(data: SessionData) -> bool:
-    work = data.notes.work
-    return bool(work.round_id or (work.item_id and data.now_ms - work.waits_since_ms < APPLICATION_WAIT_MS))
-
-
-def takes_next_turn(data: SessionData) -> bool:
-    """While the backend works, the voice answers by itself."""
-    return _takes_every_turn(data.config) and not is_busy(data)
-
-
-def for_voice(config: Config, *, may_delegate: bool) -> Config:
-    """The settings as the engine gets them. The backend has the tools, and the voice at most one to call on it."""
-    if config.delegation is None:
-        return config
-    offered: tuple[Tool, ...] = ()
-    if may_delegate and config.tool_choice != "none" and not _takes_every_turn(config):
-        can = "".join(f" {_described(tool)}" for tool in _backends_tools(config))
-        description = "Hand the caller's request to the backend, to look something up or to get something done."
-        offered = (Tool(TOOL, description + (can and f" It can do this:{can}"), {"type": "object", "properties": {}}),)
-    return replace(
-        config, tools=offered, mcp_servers=(), tool_choice="none" if config.tool_choice == "none" else "auto"
-    )
-
-
-def _described(tool: Json) -> str:
-    name = tool.get("description") or tool.get("name") or tool.get("server_label") or tool["type"]
-    return f"{shorten(str(name).strip().rstrip('.'), _MAX_DESCRIPTION_CHARS)}."
-
-
-def without_own_tool(config: Config, calls: Sequence[ToolCall]) -> Sequence[ToolCall]:
-    return [made for made in calls if made.name != TOOL] if config.delegation else calls
-
-
-def takes_over(data: SessionData, response: Response, settings: ResponseConfig) -> bool:
-    """Whether a response that has yet to speak is not the voice's to make at all."""
-    if settings.config.delegation is None or settings.verbatim or settings.cue or settings.context is not None:
-        return False
-    last = next((item for item in reversed(data.conversation.through(response.after_id)) if not _is_filler(item)), None)
-    if isinstance(last, FunctionOutput):
-        return bool(data.notes.work.item_id)
-    is_turn = isinstance(last, Message) and last.role == "user" and bool(last.text.strip())
-    return is_turn and takes_next_turn(data) and not settings.after_silence
-
-
 def _is_voices(item: object) -> bool:
     return isinstance(item, Message) and item.role == "assistant" and not item.cue
-
-
-def _is_filler(item: object) -> bool:
-    return isinstance(item, Message) and item.is_filler
 
 
 # Beginning
@@ -117,7 +46,7 @@ def begin(data: SessionData, response_id: str, *, has_spoken: bool) -> None:
         return
     if work.calls and not work.round_id and not _unanswered(data):
         _start_round(data)
-    elif _is_job(config) and is_busy(data):
+    elif is_job(config) and is_busy(data):
         _update(data, again=work.again or bool(backend_input.as_input(backend_input.unseen(data, work.seen_id))))
     else:
         _open(data, response_id)
@@ -135,7 +64,7 @@ def _open(data: SessionData, response_id: str = "", *, is_clients: bool = False)
     _update(
         data, item_id=item.id, is_new=not is_clients, is_clients=is_clients, again=False, waits_since_ms=data.now_ms
     )
-    if _is_job(data.config):
+    if is_job(data.config):
         _start_round(data)
     else:
         _announce(data, None)
@@ -151,7 +80,7 @@ def _start_round(data: SessionData) -> None:
     work = data.notes.work
     said = [] if work.calls else backend_input.unseen(data, work.seen_id)
     # Where the backend gets every turn, the voice has only filled the waits since it last looked.
-    shown = [each for each in said if not (work.seen_id and _takes_every_turn(data.config) and _is_voices(each))]
+    shown = [each for each in said if not (work.seen_id and takes_every_turn(data.config) and _is_voices(each))]
     backend_input.extend(data, [*backend_input.as_input(shown), *_answers(data), *work.queued])
     request = backend_input.request_for(data.config, is_first=not work.calls)
     _update(data, round_id=data.new_id("round"), request=request, calls=(), queued=(), continues=False)
@@ -179,7 +108,7 @@ def _unanswered(data: SessionData) -> list[str]:
 
 
 def check_is_job(data: SessionData) -> None:
-    if not _is_job(data.config):
+    if not is_job(data.config):
         raise Refusal("unsupported_event", "That event needs a delegation of the type 'responses'.", "type")
 
 
@@ -209,10 +138,10 @@ def run(data: SessionData) -> None:
 def receive_news(data: SessionData, delegation_id: str | None, text: str) -> None:
     """The application has something for the voice, perhaps about a delegation."""
     item = data.conversation.find(delegation_id or "")
-    if delegation_id is not None and (_is_job(data.config) or not (item and is_delegation(item))):
+    if delegation_id is not None and (is_job(data.config) or not (item and is_delegation(item))):
         raise Refusal("invalid_value", f"There is no client delegation '{shorten(delegation_id)}'.", "delegation_id")
     cues.drop_holding(data)
-    if text and not _is_job(data.config) and delegation_id in (None, data.notes.work.item_id):
+    if text and not is_job(data.config) and delegation_id in (None, data.notes.work.item_id):
         _settle(data, output=text)
 
 
@@ -305,8 +234,8 @@ def _fail(data: SessionData, message: str, *, was_refused: bool) -> None:
 def _go_on(data: SessionData) -> None:
     """Where the backend gets every turn, it also gets those that came while it worked: one may be a correction."""
     work = data.notes.work
-    again = work.again or (_takes_every_turn(data.config) and bool(backend_input.unseen(data, work.seen_id)))
-    if _is_job(data.config) and (again or work.continues):
+    again = work.again or (takes_every_turn(data.config) and bool(backend_input.unseen(data, work.seen_id)))
+    if is_job(data.config) and (again or work.continues):
         _open(data, is_clients=not again)
 
 

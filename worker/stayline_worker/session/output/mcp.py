@@ -20,7 +20,7 @@ from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import ListTools, RunTool, ToolResult
-from stayline_worker.session.output import delegation, phone_tools
+from stayline_worker.session.output import delegation_policy, phone_tools
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Listing, ToolRun
 
@@ -71,7 +71,7 @@ def receive_listing(data: SessionData, need: ListTools, result: Sequence[Json] |
 
 def with_served_tools(data: SessionData, config: Config, *, may_delegate: bool = True) -> Config:
     """The settings as the engine gets them: each of the servers' tools is one more function."""
-    config = delegation.for_voice(config, may_delegate=may_delegate)
+    config = delegation_policy.for_voice(config, may_delegate=may_delegate)
     if not (config.mcp_servers or config.phone):
         return config
     served = (Tool(name, entry["description"], entry["input_schema"]) for name, _, entry in _offered(data, config))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stayline_worker.engine import Message, Request
 from stayline_worker.session.needs import Respond
-from stayline_worker.session.output import delegation, mcp, prompt, speaking
+from stayline_worker.session.output import delegation_policy, mcp, prompt, speaking
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import EndedPhase, ResponsePhase
@@ -25,7 +25,7 @@ def is_backends(data: SessionData, need: Respond) -> bool:
     response = response_of(data, need) if data.config.delegation else None
     if response is None or response.out_of_band or response.has_message:
         return False
-    return delegation.takes_over(data, response, data.notes.responses[response.id])
+    return delegation_policy.takes_over(data, response, data.notes.responses[response.id])
 
 
 def ready(data: SessionData) -> list[Respond]:
@@ -76,7 +76,7 @@ def request(data: SessionData, need: Respond) -> Request:
 
 def may_start_early(data: SessionData) -> bool:
     """Whether the engine may work for a response that nobody has asked for yet."""
-    is_busy = data.config.streaming or data.state.response or delegation.takes_next_turn(data)
+    is_busy = data.config.streaming or data.state.response or delegation_policy.takes_next_turn(data)
     return data.config.capabilities.starts_early and data.config.kind == "realtime" and not is_busy
 
 

@@ -11,17 +11,18 @@ from msgspec.structs import replace
 from stayline.audio import SAMPLES_PER_MS
 from stayline.audio.formats import Conversion
 from stayline.domain import events
-from stayline.domain.config import Config, NamedTool, ResponseConfig
+from stayline.domain.config import ResponseConfig
 from stayline.domain.errors import Problem, Refusal
-from stayline.domain.items import FunctionCall, Item, Reference, item_id_of
-from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
+from stayline.domain.items import item_id_of
 from stayline.domain.validation import Json
-from stayline.domain.voices import check_verbatim
 from stayline_worker.engine import CutShort, Notice, Phrase, ToolCall
 from stayline_worker.session.needs import ListTools, ReplyEnd, Respond, RunTool, ToolResult
 from stayline_worker.session.output import (
+    checks,
+    closing,
     cues,
     delegation,
+    delegation_policy,
     fillers,
     heard,
     mcp,
@@ -39,7 +40,6 @@ from stayline_worker.session.state.response import Response
 OUTPUT_WAIT_MS = 1000
 # After this long, a response does without the tools of a server that has not listed them yet.
 LISTING_WAIT_MS = 5000
-_FINISH_REASONS: dict[str | None, str] = {"max_output_tokens": "length", "content_filter": "content_filter"}
 _CLEAR: events.InterruptReason = "output_audio_buffer_clear"
 
 
@@ -52,31 +52,6 @@ class Responses:
         return self._data.notes.responses[response.id]
 
     # Starting
-
-    def check(self, settings: ResponseConfig) -> None:
-        """Refuse a response that cannot be started."""
-        config, state = settings.config, self._state
-        if self._data.config.kind == "transcription":
-            raise Refusal("unsupported_in_transcription_session", "A transcription session makes no responses.")
-        if settings.out_of_band and len(state.out_of_band) >= MAX_OUT_OF_BAND_RESPONSES:
-            raise Refusal("too_many_responses", f"{MAX_OUT_OF_BAND_RESPONSES} out-of-band responses are in progress.")
-        if state.response and not (settings.out_of_band or self._settings(state.response).is_filler):
-            raise Refusal(
-                "conversation_already_has_active_response",
-                f"Response {state.response.id} is still in progress: wait for its end, or cancel it.",
-            )
-        if settings.verbatim:
-            check_verbatim(config, "response.say")
-        if config.streaming and not settings.interruptible:
-            raise Refusal(
-                "invalid_value", "A model that streams decides itself when to stop.", "response.interruptible"
-            )
-        offered = config if settings.out_of_band else mcp.with_served_tools(self._data, config)
-        if (settings.out_of_band or not config.mcp_servers) and (refusal := _unmet_choice(offered)):
-            raise refusal
-        for index, item in enumerate(settings.context or ()):
-            if isinstance(item, Reference):
-                self._data.conversation.get(item.id, f"response.input[{index}].id")
 
     def start(self, settings: ResponseConfig, *, streamed: bool = False) -> Response:
         data, state = self._data, self._state
@@ -116,7 +91,7 @@ class Responses:
         """Whether a server has the tool that was chosen is known only once it has listed its tools."""
         if (response := self._state.response) and response.phase is ResponsePhase.PENDING:
             config = self._settings(response).config
-            if config.mcp_servers and (refusal := _unmet_choice(mcp.with_served_tools(self._data, config))):
+            if config.mcp_servers and (refusal := checks.unmet_choice(mcp.with_served_tools(self._data, config))):
                 self.end(response, "failed", problem=refusal.problem)
 
     def answer(self, *, after_silence: bool = False, after_interruption: bool = False) -> None:
@@ -183,7 +158,7 @@ class Responses:
                 self.start(holding_phrase)
         if data.config.delegation and self._state.response:
             for need in (need for need in requests.ready(data) if requests.is_backends(data, need)):
-                self.receive(need, ReplyEnd(calls=[ToolCall(delegation.TOOL, "{}")]))
+                self.receive(need, ReplyEnd(calls=[ToolCall(delegation_policy.TOOL, "{}")]))
         if cue := cues.due(data):
             cues.note_begun(data, cue, (response := self.start(cues.settings_for(data, cue))).id)
             if cue.calls:
@@ -272,25 +247,11 @@ class Responses:
         """Without `answers`, the caller's turn that is due an answer is left to the response that comes next."""
         data, state, settings = self._data, self._state, self._settings(response)
         response.move("end")
-        own = calls if response.out_of_band else delegation.without_own_tool(settings.config, calls)
+        own = calls if response.out_of_band else delegation_policy.without_own_tool(settings.config, calls)
         delegates, calls = len(own) < len(calls), own
         if delegates:  # A Realtime client has no other way to know that more will come.
             settings = replace(settings, metadata=(settings.metadata or {}) | {"delegation": "began"})
-        output: list[Item] = []
-        if response.has_message:
-            output.append(item := speaking.finish(data, response, status))
-            previous_id = None if response.out_of_band else data.conversation.previous_id(item.id)
-            stop = "tool_calls" if calls else "stop"
-            finish_reason = stop if status == "completed" else _FINISH_REASONS.get(reason)
-            data.emit(events.OutputDone(response.id, settings, item, previous_id, finish_reason))
-        for made in calls:
-            output.append(self._issue(response, made, output))
-        if status == "completed" and not output and not response.out_of_band:
-            data.emit(events.Listening("model_turn_completed_without_output", response.id))
-
-        progress, in_history = heard.progress(data, response.item_id), heard.in_history(data, response.item_id)
-        done = events.ResponseDone(response.id, settings, status, tuple(output), response.usage, progress, in_history)
-        data.emit(replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics))
+        output = closing.emit(data, response, settings, status, reason=reason, problem=problem, calls=calls)
         del data.notes.responses[response.id]
         if response.out_of_band:
             state.out_of_band.remove(response)
@@ -312,28 +273,6 @@ class Responses:
             self.answer()
         elif status == "failed" and (apology := fillers.apology_for(data, settings)):
             self.start(apology)
-
-    def _issue(self, response: Response, made: ToolCall, before: Sequence[Item]) -> Item:
-        """Tool calls are committed with the end of their response, so a crash cannot leave only some of them issued."""
-        data = self._data
-        previous_id = before[-1].id if before else response.after_id
-        call = (data, response.id, made, previous_id, len(before))
-        if not response.out_of_band and (served := phone_tools.run(*call) or mcp.issue(*call)):
-            return served
-        item_id, is_backends = data.new_id("item"), self._settings(response).cue == "calls"
-        item = FunctionCall(
-            item_id, made.call_id if is_backends else data.new_id("call"), made.name, made.arguments, response.id
-        )
-        if not response.out_of_band:
-            data.conversation.insert(item, previous_id)
-        data.emit(events.CallIssued(response.id, self._settings(response), item, previous_id, len(before)))
-        return item
-
-
-def _unmet_choice(config: Config) -> Refusal | None:
-    if isinstance(choice := config.tool_choice, NamedTool) and all(tool.name != choice.name for tool in config.tools):
-        return Refusal("invalid_value", f"There is no tool '{choice.name}' to choose.", "response.tool_choice")
-    return None
 
 
 def _response_of(item_id: str) -> str:

@@ -1,0 +1,38 @@
+"""What keeps a response from being started."""
+
+from stayline.domain.config import Config, NamedTool, ResponseConfig
+from stayline.domain.errors import Refusal
+from stayline.domain.items import Reference
+from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
+from stayline.domain.voices import check_verbatim
+from stayline_worker.session.output import mcp
+from stayline_worker.session.state.data import SessionData
+
+
+def check_response(data: SessionData, settings: ResponseConfig) -> None:
+    config, state = settings.config, data.state
+    if data.config.kind == "transcription":
+        raise Refusal("unsupported_in_transcription_session", "A transcription session makes no responses.")
+    if settings.out_of_band and len(state.out_of_band) >= MAX_OUT_OF_BAND_RESPONSES:
+        raise Refusal("too_many_responses", f"{MAX_OUT_OF_BAND_RESPONSES} out-of-band responses are in progress.")
+    if state.response and not (settings.out_of_band or data.notes.responses[state.response.id].is_filler):
+        raise Refusal(
+            "conversation_already_has_active_response",
+            f"Response {state.response.id} is still in progress: wait for its end, or cancel it.",
+        )
+    if settings.verbatim:
+        check_verbatim(config, "response.say")
+    if config.streaming and not settings.interruptible:
+        raise Refusal("invalid_value", "A model that streams decides itself when to stop.", "response.interruptible")
+    offered = config if settings.out_of_band else mcp.with_served_tools(data, config)
+    if (settings.out_of_band or not config.mcp_servers) and (refusal := unmet_choice(offered)):
+        raise refusal
+    for index, item in enumerate(settings.context or ()):
+        if isinstance(item, Reference):
+            data.conversation.get(item.id, f"response.input[{index}].id")
+
+
+def unmet_choice(config: Config) -> Refusal | None:
+    if isinstance(choice := config.tool_choice, NamedTool) and all(tool.name != choice.name for tool in config.tools):
+        return Refusal("invalid_value", f"There is no tool '{choice.name}' to choose.", "response.tool_choice")
+    return None

@@ -1,0 +1,60 @@
+"""The last events of a response: its finished message, its tool calls, and the word that it is done."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from stayline.domain import events
+from stayline.domain.config import ResponseConfig
+from stayline.domain.errors import Problem
+from stayline.domain.items import FunctionCall, Item
+from stayline_worker.engine import ToolCall
+from stayline_worker.session.output import heard, mcp, phone_tools, speaking
+from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.response import Response
+
+_FINISH_REASONS: dict[str | None, str] = {"max_output_tokens": "length", "content_filter": "content_filter"}
+
+
+def emit(
+    data: SessionData,
+    response: Response,
+    settings: ResponseConfig,
+    status: events.ResponseStatus,
+    *,
+    reason: str | None,
+    problem: Problem | None,
+    calls: Sequence[ToolCall],
+) -> list[Item]:
+    """Return the response's output."""
+    output: list[Item] = []
+    if response.has_message:
+        output.append(item := speaking.finish(data, response, status))
+        previous_id = None if response.out_of_band else data.conversation.previous_id(item.id)
+        stop = "tool_calls" if calls else "stop"
+        finish_reason = stop if status == "completed" else _FINISH_REASONS.get(reason)
+        data.emit(events.OutputDone(response.id, settings, item, previous_id, finish_reason))
+    for made in calls:
+        output.append(_issue(data, response, made, output))
+    if status == "completed" and not output and not response.out_of_band:
+        data.emit(events.Listening("model_turn_completed_without_output", response.id))
+
+    progress, in_history = heard.progress(data, response.item_id), heard.in_history(data, response.item_id)
+    done = events.ResponseDone(response.id, settings, status, tuple(output), response.usage, progress, in_history)
+    data.emit(replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics))
+    return output
+
+
+def _issue(data: SessionData, response: Response, made: ToolCall, before: Sequence[Item]) -> Item:
+    """Tool calls are committed with the end of their response, so a crash cannot leave only some of them issued."""
+    previous_id, settings = before[-1].id if before else response.after_id, data.notes.responses[response.id]
+    call = (data, response.id, made, previous_id, len(before))
+    if not response.out_of_band and (served := phone_tools.run(*call) or mcp.issue(*call)):
+        return served
+    item_id = data.new_id("item")
+    call_id = made.call_id if settings.cue == "calls" else data.new_id("call")  # A backend's calls keep its ids.
+    item = FunctionCall(item_id, call_id, made.name, made.arguments, response.id)
+    if not response.out_of_band:
+        data.conversation.insert(item, previous_id)
+    data.emit(events.CallIssued(response.id, settings, item, previous_id, len(before)))
+    return item
