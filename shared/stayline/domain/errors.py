@@ -55,6 +55,11 @@ class Refusal(StaylineError):
         self.problem = Problem(code, message, param=param)
 
 
+def of_crash(error: BaseException) -> Problem:
+    """For an exception that an engine did not mean to raise. Its message may hold a secret, so it is left out."""
+    return Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error")
+
+
 def of_event(refusal: Refusal, event_id: str | None) -> Problem:
     return msgspec.structs.replace(refusal.problem, event_id=event_id)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
-from stayline.domain.errors import Problem, Refusal
+from stayline.domain.errors import Problem, Refusal, of_crash
 from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.runtime.tasks import Background, cancel
 from stayline_worker.calls.backend import Backend
@@ -299,4 +299,4 @@ def _problem(error: BaseException, about: str) -> Problem:
         log.error("The engine did not answer in time for %s", about)
         return Problem("engine_timeout", "The engine did not answer in time.", "server_error")
     log.error("The engine failed on %s", about, exc_info=error)
-    return Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error")
+    return of_crash(error)

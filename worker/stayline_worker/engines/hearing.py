@@ -19,7 +19,6 @@ from stayline_worker.engine import (
 )
 from stayline_worker.models.chat import clock
 from stayline_worker.models.detection import vad
-from stayline_worker.models.recognition.hints import as_prompt
 from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import fallback, files
 from stayline_worker.models.runtime.meter import Meter
@@ -122,7 +121,7 @@ class HearingEngine(BaseEngine):
         self, pcm: bytes, language: str | None, hints: Hints | None, slack_ms: float | None = 0, is_rough: bool = False
     ) -> Judgement:
         code, hints = self.language_for(language), hints or Hints()
-        heard = await self._recognition.recognize(pcm, code, as_prompt(hints), slack_ms, hints.draft, is_rough)
+        heard = await self._recognition.recognize(pcm, code, hints, slack_ms, is_rough=is_rough)
         if heard.transcript and code in (None, "en"):
             return replace(heard, transcript=written(heard.transcript, hints.question))
         return heard

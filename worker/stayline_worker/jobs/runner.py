@@ -9,7 +9,15 @@ from dataclasses import dataclass
 import msgspec
 import orjson
 
-from stayline.domain.errors import FencedError, NewerFormatError, Problem, Refusal, SessionGoneError, StoreFullError
+from stayline.domain.errors import (
+    FencedError,
+    NewerFormatError,
+    Problem,
+    Refusal,
+    SessionGoneError,
+    StoreFullError,
+    of_crash,
+)
 from stayline.responses_api import stored
 from stayline.responses_api.offer import Offer
 from stayline.responses_api.preparation import prepare
@@ -111,7 +119,7 @@ class JobRunner(BaseRunner):
                 raise
             except Exception as error:
                 log.exception("The engine failed on a response")
-                self._fail(Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error"))
+                self._fail(of_crash(error))
 
     def _fail(self, problem: Problem) -> None:
         if not self._job_log.has_ended:

@@ -113,17 +113,17 @@ class Claimer:
 
     async def _survey_and_claim(self, pool: Pool) -> None:
         # A worker short of time still takes a call that is under way, if no peer does: late is better than lost.
-        is_behind = self._overload.is_behind or self._capacity.slots <= len(self) < self._capacity.most
+        lacks_time = self._overload.is_behind or self._capacity.slots <= len(self) < self._capacity.most
         newer_format = self._newer_format[pool]
-        is_last_resort = is_behind or self._overload.hang() is not None
+        is_last_resort = lacks_time or self._overload.hang() is not None
         has_room = self._has_room() and not is_last_resort
         extra, self._passed_over[pool] = len(newer_format) + self._passed_over[pool], 0
-        survey = await pool.survey(has_room=has_room, with_new=not is_behind, extra=extra)
+        survey = await pool.survey(has_room=has_room, with_new=not lacks_time, extra=extra)
         newer_format.intersection_update(survey.waiting)
         # A failover can bring back a session that this worker had let go of.
         for session_id in sorted(survey.owned - self._runners.keys()):
             await pool.disown(session_id)
-        may_claim = partial(self._has_room, as_last_resort=is_behind)
+        may_claim = partial(self._has_room, as_last_resort=lacks_time)
         if may_claim() and (waiting := [name for name in survey.waiting if name not in self._runners]):
             waiting.sort(key=newer_format.__contains__)
             await asyncio.sleep(_CLAIM_DELAY_IF_BEHIND_S if is_last_resort else self._load * _CLAIM_DELAY_IF_FULL_S)

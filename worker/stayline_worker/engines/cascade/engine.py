@@ -27,6 +27,7 @@ from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.jobs import ChatTextModel
 from stayline_worker.models.chat.model import ChatRequest
 from stayline_worker.models.chat.remote.failover import ChatServers
+from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.naming import model_name
 from stayline_worker.models.runtime.scheduler import Scheduler
@@ -44,6 +45,7 @@ _SPEAKING_LEAD_MS = 2000
 # Until it has been measured, a call is expected to have a turn like this one so often.
 _USUAL_WORDS = "I would like to know when the last train leaves tonight, and how much a ticket costs."
 _USUAL_REPLY_TOKENS, _USUAL_TURN_EVERY_S = 24, 10
+_SERVERS = (RemoteRecognition, ChatServers, SpeechServers)
 
 
 class Cascade(HearingEngine):
@@ -85,8 +87,8 @@ class Cascade(HearingEngine):
 
         On a GPU the result is 0: calls share their steps there, so the time of one says nothing of how many fit.
         """
-        local = [slot for slot in (self._recognition, self._chat, self._speech) if hasattr(slot, "on_gpu")]
-        if any(getattr(slot, "on_gpu", False) for slot in local):
+        local = [slot for slot in (self._recognition, self._chat, self._speech) if not isinstance(slot, _SERVERS)]
+        if any(slot.on_gpu for slot in local):
             return 0
         config, before_s = Config("", max_output_tokens=_USUAL_REPLY_TOKENS), self._meter.total_s
         pcm = await self._speech.speak(_USUAL_WORDS, config, 0) if self._speech in local else b""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from stayline.audio_api import DONE, FAILED, SpeechJob, TranscriptionJob
-from stayline.domain.errors import Problem, Refusal, StoreFullError
+from stayline.domain.errors import Problem, Refusal, StoreFullError, of_crash
 from stayline.runtime.tasks import Background, pause
 from stayline.store.calls.ownership import Ownership
 from stayline.store.jobs import Job, JobCommit, JobEvent
@@ -65,7 +65,7 @@ class AudioRunner(BaseRunner):
             problem = error.problem
         except Exception as error:
             log.exception("The engine failed on an audio request")
-            problem = Problem("engine_error", f"The engine failed with {type(error).__name__}.", "server_error")
+            problem = of_crash(error)
         metrics.RESPONSES.labels("audio", "failed" if problem else "completed").inc()
         if problem:
             self._unrecorded.append(JobEvent(FAILED, msgspec.json.encode(problem)))

@@ -85,9 +85,8 @@ class Graph:
         blocks = self.op("Reshape", x, self.constant([0, -1, len(rotation := _rotation(width))]))
         rotated = self.op("Reshape", self.op("MatMul", blocks, self.constant(rotation)), self.constant([0, -1, width]))
         peaks = self.op("ReduceMax", self.op("Abs", rotated), self.constant([-1]))
-        unit = self.op(
-            "Div", rotated, peaks
-        )  # A row of zeros gives NaN, which rounds to some number, times a peak of 0.
+        # A row of zeros gives NaN, which rounds to some number. Its peak of 0 then cancels that.
+        unit = self.op("Div", rotated, peaks)
         return self.op("QuantizeLinear", unit, self.constant(np.float32(1 / _LEVELS)), self.constant(_ZERO)), peaks
 
     def session(self) -> onnxruntime.InferenceSession:

@@ -11,8 +11,9 @@ import torchaudio
 from transformers import AutoConfig, AutoModelForCTC, AutoProcessor, WhisperForConditionalGeneration, WhisperProcessor
 
 from stayline import audio
-from stayline_worker.engine import EngineOptions, Judgement
+from stayline_worker.engine import EngineOptions, Hints, Judgement
 from stayline_worker.models.detection import vad
+from stayline_worker.models.recognition.hints import as_prompt
 from stayline_worker.models.recognition.whisper import WINDOW_S, Clip, Whisper
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.scheduler import Scheduler
@@ -86,18 +87,12 @@ class LocalRecognition:
         return self._model.knows(language)
 
     async def recognize(
-        self,
-        pcm: bytes,
-        language: str | None,
-        prompt: str = "",
-        slack_ms: float | None = 0,
-        draft: str = "",
-        is_rough: bool = False,
+        self, pcm: bytes, language: str | None, hints: Hints, slack_ms: float | None, *, is_rough: bool
     ) -> Judgement:
         parts = await self._scheduler.run(partial(self._split, pcm), slack_ms=slack_ms)
         batch = _GPU_BATCH if self.on_gpu else 1
         judge = partial(self._scheduler.run_batched, self._model.judge_each, slack_ms=slack_ms, batch=batch)
-        heard = [await judge(Clip(part, language, prompt, draft, is_rough)) for part in parts]
+        heard = [await judge(Clip(part, language, as_prompt(hints), hints.draft, is_rough)) for part in parts]
         return heard[0] if len(heard) == 1 else Judgement(None, " ".join(each.transcript or "" for each in heard))
 
     def _split(self, pcm: bytes) -> list[audio.Samples]:

@@ -7,9 +7,9 @@ import orjson
 
 from stayline.audio import BYTES_PER_MS
 from stayline.audio.formats import NATIVE, AudioFormat, convert
-from stayline_worker.engine import EngineError, EngineOptions, Judgement
+from stayline_worker.engine import EngineError, EngineOptions, Hints, Judgement
 from stayline_worker.models.detection.vad import Silero
-from stayline_worker.models.recognition.hints import echoes
+from stayline_worker.models.recognition.hints import as_prompt, echoes
 from stayline_worker.models.recognition.loops import is_too_long, without_loop
 from stayline_worker.models.runtime import endpoint
 from stayline_worker.models.runtime.fallback import FIRST_WAIT_S, Servers
@@ -32,9 +32,9 @@ class RemoteRecognition:
         return True
 
     async def recognize(
-        self, pcm: bytes, language: str | None, prompt: str = "", slack_ms: float | None = 0, *_drafting: object
+        self, pcm: bytes, language: str | None, hints: Hints, slack_ms: float | None, *, is_rough: bool
     ) -> Judgement:
-        """A server neither takes drafts nor makes them."""
+        """A server takes no draft, and has no quicker way to a rough result."""
         if not await self._scheduler.run(partial(self._silero.hears_speech, pcm), slack_ms=slack_ms):
             return Judgement(None, "")  # Given silence or noise, a recognizer makes words up.
         wav, length_s = await asyncio.to_thread(convert, pcm, NATIVE, _UPLOAD), len(pcm) / BYTES_PER_MS / 1000
@@ -44,7 +44,7 @@ class RemoteRecognition:
             first_wait_s = None if slack_ms is None else FIRST_WAIT_S + length_s / 3
             return await self._servers.ask(lambda server: server.transcribe(wav, length_s, fields), first_wait_s)
 
-        if echoes(text := await transcribe(prompt), prompt):
+        if echoes(text := await transcribe(prompt := as_prompt(hints)), prompt):
             text = await transcribe("")
         return Judgement(None, without_loop(text) if is_too_long(text, length_s) else text)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -18,6 +19,13 @@ from stayline_worker.models.speech.speakable import speakable
 # Each sentence is scaled to this peak. At full range, resampling would clip it.
 _VOLUME = 0.8
 _SENTENCE_PAUSE_MS = 150
+
+
+class _Sentence(NamedTuple):
+    # The index of the phrase that it is part of.
+    phrase: int
+    speed: float
+    ids: list[int]
 
 
 class Voice:
@@ -41,15 +49,20 @@ class Voice:
     def speak_each(self, phrases: Sequence[tuple[str, float]]) -> list[bytes]:
         """Phrases of the same speed are spoken in one batch."""
         texts = [speakable(readable_in(self.language, phrase), self.language) for phrase, _ in phrases]
-        batches: dict[tuple[float, int], list[tuple[int, list[int]]]] = {}
-        for index, (text, (_, speed)) in enumerate(zip(texts, phrases, strict=True)):
-            for phonemes in filter(None, self._piper.phonemize(text) if text else ()):
-                key = (speed, 0 if self._can_batch and len(phrases) > 1 else len(batches))
-                batches.setdefault(key, []).append((index, self._piper.phonemes_to_ids(phonemes)))
+        sentences = [
+            _Sentence(index, speed, self._piper.phonemes_to_ids(phonemes))
+            for index, (text, (_, speed)) in enumerate(zip(texts, phrases, strict=True))
+            for phonemes in filter(None, self._piper.phonemize(text) if text else ())
+        ]
+        if self._can_batch and len(phrases) > 1:
+            speeds = {each.speed for each in sentences}
+            batches = [[each for each in sentences if each.speed == speed] for speed in speeds]
+        else:
+            batches = [[each] for each in sentences]
         spoken: list[list[audio.Samples]] = [[] for _ in phrases]
-        for (speed, _), batch in batches.items():
-            for (index, _), samples in zip(batch, self._synthesize([ids for _, ids in batch], speed), strict=True):
-                spoken[index].append(samples * (_VOLUME / max(np.abs(samples).max(), 1e-4)))
+        for batch in batches:
+            for each, samples in zip(batch, self._synthesize([s.ids for s in batch], batch[0].speed), strict=True):
+                spoken[each.phrase].append(samples * (_VOLUME / max(np.abs(samples).max(), 1e-4)))
         return [self._joined(each, text) if each else b"" for each, text in zip(spoken, texts, strict=True)]
 
     def _synthesize(self, sentences: list[list[int]], speed: float) -> list[audio.Samples]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, DynamicCache, DynamicLayer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, DynamicCache, DynamicLayer
 
 from stayline_worker.models.batched.chat import BatchedChat
 from stayline_worker.models.int8.llama import Llama
@@ -69,7 +69,7 @@ def load(folder: Path, runtime: Runtime, *, takes_images: bool) -> tuple[Network
         seeing: Any = AutoModelForImageTextToText.from_pretrained(folder, dtype=runtime.dtype)
         return Eager(seeing.to(runtime.device)), seeing.config.get_text_config(), seeing.generation_config
     model: Any
-    if runtime.in_int8:
+    if runtime.in_int8 and _is_like_llama(AutoConfig.from_pretrained(folder)):
         # In its stored dtype a checkpoint is only memory-mapped, so loading it here to try int8 costs little.
         model = AutoModelForCausalLM.from_pretrained(folder, dtype="auto")
         if int8 := rebuilt(Llama, model):
