@@ -69,7 +69,7 @@ class Softphone(Process):
         super().__init__(command, folder / "baresip.log")
 
     def heard(self):
-        """Once the call has ended."""
+        """Once the call has ended. No RTP comes between replies, so here each follows the last without a pause."""
         samples, rate = soundfile.read(next(self._folder.glob("*-dec.wav")), dtype="float32")
         return audio.to_pcm(audio.resample(samples, rate, audio.SAMPLE_RATE))
 

@@ -128,5 +128,5 @@ async def test_a_sip_call_books_the_table_while_every_gateway_and_worker_is_repl
     assert (record["phone"]["carrier"], record["phone"]["ended_by"]) == ("asterisk", "backend")
     assert {"takeover", "resume"} <= {event["type"] for event in record["events"]}
     last = record["items"][-1]
-    heard = await cascade.transcribe(phone.heard()[-(last["duration_ms"] + 1000) * audio.BYTES_PER_MS :], "en")
+    heard = await cascade.transcribe(phone.heard()[-last["duration_ms"] * audio.BYTES_PER_MS :], "en")
     assert word_error(words_of(last), heard) <= 0.35, heard
