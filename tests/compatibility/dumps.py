@@ -15,8 +15,9 @@ from tests.support.wire import AUDIO_DELTA, MANUAL, Wire
 
 KEY = "a-key-for-tests"
 BUFFERED = noise(120, seed=1)
-# The fields of a hash that are times on Redis's clock. So is every score.
+# The fields of a hash that are times on Redis's clock. So is every score but 0.
 _TIMES = ("created_at", "committed_at", "struck_at", "attached_until", "deadline")
+_TIMES += ("last_at", "ended_at", "lapses_at", "archive:held_until")
 
 
 def path_of(version):
@@ -36,23 +37,23 @@ def _now_ms(client):
     return seconds * 1000 + microseconds // 1000
 
 
-def _written(data):
+def to_json(data):
     text = data.decode(errors="replace")
     return text if text.isprintable() and text.encode() == data else {"base64": base64.b64encode(data).decode()}
 
 
-def _read(written):
+def from_json(written):
     return written.encode() if isinstance(written, str) else base64.b64decode(written["base64"])
 
 
 def _fields(fields):
-    return {name.decode(): _written(value) for name, value in fields.items()}
+    return {name.decode(): to_json(value) for name, value in fields.items()}
 
 
 def _value(client, key, kind):
     match kind:
         case "string":
-            return _written(client.get(key))
+            return to_json(client.get(key))
         case "hash":
             return _fields(client.hgetall(key))
         case "set":
@@ -73,23 +74,29 @@ def take(client):
     return {"taken_at_ms": _now_ms(client), "keys": keys}
 
 
+def save(path, dump):
+    """A dump that exists is of a release, and is never made again."""
+    with path.open("x") as file:
+        print(json.dumps(dump, indent=1), file=file)
+
+
 def restore(client, dump):
     """As if it had been taken just now."""
     since_ms = _now_ms(client) - dump["taken_at_ms"]
     for key, stored in dump["keys"].items():
         match stored["type"], stored["value"]:
             case "string", value:
-                client.set(key, _read(value))
+                client.set(key, from_json(value))
             case "hash", fields:
                 times = {name: int(fields[name]) + since_ms for name in _TIMES if int(fields.get(name, 0))}
-                client.hset(key, mapping={name: _read(value) for name, value in fields.items()} | times)
+                client.hset(key, mapping={name: from_json(value) for name, value in fields.items()} | times)
             case "set", members:
                 client.sadd(key, *members)
             case "zset", scores:
-                client.zadd(key, {member: score + since_ms for member, score in scores.items()})
+                client.zadd(key, {member: score and score + since_ms for member, score in scores.items()})
             case "stream", stream:
                 for name, fields in stream["entries"].items():
-                    client.xadd(key, {field: _read(value) for field, value in fields.items()}, name)
+                    client.xadd(key, {field: from_json(value) for field, value in fields.items()}, name)
                 if not stream["entries"]:
                     client.xadd(key, {"x": ""}, stream["last"], maxlen=0, approximate=False)
         client.pexpire(key, stored["ttl_ms"])
@@ -135,6 +142,4 @@ if __name__ == "__main__":
         running.start_redis()
         start(running, server)
         known = asyncio.run(_scene(running, server))
-        # A dump that exists is of a release, and is never made again.
-        with path_of(FORMAT).open("x") as file:
-            print(json.dumps({"clients": known} | take(running.redis.client), indent=1), file=file)
+        save(path_of(FORMAT), {"clients": known} | take(running.redis.client))

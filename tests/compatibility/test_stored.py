@@ -4,10 +4,12 @@ import json
 
 import openai
 import pytest
+from websockets.exceptions import InvalidStatus
 
 from stayline.store.redis.keys import FORMAT
-from tests.compatibility import dumps
+from tests.compatibility import backend_dump, dumps
 from tests.support.backend import Backend, says
+from tests.support.calls import Api, Sideband, bearer, receiver
 from tests.support.engines import SECOND_HALF
 from tests.support.processes import run_stayline
 from tests.support.responses import client_of, whole
@@ -62,6 +64,36 @@ async def test_a_dump_goes_on(deployment, backend, wires, version):
         client.responses.create(model="scripted", input="Sure?", previous_response_id=known["chain"][-1])
     chain = [message["content"] for message in backend.requests[-1]["messages"]]
     assert chain == ["I am Ada.", "Hello, Ada.", "Who am I?", "It is Ada.", "Sure?"]
+
+
+@pytest.mark.parametrize("version", range(backend_dump.FIRST_FORMAT, FORMAT + 1))
+async def test_a_backends_dump_goes_on(deployment, wires, version):
+    known = backend_dump.restore(deployment, version)
+    with receiver() as webhooks:
+        backend_dump.start(deployment, webhooks)
+        ((_, body),) = await eventually(lambda: webhooks.posts)
+    api, (archived, half_archived) = Api(deployment.gateways[0]), known["records"]
+    assert json.loads(body)["data"]["call_id"] == half_archived["id"]
+    for record in (archived, half_archived):
+        assert await api.ids(**{"metadata[order]": record["metadata"]["order"]}) == [record["id"]]
+        assert (await api.record(record["id"])).items() >= (record | {"recording": archived["recording"]}).items()
+        assert [backend_dump.SPEECH in channel for channel in await api.channels(record["id"])] == [True, True]
+
+    caller, side, before = wires(), wires(Sideband), known["sideband_events"][1:]
+    caller.token, side.token = known["resume_token"], known["sideband_token"]
+    await caller.resume(deployment.url)
+    assert (await side.resume(deployment.url))["session"]["instructions"] == backend_dump.INSTRUCTIONS
+    (call,) = (await side.until("response.done"))["response"]["output"]
+    assert side.events[1:] == before
+    await side.send(tool_output(call["call_id"], "booked"), {"type": "response.create"})
+    await caller.until("response.done")
+    assert text_of(await caller.until("response.done")) == "booked"
+
+    last_use = await wires().open(deployment.url, headers=bearer(known["secret"]))
+    with pytest.raises(InvalidStatus, match="401"):
+        await wires().dial(deployment.url, bearer(known["secret"]))
+    heard = json.dumps([caller.events, last_use.events])
+    assert [private for private in (backend_dump.INSTRUCTIONS, call["call_id"]) if private in heard] == []
 
 
 async def test_a_newer_format_is_left_alone_and_named(deployment, backend, wires):
