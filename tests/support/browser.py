@@ -47,6 +47,7 @@ async def chromium(*flags):
 @contextlib.asynccontextmanager
 async def console(browser, gateway, *, microphone=True, script="", path="", **settings):
     """A page that fails its test if it throws, or asks for anything that is not the gateway's."""
+    settings["bypass_csp"] = script == DEVICES  # The console's policy would refuse the recorder's worker.
     context = await browser.new_context(permissions=["microphone"] if microphone else [], **settings)
     page, faults = await context.new_page(), []
     page.on("pageerror", faults.append)

@@ -1,7 +1,7 @@
 // A microphone that says what a test gives it, and a recorder of what a page's peer connections play.
 {
   let microphone;
-  const samples = [];
+  const samples = []; // Each frame's, in base64.
   /** For each frame that is played: when, and whether it has sound. */
   window.frames_played = [];
 
@@ -24,46 +24,34 @@
     source.start();
   };
 
-  window.played = () => samples.map((frame) => btoa(String.fromCharCode(...new Uint8Array(frame.buffer)))).join("");
+  window.played = () => samples.join("");
 
-  async function record(track, onFrame) {
-    for await (const frame of new MediaStreamTrackProcessor({ track, maxBufferSize: 500 }).readable) {
+  // It has a thread of its own. On a busy page's, frames would queue up, and closing their connection would discard them
+  // though they have been played.
+  async function record({ data: frames }) {
+    for await (const frame of frames) {
       const plane = new Float32Array(frame.numberOfFrames);
       frame.copyTo(plane, { planeIndex: 0, format: "f32-planar" });
-      // 10 ms at 24 kHz, whose base64 needs no padding.
-      samples.push(Int16Array.from({ length: 240 }, (_, index) => plane[Math.floor((index * plane.length) / 240)] * 32767));
-      frames_played.push([performance.now(), plane.some((sample) => Math.abs(sample) > 0.05)]);
-      onFrame(frame.timestamp / 1000);
       frame.close();
+      // 10 ms at 24 kHz, whose base64 needs no padding.
+      const pcm = Int16Array.from({ length: 240 }, (_, index) => plane[Math.floor((index * plane.length) / 240)] * 32767);
+      postMessage([pcm, performance.timeOrigin + performance.now(), plane.some((sample) => Math.abs(sample) > 0.05)]);
     }
   }
 
-  // Frames queue up while the page is busy, and closing their connection discards them though they have been played.
-  // So a connection that is closed then stays open until its recorder has caught up.
-  window.RTCPeerConnection = class extends RTCPeerConnection {
-    #leastLagMs = Infinity;
-    #recordedToMs = null;
-    #isClosing = false;
+  const recorder = new Worker(URL.createObjectURL(new Blob([`onmessage = ${record}`], { type: "text/javascript" })));
+  recorder.onmessage = ({ data: [pcm, atMs, isLoud] }) => {
+    samples.push(btoa(String.fromCharCode(...new Uint8Array(pcm.buffer))));
+    frames_played.push([atMs - performance.timeOrigin, isLoud]);
+  };
 
+  window.RTCPeerConnection = class extends RTCPeerConnection {
     constructor(...settings) {
       super(...settings);
-      this.addEventListener("track", ({ track }) =>
-        record(track.clone(), (atMs) => {
-          this.#leastLagMs = Math.min(this.#leastLagMs, performance.now() - atMs);
-          this.#recordedToMs = atMs + this.#leastLagMs;
-          if (this.#isClosing && !this.#isBehind) super.close();
-        }),
-      );
-    }
-
-    get #isBehind() {
-      return this.#recordedToMs !== null && performance.now() - this.#recordedToMs > 40;
-    }
-
-    close() {
-      this.#isClosing = true;
-      if (this.#isBehind) setTimeout(() => super.close(), 1000);
-      else super.close();
+      this.addEventListener("track", ({ track }) => {
+        const { readable } = new MediaStreamTrackProcessor({ track: track.clone(), maxBufferSize: 500 });
+        recorder.postMessage(readable, [readable]);
+      });
     }
   };
 }
