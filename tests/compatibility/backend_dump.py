@@ -19,9 +19,9 @@ SPEECH = noise(100, seed=3)
 INSTRUCTIONS = "Only the backend knows this."
 # Once the file exists, an archiver gets no further than a call's parts.
 _STALL = """
-import asyncio, pathlib, socket
+import asyncio, pathlib
 from stayline_gateway.records.archive import Archive
-socket.gethostname, write = lambda: "host", Archive.write_stream
+write = Archive.write_stream
 async def stalling(*arguments):
     await (asyncio.Event().wait() if pathlib.Path({mark!r}).exists() else write(*arguments))
 Archive.write_stream = stalling
@@ -33,14 +33,11 @@ def path_of(version):
 
 
 def start(deployment, webhooks):
-    """Only the first gateway records its calls."""
+    """Only the second gateway records its calls."""
     flags = (*KEY_FLAGS, "--archive", deployment.folder / "calls")
     flags += ("--webhook-url", webhooks.url, "--webhook-secret", WEBHOOK_SECRET)
-    deployment.gateways = [deployment.gateway(*flags, "--record"), deployment.gateway(*flags)]
-    deployment.workers = [deployment.worker(engine=SCRIPTED)]
-    for process in (*deployment.gateways, *deployment.workers):
-        process.ready()
-    deployment.url = deployment.gateways[1].url
+    deployment.start(engine=SCRIPTED, gateway_flags=flags)
+    deployment.gateways.append(deployment.gateway(*flags, "--record").ready())
 
 
 def restore(deployment, version):
@@ -64,7 +61,7 @@ async def _ended_call(gateway, order):
 
 
 async def _scene(deployment, webhooks, mark):
-    api = Api(recorder := deployment.gateways[0])
+    api = Api(recorder := deployment.gateways[1])
     archived = (await _ended_call(recorder, "first"))["id"]
     await eventually(lambda: webhooks.posts)
     for key in deployment.redis.client.keys(f"*{archived}*"):
@@ -95,7 +92,7 @@ async def _scene(deployment, webhooks, mark):
 
 def _make(folder):
     with receiver() as webhooks, Deployment(folder) as deployment:
-        deployment.patch = _STALL.format(mark=str(folder / "stall"))
+        deployment.patch = dumps.HIDE_HOST + _STALL.format(mark=str(folder / "stall"))
         deployment.start_redis()
         start(deployment, webhooks)
         known = asyncio.run(_scene(deployment, webhooks, folder / "stall"))

@@ -15,6 +15,8 @@ from tests.support.wire import AUDIO_DELTA, MANUAL, Wire
 
 KEY = "a-key-for-tests"
 BUFFERED = noise(120, seed=1)
+# A patch that keeps this machine's name out of a dump.
+HIDE_HOST = "import socket; socket.gethostname = lambda: 'host'"
 # The fields of a hash that are times on Redis's clock. So is every score but 0.
 _TIMES = ("created_at", "committed_at", "struck_at", "attached_until", "deadline")
 _TIMES += ("last_at", "ended_at", "lapses_at", "archive:held_until")
@@ -25,11 +27,7 @@ def path_of(version):
 
 
 def start(deployment, backend):
-    deployment.gateways = [deployment.gateway("--api-key", KEY)]
-    deployment.workers = [deployment.worker("--llm-url", backend.url, engine=TEXTING)]
-    for process in (*deployment.gateways, *deployment.workers):
-        process.ready()
-    deployment.url = deployment.gateways[0].url
+    deployment.start(engine=TEXTING, worker_flags=("--llm-url", backend.url), gateway_flags=("--api-key", KEY))
 
 
 def _now_ms(client):
@@ -138,7 +136,7 @@ async def _scene(deployment, backend):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Backend() as server, Deployment(Path(folder)) as running:
-        running.patch = "import socket; socket.gethostname = lambda: 'host'"
+        running.patch = HIDE_HOST
         running.start_redis()
         start(running, server)
         known = asyncio.run(_scene(running, server))
