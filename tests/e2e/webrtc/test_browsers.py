@@ -61,6 +61,16 @@ async def test_the_console_talks_over_webrtc_and_says_so(stack, browser):
         assert await page.locator("#transcript .notice").count() == 0
 
 
+async def test_the_consoles_own_policy_refuses_nothing_that_webrtc_needs(stack, browser):
+    """A page with `DEVICES` is exempt from that policy."""
+    script = "window.refused = []; addEventListener('securitypolicyviolation', (e) => refused.push(e.blockedURI));"
+    async with console(browser, stack.gateways[0], microphone=False, script=script) as page:
+        await type_in(page, "sing 30")
+        await expect(page.locator("#transport")).to_have_text("WebRTC")
+        await until(page, "spoken.value > 0.3")
+        assert await page.evaluate("refused") == []
+
+
 async def test_the_console_hears_a_reply_whole_through_a_drop_and_goes_on_after_a_reload(stack, browser):
     async with console(browser, stack.gateways[0], script=DEVICES) as page:
         await type_in(page, "sing 5")
