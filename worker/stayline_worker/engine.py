@@ -141,6 +141,8 @@ class Request:
     tenant: str = ""
     # Only for `read_ahead`: the words with which the caller's next turn has begun.
     next_words: str = ""
+    # A tool call that was read back and has not been made. The caller's words since then may correct it.
+    pending_call: ToolCall | None = None
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,8 @@ class Hints:
     question: str = ""
     # Only for an engine that `follows_speech`: what it made of the beginning of this turn, a moment ago.
     draft: str = ""
+    # Values that the caller has said were misheard, in lower case. They may be about to dictate one of them again.
+    rejected: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from stayline.domain.chat import as_parts
 from stayline.domain.validation import Json
 from stayline.responses_api.offer import FEATURES, Offer, Tokens
 from stayline.responses_api.request import DelegatingCall
-from stayline_worker.engine import CutShort, ToolCall
+from stayline_worker.engine import CutShort, Message, ToolCall
 
 __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]
 
@@ -48,6 +49,23 @@ class Piece:
     logprobs: Sequence[Json] = ()
     # For the whole reply so far.
     usage: Tokens = field(default_factory=Tokens)
+
+
+def as_conversation(prompt: Prompt) -> tuple[str, list[Message]]:
+    """The instructions and the messages of a job that a call has delegated, as that call's engine would get them."""
+    is_spoken, messages = prompt.delegated_by is not None and prompt.delegated_by.is_spoken, []
+    for message in prompt.messages:
+        text = " ".join(part.get("text", "") for part in as_parts(message.get("content") or ""))
+        made = (
+            ToolCall(each["function"]["name"], each["function"]["arguments"], each["id"])
+            for each in message.get("tool_calls", ())
+        )
+        typed = "" if is_spoken else text
+        messages.append(
+            Message(message["role"], text, calls=tuple(made), call_id=message.get("tool_call_id", ""), typed=typed)
+        )
+    instructions = "\n\n".join(each.text for each in messages if each.role == "system")
+    return instructions, [each for each in messages if each.role != "system"]
 
 
 class TextModel(Protocol):

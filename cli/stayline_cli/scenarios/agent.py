@@ -72,6 +72,9 @@ class Agent:
     async def add_item(self, item: Json) -> None:
         await self._connection.send({"type": "conversation.item.create", "item": item})
 
+    async def press(self, key: str) -> None:
+        await self._connection.send({"type": "input_audio_buffer.dtmf", "key": key})
+
     async def cut_off(self) -> None:
         """What a client does when its user types over the agent."""
         if self._responses:
@@ -138,10 +141,16 @@ class Agent:
                 self._transcript.add("called", item["name"], parsed(item["arguments"]))
             elif words := "".join(part.get("transcript") or part.get("text") or "" for part in item.get("content", ())):
                 self._transcript.add("answered", words.strip())
+        self._note_confirmation(response)
         if response["status"] == "failed":
             raise Broken(f"a response failed: {problem_in(response.get('status_details')).message}")
         if calls:
             self._open_tool_round(calls)
+
+    def _note_confirmation(self, fields: Json) -> None:
+        for kind in ("read_back", "unconfirmed"):
+            if call := fields.get(kind):
+                self._transcript.add(kind, call["name"], call["arguments"])
 
     def _open_tool_round(self, calls: list[Json]) -> None:
         self._rounds_open, self._rounds_this_turn = self._rounds_open + 1, self._rounds_this_turn + 1

@@ -9,6 +9,7 @@ import orjson
 from stayline.domain.chat import add_message
 from stayline.domain.validation import Json
 from stayline_cli.scenarios.agent import Broken
+from stayline_cli.scenarios.read_backs import ReadBacks
 from stayline_cli.scenarios.scenario import Line, Scenario, as_list
 from stayline_cli.scenarios.transcript import Transcript
 
@@ -35,6 +36,7 @@ class ScriptedCaller:
     def __init__(self, scenario: Scenario) -> None:
         self._lines, self._answers = deque(scenario.lines), scenario.answers
         self._sayings: Counter[int] = Counter()
+        self.read_backs = ReadBacks(scenario, self._lines)
 
     def interruption(self) -> Line | None:
         return self._lines.popleft() if self._lines and self._lines[0].interrupt is not None else None

@@ -6,13 +6,29 @@ from typing import Any
 
 import orjson
 
-from stayline.values.mentions import Day, Mentions, in_digits, letters_and_digits, mentions_in
+from stayline.values.mentions import Day, Mentions, in_digits, mentions_in
+from stayline.values.words import letters_and_digits
 from stayline_cli.scenarios.scenario import Check, as_list
 from stayline_cli.scenarios.transcript import Transcript
 
 
 def failures(checks: list[Check], transcript: Transcript) -> list[str]:
     return [failure for check in checks for failure in _failures(check, transcript)]
+
+
+def has_wrong_call(checks: list[Check], transcript: Transcript) -> bool:
+    """Whether a tool was called that must not be, or with other values than are expected, or too often."""
+    for name in {step.text for step in transcript.of("called")}:
+        calls = [step.arguments for step in transcript.of("called") if step.text == name]
+        wanted = [each for each in checks if each.called == name]
+        barred = [each.arguments or {} for each in checks if each.never_called == name]
+        if any(each.times and len(calls) > each.times for each in wanted):
+            return True
+        for given in calls:
+            is_unwanted = wanted and not any(is_same(each.arguments or {}, given) for each in wanted)
+            if is_unwanted or any(is_same(arguments, given) for arguments in barred):
+                return True
+    return False
 
 
 def _failures(check: Check, transcript: Transcript) -> Iterator[str]:

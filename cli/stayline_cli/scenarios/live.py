@@ -59,7 +59,8 @@ class LiveAgent(Agent):
         return not (self._owes_response or self._is_delegating) and time.monotonic() > self.plays_until + _QUIET_S
 
     async def respond(self, **response: Any) -> None:
-        self._owes_response = self._is_delegating = True
+        # A typed answer to a read-back may need no backend, and is then answered by the voice alone.
+        self._owes_response, self._is_delegating = True, not self._transcript.answers_read_back
         await self._connection.send({"type": "response.create"})
 
     async def greet(self, words: str | None) -> None:
@@ -69,6 +70,9 @@ class LiveAgent(Agent):
 
     async def add_item(self, item: Json) -> None:
         await self._connection.send({"type": "response.item.create", "item": item})
+
+    async def press(self, key: str) -> None:
+        await self._connection.send({"type": "session.input_audio.dtmf", "key": key})
 
     async def cut_off(self) -> None:
         """Only speech interrupts."""
@@ -83,6 +87,8 @@ class LiveAgent(Agent):
             case "session.input_transcript.delta":
                 self.has_heard = self._owes_response = True
                 self._transcript.extend("heard", event["delta"])
+            case "session.output_transcript.delta" if not event["delta"]:
+                self._note_confirmation(event)
             case "session.output_transcript.delta":
                 self._owes_response, self.plays_until = False, max(self.plays_until, time.monotonic())
                 self._transcript.extend("answered", event["delta"])
@@ -95,6 +101,8 @@ class LiveAgent(Agent):
 
     def _receive_nested(self, event: Json) -> None:
         match event["type"]:
+            case "response.created":
+                self._is_delegating = True
             case "response.output_item.done" if (item := event["item"])["type"] in ("function_call", "mcp_call"):
                 self._transcript.add("called", item["name"], parsed(item["arguments"]))
                 if item["type"] == "function_call":

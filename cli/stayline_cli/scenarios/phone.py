@@ -67,6 +67,8 @@ async def dial(server: Server, trunk: Trunk) -> AsyncIterator[Connection]:
             async def send(event: Json) -> None:
                 if event["type"] == "input_audio_buffer.append":
                     line.unsaid += base64.b64decode(event["audio"])
+                elif event["type"] == "input_audio_buffer.dtmf":
+                    await call.send("dtmf", dtmf={"track": "inbound_track", "digit": event["key"]})
                 elif event["type"] != "conversation.item.truncate":  # The gateway sees to that.
                     await sideband.send(event)
 

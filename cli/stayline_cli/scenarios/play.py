@@ -22,6 +22,8 @@ from stayline_cli.scenarios.voice import Voice
 # Between two answers in one turn. It is shorter than any usual closing silence.
 _BREATH_MS = 200
 _DETECTION_WAIT_S = 10.0
+# They do not count against `max_turns`.
+_MAX_EXTRA_TURNS = 20
 _TRANSCRIBER = "whisper-1"
 
 
@@ -70,16 +72,25 @@ class Play:
         return session | {"audio": {"input": heard, "output": (given.get("output") or {}) | both}}
 
     async def _converse(self, *, awaits_answer: bool) -> None:
-        for turns_left in reversed(range(self.scenario.max_turns + 1)):
+        turns_left, transcript = self.scenario.max_turns, self.transcript
+        while True:
             interruption = self.caller.interruption() if awaits_answer else None
             if awaits_answer:
                 await self._hear_answer(interruption.interrupt if interruption else None)
-            if not (lines := [interruption] if interruption else await self.caller.next_lines(self.transcript)):
+            if not interruption and (answer := self.caller.read_backs.answer(transcript)):
+                if transcript.extra_turns == _MAX_EXTRA_TURNS:
+                    raise Broken(f"the values were not right after {_MAX_EXTRA_TURNS} turns of reading back")
+                transcript.extra_turns += 1
+                # Without a voice, the caller types what the scenario has no sound for.
+                is_voiceless = self.voice is None and answer.say is not None and not answer.sound
+                await self._say([Line(type=answer.words) if is_voiceless else answer], interrupts=False)
+                continue
+            if not (lines := [interruption] if interruption else await self.caller.next_lines(transcript)):
                 return
             if not turns_left:
                 raise Broken(f"the call had not ended after {self.scenario.max_turns} turns")
             await self._say(lines, interrupts=interruption is not None)
-            awaits_answer = True
+            turns_left, awaits_answer = turns_left - 1, True
 
     async def _hear_answer(self, interrupt_after_s: float | None) -> None:
         agent = self._agent
@@ -96,13 +107,16 @@ class Play:
     async def _say(self, lines: list[Line], *, interrupts: bool) -> None:
         agent, is_spoken = self._agent, self._has_microphone
         sounds = [await self._sound_of(line) for line in lines if self._is_audio(line)]
-        typed = " ".join(line.words for line in lines if not self._is_audio(line))
-        if is_spoken and not interrupts:
+        typed = " ".join(line.words for line in lines if not self._is_audio(line)).strip()
+        keys = "".join(line.pressed for line in lines)
+        if (is_spoken or keys) and not interrupts:
             await asyncio.sleep(agent.plays_until - time.monotonic())
         await asyncio.sleep(max(line.pause for line in lines))
         if interrupts and not (sounds and is_spoken):
             await agent.cut_off()
-        self.transcript.add("said", " ".join(line.words or f"({line.sound})" for line in lines))
+        self.transcript.add(
+            "said", " ".join(line.words or f"({line.sound or f'keys {line.pressed}'})" for line in lines)
+        )
         agent.begin_turn()
         if typed:
             item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": typed}]}
@@ -110,15 +124,17 @@ class Play:
         if sounds:
             sound = self.condition.line(bytes(_BREATH_MS * audio.BYTES_PER_MS).join(sounds))
             await (self._speak(sound) if is_spoken else self._upload(sound))
+        for key in keys:
+            await agent.press(key)
         self._line_ended_at, agent.first_audio_at = time.monotonic(), None
         if sounds and is_spoken:
             await agent.until(lambda: agent.has_heard, _DETECTION_WAIT_S, "the server detected no speech")
-        else:
+        elif not keys:  # The server answers keys by itself.
             await agent.respond()
 
     def _is_audio(self, line: Line) -> bool:
         """A sound file whose words are not given has to be heard, even where all else is typed."""
-        return line.type is None and (self.condition.is_spoken or line.say is None)
+        return line.type is line.keys is None and (self.condition.is_spoken or line.say is None)
 
     async def _sound_of(self, line: Line) -> bytes:
         if line.sound:

@@ -7,10 +7,13 @@ from xml.etree import ElementTree
 
 import orjson
 
-from stayline_cli.scenarios.checks import as_json
+from stayline_cli.scenarios.checks import as_json, has_wrong_call
 from stayline_cli.scenarios.scenario import Scenario
 from stayline_cli.scenarios.transcript import Transcript
 from stayline_cli.tables import printable, table
+
+_OUTCOMES = ("right", "sent_wrong", "unfinished")
+_SHOWN_AS = {"read_back": "read", "unconfirmed": "gave up"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,12 @@ class Result:
     seconds: float
 
     @property
+    def outcome(self) -> str:
+        if not self.failures:
+            return "right"
+        return "sent_wrong" if has_wrong_call(self.scenario.checks, self.transcript) else "unfinished"
+
+    @property
     def title(self) -> str:
         return printable(f"{self.scenario.name} ({self.condition}{f', run {self.repeat}' if self.repeat > 1 else ''})")
 
@@ -31,7 +40,8 @@ class Result:
 def story(result: Result) -> Iterator[str]:
     """The call step by step, and then what is wrong with it."""
     for step in result.transcript.steps:
-        yield printable(f"  {step.kind:<9}{step.text}{f' {as_json(step.arguments)}' if step.kind == 'called' else ''}")
+        arguments = f" {as_json(step.arguments)}" if step.kind in ("called", *_SHOWN_AS) else ""
+        yield printable(f"  {_SHOWN_AS.get(step.kind, step.kind):<9}{step.text}{arguments}")
     for failure in result.failures:
         yield printable(f"  FAILED   {failure}")
 
@@ -46,7 +56,8 @@ def summary(results: Sequence[Result]) -> str:
     ]
     passed = ["passed", *(f"{_passed(column)}/{len(column)}" for column in columns.values())]
     waits = (_median_first_audio_s(column) for column in columns.values())
-    return table(["", *columns], *rows, passed, ["first audio, median", *(s and f"{s:.2f} s" for s in waits)])
+    counts = [[name.replace("_", " "), *(_outcomes(column)[name] for column in columns.values())] for name in _OUTCOMES]
+    return table(["", *columns], *rows, *counts, passed, ["first audio, median", *(s and f"{s:.2f} s" for s in waits)])
 
 
 def _by_condition(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -55,6 +66,10 @@ def _by_condition(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def _passed(results: Sequence[Result]) -> int:
     return sum(not result.failures for result in results)
+
+
+def _outcomes(results: Sequence[Result]) -> dict[str, int]:
+    return {name: sum(result.outcome == name for result in results) for name in _OUTCOMES}
 
 
 def _cell(repeats: Sequence[Result]) -> str:
@@ -70,11 +85,13 @@ def _median_first_audio_s(results: Sequence[Result]) -> float | None:
 def json_report(results: Sequence[Result]) -> bytes:
     conditions = {
         name: {"passed": _passed(column), "runs": len(column), "median_first_audio_s": _median_first_audio_s(column)}
+        | _outcomes(column)
         for name, column in _by_condition(results).items()
     }
     runs = [
         {"file": str(each.scenario.path), "scenario": each.scenario.name, "condition": each.condition}
         | {"repeat": each.repeat, "passed": not each.failures, "failures": each.failures, "seconds": each.seconds}
+        | {"outcome": each.outcome}
         | asdict(each.transcript)
         for each in results
     ]

@@ -119,7 +119,9 @@ def _write(file: Path, data: bytes) -> None:
 
 async def _voice_for(scenarios: list[Scenario], plan: Plan) -> Voice | None:
     lines = (line for scenario in scenarios for line in (*scenario.lines, *scenario.answers))
-    has_words = any(scenario.goal for scenario in scenarios) or any(line.type is line.sound is None for line in lines)
+    has_words = any(scenario.goal for scenario in scenarios) or any(
+        line.type is line.keys is line.sound is None for line in lines
+    )
     if not (has_words and any(CONDITIONS[name].is_spoken for name in plan.conditions)):
         return None
     await (voice := Voice(plan.voice, plan.voice_url, plan.voice_api_key)).start()

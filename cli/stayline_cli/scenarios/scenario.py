@@ -36,6 +36,12 @@ class Line(Struct, forbid_unknown_fields=True):
     interrupt: _Seconds | None = None
     # Only for an answer: words of the question that it answers.
     when: _AnyOf | None = None
+    # Pressed on the keypad.
+    keys: Annotated[str, Meta(pattern=r"^[0-9*#]{1,64}\Z")] | Annotated[int, Meta(ge=0)] | None = None
+
+    @property
+    def pressed(self) -> str:
+        return "" if self.keys is None else str(self.keys)
 
     @property
     def words(self) -> str:
@@ -155,8 +161,8 @@ def _read_session(file: YamlFile, given: _File) -> tuple[Json, dict[str, CannedR
 
 
 def _faults_of_line(line: Line, *, is_answer: bool) -> Iterator[str]:
-    if (line.type is None) == (line.say is None and line.sound is None):
-        yield "A line has either `type`, or `say` or `sound`"
+    if (line.type is not None) + (line.keys is not None) + (line.say is not None or line.sound is not None) != 1:
+        yield "A line has either `type`, or `keys`, or `say` or `sound`"
     if is_answer != (line.when is not None):
         yield "Each of the `answers` needs a `when`, and no line of the `caller` has one"
     if is_answer and line.interrupt is not None:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Kind = Literal["said", "heard", "called", "returned", "answered", "dropped"]
+Kind = Literal["said", "heard", "called", "returned", "answered", "dropped", "read_back", "unconfirmed"]
 
 
 @dataclass
 class Step:
     kind: Kind
     text: str
-    # Only for "called", whose text is the tool's name.
+    # Only for "called", "read_back" and "unconfirmed", whose text is the tool's name.
     arguments: Any = None
 
 
@@ -19,6 +19,8 @@ class Transcript:
     steps: list[Step] = field(default_factory=list)
     # From the end of each line to the first audio after it. None if there was none.
     first_audio_s: list[float | None] = field(default_factory=list)
+    # The caller's turns that answered a read-back, or corrected one.
+    extra_turns: int = 0
 
     def add(self, kind: Kind, text: str, arguments: Any = None) -> None:
         self.steps.append(Step(kind, text, arguments))
@@ -34,7 +36,16 @@ class Transcript:
         return [step for step in self.steps if step.kind == kind]
 
     @property
+    def since_last_line(self) -> list[Step]:
+        return self.steps[max((index for index, step in enumerate(self.steps) if step.kind == "said"), default=0) :]
+
+    @property
+    def answers_read_back(self) -> bool:
+        """Whether the caller's last line came after a read-back, and no tool has been called since."""
+        kinds = [step.kind for step in self.steps if step.kind in ("read_back", "called", "unconfirmed")]
+        return kinds[-1:] == ["read_back"]
+
+    @property
     def last_answer(self) -> str:
         """All that the agent has said since the caller's last line."""
-        since = max((index for index, step in enumerate(self.steps) if step.kind == "said"), default=0)
-        return " ".join(step.text for step in self.steps[since:] if step.kind == "answered")
+        return " ".join(step.text for step in self.since_last_line if step.kind == "answered")

@@ -33,7 +33,7 @@ class TwilioCall:
     def __init__(self, public_url: str, auth_token: str, to: str, exchange: Callable[[bytes], bytes]) -> None:
         self._public_url, self._auth_token, self._exchange = public_url, auth_token, exchange
         self.form = {"CallSid": f"CA{secrets.token_hex(16)}", "From": "+12025550100", "To": to}
-        self.form |= {"Direction": "inbound", "CallStatus": "ringing"}
+        self.form |= {"Direction": "inbound", "CallStatus": "ringing", "StaylineTest": "1"}
         self.call_id: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.socket: ClientConnection | None = None
         # Frames to play, and the names of marks.

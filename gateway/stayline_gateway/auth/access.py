@@ -36,6 +36,10 @@ class Grant(Struct, frozen=True):
     # The digest of the secret that it was found by. Empty for an API key.
     secret: str = ""
 
+    def for_test(self) -> "Grant":
+        """Its calls are marked as tests in their records. The holder of a client secret cannot mark any."""
+        return self if self.secret else msgspec.structs.replace(self, metadata=(self.metadata or {}) | {"test": "true"})
+
 
 class Access:
     """Its checks raise `CallError`. `requests_per_s` is for each key, on this gateway."""

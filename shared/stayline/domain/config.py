@@ -12,6 +12,7 @@ from stayline.domain.items import Item, Message, Reference
 Modality = Literal["audio", "text"]
 Eagerness = Literal["low", "medium", "high", "auto"]
 TranscriptionDelay = Literal["minimal", "low", "medium", "high", "xhigh"]
+Confirm = Literal["auto", "always", "never"]
 OverlapPolicy = Literal["listen_only", "barge_in_on_speech", "auto"]
 PlaybackPolicy = Literal["commit_all_on_done", "ack_only"]
 
@@ -104,6 +105,10 @@ class Tool(Struct, frozen=True, omit_defaults=True):
     description: str | None = None
     # A JSON schema.
     parameters: dict[str, Any] | None = None
+    # Whether its calls are read back to the caller before they are made.
+    confirm: Confirm = "auto"
+    # What its server says of a tool that the worker runs, if anything.
+    is_read_only: bool | None = None
 
 
 class McpServer(Struct, frozen=True):
@@ -112,6 +117,7 @@ class McpServer(Struct, frozen=True):
     server_label: str
     allowed_tools: list[str] | dict[str, Any] | None = None
     require_approval: str | dict[str, Any] = "never"
+    confirm: Confirm = "auto"
 
 
 class NamedTool(Struct, frozen=True):
@@ -212,7 +218,7 @@ class Config(Struct, frozen=True):
 
     mcp_servers: tuple[McpServer, ...] = ()
     clock: Clock | None = None
-    # A tool call is held back if it has values that nobody said.
+    # Without it, only the calls of a tool whose `confirm` is "always" are read back.
     check_arguments: bool = True
     holding_phrase: HoldingPhrase | None = None
     # What is said when a response fails.
@@ -324,3 +330,6 @@ class ResponseConfig(Struct, frozen=True):
     by_guest: bool = False
     # It passes on what a backend or the application has given, and so delegates nothing: the kind of its `Cue`.
     cue: str = ""
+    # The name and the arguments of a tool call that it reads back, or that it gives up.
+    read_back: dict[str, Any] | None = None
+    unconfirmed: dict[str, Any] | None = None

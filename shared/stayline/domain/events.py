@@ -302,6 +302,7 @@ class ResponseDone(OfResponse):
     reason: str | None = None
     problem: Problem | None = None
     stage_metrics: dict[str, Any] | None = None
+    input_ms: int = 0
 
 
 class BackendMessage(OfResponse):

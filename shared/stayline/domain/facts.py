@@ -20,7 +20,7 @@ class _Fact(Struct, frozen=True, array_like=True, tag=True):
 class Incident(_Fact, frozen=True):
     """`process` is the name of the gateway or the worker."""
 
-    kind: Literal["connected", "disconnected", "assigned", "takeover", "sideband_joined"]
+    kind: Literal["connected", "disconnected", "assigned", "takeover", "sideband_joined", "unconfirmed"]
     process: str = ""
 
 

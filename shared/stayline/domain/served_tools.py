@@ -17,6 +17,12 @@ def is_repeatable(entry: Json) -> bool:
     return _hint(entry, "readOnlyHint") or _hint(entry, "idempotentHint")
 
 
+def is_read_only(entry: Json) -> bool | None:
+    """None if the server does not say."""
+    hint = (entry["annotations"] or {}).get("readOnlyHint")
+    return hint if isinstance(hint, bool) else None
+
+
 def matches(entry: Json, names_or_filter: list[str] | Json | None) -> bool:
     """By a request's `allowed_tools`, or by one side of its `require_approval`."""
     rule = names_or_filter if isinstance(names_or_filter, dict) else {"tool_names": names_or_filter}

@@ -27,6 +27,8 @@ class Function:
     definition: Json = field(default_factory=dict)
     # Whether a call can safely be made again, when a worker died and its result is unknown.
     repeatable: bool = False
+    # What its server says of it, if anything.
+    is_read_only: bool | None = None
 
     def is_named_by(self, chosen: Json) -> bool:
         kind, name = chosen["type"], chosen.get("name")

@@ -134,7 +134,9 @@ class JobLog:
             self._about_item(f"{kind}.{status}")
         self._emit("output_item.done", output_index=len(self._items) - 1, item=item | fields | {"status": status})
 
-    def end(self, status: str, usage: Tokens, *, reason: str | None = None, problem: Problem | None = None) -> None:
+    def end(
+        self, status: str, usage: Tokens, *, reason: str | None = None, problem: Problem | None = None, **fields: Any
+    ) -> None:
         """The SDKs know no event for a cancel, so it is sent as `response.incomplete` with that status."""
         self.close("completed" if status == "completed" else "incomplete")
         ending = {
@@ -150,7 +152,7 @@ class JobLog:
                 "total_tokens": usage.input + usage.output,
             },
         }
-        self._emit("incomplete" if status == "cancelled" else status, response=self.response | ending)
+        self._emit("incomplete" if status == "cancelled" else status, response=self.response | ending | fields)
 
     def next_id(self, kind: str) -> str:
         return item_id(kind, self._response["id"], len(self._items))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, to_builtins
 
+from stayline.domain.config import Confirm
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_SERVER_CALLS
 from stayline.domain.validation import Id, Json, LongText, Name, free_json, missing, non_null, unsupported, validate
@@ -53,11 +54,16 @@ class DelegatingCall(Struct, frozen=True):
 
     # The same for all of that call's requests, and so a key for a cache.
     conversation_id: str
-    # Whether the values in a tool call must be ones that were said.
+    # The call's setting of that name.
     check_arguments: bool = True
     # The caller's date and time in ISO 8601, if they are known.
     now: str | None = None
     tenant: str = ""
+    is_spoken: bool = False
+    # The `confirm` of each function by its name, and of each MCP server by its label.
+    confirm: dict[str, Confirm] = field(default_factory=dict)
+    # The name and the arguments of each tool call that the caller has agreed to. The job begins by making those.
+    approved: tuple[tuple[str, str], ...] = ()
 
 
 class JobRequest(Struct):

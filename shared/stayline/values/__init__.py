@@ -1,1 +1,1 @@
-"""Numbers, dates, times and addresses in English speech: how they are written, and which of them a text mentions."""
+"""The values that callers give and tools take: what kind each is, how it is dictated, and which a text mentions."""

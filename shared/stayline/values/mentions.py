@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from text_to_num import alpha2digit
 
-from stayline.values.written import written
+from stayline.values.written import with_times
 
 # Spelled out here because the `calendar` module's names follow the locale.
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
@@ -22,8 +22,9 @@ _DAY, _YEAR = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?\b(?![:.]\d| ?[ap]\.?m\b)", r"(
 _ON_WEEKDAY = rf"(?:{_WEEKDAY},? )?"
 _HALF = r"(?P<half>[ap])\.? ?m\b\.?|(?:in the |this |at )(?P<part>morning|afternoon|evening|night)"
 _OFFSETS = {"yesterday": -1, "today": 0, "tonight": 0, "tomorrow": 1, "day after tomorrow": 2}
+_FIRST_EVENING_HOUR = 6
 _COUNTS = {"couple": 2, "pair": 2, "both": 2, "twice": 2, "dozen": 12, "half": 0.5, "none": 0}
-_ONE = re.compile(r"(?i)\b(?:an?|just me|myself|alone|single|once)\b")
+_ONE = re.compile(r"(?i)\b(?:just me|myself|alone|single|once)\b")
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,14 @@ class Day:
         on_weekday = self.day is not None or self.weekday == other.weekday()
         return on_weekday and all(part in (None, actual) for part, actual in said)
 
-    def resolved(self, today: date) -> date | None:
-        """The date that is meant: the first from today on, if the words leave that open."""
+    def resolved(self, today: date, *, is_past: bool = False) -> date | None:
+        """The date that is meant. If the words leave that open, it is the nearest in the future, or in the past."""
         if self.offset is not None:
             return today + timedelta(self.offset)
         if self.year and self.month and self.day:
             return date(self.year, self.month, self.day)
-        ahead = (today + timedelta(days) for days in range(self.day is None, 367))
-        return None if self.is_vague else next((day for day in ahead if self.fits(day)), None)
+        days = (today + timedelta(-count if is_past else count) for count in range(self.day is None, 367))
+        return None if self.is_vague else next((day for day in days if self.fits(day)), None)
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,11 @@ class Mentions:
 
 
 def in_digits(text: str) -> str:
-    return str(alpha2digit(written(text), "en", 0))
+    return str(alpha2digit(with_times(text), "en", 0))
 
 
 def mentions_in(text: str, *, loose: bool = False) -> Mentions:
-    """With `loose`, also what the words only may mean: a bare "seven" as a time, and "a table" as the number one."""
+    """With `loose`, also what the words only may mean: a bare "seven" as a time, and "a couple" as the number two."""
     found, rest = Mentions(), in_digits(text)
 
     def take(read: _Reader, said: re.Match[str]) -> str:
@@ -152,8 +153,11 @@ def _clock(said: _Said) -> Iterator[tuple[time, ...]]:
     half = (said.get("half") or said.get("part") or "").lower()
     if hour > 12 or (written_hour.startswith("0") and not half):
         hours = [hour]
+    elif half in ("", "night"):  # Two at night is 02:00, and ten at night 22:00.
+        hours = [hour % 12, hour % 12 + 12]
+        hours = [hours[hour % 12 >= _FIRST_EVENING_HOUR]] if half else hours
     else:
-        hours = [hour % 12 + (0 if half in ("a", "morning") else 12)] if half else [hour % 12, hour % 12 + 12]
+        hours = [hour % 12 + (0 if half in ("a", "morning") else 12)]
     minutes *= -1 if (said.get("side") or "").lower() == "to" else 1
     yield tuple(time(*divmod((each * 60 + minutes) % 1440, 60)) for each in hours)
 
@@ -179,8 +183,3 @@ _PATTERNS: tuple[tuple[str, _Reader], ...] = (
     (r"\b(?:12 )?(?P<word>noon|midday|midnight)\b", _named_time),
 )
 _READERS = [(re.compile(pattern, re.IGNORECASE), read) for pattern, read in _PATTERNS]
-
-
-def letters_and_digits(text: str) -> str:
-    """What is left to compare of a name, a code or a phone number, once its case and punctuation are set aside."""
-    return "".join(char for char in text.casefold() if char.isalnum())

@@ -67,9 +67,8 @@ class Backend:
             parse_request(body | {"store": False, "truncation": "auto"}),
             parse_input(body["input"], job.id),
         )
-        request.delegated_by = DelegatingCall(
-            f"{self.call.session_id}:backend", body["check_arguments"], body["now"], self.tenant
-        )
+        origin = {"conversation_id": f"{self.call.session_id}:backend", "tenant": self.tenant}
+        request.delegated_by = msgspec.convert(body | origin, DelegatingCall)
         request.model, offer = await self._resolve_model(request.model)
         request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
         ignored = leave_out_unserved(request, offer)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from stayline.domain.validation import Json, shorten
+from stayline.values.calendar import LANGUAGE
 from stayline.values.written import written
 from stayline_worker.engine import (
     BaseEngine,
@@ -70,7 +71,7 @@ class HearingEngine(BaseEngine):
 
     async def prepare_runtime_config(self, config: Config) -> Json:
         self._check_language(config)
-        return clock.runtime_config(self.options.time_zone)
+        return clock.runtime_config(self.options.time_zone) | {LANGUAGE: _code_of(self._language)}
 
     def runtime_config_for_update(self, config: Config, current: Json) -> Json:
         self._check_language(config)

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
 from stayline.domain.errors import Refusal
+from stayline.domain.held_calls import HELD_CALLS
 from stayline.domain.limits import DEFAULT_SERVER_CALLS, MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES
 from stayline.domain.served_tools import OUTCOME_UNKNOWN
 from stayline.domain.validation import Json, shorten
@@ -18,6 +19,7 @@ from stayline.responses_api.offer import Tokens
 from stayline.responses_api.preparation import PreparedRequest
 from stayline.responses_api.request import JobRequest
 from stayline_worker.engine import CutShort, EngineError, ToolCall
+from stayline_worker.jobs import delegated
 from stayline_worker.text import Piece, Prompt, TextModel
 from stayline_worker.tools.call_items import call_fields, result_fields
 from stayline_worker.tools.toolbox import SERVER_CALLS, Toolbox
@@ -89,6 +91,10 @@ class ToolLoop:
             self.progress.first_item = self.job_log.item_count
             return
         prompt = self._prompt()
+        if prompt.delegated_by and prompt.delegated_by.approved and not self.progress.rounds:
+            self._start()
+            self._queue([ToolCall(*each) for each in prompt.delegated_by.approved])
+            return
         if self.request.counts_only and not prompt.may_truncate and await self._count(prompt):
             return
         while True:
@@ -190,6 +196,15 @@ class ToolLoop:
         if not calls:
             self._end("completed")
             return
+        if held := delegated.held_back(prompt, calls, self._functions):
+            self.job_log.end("completed", self.progress.usage, **{HELD_CALLS: to_builtins(held)})
+            return
+        self._queue(calls)
+
+    def _queue(self, calls: list[ToolCall]) -> None:
+        """End the round with these calls."""
+        if absent := [call.name for call in calls if call.name not in self._functions]:
+            raise EngineError("invalid_tool_call", f"The tool '{shorten(absent[0])}' is no longer offered.")
         is_message = self.job_log.is_open and self.job_log.output[-1]["type"] == "message"
         self.job_log.close(**{"phase": "commentary"} if is_message else {})
         served = [call for call in calls if self._functions[call.name].item_type in SERVER_CALLS]

@@ -163,6 +163,7 @@ class Session:
                 event.client_event_id = command.event_id
             if isinstance(command, commands.Presence):
                 self.receive_stall()
+            self._parts.responses.serve_pending_call()
             self._parts.detection.advance()
             data.held_turns.release_audio()
         return self._held_audio(command, before)
@@ -232,6 +233,7 @@ class Session:
         self._parts.detection.receive_quiet()
         self._parts.stream.receive_quiet()
         self._parts.keypad.receive_quiet()
+        self._parts.responses.serve_pending_call()
         self._data.held_turns.release_audio()
 
     def receive_stall(self) -> None:
@@ -271,6 +273,7 @@ class Session:
 
     def receive_result(self, need: Need[Any, Result], result: Result) -> None:
         self._handlers[type(need)][1](need, result)
+        self._parts.responses.serve_pending_call()
 
     def phrase_due_in_ms(self, need: Respond) -> int:
         return requests.phrase_due_in_ms(self._data, need)

@@ -7,7 +7,8 @@ The parts share one `SessionData`, and each may drive only those below it:
 - `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
 - `stream`: feeds the input to an engine that decides itself when to speak.
-- `responses`: starts and ends responses, with their `mcp` calls and `delegation`, and `fillers` and `cues` between.
+- `responses`: starts and ends responses, with their `mcp` calls, `delegation` and `pending_call`, and `fillers` and
+  `cues` between.
 
 An interruption ties them together. Speech or a cancel stops playback, cuts the history to what was heard, ends
 the response and raises the epoch, which makes all speech that is still on its way stale.
@@ -31,7 +32,7 @@ from stayline_worker.session.input.keypad import Keypad
 from stayline_worker.session.input.permissions import permitted
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import checks, goodbye, heard, mcp, playout
+from stayline_worker.session.output import checks, confirming, goodbye, heard, mcp, playout
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -87,6 +88,8 @@ class Dispatcher:
                 notes.append(data, command)
             case commands.AddBackendItem():
                 notes.add_backend_item(data, command)
+            case commands.RunBackend() if confirming.has_plain_answer(data):
+                self.responses.answer()
             case commands.RunBackend():
                 notes.run_backend(data)
 

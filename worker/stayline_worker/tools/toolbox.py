@@ -1,11 +1,12 @@
 """The tools that the operator's servers run for one job or one call."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
-from stayline.domain.served_tools import is_repeatable, matches
+from stayline.domain.served_tools import is_read_only, is_repeatable, matches
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, define, text_parameter
 from stayline.responses_api.tools import BROWSER, PYTHON, label_of
@@ -79,7 +80,7 @@ class Toolbox:
 
 def _function(item_type: str, label: str, entry: Json, repeatable: bool) -> Function:
     described = {"description": entry["description"], "parameters": entry["input_schema"]}
-    return define(item_type, entry["name"], label, repeatable, **described)
+    return replace(define(item_type, entry["name"], label, repeatable, **described), is_read_only=is_read_only(entry))
 
 
 def _interpreter(entry: Json) -> Function:

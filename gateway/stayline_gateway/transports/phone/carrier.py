@@ -43,6 +43,7 @@ class Question(Struct, frozen=True):
     party: Party
     sip_headers: Sequence[tuple[str, str]]
     status: Literal["ringing", "answered", "ended"]
+    is_test: bool = False
 
 
 @dataclass(frozen=True)

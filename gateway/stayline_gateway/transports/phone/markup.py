@@ -33,6 +33,8 @@ class _Form(Struct, rename="pascal"):
     direction: str = "inbound"
     from_: Name = field(default="", name="From")
     to: Name = ""
+    # Sent by `stayline test`, and by no carrier.
+    stayline_test: str = ""
 
 
 class MarkupCarrier(abc.ABC):
@@ -62,7 +64,9 @@ class MarkupCarrier(abc.ABC):
         headers = [("From", form.from_), ("To", form.to), ("Call-ID", form.call_sid), *own]
         if form.call_status in _ENDED:
             return Question(party, headers, "ended")
-        return Question(party, headers, "answered" if form.call_status == "in-progress" else "ringing")
+        return Question(
+            party, headers, "answered" if form.call_status == "in-progress" else "ringing", bool(form.stayline_test)
+        )
 
     def respond(self, step: Step, http: Request) -> Response:
         """A first verb that is a pause or a rejection leaves the call unanswered."""

@@ -105,6 +105,7 @@ class Switchboard:
     async def answer(self, line: Line, state: LineState, agent: Agent) -> LineState:
         """Raise `CallError` if no session can be opened. Unless the settings are at fault, the line is then busy."""
         grant = Grant(state.tenant, agent.settings, agent.metadata)
+        grant = grant.for_test() if msgspec.json.decode(state.details, type=Question).is_test else grant
         try:
             self.context.access.charge(state.tenant)
             await open_session(self.context, line, grant, msgspec.to_builtins(_party_of(state)), agent.greeting)

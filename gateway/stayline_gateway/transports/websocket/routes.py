@@ -96,9 +96,10 @@ async def read_request(socket: WebSocket, dialect: Dialect, access: Access) -> C
     offered = _offered(socket, _KEY_SUBPROTOCOL) or unquote(_offered(socket, _ENCODED_KEY_SUBPROTOCOL))
     key = key_in(socket.headers) or offered or query.get("api_key", "")
     awaits_settings = dialect is FLAT or (dialect is OMNI and "model" not in query)
+    grant = await access.grant(key)
     return ConnectRequest(
         dialect,
-        await access.grant(key),
+        grant.for_test() if isinstance(grant, Grant) and _flag(socket, "test") else grant,
         resume_token=query.get("resume_token"),
         last_seq=query.get("last_seq", 0),
         client_speaks_first=awaits_settings or _flag(socket, "resume") or _flag(socket, "autostart") is False,

@@ -5,7 +5,12 @@ from typing import assert_never
 
 from stayline.dialects.duplex.describe import describe_progress, describe_session, translate
 from stayline.dialects.duplex.fields import SHORT_FORMAT_NAMES
-from stayline.dialects.realtime.encode import RealtimeEncoder, describe_modalities, describe_usage
+from stayline.dialects.realtime.encode import (
+    RealtimeEncoder,
+    describe_confirmation,
+    describe_modalities,
+    describe_usage,
+)
 from stayline.domain import events
 from stayline.domain.config import Config
 from stayline.domain.errors import Problem
@@ -213,6 +218,7 @@ def _done(event: events.ResponseDone) -> Json:
         "committed": event.in_history,
         "playback": describe_progress(event.progress),
         "usage": describe_usage(event.usage),
+        **describe_confirmation(event),
     }
     if event.stage_metrics:
         done["vllm_omni"] = {"stage_metrics": event.stage_metrics}

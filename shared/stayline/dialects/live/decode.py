@@ -1,5 +1,6 @@
 """Live's client events, as commands."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from stayline.dialects.base import Opening
 from stayline.dialects.live.settings import Strict, read_session, read_update
-from stayline.dialects.realtime.decode import appends, type_of
+from stayline.dialects.realtime.decode import Key, appends, type_of
 from stayline.domain import commands
 from stayline.domain.errors import Refusal, of_event
 from stayline.domain.limits import MAX_NOTE_CHARS
@@ -17,6 +18,7 @@ from stayline.domain.validation import Json, Name, base64_bytes, free_json, shor
 from stayline.responses_api.items import parse_input
 
 APPEND = "session.input_audio.append"
+_DTMF = "session.input_audio.dtmf"
 _UNSERVED = ("session.output_audio.fixture.play", "transport.dtmf.send")
 _UNSERVED_KIND = "decision."
 
@@ -39,6 +41,10 @@ class _Append(_Event):
 class _Note(_Event):
     content: Annotated[str, Meta(max_length=MAX_NOTE_CHARS)]
     delegation_id: Name | None = None
+
+
+class _KeyPress(_Event):
+    key: Key
 
 
 class _WithItem(_Event):
@@ -72,8 +78,8 @@ def decode(event: Json) -> list[commands.Command]:
 
 
 def decode_sideband(event: Json) -> list[commands.Command]:
-    if type_of(event) == APPEND:
-        raise Refusal("not_the_caller", "Only the caller can send audio.", "type")
+    if type_of(event) in (APPEND, _DTMF):
+        raise Refusal("not_the_caller", "Only the caller can send audio and press keys.", "type")
     (command,) = decode(event)
     return [commands.HangUp(event_id=command.event_id) if isinstance(command, commands.CloseSession) else command]
 
@@ -98,6 +104,7 @@ _EVENTS: dict[str, tuple[type[_Event], Callable[[Any], commands.Command]]] = {
     "session.update": (_WithSession, lambda event: commands.UpdateSession(read_update(event.session))),
     "session.input_audio.mute": (_Event, lambda _: commands.Mute(True)),
     "session.input_audio.unmute": (_Event, lambda _: commands.Mute(False)),
+    _DTMF: (_KeyPress, lambda event: commands.PressKey(event.key, int(time.time()))),
     "session.instructions.append": (_Note, partial(_note, "instructions")),
     "session.thinking.append": (_Note, partial(_note, "thinking")),
     "session.commentary.append": (_Note, partial(_note, "commentary")),

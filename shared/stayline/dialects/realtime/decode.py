@@ -1,5 +1,6 @@
 """Client events of OpenAI Realtime, GA and beta, as commands."""
 
+import time
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +19,7 @@ from stayline.domain.validation import Id, Json, Metadata, Name, base64_bytes, s
 
 # A long append becomes inputs of this size, so that every read and every tick of a worker stays small.
 _PIECE_BYTES = 12_000
+Key = Annotated[str, Meta(pattern=r"^[0-9*#A-D]\Z")]
 
 
 def opening(_first_event: Json | None) -> Opening:
@@ -106,6 +108,12 @@ class _OfResponse(ClientEvent):
     response_id: Name | None = None
 
 
+class _KeyPress(ClientEvent):
+    """Ours: OpenAI's protocol has keys only on a SIP call."""
+
+    key: Key
+
+
 class _ResponseFields(Struct):
     """What `response.create` can set besides the settings that it overrides."""
 
@@ -137,6 +145,7 @@ def _read_settings(settings: Json, param: str) -> dict[str, Any]:
 # The events that the duplex protocol spells the same way.
 SHARED_EVENTS = {
     "input_audio_buffer.clear": decoder(ClientEvent, lambda _: commands.ClearAudio()),
+    "input_audio_buffer.dtmf": decoder(_KeyPress, lambda e: commands.PressKey(e.key, int(time.time()))),
     "conversation.item.create": decoder(_ItemCreate, _ItemCreate.command),
     "conversation.item.retrieve": decoder(_OfItem, lambda e: commands.RetrieveItem(e.item_id)),
     "conversation.item.delete": decoder(_OfItem, lambda e: commands.DeleteItem(e.item_id)),

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from stayline.domain.config import Delegation
+from stayline.domain.config import Confirm, Delegation
 from stayline.domain.errors import Refusal
 from stayline.domain.validation import Json, Name, free_json, shorten, unsupported, validate
 from stayline.responses_api.request import parse_request
@@ -35,6 +35,12 @@ class _Responses(Struct, forbid_unknown_fields=True):
     include_input_audio: bool | None = None
 
 
+class _Confirmed(Struct):
+    """The one key of a tool that is ours, and that `parse_request` leaves out."""
+
+    confirm: Confirm | None = None
+
+
 def read_delegation(given: Json, within: str, *types: str) -> Delegation:
     param = f"{within}.delegation"
     if isinstance(kind := given.get("type"), str) and kind not in types:
@@ -54,6 +60,7 @@ def _check_responses(responses: Json, param: str) -> None:
     except Refusal as refusal:
         refusal.problem = replace(refusal.problem, param=f"{param}.{refusal.problem.param}")
         raise
+    validate(responses.get("tools") or [], list[_Confirmed], f"{param}.tools")
     for index, tool in enumerate(tools):
         if UNAVAILABLE in tool:
             unsupported(f"the tool '{tool['type']}'{tool[UNAVAILABLE]}", f"{param}.tools[{index}]")

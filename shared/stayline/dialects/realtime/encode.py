@@ -216,6 +216,7 @@ class RealtimeEncoder:
             "status_details": None if event.status == "completed" else details,
             "output": self.items(event.output),
             "usage": describe_usage(event.usage),
+            **describe_confirmation(event),
         }
 
     def _reason(self, event: events.ResponseDone) -> str | None:
@@ -325,9 +326,19 @@ def describe_modalities(config: Config) -> list[str]:
     return ["text", "audio"] if config.modality == "audio" else ["text"]
 
 
+def describe_confirmation(event: events.ResponseDone) -> Json:
+    """Each field only where it is set, so that no other response has it."""
+    fields = {"read_back": event.settings.read_back, "unconfirmed": event.settings.unconfirmed}
+    return {name: call for name, call in fields.items() if call}
+
+
 def describe_tools(config: Config) -> list[Json]:
     functions = [{"type": "function", **msgspec.to_builtins(tool)} for tool in config.tools]
-    return functions + [{"type": "mcp", **msgspec.to_builtins(server)} for server in config.mcp_servers]
+    servers = [{"type": "mcp", **msgspec.to_builtins(server)} for server in config.mcp_servers]
+    return [
+        {key: value for key, value in tool.items() if (key, value) != ("confirm", "auto")}
+        for tool in functions + servers
+    ]
 
 
 def describe_tool_choice(choice: ToolChoice) -> Json | str:

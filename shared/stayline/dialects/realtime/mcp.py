@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from stayline.domain.config import McpServer, NamedTool
+from stayline.domain.config import Confirm, McpServer, NamedTool
 from stayline.domain.errors import Refusal
 from stayline.domain.items import McpCall, McpItem
 from stayline.domain.limits import MAX_MCP_SERVERS
@@ -30,6 +30,7 @@ class _Server(Struct):
     server_label: Id
     allowed_tools: list[Name] | _Filter | None = None
     require_approval: Literal["always", "never"] | _Approvals | None = None
+    confirm: Confirm | None = None
 
 
 class _Choice(Struct):
@@ -46,7 +47,7 @@ def read_mcp_servers(tools: list[Json], param: str) -> tuple[McpServer, ...]:
         if (label := given["server_label"]) in servers or len(servers) == MAX_MCP_SERVERS:
             raise Refusal("invalid_value", f"There may be {MAX_MCP_SERVERS} MCP servers, each named once.", at)
         approval = "never" if given["require_approval"] is None else given["require_approval"]
-        servers[label] = McpServer(label, given["allowed_tools"], approval)
+        servers[label] = McpServer(label, given["allowed_tools"], approval, given["confirm"] or "auto")
     return tuple(servers.values())
 
 

@@ -93,6 +93,7 @@ class _Function(Struct):
     name: Id | None = None
     description: LongText | None = None
     parameters: dict[str, Any] | None = None
+    confirm: config.Confirm | None = None
     # Chat Completions nests the fields here, and so do vllm-omni's clients.
     function: "_Function | None" = None
 
@@ -100,7 +101,8 @@ class _Function(Struct):
         if self.type != "function":
             unsupported(f"tools of type '{shorten(self.type)}'", f"{param}.type")
         fields = self.function or self
-        return Tool(fields.name or missing(f"{param}.name"), fields.description, fields.parameters)
+        name, confirm = fields.name or missing(f"{param}.name"), fields.confirm or self.confirm or "auto"
+        return Tool(name, fields.description, fields.parameters, confirm)
 
 
 def read_tools(listed: list[Any], param: str) -> dict[str, Any]:

@@ -10,7 +10,10 @@ from stayline.domain.errors import Problem, Refusal
 from stayline.domain.locking import without_formats
 from stayline.domain.validation import Json
 
-_CALLERS_OWN = (*(f"input_audio_buffer.{verb}" for verb in ("append", "commit", "clear")), "conversation.item.truncate")
+_CALLERS_OWN = (
+    *(f"input_audio_buffer.{verb}" for verb in ("append", "commit", "clear", "dtmf")),
+    "conversation.item.truncate",
+)
 
 
 class _Close(realtime.ClientEvent):

@@ -135,7 +135,7 @@ class Cascade(HearingEngine):
 
     async def read_ahead(self, request: Request) -> None:
         if not isinstance(self._chat, ChatServers):
-            await self._chat.read_ahead(await calls.as_shown(request), is_busy=self._is_busy)
+            await self._chat.read_ahead(calls.as_shown(self._chat, request), is_busy=self._is_busy)
 
     async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
         """A reply with letters that its voice cannot read is spoken without them, and then fails.

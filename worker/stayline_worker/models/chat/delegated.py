@@ -5,11 +5,10 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from stayline.domain.config import Clock, Config, Tool
-from stayline.domain.validation import Json
-from stayline_worker.engine import Message, Notice, Phrase, Request, ToolCall
+from stayline_worker.engine import Notice, Phrase, Request
 from stayline_worker.models.chat import calls
 from stayline_worker.models.chat.model import ChatEvent, ChatModel, ChatRequest, Delta
-from stayline_worker.text import Tokens
+from stayline_worker.text import Tokens, as_conversation
 
 # Its caller is waiting, but the voices on the same worker go first.
 _SLACK_MS = 4000.0
@@ -23,9 +22,9 @@ def is_for_a_call(job: ChatRequest) -> bool:
 
 
 async def generate(model: ChatModel, job: ChatRequest, language: str | None) -> AsyncGenerator[ChatEvent, None]:
-    request = ChatRequest.for_call(await calls.as_shown(call := _as_call(job)), job.extra_fields)
+    request = ChatRequest.for_call(calls.as_shown(model, _as_call(job)), job.extra_fields)
     request = replace(request, reasoning_effort=job.reasoning_effort, delegated_by=job.delegated_by)
-    async with aclosing(calls.reviewed(model, request, call, language)) as parts:
+    async with aclosing(calls.reviewed(model, request, language)) as parts:
         async for part in parts:
             if isinstance(part, Phrase):
                 yield Delta(
@@ -37,10 +36,11 @@ async def generate(model: ChatModel, job: ChatRequest, language: str | None) -> 
 
 def _as_call(job: ChatRequest) -> Request:
     assert job.delegated_by is not None
+    instructions, messages = as_conversation(job)
     config = Config(
         "",
         modality="text",
-        instructions="\n\n".join(each["content"] for each in job.messages if each["role"] == "system"),
+        instructions=instructions,
         tools=tuple(Tool(tool["name"], tool.get("description"), tool.get("parameters")) for tool in job.tools),
         tool_choice="required" if job.must_call else "auto",
         parallel_tool_calls=job.parallel_calls,
@@ -49,7 +49,6 @@ def _as_call(job: ChatRequest) -> Request:
         check_arguments=job.delegated_by.check_arguments,
         clock=Clock(now=job.delegated_by.now),
     )
-    messages = [_as_message(each) for each in job.messages if each["role"] != "system"]
     return Request(
         config,
         messages,
@@ -58,14 +57,4 @@ def _as_call(job: ChatRequest) -> Request:
         response_id=job.response_id,
         conversation_id=job.delegated_by.conversation_id,
         tenant=job.delegated_by.tenant,
-    )
-
-
-def _as_message(message: Json) -> Message:
-    made = (
-        ToolCall(each["function"]["name"], each["function"]["arguments"], each["id"])
-        for each in message.get("tool_calls", ())
-    )
-    return Message(
-        message["role"], message.get("content") or "", calls=tuple(made), call_id=message.get("tool_call_id", "")
     )

@@ -12,6 +12,7 @@ import msgspec
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.domain.chat import add_message
 from stayline.domain.validation import Json
+from stayline.values.parameters import arguments_of
 from stayline_worker.engine import Message, ToolCall
 
 # What stands in for a message that a template wants and the conversation lacks.
@@ -73,14 +74,6 @@ def as_chat(messages: Sequence[Message]) -> list[Json]:
                 unanswered.extend(call.call_id for call in message.calls)
     fill_in_outputs()
     return chat
-
-
-def arguments_of(written: str) -> Json:
-    """A client can add a tool call with any string, and a template takes only an object."""
-    try:
-        return msgspec.json.decode(written, type=Json)
-    except (msgspec.DecodeError, RecursionError):
-        return {"text": written}
 
 
 def _tool_call(call: ToolCall) -> Json:

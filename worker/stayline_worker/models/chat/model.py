@@ -31,6 +31,7 @@ class ChatRequest(Prompt):
     is_second_try: bool = False
     # The caller's date and time, if they are known.
     now: datetime | None = None
+    is_english: bool = True
 
     @classmethod
     def for_call(cls, call: Request, extra_fields: Json | None = None) -> Self:
@@ -38,7 +39,7 @@ class ChatRequest(Prompt):
         return cls(
             call.response_id,
             messages=(),
-            tools=msgspec.to_builtins(config.tools),
+            tools=[_as_function(tool) for tool in config.tools],
             must_call=bool(config.tools) and config.tool_choice not in ("auto", "none"),
             parallel_calls=config.parallel_tool_calls,
             sampling={} if config.temperature is None else {"temperature": config.temperature},
@@ -77,6 +78,11 @@ class ChatRequest(Prompt):
         return list(self.tools) if self.may_call and choice != "none" else []
 
 
+def _as_function(tool: Tool) -> Json:
+    function: Json = msgspec.to_builtins(Tool(tool.name, tool.description, tool.parameters))
+    return function
+
+
 @dataclass(frozen=True)
 class Delta(Piece):
     """The next text and thoughts of a reply. Only an omni model adds audio."""
@@ -95,6 +101,11 @@ class Diverged(Exception):
 
 
 class ChatModel(Protocol):
+    # Whether its tool calls are kept to the caller's words while it writes them.
+    is_grounded: bool
+    # What is known of its prompt beside a call's own words.
+    boilerplate: str
+
     def prepare_for_jobs(self) -> Offer:
         """Load what only jobs need, and return the features that they may ask for."""
 

@@ -1,20 +1,18 @@
 """Checks a tool call's arguments against a client's JSON schema, which must not be able to stall the worker."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import orjson
-import regex
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
 from referencing import Registry
 
 from stayline.domain.validation import Json, shorten
+from stayline.values.parameters import properties_of, required_in, resolved, values_in
+from stayline_worker.confirmation.checks import breaks_schema, fits_pattern
 
-# A schema of a few lines can take years, by a pattern or by references to references. A real one needs far less.
-_MAX_STEPS, _MAX_PATTERN_CHARS, _PATTERN_WAIT_S = 20_000, 1000, 0.01
-_HUGE_REPEAT = regex.compile(r"\{\d{3,}|\}\)*\{")
+# A schema of a few lines can take years, by references to references. A real one needs far less.
+_MAX_STEPS = 20_000
 _FORMATS = FormatChecker(["date", "email", "uuid"])
 _MAX_FAULTS = 8
 
@@ -23,33 +21,13 @@ class _TooComplex(Exception):
     pass
 
 
-def coerced(arguments: Json, schema: Json) -> Json:
-    """Mend what can only mean one thing: "4" for an integer, 4829 for a string, and null for what is left out."""
-    properties, mended = properties_of(schema), {}
-    for name, value in arguments.items():
-        kind = properties.get(name, {}).get("type")
-        if value is None and isinstance(kind, str) and kind != "null":
-            continue
-        if kind == "string" and type(value) is int:
-            value = str(value)
-        elif kind in ("integer", "number", "boolean") and isinstance(value, str):
-            with contextlib.suppress(orjson.JSONDecodeError):
-                value = orjson.loads(value)
-        mended[name] = value
-    return mended
+class Fault(NamedTuple):
+    message: str
+    # The value is of the right type, but too short, too long or not of its pattern.
+    may_be_misheard: bool
 
 
-def properties_of(schema: Json) -> dict[str, Json]:
-    listed = schema.get("properties")
-    return {name: each for name, each in listed.items() if isinstance(each, dict)} if isinstance(listed, dict) else {}
-
-
-def required_in(schema: Json) -> list[str]:
-    listed = schema.get("required")
-    return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
-
-
-def faults(arguments: Json, schema: Json) -> list[str]:
+def faults(arguments: Json, schema: Json) -> list[Fault]:
     """What is wrong with the arguments. A schema that is itself wrong or too complex finds nothing wrong. Blocks."""
     steps = itertools.count()
 
@@ -65,17 +43,33 @@ def faults(arguments: Json, schema: Json) -> list[str]:
     checker = validators.extend(Draft202012Validator, checks)  # type: ignore[no-untyped-call]
     try:
         # An empty registry keeps a `$ref` from being fetched.
-        errors = checker(_tamed(schema), format_checker=_FORMATS, registry=Registry()).iter_errors(arguments)
-        found = itertools.islice(errors, _MAX_FAULTS)
-        return [shorten(f"{error.json_path[2:] or 'arguments'}: {error.message}", 200) for error in found]
+        errors = checker(_tamed(schema), format_checker=_FORMATS, registry=Registry())
+        found = itertools.islice(errors.iter_errors(_without_nulls(arguments, schema)), _MAX_FAULTS)
+        misheard = {each.path for each in values_in(arguments, schema) if breaks_schema(each)}
+        return [
+            Fault(
+                shorten(f"{error.json_path[2:] or 'arguments'}: {error.message}", 200),
+                tuple(error.absolute_path) in misheard,
+            )
+            for error in found
+        ]
     except Exception:  # The library raises whatever a malformed schema makes it run into.
         return []
 
 
+def _without_nulls(value: Any, schema: Json, root: Json | None = None) -> Any:
+    """Models write null for an optional parameter that they mean to leave out, and that is no fault."""
+    schema = resolved(schema, root := root or schema)
+    if isinstance(value, list):
+        return [_without_nulls(each, schema.get("items") or {}, root) for each in value]
+    if not isinstance(value, dict):
+        return value
+    kept = (name for name in value if value[name] is not None or name in required_in(schema))
+    return {name: _without_nulls(value[name], properties_of(schema).get(name, {}), root) for name in kept}
+
+
 def _pattern(_: Any, pattern: str, value: Any, __: Json) -> Iterator[ValidationError]:
-    if len(pattern) > _MAX_PATTERN_CHARS or _HUGE_REPEAT.search(pattern):
-        return  # Compiling it, which has no timeout, would unroll every repeat.
-    if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_WAIT_S):
+    if isinstance(value, str) and not fits_pattern(pattern, value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 

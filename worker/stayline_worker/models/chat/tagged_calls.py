@@ -7,12 +7,12 @@ import msgspec
 
 from stayline.domain.chat import Content, as_parts
 from stayline.domain.validation import Json
+from stayline.values.parameters import arguments_of
 from stayline_worker.engine import Refusal, ToolCall
-from stayline_worker.models.chat.history import arguments_of
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 
-_HOW_TO_CALL = f"""You have these tools:
+HOW_TO_CALL = f"""You have these tools:
 <tools>
 {{tools}}
 </tools>
@@ -30,7 +30,7 @@ class _TaggedCall(msgspec.Struct):
 
 def with_tools_described(messages: Sequence[Json], tools: Sequence[Json]) -> list[Json]:
     """For a template or a server that takes no tools: the system message says what they are and how to call them."""
-    text = _HOW_TO_CALL.format(tools="\n".join(map(_spaced, tools)))
+    text = HOW_TO_CALL.format(tools="\n".join(map(_spaced, tools)))
     if messages[0]["role"] != "system":
         return [{"role": "system", "content": text}, *messages]
     return [messages[0] | {"content": _extended(messages[0]["content"], f"\n\n{text}")}, *messages[1:]]

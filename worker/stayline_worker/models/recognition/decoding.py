@@ -4,7 +4,8 @@ A draft is checked in one step, where writing it would take a step for each toke
 model would have chosen it, so a draft saves time and changes no result.
 """
 
-from collections.abc import Sequence
+import heapq
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +16,8 @@ W = TypeVar("W")
 # The decoder has room for 448 tokens.
 _MAX_TOKENS = 440
 _MAX_GUESSES = 63
+# For `readings`: twenty letters with their hyphens, and how many other tokens are tried in each place.
+_MAX_DICTATED_TOKENS, _RUNNERS_UP = 40, 3
 
 
 class Network(Protocol[W]):
@@ -83,6 +86,41 @@ class Decoder:
             for (window, each, guesses), own in zip(going, logits, strict=True):
                 network.take_back(window, len(guesses) - self._advance(each, guesses, own[-1 - len(guesses) :]))
         return decodings
+
+    @torch.inference_mode()
+    def readings(self, task: Task, allowed: Mapping[int, str], count: int) -> list[tuple[float, list[int]]]:
+        """Up to `count` likely decodings that have only `allowed` tokens, each with its log probability.
+
+        The first is the greedy one. Each further one leaves an earlier one where the runner-up was closest. Tokens
+        that `allowed` maps to the same text, such as "A" and " A", are no alternatives to each other.
+        """
+        network, tokens = self._network, [*allowed, self._end]
+        texts, found = [*allowed.values(), ""], list[tuple[float, list[int]]]()
+        (window,) = network.encode_each([task.spectrogram])
+        (first,) = network.decode_each(
+            [window], [[*task.prompt, self._settings.decoder_start_token_id]], after_each=False
+        )
+        opening = self._begin(task, first[0])
+        # Each is its expected cost, its tokens so far, and their log probability.
+        branches: list[tuple[float, list[int], float]] = [(0.0, [], 0.0)]
+        while branches and len(found) < count:
+            _, chosen, logprob = heapq.heappop(branches)
+            unread, read, others = [*opening.unread, *chosen], 0, []
+            while len(chosen) < min(opening.room, _MAX_DICTATED_TOKENS) and chosen[-1:] != [self._end]:
+                (logits,) = network.decode_each([window], [unread], after_each=False)
+                scores, places = (
+                    each.tolist() for each in logits[0, tokens].float().log_softmax(-1).topk(_RUNNERS_UP + 1)
+                )
+                for score, place in zip(scores[1:], places[1:], strict=True):
+                    if texts[place] != texts[places[0]]:
+                        others.append((scores[0] - score, [*chosen, tokens[place]], logprob + score))
+                read, unread = read + len(unread), [tokens[places[0]]]
+                chosen, logprob = chosen + unread, logprob + scores[0]
+            network.take_back(window, read)
+            found.append((logprob, [token for token in chosen if token != self._end]))
+            for loss, branch, its_logprob in others:
+                heapq.heappush(branches, (loss - logprob, branch, its_logprob))
+        return found
 
     def _begin(self, task: Task, logits: torch.Tensor) -> Decoding:
         """The first token is the language or <|nospeech|>, whose id is one less than that of <|notimestamps|>."""

@@ -14,26 +14,14 @@ from stayline import audio
 from stayline_worker.engine import EngineOptions, Hints, Judgement
 from stayline_worker.models.detection import vad
 from stayline_worker.models.recognition.hints import as_prompt
-from stayline_worker.models.recognition.whisper import WINDOW_S, Clip, Whisper
+from stayline_worker.models.recognition.pieces import pieces
+from stayline_worker.models.recognition.whisper import Clip, Whisper
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.runtime.torch_runtime import Runtime
 
-# Whisper hears 30 s at a time. A longer turn is cut at its quietest moment in the last third of that.
-_WINDOW_FRAMES = WINDOW_S * vad.RATE // vad.FRAME
-_QUIET_SPAN_FRAMES = 5
 _GPU_BATCH = 16
-
-
-def windows(scores: Sequence[float]) -> list[tuple[int, int]]:
-    """Split scored frames into spans that fit Whisper, and leave out those without speech: it would make words up."""
-    spans, start = [], 0
-    while len(scores) - start >= _WINDOW_FRAMES:
-        earliest = start + _WINDOW_FRAMES * 2 // 3
-        loudness = np.convolve(scores[earliest : start + _WINDOW_FRAMES], np.ones(_QUIET_SPAN_FRAMES), "valid")
-        spans.append((start, start := earliest + int(np.argmin(loudness)) + _QUIET_SPAN_FRAMES // 2))
-    spans.append((start, len(scores) + 1))  # With the samples after the last whole frame.
-    return [(a, b) for a, b in spans if vad.has_speech(scores[a:b])]
+_MAX_DICTATION_S = 10
 
 
 class Ctc:
@@ -89,19 +77,20 @@ class LocalRecognition:
     async def recognize(
         self, pcm: bytes, language: str | None, hints: Hints, slack_ms: float | None, *, is_rough: bool
     ) -> Judgement:
-        parts = await self._scheduler.run(partial(self._split, pcm), slack_ms=slack_ms)
+        # A dictation that is to be heard again is one piece, whatever its pauses.
+        is_dictation = bool(hints.rejected) and len(pcm) < _MAX_DICTATION_S * 1000 * audio.BYTES_PER_MS
+        parts = await self._scheduler.run(partial(self._split, pcm, at_pauses=not is_dictation), slack_ms=slack_ms)
         batch = _GPU_BATCH if self.on_gpu else 1
         judge = partial(self._scheduler.run_batched, self._model.judge_each, slack_ms=slack_ms, batch=batch)
-        heard = [await judge(Clip(part, language, as_prompt(hints), hints.draft, is_rough)) for part in parts]
+        rejected = hints.rejected if is_dictation and language in (None, "en") and not is_rough else ()
+        heard = [await judge(Clip(part, language, as_prompt(hints), hints.draft, is_rough, rejected)) for part in parts]
         return heard[0] if len(heard) == 1 else Judgement(None, " ".join(each.transcript or "" for each in heard))
 
-    def _split(self, pcm: bytes) -> list[audio.Samples]:
-        """Return the parts of a turn that hold speech, each short enough for the model."""
+    def _split(self, pcm: bytes, *, at_pauses: bool) -> list[audio.Samples]:
+        """Return the pieces of a turn that hold speech."""
         if not pcm:
             return []
         waveform = torch.from_numpy(audio.to_float(pcm))
         samples = torchaudio.functional.resample(waveform, audio.SAMPLE_RATE, vad.RATE).numpy()
-        scores = self._silero.scores(samples)
-        if len(samples) < _WINDOW_FRAMES * vad.FRAME:
-            return [samples] if vad.has_speech(scores) else []
-        return [samples[start * vad.FRAME : end * vad.FRAME] for start, end in windows(list(scores))]
+        scores = list(self._silero.scores(samples))
+        return [samples[start * vad.FRAME : end * vad.FRAME] for start, end in pieces(scores, at_pauses=at_pauses)]

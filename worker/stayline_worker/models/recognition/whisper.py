@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +14,8 @@ from stayline_worker.models.detection.vad import RATE
 from stayline_worker.models.int8.whisper import Int8Whisper
 from stayline_worker.models.recognition.decoding import Decoder, Decoding, Task
 from stayline_worker.models.recognition.hints import echoes
-from stayline_worker.models.recognition.loops import without_loop
+from stayline_worker.models.recognition.loops import is_too_long, without_loop
+from stayline_worker.models.recognition.second_hearing import View, heard_again
 
 WINDOW_S = 30
 # More tokens than anyone can speak. The limit stops a decoder that has begun to repeat itself.
@@ -42,6 +44,8 @@ class Clip(NamedTuple):
     draft: str = ""
     # The result will only be a draft itself. So it gets one try, in a shorter window.
     is_rough: bool = False
+    # What it must not be heard as, if it is a spelling or a number.
+    rejected: tuple[str, ...] = ()
 
 
 class _Try(NamedTuple):
@@ -61,6 +65,7 @@ class Whisper:
         network = Int8Whisper(model) if in_int8 else BatchedWhisper(model)
         self._decoder = Decoder(network, model.generation_config, model.device)
         shortest_s = _MIN_TINY_WINDOW_S if model.config.d_model <= _TINY_WIDTH else _MIN_WINDOW_S
+        self._tokens_matching = cache(self._matching)
         self._min_window_s = shortest_s if short_window else WINDOW_S
 
     def knows(self, language: str) -> bool:
@@ -78,9 +83,24 @@ class Whisper:
                 if not clip.is_rough and (clip.prompt or window_s < WINDOW_S) and _looks_wrong(decoded, clip):
                     tries[index] = _Try(clip._replace(prompt="", draft=text), window_s if clip.prompt else WINDOW_S)
                 else:
-                    found[index] = Judgement(None, text if complete else without_loop(text), is_mumble)
+                    text = without_loop(text) if not complete or is_too_long(text, len(clip.samples) / RATE) else text
+                    again = heard_again(text, clip.rejected, partial(self._readings, clip))
+                    found[index] = Judgement(None, again, is_mumble and again == text)
                     del tries[index]
         return [found[index] for index in range(len(clips))]
+
+    def _readings(self, clip: Clip, view: View) -> list[tuple[float, str]]:
+        task = self._task(
+            Clip(clip.samples, clip.language, view.prompt), max(self._window_s_for(clip), view.min_window_s)
+        )
+        readings = self._decoder.readings(task, self._tokens_matching(view.token_pattern), view.readings)
+        return [(logprob, str(self._processor.decode(tokens))) for logprob, tokens in readings]
+
+    def _matching(self, pattern: str) -> dict[int, str]:
+        """Each token whose text matches, with its letters and digits."""
+        texts = (text.replace("Ġ", " ") for text in self._processor.tokenizer.convert_ids_to_tokens(range(self._end)))
+        matches = re.compile(pattern).fullmatch
+        return {token: text.strip(" -.,") for token, text in enumerate(texts) if matches(text)}
 
     def _window_s_for(self, clip: Clip) -> int:
         shortest_s = self._min_window_s * (2 if clip.is_rough else 3) // 3
@@ -116,7 +136,7 @@ class Whisper:
 
 def _looks_wrong(decoded: _Decoded, clip: Clip) -> bool:
     text, prompt = decoded.text, clip.prompt
-    if not text and len(clip.samples) > _LONGEST_NOISE_S * RATE:
+    if (not text and len(clip.samples) > _LONGEST_NOISE_S * RATE) or is_too_long(text, len(clip.samples) / RATE):
         return True
     repeats = _REPETITION.search(" ".join(re.findall(r"[^\W\d]+" if prompt else r"\w+", text.lower())))
     return bool(not decoded.complete or repeats or (prompt and (echoes(text, prompt) or not re.search(r"\w", text))))

@@ -146,7 +146,7 @@ RULES: Rules = (
         rf"(?<![\w.,:$€£-])(?:\d{{3}}-(?!\d+00\b)\d{{4}}|0\d{{2,}}(?: \d{{3,}})*|{_LONG_DIGITS}){_NOT_IN_NUMBER}",
         _phone,
     ),
-    (r"(?<![\w-])[A-Z](?:-[A-Z]){2,}(?![\w-])", lambda match: _spelled(match[0])),
+    (r"(?<![\w-])[A-Z](?:-[A-Z])+(?![\w-])", lambda match: _spelled(match[0])),
     (r"(?<![\w.,-])[A-Z\d]+(?:-[A-Z\d]+)*(?![\w:])", _mixed_code),
     (rf"({_BEFORE_CODE}) [\"'*#]*(\d{{3,}}(?:-\d+)*){_NOT_IN_NUMBER}{_COUNTED}", lambda m: f"{m[1]} {_spelled(m[2])}"),
     (rf"\b({_YEAR})[-\u2013]({_YEAR})\b", lambda match: f"{_year(match[1])} to {_year(match[2])}"),

@@ -16,7 +16,7 @@ from stayline_worker.session.input.pauses import Pauses
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.needs import FollowSpeech, JudgeExcerpt, ScoreAudio, Speculate, TranscribeTurn, Utterance
-from stayline_worker.session.output import fillers, heard, playout, requests
+from stayline_worker.session.output import confirming, fillers, heard, pending_call, playout, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -81,6 +81,7 @@ class Detection:
 
     def _begin_speech(self, vad: TurnDetection) -> None:
         if self._may_be_backchannel(vad) or heard.is_uninterruptible(self._data):
+            pending_call.note_speech(self._data)
             self._open.move("overlap", self._data.new_id("item"))
             if self._data.config.capabilities.judges_turns:
                 self._open.note_speech(voiced_ms=max(vad.min_speech_duration_ms, 1))
@@ -125,6 +126,8 @@ class Detection:
         data, config = self._data, self._data.config
         wanted = isinstance(vad, SemanticVad) or (config.duplex and config.overlap_policy == "auto")
         if not (wanted and config.capabilities.judges_turns and heard.assistant_has_floor(data)) or config.streaming:
+            return False
+        if confirming.has_played_values(data):  # A short "yes" is then the answer to the read-back.
             return False
         return heard.progress(data, heard.speaking(data) or "").played_ms >= _SETTLED_REPLY_MS
 
@@ -179,7 +182,12 @@ class Detection:
         if not (vad and vad.create_response and judgement and judgement.transcript is not None):
             return None
         is_whole_input = not (data.notes.typed or data.notes.hinted or data.state.turns or self._open.is_withheld)
-        is_due = is_whole_input and requests.may_start_early(data) and self.pauses.may_end_soon(vad)
+        is_due = (
+            is_whole_input
+            and not data.notes.pending
+            and requests.may_start_early(data)
+            and self.pauses.may_end_soon(vad)
+        )
         return Speculate(pause) if is_due and (pause := self.pauses.present) else None
 
     def speculative_request(self, _: Speculate) -> Request:

@@ -1,10 +1,13 @@
-"""A phone's keys. Each is an event. For a model that hears them, those pressed in a row are also one message."""
+"""The caller's keys. Each is an event, and those pressed in a row are also one message.
+
+On a phone call they become a message only if the agent `hears_keys`, or while a read-back awaits its answer.
+"""
 
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands, events
 from stayline.domain.limits import MAX_KEYS
 from stayline_worker.session.input import notes
-from stayline_worker.session.output import heard
+from stayline_worker.session.output import confirming, heard
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -19,7 +22,7 @@ class Keypad:
     def press(self, command: commands.PressKey) -> None:
         data, state = self._data, self._data.state
         data.emit(events.KeyPressed(command.key, command.received_at))
-        if not (data.config.phone and data.config.phone.hears_keys):
+        if data.config.phone and not (data.config.phone.hears_keys or confirming.awaits_answer(data) or state.keys):
             return
         if not heard.is_uninterruptible(data):
             self._responses.interrupt("turn_detected")
@@ -49,5 +52,5 @@ class Keypad:
         keys, state.keys, state.keys_due_ms = state.keys, "", 0
         if state.closed:
             return
-        notes.add_message(data, "user", f"(Pressed on the keypad: {keys.removesuffix('#') or '#'})")
+        notes.add_message(data, "user", confirming.KEYS.format(keys.removesuffix("#") or "#"))
         self._responses.answer()

@@ -13,7 +13,7 @@ from stayline_worker.session.input import overlap
 from stayline_worker.session.input.following import Following
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.needs import TranscribeTurn, Utterance
-from stayline_worker.session.output import heard, prompt, requests
+from stayline_worker.session.output import heard, pending_call, prompt, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import held_turns
 from stayline_worker.session.state.data import SessionData
@@ -90,6 +90,7 @@ class Turns:
                 self.begin_speech(start)
 
     def begin_speech(self, start: int) -> None:
+        pending_call.note_speech(self._data)
         self._announce("speak", self._data.new_id("item"), start)
 
     def announce_withheld(self) -> None:
@@ -261,7 +262,13 @@ class Turns:
         if not config.capabilities.takes_hints:
             return Utterance(pcm, asked.language)
         draft = "" if start is None else self.following.draft_for(start)
-        hints = Hints(asked.prompt, asked.keywords, prompt.last_question(self._data), draft)
+        hints = Hints(
+            asked.prompt,
+            asked.keywords,
+            prompt.last_question(self._data),
+            draft,
+            pending_call.rejected_dictation(self._data),
+        )
         return Utterance(pcm, asked.language, hints)
 
     def receive_transcript(self, need: TranscribeTurn, result: str | Problem) -> None:

@@ -29,6 +29,12 @@ def request_for(config: Config, *, is_first: bool) -> Json:
     return request | given
 
 
+def confirm_by_name(config: Config) -> dict[str, str]:
+    """The `confirm` of each of the backend's functions and MCP servers, which a job's request has no place for."""
+    tools = (tool for tool in request_for(config, is_first=False)["tools"] if tool.get("confirm"))
+    return {tool.get("server_label") or tool.get("name", ""): tool["confirm"] for tool in tools}
+
+
 def unseen(data: SessionData, seen_id: str | None) -> list[Item]:
     """The items since the backend last looked, up to the caller's last words. Later ones only bridge the wait."""
     items = list(data.conversation)[

@@ -41,7 +41,9 @@ def emit(
 
     progress, in_history = heard.progress(data, response.item_id), heard.in_history(data, response.item_id)
     done = events.ResponseDone(response.id, settings, status, tuple(output), response.usage, progress, in_history)
-    data.emit(replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics))
+    data.emit(
+        replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics, input_ms=data.input_ms)
+    )
     return output
 
 

@@ -13,17 +13,20 @@ from msgspec.structs import replace
 
 from stayline.domain import events, facts
 from stayline.domain.errors import Problem, Refusal
+from stayline.domain.held_calls import HELD_CALLS, HeldCall
 from stayline.domain.items import BACKEND, DELEGATE, FunctionOutput, McpCall, Message, is_delegation
 from stayline.domain.limits import KIB, MAX_QUEUED_BYTES, MAX_QUEUED_ITEMS, MAX_TEXT_CHARS
 from stayline.domain.validation import Json, shorten
 from stayline.values.calendar import now_by
+from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import RunJob
-from stayline_worker.session.output import backend_input, cues
+from stayline_worker.session.output import backend_input, confirming, cues, pending_call
 from stayline_worker.session.output.delegation_policy import is_busy, is_job, takes_every_turn
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Cue, Work
 
 _HOLDING_PHRASE, _APOLOGY = "One moment.", "Sorry, that did not work."
+_HELD = "Not done yet: the caller has to confirm the details first."
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _CALLS = ("function_call", "custom_tool_call")
 
@@ -55,6 +58,11 @@ def begin(data: SessionData, response_id: str, *, has_spoken: bool) -> None:
             cues.add(data, Cue("holding", text, data.now_ms + (config.delegation.acknowledgement_delay_ms or 0)))
 
 
+def approve(data: SessionData, calls: Sequence[ToolCall]) -> None:
+    """The caller has agreed to these calls of the backend's. Its next delegation makes them as they stand."""
+    _update(data, approved=(*data.notes.work.approved, *((each.name, each.arguments) for each in calls)))
+
+
 def _open(data: SessionData, response_id: str = "", *, is_clients: bool = False) -> None:
     if data.notes.work.calls:
         _settle(data, error="The application has not answered the backend's calls.")
@@ -83,6 +91,9 @@ def _start_round(data: SessionData) -> None:
     shown = [each for each in said if not (work.seen_id and takes_every_turn(data.config) and _is_voices(each))]
     backend_input.extend(data, [*backend_input.as_input(shown), *_answers(data), *work.queued])
     request = backend_input.request_for(data.config, is_first=not work.calls)
+    if not work.calls:
+        request["approved"] = work.approved
+        _update(data, approved=())
     _update(data, round_id=data.new_id("round"), request=request, calls=(), queued=(), continues=False)
     _update(data, seen_id=said[-1].id if said else work.seen_id)
     data.state.job_cursor = 0
@@ -155,7 +166,8 @@ def due(data: SessionData) -> RunJob | None:
 def request(data: SessionData, _: RunJob) -> Json:
     """A request of the Responses API, with the fields of `DelegatingCall`."""
     now = now_by(data.config.clock, data.notes.runtime)
-    ours = {"check_arguments": data.config.check_arguments, "now": now and now.isoformat()}
+    ours: Json = {"check_arguments": data.config.check_arguments, "now": now and now.isoformat()}
+    ours |= {"is_spoken": confirming.is_spoken(data), "confirm": backend_input.confirm_by_name(data.config)}
     return data.notes.work.request | {"input": list(data.notes.backend_input)} | ours
 
 
@@ -174,18 +186,19 @@ def receive(data: SessionData, need: RunJob, result: Sequence[Json] | Problem) -
             _announce(data, event["response"]["id"])
             data.facts.append(facts.Milestone(data.now_ms, "response_began", event["response"]["id"]))
         data.state.job_cursor += 1
+        held = event["response"].pop(HELD_CALLS, []) if event["type"] in _ENDINGS else []
         data.emit(events.BackendEvent(None if work.is_clients else work.item_id, event))
         if event["type"] == "response.output_item.done" and _is_call(event["item"]):
             _update(data, calls=(*work.calls, event["item"]["call_id"]))
         elif event["type"] in _ENDINGS:
-            _end_round(data, event["response"])
+            _end_round(data, event["response"], msgspec.convert(held, list[HeldCall]))
 
 
 def _is_call(item: Json) -> bool:
     return item["type"] in _CALLS and item["status"] == "completed"
 
 
-def _end_round(data: SessionData, response: Json) -> None:
+def _end_round(data: SessionData, response: Json, held: list[HeldCall]) -> None:
     used, error = response["usage"], response["error"]
     usage = events.Usage(used["input_tokens"], used["output_tokens"], used["input_tokens_details"]["cached_tokens"])
     ended = facts.ResponseEnded(data.now_ms, response["id"], response["status"], error and error["reason"], usage, True)
@@ -198,6 +211,11 @@ def _end_round(data: SessionData, response: Json) -> None:
     if error or not (words or data.notes.work.calls or response["status"] == "completed"):
         message = error["message"] if error else "The backend's response was cut short."
         _fail(data, message, was_refused=bool(error) and error["type"] == "invalid_request_error")
+    elif held:
+        _settle(data, output=_HELD)
+        _go_on(data)
+        if not is_busy(data):  # If it is, the caller has said more, and the backend will write its calls anew.
+            pending_call.propose(data, held, is_delegated=True)
     elif data.notes.work.calls:
         _await_outputs(data, [each for each in output if _is_call(each)])
     else:
@@ -234,7 +252,11 @@ def _fail(data: SessionData, message: str, *, was_refused: bool) -> None:
 def _go_on(data: SessionData) -> None:
     """Where the backend gets every turn, it also gets those that came while it worked: one may be a correction."""
     work = data.notes.work
-    again = work.again or (takes_every_turn(data.config) and bool(backend_input.unseen(data, work.seen_id)))
+    again = (
+        work.again
+        or work.approved
+        or (takes_every_turn(data.config) and bool(backend_input.unseen(data, work.seen_id)))
+    )
     if is_job(data.config) and (again or work.continues):
         _open(data, is_clients=not again)
 
@@ -251,4 +273,6 @@ def _settle(data: SessionData, *, output: str | None = None, error: str | None =
         previous_id = data.conversation.previous_id(item.id)
         data.emit(events.McpCallChanged("", item, previous_id, 0, "failed" if error else "completed"))
     queued = tuple(item for item in work.queued if item not in given)
-    data.notes.work = Work(queued=queued, continues=work.continues, again=work.again, seen_id=work.seen_id)
+    data.notes.work = Work(
+        queued=queued, continues=work.continues, again=work.again, seen_id=work.seen_id, approved=work.approved
+    )

@@ -74,7 +74,10 @@ def with_served_tools(data: SessionData, config: Config, *, may_delegate: bool =
     config = delegation_policy.for_voice(config, may_delegate=may_delegate)
     if not (config.mcp_servers or config.phone):
         return config
-    served = (Tool(name, entry["description"], entry["input_schema"]) for name, _, entry in _offered(data, config))
+    served = (
+        Tool(name, entry["description"], entry["input_schema"], server.confirm, served_tools.is_read_only(entry))
+        for name, server, entry in _offered(data, config)
+    )
     return replace(config, tools=(*config.tools, *served, *phone_tools.offered(config)))
 
 

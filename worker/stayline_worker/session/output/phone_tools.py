@@ -36,7 +36,9 @@ def offered(config: Config) -> list[Tool]:
         described = "".join(f" {each.name}: {each.description}" for each in targets if each.description)
         to = {"type": "string", "enum": [each.name for each in targets]}
         schema = {"type": "object", "properties": {"to": to}, "required": ["to"]}
-        tools.append(Tool(qualified(LABEL, _TRANSFER), f"Transfer the caller to somebody else.{described}", schema))
+        tools.append(
+            Tool(qualified(LABEL, _TRANSFER), f"Transfer the caller to somebody else.{described}", schema, "never")
+        )
     return [tool for tool in tools if all(tool.name != own.name for own in config.tools)]
 
 

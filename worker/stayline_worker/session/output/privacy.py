@@ -56,6 +56,7 @@ def _censored(data: SessionData, event: events.Event) -> events.Event | None:
             return replace(event, previous_item_id=_shown_id(data, event.previous_item_id))
         case events.ResponseDone(output=output, problem=problem):
             shown = tuple(item for item in output if not is_private(item))
+            event = replace(event, settings=replace(event.settings, read_back=None, unconfirmed=None))
             return replace(event, output=shown, problem=problem and _unexplained(problem), stage_metrics=None)
         case events.Error(to=events.EVERYONE) | events.TranscriptionFailed():
             return replace(event, problem=_unexplained(event.problem))

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from stayline_worker.engine import Message, Request
+import msgspec
+
+from stayline_worker.engine import Message, Request, ToolCall
 from stayline_worker.session.needs import Respond
-from stayline_worker.session.output import delegation_policy, mcp, prompt, speaking
+from stayline_worker.session.output import delegation_policy, mcp, pending_call, prompt, speaking
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
-from stayline_worker.session.state.phases import EndedPhase, ResponsePhase
+from stayline_worker.session.state.phases import EndedPhase, PendingPhase, ResponsePhase
 from stayline_worker.session.state.response import Response
 from stayline_worker.session.state.snapshot import Turn
 
@@ -15,10 +17,18 @@ from stayline_worker.session.state.snapshot import Turn
 LEAD_MS = 3000
 # The slack claimed for work that may be thrown away, which puts it behind replies that a caller is waiting for.
 _SPECULATIVE_SLACK_MS = 250
+# For a read-back by an engine that has no voice apart from its model. What the model then says is checked.
+_SAY_EXACTLY = "(Say exactly the following, and nothing else: {})"
 
 
 def due(data: SessionData) -> list[Respond]:
-    return [need for need in ready(data) if not is_backends(data, need)]
+    return [need for need in ready(data) if not (awaits_step(data, need) or is_backends(data, need))]
+
+
+def awaits_step(data: SessionData, need: Respond) -> bool:
+    """Whether the response may be about the pending call, and so not the model's to make."""
+    response = response_of(data, need) if data.notes.pending else None
+    return response is not None and pending_call.is_undecided(data, response)
 
 
 def is_backends(data: SessionData, need: Respond) -> bool:
@@ -58,9 +68,13 @@ def request(data: SessionData, need: Respond) -> Request:
     assert response is not None
     settings = data.notes.responses[response.id]
     offered = mcp.with_served_tools(data, settings.config, may_delegate=not settings.cue)
+    messages, verbatim = prompt.messages_for(data, response), settings.verbatim
+    if verbatim and not settings.config.capabilities.speaks_verbatim:
+        offered = msgspec.structs.replace(offered, tools=(), tool_choice="none")
+        messages, verbatim = [*messages, Message("user", _SAY_EXACTLY.format(verbatim))], ""
     return Request(
         config=settings.config if response.out_of_band else offered,
-        messages=prompt.messages_for(data, response),
+        messages=messages,
         spoken_text=speaking.text_so_far(data, response),
         spoken_samples=response.sent_samples,
         after_silence=settings.after_silence,
@@ -70,8 +84,15 @@ def request(data: SessionData, need: Respond) -> Request:
         runtime_config=data.notes.runtime,
         # No caller is known to be waiting in silence for a response that is out of band.
         slack_ms=lambda: LEAD_MS if response.out_of_band else playback.unplayed_ms(data.state.playback),
-        verbatim=settings.verbatim,
+        verbatim=verbatim,
+        pending_call=_pending_call(data),
     )
+
+
+def _pending_call(data: SessionData) -> ToolCall | None:
+    pending = data.notes.pending
+    is_open = pending is not None and pending.phase is not PendingPhase.GIVEN_UP and not pending.is_delegated
+    return ToolCall(pending.current.tool.name, pending.current.arguments) if pending and is_open else None
 
 
 def may_start_early(data: SessionData) -> bool:

@@ -20,12 +20,14 @@ from stayline_worker.session.needs import ListTools, ReplyEnd, Respond, RunTool,
 from stayline_worker.session.output import (
     checks,
     closing,
+    confirming,
     cues,
     delegation,
     delegation_policy,
     fillers,
     heard,
     mcp,
+    pending_call,
     phone_tools,
     playout,
     prompt,
@@ -40,6 +42,8 @@ from stayline_worker.session.state.response import Response
 OUTPUT_WAIT_MS = 1000
 # After this long, a response does without the tools of a server that has not listed them yet.
 LISTING_WAIT_MS = 5000
+# The `cue` of a response, and of its message, that speaks of the pending call.
+_READ_BACK = "read_back"
 _CLEAR: events.InterruptReason = "output_audio_buffer_clear"
 
 
@@ -148,7 +152,8 @@ class Responses:
 
     def deadline_ms(self) -> int | None:
         response = self._state.response
-        return (response.held_until_ms if response else self._state.holding_due_ms) or None
+        deadlines = [response.held_until_ms] if response else [self._state.holding_due_ms, self._state.prompt_due_ms]
+        return min(filter(None, deadlines), default=None)
 
     def advance(self) -> None:
         data = self._data
@@ -156,6 +161,11 @@ class Responses:
             self._release_if_ready()
             if holding_phrase := fillers.take_holding_phrase(data):
                 self.start(holding_phrase)
+        if confirming.take_due_prompt(data):
+            is_backends = not confirming.awaits_answer(data)
+            metadata = {"delegation": "result"} if is_backends else None
+            self.start(ResponseConfig(data.config, metadata, after_silence=not is_backends))
+        self.serve_pending_call()
         if data.config.delegation and self._state.response:
             for need in (need for need in requests.ready(data) if requests.is_backends(data, need)):
                 self.receive(need, ReplyEnd(calls=[ToolCall(delegation_policy.TOOL, "{}")]))
@@ -163,6 +173,48 @@ class Responses:
             cues.note_begun(data, cue, (response := self.start(cues.settings_for(data, cue))).id)
             if cue.calls:
                 self.end(response, "completed", calls=[ToolCall(name, given, its) for its, name, given in cue.calls])
+
+    # The pending call
+
+    def serve_pending_call(self) -> None:
+        """Call it after each change. A response that answers a read-back needs no model, as a rule."""
+        data, response = self._data, self._state.response
+        if not (response and data.notes.pending and pending_call.is_undecided(data, response)):
+            return
+        if Respond(response.id, response.revision) in requests.ready(data) and (
+            step := pending_call.step_for(data, response)
+        ):
+            self._take(response, step)
+
+    def _take(self, response: Response, step: pending_call.Step) -> None:
+        data, settings = self._data, self._settings(response)
+        if step.is_delegated:
+            delegation.approve(data, step.calls)
+            self.end(response, "completed", calls=[ToolCall(delegation_policy.TOOL, "{}")])
+            return
+        if step.calls:
+            self.end(response, "completed", calls=step.calls)
+            return
+        config, said = settings.config, speaking.text_so_far(data, response)
+        if said and config.modality == "audio" and not config.capabilities.speaks_verbatim:
+            # Such an engine cannot go on from words that it has spoken, so they get a response of their own.
+            self.end(response, "completed", answers=False)
+            response, said = self.start(ResponseConfig(config)), ""
+            pending_call.move_to(data, response)
+        words = f" {step.say}" if said else step.say
+        if not step.say:
+            settings = replace(settings, config=replace(config, tool_choice="none"))
+        data.notes.responses[response.id] = replace(
+            settings,
+            verbatim=step.say and said + words,
+            cue=_READ_BACK if step.say else "",
+            read_back=step.read_back,
+            unconfirmed=step.unconfirmed,
+        )
+        response.revision += 1
+        if step.say and config.modality == "text":
+            self.receive(need := Respond(response.id, response.revision), Phrase(words, usage=response.usage))
+            self.receive(need, ReplyEnd())
 
     # The engine's reply
 
@@ -175,6 +227,10 @@ class Responses:
                     self.end(response, "incomplete", reason="max_output_tokens")
             case Notice():
                 speaking.add_notice(self._data, response, result)
+            case ReplyEnd(None | CutShort(), calls) if calls and self._settings(response).verbatim:
+                self.end(response, "completed")  # The model was to read a call back, and has made it instead.
+            case ReplyEnd(None | CutShort(), calls) if step := pending_call.hold_back(self._data, response, calls):
+                self._take(response, step)
             case ReplyEnd(None, calls):
                 self.end(response, "completed", calls=calls)
             case ReplyEnd(CutShort(reason), calls):
@@ -246,6 +302,8 @@ class Responses:
     ) -> None:
         """Without `answers`, the caller's turn that is due an answer is left to the response that comes next."""
         data, state, settings = self._data, self._state, self._settings(response)
+        if settings.read_back and not (status == "completed" and pending_call.note_spoken(data, response)):
+            settings = replace(settings, read_back=None)
         response.move("end")
         own = calls if response.out_of_band else delegation_policy.without_own_tool(settings.config, calls)
         delegates, calls = len(own) < len(calls), own

@@ -32,7 +32,9 @@ def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
     has_begun = response.has_message or response.usage.output_tokens
     if not has_begun and (phrase.usage.output_tokens or phrase.text or phrase.audio):
         data.facts.append(Milestone(data.now_ms, "first_token", response.id))
-    response.usage, settings = phrase.usage, data.notes.responses[response.id]
+    settings = data.notes.responses[response.id]
+    # Exact words take no tokens, and may follow a tool call that did.
+    response.usage = phrase.usage if phrase.usage.output_tokens or not settings.verbatim else response.usage
     if phrase.text and len(text_so_far(data, response)) + len(phrase.text) > MAX_TEXT_CHARS:
         return False
     if settings.config.modality == "audio":

@@ -1,9 +1,9 @@
-"""The phases of a turn and of a response, and the legal moves between them. The docs' diagrams are drawn from here.
+"""The phases of a turn, a response and a pending tool call, and their legal moves. The docs' diagrams come from here.
 
 There is always one open turn. When it ends it becomes an ended turn, whose audio is held until it is transcribed and
 answered. Its end may start a response, and the start of the next turn's speech may end that response.
 
-No phase is stored by name. Each is derived from stored fields, which only a move through its table may change.
+A pending call stores its phase by name. The others are derived from stored fields. Only a move may change either.
 """
 
 from collections.abc import Mapping
@@ -84,4 +84,32 @@ RESPONSE = {
     ResponsePhase.STREAM_PENDING: {"speak": ResponsePhase.STREAM_SPEAKING, "end": ResponsePhase.ENDED},
     ResponsePhase.STREAM_SPEAKING: {"end": ResponsePhase.ENDED},
     ResponsePhase.ENDED: {},
+}
+
+
+class PendingPhase(Enum):
+    # The next response reads it back.
+    DUE = "due"
+    AWAITS_YES = "awaits_yes"
+    # The caller has been asked which value is wrong, or for one value.
+    AWAITS_CORRECTION = "awaits_correction"
+    # The model has the caller's last words, which may be a correction or another subject. No yes can make it now.
+    SET_ASIDE = "set_aside"
+    GIVEN_UP = "given_up"
+
+
+_OPEN_MOVES = {
+    "propose": PendingPhase.DUE,
+    "read": PendingPhase.AWAITS_YES,
+    "ask": PendingPhase.AWAITS_CORRECTION,
+    "set_aside": PendingPhase.SET_ASIDE,
+    "give_up": PendingPhase.GIVEN_UP,
+}
+# A pending call is dropped when it is made, cancelled or replaced. It is made only from AWAITS_YES.
+PENDING_CALL = {
+    PendingPhase.DUE: _OPEN_MOVES,
+    PendingPhase.AWAITS_YES: _OPEN_MOVES,
+    PendingPhase.AWAITS_CORRECTION: _OPEN_MOVES,
+    PendingPhase.SET_ASIDE: {move: _OPEN_MOVES[move] for move in ("propose", "read", "set_aside")},
+    PendingPhase.GIVEN_UP: {"propose": PendingPhase.DUE},
 }

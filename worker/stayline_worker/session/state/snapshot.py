@@ -10,9 +10,11 @@ from msgspec import Struct, field
 from stayline.audio.formats import AudioFormat
 from stayline.domain.config import Config, McpServer, ResponseConfig
 from stayline.domain.events import Parting, TurnState
+from stayline.domain.held_calls import HeldCall
 from stayline.domain.items import Message
+from stayline.values.parameters import Path, Value, arguments_of, values_in
 from stayline_worker.session.state.open_turn import OpenTurn
-from stayline_worker.session.state.phases import EndedPhase
+from stayline_worker.session.state.phases import EndedPhase, PendingPhase
 from stayline_worker.session.state.response import Response
 
 
@@ -140,6 +142,8 @@ class State(Struct):
     job_cursor: int = 0
     recording: Recording | None = None
     playout: Playout | None = None
+    # When the caller is prompted about the pending call, if all stays quiet until then.
+    prompt_due_ms: int = 0
 
     @property
     def is_playing(self) -> bool:
@@ -207,6 +211,49 @@ class Work(Struct, frozen=True, omit_defaults=True):
     again: bool = False
     # The last item of the conversation that the backend has been shown.
     seen_id: str | None = None
+    # The name and the arguments of each call that the caller has agreed to, and that a job is to make.
+    approved: tuple[tuple[str, str], ...] = ()
+
+
+class PendingCall(Struct, frozen=True, omit_defaults=True):
+    """The first of some tool calls that has yet to be agreed to, and how its read-back has gone so far."""
+
+    calls: tuple[HeldCall, ...]
+    phase: PendingPhase = PendingPhase.DUE
+    is_delegated: bool = False
+    # Its tool was given for one response, so the session need not have it.
+    has_own_tools: bool = False
+    # The last response that has been looked at. The last that spoke of the call, and the item that this followed.
+    response_id: str = ""
+    spoken_in: str = ""
+    after_id: str | None = None
+    # The part of that response which must have been played for a yes to count, and whether the caller spoke before it.
+    words_to_hear: str = ""
+    is_answered_early: bool = False
+    # The caller has said that it is wrong as it stands.
+    is_refused: bool = False
+    # The last question, the value that it asks for, and the values that the last correction changed.
+    question: str = ""
+    asked: Path = ()
+    changed: tuple[Path, ...] = ()
+    # A value's path for each time that it was asked for or corrected, and the values that were wrong, in lower case.
+    tries: tuple[Path, ...] = ()
+    rejected: tuple[str, ...] = ()
+    # The turns in a row that have brought it no further, and those that have been about something else.
+    stalls: int = 0
+    turns_aside: int = 0
+
+    @property
+    def current(self) -> HeldCall:
+        return next(each for each in self.calls if each.is_read_back)
+
+    @property
+    def values(self) -> list[Value]:
+        return values_in(arguments_of(self.current.arguments), self.current.tool.parameters or {})
+
+    @property
+    def described(self) -> dict[str, Any]:
+        return {"name": self.current.tool.name, "arguments": arguments_of(self.current.arguments)}
 
 
 class Notes(Struct):
@@ -228,3 +275,4 @@ class Notes(Struct):
     work: Work = Work()
     # All that the backend is shown, as items of the Responses API.
     backend_input: tuple[dict[str, Any], ...] = ()
+    pending: PendingCall | None = None

@@ -10,9 +10,11 @@ from transformers import AutoConfig, AutoProcessor, AutoTokenizer
 
 from stayline.domain.validation import Json
 from stayline_worker.models.chat import tagged_calls
+from stayline_worker.models.chat.clock import now_or_servers
 from stayline_worker.models.chat.local import network
 from stayline_worker.models.chat.local.choice import MAY_CALL, MUST_CALL, Choice
 from stayline_worker.models.chat.local.grammar import Grammars
+from stayline_worker.models.chat.local.grounding import Grounding
 from stayline_worker.models.chat.local.prompt_cache import PromptCache, PromptCaches
 from stayline_worker.models.chat.local.prompts import Prompter
 from stayline_worker.models.chat.local.sampling import REPETITION_PENALTY, Sampler
@@ -30,6 +32,8 @@ _OPENING_TAG = re.compile(rf"{tagged_calls.OPEN[:-1]}(>?)$")
 # No spoken reply begins with a brace or a bracket: the model is calling a tool in a syntax of its own.
 _UNTAGGED_CALL = re.compile(r"\s*(\{|\[\s*\{|```)")
 _MARKUP = re.compile(rb"\s*[<{\[`]")
+# A model that is no wider has up to about 3 billion parameters.
+_MAX_SMALL_WIDTH = 2048
 # So many of the likeliest first tokens are checked for being markup.
 _FIRST_TOKENS = 32
 
@@ -58,6 +62,7 @@ class Checkpoint:
         processor = AutoProcessor.from_pretrained(folder) if takes_images else None  # type: ignore[no-untyped-call]
         self.network, config, generation = network.load(folder, runtime, takes_images=takes_images)
         self.limits = _limits_on(runtime)
+        self.is_small: bool = config.hidden_size <= _MAX_SMALL_WIDTH
         self.caches = PromptCaches(self.network, self.limits.cache_bytes)
         stops = generation.eos_token_id
         self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
@@ -78,6 +83,13 @@ class Checkpoint:
         return [texts[each] if each in texts else each.step() for each in generations]
 
 
+def _grounding_for(checkpoint: Checkpoint, request: ChatRequest) -> Grounding | None:
+    call = request.call
+    if not (call and checkpoint.is_small and request.is_english and request.offered and call.config.check_arguments):
+        return None
+    return Grounding(call, now_or_servers(call).date())
+
+
 class Generation:
     """One reply: its prompt, and the tokens that follow it so far.
 
@@ -90,11 +102,16 @@ class Generation:
         max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
         self._images: Json = {}
         self._choice: Choice | None = None
+        self.grounding, offered, must_call = _grounding_for(checkpoint, request), request.offered, request.must_call
+        if self.grounding:
+            corrected = None if request.is_second_try else self.grounding.corrected_tool()
+            offered = [self.grounding.narrowed(tool) for tool in offered if corrected in (None, tool["name"])]
+            must_call = must_call or corrected is not None
         self._speaks_first, self._may_open_with_call = bool(call and tools), False
         if call:
             if tools:
                 tools = (choice := Choice(tools, prompter.encode_raw)).tools
-                self._choice = choice if request.may_call and not (request.must_call or request.said) else None
+                self._choice = choice if request.may_call and not (must_call or request.said) else None
             self._prompt = prompter.prompt(call.config.instructions, call.messages, tools, request.now)
         else:
             self._prompt, self._images = prompter.whole_prompt(request, tools, max_tokens)
@@ -114,12 +131,12 @@ class Generation:
         penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
         self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})
 
-        self._tool_guide = checkpoint.grammars.for_tool_call(request.offered) if request.offered else None
+        self._tool_guide = checkpoint.grammars.for_tool_call(offered) if offered else None
         self._opening_token = prompter.encode_raw(tagged_calls.OPEN)[0]
         self._guide = checkpoint.grammars.for_format(request.response_format) if request.response_format else None
         if self._guide:
             self._guide.feed(self._reply)
-        if request.must_call:
+        if must_call:
             self._enter_tool_call(tagged_calls.OPEN)
 
     @property

@@ -50,6 +50,7 @@ class LocalChat:
         if tool_llm:
             with files.explained("load the model for tools"):
                 self._tool_chat = self._load(tool_llm)
+        self.is_grounded, self.boilerplate = self._tool_chat.is_small, self._tool_chat.prompter.boilerplate
         if name := self._options.vision_model:
             with files.explained(f"load the model {name!r}"):
                 self._image_chat = self._load(files.checkpoint(name))
@@ -105,7 +106,9 @@ class LocalChat:
         yield replace(generation.delta(parser.feed(words) + parser.flush()), reasoning=thoughts)
         complete = generation.complete or parser.has_enough
         for tool_call in parser.calls(complete=complete):
-            yield tool_call
+            # Where the application demands a call, there is no asking for what is missing.
+            grounding = generation.grounding if request.tool_choice == "auto" else None
+            yield await run(partial(grounding.checked, tool_call)) if grounding else tool_call
         if not complete:
             yield CutShort("max_output_tokens")
 

@@ -10,9 +10,10 @@ import msgspec
 import orjson
 
 from stayline.domain.validation import Json
+from stayline.values.parameters import arguments_of
 from stayline_worker.engine import Message, Refusal, Tool
 from stayline_worker.models.chat import tagged_calls, thoughts
-from stayline_worker.models.chat.history import arguments_of, as_chat, in_strict_order
+from stayline_worker.models.chat.history import as_chat, in_strict_order
 from stayline_worker.models.chat.local import images
 from stayline_worker.text import Prompt
 
@@ -56,6 +57,10 @@ class Prompter:
         added = tokenizer.added_tokens_decoder.values()
         markers = [str(token) for token in added if token.special or str(token).startswith("<")]
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
+        # All that a prompt with tools has beside a call's own words.
+        self.boilerplate: str = tokenizer.decode(
+            self.prompt("", [Message("user", "?")], [Tool("probe")]), skip_special_tokens=True
+        )
 
     def _probe_template(self) -> tuple[bool, bool]:
         """Whether the template tells the model to call tools in our syntax, and whether it shows earlier calls so."""

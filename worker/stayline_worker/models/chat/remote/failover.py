@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from stayline_worker.engine import EngineOptions
+from stayline_worker.models.chat import tagged_calls
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest
 from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.models.runtime.fallback import FIRST_WAIT_S, Servers
@@ -11,6 +12,8 @@ from stayline_worker.text import Offer
 
 
 class ChatServers:
+    is_grounded, boilerplate = False, tagged_calls.HOW_TO_CALL
+
     def __init__(self, options: EngineOptions) -> None:
         self._servers = Servers("llm", options, RemoteChat)
 

@@ -1,0 +1,56 @@
+"""What can be known to be wrong with one value, without asking the caller. Each check takes milliseconds at most."""
+
+import contextlib
+import re
+
+import phonenumbers
+import regex
+from email_validator import EmailNotValidError, validate_email
+
+from stayline.values.parameters import Kind, Value
+
+_MAX_PATTERN_CHARS, _PATTERN_WAIT_S = 1000, 0.01
+_HUGE_REPEAT = regex.compile(r"\{\d{3,}|\}\)*\{")
+# The keywords of a schema that a caller can break by misspeaking, and a recognizer by mishearing.
+KEYWORDS = ("pattern", "minLength", "maxLength")
+
+
+def fits_pattern(pattern: object, text: str) -> bool:
+    """A client's pattern must not be able to stall the worker. One that could, or that is no pattern, fits all."""
+    # Compiling has no timeout, and would unroll every repeat.
+    if isinstance(pattern, str) and len(pattern) <= _MAX_PATTERN_CHARS and not _HUGE_REPEAT.search(pattern):
+        with contextlib.suppress(regex.error, TimeoutError, RecursionError):
+            return bool(regex.search(pattern, text, timeout=_PATTERN_WAIT_S))
+    return True
+
+
+def breaks_schema(value: Value) -> bool:
+    """By the `KEYWORDS`, or by the format "email". A tool is never called with such a value."""
+    text, schema = value.value, value.schema
+    if not isinstance(text, str):
+        return False
+    shortest, longest = schema.get("minLength"), schema.get("maxLength")
+    if (isinstance(shortest, int) and len(text) < shortest) or (isinstance(longest, int) and len(text) > longest):
+        return True
+    return not fits_pattern(schema.get("pattern"), text) or (schema.get("format") == "email" and not _is_address(text))
+
+
+def is_implausible(value: Value) -> bool:
+    """Whether it is no phone number or no address, though it should be. The caller may still insist on it."""
+    if value.kind is Kind.EMAIL:
+        return not _is_address(str(value.value))
+    return value.kind is Kind.PHONE and not _is_phone_number(str(value.value))
+
+
+def _is_address(text: str) -> bool:
+    try:
+        validate_email(text, check_deliverability=False, test_environment=True)
+    except EmailNotValidError:
+        return False
+    return True
+
+
+def _is_phone_number(text: str) -> bool:
+    """Without a country's code, it need only be as long as a number in some country."""
+    regions = ["US"] if text.startswith("+") or re.search("[A-Za-z]", text) else ["US", "GB", "DE", "CN", "BR"]
+    return any(phonenumbers.is_possible_number_string(text, region) for region in regions)

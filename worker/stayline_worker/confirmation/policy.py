@@ -1,0 +1,115 @@
+"""Decides whether a tool call is read back before it is made."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cached_property
+
+from stayline.domain.config import Tool
+from stayline.domain.held_calls import HeldCall
+from stayline.values import dictation
+from stayline.values.answers import Answer, answer_in
+from stayline.values.mentions import mentions_in
+from stayline.values.parameters import IDENTIFIERS, Kind, Value, arguments_of, values_in
+from stayline.values.words import Words, letters_and_digits
+from stayline_worker.confirmation import checks, effects
+from stayline_worker.engine import Message
+
+# Of a longer conversation only the end is looked at. An identifier from before that is read back.
+_MAX_CHARS = 64 * 1024
+_MAX_SPOKEN_CHARS = 4096
+
+
+class Transcript:
+    """A conversation, sorted by how far its words can be trusted."""
+
+    def __init__(self, instructions: str, messages: Sequence[Message], *, is_spoken: bool) -> None:
+        self.is_spoken = is_spoken
+        self._instructions, self._messages = instructions, messages
+
+    @cached_property
+    def exact(self) -> Words:
+        """What no recognizer can have misheard: typed words, the application's, and tool calls with their outputs."""
+        texts = []
+        for message in self._messages:
+            if message.role != "assistant":
+                texts.append(message.typed if message.role == "user" else message.text)
+            texts += [call.arguments for call in message.calls]
+        return Words(self._instructions[:_MAX_CHARS] + "\n" + "\n".join(texts)[-_MAX_CHARS:])
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        spoken = " / ".join(each.text for each in self._messages if each.role == "user" and each.text != each.typed)
+        return [letters.lower() for letters in dictation.spellings_in(spoken[-_MAX_SPOKEN_CHARS:])]
+
+    def was_spelled(self, value: Value) -> bool:
+        parts = (value.value, *value.value.split()) if isinstance(value.value, str) else ()
+        return any(letters_and_digits(part) in self._spellings for part in parts)
+
+    def is_exact(self, value: Value) -> bool:
+        if value.kind is Kind.PHONE:
+            return self.exact.has_phone_number(value.value)
+        if value.kind is Kind.NAME and all(map(self.exact.has, value.value.split())):
+            return True
+        return self.exact.has(value.value) or value.value == value.schema.get("default")
+
+    def has_just_confirmed(self, values: Sequence[Value]) -> bool:
+        """Whether the assistant has asked about all these values in its own words, and the caller has said yes."""
+        *_, question, reply = (Message("system", ""), Message("system", ""), *self._messages[-2:])
+        if (question.role, reply.role) != ("assistant", "user") or "?" not in question.text:
+            return False
+        if answer_in(reply.text) is not Answer.YES or not says_all(question.text, values):
+            return False
+        # A name that sounds right can still be spelled wrong.
+        spelled_back = {letters.lower() for letters in dictation.spellings_in(question.text[-_MAX_SPOKEN_CHARS:])}
+        names = (each for each in values if each.kind is Kind.NAME and self.was_spelled(each))
+        return all(spelled_back & set(map(letters_and_digits, (each.value, *each.value.split()))) for each in names)
+
+
+def held(calls: Sequence[tuple[Tool, str]], transcript: Transcript, check_arguments: bool) -> list[HeldCall]:
+    """Each tool with its call's arguments, and with whether that call is to be read back."""
+    return [HeldCall(tool, given, _needs_read_back(tool, given, transcript, check_arguments)) for tool, given in calls]
+
+
+def _needs_read_back(tool: Tool, arguments: str, transcript: Transcript, check_arguments: bool) -> bool:
+    values = values_in(arguments_of(arguments), tool.parameters or {})
+    if tool.confirm == "always" or any(map(checks.breaks_schema, values)):
+        return True
+    if tool.confirm == "never" or not check_arguments or not values:
+        return False
+    if not transcript.is_spoken:
+        doubtful = [each for each in values if each.kind in (Kind.NAME, *IDENTIFIERS) and not transcript.is_exact(each)]
+    elif effects.changes_something(tool):
+        doubtful = values
+    else:
+        dictated = (each for each in values if _is_dictated(each, transcript))
+        doubtful = [each for each in dictated if not transcript.is_exact(each)]
+    return bool(doubtful) and not transcript.has_just_confirmed(doubtful)
+
+
+def _is_dictated(value: Value, transcript: Transcript) -> bool:
+    return value.kind in IDENTIFIERS or (value.kind is Kind.NAME and transcript.was_spelled(value))
+
+
+def says_all(text: str, values: Sequence[Value]) -> bool:
+    """Whether `text` has each of these values, in any spelling."""
+    text = text[-_MAX_SPOKEN_CHARS:]
+    words, mentions, numbers = Words(text), mentions_in(text), dictation.numbers_in(text)
+
+    def says(value: Value) -> bool:
+        kind, characters = value.kind, letters_and_digits(str(value.value))
+        if kind in (Kind.DATE, Kind.TIME):
+            own = mentions_in(value.value)
+            named_days = {
+                (day.month, day.day) for day in mentions.days if day.year in (None, *(d.year for d in own.days))
+            }
+            times = [each.value[0] for each in own.dated if isinstance(each.value, tuple)][:1]
+            return {(day.month, day.day) for day in own.days} <= named_days and set(times) <= mentions.times
+        if kind is Kind.NUMBER:
+            return Decimal(str(value.value)) in mentions.numbers
+        if kind in IDENTIFIERS and characters.isdigit():
+            return any(characters == number.lstrip("+") or str(value.value) == f"+1{number}" for number in numbers)
+        if kind is Kind.BOOLEAN:
+            return words.has(value.label) or not value.value
+        return words.has(value.value) or (kind is Kind.EMAIL and value.value.lower() in dictation.addresses_in(text))
+
+    return all(map(says, values))

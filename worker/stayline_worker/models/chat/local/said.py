@@ -1,0 +1,80 @@
+"""The values of each kind that a caller has given in one turn, in English."""
+
+import re
+from datetime import date
+from functools import cached_property
+
+from rapidfuzz.fuzz import ratio
+
+from stayline.values import dictation
+from stayline.values.mentions import Mentions, mentions_in
+
+_WORD = r"(?!I\b)[A-ZÀ-Þ][\w'-]*[a-zß-ÿ][\w'-]*"
+_NAME = rf"(?:(?:Mr|Mrs|Ms|Dr)\.? )?(?P<name>{_WORD}(?: (?:(?:van|von|de|der|del|la|da|di|bin|al) )*{_WORD}){{0,3}})"
+_INTRODUCED = re.compile(rf"(?i:\b(?:\w*name(?: is|'s|:)|this is|I am|I'm|under(?: the name(?: of)?)?),?) {_NAME}")
+_ANSWERED = re.compile(rf"(?i:(?:(?:yes|no|sure|okay|oh|um|uh|it's|it is|that's|for)\b[ ,.]*)*){_NAME}")
+_NO_NAME = re.compile(r"(?i)(?:yes|no|sure|okay|thanks?|sorry|hello|hi|what|can|could|do|is|my|the|it|that|please)\b")
+# In a sentence with these words, a weekday or a date without its year is a past one.
+_LOOKS_BACK = re.compile(r"(?i)\b(?:last(?! name)|was|were|did|ago|since|born|birth\w*|ordered|placed|bought)\b")
+# Unasked, fewer digits than this are not taken for a phone number.
+_MIN_PHONE_DIGITS, _MIN_ASKED_DIGITS = 7, 3
+_MIN_LIKENESS = 50
+
+
+class Turn:
+    def __init__(self, question: str, text: str) -> None:
+        """`question` is what the assistant said before it."""
+        self.question, self.text = question, text
+
+    @cached_property
+    def mentions(self) -> Mentions:
+        return mentions_in(self.text, loose=True)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each with its spelling applied, if it was spelled too."""
+        is_asked = bool(dictation.ASKS_SPELLING.search(self.question))
+        said = [each["name"] for each in _INTRODUCED.finditer(self.text)]
+        if is_asked and not said and (answer := _ANSWERED.match(self.text.strip())):
+            said = [answer["name"]]
+        said = [name for name in said if not (_NO_NAME.match(name) or mentions_in(name).dated)]
+        is_about_name = said or is_asked or dictation.ASKS_SPELLING.search(self.text)
+        if not is_about_name and re.search("[a-z]{3}", dictation.with_letters(self.text)):
+            return []
+        spelled = [
+            letters.capitalize() for letters in dictation.spellings_in(self.text) if letters not in ("AM", "PM", "OK")
+        ]
+        if not said:
+            return [" ".join(spelled)] if spelled else []
+
+        def as_spelled(word: str) -> str:
+            letters = max(spelled, key=lambda each: ratio(each, word), default=word)
+            is_other = letters.lower() != re.sub(r"\W", "", word.lower())
+            return letters if is_other and ratio(letters.lower(), word.lower()) >= _MIN_LIKENESS else word
+
+        return [" ".join(map(as_spelled, name.split())) for name in said]
+
+    @cached_property
+    def phone_numbers(self) -> list[str]:
+        fewest = _MIN_ASKED_DIGITS if dictation.ASKS_PHONE.search(self.question) else _MIN_PHONE_DIGITS
+        return [
+            digits
+            for digits in dictation.numbers_in(re.sub(r"\d{4}-\d\d-\d\d", "/", self.text))
+            if len(digits) >= fewest
+        ]
+
+    @cached_property
+    def addresses(self) -> list[str]:
+        return dictation.addresses_in(self.text)
+
+    def dates(self, today: date) -> list[str] | None:
+        """None if it has one that could be any of several, such as "next Friday"."""
+        is_past = bool(_LOOKS_BACK.search(f"{self.question} {self.text}" if "birth" in self.question else self.text))
+        days = [day.resolved(today, is_past=is_past) for day in self.mentions.days]
+        lacks_year = any(day.month and not day.year for day in self.mentions.days)
+        return None if None in days or (is_past and lacks_year) else list(map(str, days))
+
+    @property
+    def times(self) -> list[str]:
+        mentions = self.mentions if re.search(r"(?i)\b(?:time|when)\b", self.question) else mentions_in(self.text)
+        return [f"{each:%H:%M}" for each in sorted(mentions.times)]
