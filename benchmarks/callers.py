@@ -79,7 +79,7 @@ def orders(folder: Path, scratch: Path) -> Iterator[dict]:
         yield {
             "session": session,
             "greeting": "What can I get you?",
-            "answers": yes_and_no(folder, index),
+            "answers": [{"when": "tell me", "sound": str(clip)}, *yes_and_no(folder, index)],
             "caller": [{"sound": str(clip)}],
             "expect": [{"called": "order_drink", "with": dict.fromkeys(names) | order, "times": 1}],
         }
@@ -99,13 +99,11 @@ async def main(arguments: argparse.Namespace) -> None:
                 await (await asyncio.create_subprocess_exec(*command, stdout=shown)).wait()
                 runs = orjson.loads((scratch / "report.json").read_bytes())["runs"]
                 counts, extra = Counter(run["outcome"] for run in runs), [run["extra_turns"] for run in runs]
-                outcomes = ", ".join(
-                    f"{counts[name]} {name.replace('_', ' ')}" for name in ("right", "sent_wrong", "unfinished")
+                outcomes = (
+                    f"{counts['right']} right, {counts['sent_wrong']} sent wrong, {counts['unfinished']} unfinished"
                 )
-                print(
-                    f"{task.__name__}, {condition}: of {len(runs)}, {outcomes}; median extra turns {statistics.median(extra):g}",
-                    flush=True,
-                )
+                turns = f"median extra turns {statistics.median(extra):g}"
+                print(f"{task.__name__}, {condition}: of {len(runs)}, {outcomes}; {turns}", flush=True)
 
 
 if __name__ == "__main__":

@@ -30,10 +30,13 @@ AGENT = {
         {
             "type": "function",
             "name": "book_table",
-            "description": "Book a table.",
+            "description": "Book a table, or change the booking that was made in this call.",
             "parameters": {
                 "type": "object",
-                "properties": {"name": {"type": "string"}, "people": {"type": "integer"}},
+                "properties": {
+                    "name": {"type": "string", "description": "The caller's name"},
+                    "people": {"type": "integer", "description": "How many people"},
+                },
                 "required": ["name", "people"],
             },
         }
@@ -51,7 +54,7 @@ def store(statement: str, *values: object) -> None:
         database.execute(statement, values)
 
 
-store("CREATE TABLE IF NOT EXISTS bookings (tool_call_id PRIMARY KEY, name, people)")
+store("CREATE TABLE IF NOT EXISTS bookings (call_id PRIMARY KEY, name, people)")
 store("CREATE TABLE IF NOT EXISTS calls (id PRIMARY KEY, record)")
 
 
@@ -91,30 +94,34 @@ async def attend(call_id: str) -> None:
             if event.get("conversation") == []:
                 await sideband.send({"type": "response.create", "response": {"say": "Blue Door, how can I help?"}})
             elif "conversation" in event:  # What happened before we joined, or while we were away for too long.
-                await answer_tools(sideband, event["conversation"])
+                await answer_tools(sideband, call_id, event["conversation"])
             elif event["type"] == "response.done":
-                await answer_tools(sideband, event["response"]["output"])
+                await answer_tools(sideband, call_id, event["response"]["output"])
 
 
-async def answer_tools(sideband: Call, items: list[dict]) -> None:
+async def answer_tools(sideband: Call, call_id: str, items: list[dict]) -> None:
     answered = {item["call_id"] for item in items if item["type"] == "function_call_output"}
     calls = [item for item in items if item["type"] == "function_call" and item["call_id"] not in answered]
     for call in calls:
-        result = await book_table(call["call_id"], json.loads(call["arguments"]))
+        tool = TOOLS.get(call["name"])
+        result = await tool(call_id, json.loads(call["arguments"])) if tool else {"error": "There is no such tool."}
         output = {"type": "function_call_output", "call_id": call["call_id"], "output": json.dumps(result)}
         await sideband.send({"type": "conversation.item.create", "item": output})
     if calls:
         await sideband.send({"type": "response.create"})
 
 
-async def book_table(tool_call_id: str, wish: dict) -> dict[str, str]:
-    """The tool call's id is the key, so that a backend which is itself restarted cannot book twice."""
+async def book_table(call_id: str, wish: dict) -> dict[str, str]:
+    """A call has one booking. A later one corrects it, and a backend that is itself restarted cannot book twice."""
     if not (isinstance(wish.get("name"), str) and wish.get("people") in range(1, 13)):
         return {"status": "refused", "reason": "A booking needs a name, and is for 1 to 12 people."}
     await asyncio.to_thread(
-        store, "INSERT OR IGNORE INTO bookings VALUES (?, ?, ?)", tool_call_id, wish["name"], wish["people"]
+        store, "INSERT OR REPLACE INTO bookings VALUES (?, ?, ?)", call_id, wish["name"], wish["people"]
     )
     return {"status": "booked"}
+
+
+TOOLS = {"book_table": book_table}
 
 
 @app.post("/webhook", status_code=204)

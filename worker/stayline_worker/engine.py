@@ -185,6 +185,8 @@ class Hints:
     draft: str = ""
     # Values that the caller has said were misheard, in lower case. They may be about to dictate one of them again.
     rejected: tuple[str, ...] = ()
+    # The transcripts of the caller's last turns. One who says the same again has probably been misheard.
+    earlier: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

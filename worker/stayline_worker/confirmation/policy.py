@@ -17,6 +17,7 @@ from stayline_worker.engine import Message
 # Of a longer conversation only the end is looked at. An identifier from before that is read back.
 _MAX_CHARS = 64 * 1024
 _MAX_SPOKEN_CHARS = 4096
+_MAX_LISTED_CHARS = 2
 
 
 class Transcript:
@@ -50,7 +51,11 @@ class Transcript:
             return self.exact.has_phone_number(value.value)
         if value.kind is Kind.NAME and all(map(self.exact.has, value.value.split())):
             return True
-        return self.exact.has(value.value) or value.value == value.schema.get("default")
+        # "1 for cleaning, 2 for ironing" lists the options. A longer identifier in a description is only an example.
+        is_listed = len(str(value.value)) <= _MAX_LISTED_CHARS and Words(str(value.schema.get("description", ""))).has(
+            value.value
+        )
+        return is_listed or self.exact.has(value.value) or value.value == value.schema.get("default")
 
     def has_just_confirmed(self, values: Sequence[Value]) -> bool:
         """Whether the assistant has asked about all these values in its own words, and the caller has said yes."""

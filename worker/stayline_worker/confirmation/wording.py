@@ -19,6 +19,7 @@ OPENING, REOPENING, CORRECTED = "Let me check that.", "Let me read it to the end
 QUESTION, NEUTRAL_QUESTION = "Is that right?", "OK?"
 YES_OR_NO = "Was that right? Please say yes or no."
 YES_OR_NO_BY_KEY = "Was that right? Please say yes or no, or press 1 for yes and 2 for no."
+WHAT_TO_CHANGE = "Sorry. What should I change?"
 CANCELLED = "All right, I have not done that."
 GIVEN_UP = "Sorry, I could not confirm the details, so I have not done that."
 
@@ -123,7 +124,7 @@ def _time(text: str) -> str:
 def which_is_wrong(values: Sequence[Value]) -> str:
     labels = list(dict.fromkeys(f"the {_label(value)}" for value in values))
     if not 1 < len(labels) <= _MAX_LISTED:
-        return "Sorry. What should I change?"
+        return WHAT_TO_CHANGE
     return f"Sorry. Which is wrong: {_either(labels)}?"
 
 

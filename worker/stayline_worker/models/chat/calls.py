@@ -185,6 +185,8 @@ class _Reply:
     async def _question(self, request: ChatRequest, objection: Objection) -> Phrase:
         """It is held until it shows itself to be a question. A small model may say instead that all is done."""
         text, sound, spent = "", b"", self._usage
+        if self._model.is_grounded and request.is_english:  # Its own question may be about anything.
+            return self._phrase(Delta(question_for(objection, self._call.config.tools)), spent, begins=True)
         async with aclosing(self._model.generate(request)) as events:
             async for event in events:
                 if isinstance(event, Delta):

@@ -3,6 +3,7 @@
 No argument is added, changed or left out here. Whether the values are the caller's is settled by reading them back.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,9 @@ from stayline.domain.validation import Json, shorten
 from stayline.values.parameters import Kind, arguments_of, kind_of, label_of, properties_of, required_in
 from stayline_worker.engine import Tool, ToolCall
 from stayline_worker.models.chat import schemas
+
+# Labels that name nobody else, as "patient name" does.
+_OWN = re.compile(r"(?:(?:first|last|full|given|family) )?\w+(?: number| address)?")
 
 
 @dataclass(frozen=True)
@@ -61,14 +65,18 @@ def question_for(objection: Objection, tools: Sequence[Tool]) -> str:
     label = label_of(first)
     if kind_of(label, properties_of(schema).get(first, {})) is Kind.NUMBER and label.endswith(("s", "people")):
         return f"How many {label.removeprefix('number of ').removeprefix('num ')}?"
-    return f"Could you tell me {_listed(objection.missing[:2], schema)}?"
+    return f"Could you tell me {_listed(objection.missing[:2], schema, 'your')}?"
 
 
-def _listed(names: Sequence[str], schema: Json) -> str:
-    *others, last = (f"the {_label(name, properties_of(schema).get(name, {}))}" for name in names)
+def _listed(names: Sequence[str], schema: Json, whose: str = "the") -> str:
+    """`whose` is for a name, a phone number and an address."""
+    *others, last = (_named(name, properties_of(schema).get(name, {}), whose) for name in names)
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _label(name: str, schema: Json) -> str:
+def _named(name: str, schema: Json, whose: str) -> str:
     label = label_of(name)
-    return f"{label} number" if kind_of(label, schema) is Kind.PHONE and "number" not in label else label
+    kind = kind_of(label, schema)
+    is_callers = kind in (Kind.NAME, Kind.PHONE, Kind.EMAIL) and bool(_OWN.fullmatch(label))
+    label += " number" if kind is Kind.PHONE and "number" not in label else ""
+    return f"{whose if is_callers else 'the'} {label}"

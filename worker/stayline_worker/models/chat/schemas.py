@@ -80,5 +80,14 @@ def _tamed(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     has_patterns = "patternProperties" in schema
-    dropped = ("patternProperties", "additionalProperties", "unevaluatedProperties") if has_patterns else ()
+    dropped: tuple[str, ...] = (
+        ("patternProperties", "additionalProperties", "unevaluatedProperties") if has_patterns else ()
+    )
+    if (
+        schema.get("type") == "array"
+        and isinstance(listed := schema.get("enum"), list)
+        and not any(isinstance(each, list) for each in listed)
+    ):
+        # No array could fit this common slip, by which its items are meant.
+        schema, dropped = schema | {"allOf": [{"items": {"enum": listed}}]}, (*dropped, "enum")
     return {key: _tamed(value) for key, value in schema.items() if key != "$schema" and key not in dropped}

@@ -77,13 +77,18 @@ class LocalRecognition:
     async def recognize(
         self, pcm: bytes, language: str | None, hints: Hints, slack_ms: float | None, *, is_rough: bool
     ) -> Judgement:
-        # A dictation that is to be heard again is one piece, whatever its pauses.
-        is_dictation = bool(hints.rejected) and len(pcm) < _MAX_DICTATION_S * 1000 * audio.BYTES_PER_MS
+        # Dictation is one piece, whatever its pauses, so that it can be heard again as a whole.
+        is_asked = "spell" in hints.question.lower()
+        is_short = len(pcm) < _MAX_DICTATION_S * 1000 * audio.BYTES_PER_MS
+        is_dictation = (is_asked or bool(hints.rejected)) and is_short and language in (None, "en")
         parts = await self._scheduler.run(partial(self._split, pcm, at_pauses=not is_dictation), slack_ms=slack_ms)
         batch = _GPU_BATCH if self.on_gpu else 1
         judge = partial(self._scheduler.run_batched, self._model.judge_each, slack_ms=slack_ms, batch=batch)
-        rejected = hints.rejected if is_dictation and language in (None, "en") and not is_rough else ()
-        heard = [await judge(Clip(part, language, as_prompt(hints), hints.draft, is_rough, rejected)) for part in parts]
+        expected: dict[str, Any] = {} if is_rough else {"earlier": hints.earlier}
+        expected |= {"rejected": hints.rejected, "is_spelling_asked": is_asked} if is_dictation and not is_rough else {}
+        heard = [
+            await judge(Clip(part, language, as_prompt(hints), hints.draft, is_rough, **expected)) for part in parts
+        ]
         return heard[0] if len(heard) == 1 else Judgement(None, " ".join(each.transcript or "" for each in heard))
 
     def _split(self, pcm: bytes, *, at_pauses: bool) -> list[audio.Samples]:

@@ -15,7 +15,7 @@ from stayline_worker.models.int8.whisper import Int8Whisper
 from stayline_worker.models.recognition.decoding import Decoder, Decoding, Task
 from stayline_worker.models.recognition.hints import echoes
 from stayline_worker.models.recognition.loops import is_too_long, without_loop
-from stayline_worker.models.recognition.second_hearing import View, heard_again
+from stayline_worker.models.recognition.second_hearing import View, heard_again, window_s_for_repeat
 
 WINDOW_S = 30
 # More tokens than anyone can speak. The limit stops a decoder that has begun to repeat itself.
@@ -46,6 +46,9 @@ class Clip(NamedTuple):
     is_rough: bool = False
     # What it must not be heard as, if it is a spelling or a number.
     rejected: tuple[str, ...] = ()
+    is_spelling_asked: bool = False
+    # The transcripts of the speaker's last turns.
+    earlier: tuple[str, ...] = ()
 
 
 class _Try(NamedTuple):
@@ -82,9 +85,13 @@ class Whisper:
                 text, complete, is_mumble = decoded
                 if not clip.is_rough and (clip.prompt or window_s < WINDOW_S) and _looks_wrong(decoded, clip):
                     tries[index] = _Try(clip._replace(prompt="", draft=text), window_s if clip.prompt else WINDOW_S)
+                elif (wider_s := window_s_for_repeat(text, clip.earlier) or 0) > window_s:
+                    tries[index] = _Try(clip._replace(draft=text, earlier=()), wider_s)
                 else:
                     text = without_loop(text) if not complete or is_too_long(text, len(clip.samples) / RATE) else text
-                    again = heard_again(text, clip.rejected, partial(self._readings, clip))
+                    again = heard_again(
+                        text, clip.rejected, partial(self._readings, clip), is_spelling_asked=clip.is_spelling_asked
+                    )
                     found[index] = Judgement(None, again, is_mumble and again == text)
                     del tries[index]
         return [found[index] for index in range(len(clips))]

@@ -8,12 +8,12 @@ from stayline.domain.errors import Problem, Refusal
 from stayline.domain.facts import CallerSpoke, Milestone
 from stayline.domain.items import Audio, Message, Text
 from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
-from stayline_worker.engine import Hints
 from stayline_worker.session.input import overlap
 from stayline_worker.session.input.following import Following
+from stayline_worker.session.input.hints import hints_for
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.needs import TranscribeTurn, Utterance
-from stayline_worker.session.output import heard, pending_call, prompt, requests
+from stayline_worker.session.output import heard, pending_call, requests
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import held_turns
 from stayline_worker.session.state.data import SessionData
@@ -262,14 +262,7 @@ class Turns:
         if not config.capabilities.takes_hints:
             return Utterance(pcm, asked.language)
         draft = "" if start is None else self.following.draft_for(start)
-        hints = Hints(
-            asked.prompt,
-            asked.keywords,
-            prompt.last_question(self._data),
-            draft,
-            pending_call.rejected_dictation(self._data),
-        )
-        return Utterance(pcm, asked.language, hints)
+        return Utterance(pcm, asked.language, hints_for(self._data, draft))
 
     def receive_transcript(self, need: TranscribeTurn, result: str | Problem) -> None:
         data, turn = self._data, self.due_transcription()

@@ -17,7 +17,7 @@ from stayline.domain.limits import MAX_TRIES
 from stayline.domain.validation import Json
 from stayline.values.answers import Answer, begins_with_no
 from stayline.values.calendar import LANGUAGE
-from stayline.values.parameters import IDENTIFIERS, Kind, Value, arguments_of, with_value
+from stayline.values.parameters import IDENTIFIERS, Kind, Value, arguments_of, properties_of, with_value
 from stayline.values.words import letters_and_digits
 from stayline_worker.confirmation import checks, policy, repair, wording
 from stayline_worker.engine import ToolCall
@@ -199,7 +199,7 @@ def _step_after(data: SessionData, response: Response, reply: Reply) -> Step | N
             return _set_aside(data)
         case Answer.NO:
             _update(data, is_refused=True, stalls=0 if awaits_yes and not pending.is_refused else pending.stalls + 1)
-            return _ask(data, response, _suspects(pending))
+            return _ask(data, response)
     if _update(data, stalls=pending.stalls + 1).stalls >= MAX_TRIES:
         return _give_up(data, response)
     if reply.answer in (None, Answer.NOTHING) and not awaits_yes:
@@ -221,14 +221,14 @@ def _repair(data: SessionData, response: Response, text: str) -> Step | None:
         found := repair.corrections(text, values, named or [each for each in values if each.path == pending.asked])
     ):
         meant = named or [each for each in values if each.kind is Kind.NAME and repair.is_about_letters(text)]
-        return _ask(data, response, meant[:1]) if meant and not repair.has_number(text) else _set_aside(data)
+        return _ask(data, response, meant[0]) if meant and not repair.has_number(text) else _set_aside(data)
     if all(
         letters_and_digits(str(found[each.path])) == letters_and_digits(str(each.value))
         for each in values
         if each.path in found
     ):
         if is_refused:
-            return _ask(data, response, [each for each in values if each.path in found][:1])
+            return _ask(data, response, next(each for each in values if each.path in found))
         found = {}
     arguments = arguments_of(pending.current.arguments)
     for path, value in found.items():
@@ -276,16 +276,16 @@ def _present(data: SessionData, response: Response) -> Step:
         return _give_up(data, response)
     for value in pending.values:
         if checks.breaks_schema(value) or (checks.is_implausible(value) and _key(value) not in pending.rejected):
-            return _ask(data, response, [value], wording.not_valid(value))
+            return _ask(data, response, value, wording.not_valid(value))
     if pending.is_refused:
-        return _ask(data, response, _suspects(pending))
+        return _ask(data, response)
     return _read(data, response, wording.CORRECTED if pending.changed else wording.OPENING)
 
 
 def _read(data: SessionData, response: Response, opening: str) -> Step:
     pending, language = _update(data, asked=(), is_refused=False), _language(data)
     if faulty := [each for each in pending.values if checks.breaks_schema(each)]:
-        return _ask(data, response, faulty[:1], wording.not_valid(faulty[0]))
+        return _ask(data, response, faulty[0], wording.not_valid(faulty[0]))
     values = wording.read_back(pending.current.tool.name, pending.values, pending.changed, language)
     words, question = (
         (f"{opening} {values}", wording.QUESTION) if language == "en" else (values, wording.NEUTRAL_QUESTION)
@@ -295,18 +295,23 @@ def _read(data: SessionData, response: Response, opening: str) -> Step:
     return step._replace(read_back=pending.described)
 
 
-def _ask(data: SessionData, response: Response, suspects: Sequence[Value], opening: str = "") -> Step:
+def _ask(data: SessionData, response: Response, wrong: Value | None = None, opening: str = "") -> Step:
+    """Ask for the value that is `wrong` again. If it is not known which that is, ask which."""
     pending = _pending(data)
+    suspects = [wrong] if wrong else _suspects(pending)
     if _language(data) != "en":
         _set_aside(data)
         return Step()
     if pending.stalls >= MAX_TRIES or (len(suspects) == 1 and pending.tries.count(suspects[0].path) >= MAX_TRIES):
         return _give_up(data, response)
+    may_lack_value = not pending.asked and properties_of(pending.current.tool.parameters or {}).keys() > {
+        each.path[0] for each in pending.values
+    }
     if not suspects:
         _drop_current(data)
         return _then_next(data, response, Step(wording.CANCELLED))
-    if len(suspects) > 1:
-        question = wording.which_is_wrong(suspects)
+    if len(suspects) > 1 or (may_lack_value and not wrong):
+        question = wording.WHAT_TO_CHANGE if may_lack_value else wording.which_is_wrong(suspects)
     else:
         value, tries = suspects[0], pending.tries.count(suspects[0].path)
         if confirming.is_spoken(data):

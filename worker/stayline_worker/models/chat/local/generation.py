@@ -104,9 +104,9 @@ class Generation:
         self._choice: Choice | None = None
         self.grounding, offered, must_call = _grounding_for(checkpoint, request), request.offered, request.must_call
         if self.grounding:
-            corrected = None if request.is_second_try else self.grounding.corrected_tool()
-            offered = [self.grounding.narrowed(tool) for tool in offered if corrected in (None, tool["name"])]
-            must_call = must_call or corrected is not None
+            due = [] if request.is_second_try or request.said or must_call else self.grounding.due_tools()
+            offered = [self.grounding.narrowed(tool) for tool in offered if not due or tool["name"] in due]
+            must_call = must_call or bool(due)
         self._speaks_first, self._may_open_with_call = bool(call and tools), False
         if call:
             if tools:

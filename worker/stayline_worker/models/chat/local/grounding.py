@@ -58,6 +58,8 @@ class Grounding:
         self._today, self._tools = today, {tool.name: tool for tool in call.config.tools}
         self._pending, self._instructions = call.pending_call, call.config.instructions
         self._turns = _turns_in(call.messages)[-_MAX_TURNS:]
+        self._follows_turn = any(each.role == "user" for each in call.messages[-1:])
+        self._is_spoken = any(each.role == "user" and each.text != each.typed for each in call.messages)
         # How many of the turns have come since each tool was last called.
         self._recent = {name: len(_turns_in(_since_call_of(name, call.messages))) for name in self._tools}
         results = [
@@ -80,26 +82,42 @@ class Grounding:
 
     def narrowed(self, tool: Json) -> Json:
         schema = tool.get("parameters") or {}
-        old = arguments_of(self._pending.arguments) if self._pending and self._pending.name == tool["name"] else None
-        recent = self._turns[-1:] if old is not None else self._turns[len(self._turns) - self._recent[tool["name"]] :]
-        return tool | {"parameters": self._narrowed(schema, schema, recent, old, 0)}
+        if not (self._pending and self._pending.name == tool["name"]):
+            recent = self._turns[max(len(self._turns) - self._recent[tool["name"]], 0) :]
+            return tool | {"parameters": self._narrowed(schema, schema, recent, None, 0)}
+        old = arguments_of(self._pending.arguments)
+        if any(turn.is_like(self._turns[-1]) for turn in self._turns[:-1]):
+            # The caller has said it all again, so an option that is not there now was misheard.
+            optional = {name for name, own in properties_of(schema).items() if _options_of(resolved(own, schema))}
+            old = {name: value for name, value in old.items() if name in required_in(schema) or name not in optional}
+        return tool | {"parameters": self._narrowed(schema, schema, self._turns[-1:], old, 0)}
 
-    def corrected_tool(self) -> str | None:
-        """The tool of the pending call, if the caller's last words correct it."""
-        if not (self._pending and self._turns and (tool := self._tools.get(self._pending.name))):
-            return None
-        text, old = self._turns[-1].text, arguments_of(self._pending.arguments)
-        if text.rstrip().endswith("?") and not re.search(
-            r"(?i)\b(?:can|could|may) (?:I|you|we) (?:get|have|make|change)\b", text
-        ):
-            return None
+    def due_tools(self) -> list[str]:
+        """The tools for which the caller's last words are plainly meant. Left alone, the model may just chat."""
+        if not (self._turns and self._follows_turn) or self._turns[-1].is_inquiry:
+            return []
+        if self._pending and (tool := self._tools.get(self._pending.name)):
+            return [tool.name] if self._is_corrected(tool, arguments_of(self._pending.arguments)) else []
+        return [name for name, tool in self._tools.items() if self._is_given_a_value(tool)]
+
+    def _is_corrected(self, tool: Tool, old: Json) -> bool:
         new = properties_of(self.narrowed({"name": tool.name, "parameters": tool.parameters})["parameters"])
         is_unchanged = new.keys() == old.keys() and all(new[name].get("enum") == [old[name]] for name in old)
-        is_asked = "?" not in self._turns[-1].question or "is that right" not in self._turns[-1].question.lower()
-        return tool.name if not is_unchanged or begins_with_no(text) or (is_asked and self._restates(tool)) else None
+        return not is_unchanged or begins_with_no(self._turns[-1].text) or self._is_given_a_value(tool)
 
-    def _restates(self, tool: Tool) -> bool:
-        return bool(self._named(properties_of(tool.parameters or {}), self._turns[-1]))
+    def _is_given_a_value(self, tool: Tool) -> bool:
+        """Whether the caller has answered a question for one of its values, or has named its options aloud."""
+        turn, schema = self._turns[-1], tool.parameters or {}
+        properties = {name: resolved(each, schema) for name, each in properties_of(schema).items()}
+        required = {name: properties.get(name, {}) for name in required_in(schema)}
+        if any(
+            _asks_for(turn.question, name, own) and self._candidates(label_of(name), own, turn)
+            for name, own in required.items()
+        ):
+            return True
+        named = {each.parameter for each in self._named(properties, turn) if each.is_clear and not each.is_refused}
+        # What is spoken is read back, so a caller who has only mentioned them loses nothing.
+        return self._is_spoken and tool.confirm != "never" and (len(named) > 1 or bool(named & required.keys()))
 
     def _narrowed(self, schema: Json, root: Json, recent: list[Turn], old: Json | None, depth: int) -> Json:
         """`old` are the arguments that are being corrected. Within a list there is no telling which item is meant."""
@@ -268,9 +286,14 @@ class Grounding:
         return any(words.has_phone_number(text) for words in (given, notes))
 
     def _askings(self, value: Value) -> int:
-        words = [re.escape(word[:_STEM]) for word in value.label.split() if len(word) > 2]
-        asks = re.compile(rf"(?i)\b(?:{'|'.join([*words, _ASKED_BY.get(value.kind, '(?!)')])})[^.?!]*\?")
-        return sum(bool(asks.search(turn.question)) for turn in self._turns)
+        return sum(_asks_for(turn.question, value.label, value.schema) for turn in self._turns)
+
+
+def _asks_for(question: str, name: str, schema: Json) -> bool:
+    label = label_of(name)
+    words = [re.escape(word[:_STEM]) for word in label.split() if len(word) > 2]
+    asks = re.compile(rf"(?i)\b(?:{'|'.join([*words, _ASKED_BY.get(kind_of(label, schema), '(?!)')])})")
+    return any(asks.search(each) for each in re.findall(r"(?i)[^.?!]*\?|\bplease\b[^.?!]*", question))
 
 
 def _turns_in(messages: Sequence[Message]) -> list[Turn]:

@@ -13,18 +13,29 @@ _WORD = r"(?!I\b)[A-ZÀ-Þ][\w'-]*[a-zß-ÿ][\w'-]*"
 _NAME = rf"(?:(?:Mr|Mrs|Ms|Dr)\.? )?(?P<name>{_WORD}(?: (?:(?:van|von|de|der|del|la|da|di|bin|al) )*{_WORD}){{0,3}})"
 _INTRODUCED = re.compile(rf"(?i:\b(?:\w*name(?: is|'s|:)|this is|I am|I'm|under(?: the name(?: of)?)?),?) {_NAME}")
 _ANSWERED = re.compile(rf"(?i:(?:(?:yes|no|sure|okay|oh|um|uh|it's|it is|that's|for)\b[ ,.]*)*){_NAME}")
+_REQUEST = re.compile(r"(?i)\b(?:(?:can|could|may) (?:I|we|you) (?:get|have|make|change|order)|I(?:'d like| want))\b")
 _NO_NAME = re.compile(r"(?i)(?:yes|no|sure|okay|thanks?|sorry|hello|hi|what|can|could|do|is|my|the|it|that|please)\b")
 # In a sentence with these words, a weekday or a date without its year is a past one.
 _LOOKS_BACK = re.compile(r"(?i)\b(?:last(?! name)|was|were|did|ago|since|born|birth\w*|ordered|placed|bought)\b")
 # Unasked, fewer digits than this are not taken for a phone number.
 _MIN_PHONE_DIGITS, _MIN_ASKED_DIGITS = 7, 3
-_MIN_LIKENESS = 50
+# Of 100: between a name and its spelling, and between a sentence and its repeat.
+_MIN_LIKENESS, _MIN_REPEAT_LIKENESS = 50, 75
 
 
 class Turn:
     def __init__(self, question: str, text: str) -> None:
         """`question` is what the assistant said before it."""
         self.question, self.text = question, text
+
+    @property
+    def is_inquiry(self) -> bool:
+        """Whether it asks about something, and not for something."""
+        return self.text.rstrip().endswith("?") and not _REQUEST.search(self.text)
+
+    def is_like(self, other: "Turn") -> bool:
+        """Whether the two are one sentence, as a recognizer may write it twice."""
+        return len(self.text.split()) > 3 and ratio(self.text.lower(), other.text.lower()) >= _MIN_REPEAT_LIKENESS
 
     @cached_property
     def mentions(self) -> Mentions:

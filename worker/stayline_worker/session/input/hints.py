@@ -1,0 +1,50 @@
+"""What the recognizer is told to expect of the caller's next words."""
+
+import itertools
+from collections.abc import Iterator
+
+from stayline.domain.config import Config, Transcription
+from stayline.domain.items import Message
+from stayline.values.parameters import properties_of, resolved
+from stayline_worker.confirmation.effects import changes_something
+from stayline_worker.engine import Hints
+from stayline_worker.session.output import mcp, pending_call, prompt
+from stayline_worker.session.state.data import SessionData
+
+# Whisper reads 223 tokens of a prompt, and each costs time. Of a longer list it would favour some options over others.
+_MAX_OPTION_CHARS, _MAX_OPTIONS = 600, 500
+# A caller who is not understood says the same again within so many items of the conversation.
+_RECENT_ITEMS = 12
+
+
+def hints_for(data: SessionData, draft: str) -> Hints:
+    asked, config = data.config.transcription or Transcription(), mcp.with_served_tools(data, data.config)
+    recent = itertools.islice(reversed(data.conversation), _RECENT_ITEMS if config.tools else 0)
+    earlier = (item.text for item in recent if isinstance(item, Message) and item.role == "user" and item.audio)
+    return Hints(
+        asked.prompt,
+        (*_vocabulary(config), *asked.keywords),
+        prompt.last_question(data),
+        draft,
+        pending_call.rejected_dictation(data),
+        tuple(filter(None, earlier)),
+    )
+
+
+def _vocabulary(config: Config) -> list[str]:
+    """Enough of the options of the tools that change something to have each of their words once."""
+    seen, kept = set[str](), []
+    for option in itertools.islice(_options(config), _MAX_OPTIONS):
+        if not seen.issuperset(words := option.lower().split()):
+            seen.update(words)
+            kept.append(option)
+    return kept if sum(map(len, kept)) <= _MAX_OPTION_CHARS else []
+
+
+def _options(config: Config) -> Iterator[str]:
+    for tool in filter(changes_something, config.tools):
+        for schema in properties_of(root := tool.parameters or {}).values():
+            listed = resolved(schema, root).get("enum")
+            yield from (
+                each.replace("_", " ") for each in (listed if isinstance(listed, list) else ()) if isinstance(each, str)
+            )
