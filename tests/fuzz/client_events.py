@@ -102,6 +102,7 @@ REALTIME = [
     },
     *({"type": kind, "response_id": "RESPONSE"} for kind in ("response.cancel", "output_audio_buffer.clear")),
     {"type": "session.event_ack", "server_event_seq": 1},
+    {"type": "input_audio_buffer.dtmf", "key": "1"},
 ]
 TRANSCRIPTION = [{"type": "transcription_session.update", "session": _BETA}]
 DUPLEX = [

@@ -68,6 +68,7 @@ class Twilio(TwilioCall):
     def __init__(self, gateways, to=OUR_NUMBER, **form):
         self.gateways, self.handset = list(gateways), Handset()
         super().__init__(PUBLIC_URL, AUTH_TOKEN, to, lambda played: self.handset.exchange(played))
+        del self.form["StaylineTest"]  # No carrier sends it.
         self.form |= form
         self.received, self.streams = [], 0
 

@@ -52,7 +52,9 @@ async def test_news_makes_the_holding_phrase_needless(stack, live):
 
 async def test_a_backend_calls_a_function_and_its_answer_is_spoken(stack, live, api):
     stack.llm.replies = [calls(book={"people": 2}), says("Booked ", "for two.")]
-    await live.start(stack.url, delegation=to_backend(instructions="Take bookings.", tools=[BOOK]))
+    await live.start(
+        stack.url, delegation=to_backend(instructions="Take bookings.", tools=[BOOK | {"confirm": "never"}])
+    )
     live.say(spoken("Book for 2 in Oslo."))
     delegation = (await live.until(DELEGATED))["delegation"]
     call = (await live.until_nested("response.output_item.done"))["item"]
@@ -79,13 +81,13 @@ async def test_a_backend_calls_a_function_and_its_answer_is_spoken(stack, live, 
     assert (kept["name"], kept["output"]) == ("delegate", "Booked for two.")
 
 
-async def test_a_backend_cannot_book_with_a_value_that_nobody_said(stack, live):
-    stack.llm.replies = [calls(book={"phone": "555-123-4567"})] * 2 + [says("What is your number?")]
-    schema = {"type": "object", "properties": {"phone": {"type": "string"}}, "required": ["phone"]}
-    await live.start(stack.url, delegation=to_backend(tools=[BOOK | {"parameters": schema}]))
+async def test_a_backend_cannot_book_with_a_value_that_the_caller_has_not_heard(stack, live):
+    stack.llm.replies = [calls(book={"phone": "555-123-4567"})]
+    await live.start(stack.url, delegation=to_backend(tools=[BOOK]))
     live.say(spoken("Book for 2 in Oslo."))
-    await live.until_said("?")
+    await live.until_said("Phone number: 5 5 5, 1 2 3, 4 5 6 7. Is that right?")
     assert "response.function_call_arguments.done" not in types_of(live.nested)
+    assert "held_calls" not in str(live.events)
 
 
 async def test_a_backend_that_gets_every_turn_gets_one_that_came_while_it_worked(stack, live, gate):

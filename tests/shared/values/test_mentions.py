@@ -36,6 +36,8 @@ def test_dates(text, meant):
         ("07:00", ["07:00"]),
         ("a quarter to one pm", ["12:45"]),
         ("12 am", ["00:00"]),
+        ("2 at night", ["02:00"]),
+        ("10 at night", ["22:00"]),
         ("noon", ["12:00"]),
         ("2026-03-14T09:15:00", ["09:15"]),
         ("I live at 12 Main Street", []),

@@ -1,5 +1,9 @@
 """Which tool calls reach a client, and what a model is told of the time."""
 
+import re
+from dataclasses import replace
+from datetime import date
+
 import orjson
 import pytest
 
@@ -27,28 +31,38 @@ def made(said):
     return [orjson.loads(part.arguments) for part in said if isinstance(part, ToolCall)]
 
 
-@pytest.mark.parametrize("more", [{}, {"note": "By the window", "room": "out", "table": "T9"}])
-async def test_values_that_were_said_pass_in_any_spelling(backend, more):
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"note": "By the window", "room": "out", "table": "T9"},
+        {"size": 40, "email": "ann@example.com", "date": "1958-03-04"},
+        {"note": None, "room": None},
+    ],
+)
+async def test_a_call_that_fits_its_schema_passes_as_it_was_written(backend, more):
     assert made(await reply(backend, calls(book=RIGHT | more), asked=asked())) == [RIGHT | more]
 
 
-@pytest.mark.parametrize(
-    "wrong", [{"name": "John Doe"}, {"name": "Ann Smith"}, {"name": ""}, {"phone": "123-456-7890"}, {"size": 6}]
-)
-async def test_for_one_that_nobody_said_the_caller_is_asked(backend, wrong):
-    said = await reply(backend, calls(book=RIGHT | wrong), says("Say", " that again?", " Booked!"), asked=asked())
+def without(name):
+    return {key: value for key, value in RIGHT.items() if key != name}
+
+
+async def test_for_a_required_value_that_is_missing_the_caller_is_asked(backend):
+    said = await reply(backend, calls(book=without("name")), says("Say", " that again?", " Booked!"), asked=asked())
     assert (made(said), text_of(said)) == ([], "Say that again?")
-    assert f"has not given the {min(wrong)}" in backend.requests[1]["messages"][-1]["content"]
+    assert "has not given the name" in backend.requests[1]["messages"][-1]["content"]
     assert "tools" not in backend.requests[1]
 
 
-async def test_even_by_a_model_that_would_say_that_all_is_done(backend):
-    said = await reply(backend, calls(book=RIGHT | {"phone": "555"}), says("All booked."), asked=asked())
-    assert text_of(said) == "Could you tell me the phone?"
+@pytest.mark.parametrize("words", ["All booked.", "It is booked. Anything else?"])
+async def test_even_by_a_model_that_would_say_that_all_is_done(backend, words):
+    said = await reply(backend, calls(book=without("phone")), says(words), asked=asked())
+    assert text_of(said) == "Could you tell me your phone number?"
 
 
-@pytest.mark.parametrize("wrong", [{"date": "2026-03-14"}, {"time": "18:30"}, {"room": "roof", "size": [2]}])
-async def test_a_miscounted_day_or_a_breach_of_the_schema_is_the_models_to_mend(backend, wrong):
+@pytest.mark.parametrize("wrong", [{"size": "2"}, {"room": "roof", "size": [2]}])
+async def test_a_breach_of_the_schema_is_the_models_to_mend(backend, wrong):
     assert made(await reply(backend, calls(book=RIGHT | wrong), calls(book=RIGHT), asked=asked())) == [RIGHT]
 
 
@@ -58,21 +72,15 @@ async def test_a_call_that_never_fits_fails_the_response(backend):
         await reply(backend, asked=asked())
 
 
-async def test_a_made_up_option_is_left_out_and_a_number_in_quotes_is_mended(backend):
-    written = RIGHT | {"email": "ann@example.com", "size": "2"}
-    assert made(await reply(backend, calls(book=written), asked=asked())) == [RIGHT]
+async def test_but_a_value_that_may_have_been_misheard_is_left_to_the_session(backend):
+    backend.default = calls(find={"zip": "1521"})
+    find = Tool("find", None, {"properties": {"zip": {"pattern": r"^\d{5}$"}}})
+    assert made(await reply(backend, asked=replace(asked(tools=(find,)), conversation_id="c"))) == [{"zip": "1521"}]
 
 
-@pytest.mark.parametrize(("response", "passes"), [("Yes, please.", True), ("No.", False)])
-async def test_the_assistants_own_offer_counts_once_the_caller_agrees(backend, response, passes):
-    later, offered = (Message("assistant", "Would a table for 6 do?"), Message("user", response)), RIGHT | {"size": 6}
-    assert made(await reply(backend, calls(book=offered), asked=asked(*later))) == [offered] * passes
-
-
-@pytest.mark.parametrize("settings", [{"check_arguments": False}, {"tool_choice": "required"}])
-async def test_the_application_can_do_without_the_check(backend, settings):
-    written = RIGHT | {"name": "John Doe"}
-    assert made(await reply(backend, calls(book=written), asked=asked(**settings))) == [written]
+def test_an_enum_on_an_array_is_for_its_items():
+    schema = {"properties": {"a": {"type": "array", "enum": ["x", "y"]}}}
+    assert [len(schemas.faults({"a": [each]}, schema)) for each in "xz"] == [0, 1]
 
 
 async def test_what_has_just_been_done_is_not_done_again(backend):
@@ -82,11 +90,29 @@ async def test_what_has_just_been_done_is_not_done_again(backend):
     assert (made(said), text_of(said)) == ([], "It is booked.")
 
 
-async def test_the_model_is_told_the_date_and_what_the_callers_days_come_to(backend):
+async def test_the_model_is_told_the_date_and_the_days_around_it(backend):
     await reply(backend, asked=asked(clock=Clock("Asia/Tokyo", "2026-03-10T20:00Z")))
-    system, user = (message["content"] for message in backend.requests[0]["messages"])
-    assert system == "Today is Wednesday, March 11, 2026 (2026-03-11). The call began at 05:00."
-    assert "Friday = 2026-03-13" in user
+    system = backend.requests[0]["messages"][0]["content"]
+    assert system.startswith("Today is Wednesday, March 11, 2026 (2026-03-11). The call began at 05:00.")
+    assert re.findall(r"(past|coming) week: .*?Monday (\S{10})", system) == [
+        ("past", "2026-03-09"),
+        ("coming", "2026-03-16"),
+    ]
+
+
+@pytest.mark.parametrize(("tools", "is_told"), [((BOOK,), True), ((), False)])
+async def test_without_a_clock_a_session_with_tools_is_told_the_servers_date(backend, tools, is_told):
+    call = replace(asked(clock=None, tools=tools, instructions="Hi."), runtime_config={"began_at": 1_800_014_400})
+    await reply(backend, asked=call)
+    assert (f"({date.fromtimestamp(1_800_014_400)})" in backend.requests[0]["messages"][0]["content"]) == is_told
+
+
+@pytest.mark.parametrize(
+    "words", ["2 at night", "What did I spend on Monday?", "orders 1041, 1042", "4 8 2 9, R-E-I-D"]
+)
+async def test_and_nothing_else_of_the_callers_words(backend, words):
+    await reply(backend, asked=replace(asked(), messages=[Message("user", words, typed=words)]))
+    assert backend.requests[0]["messages"][-1]["content"] == words
 
 
 async def test_a_server_without_tools_gets_them_in_the_prompt(backend):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stayline.domain.items import Message, item_id_of
 from stayline.values.answers import Answer, answer_in
+from stayline_worker.confirmation import repair
 from stayline_worker.session.output import delegation_policy, heard
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -67,10 +68,13 @@ def reply_to(data: SessionData, pending: PendingCall, last_id: str | None) -> Re
 
 
 def has_plain_answer(data: SessionData) -> bool:
-    """Whether the caller has typed a yes or a no, which is for us and not for a backend."""
+    """Whether the caller has typed an answer to a read-back that is for us, and not for a backend."""
     if (pending := data.notes.pending) is None or not awaits_answer(data):
         return False
-    return reply_to(data, pending, data.conversation.last_id).answer not in (None, Answer.OTHER)
+    reply = reply_to(data, pending, data.conversation.last_id)
+    if reply.answer is Answer.OTHER:
+        return not repair.says_more(reply.text, pending.values)
+    return reply.answer is not None
 
 
 def _has_heard(data: SessionData, pending: PendingCall, *, is_typed: bool) -> bool:

@@ -51,7 +51,9 @@ def for_voice(config: Config, *, may_delegate: bool) -> Config:
     if may_delegate and config.tool_choice != "none" and not takes_every_turn(config):
         can = "".join(f" {_described(tool)}" for tool in _backends_tools(config))
         description = "Hand the caller's request to the backend, to look something up or to get something done."
-        offered = (Tool(TOOL, description + (can and f" It can do this:{can}"), {"type": "object", "properties": {}}),)
+        offered = (
+            Tool(TOOL, description + (can and f" It can do this:{can}"), {"type": "object", "properties": {}}, "never"),
+        )
     return replace(
         config, tools=offered, mcp_servers=(), tool_choice="none" if config.tool_choice == "none" else "auto"
     )

@@ -108,7 +108,8 @@ def propose(data: SessionData, held: Sequence[HeldCall], *, is_delegated: bool =
     elif not _is_rejected(old, new):
         data.notes.pending = replace(new, rejected=old.rejected)
     else:
-        _update(data, "propose", stalls=MAX_TRIES + 1)
+        _update(data, "propose", stalls=MAX_TRIES)
+    _update(data, is_delegated=is_delegated, after_id=data.conversation.last_id)
     return True
 
 

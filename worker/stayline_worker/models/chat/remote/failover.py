@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from stayline_worker.engine import EngineOptions
-from stayline_worker.models.chat import tagged_calls
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest
 from stayline_worker.models.chat.remote.model import RemoteChat
 from stayline_worker.models.runtime.fallback import FIRST_WAIT_S, Servers
@@ -12,7 +11,7 @@ from stayline_worker.text import Offer
 
 
 class ChatServers:
-    is_grounded, boilerplate = False, tagged_calls.HOW_TO_CALL
+    is_grounded, boilerplate = RemoteChat.is_grounded, RemoteChat.boilerplate
 
     def __init__(self, options: EngineOptions) -> None:
         self._servers = Servers("llm", options, RemoteChat)

@@ -18,6 +18,7 @@ from stayline_worker.models.chat.remote.forced_call import forced_call
 from stayline_worker.models.chat.remote.payloads import payloads
 from stayline_worker.models.chat.remote.reply import ReplyReader
 from stayline_worker.models.chat.remote.server import ChatServer
+from stayline_worker.models.chat.tagged_calls import HOW_TO_CALL
 from stayline_worker.models.runtime import endpoint
 from stayline_worker.models.runtime.backend_errors import BackendError
 from stayline_worker.text import Offer, Tokens
@@ -40,6 +41,8 @@ _JOB_PARAMS = {
 
 
 class RemoteChat:
+    is_grounded, boilerplate = False, HOW_TO_CALL
+
     def __init__(self, options: EngineOptions, flag: str = "--llm-url", retries: bool = True) -> None:
         self._server = ChatServer(options, flag, retries)
 
