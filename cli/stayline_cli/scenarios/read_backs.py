@@ -68,7 +68,7 @@ class ReadBacks:
         source = next((line for line in lines if self._has(line, wrong.value)), None)
         if source and self._is_dictated and "keypad" in question and re.fullmatch(r"[\d\W]+", text):
             return Line(keys=re.sub(r"\D", "", text) + "#")
-        if source and self._is_dictated and not source.sound:
+        if source and (self._is_dictated or "spell" in question) and not source.sound:
             return Line(_spelled(text) if re.search("[A-Za-z]", text) else text)
         asked_for = (line for line in lines if any(Words(wrong.label).has(word) for word in as_list(line.when)))
         return source or next(asked_for, None) or next(iter(self._scenario.lines), None)

@@ -16,6 +16,8 @@ MAX_SECRET_USES = 100_000
 MAX_TOOLS = 128
 # How often a caller is asked again for one value, or for a yes or a no, before the tool call is given up.
 MAX_TRIES = 3
+# Nobody can check more values than this by ear. A call with more is given up, if it has to be read back.
+MAX_READ_VALUES = 64
 MAX_MCP_SERVERS = 16
 # A text that is spoken as it stands, and what a recognizer is told to expect.
 MAX_SPEECH_CHARS = 4096

@@ -7,6 +7,7 @@ These readers are generous, so what they find is only a candidate, which the cal
 import re
 import string
 
+from rapidfuzz import fuzz, process
 from text_to_num import alpha2digit
 
 SPELLING_WORDS = dict(
@@ -26,12 +27,12 @@ ASKS_PHONE = re.compile(
 )
 _ASKS_DICTATION = re.compile(r"(?i)\b(?:number|phone|mobile|digits?|code|pin|id|reference|spell\w*|e-?mail|address)\b")
 
-# The word says which letter it is. A recognizer writes the letter itself as "Be", "see" or "Hay", and often wrongly.
-_AS_IN = re.compile(
-    r"(?i)\b(?:[a-z]{1,5}[,.]? (?:as|is) (?:in|an|and|a)|(?P<letter>[a-z]),? (?:for|like)),? (?P<word>[a-z-]+)"
-)
-_SPELLING_WORD = rf"(?:{'|'.join(SPELLING_WORDS.values())}|Alfa|Juliett|Whisky)"
-_SPELLING_WORD_RUN = re.compile(rf"(?i)\b{_SPELLING_WORD}(?:[ ,.-]+(?:double )?{_SPELLING_WORD})+\b")
+# The word says which letter it is. A recognizer writes the letter itself as "Be", "see" or "And", or leaves it out.
+_LETTER_AS_IN = r"(?:(?-i:[A-Za-z][a-z]{0,3})[ ,.-]{1,2})?as ?in|[a-z]{1,4} (?:[hi]?as|is) (?:in|and?|a)"
+_AS_IN = re.compile(rf"(?i)\b(?:{_LETTER_AS_IN}|[a-z],? (?:for|like)),? (?P<word>[a-z-]+)")
+_SPELLING_WORD = re.compile(rf"(?i)\b(?:{'|'.join(SPELLING_WORDS.values())}|Alfa|Juliett|Whisky)\b")
+# Of 100: how like one of those a misheard word among them must be, and a name like its spelling.
+_MIN_LIKENESS = 60
 _GAP = r"[ ,.…-]{1,5}(?:(?i:uh|um|er|dash|hyphen|space|apostrophe)[ ,.…-]{1,5})?"
 _LETTERS = r"(?:(?i:double|triple) )?(?:[A-Z]+|[a-z])(?![\w'])"
 _SPELLING = re.compile(rf"(?<![\w']){_LETTERS}(?:{_GAP}{_LETTERS})*")
@@ -66,13 +67,23 @@ def with_letters(text: str) -> str:
 
     def named_letter(said: re.Match[str]) -> str:
         initial = said["word"][0].upper()
-        is_named = "as in" in said[0].lower() or re.fullmatch(_SPELLING_WORD, said["word"], re.IGNORECASE)
+        is_named = re.search("(?i)as ?in", said[0]) or _SPELLING_WORD.fullmatch(said["word"])
         return initial if is_named or said[0][0].upper() == initial else said[0]
 
-    def initials(run: re.Match[str]) -> str:
-        return re.sub(_SPELLING_WORD, lambda word: word[0][0].upper(), run[0], flags=re.IGNORECASE)
+    def initial(word: re.Match[str]) -> str:
+        nearest = process.extractOne(word[0].title(), SPELLING_WORDS, scorer=fuzz.ratio, score_cutoff=_MIN_LIKENESS)
+        return nearest[2] if nearest else word[0]
 
-    return _SPELLING_WORD_RUN.sub(initials, _AS_IN.sub(named_letter, text))
+    text = _AS_IN.sub(named_letter, text)
+    words, exact = re.findall("[A-Za-z-]{3,}", text), len(_SPELLING_WORD.findall(text))
+    return (
+        re.sub(r"\b(?:[A-Z][a-z-]{2,}|[a-z]{4,})\b", initial, text) if exact >= 2 and 2 * exact >= len(words) else text
+    )
+
+
+def is_by_words(text: str) -> bool:
+    """Whether it may be a spelling with a word for each letter, however badly that was transcribed."""
+    return len(_SPELLING_WORD.findall(text)) + len(re.findall(r"(?i:\b(?:as ?in|[hi]?[ai]s an)\b)|[A-Z]SN", text)) >= 2
 
 
 def joined(run: str) -> str:
@@ -84,7 +95,14 @@ def joined(run: str) -> str:
 
 def spellings_in(text: str) -> list[str]:
     """Each word of two or more letters that was spelled, or that a recognizer wrote in capitals."""
-    return [letters for run in _SPELLING.findall(with_letters(text)) if len(letters := joined(run)) > 1]
+    runs = (_without_the_word_itself(run) for run in _SPELLING.findall(with_letters(text)))
+    return [letters for run in runs if len(letters := joined(run)) > 1]
+
+
+def _without_the_word_itself(run: str) -> str:
+    """A name that is said and then spelled may be written in capitals both times: "NANES, NUNEZ"."""
+    parts = re.fullmatch(r"([A-Z]{3,})[ ,.]+(.+)", run)
+    return parts[2] if parts and fuzz.ratio(parts[1], joined(parts[2])) >= _MIN_LIKENESS else run
 
 
 def numbers_in(text: str) -> list[str]:

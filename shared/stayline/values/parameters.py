@@ -44,7 +44,7 @@ _PHONE = re.compile(r"\b(?:(?:tele|cell)?phone|mobile|cell|tel|fax|(?:callback|c
 _EMAIL = re.compile(r"\be ?mail(?: address)?$")
 _ID = re.compile(r"\b(?:id|identifier|reference|ref|username|pin|iban|ssn|zip|zipcode|postcode|plate)s?$")
 # These also name what is no identifier: the `number` whose root is wanted, or a `language_code`.
-_PERHAPS_ID = re.compile(r"\w (?:number|num|no)s?$|\bcodes?$|\b(?:account|serial|sku)$")
+PERHAPS_ID = re.compile(r"\w (?:number|num|no)s?$|\bcodes?$|\b(?:account|serial|sku)$")
 ISO_DATE = re.compile(
     r"(?P<date>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d)(?::\d\d(?:\.\d+)?)?(?P<zone>Z|[+-][\d:]+)?)?"
 )
@@ -73,7 +73,7 @@ class Value(NamedTuple):
             return declared
         has_digits = bool(re.search(r"\d", text))
         if isinstance(value, int | float):
-            is_identifier = declared in IDENTIFIERS or (_PERHAPS_ID.search(self.label) and len(text) > 3)
+            is_identifier = declared in IDENTIFIERS or (PERHAPS_ID.search(self.label) and len(text) > 3)
             return Kind.CODE if isinstance(value, int) and is_identifier else Kind.NUMBER
         if ISO_DATE.fullmatch(text):
             return Kind.DATE
@@ -85,7 +85,7 @@ class Value(NamedTuple):
             return Kind.TEXT
         if (declared is Kind.NAME and not has_digits) or (declared is Kind.PHONE and has_digits):
             return declared
-        if declared is Kind.CODE or (has_digits and _PERHAPS_ID.search(self.label)):
+        if declared is Kind.CODE or (has_digits and PERHAPS_ID.search(self.label)):
             return Kind.CODE
         return Kind.CODE if declared is not Kind.DATE and _BARE_CODE.fullmatch(text) else Kind.TEXT
 
@@ -111,6 +111,8 @@ def kind_of(label: str, schema: Json) -> Kind:
         return Kind.CODE
     if "integer" in types or "number" in types:
         return Kind.NUMBER
+    if re.search(r"\w number$", label):
+        return Kind.CODE
     if form in ("date", "date-time") or re.search(r"\b(?:date|dob|birthdate|birthday)\b", label):
         return Kind.DATE
     if form == "time" or re.search(r"\btime$", label):

@@ -1,16 +1,17 @@
-"""examples/booking_line, with the real models, from Chromium and from a SIP phone. A sound file is the microphone."""
+"""examples/booking_line, with the real models, from Chromium and from a SIP phone."""
 
 import asyncio
 import contextlib
+import re
 import sqlite3
 import sys
 
 import orjson
 import pytest
-import soundfile
 from playwright.async_api import expect
 
 from stayline import audio
+from stayline.client import connect
 from tests.e2e.real_models.words import word_error
 from tests.support.balancer import balanced
 from tests.support.browser import chromium
@@ -20,10 +21,26 @@ from tests.support.processes import ROOT, Process, free_port, http
 from tests.support.sip import Asterisk, Softphone
 from tests.support.sounds import silence
 from tests.support.waiting import eventually
+from tests.support.wire import user_text
 
 pytestmark = pytest.mark.models
 
-WISH = "Please book a table for four people and my name is Helen Carter."
+(WISH,) = re.findall(r'and say "(.*?)"', (ROOT / "examples/booking_line/README.md").read_text())
+# A microphone that says what `speak` is given, as 24 kHz samples.
+MICROPHONE = """navigator.mediaDevices.getUserMedia = async () => {
+  const context = new AudioContext({ sampleRate: 24000 }), destination = context.createMediaStreamDestination();
+  const silence = new ConstantSourceNode(context, { offset: 0 });
+  silence.connect(destination);
+  silence.start();
+  window.speak = (samples) => {
+    const buffer = new AudioBuffer({ length: samples.length, sampleRate: 24000 });
+    buffer.copyToChannel(new Float32Array(samples), 0);
+    const source = new AudioBufferSourceNode(context, { buffer });
+    source.connect(destination);
+    source.start();
+  };
+  return destination.stream;
+};"""
 
 
 def report_flags(tmp_path, port):
@@ -39,6 +56,20 @@ def start_backend(deployment, gateway, port):
     backend.wait_until(lambda: http(f"http://127.0.0.1:{port}/none")[0] == 404, "the backend")
 
 
+async def until_heard(api, call_id, words):
+    """Wait until the caller has been played a reply that has these words."""
+
+    async def is_played():
+        record = await api.record(call_id)
+        replies = (item for item in record["items"] if item.get("role") == "assistant" and words in words_of(item))
+        return any(
+            item["status"] == "completed" and item["at_ms"] + item["duration_ms"] < record["duration_ms"]
+            for item in replies
+        )
+
+    await eventually(is_played, patience_s=90)
+
+
 async def calls_a_tool(api, call_id):
     return any(item["type"] == "function_call" for item in (await api.record(call_id))["items"])
 
@@ -46,22 +77,31 @@ async def calls_a_tool(api, call_id):
 async def test_the_booking_is_made_once_and_all_is_kept_though_the_gateway_and_the_worker_die(
     deployment, voice, cascade, say, tmp_path
 ):
-    site, clip = f"http://127.0.0.1:{(port := free_port())}", tmp_path / "wish.wav"
-    soundfile.write(clip, audio.to_float(silence(6000) + say(WISH) + silence(1000)), audio.SAMPLE_RATE)
+    site = f"http://127.0.0.1:{(port := free_port())}"
     models = ("--tts-voice", voice, "--turn-model", "none")
     deployment.start(workers=2, engine="cascade", worker_flags=models, gateway_flags=report_flags(tmp_path, port))
     api = Api(gateway := deployment.gateways[0])
     start_backend(deployment, gateway, port)
 
     with contextlib.closing(sqlite3.connect(tmp_path / "bookings.db")) as database:
-        async with chromium(f"--use-file-for-fake-audio-capture={clip}%noloop") as browser:
+        async with chromium() as browser:
             page, frames = await (await browser.new_context(permissions=["microphone"])).new_page(), []
             page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
             database.execute("BEGIN EXCLUSIVE")  # The booking has to wait for this.
+            await page.add_init_script(MICROPHONE)
             await page.goto(site)
             await page.get_by_role("button", name="Call").click()
             await expect(page.get_by_role("listitem").first).to_contain_text("how can I help")
             (call_id,) = await api.ids()
+            turns = {
+                "how can I help": WISH,
+                "people: 4": "No, make it five people.",
+                "people: 5": "Yes, that is right.",
+            }
+            for heard, answer in turns.items():
+                await until_heard(api, call_id, heard)
+                assert not await calls_a_tool(api, call_id)
+                await page.evaluate("(samples) => speak(samples)", audio.to_float(say(answer)).tolist())
             await eventually(lambda: calls_a_tool(api, call_id), patience_s=90)
 
             owner = deployment.redis.client.hget(f"sl:{{0}}:{call_id}", "owner").decode()
@@ -77,7 +117,7 @@ async def test_the_booking_is_made_once_and_all_is_kept_though_the_gateway_and_t
             await expect(page.get_by_role("status")).to_contain_text("has ended the call")
 
         ((kept,),) = await eventually(lambda: database.execute("SELECT record FROM calls").fetchall(), "the webhook")
-        assert database.execute("SELECT name, people FROM bookings").fetchall() == [("Helen Carter", 4)]
+        assert database.execute("SELECT name, people FROM bookings").fetchall() == [("Helen Carter", 5)]
     assert [word for word in ("book_table", "You take bookings") if word in "".join(frames)] == []
 
     record = orjson.loads(kept)
@@ -112,6 +152,11 @@ async def test_a_sip_call_books_the_table_while_every_gateway_and_worker_is_repl
             database.execute("BEGIN EXCLUSIVE")  # The booking has to wait for this.
             phone = deployment.add(Softphone(tmp_path, pbx, silence(6000) + say(WISH) + silence(240_000)))
             (call_id,) = await eventually(api.ids, "the call")
+            await until_heard(api, call_id, "Is that right?")
+            # The softphone can only play a file, so the yes is typed for it.
+            async with connect(balancer.http, api_key=KEY, call_id=call_id) as sideband:
+                await sideband.send(user_text("Yes."))
+                await sideband.send({"type": "response.create"})
             await eventually(lambda: calls_a_tool(api, call_id), patience_s=90)
             for process in (*deployment.gateways, *deployment.workers):
                 process.kill()

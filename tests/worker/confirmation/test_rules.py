@@ -1,10 +1,12 @@
 """Which tools change something, how values are read, and what a dictated correction comes to."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from stayline.domain.config import Tool
 from stayline.values.parameters import Value, values_in
-from stayline_worker.confirmation import checks, effects, repair, wording
+from stayline_worker.confirmation import checks, effects, policy, repair, wording
 from stayline_worker.models.speech.speakable import speakable
 
 
@@ -63,6 +65,9 @@ def test_what_the_model_may_infer_is_not_read():
         ("name", "Núñes", "N U N E Z", "Núñez"),
         ("name", "McDonnald", "m-c-d-o-n-a-l-d", "McDonald"),
         ("name", "Paker", "Be as in Bravo, A as in apple, K for kilo, E, R.", "Baker"),
+        ("name", "Karter", "C as in Charlie, as in Alpha, R as in Romeo, Tea as in Tango, E, R.", "Carter"),
+        ("name", "Miers", "Mike, Yankee, Echo, Romino, Sierra.", "Myers"),
+        ("name", "Nanes", "NANES, NUNEZ.", "Nunez"),
         ("name", "Tim", "Tango India double Mike", "Timm"),
         ("name", "Catherine Lee", "No, with a K.", "Katherine Lee"),
         ("name", "Steven", "It's with a PH.", "Stephen"),
@@ -101,4 +106,25 @@ def test_what_a_library_can_check(key, value, is_implausible):
 
 @pytest.mark.parametrize("pattern", ["^(a|a)+$", "(", "a{99999}{99999}", 5])
 def test_a_pattern_that_would_stall_or_is_none_fits_all(pattern):
-    assert not checks.breaks_schema(Value(("a",), "a" * 60 + "!", {"pattern": pattern}))
+    assert not checks.breaking_schema([Value(("a",), "a" * 60 + "!", {"pattern": pattern})] * 10_000)
+
+
+WORDS = "A b no with a Y two double as in Bravo 0 55 oh + - . , ' @ at dot com dash é ß İ ٣ ² 你 not 2026-02-30 25:61"
+TEXTS = st.lists(st.sampled_from([*WORDS.split(), " ", " ", " "]), max_size=12).map("".join) | st.text(max_size=12)
+KEYS = st.sampled_from(["name", "phone", "email", "order_id", "date", "time", "people", "note", "", "_"])
+
+
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(
+    st.dictionaries(KEYS, TEXTS | st.integers() | st.floats(-1e30, 1e30), max_size=3),
+    TEXTS,
+    st.sampled_from(["en", "xx", "?"]),
+)
+def test_no_value_and_no_answer_is_an_error(arguments, words, language):
+    values = values_in(arguments, {})
+    assert wording.read_back("tool", values, [("name",)], language)
+    assert isinstance(policy.says_all(words, values), bool)
+    assert isinstance(repair.says_more(words, values), bool)
+    for meant in (repair.named_in(words, values), values[:1]):
+        assert repair.corrections(words, values, meant).keys() <= {each.path for each in values}
+    assert all(wording.ask_again(each, 1, has_keypad=checks.is_implausible(each)) for each in values)

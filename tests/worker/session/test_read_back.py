@@ -22,7 +22,7 @@ WEATHER = Tool("get_weather", None, {"type": "object", "properties": {"city": TE
 STATUS = Tool("order_status", None, {"type": "object", "properties": {"order_number": TEXT | {"pattern": r"^\d{5}$"}}})
 HEARD = {"surname": "Miers", "phone": "415-555-0132", "people": 4}
 READ = "Let me check that. Surname: Miers, spelled M-I-E-R-S. "
-READ += "Phone number: 4 1 5, 5 5 5, 0 1 3 2. People: 4. Is that right?"
+READ += "Phone number: 4 1 5, 5 5 5, 0 1 3 2. Number of people: 4. Is that right?"
 
 
 def call(name="book_table", **arguments):
@@ -135,7 +135,7 @@ def test_anything_beside_a_yes_is_for_the_model_and_its_call_is_read_again(words
     caller = read_back().says(words)
     assert (caller.made, caller.request.pending_call) == ([], call(**HEARD))
     caller.model_calls(call(**HEARD | {"people": 5}))
-    assert caller.words.startswith("Let me check again. People: 5. Surname")
+    assert caller.words.startswith("Let me check again. Number of people: 5. Surname")
     assert caller.says("Yes.").made == [("book_table", HEARD | {"people": 5})]
 
 
@@ -371,10 +371,19 @@ def test_a_model_that_has_to_say_the_read_back_itself_is_checked(people, is_made
     assert (bool(caller.read), bool(caller.says("Yes.").made)) == (is_made, is_made)
 
 
+def test_a_model_that_hears_audio_waits_for_the_words_of_the_answer():
+    assert read_back({"needs_words": False}, hears_audio=True).says("Yes.").made == [("book_table", HEARD)]
+
+
+def test_more_values_than_anyone_could_check_are_not_read_and_not_sent():
+    caller = Caller().says("A table.").model_calls(call(seats=list(range(20_000))))
+    assert (bool(caller.done.settings.unconfirmed), caller.says("Yes.").made) == (True, [])
+
+
 def test_in_another_language_only_the_values_are_read_and_the_model_takes_a_no():
     fields = {"transcription": Transcription(language="es-MX")}
     caller = Caller(**fields).says("Una mesa.").model_calls(call(people=4, date="2026-05-08"))
-    assert caller.words == "People: 4. Date: viernes, 8 de mayo de 2026. OK?"
+    assert caller.words == "Number of people: 4. Date: viernes, 8 de mayo de 2026. OK?"
     assert caller.says("Sí, por favor.").made
     assert read_back(**fields).says("No.").request.verbatim == ""
 

@@ -1,34 +1,42 @@
-"""What can be known to be wrong with one value, without asking the caller. Each check takes milliseconds at most."""
+"""What can be known to be wrong with a value, without asking the caller. Each check takes milliseconds at most."""
 
 import contextlib
 import re
+from collections.abc import Sequence
 
 import phonenumbers
 import regex
 from email_validator import EmailNotValidError, validate_email
 
+from stayline.domain.limits import MAX_READ_VALUES
+from stayline.domain.validation import Json
 from stayline.values.parameters import Kind, Value
 
 _MAX_PATTERN_CHARS, _PATTERN_WAIT_S = 1000, 0.01
 _HUGE_REPEAT = regex.compile(r"\{\d{3,}|\}\)*\{")
-# The keywords of a schema that a caller can break by misspeaking, and a recognizer by mishearing.
-KEYWORDS = ("pattern", "minLength", "maxLength")
 
 
 def fits_pattern(pattern: object, text: str) -> bool:
-    """A client's pattern must not be able to stall the worker. One that could, or that is no pattern, fits all."""
+    """A client's pattern must not be able to stall the worker, so a slow one raises `TimeoutError`."""
     # Compiling has no timeout, and would unroll every repeat.
     if isinstance(pattern, str) and len(pattern) <= _MAX_PATTERN_CHARS and not _HUGE_REPEAT.search(pattern):
-        with contextlib.suppress(regex.error, TimeoutError, RecursionError):
+        with contextlib.suppress(regex.error, RecursionError):
             return bool(regex.search(pattern, text, timeout=_PATTERN_WAIT_S))
     return True
 
 
-def breaks_schema(value: Value) -> bool:
-    """By the `KEYWORDS`, or by the format "email". A tool is never called with such a value."""
-    text, schema = value.value, value.schema
-    if not isinstance(text, str):
-        return False
+def breaking_schema(values: Sequence[Value]) -> list[Value]:
+    """The texts that are too short, too long, not of their pattern, or no address. A mishearing can cause each."""
+    with contextlib.suppress(TimeoutError):
+        return [
+            each
+            for each in values[:MAX_READ_VALUES]
+            if isinstance(each.value, str) and _breaks(each.value, each.schema)
+        ]
+    return []
+
+
+def _breaks(text: str, schema: Json) -> bool:
     shortest, longest = schema.get("minLength"), schema.get("maxLength")
     if (isinstance(shortest, int) and len(text) < shortest) or (isinstance(longest, int) and len(text) > longest):
         return True

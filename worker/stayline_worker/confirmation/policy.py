@@ -77,7 +77,7 @@ def held(calls: Sequence[tuple[Tool, str]], transcript: Transcript, check_argume
 
 def _needs_read_back(tool: Tool, arguments: str, transcript: Transcript, check_arguments: bool) -> bool:
     values = values_in(arguments_of(arguments), tool.parameters or {})
-    if tool.confirm == "always" or any(map(checks.breaks_schema, values)):
+    if tool.confirm == "always" or checks.breaking_schema(values):
         return True
     if tool.confirm == "never" or not check_arguments or not values:
         return False

@@ -17,6 +17,8 @@ from stayline_worker.confirmation import checks
 # Of 100. A dictation that is less like a value is taken for it only if the caller has been asked for that value.
 _MIN_LIKENESS = 50
 _MAX_CHARS = 1000
+# One word that is hard to hear, such as the name of a drug, may have been written as so many.
+MAX_SPELLED_WORDS = 3
 # Other words by which callers refer to a value of some kind.
 _SYNONYMS = {Kind.NAME: "name surname spelling", Kind.PHONE: "phone telephone number", Kind.CODE: "number code"}
 _SYNONYMS |= {Kind.EMAIL: "email mail address", Kind.DATE: "date day", Kind.TIME: "time"}
@@ -132,7 +134,7 @@ def _laid_out(value: Value, characters: str) -> object:
         forms.insert(0, re.sub(r"[^\W_]", lambda _: next(new), old))
     if len(characters) == 10:
         forms += [f"{characters[:3]}-{characters[3:6]}-{characters[6:]}", f"+1{characters}"]
-    return next((form for form in forms if not checks.breaks_schema(value._replace(value=form))), forms[0])
+    return next((form for form in forms if not checks.breaking_schema([value._replace(value=form)])), forms[0])
 
 
 def _respelled(value: Value, letters: str) -> str | None:
@@ -149,6 +151,8 @@ def _respelled(value: Value, letters: str) -> str | None:
     start, end = max(spans, key=likeness)
     if likeness((start, end)) >= _MIN_LIKENESS:
         return str(value.value[:start] + _with_letters(old[start:end], letters) + value.value[end:])
+    if value.kind is Kind.TEXT and len(old.split()) <= MAX_SPELLED_WORDS:
+        return letters.capitalize() if old[0].isupper() else letters.lower()
     return letters.capitalize() if value.kind is Kind.NAME and len(spans) == 1 else None
 
 

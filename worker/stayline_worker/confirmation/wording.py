@@ -14,6 +14,7 @@ from babel.dates import format_date
 
 from stayline.values.dictation import SPELLING_WORDS
 from stayline.values.parameters import CLOCK_TIME, ISO_DATE, Kind, Path, Value, label_of
+from stayline_worker.confirmation.repair import MAX_SPELLED_WORDS
 
 OPENING, REOPENING, CORRECTED = "Let me check that.", "Let me read it to the end.", "Let me check again."
 QUESTION, NEUTRAL_QUESTION = "Is that right?", "OK?"
@@ -51,6 +52,8 @@ def _title(value: Value) -> str:
 
 
 def _label(value: Value) -> str:
+    if value.kind is Kind.NUMBER and re.fullmatch(r"people|children|\w+[^su]s", value.label):
+        return f"number of {value.label}"
     is_bare = value.kind is Kind.PHONE and not value.label.endswith("number")
     return f"{value.label} number" if is_bare else value.label
 
@@ -139,7 +142,9 @@ def ask_again(value: Value, tries: int, *, has_keypad: bool) -> str:
             "in small groups",
         )
         return f"Please say the whole {label} again, {ways[tries % 2]}."
-    if kind in (Kind.NAME, Kind.EMAIL) or (kind is Kind.TEXT and tries and " " not in value.value):
+    if kind in (Kind.NAME, Kind.EMAIL) or (
+        kind is Kind.TEXT and tries and len(value.value.split()) <= MAX_SPELLED_WORDS
+    ):
         ways = ("with a word for each letter, such as B as in Bravo", "slowly, one letter at a time")
         return f"Please spell the {label}, {ways[tries % 2]}."
     options = (

@@ -26,7 +26,7 @@ BOOK = Tool("book_table", None, {"properties": TABLE, "required": ["name", "peop
 def grounding(*turns, pending=None):
     """The turns are the assistant's and the caller's by turns, and end with the caller's."""
     messages = [Message(("user", "assistant")[index % 2], text) for index, text in enumerate(reversed(turns))][::-1]
-    config = Config("m", instructions="You answer for the Blue Door restaurant.", tools=(ORDER, BOOK))
+    config = Config("m", instructions="You answer for the Blue Door restaurant, in one sentence.", tools=(ORDER, BOOK))
     return Grounding(Request(config, messages, pending_call=pending), TUESDAY)
 
 
@@ -105,6 +105,26 @@ def test_optional_text_that_nobody_said_is_left_out_and_the_rest_is_as_written()
 def test_a_number_that_was_worked_out_is_never_just_left_out():
     call = ToolCall(ORDER.name, '{"pizza": "pepperoni", "tip": 4}')
     assert grounding("A pepperoni, and tip half of 8 dollars.").checked(call).missing == ("tip",)
+
+
+@pytest.mark.parametrize("code", ["unknown", "not_arrived", "order", "12345"])
+def test_an_identifier_is_never_words_about_it(code):
+    status = Tool("order_status", None, {"properties": {"order_number": TEXT}, "required": ["order_number"]})
+    request = Request(Config("m", tools=(status,)), [Message("user", "My order has not arrived.")])
+    call = ToolCall(status.name, orjson.dumps({"order_number": code}).decode())
+    assert Grounding(request, TUESDAY).checked(call).missing == ("order_number",)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("March fourth, fifty-eight.", ["1958-03-04"]), ("The 4th of March 2004", ["2004-03-04"]), ("March 4th.", None)],
+)
+def test_a_date_of_birth_needs_its_year(words, expected):
+    refill = Tool("refill", None, {"properties": {"date_of_birth": TEXT}, "required": ["date_of_birth"]})
+    own = Grounding(Request(Config("m", tools=(refill,)), [Message("user", words)]), TUESDAY)
+    schema = own.narrowed({"name": refill.name, "parameters": refill.parameters})["parameters"]
+    assert schema["properties"]["date_of_birth"].get("enum") == expected
+    assert own.checked(ToolCall(refill.name, '{"date_of_birth": "1985-03-04"}')).missing == ("date_of_birth",)
 
 
 def test_a_value_that_has_been_asked_for_twice_is_let_through():

@@ -9,7 +9,7 @@ from referencing import Registry
 
 from stayline.domain.validation import Json, shorten
 from stayline.values.parameters import properties_of, required_in, resolved, values_in
-from stayline_worker.confirmation.checks import breaks_schema, fits_pattern
+from stayline_worker.confirmation.checks import breaking_schema, fits_pattern
 
 # A schema of a few lines can take years, by references to references. A real one needs far less.
 _MAX_STEPS = 20_000
@@ -45,7 +45,7 @@ def faults(arguments: Json, schema: Json) -> list[Fault]:
         # An empty registry keeps a `$ref` from being fetched.
         errors = checker(_tamed(schema), format_checker=_FORMATS, registry=Registry())
         found = itertools.islice(errors.iter_errors(_without_nulls(arguments, schema)), _MAX_FAULTS)
-        misheard = {each.path for each in values_in(arguments, schema) if breaks_schema(each)}
+        misheard = {each.path for each in breaking_schema(values_in(arguments, schema))}
         return [
             Fault(
                 shorten(f"{error.json_path[2:] or 'arguments'}: {error.message}", 200),

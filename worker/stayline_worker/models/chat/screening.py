@@ -49,7 +49,7 @@ class Screen:
         self._prompt = _spaced(f"{boilerplate} {opening[0] if opening else ''}")
         self._has_tools = bool(call.config.tools)
         self._held = self._tail = ""
-        self._is_question = False
+        self._is_cleared = False
 
     def feed(self, text: str) -> str:
         """Return the words that may be said now. Raise `Stopped` at any that may not."""
@@ -63,12 +63,17 @@ class Screen:
         self._held, released = self._held + text, ""
         while sentence := _SENTENCE.match(self._held):
             self._check(sentence[0], released)
-            released, self._held, self._is_question = released + sentence[0], self._held[sentence.end() :], False
-        # A question claims nothing, so its first words need not wait for its last.
-        self._is_question = self._is_question or bool(_QUESTION.match(self._held))
-        if self._is_question and (space := self._held.rfind(" ")) > 0:
+            released, self._held, self._is_cleared = released + sentence[0], self._held[sentence.end() :], False
+        self._is_cleared = self._is_cleared or self._begins_harmlessly(self._held.rpartition(" ")[0])
+        if self._is_cleared and "<" not in self._held and (space := self._held.rfind(" ")) > 0:
             released, self._held = released + self._held[:space], self._held[space:]
         return released
+
+    def _begins_harmlessly(self, words: str) -> bool:
+        """Whether a sentence's first words need not wait for its last. A question claims nothing."""
+        if self._claims:
+            return bool(_QUESTION.match(f"{words} "))
+        return len(words.split()) > 1 and _spaced(words) not in self._prompt and not re.search("[<{]", words)
 
     def flush(self) -> str:
         rest, self._held = self._held, ""
@@ -76,12 +81,10 @@ class Screen:
         return rest
 
     def _check(self, sentence: str, released: str) -> None:
-        if self._is_question:
-            return
         words = _spaced(sentence)
         if _PROMPT_MARKUP.search(sentence) or (words.count(" ") > _MIN_RECITED_WORDS and words in self._prompt):
             raise Stopped("recital", released)
-        if self._claims and _is_claim(sentence, self._claims):
+        if self._claims and not self._is_cleared and _is_claim(sentence, self._claims):
             raise Stopped("claim", released)
 
 

@@ -82,6 +82,10 @@ class ToolCallParser:
         return "" if OPEN in self._text else self._text[self._returned_chars :]
 
     @property
+    def has_words(self) -> bool:
+        return self._returned_chars > 0
+
+    @property
     def has_enough(self) -> bool:
         """Whether only one tool call is allowed, and it is complete."""
         return not self._parallel and CLOSE in self._text

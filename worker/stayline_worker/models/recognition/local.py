@@ -21,7 +21,7 @@ from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.runtime.torch_runtime import Runtime
 
 _GPU_BATCH = 16
-_MAX_DICTATION_S = 10
+_MAX_DICTATION_S, _MAX_SPELLING_S = 10, 28
 
 
 class Ctc:
@@ -79,7 +79,7 @@ class LocalRecognition:
     ) -> Judgement:
         # Dictation is one piece, whatever its pauses, so that it can be heard again as a whole.
         is_asked = "spell" in hints.question.lower()
-        is_short = len(pcm) < _MAX_DICTATION_S * 1000 * audio.BYTES_PER_MS
+        is_short = len(pcm) < (_MAX_SPELLING_S if is_asked else _MAX_DICTATION_S) * 1000 * audio.BYTES_PER_MS
         is_dictation = (is_asked or bool(hints.rejected)) and is_short and language in (None, "en")
         parts = await self._scheduler.run(partial(self._split, pcm, at_pauses=not is_dictation), slack_ms=slack_ms)
         batch = _GPU_BATCH if self.on_gpu else 1

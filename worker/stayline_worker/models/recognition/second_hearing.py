@@ -30,6 +30,10 @@ Readings = Callable[[View], Iterable[tuple[float, str]]]
 
 _REPEAT_WINDOWS_S = (15, 30, 22)
 _MIN_REPEATED_WORDS, _MAX_REPEATED_CHARS, _MIN_REPEAT_LIKENESS = 3, 300, 80
+# Without it, Whisper writes "R as in Romeo" as "RSNRO".
+BY_WORDS_PROMPT = (
+    f"{', '.join(dictation.SPELLING_WORDS.values())}. B as in Bravo, E as in Echo, N as in November, S as in Sierra."
+)
 _LETTER = r" ?[A-Z]|[-.]"
 _SPELLING = (View("It's spelled W-O-R-D.", 0, _LETTER, 6), View("My last name is spelled", 15, _LETTER, 6))
 _FIRST_SPELLING = (_SPELLING[1]._replace(readings=1),)
@@ -73,7 +77,7 @@ def heard_again(text: str, rejected: Sequence[str], readings: Readings, *, is_sp
 
 def _views_for(text: str, *, is_repair: bool, is_spelling_asked: bool) -> Sequence[View]:
     # "B as in Bravo" leaves no doubt of the letter.
-    if len(text) > _MAX_CHARS or dictation.with_letters(text) != text:
+    if len(text) > _MAX_CHARS or dictation.with_letters(text) != text or dictation.is_by_words(text):
         return ()
     digits, capitals, words = sum(map(str.isdigit, text)), sum(map(str.isupper, text)), re.findall("[a-z]{2,}", text)
     if len(words) > _MAX_OTHER_WORDS or max(digits, capitals) < _MIN_CHARACTERS or min(digits, capitals) > 1:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from stayline import audio
+from stayline.values.dictation import is_by_words
 from stayline_worker.engine import Judgement
 from stayline_worker.models.batched.whisper import BatchedWhisper
 from stayline_worker.models.detection.vad import RATE
@@ -15,7 +16,7 @@ from stayline_worker.models.int8.whisper import Int8Whisper
 from stayline_worker.models.recognition.decoding import Decoder, Decoding, Task
 from stayline_worker.models.recognition.hints import echoes
 from stayline_worker.models.recognition.loops import is_too_long, without_loop
-from stayline_worker.models.recognition.second_hearing import View, heard_again, window_s_for_repeat
+from stayline_worker.models.recognition.second_hearing import BY_WORDS_PROMPT, View, heard_again, window_s_for_repeat
 
 WINDOW_S = 30
 # More tokens than anyone can speak. The limit stops a decoder that has begun to repeat itself.
@@ -25,6 +26,7 @@ _MAX_PROMPT_TOKENS = 223
 # A shorter window saves encoding the silence that pads it. Under these lengths, Whisper tends to repeat itself.
 _MIN_WINDOW_S, _MIN_TINY_WINDOW_S, _TINY_WIDTH = 8, 15, 384
 _TRAILING_S = 1
+_BY_WORDS_WINDOW_S = 15
 # A short window can make Whisper unsure enough of spelled letters to drop them. Few coughs or hums last this long.
 _LONGEST_NOISE_S = 1.5
 _REPETITION = re.compile(r"\b(\w+(?: \w+)+) \1\b|\b(\w+) \2 \2\b")
@@ -83,7 +85,14 @@ class Whisper:
                 [*tries.items()], self._decode([*tries.values()]), strict=True
             ):
                 text, complete, is_mumble = decoded
-                if not clip.is_rough and (clip.prompt or window_s < WINDOW_S) and _looks_wrong(decoded, clip):
+                if clip.prompt == BY_WORDS_PROMPT:
+                    found[index] = Judgement(None, text if complete else clip.draft)
+                    del tries[index]
+                elif (clip.is_spelling_asked or clip.rejected) and is_by_words(text):
+                    tries[index] = _Try(
+                        clip._replace(prompt=BY_WORDS_PROMPT, draft=text), max(window_s, _BY_WORDS_WINDOW_S)
+                    )
+                elif not clip.is_rough and (clip.prompt or window_s < WINDOW_S) and _looks_wrong(decoded, clip):
                     tries[index] = _Try(clip._replace(prompt="", draft=text), window_s if clip.prompt else WINDOW_S)
                 elif (wider_s := window_s_for_repeat(text, clip.earlier) or 0) > window_s:
                     tries[index] = _Try(clip._replace(draft=text, earlier=()), wider_s)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from stayline.domain.config import ResponseConfig
 from stayline.domain.facts import Incident
 from stayline.domain.held_calls import HeldCall
-from stayline.domain.limits import MAX_TRIES
+from stayline.domain.limits import MAX_READ_VALUES, MAX_TRIES
 from stayline.domain.validation import Json
 from stayline.values.answers import Answer, begins_with_no
 from stayline.values.calendar import LANGUAGE
@@ -127,8 +127,9 @@ def _correct(data: SessionData, calls: tuple[HeldCall, ...]) -> None:
     if new.values == old.values:
         _update(data, "propose", calls=calls, stalls=old.stalls + 1)
         return
-    changed = tuple(each.path for each in new.values if each not in old.values)
-    replaced = [each for each in old.values if each not in new.values]
+    before, now = ({each.path: each.value for each in call.values} for call in (old, new))
+    changed = tuple(path for path, value in now.items() if before.get(path) != value)
+    replaced = [each for each in old.values if now.get(each.path) != each.value]
     tries = (*old.tries, *(each.path for each in replaced if each.path != old.asked))
     rejected = (*old.rejected, *map(_key, replaced))
     _update(
@@ -273,10 +274,12 @@ def note_speech(data: SessionData) -> None:
 def _present(data: SessionData, response: Response) -> Step:
     """For a call that is new, or has just been corrected."""
     pending = _pending(data)
+    if len(pending.values) > MAX_READ_VALUES:
+        return _give_up(data, response)
     if pending.stalls >= MAX_TRIES or any(pending.tries.count(path) > MAX_TRIES for path in pending.tries):
         return _give_up(data, response)
     for value in pending.values:
-        if checks.breaks_schema(value) or (checks.is_implausible(value) and _key(value) not in pending.rejected):
+        if checks.is_implausible(value) and _key(value) not in pending.rejected:
             return _ask(data, response, value, wording.not_valid(value))
     if pending.is_refused:
         return _ask(data, response)
@@ -285,7 +288,7 @@ def _present(data: SessionData, response: Response) -> Step:
 
 def _read(data: SessionData, response: Response, opening: str) -> Step:
     pending, language = _update(data, asked=(), is_refused=False), _language(data)
-    if faulty := [each for each in pending.values if checks.breaks_schema(each)]:
+    if faulty := checks.breaking_schema(pending.values):
         return _ask(data, response, faulty[0], wording.not_valid(faulty[0]))
     values = wording.read_back(pending.current.tool.name, pending.values, pending.changed, language)
     words, question = (

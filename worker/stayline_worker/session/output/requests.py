@@ -54,7 +54,7 @@ def ready(data: SessionData) -> list[Respond]:
 def waits_for_words(data: SessionData, turn: Turn) -> bool:
     """Whether a response to this turn has nothing to go on until it is transcribed."""
     if turn.phase is EndedPhase.AWAITS_BOTH:
-        return data.config.capabilities.needs_words
+        return data.config.capabilities.needs_words or data.notes.pending is not None
     return turn.phase is EndedPhase.AWAITS_TRANSCRIPT
 
 

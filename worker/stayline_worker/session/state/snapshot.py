@@ -3,6 +3,7 @@
 Field names are stored bytes: rename one only with `field(name=...)`. Each field is written by one module alone.
 """
 
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -215,7 +216,7 @@ class Work(Struct, frozen=True, omit_defaults=True):
     approved: tuple[tuple[str, str], ...] = ()
 
 
-class PendingCall(Struct, frozen=True, omit_defaults=True):
+class PendingCall(Struct, frozen=True, omit_defaults=True, dict=True):
     """The first of some tool calls that has yet to be agreed to, and how its read-back has gone so far."""
 
     calls: tuple[HeldCall, ...]
@@ -247,7 +248,7 @@ class PendingCall(Struct, frozen=True, omit_defaults=True):
     def current(self) -> HeldCall:
         return next(each for each in self.calls if each.is_read_back)
 
-    @property
+    @cached_property
     def values(self) -> list[Value]:
         return values_in(arguments_of(self.current.arguments), self.current.tool.parameters or {})
 

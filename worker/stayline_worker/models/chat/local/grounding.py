@@ -16,9 +16,10 @@ import msgspec
 from stayline.domain.validation import Json
 from stayline.values import dictation
 from stayline.values.answers import Answer, answer_in, begins_with_no
-from stayline.values.mentions import mentions_in
+from stayline.values.mentions import Day, mentions_in
 from stayline.values.parameters import (
     MAY_INFER,
+    PERHAPS_ID,
     Kind,
     Value,
     arguments_of,
@@ -50,6 +51,7 @@ _PLACEHOLDERS = frozenset(
 _FREE_TEXT = re.compile(
     r"\b(?:query|search|question|summary|reason|note|message|text|comment|descri|subject|title|content|body)"
 )
+_BIRTH = re.compile(r"birth|\bdob\b")
 _ASKED_BY = {Kind.NUMBER: "how many|how much", Kind.DATE: "when|day", Kind.TIME: "when|time"}
 
 
@@ -180,6 +182,8 @@ class Grounding:
             case Kind.DATE if (
                 schema.get("format") == "date" or "YYYY-MM-DD" in described or not re.search("YY|time|\\\\d", described)
             ):
+                if _BIRTH.search(label):
+                    return [str(day.resolved(self._today)) for day in turn.birthdays(self._today)]
                 return turn.dates(self._today)
             case Kind.TIME if "HH:MM" in described.upper() or not described.strip():
                 return turn.times
@@ -232,6 +236,11 @@ class Grounding:
         written = msgspec.json.encode(kept).decode()
         return IncompleteCall(call.name, written, missing=missing) if missing else ToolCall(call.name, written)
 
+    def is_unasked(self, call: ToolCall) -> bool:
+        """Whether a checked call would only begin on a deed, where the caller has merely asked about something."""
+        is_inquiry = bool(self._turns) and self._follows_turn and self._turns[-1].is_inquiry
+        return is_inquiry and isinstance(call, IncompleteCall) and changes_something(self._tools[call.name])
+
     def _has(self, value: Value, tool: Tool) -> bool:
         kind, callers = value.kind, Words(self._callers_text)
         declared = kind_of(value.label, value.schema)
@@ -239,8 +248,14 @@ class Grounding:
             return True
         if declared in (Kind.NAME, Kind.PHONE, Kind.EMAIL):
             return kind in (declared, Kind.CODE) and self._has_personal(value, callers)
-        if kind is Kind.CODE:
-            return callers.has(value.value) or Words(f"{self._instructions} {self._notes}").has(value.value)
+        if kind is Kind.CODE or (kind is Kind.TEXT and PERHAPS_ID.search(value.label)):
+            is_given = callers.has(value.value) or Words(f"{self._instructions} {self._notes}").has(value.value)
+            is_words = " " in str(value.value).replace("_", " ") and not re.search(r"\d", str(value.value))
+            return (
+                is_given
+                and not is_words
+                and not set(words_of(str(value.value))) <= _PLACEHOLDERS | set(value.label.split())
+            )
         if self._askings(value) >= _MAX_ASKINGS:
             return True
         if kind is Kind.CHOICE:
@@ -254,9 +269,10 @@ class Grounding:
             )
         known = f"{self._callers_text}\n{self._notes}\n{self._instructions.partition('Today is')[0]}"
         if kind is Kind.NUMBER:
-            return Decimal(str(value.value)) in mentions_in(known, loose=True).numbers
+            # Not the instructions, which have numbers such as that of "one short sentence".
+            return Decimal(str(value.value)) in mentions_in(f"{self._callers_text}\n{self._notes}", loose=True).numbers
         if declared is Kind.DATE or kind is Kind.DATE:
-            return bool(mentions_in(known).days)
+            return self._has_date(value, mentions_in(known).days)
         if declared is Kind.TIME or kind is Kind.TIME:
             return any(turn.times for turn in self._turns) or callers.has(value.value)
         words = [
@@ -266,6 +282,17 @@ class Grounding:
         # Of a place or a thing, the model may add what goes without saying: "Paris, France".
         found = sum(word[:_STEM] in stems for word in words)
         return bool(words) and (2 * found >= len(words) or bool(_FREE_TEXT.search(value.label) and found))
+
+    def _has_date(self, value: Value, said: list[Day]) -> bool:
+        """A date of birth must have been given with its year."""
+        if _BIRTH.search(value.label):
+            said = [day for turn in self._turns for day in turn.birthdays(self._today)]
+        whole = [
+            date(day.year, day.month, day.day)
+            for day in mentions_in(str(value.value)).days
+            if day.year and day.month and day.day
+        ]
+        return any(day.fits(whole[0], self._today) for day in said) if whole else bool(said)
 
     def _has_personal(self, value: Value, callers: Words) -> bool:
         text = str(value.value)
@@ -349,4 +376,4 @@ def _as_phone_number(digits: str, schema: Json) -> str:
     """In the usual form, unless the schema wants another."""
     forms = [re.sub(r"^(\d{3})?(\d{3})(\d{4})$", lambda parts: "-".join(filter(None, parts.groups())), digits), digits]
     forms += [f"+1{digits}"] if len(digits) == 10 else []
-    return next((form for form in forms if not checks.breaks_schema(Value((), form, schema))), digits)
+    return next((form for form in forms if not checks.breaking_schema([Value((), form, schema)])), digits)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -105,10 +106,17 @@ class LocalChat:
         thoughts, words = think_tags.flush()
         yield replace(generation.delta(parser.feed(words) + parser.flush()), reasoning=thoughts)
         complete = generation.complete or parser.has_enough
-        for tool_call in parser.calls(complete=complete):
-            # Where the application demands a call, there is no asking for what is missing.
-            grounding = generation.grounding if request.tool_choice == "auto" else None
-            yield await run(partial(grounding.checked, tool_call)) if grounding else tool_call
+        tool_calls = parser.calls(complete=complete)
+        # Where the application demands a call, there is no asking for what is missing.
+        if (grounding := generation.grounding) and request.tool_choice == "auto":
+            tool_calls = [await run(partial(grounding.checked, each)) for each in tool_calls]
+            if tool_calls and all(map(grounding.is_unasked, tool_calls)) and not parser.has_words:
+                async with aclosing(self.generate(replace(request, may_call=False, must_call=False))) as answer:
+                    async for event in answer:
+                        yield event
+                return
+        for tool_call in tool_calls:
+            yield tool_call
         if not complete:
             yield CutShort("max_output_tokens")
 

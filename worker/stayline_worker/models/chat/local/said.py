@@ -7,16 +7,21 @@ from functools import cached_property
 from rapidfuzz.fuzz import ratio
 
 from stayline.values import dictation
-from stayline.values.mentions import Mentions, mentions_in
+from stayline.values.mentions import MONTHS, Day, Mentions, in_digits, mentions_in
 
 _WORD = r"(?!I\b)[A-ZÀ-Þ][\w'-]*[a-zß-ÿ][\w'-]*"
 _NAME = rf"(?:(?:Mr|Mrs|Ms|Dr)\.? )?(?P<name>{_WORD}(?: (?:(?:van|von|de|der|del|la|da|di|bin|al) )*{_WORD}){{0,3}})"
 _INTRODUCED = re.compile(rf"(?i:\b(?:\w*name(?: is|'s|:)|this is|I am|I'm|under(?: the name(?: of)?)?),?) {_NAME}")
 _ANSWERED = re.compile(rf"(?i:(?:(?:yes|no|sure|okay|oh|um|uh|it's|it is|that's|for)\b[ ,.]*)*){_NAME}")
-_REQUEST = re.compile(r"(?i)\b(?:(?:can|could|may) (?:I|we|you) (?:get|have|make|change|order)|I(?:'d like| want))\b")
+_MODAL = r"(?:can|could|may|would|will) (?:I|we|you)(?! (?:please )?(?:tell|ask|know))"
+_REQUEST = re.compile(rf"(?i)\b(?:{_MODAL}|I(?:'d like| want| need)|possible to)\b")
+_MONTH, _DAY = "|".join(MONTHS), r"\d\d?(?:st|nd|rd|th)?"
+_SHORT_YEAR = re.compile(
+    rf"(?i)((?:{_MONTH}) (?:the )?{_DAY}|{_DAY} (?:of )?(?:{_MONTH}))[,.]? '?(?!(?:19|20) \d\d)(\d\d)\b(?![:-]\d)"
+)
 _NO_NAME = re.compile(r"(?i)(?:yes|no|sure|okay|thanks?|sorry|hello|hi|what|can|could|do|is|my|the|it|that|please)\b")
 # In a sentence with these words, a weekday or a date without its year is a past one.
-_LOOKS_BACK = re.compile(r"(?i)\b(?:last(?! name)|was|were|did|ago|since|born|birth\w*|ordered|placed|bought)\b")
+_LOOKS_BACK = re.compile(r"(?i)\b(?:last(?! name)|was|were|did|ago|since|ordered|placed|bought)\b")
 # Unasked, fewer digits than this are not taken for a phone number.
 _MIN_PHONE_DIGITS, _MIN_ASKED_DIGITS = 7, 3
 # Of 100: between a name and its spelling, and between a sentence and its repeat.
@@ -80,10 +85,16 @@ class Turn:
 
     def dates(self, today: date) -> list[str] | None:
         """None if it has one that could be any of several, such as "next Friday"."""
-        is_past = bool(_LOOKS_BACK.search(f"{self.question} {self.text}" if "birth" in self.question else self.text))
-        days = [day.resolved(today, is_past=is_past) for day in self.mentions.days]
-        lacks_year = any(day.month and not day.year for day in self.mentions.days)
-        return None if None in days or (is_past and lacks_year) else list(map(str, days))
+        days = [day.resolved(today, is_past=bool(_LOOKS_BACK.search(self.text))) for day in self.mentions.days]
+        return None if None in days else list(map(str, days))
+
+    def birthdays(self, today: date) -> list[Day]:
+        """The dates that have a year. One of two digits is the last that has ended in them."""
+
+        def with_century(said: re.Match[str]) -> str:
+            return f"{said[1]}, {today.year - (today.year - int(said[2])) % 100}"
+
+        return [day for day in mentions_in(_SHORT_YEAR.sub(with_century, in_digits(self.text))).days if day.year]
 
     @property
     def times(self) -> list[str]:
