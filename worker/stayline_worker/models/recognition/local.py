@@ -91,7 +91,7 @@ class LocalRecognition:
         ]
         return heard[0] if len(heard) == 1 else Judgement(None, " ".join(each.transcript or "" for each in heard))
 
-    def _split(self, pcm: bytes, *, at_pauses: bool) -> list[audio.Samples]:
+    def _split(self, pcm: bytes, *, at_pauses: bool = True) -> list[audio.Samples]:
         """Return the pieces of a turn that hold speech."""
         if not pcm:
             return []
