@@ -19,6 +19,10 @@ MACHINES = {
 }
 
 
+def test_the_docs_show_the_pending_calls_table_as_it_is():
+    assert f"{diagrams.draw('PENDING_CALL')}```" in diagrams.PAGE.read_text()
+
+
 def reach(name):
     """One thing in each phase that moves lead to. Every move on the way must arrive where the table says."""
     (first, make_move), table = MACHINES[name], getattr(phases, name)

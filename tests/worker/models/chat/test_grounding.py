@@ -127,6 +127,18 @@ def test_a_date_of_birth_needs_its_year(words, expected):
     assert own.checked(ToolCall(refill.name, '{"date_of_birth": "1985-03-04"}')).missing == ("date_of_birth",)
 
 
+@pytest.mark.parametrize(("words", "is_unasked"), [("Thanks, goodbye.", True), ("The same again, please.", False)])
+def test_what_has_been_done_is_done_again_only_on_request(words, is_unasked):
+    call = ToolCall(ORDER.name, '{"pizza": "pepperoni"}', "1")
+    messages = [
+        Message("user", "A pepperoni."),
+        Message("assistant", "", calls=(call,)),
+        Message("tool", "ok", call_id="1"),
+    ]
+    request = Request(Config("m", tools=(ORDER,)), [*messages, Message("assistant", "Done."), Message("user", words)])
+    assert Grounding(request, TUESDAY).is_unasked(call) == is_unasked
+
+
 def test_a_value_that_has_been_asked_for_twice_is_let_through():
     turns = ("I'm Ann.", "How many people?", "My wife and I.", "How many people?", "The wife and me.")
     assert checked({"name": "Ann", "people": 2}, *turns) == {"name": "Ann", "people": 2}

@@ -1,92 +1,36 @@
-"""The tool call that waits for the caller's yes. It is read back, corrected until it is right, and then made as read.
-
-`hold_back` takes a model's calls. From then on `step_for` has the first look at each response, and leaves to the model
-only what it does not understand. Neither speaks nor calls: each returns a `Step`, which `responses.py` takes.
-"""
+"""The tool call that waits for the caller's yes: all changes to it. `read_backs.py` decides which are made."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from stayline.domain.config import ResponseConfig
-from stayline.domain.facts import Incident
 from stayline.domain.held_calls import HeldCall
-from stayline.domain.limits import MAX_READ_VALUES, MAX_TRIES
-from stayline.domain.validation import Json
-from stayline.values.answers import Answer, begins_with_no
-from stayline.values.calendar import LANGUAGE
-from stayline.values.parameters import IDENTIFIERS, Kind, Value, arguments_of, properties_of, with_value
+from stayline.domain.limits import MAX_TRIES
+from stayline.values.parameters import IDENTIFIERS, Kind, Value, arguments_of
 from stayline.values.words import letters_and_digits
-from stayline_worker.confirmation import checks, policy, repair, wording
-from stayline_worker.engine import ToolCall
-from stayline_worker.session.output import confirming, mcp, prompt, speaking
-from stayline_worker.session.output.confirming import Reply
+from stayline_worker.confirmation import policy
+from stayline_worker.session.output import confirming, speaking
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import PENDING_CALL, PendingPhase, after
 from stayline_worker.session.state.response import Response
 from stayline_worker.session.state.snapshot import PendingCall
 
-# After so many turns on another subject, a new call of the same tool is no longer taken for a correction.
-_MAX_TURNS_ASIDE = 3
 
-
-class Step(NamedTuple):
-    """What a response does. With neither words nor calls, the model answers, without tools."""
-
-    say: str = ""
-    calls: Sequence[ToolCall] = ()
-    # The calls are a backend's, and so are for its next job to make.
-    is_delegated: bool = False
-    # For the response's `response.done`.
-    read_back: Json | None = None
-    unconfirmed: Json | None = None
-
-
-def _pending(data: SessionData) -> PendingCall:
+def current(data: SessionData) -> PendingCall:
     assert data.notes.pending is not None
     return data.notes.pending
 
 
-def _update(data: SessionData, move: str = "", **changes: Any) -> PendingCall:
-    pending = _pending(data)
+def update(data: SessionData, move: str = "", **changes: Any) -> PendingCall:
+    pending = current(data)
     phase = after(PENDING_CALL, pending.phase, move) if move else pending.phase
     data.notes.pending = replace(pending, phase=phase, **changes)
     return data.notes.pending
 
 
-def _language(data: SessionData) -> str:
-    asked = data.config.transcription and data.config.transcription.language
-    code = str(asked or data.notes.runtime.get(LANGUAGE) or "auto").strip().lower().replace("_", "-").partition("-")[0]
-    return "en" if code == "auto" else code
-
-
-# A model's calls
-
-
-def hold_back(data: SessionData, response: Response, calls: Sequence[ToolCall]) -> Step | None:
-    """None if they can all be made now. Otherwise they wait together, so that their order is kept."""
-    settings = data.notes.responses[response.id]
-    if response.out_of_band or not calls:
-        return None
-    tools = {tool.name: tool for tool in mcp.with_served_tools(data, settings.config).tools}
-    if any(call.name not in tools for call in calls):
-        return None  # A proxy has added tools, of which nothing is known here.
-    messages = prompt.messages_for(data, response)
-    transcript = policy.Transcript(settings.config.instructions, messages, is_spoken=confirming.is_spoken(data))
-    checks_arguments = settings.config.check_arguments and not _demands_call(data, settings)
-    held = policy.held([(tools[call.name], call.arguments) for call in calls], transcript, checks_arguments)
-    if not propose(data, held):
-        return None
-    is_responses_own = any(each.tool in settings.config.tools and each.tool not in data.config.tools for each in held)
-    _update(data, has_own_tools=is_responses_own)
-    return _present(data, response)
-
-
-def _demands_call(data: SessionData, settings: ResponseConfig) -> bool:
-    """An application that demands a call of this one response awaits it there, and not after a further turn."""
-    return settings.config.tool_choice not in ("auto", "none", data.config.tool_choice)
+def forget(data: SessionData) -> None:
+    data.notes.pending = None
 
 
 def propose(data: SessionData, held: Sequence[HeldCall], *, is_delegated: bool = False) -> bool:
@@ -95,44 +39,44 @@ def propose(data: SessionData, held: Sequence[HeldCall], *, is_delegated: bool =
     is_correction = old is not None and any(each.tool.name == old.current.tool.name for each in held)
     if not any(each.is_read_back for each in held):
         if is_correction:
-            _drop_current(data)
+            drop_current(data)
         return False
     if old is None or old.current.tool.name != new.current.tool.name:
         data.notes.pending = new
     elif old.phase is not PendingPhase.GIVEN_UP:
         given = [(each.tool.name, arguments_of(each.arguments)) for each in held]
         others = (each for each in old.calls if each is not old.current and not is_delegated)
-        _correct(
+        correct(
             data, (*held, *(each for each in others if (each.tool.name, arguments_of(each.arguments)) not in given))
         )
     elif not _is_rejected(old, new):
         data.notes.pending = replace(new, rejected=old.rejected)
     else:
-        _update(data, "propose", stalls=MAX_TRIES)
-    _update(data, is_delegated=is_delegated, after_id=data.conversation.last_id)
+        update(data, "propose", stalls=MAX_TRIES)
+    update(data, is_delegated=is_delegated, after_id=data.conversation.last_id)
     return True
 
 
 def _is_rejected(old: PendingCall, new: PendingCall) -> bool:
-    return new.values == old.values or any(_key(each) in old.rejected for each in new.values)
+    return new.values == old.values or any(key_of(each) in old.rejected for each in new.values)
 
 
-def _key(value: Value) -> str:
+def key_of(value: Value) -> str:
     return str(value.value).casefold()
 
 
-def _correct(data: SessionData, calls: tuple[HeldCall, ...]) -> None:
+def correct(data: SessionData, calls: tuple[HeldCall, ...]) -> None:
     """A value that was asked for has had its try counted already."""
-    old, new = _pending(data), PendingCall(calls)
+    old, new = current(data), PendingCall(calls)
     if new.values == old.values:
-        _update(data, "propose", calls=calls, stalls=old.stalls + 1)
+        update(data, "propose", calls=calls, stalls=old.stalls + 1)
         return
     before, now = ({each.path: each.value for each in call.values} for call in (old, new))
     changed = tuple(path for path, value in now.items() if before.get(path) != value)
     replaced = [each for each in old.values if now.get(each.path) != each.value]
     tries = (*old.tries, *(each.path for each in replaced if each.path != old.asked))
-    rejected = (*old.rejected, *map(_key, replaced))
-    _update(
+    rejected = (*old.rejected, *map(key_of, replaced))
+    update(
         data,
         "propose",
         calls=calls,
@@ -145,9 +89,9 @@ def _correct(data: SessionData, calls: tuple[HeldCall, ...]) -> None:
     )
 
 
-def _drop_current(data: SessionData) -> list[HeldCall]:
+def drop_current(data: SessionData) -> list[HeldCall]:
     """Return it, with the calls before and after it that were only waiting for it."""
-    pending = _pending(data)
+    pending = current(data)
     places = [index for index, each in enumerate(pending.calls) if each.is_read_back]
     end = places[1] if len(places) > 1 else len(pending.calls)
     rest = PendingCall(pending.calls[end:], is_delegated=pending.is_delegated, has_own_tools=pending.has_own_tools)
@@ -155,11 +99,8 @@ def _drop_current(data: SessionData) -> list[HeldCall]:
     return list(pending.calls[:end])
 
 
-# The caller's answer
-
-
 def is_undecided(data: SessionData, response: Response) -> bool:
-    """Whether `step_for` has yet to look at this response."""
+    """Whether `read_backs.step_for` has yet to look at this response."""
     pending, settings = data.notes.pending, data.notes.responses[response.id]
     if pending is None or response.out_of_band or response.has_message or pending.response_id == response.id:
         return False
@@ -168,195 +109,20 @@ def is_undecided(data: SessionData, response: Response) -> bool:
     )
 
 
-def step_for(data: SessionData, response: Response) -> Step | None:
-    """None leaves the response to the model."""
-    pending, settings = _update(data, response_id=response.id), data.notes.responses[response.id]
-    offered = {tool.name for tool in mcp.with_served_tools(data, settings.config).tools}
-    if not (pending.is_delegated or pending.has_own_tools or {each.tool.name for each in pending.calls} <= offered):
-        data.notes.pending = None  # The application has withdrawn the tool.
-        return None
-    reply = confirming.reply_to(data, pending, response.after_id)
-    if pending.phase is PendingPhase.DUE and reply.answer not in (Answer.NO, Answer.CANCEL, Answer.OTHER):
-        return _present(data, response)
-    if pending.phase in (PendingPhase.SET_ASIDE, PendingPhase.GIVEN_UP) or reply.follows_other_words:
-        return _while_aside(data, response, reply)
-    if reply.answer is None and not settings.after_silence:
-        return None if reply.has_heard else _read(data, response, wording.REOPENING)
-    return _step_after(data, response, reply)
-
-
-def _step_after(data: SessionData, response: Response, reply: Reply) -> Step | None:
-    pending, is_english = _pending(data), _language(data) == "en"
-    awaits_yes = pending.phase is PendingPhase.AWAITS_YES
-    match reply.answer:
-        case Answer.YES if awaits_yes and reply.has_heard:
-            calls = [ToolCall(each.tool.name, each.arguments) for each in _drop_current(data)]
-            return Step(calls=calls, is_delegated=pending.is_delegated)
-        case Answer.CANCEL:
-            _drop_current(data)
-            return _then_next(data, response, Step(wording.CANCELLED if is_english else ""))
-        case Answer.OTHER:
-            return _repair(data, response, reply.text) if is_english else _set_aside(data)
-        case Answer.NO if not is_english:
-            return _set_aside(data)
-        case Answer.NO:
-            _update(data, is_refused=True, stalls=0 if awaits_yes and not pending.is_refused else pending.stalls + 1)
-            return _ask(data, response)
-    if _update(data, stalls=pending.stalls + 1).stalls >= MAX_TRIES:
-        return _give_up(data, response)
-    if reply.answer in (None, Answer.NOTHING) and not awaits_yes:
-        return _speak(data, response, "ask", pending.question)
-    if reply.answer in (None, Answer.NOTHING) and reply.has_heard and is_english:
-        question = wording.YES_OR_NO_BY_KEY if data.config.phone else wording.YES_OR_NO
-        return _speak(data, response, "read", question)._replace(read_back=pending.described)
-    return _read(data, response, wording.CORRECTED if reply.has_heard else wording.REOPENING)
-
-
-def _repair(data: SessionData, response: Response, text: str) -> Step | None:
-    pending = _pending(data)
-    is_refused = pending.phase is PendingPhase.AWAITS_CORRECTION or begins_with_no(text)
-    values, named = pending.values, repair.named_in(text, pending.values)
-    _update(data, is_refused=is_refused)
-    if repair.says_more(text, values):
-        return _set_aside(data)
-    if not (
-        found := repair.corrections(text, values, named or [each for each in values if each.path == pending.asked])
-    ):
-        meant = named or [each for each in values if each.kind is Kind.NAME and repair.is_about_letters(text)]
-        return _ask(data, response, meant[0]) if meant and not repair.has_number(text) else _set_aside(data)
-    if all(
-        letters_and_digits(str(found[each.path])) == letters_and_digits(str(each.value))
-        for each in values
-        if each.path in found
-    ):
-        if is_refused:
-            return _ask(data, response, next(each for each in values if each.path in found))
-        found = {}
-    arguments = arguments_of(pending.current.arguments)
-    for path, value in found.items():
-        arguments = with_value(arguments, path, value)
-    corrected = replace(pending.current, arguments=msgspec.json.encode(arguments).decode())
-    _correct(data, tuple(corrected if each is pending.current else each for each in pending.calls))
-    return _present(data, response)
-
-
-def _set_aside(data: SessionData) -> Step | None:
-    """Leave the caller's words to the model."""
-    _update(data, "set_aside", turns_aside=0)
-    return None
-
-
-def _while_aside(data: SessionData, response: Response, reply: Reply) -> Step | None:
-    """A yes now answers whatever else was asked. If nothing was, it is for the call, which is read once more."""
-    pending = _pending(data)
-    if pending.phase is not PendingPhase.GIVEN_UP:
-        if reply.answer is Answer.YES and not (reply.follows_question or pending.is_refused):
-            return _read(data, response, wording.CORRECTED)
-        _update(data, "set_aside")
-    if reply.answer and _update(data, turns_aside=pending.turns_aside + 1).turns_aside >= _MAX_TURNS_ASIDE:
-        data.notes.pending = None
-    return None
-
-
-def _suspects(pending: PendingCall) -> list[Value]:
+def suspects(pending: PendingCall) -> list[Value]:
     return [each for each in pending.values if each.path == pending.asked] or pending.values
 
 
 def note_speech(data: SessionData) -> None:
     """The caller begins to speak. If that is a yes, it is for no more than has been played by now."""
     if (pending := data.notes.pending) and pending.phase is PendingPhase.AWAITS_YES:
-        _update(data, is_answered_early=not confirming.has_played_values(data))
-
-
-# What is said
-
-
-def _present(data: SessionData, response: Response) -> Step:
-    """For a call that is new, or has just been corrected."""
-    pending = _pending(data)
-    if len(pending.values) > MAX_READ_VALUES:
-        return _give_up(data, response)
-    if pending.stalls >= MAX_TRIES or any(pending.tries.count(path) > MAX_TRIES for path in pending.tries):
-        return _give_up(data, response)
-    for value in pending.values:
-        if checks.is_implausible(value) and _key(value) not in pending.rejected:
-            return _ask(data, response, value, wording.not_valid(value))
-    if pending.is_refused:
-        return _ask(data, response)
-    return _read(data, response, wording.CORRECTED if pending.changed else wording.OPENING)
-
-
-def _read(data: SessionData, response: Response, opening: str) -> Step:
-    pending, language = _update(data, asked=(), is_refused=False), _language(data)
-    if faulty := checks.breaking_schema(pending.values):
-        return _ask(data, response, faulty[0], wording.not_valid(faulty[0]))
-    values = wording.read_back(pending.current.tool.name, pending.values, pending.changed, language)
-    words, question = (
-        (f"{opening} {values}", wording.QUESTION) if language == "en" else (values, wording.NEUTRAL_QUESTION)
-    )
-    step = _speak(data, response, "read", f"{words} {question}")
-    _update(data, words_to_hear=values)
-    return step._replace(read_back=pending.described)
-
-
-def _ask(data: SessionData, response: Response, wrong: Value | None = None, opening: str = "") -> Step:
-    """Ask for the value that is `wrong` again. If it is not known which that is, ask which."""
-    pending = _pending(data)
-    suspects = [wrong] if wrong else _suspects(pending)
-    if _language(data) != "en":
-        _set_aside(data)
-        return Step()
-    if pending.stalls >= MAX_TRIES or (len(suspects) == 1 and pending.tries.count(suspects[0].path) >= MAX_TRIES):
-        return _give_up(data, response)
-    may_lack_value = not pending.asked and properties_of(pending.current.tool.parameters or {}).keys() > {
-        each.path[0] for each in pending.values
-    }
-    if not suspects:
-        _drop_current(data)
-        return _then_next(data, response, Step(wording.CANCELLED))
-    if len(suspects) > 1 or (may_lack_value and not wrong):
-        question = wording.WHAT_TO_CHANGE if may_lack_value else wording.which_is_wrong(suspects)
-    else:
-        value, tries = suspects[0], pending.tries.count(suspects[0].path)
-        if confirming.is_spoken(data):
-            question = wording.ask_again(value, tries, has_keypad=bool(data.config.phone) and tries == MAX_TRIES - 1)
-        else:
-            question = wording.ask_for(value)
-        _update(data, asked=value.path, tries=(*pending.tries, value.path), rejected=(*pending.rejected, _key(value)))
-    _update(data, question=question, is_refused=True)
-    return _speak(data, response, "ask", f"{opening} {question}".lstrip())
-
-
-def _speak(data: SessionData, response: Response, move: str, words: str) -> Step:
-    has_spoken_since = bool(data.state.open_turn.speech) or confirming.has_turn_after(data, response)
-    ids = {"response_id": response.id, "spoken_in": response.id, "after_id": response.after_id}
-    _update(data, move, **ids, words_to_hear="", is_answered_early=has_spoken_since)
-    return Step(words)
-
-
-def _give_up(data: SessionData, response: Response) -> Step:
-    """A call that the caller has refused is remembered, so that the model cannot begin with it all over again."""
-    pending = _pending(data)
-    data.facts.append(Incident(data.now_ms, "unconfirmed"))
-    step = Step(wording.GIVEN_UP if _language(data) == "en" else "", unconfirmed=pending.described)
-    if pending.rejected or pending.is_refused:
-        _update(data, "give_up", calls=(pending.current,), response_id=response.id, turns_aside=0)
-    else:
-        data.notes.pending = None
-    return step
-
-
-def _then_next(data: SessionData, response: Response, step: Step) -> Step:
-    if data.notes.pending is None:
-        return step
-    following = _present(data, response)
-    return following._replace(say=f"{step.say} {following.say}".strip())
+        update(data, is_answered_early=not confirming.has_played_values(data))
 
 
 def move_to(data: SessionData, response: Response) -> None:
     """The last step is taken by this response, in place of the one for which it was returned."""
     if data.notes.pending:
-        _update(data, response_id=response.id, spoken_in=response.id, after_id=response.after_id)
+        update(data, response_id=response.id, spoken_in=response.id, after_id=response.after_id)
 
 
 def note_spoken(data: SessionData, response: Response) -> bool:
@@ -367,11 +133,10 @@ def note_spoken(data: SessionData, response: Response) -> bool:
     said = speaking.text_so_far(data, response)
     if pending.words_to_hear in said:
         return True
-    has_all = letters_and_digits(pending.words_to_hear) in letters_and_digits(said) or policy.says_all(
-        said, pending.values
-    )
+    is_word_for_word = letters_and_digits(pending.words_to_hear) in letters_and_digits(said)
+    has_all = is_word_for_word or policy.says_all(said, pending.values)
     if has_all:
-        _update(data, words_to_hear=said)
+        update(data, words_to_hear=said)
     return has_all
 
 
@@ -380,6 +145,6 @@ def rejected_dictation(data: SessionData) -> tuple[str, ...]:
     pending = data.notes.pending
     if pending is None or pending.phase is PendingPhase.GIVEN_UP:
         return ()
-    dictated = (each for each in _suspects(pending) if each.kind in (Kind.NAME, *IDENTIFIERS))
-    refused = map(_key, dictated) if pending.phase is PendingPhase.AWAITS_CORRECTION else ()
+    dictated = (each for each in suspects(pending) if each.kind in (Kind.NAME, *IDENTIFIERS))
+    refused = map(key_of, dictated) if pending.phase is PendingPhase.AWAITS_CORRECTION else ()
     return tuple(dict.fromkeys((*pending.rejected, *refused)))

@@ -31,6 +31,7 @@ from stayline_worker.session.output import (
     phone_tools,
     playout,
     prompt,
+    read_backs,
     requests,
     speaking,
 )
@@ -182,11 +183,11 @@ class Responses:
         if not (response and data.notes.pending and pending_call.is_undecided(data, response)):
             return
         if Respond(response.id, response.revision) in requests.ready(data) and (
-            step := pending_call.step_for(data, response)
+            step := read_backs.step_for(data, response)
         ):
             self._take(response, step)
 
-    def _take(self, response: Response, step: pending_call.Step) -> None:
+    def _take(self, response: Response, step: read_backs.Step) -> None:
         data, settings = self._data, self._settings(response)
         if step.is_delegated:
             delegation.approve(data, step.calls)
@@ -229,7 +230,7 @@ class Responses:
                 speaking.add_notice(self._data, response, result)
             case ReplyEnd(None | CutShort(), calls) if calls and self._settings(response).verbatim:
                 self.end(response, "completed")  # The model was to read a call back, and has made it instead.
-            case ReplyEnd(None | CutShort(), calls) if step := pending_call.hold_back(self._data, response, calls):
+            case ReplyEnd(None | CutShort(), calls) if step := read_backs.hold_back(self._data, response, calls):
                 self._take(response, step)
             case ReplyEnd(None, calls):
                 self.end(response, "completed", calls=calls)

@@ -110,6 +110,6 @@ PENDING_CALL = {
     PendingPhase.DUE: _OPEN_MOVES,
     PendingPhase.AWAITS_YES: _OPEN_MOVES,
     PendingPhase.AWAITS_CORRECTION: _OPEN_MOVES,
-    PendingPhase.SET_ASIDE: {move: _OPEN_MOVES[move] for move in ("propose", "read", "set_aside")},
+    PendingPhase.SET_ASIDE: _OPEN_MOVES,
     PendingPhase.GIVEN_UP: {"propose": PendingPhase.DUE},
 }

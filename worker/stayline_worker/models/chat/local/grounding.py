@@ -62,6 +62,7 @@ class Grounding:
         self._turns = _turns_in(call.messages)[-_MAX_TURNS:]
         self._follows_turn = any(each.role == "user" for each in call.messages[-1:])
         self._is_spoken = any(each.role == "user" and each.text != each.typed for each in call.messages)
+        self._made = [made for each in call.messages for made in each.calls]
         # How many of the turns have come since each tool was last called.
         self._recent = {name: len(_turns_in(_since_call_of(name, call.messages))) for name in self._tools}
         results = [
@@ -237,9 +238,24 @@ class Grounding:
         return IncompleteCall(call.name, written, missing=missing) if missing else ToolCall(call.name, written)
 
     def is_unasked(self, call: ToolCall) -> bool:
-        """Whether a checked call would only begin on a deed, where the caller has merely asked about something."""
-        is_inquiry = bool(self._turns) and self._follows_turn and self._turns[-1].is_inquiry
-        return is_inquiry and isinstance(call, IncompleteCall) and changes_something(self._tools[call.name])
+        """Whether a checked call is for a deed that the caller has only asked about, or that has been done already."""
+        if not (
+            self._turns
+            and self._follows_turn
+            and call.name in self._tools
+            and changes_something(self._tools[call.name])
+        ):
+            return False
+        turn = self._turns[-1]
+        if isinstance(call, IncompleteCall):
+            return turn.is_inquiry
+        is_done = any(
+            (each.name, arguments_of(each.arguments)) == (call.name, arguments_of(call.arguments))
+            for each in self._made
+        )
+        return is_done and not (
+            turn.is_request or answer_in(turn.text) is Answer.YES or self._is_given_a_value(self._tools[call.name])
+        )
 
     def _has(self, value: Value, tool: Tool) -> bool:
         kind, callers = value.kind, Words(self._callers_text)

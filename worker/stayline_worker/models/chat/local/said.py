@@ -14,7 +14,7 @@ _NAME = rf"(?:(?:Mr|Mrs|Ms|Dr)\.? )?(?P<name>{_WORD}(?: (?:(?:van|von|de|der|del
 _INTRODUCED = re.compile(rf"(?i:\b(?:\w*name(?: is|'s|:)|this is|I am|I'm|under(?: the name(?: of)?)?),?) {_NAME}")
 _ANSWERED = re.compile(rf"(?i:(?:(?:yes|no|sure|okay|oh|um|uh|it's|it is|that's|for)\b[ ,.]*)*){_NAME}")
 _MODAL = r"(?:can|could|may|would|will) (?:I|we|you)(?! (?:please )?(?:tell|ask|know))"
-_REQUEST = re.compile(rf"(?i)\b(?:{_MODAL}|I(?:'d like| want| need)|possible to)\b")
+_REQUEST = re.compile(rf"(?i)\b(?:{_MODAL}|I(?:'d like| want| need)|possible to|again|another|more)\b")
 _MONTH, _DAY = "|".join(MONTHS), r"\d\d?(?:st|nd|rd|th)?"
 _SHORT_YEAR = re.compile(
     rf"(?i)((?:{_MONTH}) (?:the )?{_DAY}|{_DAY} (?:of )?(?:{_MONTH}))[,.]? '?(?!(?:19|20) \d\d)(\d\d)\b(?![:-]\d)"
@@ -34,9 +34,13 @@ class Turn:
         self.question, self.text = question, text
 
     @property
+    def is_request(self) -> bool:
+        return bool(_REQUEST.search(self.text))
+
+    @property
     def is_inquiry(self) -> bool:
         """Whether it asks about something, and not for something."""
-        return self.text.rstrip().endswith("?") and not _REQUEST.search(self.text)
+        return self.text.rstrip().endswith("?") and not self.is_request
 
     def is_like(self, other: "Turn") -> bool:
         """Whether the two are one sentence, as a recognizer may write it twice."""
