@@ -31,7 +31,9 @@ def grounding(*turns, pending=None):
 
 
 def allowed(tool, *turns, **fields):
-    schema = grounding(*turns, **fields).narrowed({"name": tool.name, "parameters": tool.parameters})["parameters"]
+    schema = grounding(*turns, **fields).narrowing.narrowed({"name": tool.name, "parameters": tool.parameters})[
+        "parameters"
+    ]
     return {name: own.get("enum") for name, own in schema["properties"].items() if name not in ("email", "note")}
 
 
@@ -58,8 +60,8 @@ def test_a_correction_changes_only_what_it_names():
         "crust": ["thin crust"],
     }
     assert "crust" not in allowed(ORDER, *turns, "No thin crust.", pending=pending)
-    assert grounding(*turns, "Make it medium.", pending=pending).due_tools() == [ORDER.name]
-    assert grounding(*turns, "How big is the medium?", pending=pending).due_tools() == []
+    assert grounding(*turns, "Make it medium.", pending=pending).narrowing.due_tools() == [ORDER.name]
+    assert grounding(*turns, "How big is the medium?", pending=pending).narrowing.due_tools() == []
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,7 @@ def test_an_identifier_is_never_words_about_it(code):
 def test_a_date_of_birth_needs_its_year(words, expected):
     refill = Tool("refill", None, {"properties": {"date_of_birth": TEXT}, "required": ["date_of_birth"]})
     own = Grounding(Request(Config("m", tools=(refill,)), [Message("user", words)]), TUESDAY)
-    schema = own.narrowed({"name": refill.name, "parameters": refill.parameters})["parameters"]
+    schema = own.narrowing.narrowed({"name": refill.name, "parameters": refill.parameters})["parameters"]
     assert schema["properties"]["date_of_birth"].get("enum") == expected
     assert own.checked(ToolCall(refill.name, '{"date_of_birth": "1985-03-04"}')).missing == ("date_of_birth",)
 

@@ -104,8 +104,8 @@ class Generation:
         self._choice: Choice | None = None
         self.grounding, offered, must_call = _grounding_for(checkpoint, request), request.offered, request.must_call
         if self.grounding:
-            due = [] if request.is_second_try or request.said or must_call else self.grounding.due_tools()
-            offered = [self.grounding.narrowed(tool) for tool in offered if not due or tool["name"] in due]
+            due = [] if request.is_second_try or request.said or must_call else self.grounding.narrowing.due_tools()
+            offered = [self.grounding.narrowing.narrowed(tool) for tool in offered if not due or tool["name"] in due]
             must_call = must_call or bool(due)
         self._speaks_first, self._may_open_with_call = bool(call and tools), False
         if call:

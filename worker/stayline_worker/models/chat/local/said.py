@@ -1,14 +1,27 @@
-"""The values of each kind that a caller has given in one turn, in English."""
+"""What a caller has said in English, turn by turn, and the values of each kind that a turn has."""
 
 import re
+from collections.abc import Sequence
 from datetime import date
 from functools import cached_property
 
 from rapidfuzz.fuzz import ratio
 
+from stayline.domain.validation import Json
 from stayline.values import dictation
+from stayline.values.answers import Answer, answer_in
 from stayline.values.mentions import MONTHS, Day, Mentions, in_digits, mentions_in
+from stayline.values.parameters import Kind, kind_of, label_of
+from stayline_worker.engine import Message, Request
+from stayline_worker.models.chat.local import options
 
+_MAX_TURNS, _MAX_TURN_CHARS, _MAX_CHARS = 12, 1000, 64 * 1024
+# Among more options than this, none is looked for.
+MAX_OPTIONS = 500
+# Words that begin with the same so many letters are taken for one.
+STEM = 4
+BIRTH = re.compile(r"birth|\bdob\b")
+_ASKED_BY = {Kind.NUMBER: "how many|how much", Kind.DATE: "when|day", Kind.TIME: "when|time"}
 _WORD = r"(?!I\b)[A-ZÀ-Þ][\w'-]*[a-zß-ÿ][\w'-]*"
 _NAME = rf"(?:(?:Mr|Mrs|Ms|Dr)\.? )?(?P<name>{_WORD}(?: (?:(?:van|von|de|der|del|la|da|di|bin|al) )*{_WORD}){{0,3}})"
 _INTRODUCED = re.compile(rf"(?i:\b(?:\w*name(?: is|'s|:)|this is|I am|I'm|under(?: the name(?: of)?)?),?) {_NAME}")
@@ -41,6 +54,16 @@ class Turn:
     def is_inquiry(self) -> bool:
         """Whether it asks about something, and not for something."""
         return self.text.rstrip().endswith("?") and not self.is_request
+
+    def is_asked_for(self, name: str, schema: Json) -> bool:
+        label = label_of(name)
+        words = [re.escape(word[:STEM]) for word in label.split() if len(word) > 2]
+        asks = re.compile(rf"(?i)\b(?:{'|'.join([*words, _ASKED_BY.get(kind_of(label, schema), '(?!)')])})")
+        return any(asks.search(each) for each in re.findall(r"(?i)[^.?!]*\?|\bplease\b[^.?!]*", self.question))
+
+    def options_named(self, properties: dict[str, Json]) -> list[options.Named]:
+        listed = {name: options.listed_in(own) for name, own in properties.items()}
+        return options.named_in(self.text, listed) if 0 < sum(map(len, listed.values())) <= MAX_OPTIONS else []
 
     def is_like(self, other: "Turn") -> bool:
         """Whether the two are one sentence, as a recognizer may write it twice."""
@@ -104,3 +127,49 @@ class Turn:
     def times(self) -> list[str]:
         mentions = self.mentions if re.search(r"(?i)\b(?:time|when)\b", self.question) else mentions_in(self.text)
         return [f"{each:%H:%M}" for each in sorted(mentions.times)]
+
+
+class Said:
+    def __init__(self, call: Request, today: date) -> None:
+        self.today, self.tools = today, {tool.name: tool for tool in call.config.tools}
+        self.pending, self.instructions = call.pending_call, call.config.instructions
+        self.turns = _turns_in(call.messages)[-_MAX_TURNS:]
+        self.follows_turn = any(each.role == "user" for each in call.messages[-1:])
+        self.is_spoken = any(each.role == "user" and each.text != each.typed for each in call.messages)
+        self.made = [made for each in call.messages for made in each.calls]
+        # How many of the turns have come since each tool was last called.
+        self.recent = {name: len(_turns_in(_since_call_of(name, call.messages))) for name in self.tools}
+        results = [
+            text
+            for each in call.messages
+            if each.role == "tool" or each.calls
+            for text in (each.text, *(made.arguments for made in each.calls))
+        ]
+        self.results = "\n".join((*results, self.pending.arguments if self.pending else ""))[-_MAX_CHARS:]
+        spoken = "\n".join(each.text for each in call.messages if each.role == "user")[-_MAX_CHARS:]
+        offers = "\n".join(turn.question for turn in self.turns if answer_in(turn.text) is Answer.YES)
+        self.callers_text = (
+            f"{spoken}\n{dictation.in_digits(spoken)}\n{dictation.with_letters(spoken)}\n{offers}\n{self.results}"
+        )
+        self.notes = "\n".join(
+            each.text for each in call.messages if each.role == "system" and not each.text.startswith("Today is")
+        )
+
+
+def _turns_in(messages: Sequence[Message]) -> list[Turn]:
+    """A caller who paused for so long that a turn ended has still given one answer."""
+    turns: list[tuple[str, str]] = []
+    question = None
+    for message in messages:
+        if message.role == "assistant" and message.text.strip():
+            question = message.text
+        elif message.role == "user" and turns and question is None:
+            turns[-1] = (turns[-1][0], f"{turns[-1][1]} {message.text}")
+        elif message.role == "user":
+            turns, question = [*turns, (question or "", message.text)], None
+    return [Turn(asked[-_MAX_TURN_CHARS:], text[-_MAX_TURN_CHARS:]) for asked, text in turns]
+
+
+def _since_call_of(name: str, messages: Sequence[Message]) -> Sequence[Message]:
+    calls = (index for index, message in enumerate(messages, 1) if any(each.name == name for each in message.calls))
+    return messages[max(calls, default=0) :]
