@@ -302,6 +302,7 @@ class ResponseDone(OfResponse):
     reason: str | None = None
     problem: Problem | None = None
     stage_metrics: dict[str, Any] | None = None
+    # Only in a Live session, whose events are timed by its input.
     input_ms: int = 0
 
 

@@ -24,7 +24,7 @@ def deployed(tmp_path_factory):
         tools, stack.tool_calls = start_tool_servers(stack)
         urls = ("--llm-url", chat.url, "--asr-url", ears.url, "--tts-url", voice.url)
         flags = (*urls, *tools, "--tts-voice", "ava,bella", "--language", "en", "--turn-model", "none")
-        stack.flags = (*flags, "--head-start", "off")
+        stack.flags = (*flags, "--head-start", "off", "--max-sessions", 100)
         yield stack.start(workers=2, engine=ENGINE, worker_flags=stack.flags)
 
 

@@ -39,11 +39,10 @@ def emit(
     if status == "completed" and not output and not response.out_of_band:
         data.emit(events.Listening("model_turn_completed_without_output", response.id))
 
+    live_ms = data.input_ms if settings.config.live else 0
     progress, in_history = heard.progress(data, response.item_id), heard.in_history(data, response.item_id)
     done = events.ResponseDone(response.id, settings, status, tuple(output), response.usage, progress, in_history)
-    data.emit(
-        replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics, input_ms=data.input_ms)
-    )
+    data.emit(replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics, input_ms=live_ms))
     return output
 
 
