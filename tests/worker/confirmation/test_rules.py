@@ -82,6 +82,9 @@ def test_what_the_model_may_infer_is_not_read():
         ("phone", "415-555-0132", "No, it ends in 133.", None),
         ("order_id", 58213, "fifty-eight two thirty-one", 58231),
         ("code", "A7X-2290", "A 7 S, dash 2 2 9 0", "A7S-2290"),
+        ("order_number", "2290", "S as in Alpha, 7, X as in X-ray, Dash, 2290.", "A7X2290"),
+        ("order_number", "2290", "No, I said 2 2 9 1.", "2291"),
+        ("order_number", "2290", "No, it's 2291.", "2291"),
         ("email", "n.lie@example.com", "A-N-N dot L-E-E at example dot com", "ann.lee@example.com"),
     ],
 )

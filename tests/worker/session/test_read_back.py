@@ -211,6 +211,11 @@ def test_each_try_asks_in_another_way_and_then_the_application_is_told():
     assert caller.made == []
 
 
+def test_naming_the_value_that_has_been_asked_for_costs_no_try():
+    caller = read_back()
+    assert caller.says("The surname is wrong.").words == caller.says("The surname.").words
+
+
 def test_a_caller_who_only_ever_says_no_is_not_asked_for_ever():
     caller = read_back()
     assert [bool(caller.says("No.").done.settings.unconfirmed) for _ in range(4)] == [False, False, False, True]

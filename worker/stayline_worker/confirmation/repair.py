@@ -101,8 +101,12 @@ def _dictations(text: str, values: Sequence[Value]) -> Iterator[list[tuple[Value
         yield [(each, addresses[-1]) for each in values if each.kind is Kind.EMAIL]
         return
     with_letters = [each for each in values if each.kind is Kind.CODE and re.search("[A-Za-z]", str(each.value))]
-    if with_letters and (codes := dictation.codes_in(text)):
-        yield [(each, _laid_out(each, codes[-1])) for each in with_letters]
+    # A code's letters may have been missed altogether.
+    may_have_letters = with_letters or [
+        each for each in values if each.kind is Kind.CODE and isinstance(each.value, str)
+    ]
+    if may_have_letters and (codes := dictation.codes_in(text)):
+        yield [(each, _laid_out(each, codes[-1])) for each in may_have_letters]
         return
     for letters in dictation.spellings_in(text):
         names = (each for each in values if each.kind in (Kind.NAME, Kind.TEXT, Kind.EMAIL))

@@ -133,7 +133,12 @@ def _repair(data: SessionData, response: Response, text: str) -> Step | None:
     found = repair.corrections(text, values, named or [each for each in values if each.path == pending.asked])
     if not found:
         meant = named or [each for each in values if each.kind is Kind.NAME and repair.is_about_letters(text)]
-        return _ask(data, response, meant[0]) if meant and not repair.has_number(text) else _set_aside(data)
+        if not meant or repair.has_number(text):
+            return _set_aside(data)
+        if meant[0].path == pending.asked and pending.stalls + 1 < MAX_TRIES:  # Naming it again is no further try.
+            pending_call.update(data, stalls=pending.stalls + 1)
+            return _speak(data, response, "ask", pending.question)
+        return _ask(data, response, meant[0])
     dictated = [each for each in values if each.path in found]
     if all(letters_and_digits(str(found[each.path])) == letters_and_digits(str(each.value)) for each in dictated):
         if is_refused:
