@@ -167,6 +167,8 @@ def _faults_of_line(line: Line, *, is_answer: bool) -> Iterator[str]:
         yield "Each of the `answers` needs a `when`, and no line of the `caller` has one"
     if is_answer and line.interrupt is not None:
         yield "An answer cannot interrupt: it waits for the question"
+    if re.match(rf"(?:{'|'.join(Line.__struct_fields__)}):\u00a0", line.words):
+        yield "The space after the colon is a no-break space, so this would be said as it stands"
     if re.search(r"(?i)\[\s*pause", line.words):
         yield "A pause within a line looks like [pause 1.5], in seconds"
 

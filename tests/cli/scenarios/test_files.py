@@ -40,6 +40,8 @@ def test_words_and_times_stay_text_however_the_file_is_saved(tmp_path, encoding)
         ("  - no", "  - It's 4 [pause long] 5", ":7: A pause within a line"),
         ("expect:", "caller: []\nexpect:", ":8: `caller` is there twice"),
         ("  - no", "  - &a [*a]", ":7: .*nested"),
+        ("  - no", "  - keys:\u00a01", ":7: .*no-break space"),
+        ("  - no", "  - keys: 1x", ":7: "),
     ],
 )
 def test_a_wrong_file_gets_its_line_and_cause(tmp_path, old, new, message):
