@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stayline.values.answers import Answer, answer_in, begins_with_no
-from stayline.values.dictation import SPELLING_WORDS
+from stayline.values.dictation import by_word
 from stayline.values.parameters import IDENTIFIERS, Kind, Value, label_of
 from stayline.values.words import Words
 from stayline_cli.scenarios.checks import is_same, says
@@ -80,6 +80,6 @@ class ReadBacks:
 def _spelled(text: str) -> str:
     """An address is spelled up to its host."""
     own, at, host = text.partition("@")
-    named = (f"{char} as in {SPELLING_WORDS[char]}" if char in SPELLING_WORDS else char for char in own.upper())
+    named = map(by_word, own.upper())
     spelled = ", ".join({".": "dot", "-": "dash", "_": "underscore"}.get(each, each) for each in named if each != " ")
     return f"{spelled}, at {host}" if at else f"{spelled}."

@@ -62,6 +62,11 @@ _LAST_LETTERS = re.compile(r"\b[A-Z](?:[ ,.-]+[A-Z])+$")
 _LAST_CHARS = 200
 
 
+def by_word(character: str) -> str:
+    """A capital letter with its word, as in "B as in Bravo". Any other character is left as it is."""
+    return f"{character} as in {SPELLING_WORDS[character]}" if character in SPELLING_WORDS else character
+
+
 def with_letters(text: str) -> str:
     """The text with a capital letter for each "B as in boy", and for each word of a run such as "Bravo, Alpha"."""
 

@@ -125,6 +125,11 @@ def properties_of(schema: Json) -> dict[str, Json]:
     return {name: each for name, each in listed.items() if isinstance(each, dict)} if isinstance(listed, dict) else {}
 
 
+def options_in(schema: Json) -> list[Any]:
+    listed = schema.get("enum")
+    return [each for each in listed if each is not None] if isinstance(listed, list) else []
+
+
 def required_in(schema: Json) -> list[str]:
     listed = schema.get("required")
     return [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []

@@ -38,13 +38,13 @@ class Transcript:
         return Words(self._instructions[:_MAX_CHARS] + "\n" + "\n".join(texts)[-_MAX_CHARS:])
 
     @cached_property
-    def _spellings(self) -> list[str]:
-        spoken = " / ".join(each.text for each in self._messages if each.role == "user" and each.text != each.typed)
-        return [letters.lower() for letters in dictation.spellings_in(spoken[-_MAX_SPOKEN_CHARS:])]
+    def _spellings(self) -> set[str]:
+        return _spellings_in(
+            " / ".join(each.text for each in self._messages if each.role == "user" and each.text != each.typed)
+        )
 
     def was_spelled(self, value: Value) -> bool:
-        parts = (value.value, *value.value.split()) if isinstance(value.value, str) else ()
-        return any(letters_and_digits(part) in self._spellings for part in parts)
+        return _is_among(value, self._spellings)
 
     def is_exact(self, value: Value) -> bool:
         if value.kind is Kind.PHONE:
@@ -65,9 +65,20 @@ class Transcript:
         if answer_in(reply.text) is not Answer.YES or not says_all(question.text, values):
             return False
         # A name that sounds right can still be spelled wrong.
-        spelled_back = {letters.lower() for letters in dictation.spellings_in(question.text[-_MAX_SPOKEN_CHARS:])}
-        names = (each for each in values if each.kind is Kind.NAME and self.was_spelled(each))
-        return all(spelled_back & set(map(letters_and_digits, (each.value, *each.value.split()))) for each in names)
+        spelled_back = _spellings_in(question.text)
+        return all(
+            _is_among(each, spelled_back) for each in values if each.kind is Kind.NAME and self.was_spelled(each)
+        )
+
+
+def _spellings_in(text: str) -> set[str]:
+    return {letters.lower() for letters in dictation.spellings_in(text[-_MAX_SPOKEN_CHARS:])}
+
+
+def _is_among(value: Value, spellings: set[str]) -> bool:
+    """Whether the value, or one of its words, is one of those."""
+    parts = (value.value, *value.value.split()) if isinstance(value.value, str) else ()
+    return any(letters_and_digits(part) in spellings for part in parts)
 
 
 def held(calls: Sequence[tuple[Tool, str]], transcript: Transcript, check_arguments: bool) -> list[HeldCall]:

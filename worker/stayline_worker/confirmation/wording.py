@@ -12,8 +12,8 @@ from decimal import Decimal
 from babel import UnknownLocaleError
 from babel.dates import format_date
 
-from stayline.values.dictation import SPELLING_WORDS
-from stayline.values.parameters import CLOCK_TIME, ISO_DATE, Kind, Path, Value, label_of
+from stayline.values.dictation import by_word
+from stayline.values.parameters import CLOCK_TIME, ISO_DATE, Kind, Path, Value, label_of, options_in
 from stayline_worker.confirmation.repair import MAX_SPELLED_WORDS
 
 OPENING, REOPENING, CORRECTED = "Let me check that.", "Let me read it to the end.", "Let me check again."
@@ -91,7 +91,7 @@ def _by_letters(word: str) -> str:
 
 
 def _by_words(word: str) -> str:
-    named = (f"{char} as in {SPELLING_WORDS[char]}" if char in SPELLING_WORDS else char for char in word.upper())
+    named = map(by_word, word.upper())
     return ", ".join(_MARK_NAMES.get(each, each) for each in named)
 
 
@@ -147,11 +147,7 @@ def ask_again(value: Value, tries: int, *, has_keypad: bool) -> str:
     ):
         ways = ("with a word for each letter, such as B as in Bravo", "slowly, one letter at a time")
         return f"Please spell the {label}, {ways[tries % 2]}."
-    options = (
-        [str(each).replace("_", " ") for each in value.schema.get("enum") or () if each is not None]
-        if kind is Kind.CHOICE
-        else []
-    )
+    options = [str(each).replace("_", " ") for each in options_in(value.schema)] if kind is Kind.CHOICE else []
     if 1 < len(options) <= _MAX_OPTIONS:
         return f"Which {label} would you like: {_either(options)}?"
     return f"Please tell me the {label} again, in other words." if tries else ask_for(value)

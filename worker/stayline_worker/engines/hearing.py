@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from stayline.domain.languages import code_of
 from stayline.domain.validation import Json, shorten
 from stayline.values.calendar import LANGUAGE
 from stayline.values.written import written
@@ -57,7 +58,7 @@ class HearingEngine(BaseEngine):
 
     async def start(self) -> None:
         await self._recognition.start()
-        if (code := _code_of(self._language)) and not self._recognition.knows(code):
+        if (code := code_of(self._language)) and not self._recognition.knows(code):
             raise StartupError(f"The recognizer does not know the language {code!r}: set --language, or --asr-model.")
         if path := files.turn_model(self.options):
             from stayline_worker.models.detection.smart_turn import SmartTurn
@@ -71,7 +72,7 @@ class HearingEngine(BaseEngine):
 
     async def prepare_runtime_config(self, config: Config) -> Json:
         self._check_language(config)
-        return clock.runtime_config(self.options.time_zone) | {LANGUAGE: _code_of(self._language)}
+        return clock.runtime_config(self.options.time_zone) | {LANGUAGE: code_of(self._language)}
 
     def runtime_config_for_update(self, config: Config, current: Json) -> Json:
         self._check_language(config)
@@ -81,11 +82,11 @@ class HearingEngine(BaseEngine):
         self.language_for(config.transcription.language if config.transcription else None)
 
     def _language_of(self, config: Config) -> str | None:
-        return _code_of((config.transcription and config.transcription.language) or self._language)
+        return code_of((config.transcription and config.transcription.language) or self._language)
 
     def language_for(self, language: str | None, param: str = "session.transcription.language") -> str | None:
         """The code that the recognizer is given."""
-        if (code := _code_of(language or self._language)) and not self._recognition.knows(code):
+        if (code := code_of(language or self._language)) and not self._recognition.knows(code):
             message = f"The recognizer does not know the language '{shorten(code)}'. It takes codes such as 'en'."
             raise Refusal("unsupported_language", message, param)
         return code
@@ -126,9 +127,3 @@ class HearingEngine(BaseEngine):
         if heard.transcript and code in (None, "en"):
             return replace(heard, transcript=written(heard.transcript, hints.question))
         return heard
-
-
-def _code_of(language: str | None) -> str | None:
-    """A language without its region. For "auto" it is None, and the recognizer guesses."""
-    code = (language or "").strip().replace("_", "-").partition("-")[0].lower()
-    return None if code in ("", "auto") else code

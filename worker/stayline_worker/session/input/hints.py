@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stayline.domain.config import Config, Transcription
 from stayline.domain.items import Message
-from stayline.values.parameters import properties_of, resolved
+from stayline.values.parameters import options_in, properties_of, resolved
 from stayline_worker.confirmation.effects import changes_something
 from stayline_worker.engine import Hints
 from stayline_worker.session.output import mcp, pending_call, prompt
@@ -44,7 +44,5 @@ def _vocabulary(config: Config) -> list[str]:
 def _options(config: Config) -> Iterator[str]:
     for tool in filter(changes_something, config.tools):
         for schema in properties_of(root := tool.parameters or {}).values():
-            listed = resolved(schema, root).get("enum")
-            yield from (
-                each.replace("_", " ") for each in (listed if isinstance(listed, list) else ()) if isinstance(each, str)
-            )
+            listed = options_in(resolved(schema, root))
+            yield from (each.replace("_", " ") for each in listed if isinstance(each, str))

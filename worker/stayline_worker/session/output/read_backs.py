@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stayline.domain.config import ResponseConfig, Tool
 from stayline.domain.facts import Incident
+from stayline.domain.languages import code_of
 from stayline.domain.limits import MAX_READ_VALUES, MAX_TRIES
 from stayline.domain.validation import Json
 from stayline.values.answers import Answer, begins_with_no
@@ -43,9 +44,8 @@ class Step(NamedTuple):
 
 
 def _language(data: SessionData) -> str:
-    asked = data.config.transcription and data.config.transcription.language
-    code = str(asked or data.notes.runtime.get(LANGUAGE) or "auto").strip().lower().replace("_", "-").partition("-")[0]
-    return "en" if code == "auto" else code
+    asked = data.config.transcription.language if data.config.transcription else None
+    return code_of(asked or data.notes.runtime.get(LANGUAGE)) or "en"
 
 
 # A model's calls

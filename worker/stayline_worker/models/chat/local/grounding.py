@@ -17,13 +17,13 @@ from stayline.values.parameters import (
     Value,
     arguments_of,
     kind_of,
+    options_in,
     required_in,
     values_in,
 )
 from stayline.values.words import Words, words_of
 from stayline_worker.confirmation.effects import changes_something
 from stayline_worker.engine import Request, Tool, ToolCall
-from stayline_worker.models.chat.local import options
 from stayline_worker.models.chat.local.narrowing import Narrowing
 from stayline_worker.models.chat.local.said import BIRTH, STEM, Said
 from stayline_worker.models.chat.review import IncompleteCall
@@ -108,10 +108,7 @@ class Grounding:
         if kind is Kind.CHOICE:
             is_named = any(turn.options_named({str(value.path[-1]): value.schema}) for turn in self._said.turns)
             return (
-                is_named
-                or callers.has(value.value)
-                or len(options.listed_in(value.schema)) < 2
-                or not changes_something(tool)
+                is_named or callers.has(value.value) or len(options_in(value.schema)) < 2 or not changes_something(tool)
             )
         known = f"{self._said.callers_text}\n{self._said.notes}\n{self._said.instructions.partition('Today is')[0]}"
         if kind is Kind.NUMBER:

@@ -17,6 +17,7 @@ from stayline.values.parameters import (
     arguments_of,
     kind_of,
     label_of,
+    options_in,
     properties_of,
     required_in,
     resolved,
@@ -42,7 +43,7 @@ class Narrowing:
         old = arguments_of(self._said.pending.arguments)
         if any(turn.is_like(self._said.turns[-1]) for turn in self._said.turns[:-1]):
             # The caller has said it all again, so an option that is not there now was misheard.
-            optional = {name for name, own in properties_of(schema).items() if options.listed_in(resolved(own, schema))}
+            optional = {name for name, own in properties_of(schema).items() if options_in(resolved(own, schema))}
             old = {name: value for name, value in old.items() if name in required_in(schema) or name not in optional}
         return tool | {"parameters": self._narrowed(schema, schema, self._said.turns[-1:], old, 0)}
 
@@ -150,7 +151,7 @@ class Narrowing:
         )
         match kind_of(label, schema):
             case Kind.CHOICE:
-                return len(options.listed_in(schema)) > MAX_OPTIONS or "const" in schema
+                return len(options_in(schema)) > MAX_OPTIONS or "const" in schema
             case Kind.NUMBER:
                 return any(turn.mentions.numbers for turn in turns)
             case Kind.DATE:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from rapidfuzz import fuzz, process
 
-from stayline.domain.validation import Json
 from stayline.values.dictation import in_digits
 from stayline.values.parameters import label_of
 from stayline.values.words import words_of
@@ -36,11 +35,6 @@ class _Match(NamedTuple):
     parameter: str
     option: Any
     is_whole: bool
-
-
-def listed_in(schema: Json) -> list[Any]:
-    listed = schema.get("enum")
-    return [each for each in listed if each is not None] if isinstance(listed, list) else []
 
 
 def named_in(text: str, options: Mapping[str, Sequence[Any]]) -> list[Named]:

@@ -11,7 +11,7 @@ from stayline.domain.validation import Json
 from stayline.values import dictation
 from stayline.values.answers import Answer, answer_in
 from stayline.values.mentions import MONTHS, Day, Mentions, in_digits, mentions_in
-from stayline.values.parameters import Kind, kind_of, label_of
+from stayline.values.parameters import Kind, kind_of, label_of, options_in
 from stayline_worker.engine import Message, Request
 from stayline_worker.models.chat.local import options
 
@@ -62,7 +62,7 @@ class Turn:
         return any(asks.search(each) for each in re.findall(r"(?i)[^.?!]*\?|\bplease\b[^.?!]*", self.question))
 
     def options_named(self, properties: dict[str, Json]) -> list[options.Named]:
-        listed = {name: options.listed_in(own) for name, own in properties.items()}
+        listed = {name: options_in(own) for name, own in properties.items()}
         return options.named_in(self.text, listed) if 0 < sum(map(len, listed.values())) <= MAX_OPTIONS else []
 
     def is_like(self, other: "Turn") -> bool:
