@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
+from stayline.domain.validation import printable
+
 
 def table(*rows: Sequence[object]) -> str:
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def printable(text: str) -> str:
-    """A caller's words must not be able to steer the operator's terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def duration(milliseconds: int) -> str:

@@ -10,11 +10,12 @@ import orjson
 
 from stayline.domain.errors import NewerFormatError, SessionGoneError
 from stayline.domain.items import FunctionCall, Item, McpItem, Message, unpack_items
+from stayline.domain.validation import printable
 from stayline.store import overview
 from stayline.store.calls.attachment import Identity
 from stayline.store.calls.log import PAGE_ENTRIES, OutputLog
 from stayline_cli.admin.connecting import deployment
-from stayline_cli.tables import duration, printable, table
+from stayline_cli.tables import duration, table
 
 _POLL_S = 0.1
 # The fields that hold words, in any dialect.

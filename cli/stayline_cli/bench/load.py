@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stayline.domain.errors import CallError, StartupError
+from stayline.domain.validation import printable
 from stayline_cli.bench.caller import Target, Turn, call
 from stayline_cli.bench.figures import Report, samples_of, summary
-from stayline_cli.tables import printable, table
+from stayline_cli.tables import table
 
 # Time for the server to set up a call before its first turn, and to free its slot afterwards.
 _SETTLE_S = 1.0

@@ -17,11 +17,10 @@ from stayline import audio
 from stayline.client import CallError, connect
 from stayline.domain.errors import StartupError
 from stayline.domain.limits import MAX_LISTED_CALLS
-from stayline.domain.validation import Json
+from stayline.domain.validation import Json, printable
 from stayline_cli.calls import text
 from stayline_cli.calls.api import CallsApi
 from stayline_cli.calls.to_scenario import scenario_of
-from stayline_cli.tables import printable
 from stayline_cli.talk.devices import Headset, open_speaker
 
 _PREFACE = "# Made from the call {}. The checks hold what happened: change them to what should have.\n"

@@ -10,9 +10,8 @@ import orjson
 
 from stayline.audio import BYTES_PER_MS
 from stayline.domain.errors import StartupError
-from stayline.domain.validation import Json
+from stayline.domain.validation import Json, printable
 from stayline.runtime.urls import http_base
-from stayline_cli.tables import printable
 
 _WAV_HEADER_BYTES = 44
 STEREO_BYTES_PER_MS = 2 * BYTES_PER_MS

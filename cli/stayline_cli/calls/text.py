@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from stayline.domain.validation import Json
-from stayline_cli.tables import duration, printable, table
+from stayline.domain.validation import Json, printable
+from stayline_cli.tables import duration, table
 
 _STAGES = ("end_of_turn", "recognition", "first_token", "tools", "first_audio")
 _SPEAKERS = {"user": "caller", "assistant": "assistant", "system": "system"}

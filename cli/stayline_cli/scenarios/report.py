@@ -7,10 +7,11 @@ from xml.etree import ElementTree
 
 import orjson
 
+from stayline.domain.validation import printable
 from stayline_cli.scenarios.checks import as_json, has_wrong_call
 from stayline_cli.scenarios.scenario import Scenario
 from stayline_cli.scenarios.transcript import Transcript
-from stayline_cli.tables import printable, table
+from stayline_cli.tables import table
 
 _OUTCOMES = ("right", "sent_wrong", "unfinished")
 _SHOWN_AS = {"read_back": "read", "unconfirmed": "gave up"}

@@ -9,8 +9,10 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from stayline.domain.errors import StartupError
-from stayline.domain.validation import Json
-from stayline_cli.settings.yaml_file import YamlFile
+from stayline.domain.validation import Json, did_you_mean
+from stayline.files.session import read_session
+from stayline.files.typed import convert
+from stayline.files.yaml_file import YamlFile
 from stayline_cli.talk import sound_files
 
 _Words = Annotated[str, Meta(pattern=r"\S", max_length=4096)] | int | float
@@ -18,6 +20,7 @@ _AnyOf = _Words | Annotated[list[_Words], Meta(min_length=1)]
 _Seconds = Annotated[float, Meta(ge=0, le=600)]
 # Within a line: "It's 415 [pause 1.5] 555 0132".
 PAUSE = re.compile(r"\s*\[\s*pause\s+(\d{1,2}(?:\.\d+)?)\s*s?\s*\]\s*", re.IGNORECASE)
+_OUR_TOOL_KEYS = ("result", "takes")
 
 
 def as_list(words: _AnyOf | None) -> list[str]:
@@ -73,7 +76,6 @@ class _File(Struct, forbid_unknown_fields=True):
 class _Tool(Struct):
     type: str = "function"
     name: str | None = None
-    parameters: Json = field(default_factory=dict)
     result: Any | UnsetType = UNSET
     takes: _Seconds = 0
 
@@ -116,7 +118,7 @@ def _files_in(path: Path) -> list[Path]:
 
 def _read(path: Path) -> Scenario:
     file = YamlFile(path)
-    given = file.convert(file.value, _File)
+    given = convert(file, file.value, _File)
     session, results = _read_session(file, given)
     lines = [line if isinstance(line, Line) else Line(line) for line in given.caller]
     if not (lines or given.goal or given.greeting):
@@ -133,7 +135,7 @@ def _read(path: Path) -> Scenario:
             except StartupError as error:
                 file.fail(f".{kind}[{index}].sound", str(error))
     for index, check in enumerate(given.expect):
-        for fault in _faults_of_check(check, session.get("tools", [])):
+        for fault in _faults_of_check(check, session.get("tools") or []):
             file.fail(f".expect[{index}]", fault)
     name, rest = given.name or path.stem, (given.answers, given.goal, given.max_turns, given.expect, sounds)
     return Scenario(path, name, session, results, given.greeting, lines, *rest)
@@ -146,17 +148,20 @@ def _read_session(file: YamlFile, given: _File) -> tuple[Json, dict[str, CannedR
         if not (path := file.path.parent / session).is_file():
             file.fail(at, f"There is no file {path}")
         source, at = YamlFile(path), ""
-        session = source.convert(source.value, Json)
-    listed, results = source.convert(session.get("tools", []), list[Json], f"{at}.tools"), {}
-    for index, tool in enumerate(source.convert(listed, list[_Tool], f"{at}.tools")):
+        session = convert(source, source.value, Json)
+    session = read_session(source, session, at, tool_keys=_OUR_TOOL_KEYS)
+    listed, results = session.get("tools") or [], {}
+    for index, each in enumerate(listed):
+        fields = {name: each[name] for name in _Tool.__struct_fields__ if name in each}
+        tool = convert(source, fields, _Tool, f"{at}.tools[{index}]")
         if tool.type == "function":
             name = tool.name or source.fail(f"{at}.tools[{index}]", "A tool needs a `name`")
             if (value := given.results.get(name, tool.result)) is UNSET:
                 source.fail(f"{at}.tools[{index}]", f"The tool `{name}` needs a `result`")
             results[name] = CannedResult(value, tool.takes)
     for name in given.results.keys() - results.keys():
-        file.fail(f".results.{name}", f"The session has no function `{name}`")
-    tools = [{"type": "function"} | {k: v for k, v in tool.items() if k not in ("result", "takes")} for tool in listed]
+        file.fail(f".results.{name}", f"The session has no function `{name}`.{did_you_mean(name, results)}")
+    tools = [{"type": "function"} | {k: v for k, v in tool.items() if k not in _OUR_TOOL_KEYS} for tool in listed]
     return session | ({"tools": tools} if tools else {}), results
 
 
@@ -183,7 +188,7 @@ def _faults_of_check(check: Check, tools: list[Json]) -> Iterator[str]:
         yield "`with` goes with `called` or `never_called`, and `times` with `called`"
     tool = next((tool for tool in tools if tool.get("name") == name), None)
     if name and tool is None and all(tool["type"] == "function" for tool in tools):
-        yield f"The session has no tool `{name}`"
-    known = tool.get("parameters", {}).get("properties") if name and tool else None
+        yield f"The session has no tool `{name}`.{did_you_mean(name, (tool['name'] for tool in tools))}"
+    known = (tool.get("parameters") or {}).get("properties") if name and tool else None
     for argument in (check.arguments or {}).keys() - known.keys() if isinstance(known, dict) else ():
-        yield f"The tool `{name}` has no parameter `{argument}`"
+        yield f"The tool `{name}` has no parameter `{argument}`.{did_you_mean(argument, known or ())}"

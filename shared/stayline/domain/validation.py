@@ -1,7 +1,9 @@
 """Checks JSON from outside against a schema and the limits, and turns a failure into a `Refusal`."""
 
 import binascii
+import difflib
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, NoReturn, TypeVar
 
 import msgspec
@@ -106,3 +108,15 @@ def non_null(struct: msgspec.Struct, *excluding: str) -> dict[str, Any]:
 def shorten(text: str, length: int = 80) -> str:
     """Keep a client's own text from swelling the error that quotes it."""
     return text if len(text) <= length else text[:length] + "…"
+
+
+def printable(text: str) -> str:
+    """A caller's words must not be able to steer the operator's terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def did_you_mean(given: str, known: Iterable[str], likeness: float = 0.7) -> str:
+    """A sentence to add to an error, with a space before it. It is empty if none of the `known` words is near."""
+    words = {word.lower(): word for word in known}
+    near = difflib.get_close_matches(shorten(given).lower(), words, 1, likeness)
+    return f" Did you mean `{words[near[0]]}`?" if near else ""

@@ -31,7 +31,7 @@ def test_words_and_times_stay_text_however_the_file_is_saved(tmp_path, encoding)
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("expect:", "expects:", ":8: .*unknown field `expects`"),
+        ("expect:", "expects:", ":8: There is no key `expects` here. Did you mean `expect`"),
         ("called: book", "never_called: boook", ":9: The session has no tool `boook`"),
         ("{time: 19:30}", "{hour: 7}", ":9: The tool `book` has no parameter `hour`"),
         ("      result: ok\n", "", ":3: The tool `book` needs a `result`"),

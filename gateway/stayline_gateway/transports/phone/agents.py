@@ -16,12 +16,12 @@ from stayline.domain.config import ConfigPatch, Phone, Transfer
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TRANSFERS
 from stayline.domain.locking import without_formats
+from stayline.domain.phone_numbers import canonical, without_punctuation
 from stayline.domain.validation import Id, Json, Metadata, Name, non_null, shorten
 from stayline_gateway.http.client_secrets import patch_of
 
 # A URI goes into TwiML, a dial plan and a SIP header, so it may have nothing that is special to any of them.
 _URI = re.compile(r"tel:\+?[0-9]{1,20}|sips?:[\w+.~%@:;=-]{1,250}", re.ASCII)
-_PUNCTUATION = re.compile(r"[\s().\u2010-\u2015\u202a-\u202e/-]")
 
 
 class Target(Struct, frozen=True, forbid_unknown_fields=True):
@@ -86,18 +86,11 @@ class Directory:
         return self.numbers.get(canonical(number), self.default)
 
 
-def canonical(number: str) -> str:
-    """One spelling for a number, or for the user of a SIP address. Trunks disagree on `+` and `00`."""
-    user = re.sub(r"^(?:sips?|tel):", "", number.strip().lower()).partition("@")[0]
-    digits = re.fullmatch(r"(?:\+|00)?([0-9]+)", _PUNCTUATION.sub("", user.replace("(0)", "")))
-    return digits[1] if digits else user
-
-
 def transfer_uri(text: str, param: str) -> str:
     """A bare number stands for its `tel:` URI."""
     scheme, colon, rest = text.strip().partition(":")
     scheme, rest = (scheme.lower(), rest) if colon else ("tel", scheme)
-    uri = f"{scheme}:{_PUNCTUATION.sub('', rest.replace('(0)', '')) if scheme == 'tel' else rest}"
+    uri = f"{scheme}:{without_punctuation(rest) if scheme == 'tel' else rest}"
     if not _URI.fullmatch(uri):
         message = f"'{shorten(text)}' is no target: one looks like 'tel:+14155550123' or 'sip:desk@example.com'."
         raise Refusal("invalid_value", message, param)

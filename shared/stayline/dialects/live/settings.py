@@ -18,7 +18,7 @@ from stayline.domain.validation import Id, Json, LongText, Name, shorten, unsupp
 TYPES: dict[Encoding, str] = {"pcm16": "audio/pcm", "ulaw": "audio/pcmu", "alaw": "audio/pcma"}
 _TARGETS = ("client", "responses")
 _UNSERVED = ("store", "triggers", "wake_policy", "idle_timeout_s")
-_OURS = ("holding_phrase", "apology", "clock")
+OURS = ("holding_phrase", "apology", "clock")
 _FewNames = Annotated[list[Name], Meta(max_length=128)]
 
 
@@ -80,7 +80,7 @@ class _Client(Strict):
     data_channel: Permissions
 
 
-class _Session(Strict):
+class SessionFields(Strict):
     model: Id
     instructions: LongText | None = None
     input: Annotated[list[_Message], Meta(max_length=MAX_HISTORY_MESSAGES)] | None = None
@@ -93,8 +93,8 @@ class _Session(Strict):
 
 def read_session(given: Json, *, transport: Literal["websocket", "webrtc", "sip"]) -> ConfigPatch:
     _refuse_unserved(given)
-    known = {name: value for name, value in given.items() if name not in (*_UNSERVED, *_OURS)}
-    session = validate(known, _Session, "session", names_unknown=True)
+    known = {name: value for name, value in given.items() if name not in (*_UNSERVED, *OURS)}
+    session = validate(known, SessionFields, "session", names_unknown=True)
     audio = session.audio or _Audio()
     if audio.format and transport != "websocket":
         unsupported("an audio format for any transport but a WebSocket", "session.audio.format")
@@ -113,7 +113,7 @@ def read_session(given: Json, *, transport: Literal["websocket", "webrtc", "sip"
         if session.delegation
         else Delegation("client"),
         live=Live({name: value for name, value in echoed.items() if value}, _history(session.input or [])),
-        **read_agent({name: given[name] for name in _OURS if name in given}, "session"),
+        **read_agent({name: given[name] for name in OURS if name in given}, "session"),
     )
 
 
@@ -121,7 +121,7 @@ def read_update(given: Json) -> ConfigPatch:
     _refuse_unserved(given)
     for name in (name for name in given if name not in ("delegation", "triggers")):
         param = f"session.{shorten(name)}"
-        if name in (*_Session.__struct_fields__, *_UNSERVED, *_OURS):
+        if name in (*SessionFields.__struct_fields__, *_UNSERVED, *OURS):
             raise Refusal("immutable_field_update", f"'{param}' cannot change once the session has started.", param)
         raise Refusal("unknown_parameter", f"Unknown parameter '{param}'.", param)
     if (delegation := given.get("delegation")) is None:

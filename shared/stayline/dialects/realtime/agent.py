@@ -50,7 +50,7 @@ class _Holding(Struct, forbid_unknown_fields=True):
     after_ms: Annotated[int, Meta(ge=0, le=60_000)] = HoldingPhrase("").after_ms
 
 
-class _Agent(Struct):
+class AgentFields(Struct):
     clock: _Clock | UnsetType | None = UNSET
     check_arguments: bool | None = None
     holding_phrase: _Holding | Speech | UnsetType | None = UNSET
@@ -58,12 +58,9 @@ class _Agent(Struct):
     delegation: Json | UnsetType | None = UNSET
 
 
-AGENT_FIELDS = _Agent.__struct_fields__
-
-
 def read_agent(settings: Json, param: str) -> dict[str, Any]:
     """The fields of a `ConfigPatch`."""
-    given, changes = validate(settings, _Agent, param), dict[str, Any]()
+    given, changes = validate(settings, AgentFields, param), dict[str, Any]()
     if given.clock is not UNSET:
         changes["clock"] = given.clock and given.clock.setting(f"{param}.clock")
     if given.check_arguments is not None:
@@ -82,5 +79,5 @@ def read_agent(settings: Json, param: str) -> dict[str, Any]:
 
 def describe_agent(config: Config) -> Json:
     """Only those that are set, so that a client which never asks for them never meets them."""
-    settings = {name: getattr(config, name) for name in AGENT_FIELDS}
+    settings = {name: getattr(config, name) for name in AgentFields.__struct_fields__}
     return {name: msgspec.to_builtins(value) for name, value in settings.items() if value not in (None, True)}

@@ -12,14 +12,14 @@ from stayline.responses_api.request import parse_request
 from stayline.responses_api.tools import UNAVAILABLE
 
 
-class _Delegation(Struct, forbid_unknown_fields=True):
+class DelegationFields(Struct, forbid_unknown_fields=True):
     type: Literal["client", "responses"]
     responses: Json | None = None
     acknowledgement_delay_ms: Annotated[int, Meta(ge=0, le=60_000)] | None = None
     when: Literal["auto", "always", "model"] | None = None
 
 
-class _Responses(Struct, forbid_unknown_fields=True):
+class ResponsesFields(Struct, forbid_unknown_fields=True):
     """`parse_request` checks the values."""
 
     model: Any = None
@@ -45,7 +45,7 @@ def read_delegation(given: Json, within: str, *types: str) -> Delegation:
     param = f"{within}.delegation"
     if isinstance(kind := given.get("type"), str) and kind not in types:
         unsupported(f"delegation of the type '{shorten(kind)}' here", f"{param}.type")
-    fields = validate(given, _Delegation, param, names_unknown=True)
+    fields = validate(given, DelegationFields, param, names_unknown=True)
     if fields.responses and fields.type == "client":
         raise Refusal("unknown_parameter", "A client delegation has no 'responses'.", f"{param}.responses")
     _check_responses(responses := fields.responses or {}, f"{param}.responses")
@@ -53,7 +53,7 @@ def read_delegation(given: Json, within: str, *types: str) -> Delegation:
 
 
 def _check_responses(responses: Json, param: str) -> None:
-    if validate(responses, _Responses, param, names_unknown=True).include_input_audio:
+    if validate(responses, ResponsesFields, param, names_unknown=True).include_input_audio:
         unsupported("giving a backend the caller's audio", f"{param}.include_input_audio")
     try:
         tools = parse_request(responses).tools

@@ -26,7 +26,7 @@ class _Approvals(Struct, omit_defaults=True):
     never: _Filter | None = None
 
 
-class _Server(Struct):
+class ServerFields(Struct):
     server_label: Id
     allowed_tools: list[Name] | _Filter | None = None
     require_approval: Literal["always", "never"] | _Approvals | None = None
@@ -43,7 +43,7 @@ def read_mcp_servers(tools: list[Json], param: str) -> tuple[McpServer, ...]:
     for at, tool in ((f"{param}[{index}]", tool) for index, tool in enumerate(tools) if tool.get("type") == "mcp"):
         for name in filter(tool.get, _UNSUPPORTED):
             unsupported(f"'{name}' on a tool", f"{at}.{name}")
-        given: dict[str, Any] = msgspec.to_builtins(validate(tool, _Server, at))
+        given: dict[str, Any] = msgspec.to_builtins(validate(tool, ServerFields, at))
         if (label := given["server_label"]) in servers or len(servers) == MAX_MCP_SERVERS:
             raise Refusal("invalid_value", f"There may be {MAX_MCP_SERVERS} MCP servers, each named once.", at)
         approval = "never" if given["require_approval"] is None else given["require_approval"]

@@ -88,14 +88,14 @@ class TranscriptionFields(Struct):
         return Transcription(self.model, self.language or None, prompt, keywords, self.delay)
 
 
-class _Function(Struct):
+class FunctionFields(Struct):
     type: Name = "function"
     name: Id | None = None
     description: LongText | None = None
     parameters: dict[str, Any] | None = None
     confirm: config.Confirm | None = None
     # Chat Completions nests the fields here, and so do vllm-omni's clients.
-    function: "_Function | None" = None
+    function: "FunctionFields | None" = None
 
     def tool(self, param: str) -> Tool:
         if self.type != "function":
@@ -109,7 +109,7 @@ def read_tools(listed: list[Any], param: str) -> dict[str, Any]:
     """The two fields of a `ConfigPatch` that a list of tools sets."""
     if len(listed) > MAX_TOOLS:
         raise Refusal("invalid_value", f"There may be {MAX_TOOLS} tools at most.", param)
-    functions = validate(free_json(listed, param), list[_Function], param)
+    functions = validate(free_json(listed, param), list[FunctionFields], param)
     tools = tuple(each.tool(f"{param}[{index}]") for index, each in enumerate(functions) if each.type != "mcp")
     return {"tools": tools, "mcp_servers": read_mcp_servers(listed, param)}
 
@@ -122,7 +122,7 @@ def read_tool_choice(choice: Any, param: str) -> ToolChoice:
         return read_mcp_choice(choice, param)
     # In beta, any other string is a function's name.
     fields = {"name": choice} if isinstance(choice, str) else free_json(choice, param)
-    return NamedTool(validate(fields, _Function, param).tool(param).name)
+    return NamedTool(validate(fields, FunctionFields, param).tool(param).name)
 
 
 class _CustomVoice(Struct):

@@ -1,0 +1,1 @@
+"""The YAML files that users write: each mistake in one is named with its line."""

@@ -1,0 +1,87 @@
+"""Checks the JSON schema of a tool in a file. A validator would pass over a keyword or a type that it does not know."""
+
+from typing import Any
+
+from stayline.domain.validation import did_you_mean
+from stayline.files.typed import BOOLEANS
+from stayline.files.yaml_file import YamlFile
+
+_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
+_OTHER_NAMES = {"dict": "object", "list": "array", "str": "string", "text": "string", "int": "integer"}
+_OTHER_NAMES |= {"float": "number", "bool": "boolean"}
+
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SCHEMAS = (
+    *("items", "prefixItems", "contains", "unevaluatedItems", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+)
+_TEXTS = ("description", "title", "format", "pattern", "$ref", "$id", "$schema", "$comment", "$anchor")
+_FLAGS = ("uniqueItems", "nullable", "deprecated", "readOnly", "writeOnly", "x-may-infer")
+_NUMBERS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
+    *("minItems", "maxItems", "minContains", "maxContains", "minProperties", "maxProperties"),
+)
+_VALUES = ("const", "default", "example", "examples", "dependentRequired", "discriminator")
+_KEYWORDS = ("type", "enum", "required", *_SCHEMAS_BY_NAME, *_SCHEMAS, *_TEXTS, *_FLAGS, *_NUMBERS, *_VALUES)
+
+
+def read_schema(file: YamlFile, schema: Any, at: str) -> Any:
+    """Return the schema without the keywords that were left empty."""
+    if isinstance(schema, list):
+        return [read_schema(file, each, f"{at}[{index}]") for index, each in enumerate(schema)]
+    if not isinstance(schema, dict):
+        return {} if schema is None else _flag(file, schema, at, "A schema has keywords, such as `type: string`")
+    given = (name for name, value in schema.items() if value is not None or name in _VALUES)
+    return {name: _keyword(file, schema, name, f"{at}.{name}") for name in given}
+
+
+def _keyword(file: YamlFile, schema: dict[str, Any], name: str, at: str) -> Any:
+    value = schema[name]
+    if name not in _KEYWORDS:
+        hint = did_you_mean(name, _KEYWORDS, 0.8 if name.startswith("x-") else 0.6)
+        return file.fail(at, f"A schema has no keyword `{name}`.{hint}") if hint or name[:2] != "x-" else value
+    if name in _SCHEMAS_BY_NAME:
+        if not isinstance(value, dict):
+            file.fail(at, f"`{name}` has a schema under each name")
+        return {key: read_schema(file, each, f"{at}.{key}") for key, each in value.items()}
+    if name in _SCHEMAS:
+        return read_schema(file, value, at)
+    if name in _FLAGS:
+        return _flag(file, value, at, f"`{name}` is true or false")
+    if name in _TEXTS:
+        return _text(file, value, at)
+    if name in _NUMBERS and not isinstance(value, int | float):
+        file.fail(at, f"`{name}` is a number")
+    if name == "type":
+        return [_type(file, each, at) for each in value] if isinstance(value, list) else _type(file, value, at)
+    if name in ("enum", "required") and not isinstance(value, list):
+        file.fail(at, f"`{name}` is a list, as in [a, b]")
+    if name == "required":
+        return [_required(file, schema, each, f"{at}[{index}]") for index, each in enumerate(value)]
+    if name == "enum" and schema.get("type") == "string":
+        return [each if each is None else _text(file, each, f"{at}[{index}]") for index, each in enumerate(value)]
+    return value
+
+
+def _flag(file: YamlFile, value: object, at: str, cause: str) -> bool:
+    return BOOLEANS[word] if (word := str(value).lower()) in BOOLEANS else file.fail(at, cause)
+
+
+def _text(file: YamlFile, value: object, at: str) -> str:
+    if isinstance(value, dict | list):
+        file.fail(at, "This is text: put it in quotes")
+    return file.unquoted(at) or str(value)
+
+
+def _type(file: YamlFile, given: object, at: str) -> str:
+    if (name := "null" if given is None else str(given)) not in _TYPES:
+        hint = did_you_mean(_OTHER_NAMES.get(name.lower(), name), _TYPES) or f" There are: {', '.join(_TYPES)}"
+        file.fail(at, f"A schema has no type `{name}`.{hint}")
+    return name
+
+
+def _required(file: YamlFile, schema: dict[str, Any], given: object, at: str) -> str:
+    name, known = _text(file, given, at), schema.get("properties")
+    if isinstance(known, dict) and name not in known:
+        file.fail(at, f"`{name}` is required, but is not among the `properties`.{did_you_mean(name, known)}")
+    return name

@@ -1,0 +1,106 @@
+"""Reads a YAML file as plain JSON values, and remembers the line of each for the messages about it.
+
+Only what JSON would take for a number, a boolean or null is one. So `no`, `19:30`, `0132` and `2026-03-14` stay text.
+"""
+
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from stayline.domain.errors import StartupError
+from stayline.domain.limits import MAX_FREE_JSON_DEPTH, MAX_JSON_VALUES, MIB
+from stayline.domain.validation import printable
+
+_MAX_BYTES = MIB
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?", re.ASCII)
+_CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
+
+
+class YamlFile:
+    def __init__(self, path: Path, *, has_secrets: bool = False) -> None:
+        """With `has_secrets`, no message quotes what may be one."""
+        self.path, self.has_secrets = path, has_secrets
+        # By a value's place, as in `.caller[2].say`.
+        self._lines: dict[str, int] = {"": 1}
+        self._unquoted: dict[str, str] = {}
+        self._values = 0
+        try:
+            with path.open("rb") as file:
+                data = file.read(_MAX_BYTES + 1)
+            if len(data) > _MAX_BYTES:
+                self.fail("", f"The file is over {_MAX_BYTES // MIB} MiB")
+            root = yaml.compose(data, yaml.BaseLoader)
+        except OSError as error:
+            raise StartupError(f"Cannot read {path}: {error.strerror}.") from None
+        except yaml.reader.ReaderError as error:
+            self._fail_at(data.count(b"\n", 0, error.position) + 1, f"This is not UTF-8 text ({error.reason})")
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            cause = "" if has_secrets else f": {' '.join(filter(None, (error.context, error.problem)))}"
+            self._fail_at(line, f"This is not valid YAML{cause}")
+        except RecursionError:
+            self.fail("", f"The file is nested over {MAX_FREE_JSON_DEPTH} deep")
+        self.value = self._plain(root, "", 0) if root else self.fail("", "The file is empty")
+
+    def _plain(self, node: yaml.Node, at: str, depth: int) -> Any:
+        self._lines.setdefault(at, node.start_mark.line + 1)
+        self._count(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._plain(each, f"{at}[{index}]", depth + 1) for index, each in enumerate(node.value)]
+        if isinstance(node, yaml.ScalarNode):
+            if node.style:
+                return node.value
+            self._unquoted[at] = node.value
+            return _scalar(node.value)
+        mapping: dict[str, Any] = {}
+        for name, (key, value) in self._entries(node, depth).items():
+            self._lines[f"{at}.{name}"] = key.start_mark.line + 1
+            mapping[name] = self._plain(value, f"{at}.{name}", depth + 1)
+        return mapping
+
+    def _count(self, node: yaml.Node, depth: int, values: int = 1) -> None:
+        self._values += values
+        if depth > MAX_FREE_JSON_DEPTH or self._values > MAX_JSON_VALUES:
+            limits = f"{MAX_JSON_VALUES} values, nested {MAX_FREE_JSON_DEPTH} deep"
+            self._fail_at(node.start_mark.line + 1, f"A file may have {limits}")
+
+    def _entries(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        """A mapping's keys and values. Its own come before those that it merges with `<<`, and earlier ones first."""
+        if not isinstance(node, yaml.MappingNode):
+            self._fail_at(node.start_mark.line + 1, "`<<` merges a mapping, or a list of them")
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                self._fail_at(line, "A key must be a plain name")
+            if key.value == "<<" and not key.style:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._count(source, depth + 1, 1 + len(source.value))
+                    merged = self._entries(source, depth + 1) | merged
+            elif key.value in own:
+                self._fail_at(line, "This name is there twice" if self.has_secrets else f"`{key.value}` is there twice")
+            else:
+                own[key.value] = (key, value)
+        return merged | own
+
+    def unquoted(self, at: str) -> str | None:
+        """A value as it is written, unless it is in quotes: `1.10` and `yes` may be meant as text."""
+        return self._unquoted.get(at)
+
+    def fail(self, at: str, cause: str) -> NoReturn:
+        known = max((place for place in self._lines if at.startswith(place)), key=len)
+        self._fail_at(self._lines[known], cause)
+
+    def _fail_at(self, line: int, cause: str) -> NoReturn:
+        raise StartupError(
+            printable(f"{self.path}:{line}: {cause.rstrip('.')[:400]}{'' if cause.endswith('?') else '.'}")
+        ) from None
+
+
+def _scalar(text: str) -> Any:
+    if _NUMBER.fullmatch(text):
+        return float(text) if "." in text else int(text)
+    return _CONSTANTS.get(text.lower(), text)
