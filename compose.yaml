@@ -1,4 +1,4 @@
-# Any STAYLINE_ setting in a file `.env` beside this one reaches the gateways and the workers. See docs/deploy.md.
+# Any STAYLINE_ setting in a file `.env` beside this one reaches the service that it is for. See docs/deploy.md.
 name: stayline
 
 x-environment: &environment
@@ -6,9 +6,6 @@ x-environment: &environment
   STAYLINE_LOG_FORMAT: ${STAYLINE_LOG_FORMAT:-json}
 
 x-stayline: &stayline
-  env_file:
-    - path: .env
-      required: false
   networks: [default, store]
   depends_on:
     redis:
@@ -51,6 +48,9 @@ services:
       context: .
       target: gateway
     command: [stayline, gateway]
+    env_file:
+      - path: .env
+        required: false
     environment:
       <<: *environment
       STAYLINE_HOST: 0.0.0.0
@@ -58,6 +58,17 @@ services:
       STAYLINE_API_KEY: ${STAYLINE_API_KEY:-}
       STAYLINE_ALLOW_KEYLESS: "true"
       STAYLINE_WEBRTC_ADDRESS: 127.0.0.1:${WEBRTC_PORTS:-8100-8131}
+      STAYLINE_METRICS_HOST: 0.0.0.0
+      STAYLINE_GATEWAY_METRICS_PORT: 9100
+      # The workers' secrets.
+      STAYLINE_ASR_API_KEY: ""
+      STAYLINE_ASR_FALLBACK_API_KEY: ""
+      STAYLINE_LLM_API_KEY: ""
+      STAYLINE_LLM_FALLBACK_API_KEY: ""
+      STAYLINE_TTS_API_KEY: ""
+      STAYLINE_TTS_FALLBACK_API_KEY: ""
+      STAYLINE_ENGINE_OPTIONS: ""
+      HF_TOKEN: ""
     # For WebRTC. Each gateway gets one of these and cannot know which, so it announces them all.
     ports:
       - "127.0.0.1:${WEBRTC_PORTS:-8100-8131}:8000/udp"
@@ -78,11 +89,69 @@ services:
       context: .
       target: worker
     command: [stayline, worker]
+    # For the variables of a plugin or a tool server.
+    env_file:
+      - path: worker.env
+        required: false
     environment:
       <<: *environment
       STAYLINE_ENGINE: ${STAYLINE_ENGINE:-cascade}
       STAYLINE_METRICS_HOST: 0.0.0.0
       STAYLINE_METRICS_PORT: 9100
+      # A worker runs models, plugins and tools, so of `.env` it is given only these.
+      STAYLINE_ADMISSION:
+      STAYLINE_ASR_API_KEY:
+      STAYLINE_ASR_FALLBACK_API_KEY:
+      STAYLINE_ASR_FALLBACK_MODEL:
+      STAYLINE_ASR_FALLBACK_URL:
+      STAYLINE_ASR_MODEL:
+      STAYLINE_ASR_URL:
+      STAYLINE_DETACH_GRACE:
+      STAYLINE_DEVICE:
+      STAYLINE_DRAIN_TIMEOUT:
+      STAYLINE_ENGINE_OPTIONS:
+      STAYLINE_HEAD_START:
+      STAYLINE_LANGUAGE:
+      STAYLINE_LLM_API_KEY:
+      STAYLINE_LLM_CONTEXT:
+      STAYLINE_LLM_EXTRA_BODY:
+      STAYLINE_LLM_FALLBACK_API_KEY:
+      STAYLINE_LLM_FALLBACK_MODEL:
+      STAYLINE_LLM_FALLBACK_URL:
+      STAYLINE_LLM_FEATURES:
+      STAYLINE_LLM_MODEL:
+      STAYLINE_LLM_THINKING:
+      STAYLINE_LLM_URL:
+      STAYLINE_LOG_LEVEL:
+      STAYLINE_MAX_AUDIO_REQUESTS:
+      STAYLINE_MAX_IDLE:
+      STAYLINE_MAX_RESPONSES:
+      STAYLINE_MAX_SESSIONS:
+      STAYLINE_MAX_SESSION_LENGTH:
+      STAYLINE_MODEL_NAME:
+      STAYLINE_PRECISION:
+      STAYLINE_PRESET:
+      STAYLINE_REF_AUDIO_HOSTS:
+      STAYLINE_REF_VOICE:
+      STAYLINE_RESUME_WINDOW:
+      STAYLINE_SIDECAR_URL:
+      STAYLINE_TIME_ZONE:
+      STAYLINE_TOOL_MODEL:
+      STAYLINE_TOOL_SERVERS:
+      STAYLINE_TTS_API_KEY:
+      STAYLINE_TTS_FALLBACK_API_KEY:
+      STAYLINE_TTS_FALLBACK_MODEL:
+      STAYLINE_TTS_FALLBACK_URL:
+      STAYLINE_TTS_FALLBACK_VOICE:
+      STAYLINE_TTS_MODEL:
+      STAYLINE_TTS_URL:
+      STAYLINE_TTS_VOICE:
+      STAYLINE_TURN_MODEL:
+      STAYLINE_VISION_MODEL:
+      STAYLINE_WORKER_NUMBER:
+      HF_TOKEN:
+      HF_ENDPOINT:
+      HF_HUB_OFFLINE:
     volumes:
       - models:/models
     healthcheck:

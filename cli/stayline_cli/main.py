@@ -25,6 +25,12 @@ def main(env_file: Path | None) -> None:
     environment.load(env_file, options.variables_of(main))
 
 
+def _forget(variables: set[str]) -> None:
+    """Keep the settings of other commands, and so their secrets, from any plugin or child process."""
+    for name in variables:
+        os.environ.pop(name, None)
+
+
 @main.command()
 @options.gateway
 @options.records
@@ -32,17 +38,21 @@ def main(env_file: Path | None) -> None:
 @option("--workers", "How many workers to run.", type=click.IntRange(1, 64), default=1)
 @option("--redis-url", "A Redis to use instead of a private one.")
 @option("--data-dir", "Where the private Redis keeps its files.  [default: your data folder]", type=Path)
+@option("--redis-memory", "MiB that the private Redis may use.", type=click.IntRange(16), default=2048)
 @option(
     "--vllm", "Also run vLLM with this model, as the chat model. It needs a GPU and the 'vllm' extra.", metavar="MODEL"
 )
 @option("--vllm-args", "More arguments for `vllm serve`, as a shell would split them.")
 @options.worker
+@options.metrics_host
 @options.logging
-def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: Any) -> None:
+def up(workers: int, redis_url: str | None, data_dir: Path | None, redis_memory: int, **settings: Any) -> None:
     """Run Redis, a gateway and workers, and restart any that dies."""
     from stayline_cli.up.stack import run_stack
 
-    run("up", run_stack(workers, redis_url, data_dir, settings), settings["log_level"])
+    own = {"gateway": options.variables_of(gateway), "worker": options.variables_of(worker)}
+    _forget(options.variables_of(main) - {"STAYLINE_LOG_FORMAT"})
+    run("up", run_stack(workers, redis_url, data_dir, redis_memory, settings, own), settings["log_level"])
 
 
 @main.command()
@@ -50,6 +60,7 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, **settings: A
 @options.gateway
 @options.records
 @options.phone
+@options.metrics_host
 @options.drain_delay
 @options.logging
 def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
@@ -73,12 +84,14 @@ def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
 @main.command()
 @options.redis_url
 @options.worker
+@options.metrics_host
 @options.drain_timeout
 @options.logging
 def worker(engine: str, log_level: str, **flags: Any) -> None:
     """Run a worker, which serves the conversations."""
     # Until the worker is ready it has no calls to hand back, and a download must not delay Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _forget(options.variables_of(main) - options.variables_of(worker))
     from stayline_worker.calls.lifetimes import Lifetimes
     from stayline_worker.engine import EngineOptions
     from stayline_worker.process.server import WorkerSettings, serve

@@ -10,7 +10,7 @@ spec:
   template:
     metadata:
       labels: { app: stayline-gateway }
-      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "8000" }
+      annotations: { prometheus.io/scrape: "true", prometheus.io/port: "9100" }
     spec:
       # Kubernetes would set variables for each Service, and those that begin with STAYLINE_ are our settings.
       enableServiceLinks: false
@@ -28,10 +28,13 @@ spec:
               valueFrom: { secretKeyRef: { name: stayline, key: api-key } }
             - { name: STAYLINE_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@stayline-redis" }
             - { name: STAYLINE_LOG_FORMAT, value: json }
+            - { name: STAYLINE_METRICS_HOST, value: 0.0.0.0 }
+            - { name: STAYLINE_GATEWAY_METRICS_PORT, value: "9100" }
             # For the pod to leave every load balancer's list before its sockets close.
             - { name: STAYLINE_DRAIN_DELAY, value: "10" }
           ports:
             - { name: http, containerPort: 8000 }
+            - { name: metrics, containerPort: 9100 }
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2

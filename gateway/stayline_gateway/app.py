@@ -10,17 +10,20 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
 from stayline.domain.errors import Problem
+from stayline.runtime.tasks import Background
 from stayline.store.gathering import Gatherer
 from stayline.store.redis.shards import Store
 from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.origins import Origins
 from stayline_gateway.auth.rates import InputRates
+from stayline_gateway.auth.tenants import Tenants
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.drain import Drain
 from stayline_gateway.http import calls, client_secrets, console, errors, models, monitoring
 from stayline_gateway.http.audio.routes import AudioApi
 from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
-from stayline_gateway.records.office import Office
+from stayline_gateway.records.office import Office, webhook_of
 from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings
 from stayline_gateway.transports.live import routes as live
 from stayline_gateway.transports.phone import control
@@ -46,11 +49,19 @@ class Gateway:
         media: "MediaPort | Problem" = TURNED_OFF,
         phone: PhoneSettings | None = None,
         directory: Directory | None = None,
+        *,
+        serves_metrics: bool = True,
     ) -> None:
+        """With `serves_metrics`, `app` has /metrics too. Otherwise only `monitoring` has."""
         # `stopping` makes `/readyz` fail, for the load balancer to notice. Clients are served as usual until `drain`.
         self.stopping, self.drain = asyncio.Event(), Drain()
-        access = Access(store, settings.api_key, settings.allow_origin, settings.max_request_rate)
-        self._office, self._tenants = Office(store, records or RecordSettings()), access.tenants
+        records = records or RecordSettings()
+        self._tenants = tenants = Tenants(settings.api_key, settings.tenants, webhook_of(records))
+        origins = Origins(settings.allow_origin, settings.allow_host, settings.allow_keyless)
+        access, self._office = (
+            Access(store, tenants, origins, settings.max_request_rate),
+            Office(store, records, tenants),
+        )
         name = f"{socket.gethostname()}/{os.getpid()}"
         rates = InputRates(settings.max_event_rate, settings.max_audio_rate)
         gatherer = Gatherer(_GATHER_PER_CALL_S, settings.max_gather_ms / 1000)
@@ -64,6 +75,7 @@ class Gateway:
             settings.store_format,
             gatherer,
             self._office.plan,
+            settings.default_model,
         )
 
         self.app = app = FastAPI(title="Stayline", openapi_url=None)
@@ -72,25 +84,35 @@ class Gateway:
         websocket.mount(app, context)
         (webrtc := WebRtcApi(context, media)).mount(app, any_origin=not settings.allow_origin)
         live.mount(app, context, webrtc)
-        monitoring.mount(app, store, self.stopping)
+        monitoring.mount_probes(app, store, self.stopping)
+        self.monitoring = FastAPI(openapi_url=None)
+        monitoring.mount_metrics(self.monitoring, store, only_direct=False)
+        if serves_metrics:
+            monitoring.mount_metrics(app, store, only_direct=True)
         console.mount(app)
         models.mount(api, store)
-        client_secrets.mount(api, store)
+        client_secrets.mount(api, store, settings.default_model)
         calls.mount(backend_api := Api(app, access, refuses_secrets=True), self._office.library)
         phone = phone or PhoneSettings()
         switchboard = Switchboard(context, directory or Directory(), self._office.webhooks, phone.ring_timeout)
         carriers.mount(app, switchboard, phone)
         control.mount(backend_api, switchboard)
-        ResponsesApi(store, self.drain, settings.response_ttl).mount(api)
-        AudioApi(store, self.drain).mount(api)
-        if origins := settings.allow_origin:
+        ResponsesApi(store, self.drain, settings.response_ttl, settings.default_model).mount(api)
+        AudioApi(store, self.drain, settings.default_model).mount(api)
+        if settings.allow_origin:
             app.add_middleware(
                 CORSMiddleware,
-                allow_origins=origins,
+                allow_origins=settings.allow_origin,
                 allow_methods=["*"],
                 allow_headers=["*"],
                 expose_headers=EXPOSED_HEADERS,
             )
 
+    async def start(self) -> None:
+        """Learn what the first request may need."""
+        await self._office.key_history.exchange()
+
     async def do_chores(self) -> None:
-        await self._office.run(self._tenants)
+        async with Background() as background:
+            background.spawn(self._tenants.follow_file())
+            await self._office.run()

@@ -41,6 +41,15 @@ RTP_JITTER = Histogram(
     registry=_REGISTRY,
 )
 
+TENANTS_FILE_VALID = Gauge(
+    "stayline_gateway_tenants_file_valid", "0 while a change to --tenants is refused.", registry=_REGISTRY
+)
+ARCHIVE_WRITABLE = Gauge(
+    "stayline_gateway_archive_writable", "0 while the archive's folder cannot be written.", registry=_REGISTRY
+)
+TENANTS_FILE_VALID.set(1)
+ARCHIVE_WRITABLE.set(1)
+
 _REDIS_UP = Gauge("stayline_redis_up", "Whether every shard has answered this scrape.", registry=_REGISTRY)
 _FAILING = Gauge(
     "stayline_chores_failing", "Calls for which the latest attempt has failed.", ["kind"], registry=_REGISTRY

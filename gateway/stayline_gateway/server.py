@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import importlib.util
 import logging
+import os
 import signal
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 import uvicorn
+from fastapi import FastAPI
 
 from stayline.domain.errors import Problem
 from stayline.domain.limits import MAX_FRAME_BYTES, PING_EVERY_S, PONG_WAIT_S
@@ -17,7 +19,7 @@ from stayline.runtime.tasks import Background, pause
 from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
 from stayline_gateway.http.job_reader import FINISH_WAIT_S
-from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings, check_exposure
+from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings, check_exposure, is_loopback
 from stayline_gateway.transports.phone.agents import Directory
 from stayline_gateway.transports.webrtc import addresses
 from stayline_gateway.transports.webrtc.routes import NOT_INSTALLED, TURNED_OFF
@@ -39,12 +41,19 @@ class _Server(uvicorn.Server):
 async def serve(settings: GatewaySettings, records: RecordSettings, phone: PhoneSettings, directory: Directory) -> None:
     """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain at once."""
     with listen(settings.host, settings.port) as listener:
-        check_exposure(listener, has_keys=bool(settings.api_key), allow_keyless=settings.allow_keyless)
+        has_keys = bool(settings.api_key or settings.tenants)
+        check_exposure(listener, has_keys=has_keys, allow_keyless=settings.allow_keyless, public_url=phone.public_url)
+        os.umask(0o077)  # The only files that a gateway makes are the archive's.
         media_port = _media_port(settings, listener.getsockname()[1])
         async with media_port as media, open_store(settings.redis_url) as store, Background() as background:
-            gateway = Gateway(store, settings, records, media, phone, directory)
+            is_private = is_loopback(listener) and not phone.public_url
+            gateway = Gateway(store, settings, records, media, phone, directory, serves_metrics=is_private)
+            await gateway.start()
             background.spawn(gateway.do_chores())
-            server = _Server(_uvicorn_config(gateway))
+            if port := settings.gateway_metrics_port:
+                own_listener = listen(settings.metrics_host, port, "--gateway-metrics-port")
+                background.spawn(_Server(_uvicorn_config(gateway.monitoring)).serve([own_listener]))
+            server = _Server(_uvicorn_config(gateway.app))
             interrupted = asyncio.Event()
 
             def interrupt() -> None:
@@ -75,9 +84,9 @@ def _media_port(settings: GatewaySettings, tcp_port: int) -> "AbstractAsyncConte
     return MediaPort(udp, addresses.resolve(settings.webrtc_address, udp), settings.max_webrtc_calls).serving()
 
 
-def _uvicorn_config(gateway: Gateway) -> uvicorn.Config:
+def _uvicorn_config(app: FastAPI) -> uvicorn.Config:
     return uvicorn.Config(
-        gateway.app,
+        app,
         lifespan="off",
         ws=PingingProtocol,
         ws_max_size=MAX_FRAME_BYTES,

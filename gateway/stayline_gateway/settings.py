@@ -4,6 +4,7 @@ import ipaddress
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from stayline.domain.errors import StartupError
 
@@ -50,9 +51,22 @@ class GatewaySettings:
     webrtc_port: int | None = None
     webrtc_address: Sequence[str] = ()
     max_webrtc_calls: int = 0
+    tenants: Path | None = None
+    allow_host: Sequence[str] = ()
+    default_model: str | None = None
+    metrics_host: str = "127.0.0.1"
+    gateway_metrics_port: int | None = None
 
 
-def check_exposure(listener: socket.socket, *, has_keys: bool, allow_keyless: bool) -> None:
-    address = listener.getsockname()[0]
-    if not (has_keys or allow_keyless or ipaddress.ip_address(address).is_loopback):
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def check_exposure(
+    listener: socket.socket, *, has_keys: bool, allow_keyless: bool, public_url: str | None = None
+) -> None:
+    if public_url and not has_keys:
+        raise StartupError("At --public-url, anyone could read and transfer your calls: set --api-key or --tenants.")
+    if not (has_keys or allow_keyless or is_loopback(listener)):
+        address = listener.getsockname()[0]
         raise StartupError(f"On {address}, anyone who reaches the port could call: set --api-key, or --allow-keyless.")

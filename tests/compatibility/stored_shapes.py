@@ -7,7 +7,7 @@ from stayline.domain.facts import Fact, Sound
 from stayline.responses_api.offer import Offer
 from stayline.responses_api.request import JobRequest
 from stayline.store.overview import WorkerInfo
-from stayline_gateway.auth.access import Grant
+from stayline_gateway.auth.access import ClientSecret
 from stayline_worker import pcm
 from stayline_worker.calls.ledger import Snapshot
 from stayline_worker.jobs.loop import Progress
@@ -16,12 +16,13 @@ from stayline_worker.session.state.snapshot import Notes
 
 _ROOTS = (
     *(commands.Command, items._Link, Snapshot, Notes, JobRequest, Progress),
-    *(Grant, Offer, WorkerInfo, pcm._Contents, minicpm._Saved, Fact, Sound),
+    *(ClientSecret, Offer, WorkerInfo, pcm._Contents, minicpm._Saved, Fact, Sound),
 )
 
 # The record knows each structure by the name that it had when it was first stored. Redis has only a tagged one's name.
 _FIRST_NAMES = {
     "Appended": "_Treatment",
+    "ClientSecret": "Grant",
     "Ledger": "_Ledger",
     "Snapshot": "_Snapshot",
     "Span": "_Span",

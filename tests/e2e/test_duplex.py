@@ -151,9 +151,10 @@ class TestProjection:
         assert (delta["metadata"]["audio_duration_ms"], audio_of(wire.events)) == (200, noise(200))
 
     async def test_a_model_in_the_url_opens_the_session_at_once(self, stack, wires):
-        wire = await wires(OmniWire).dial(stack.url, model="asked")
+        wire = await wires(OmniWire).dial(stack.url, model="openbmb/MiniCPM-o-4_5")
         assert types_of([await wire.receive(), await wire.receive()]) == ["session.created", "session.updated"]
-        updates = [{"type": "session.update", "session": {"model": name}} for name in ("asked", "scripted", "other")]
+        names = ("openbmb/MiniCPM-o-4_5", "scripted", "other")
+        updates = [{"type": "session.update", "session": {"model": name}} for name in names]
         *accepted, refused = await wire.exchange(*updates)
         assert (types_of(accepted), code_of(refused)) == (["session.updated"] * 2, "model_update_unsupported")
 

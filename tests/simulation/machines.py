@@ -17,7 +17,9 @@ from stayline.store.calls.records import RecordPlan
 from stayline.store.gathering import Gatherer
 from stayline_gateway.auth.access import Access
 from stayline_gateway.auth.credentials import guest_of
+from stayline_gateway.auth.origins import Origins
 from stayline_gateway.auth.rates import InputRates
+from stayline_gateway.auth.tenants import Tenants
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.request import ConnectRequest, JoinRequest
 from stayline_gateway.bridge.serve import serve_call, serve_sideband
@@ -147,7 +149,7 @@ class GatewayMachine(Machine):
     async def _main(self, _):
         self._backlog, self._stopping = asyncio.Queue(), asyncio.Event()
         async with open_store(self._redis, self.network) as store, Background() as background:
-            access, rates = Access(store, (), (), 1000), InputRates(500, 32)
+            access, rates = Access(store, Tenants(), Origins(), 1000), InputRates(500, 32)
             plan = RecordPlan(60_000)
             if self.archive:
                 plan = RecordPlan(60_000, chores=("archive",), max_backlog_bytes=2**28)
@@ -164,7 +166,7 @@ class GatewayMachine(Machine):
             grant, position = await context.access.grant(""), (query.get("resume_token"), query.get("last_seq", 0))
             request = ConnectRequest(LIVE if "live" in path else REALTIME, grant, *position, wants_input_acks=True)
             if call_id := query.get("call_id"):
-                request = JoinRequest(call_id, grant.tenant, guest_of(position[0] or ""), position[1], False, True)
+                request = JoinRequest(call_id, grant, guest_of(position[0] or ""), position[1], False, True)
             background.spawn(_carry(end, context, request))
 
 

@@ -74,6 +74,8 @@ class EngineOptions:
     # "auto", "cpu", "cuda" or "cuda:N". Where it names no GPU, the workers of one machine take them in turn.
     device: str = "auto"
     worker_number: int = 0
+    # Further keys of a client's `extra_body` that go to the chat server, with commas between.
+    llm_extra_body: str | None = None
 
 
 class ServingRuntimeConfigError(ValueError):
@@ -164,6 +166,8 @@ class Notice:
     payload: Json | None = None
     # By the model's stage. A stage's latest metrics replace its earlier ones, and the response ends with them all.
     stage_metrics: Json | None = None
+    # How many of the oldest messages the model had no room for. The response ends with that, in every dialect.
+    dropped_messages: int = 0
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ from stayline_cli.chaos.faults import FAULTS, Fault, Scene
 from stayline_cli.chaos.live_caller import LiveCaller
 from stayline_cli.chaos.testbed import Testbed, open_testbed
 from stayline_cli.up.children import Child
-from stayline_gateway.records.archive import Archive, open_archive
+from stayline_gateway.records.archive import Archive
+from stayline_gateway.records.archive_folder import FolderArchive
 
 # Audio that was already on its way when a fault struck says nothing about recovery.
 _IN_FLIGHT_S = 0.3
@@ -66,7 +67,7 @@ async def run_chaos(plan: Plan, json_file: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix="stayline-chaos-") as folder:
         settings |= {"archive": folder, "record": True} if plan.with_backend else {}
         async with open_testbed(**settings, with_networks=True) as testbed:
-            await (bench := _Bench(plan, testbed)).run(open_archive(folder))
+            await (bench := _Bench(plan, testbed)).run(FolderArchive(Path(folder)))
     measured = report.results(plan.calls, bench.tally, bench.gaps)
     print(report.as_text(measured))
     if json_file:

@@ -45,11 +45,9 @@ def _conditions(context: click.Context, parameter: click.Parameter, given: tuple
 @option("--json", "Also write the results to this file.", "json_file", type=Path)
 @option("--junit", "Also write them to this file as JUnit XML.", type=Path)
 @option("--voice", "The caller's voice: Piper's, or one at --voice-url.  [default: en_US-john-medium]")
-@option("--voice-url", "An OpenAI-compatible server for the caller's speech, in place of Piper.")
-@options.key("--voice-api-key")
-@option("--caller-url", "An OpenAI-compatible chat server, which plays the callers that have a goal.")
+@options.server_at("voice", "An OpenAI-compatible server for the caller's speech, in place of Piper.")
+@options.server_at("caller", "An OpenAI-compatible chat server, which plays the callers that have a goal.")
 @option("--caller-model", "The model at that server.")
-@options.key("--caller-api-key")
 @options.twilio_auth_token
 @options.public_url
 @option("--phone-number", "The number that the condition `phone` calls.", default="+12025550199")

@@ -10,6 +10,8 @@ import click
 from stayline_cli.settings import env_file
 
 PREFIX = "STAYLINE_"
+# The variables that `load` has taken from a file, and that were not set otherwise.
+FROM_FILE: set[str] = set()
 
 
 def load(file: Path | None, known: Collection[str]) -> None:
@@ -19,7 +21,9 @@ def load(file: Path | None, known: Collection[str]) -> None:
     from_file: dict[str, str] = {}
     if file or Path(".env").is_file():
         for name, value in (from_file := env_file.read(file or Path(".env"))).items():
-            os.environb.setdefault(name.encode(), value.encode())  # In bytes, so that the locale has no say.
+            if name not in os.environ:
+                os.environb[name.encode()] = value.encode()  # In bytes, so that the locale has no say.
+                FROM_FILE.add(name)
     bare = [name.removeprefix(PREFIX) for name in known]
     for name in sorted(name for name in os.environ if name.startswith(PREFIX) and name not in known):
         # The environment also has names that are not meant for us, such as those that Kubernetes makes of a service's.

@@ -13,6 +13,7 @@ import click
 
 from stayline.domain.limits import MODEL_NAME
 from stayline_cli.settings.environment import PREFIX
+from stayline_cli.settings.key_scope import DEFAULT_PORT, may_send
 from stayline_cli.settings.presets import PRESETS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,25 +73,40 @@ def _keys(context: click.Context, parameter: click.Parameter, keys: tuple[str, .
     return keys
 
 
+def _keys_for_url(context: click.Context, parameter: click.Parameter, keys: tuple[str, ...]) -> tuple[str, ...]:
+    return _keys(context, parameter, keys) if keys and may_send(context, parameter, "url") else ()
+
+
 def _first_key(context: click.Context, parameter: click.Parameter, keys: tuple[str, ...]) -> str | None:
     """A client shares STAYLINE_API_KEY with the gateway, for which it may list several keys."""
-    return next(iter(_keys(context, parameter, keys)), None)
+    return next(iter(_keys_for_url(context, parameter, keys)), None)
 
 
 def _key(context: click.Context, parameter: click.Parameter, key: str | None) -> str | None:
-    return _keys(context, parameter, (key,))[0] if key else None
+    if key and may_send(context, parameter, str(parameter.name).removesuffix("api_key") + "url"):
+        return _keys(context, parameter, (key,))[0]
+    return None
 
 
-def key(flag: str) -> Callable[[Any], Any]:
-    return option(flag, "That server's key.", callback=_key)
+def server_at(slot: str, help: str) -> Callable[[Any], Any]:
+    """The flags of a server and its key. The URL is read first, since the key's check needs it."""
+    return together(
+        option(f"--{slot}-url", help, is_eager=True), option(f"--{slot}-api-key", "That server's key.", callback=_key)
+    )
 
 
 def _fallback(slot: str) -> list[Callable[[Any], Any]]:
     return [
-        option(f"--{slot}-fallback-url", f"The server to turn to while the one at --{slot}-url fails."),
+        server_at(f"{slot}-fallback", f"The server to turn to while the one at --{slot}-url fails."),
         option(f"--{slot}-fallback-model", "The model at that server."),
-        key(f"--{slot}-fallback-api-key"),
     ]
+
+
+def _hosts(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    hosts = tuple(host for text in given for host in text.lower().replace(",", " ").split())
+    if not all(re.fullmatch(r"[\w.-]+", host) for host in hosts):
+        raise click.BadParameter("a host's name looks like voice.example.com, without a scheme or a port")
+    return hosts
 
 
 def _time_zone(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
@@ -139,7 +155,6 @@ def _one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
 
 
-DEFAULT_PORT = 8000
 DEFAULT_REDIS = "redis://127.0.0.1:6379"
 _SECONDS = click.FloatRange(0, 86_400)
 _POSITIVE = click.FloatRange(0, 10**9, min_open=True)
@@ -158,7 +173,7 @@ redis_url = option("--redis-url", "The Redis that holds the calls.", default=DEF
 any_redis = option("--redis-url", "The Redis that holds the calls.  [default: that of `stayline up`, or the local one]")
 
 access: Callable[[Any], Any] = together(
-    option("--url", "The server.", default="ws://127.0.0.1:8000"),
+    option("--url", "The server.", default="ws://127.0.0.1:8000", is_eager=True),
     option("--api-key", "The server's key, if it has one.", multiple=True, callback=_first_key),
 )
 address: Callable[[Any], Any] = together(access, option("--model", "The model to ask for."))
@@ -170,10 +185,16 @@ gateway: Callable[[Any], Any] = together(
     option("--host", "The address to listen on.", default="127.0.0.1"),
     option("--port", "The port to listen on.", type=_PORT, default=DEFAULT_PORT),
     option("--api-key", "A key that clients must present. Repeat it for several.", multiple=True, callback=_keys),
+    option("--tenants", "A YAML file of tenants with their keys. It is read again when it changes.", type=Path),
     option("--allow-keyless", "Listen beyond loopback even without an API key.", is_flag=True),
     option("--allow-origin", "Lets pages of this origin in. Repeat it for several.", multiple=True, callback=_origins),
-    option("--max-sessions-per-key", "Calls at once, over all gateways.", type=click.IntRange(1), default=1000),
-    option("--max-request-rate", "New calls and HTTP requests a second, for each key.", type=_POSITIVE, default=100),
+    option("--allow-host", "A name by which a gateway without keys may be reached.", multiple=True, callback=_hosts),
+    option("--default-model", "The model for a client that names none, or one of OpenAI's.", callback=_name),
+    option("--gateway-metrics-port", "A port of its own for the gateway's /metrics, on --metrics-host.", type=_PORT),
+    option(
+        "--max-sessions-per-key", "A tenant's calls at once, over all gateways.", type=click.IntRange(1), default=1000
+    ),
+    option("--max-request-rate", "New calls and HTTP requests a second, for each tenant.", type=_POSITIVE, default=100),
     option("--max-event-rate", "Events a second, for each socket.", type=_POSITIVE, default=500),
     option("--max-audio-rate", "How many times faster than real time a socket may send.", type=_POSITIVE, default=32),
     option("--response-ttl", "Seconds that a response is stored.", type=click.FloatRange(1, 10**8), default=86_400),
@@ -218,13 +239,15 @@ records: Callable[[Any], Any] = together(
         type=click.IntRange(1, 10**6),
         default=256,
     ),
-    option("--webhook-url", "Where to post when a phone call rings, and when any call has ended."),
+    option("--webhook-url", "Where to post when a phone call rings, and when a call has ended."),
     option(
         "--webhook-secret", "What signs those posts. Repeat it to sign with several.", multiple=True, callback=_keys
     ),
 )
 
-twilio_auth_token = option("--twilio-auth-token", "What Twilio signs its requests with.", multiple=True, callback=_keys)
+twilio_auth_token = option(
+    "--twilio-auth-token", "What Twilio signs its requests with.", multiple=True, callback=_keys_for_url
+)
 public_url = option("--public-url", "The URL at which carriers reach the gateways.", callback=_public_url)
 
 # The fields of `PhoneSettings`, and the file.
@@ -250,12 +273,11 @@ models: Callable[[Any], Any] = together(
     option("--language", "The callers' language, for sessions that name none.  [default: the voice's]"),
     option("--time-zone", "Tell the model the date and time there, in sessions without a clock.", callback=_time_zone),
     option("--asr-model", "The recognizer: a Hub name, a folder, or its name at --asr-url."),
-    option("--asr-url", "An OpenAI-compatible server for recognition, in place of a local model."),
-    key("--asr-api-key"),
+    server_at("asr", "An OpenAI-compatible server for recognition, in place of a local model."),
     option("--llm-model", "The chat model: a Hub name, a folder, or its name at --llm-url."),
-    option("--llm-url", "An OpenAI-compatible server for chat, in place of a local model."),
-    key("--llm-api-key"),
-    option("--llm-context", "That model's context in tokens, if its server does not say.", type=click.IntRange(256)),
+    server_at("llm", "An OpenAI-compatible server for chat, in place of a local model."),
+    option("--llm-context", "The chat model's context in tokens, if not its own.", type=click.IntRange(256)),
+    option("--llm-extra-body", "Further keys of a client's extra_body to send that server, with commas between."),
     option("--llm-features", "What that server can do for the Responses API, with commas between."),
     option(
         "--llm-thinking",
@@ -266,9 +288,8 @@ models: Callable[[Any], Any] = together(
     option("--vision-model", "The local model for responses with images, if the chat model takes none."),
     option("--tool-model", "A local model that answers in the chat model's place where there are tools. Or 'none'."),
     option("--tts-voice", "Voices, with commas between and the default first: Piper's, or those at --tts-url."),
-    option("--tts-url", "An OpenAI-compatible server for speech, in place of Piper."),
+    server_at("tts", "An OpenAI-compatible server for speech, in place of Piper."),
     option("--tts-model", "The model at that server."),
-    key("--tts-api-key"),
     *_fallback("asr"),
     *_fallback("llm"),
     *_fallback("tts"),
@@ -314,9 +335,9 @@ worker: Callable[[Any], Any] = together(
     option("--resume-window", "Seconds that it can be resumed after that.", type=_SECONDS, default=300.0),
     option("--max-session-length", "Seconds that a call may last.", type=_POSITIVE, default=14_400),
     option("--max-idle", "Seconds that a call may go without an event either way.", type=_POSITIVE, default=600),
-    option("--metrics-host", "The address for a worker's /metrics and health checks.", default="127.0.0.1"),
-    option("--metrics-port", "Their port. Under `up`, further workers take the next ones.", type=_PORT),
+    option("--metrics-port", "For its /metrics and health checks. Further workers of `up` take the next.", type=_PORT),
 )
+metrics_host = option("--metrics-host", "The address of the ports for /metrics.", default="127.0.0.1")
 
 drain_timeout = option(
     "--drain-timeout", "Seconds to serve on after SIGTERM while no peer has room.", type=_SECONDS, default=60.0

@@ -23,11 +23,17 @@ _MAX_DELAY_S = 10.0
 
 class Child:
     def __init__(
-        self, name: str, command: Sequence[str], environment: Mapping[str, str] | None = None, *, sweep: bool = False
+        self,
+        name: str,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        *,
+        sweep: bool = False,
+        umask: int = -1,
     ) -> None:
         """With `sweep`, the processes that the child started are killed before it is restarted."""
         self.name = name
-        self._sweep = sweep
+        self._sweep, self._umask = sweep, umask
         self._command = command
         self._environment = os.environ | dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
@@ -47,6 +53,7 @@ class Child:
             self._command,
             env=self._environment,
             stdin=subprocess.DEVNULL,
+            umask=self._umask,
             # Ctrl-C must reach the parent alone, which stops its children in order.
             start_new_session=True,
             preexec_fn=_die_with_parent if sys.platform == "linux" else None,

@@ -43,8 +43,11 @@ def default_folder(port: int) -> Path:
 
 
 @contextlib.asynccontextmanager
-async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
-    """Run Redis with its files in a `folder` of ours alone. Yield the process, once it answers, and its URL."""
+async def private_redis(folder: Path, max_mib: int = 0) -> AsyncIterator[tuple[Child, str]]:
+    """Run Redis with its files in a `folder` of ours alone. Yield the process, once it answers, and its URL.
+
+    It may use `max_mib` of memory, or with 0 any amount.
+    """
     if (program := find_server()) is None:
         raise StartupError("Redis 7.0 or newer is not installed: run 'make redis', or pass --redis-url.")
     async with contextlib.AsyncExitStack() as cleanup:
@@ -64,11 +67,13 @@ async def private_redis(folder: Path) -> AsyncIterator[tuple[Child, str]]:
             "auto-aof-rewrite-percentage": 50,
             "rdbcompression": "no",
             "save": "",
+            "maxmemory": f"{max_mib}mb",
+            "maxmemory-policy": "noeviction",
             "logfile": folder / "redis.log",
             "loglevel": "warning",
         }
         flags = [str(word) for name, value in settings.items() for word in (f"--{name}", value)]
-        redis = Child("Redis", [program, *flags])
+        redis = Child("Redis", [program, *flags], umask=0o077)
         cleanup.push_async_callback(redis.stop)
         set_damage_aside(program, folder)
         redis.start()

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from stayline_cli.up.children import Child, stayline
 from stayline_cli.up.private_redis import default_folder, locked, private_redis
 from stayline_cli.up.readiness import are_ready
 from stayline_cli.up.vllm import Vllm, plan_vllm
+from stayline_gateway.auth.tenants_file import read_tenants
 from stayline_gateway.settings import check_exposure
 from stayline_gateway.transports.webrtc import addresses
 
@@ -28,12 +30,25 @@ class _ChildFailed(Exception):
     """A child could not start. It has printed why, and exited with EX_CONFIG."""
 
 
-async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, settings: dict[str, Any]) -> None:
-    """Serve until a signal. Calls that are under way then stay in Redis, for the next start to take up."""
+async def run_stack(
+    workers: int,
+    redis_url: str | None,
+    data_dir: Path | None,
+    redis_mib: int,
+    settings: dict[str, Any],
+    variables: Mapping[str, set[str]],
+) -> None:
+    """Serve until a signal. Calls that are under way then stay in Redis, for the next start to take up.
+
+    `variables` has those of the gateway's flags and those of a worker's. Each child is given only its own.
+    """
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     host, port = settings["host"], settings["port"]
+    # The credentials of the traces' collector and of the archive's bucket.
+    prefixes = ("OTEL_", "AWS_") if (settings["archive"] or "").startswith("s3:") else ("OTEL_",)
+    gateways_only = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(prefixes)}
 
     with contextlib.suppress(_ChildFailed):
         async with contextlib.AsyncExitStack() as cleanup:
@@ -43,7 +58,7 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
             vllm, settings = plan_vllm(settings)
             private = []
             if folder:
-                redis, redis_url = await cleanup.enter_async_context(private_redis(folder))
+                redis, redis_url = await cleanup.enter_async_context(private_redis(folder, redis_mib))
                 log.info("Redis is at %s", redis_url)
                 private.append(redis)
             assert redis_url is not None
@@ -51,8 +66,12 @@ async def run_stack(workers: int, redis_url: str | None, data_dir: Path | None, 
 
             # They all stop together, so there is no peer or load balancer for them to wait for.
             environment = as_environment(settings | {"redis_url": redis_url, "drain_timeout": 0, "drain_delay": 0})
-            pool = [Child("worker", stayline("worker"), environment | _own(settings, n)) for n in range(workers)]
-            gateway = Child("gateway", stayline("gateway"), environment)
+            own = {
+                role: {name: environment[name] for name in names & environment.keys()}
+                for role, names in variables.items()
+            }
+            pool = [Child("worker", stayline("worker"), own["worker"] | _own(settings, n)) for n in range(workers)]
+            gateway = Child("gateway", stayline("gateway"), own["gateway"] | gateways_only)
             for child in (*([vllm.child] if vllm else []), *pool, gateway):
                 # They stop in reverse: the gateway first, so that its last input finds Redis, and Redis last.
                 cleanup.push_async_callback(child.stop)
@@ -72,7 +91,10 @@ def _own(settings: dict[str, Any], number: int) -> dict[str, str]:
 def _check_ports(settings: dict[str, Any], workers: int) -> None:
     """Before any worker starts: on a shared Redis it would take calls, only to drop them when we give up."""
     with listen(settings["host"], settings["port"]) as listener:
-        check_exposure(listener, has_keys=bool(settings["api_key"]), allow_keyless=settings["allow_keyless"])
+        has_keys, public_url = bool(settings["api_key"] or settings["tenants"]), settings["public_url"]
+        check_exposure(listener, has_keys=has_keys, allow_keyless=settings["allow_keyless"], public_url=public_url)
+    if settings["tenants"]:  # So that a mistake in it need not wait for the models to load.
+        read_tenants(settings["tenants"])
     if settings["max_webrtc_calls"]:
         with addresses.bind(settings["host"], settings["webrtc_port"], 0) as udp:
             addresses.resolve(settings["webrtc_address"], udp)

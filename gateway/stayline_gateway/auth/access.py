@@ -1,10 +1,10 @@
-"""Which tenant a request is from, and whether its origin and its rate are allowed."""
+"""Which tenant a request is from, and whether its role, its origin and its rate allow it."""
 
 import asyncio
-import contextlib
-import ipaddress
-from collections.abc import Collection, Mapping
-from urllib.parse import urlsplit
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -14,22 +14,36 @@ from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import find_secret
 from stayline_gateway.auth.credentials import SECRET_PREFIX, digest
+from stayline_gateway.auth.origins import Origins
 from stayline_gateway.auth.rates import TokenBucket
+from stayline_gateway.auth.tenant import KEYLESS, Tenant, id_of
+from stayline_gateway.auth.tenants import Tenants
 from stayline_gateway.store_errors import STORE_UNAVAILABLE
 
 _BAD_KEY = Problem("invalid_api_key", "Send a valid API key as 'Authorization: Bearer KEY'.")
 SPENT_SECRET = Problem(_BAD_KEY.code, "This client secret has opened as many calls as its 'max_uses' allows.")
-_BAD_ORIGIN = Problem("origin_not_allowed", "A page of that origin may not use this server: see --allow-origin.")
+_REMOVED_KEY = Problem(_BAD_KEY.code, "This connection's API key has been removed, or may now only read.")
+_READ_ONLY = Problem("insufficient_permissions", "This key has the role 'read', so it can only GET.")
 _SECRET_LOOKUP_WAIT_S = 2.0
-# On a gateway without keys, all clients are this one tenant.
-_KEYLESS_TENANT = "open"
+_RECHECK_KEY_S = 1.0
 
 
-class Grant(Struct, frozen=True):
+class ClientSecret(Struct, frozen=True):
+    """What is stored for a client secret. It is valid only while the API key that made it is."""
+
+    key_id: str = msgspec.field(name="tenant")
+    patch: ConfigPatch = ConfigPatch()
+    metadata: dict[str, str] | None = None
+    max_uses: int | None = None
+
+
+@dataclass(frozen=True)
+class Grant:
     """What a valid API key or client secret gives: a tenant, and for a secret the settings that its calls open with."""
 
-    tenant: str
-    patch: ConfigPatch = ConfigPatch()
+    tenant: Tenant
+    key_id: str = ""
+    patch: ConfigPatch = field(default_factory=ConfigPatch)
     # For the records of its calls.
     metadata: dict[str, str] | None = None
     max_uses: int | None = None
@@ -38,79 +52,75 @@ class Grant(Struct, frozen=True):
 
     def for_test(self) -> "Grant":
         """Its calls are marked as tests in their records. The holder of a client secret cannot mark any."""
-        return self if self.secret else msgspec.structs.replace(self, metadata=(self.metadata or {}) | {"test": "true"})
+        return self if self.secret else replace(self, metadata=(self.metadata or {}) | {"test": "true"})
 
 
 class Access:
-    """Its checks raise `CallError`. `requests_per_s` is for each key, on this gateway."""
+    """Its checks raise `CallError`. `requests_per_s` is for each tenant, on this gateway."""
 
-    def __init__(self, store: Store, keys: Collection[str], origins: Collection[str], requests_per_s: float) -> None:
-        self._store = store
-        # Each API key is a tenant, found by the key's hash.
-        self._keys = {hashed: hashed[:16] for hashed in map(digest, keys)}
-        self._origins = origins
+    def __init__(self, store: Store, tenants: Tenants, origins: Origins, requests_per_s: float) -> None:
+        self._store, self.tenants, self._origins = store, tenants, origins
         self._requests_per_s = requests_per_s
-        self._buckets = {tenant: TokenBucket(requests_per_s) for tenant in self._keys.values() or [_KEYLESS_TENANT]}
+        self._buckets = defaultdict[str, TokenBucket](partial(TokenBucket, requests_per_s))
 
-    @property
-    def tenants(self) -> list[str]:
-        return list(self._buckets)
-
-    def admit(self, headers: Mapping[str, str], *, refuses_secrets: bool = False) -> str:
-        """Check a request to the HTTP API, which takes no client secrets, and return its tenant.
+    def admit(self, headers: Mapping[str, str], *, only_reads: bool, refuses_secrets: bool = False) -> Grant:
+        """Check a request to the HTTP API, which takes no client secrets.
 
         A gateway without keys takes any text for a key, but with `refuses_secrets` none that looks like a secret.
         """
         self.check_origin(headers)
-        if (tenant := self._tenant_of(key := key_in(headers))) is None or (refuses_secrets and self.is_secret(key)):
+        key = key_in(headers)
+        if (refuses_secrets and self.is_secret(key)) or not (grant := self._of_key(key, only_reads=only_reads)):
             raise CallError(_BAD_KEY)
-        self.charge(tenant)
-        return tenant
+        self.charge(grant.tenant)
+        return grant
 
     def is_secret(self, key: str) -> bool:
-        return key.startswith(SECRET_PREFIX) and digest(key) not in self._keys
+        return key.startswith(SECRET_PREFIX) and (self.tenants.is_keyless or not self.tenants.with_key(key))
 
     async def grant(self, key: str) -> Grant | Problem:
-        """Check a caller's API key or client secret. A refusal is returned, not raised, as a resume needs no key."""
+        """Check a caller's API key or client secret. An unknown one is not raised, as a resume needs no key."""
         if not self.is_secret(key):
-            return Grant(tenant) if (tenant := self._tenant_of(key)) else _BAD_KEY
+            return self._of_key(key, only_reads=False) or _BAD_KEY
         try:
             found, uses = await asyncio.wait_for(find_secret(self._store, digest(key)), _SECRET_LOOKUP_WAIT_S)
         except (TimeoutError, StoreError):
             return STORE_UNAVAILABLE
-        # A secret is valid only while the API key that made it is.
-        if found and (grant := msgspec.json.decode(found, type=Grant)).tenant in self._buckets:
-            is_spent = grant.max_uses is not None and uses >= grant.max_uses
-            return SPENT_SECRET if is_spent else msgspec.structs.replace(grant, secret=digest(key))
-        return Problem(_BAD_KEY.code, "This client secret has expired, or was never valid.")
+        secret = msgspec.json.decode(found, type=ClientSecret) if found else None
+        if not (secret and (tenant := self.tenants.with_key_id(secret.key_id))):
+            return Problem(_BAD_KEY.code, "This client secret has expired, or was never valid.")
+        if secret.max_uses is not None and uses >= secret.max_uses:
+            return SPENT_SECRET
+        return Grant(tenant, secret.key_id, secret.patch, secret.metadata, secret.max_uses, digest(key))
 
-    def charge(self, tenant: str) -> None:
+    async def raise_once_revoked(self, grant: Grant) -> None:
+        """For a connection that must not outlast its key."""
+        while (tenant := self.tenants.with_key_id(grant.key_id)) and tenant.name == grant.tenant.name:  # noqa: ASYNC110
+            await asyncio.sleep(_RECHECK_KEY_S)
+        if not (tenant and grant.tenant.name in tenant.ids):  # A bare key may only have moved into the file.
+            raise CallError(_REMOVED_KEY)
+        await self.raise_once_revoked(replace(grant, tenant=tenant))
+
+    def charge(self, tenant: Tenant) -> None:
         """Count one request, or refuse it if the tenant is over its rate."""
-        if not self._buckets[tenant].try_consume(1):
-            message = f"A key may make {self._requests_per_s:g} requests a second on each gateway."
+        if not self._buckets[tenant.name].try_consume(1):
+            message = f"A tenant may make {self._requests_per_s:g} requests a second on each gateway."
             raise CallError(Problem("rate_limit_exceeded", message, "rate_limit_error"))
 
-    def surcharge(self, tenant: str, requests: int) -> None:
+    def surcharge(self, tenant: Tenant, requests: int) -> None:
         """Count a costly request as `requests` more. It is still served, but later ones may be refused."""
-        self._buckets[tenant].consume(requests)
+        self._buckets[tenant.name].consume(requests)
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
-        """A browser lets any page open a WebSocket to any server, so the server has to check the page's origin."""
-        origin = headers.get("origin")
-        if origin is None or "*" in self._origins or origin.lower() in self._origins:
-            return
-        with contextlib.suppress(ValueError):
-            page = urlsplit(origin.lower())
-            same_origin = page.netloc == headers.get("host", "").lower()
-            if self._keys and (same_origin or not self._origins):
-                return
-            # Without keys, a matching host is not enough: anyone can point a DNS name here (DNS rebinding).
-            if same_origin and (page.hostname == "localhost" or ipaddress.ip_address(page.hostname or "")):
-                return
-        raise CallError(_BAD_ORIGIN)
+        self._origins.check(headers, is_keyless=self.tenants.is_keyless)
 
-    def _tenant_of(self, key: str) -> str | None:
-        return self._keys.get(digest(key)) if self._keys else _KEYLESS_TENANT
+    def _of_key(self, key: str, *, only_reads: bool) -> Grant | None:
+        if (found := self.tenants.with_key(key)) is None:
+            return None
+        tenant, role = found
+        if role == "read" and not only_reads:
+            raise CallError(_READ_ONLY)
+        return Grant(tenant, KEYLESS if self.tenants.is_keyless else id_of(key))
 
 
 def key_in(headers: Mapping[str, str]) -> str:

@@ -1,45 +1,68 @@
-"""Limits how many calls a tenant has at once, over all gateways."""
+"""Limits how many calls a tenant has at once, over all gateways, and keeps each tenant its share of the slots."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from stayline.domain.errors import CallError, Problem, StoreError
 from stayline.store.redis.shards import Store
-from stayline.store.tenants import QUOTA_HOLD_S, release_call, reserve_call
+from stayline.store.tenants import QUOTA_HOLD_S, release_call, release_slot, reserve_call, reserve_slot
+from stayline_gateway.auth.tenant import Tenant
+from stayline_gateway.auth.tenants import Tenants
 
-# A tenant's calls are counted in one shard. If that is down, its calls in other shards must go on, uncounted.
+# Calls are counted in one shard. If that is down, the calls in other shards must go on, uncounted.
 _COUNT_WAIT_S = 0.5
+_OVER_SHARE = Problem(
+    "resource_exhausted",
+    "This tenant has its share of the slots, and the rest are kept for others.",
+    "rate_limit_error",
+)
 
 
 class CallQuota:
-    """One call's entry in its tenant's quota. The entry lapses unless it is renewed."""
+    """One call's entries in its tenant's quota, and among the slots of its model. They lapse unless renewed."""
 
-    def __init__(self, store: Store, max_calls: int) -> None:
-        self._store = store
-        self._max_calls = max_calls
-        self._entry: tuple[str, str] | None = None
+    def __init__(self, store: Store, tenants: Tenants, default_max_calls: int) -> None:
+        self._store, self._tenants, self._default_max_calls = store, tenants, default_max_calls
+        self._tenant = self._session_id = self._model = ""
 
-    async def acquire(self, tenant: str, session_id: str) -> None:
-        if await self._unless_down(reserve_call, tenant, session_id, self._max_calls) is False:
-            message = f"This API key has {self._max_calls} calls already, which is its limit."
+    async def acquire(self, tenant: Tenant, session_id: str, model: str, *, has_slot: bool = False) -> None:
+        """A call that `has_slot` already is only counted."""
+        max_calls = tenant.max_calls or self._default_max_calls
+        if await self._unless_down(tenant.name, partial(reserve_call, max_calls=max_calls), tenant.name, session_id):
+            message = f"This tenant has {max_calls} calls already, which is its limit."
             raise CallError(Problem("too_many_sessions", message, "rate_limit_error"))
-        self._entry = (tenant, session_id)
+        self._tenant, self._session_id, self._model = tenant.name, session_id, model
+        shares = None if has_slot else {each.name: each.share or 0.0 for each in self._tenants}
+        if await self._on_slot(partial(reserve_slot, shares=shares)):
+            await self.release()
+            raise CallError(_OVER_SHARE)
 
     async def keep_renewed(self) -> None:
-        while self._entry:
+        while self._tenant:
             await asyncio.sleep(QUOTA_HOLD_S / 4)
-            await self._unless_down(reserve_call, *self._entry)
+            await self._unless_down(self._tenant, reserve_call, self._tenant, self._session_id)
+            await self._on_slot(reserve_slot)
 
     async def release(self) -> None:
-        if self._entry:
-            await self._unless_down(release_call, *self._entry)
+        if self._tenant:
+            await self._unless_down(self._tenant, release_call, self._tenant, self._session_id)
+            await self.release_slot()
 
-    async def _unless_down(
-        self, operation: Callable[..., Awaitable[bool | None]], tenant: str, *args: object
-    ) -> bool | None:
-        if self._store.shard_for(tenant).is_down:
-            return None
-        with contextlib.suppress(TimeoutError, StoreError):
-            return await asyncio.wait_for(operation(self._store, tenant, *args), _COUNT_WAIT_S)
-        return None
+    async def release_slot(self) -> None:
+        """The caller has gone, and a call without one gives way to any other."""
+        await self._on_slot(release_slot)
+
+    async def _on_slot(self, operation: Callable[..., Awaitable[bool | None]]) -> bool:
+        is_shared = bool(self._tenant) and len(self._tenants) > 1
+        return is_shared and await self._unless_down(
+            self._model, operation, self._model, self._tenant, self._session_id
+        )
+
+    async def _unless_down(self, counted_by: str, operation: Callable[..., Awaitable[bool | None]], *args: str) -> bool:
+        """Return whether the operation has refused the call."""
+        if not self._store.shard_for(counted_by).is_down:
+            with contextlib.suppress(TimeoutError, StoreError):
+                return await asyncio.wait_for(operation(self._store, *args), _COUNT_WAIT_S) is False
+        return False

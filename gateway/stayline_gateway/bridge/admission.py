@@ -6,17 +6,18 @@ from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import CallError, Problem
 from stayline.domain.limits import ADMISSION_WAIT_S
 from stayline.store.calls.log import LogEntry, OutputLog
+from stayline.store.redis.shards import Shard
+from stayline_gateway.bridge.context import GatewayContext
+from stayline_gateway.models import choose_model
 
 
 def exhausted(message: str) -> CallError:
     return CallError(Problem("resource_exhausted", message, "rate_limit_error"))
 
 
-def choose_model(settings: ConfigPatch, served: list[str]) -> str:
-    if not served:
-        raise exhausted("No worker is ready to take a call.")
-    asked = settings.requested_model
-    return asked if isinstance(asked, str) and asked in served else served[0]
+async def model_for(context: GatewayContext, shard: Shard, settings: ConfigPatch) -> str:
+    asked = settings.requested_model or ""
+    return await choose_model(shard, asked, await shard.models(), context.default_model, "resource_exhausted")
 
 
 async def first_entry(log: OutputLog) -> LogEntry:

@@ -46,8 +46,7 @@ class CallerConnection(Connection):
                 await self.carry(self._watch_client(), quota.keep_renewed(), input_acks=input_acks)
         except Disconnected as disconnect:
             log.info("Call %s", "hung up" if disconnect.hung_up else f"dropped: {disconnect}")
-            if disconnect.hung_up:
-                await quota.release()
+            await (quota.release() if disconnect.has_left else quota.release_slot())
             raise
 
     async def _leave(self, *, hung_up: bool, replaced: bool) -> None:

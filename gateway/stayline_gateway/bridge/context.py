@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass, field
 
+import orjson
+from msgspec.structs import replace
+
 from stayline.store.calls.records import RecordPlan
 from stayline.store.gathering import Gatherer
 from stayline.store.redis.keys import FORMAT
 from stayline.store.redis.shards import Store
-from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.access import Access, Grant
+from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.auth.rates import InputRates
 from stayline_gateway.drain import Drain
+from stayline_gateway.records.masking import masked_pairs
 
 
 @dataclass(frozen=True)
@@ -24,3 +29,14 @@ class GatewayContext:
     gatherer: Gatherer = field(default_factory=Gatherer)
     # What is kept of each new call, apart from its metadata.
     record_plan: RecordPlan | None = None
+    default_model: str | None = None
+
+    def new_quota(self) -> CallQuota:
+        return CallQuota(self.store, self.access.tenants, self.max_calls_per_key)
+
+    def plan_for(self, grant: Grant, phone: bytes = b"") -> RecordPlan | None:
+        if (plan := self.record_plan) is None:
+            return None
+        chores = tuple(kind for kind in plan.chores if kind != "webhook" or grant.tenant.webhook)
+        metadata = orjson.dumps(dict(masked_pairs((grant.metadata or {}).items())))
+        return replace(plan, chores=chores, metadata=metadata, phone=phone)

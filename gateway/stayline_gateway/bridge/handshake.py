@@ -19,7 +19,8 @@ from stayline_gateway import metrics
 from stayline_gateway.auth import credentials
 from stayline_gateway.auth.access import SPENT_SECRET, Grant
 from stayline_gateway.auth.quota import CallQuota
-from stayline_gateway.bridge.admission import choose_model, exhausted, first_entry
+from stayline_gateway.auth.tenant import Tenant
+from stayline_gateway.bridge.admission import exhausted, first_entry, model_for
 from stayline_gateway.bridge.backlog import estimate_played
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.input_decoder import parse
@@ -101,11 +102,10 @@ class Handshake:
         opening = self.request.opening(first_event, grant)
         async with store_deadline(_HANDSHAKE_WAIT_S):
             shard = await self.context.store.any_shard()
-            models = await shard.models()
-        attachment = Attachment.new(shard, choose_model(opening.patch, models))
+            attachment = Attachment.new(shard, await model_for(self.context, shard, opening.patch))
         log = OutputLog(shard, attachment.session_id)
         logs.session_id.set(attachment.session_id)
-        await self.quota.acquire(grant.tenant, attachment.session_id)
+        await self.quota.acquire(grant.tenant, attachment.session_id, attachment.model)
         await self._create(attachment, log, grant, msgspec.json.encode(opening.patch))
         metrics.OPENED.labels(dialect.name).inc()
         return AttachedCall(attachment, log, dialect, Counters(), 0, 1, first_message, opening.commands)
@@ -113,14 +113,13 @@ class Handshake:
     async def _create(self, attachment: Attachment, log: OutputLog, grant: Grant, settings: bytes) -> None:
         """Store the session, wait for a worker to accept it, and give the client its resume token."""
         token, dialect = credentials.new_token(attachment.session_id), self.request.dialect.name
-        token_hash, store, plan = credentials.digest(token), self.context.store, self.context.record_plan
-        plan = plan and msgspec.structs.replace(plan, metadata=orjson.dumps(grant.metadata or {}))
+        token_hash, store, plan = credentials.digest(token), self.context.store, self.context.plan_for(grant)
         try:
             async with store_deadline(_HANDSHAKE_WAIT_S):
                 if grant.max_uses and not await use_secret(store, grant.secret, attachment.session_id, grant.max_uses):
                     raise CallError(SPENT_SECRET)
                 await attachment.create(
-                    tenant=grant.tenant,
+                    tenant=grant.tenant.name,
                     token_hash=token_hash,
                     dialect=dialect,
                     opening=settings,
@@ -139,7 +138,7 @@ class Handshake:
         except BaseException as error:
             # The client never got the token, so it cannot resume. If Redis is away, the session expires by itself.
             with contextlib.suppress(TimeoutError, StoreError):
-                await asyncio.wait_for(attachment.discard(grant.tenant), 1)
+                await asyncio.wait_for(attachment.discard(grant.tenant.name), 1)
                 if grant.max_uses:
                     await asyncio.wait_for(refund_secret(store, grant.secret, attachment.session_id), 1)
             await self.quota.release()
@@ -169,7 +168,8 @@ class Handshake:
                 if self._is_paced:
                     _check_paced(identity)
                 logs.session_id.set(session_id)
-                await self.quota.acquire(identity.tenant, session_id)
+                tenant = self.context.access.tenants.owner_of(identity.tenant) or Tenant(identity.tenant)
+                await self.quota.acquire(tenant, session_id, identity.model, has_slot=not identity.parked)
                 # If this gateway was frozen, the client may have resumed elsewhere long ago. Do not cut it off there.
                 await self.transport.check_connected()
                 attachment = Attachment.new(shard, identity.model, session_id)
@@ -198,7 +198,7 @@ class Handshake:
 
 def _check_token(identity: Identity, grant: Grant | Problem, token: str) -> None:
     """A resume needs only the token. But if it comes with a valid key, that must be the key of the call's tenant."""
-    is_other_tenant = isinstance(grant, Grant) and grant.tenant != identity.tenant
+    is_other_tenant = isinstance(grant, Grant) and identity.tenant not in grant.tenant.ids
     if is_other_tenant or not credentials.token_matches(token, identity.token_hash):
         raise CallError(_BAD_TOKEN)
 

@@ -7,10 +7,12 @@ import msgspec
 
 from stayline.dialects import SIDEBAND, Dialect
 from stayline.dialects.base import Opening
-from stayline.domain.config import ConfigPatch
+from stayline.domain import tool_rights
+from stayline.domain.config import ConfigPatch, ToolRights
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import MAX_ID_CHARS
 from stayline.domain.locking import only_formats
+from stayline.domain.model_names import is_stock
 from stayline.domain.validation import Json
 from stayline_gateway.auth.access import Grant
 from stayline_gateway.bridge.playout import Playout
@@ -37,16 +39,25 @@ class ConnectRequest:
     transcription_only: bool = False
     extra_body: Json = field(default_factory=dict)
     settings: ConfigPatch | None = None
+    # The request is a backend's, but the connection goes on to a browser. So that has only a caller's rights.
+    is_relayed: bool = False
 
     def opening(self, first_event: Json | None, grant: Grant) -> Opening:
         """The settings of a new session. The first event overrides this request, which overrides a client secret."""
         opening = self.dialect.opening(first_event)
-        patch = self.settings or opening.patch
-        if grant.patch.locked:
+        patch, labels = self.settings or opening.patch, grant.tenant.tool_servers
+        if grant.secret:
+            rights = tool_rights.for_holder_of(grant.patch, labels)
+        else:
+            rights = tool_rights.for_holder_of(patch, labels) if self.is_relayed else ToolRights(labels)
+        patch = self._over(grant.patch, patch if grant.patch.locked else tool_rights.limit_caller(patch, rights))
+        tool_rights.check_labels(patch, labels)
+        return replace(opening, patch=msgspec.structs.replace(patch, tool_rights=rights))
+
+    def _over(self, minted: ConfigPatch, patch: ConfigPatch) -> ConfigPatch:
+        if minted.locked:
             # Which protocol's rules hold is the dialect's to say, not the client's.
-            return replace(
-                opening, patch=only_formats(patch, msgspec.structs.replace(grant.patch, duplex=patch.duplex))
-            )
+            return only_formats(patch, msgspec.structs.replace(minted, duplex=patch.duplex))
         if self.model and patch.requested_model is msgspec.UNSET:
             patch = msgspec.structs.replace(patch, requested_model=self.model[:MAX_ID_CHARS])
         if self.transcription_only:
@@ -54,7 +65,10 @@ class ConnectRequest:
         if self.extra_body:
             patch = msgspec.structs.replace(patch, extra_body=self.extra_body | (patch.extra_body or {}))
         given = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not msgspec.UNSET}
-        return replace(opening, patch=msgspec.structs.replace(grant.patch, **given))
+        # A client that sends one of OpenAI's names unasked must not undo its backend's choice of a model.
+        if minted.requested_model and is_stock(given.get("requested_model", "")):
+            given["requested_model"] = minted.requested_model
+        return msgspec.structs.replace(minted, **given)
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,7 @@ class JoinRequest:
     """Of a sideband, whose API key has been checked."""
 
     call_id: str
-    tenant: str
+    grant: Grant
     # The sideband that resumes, if one does, and the number of the last event that it got.
     guest_id: str | None = None
     last_seq: int | str = 0

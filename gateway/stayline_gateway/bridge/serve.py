@@ -9,7 +9,6 @@ from stayline.domain import events
 from stayline.domain.errors import CallError, Problem, Refusal, StoreError
 from stayline.domain.validation import Json
 from stayline_gateway import metrics
-from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge import sideband
 from stayline_gateway.bridge.caller import CallerConnection
 from stayline_gateway.bridge.context import GatewayContext
@@ -27,7 +26,7 @@ async def serve_call(transport: Transport, context: GatewayContext, request: Con
 
     Give it a task that ends with the connection: a gateway that drains waits for that task.
     """
-    quota, call = CallQuota(context.store, context.max_calls_per_key), None
+    quota, call = context.new_quota(), None
 
     async def carry() -> None:
         nonlocal call

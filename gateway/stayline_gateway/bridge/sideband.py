@@ -45,7 +45,7 @@ async def find_call(store: Store, request: JoinRequest) -> Identity:
     """Another tenant's call counts as none. One that has ended can only be resumed, to read how it did."""
     with contextlib.suppress(SessionGoneError):
         identity = await overview.inspect(store, request.call_id)
-        is_there = identity.tenant == request.tenant and (request.guest_id or not identity.closed)
+        is_there = identity.tenant in request.grant.tenant.ids and (request.guest_id or not identity.closed)
         if is_there and (request.dialect is not ATTACH or await _is_live(store, request.call_id)):
             return identity
     raise CallError(NO_SUCH_CALL)
@@ -70,11 +70,13 @@ async def carry(transport: Transport, context: GatewayContext, request: JoinRequ
         log.info("A sideband has %s", "resumed" if request.guest_id else "joined")
         connection = Connection(transport, context, call, GuestRelay(transport, call.log, guest, call.cursor), guest_id)
         with metrics.SIDEBANDS.track_inprogress():
-            await connection.carry(input_acks=request.wants_input_acks)
+            await connection.carry(
+                context.access.raise_once_revoked(request.grant), input_acks=request.wants_input_acks
+            )
     except SessionGoneError:
         # A call whose caller does not come back just expires, and so has no last event in its log.
         async with store_deadline():
-            header = await StoredRecord.find(context.store, request.call_id, request.tenant).header()
+            header = await StoredRecord.find(context.store, request.call_id, request.grant.tenant.ids).header()
         closed = events.SessionClosed("", None, end_reason_of(header))
         await notify(transport, request.dialect.encoder(request.call_id).encode(closed)[-1])
         raise SessionEnded(Ending.SESSION_CLOSED) from None

@@ -58,11 +58,14 @@ class Ending(enum.Enum):
 
 
 class Disconnected(Exception):
-    """The client is gone: it has `hung_up` on purpose, or its connection has dropped. `detail` is for the log."""
+    """The client is gone: it has `hung_up` on purpose, or its connection has dropped. `detail` is for the log.
 
-    def __init__(self, detail: str, *, hung_up: bool = False) -> None:
+    One that `has_left` has closed its connection without hanging up, as a page does when it is closed or reloaded.
+    """
+
+    def __init__(self, detail: str, *, hung_up: bool = False, has_left: bool = False) -> None:
         super().__init__(detail)
-        self.hung_up = hung_up
+        self.hung_up, self.has_left = hung_up, has_left or hung_up
 
 
 class Transport(Protocol):

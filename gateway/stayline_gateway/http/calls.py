@@ -14,11 +14,14 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from msgspec import Meta, Struct
 
+from stayline.domain import commands
 from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError
 from stayline.domain.events import Parting
 from stayline.domain.limits import MAX_LISTED_CALLS
 from stayline.domain.validation import Json, shorten, validate
+from stayline.store.calls.guests import send_input
 from stayline.store.calls.lines import Line
+from stayline.store.overview import shard_holding
 from stayline.store.redis.keys import order_at, order_of, shard_of
 from stayline_gateway.http.errors import error_response
 from stayline_gateway.http.routing import REQUEST_WAIT_S, Api, ApiRequest
@@ -31,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _NOT_RECORDED = Problem("recording_not_found", "This call was not recorded: see --record.")
 _NOT_ENDED = Problem("call_in_progress", "A call has its recording once it has ended.")
+_ENDED = Problem("call_ended", "The call has ended.")
 _NOT_READY = Problem("recording_not_ready", "The recording is not in the archive yet: try again.", "server_error")
 # How long a request waits for a worker to end a call, and for the recording of a call that has just ended.
 _HANGUP_WAIT_S, _RECORDING_WAIT_S, _POLL_S = 3.0, REQUEST_WAIT_S - 2, 0.05
@@ -60,6 +64,10 @@ def mount(api: Api, library: Library) -> None:
     api.add("GET", path + "/{call_id}", partial(_serve, _retrieve, library))
     api.add("DELETE", path + "/{call_id}", partial(_serve, _delete, library))
     api.add("GET", path + "/{call_id}/recording", partial(_serve, _recording, library))
+    for verb in ("pause", "resume"):
+        api.add(
+            "POST", f"{path}/{{call_id}}/recording/{verb}", partial(_serve, partial(_pause, verb == "pause"), library)
+        )
     for each in (path, "/v1/live/sessions"):
         api.add("POST", each + "/{call_id}/hangup", partial(_serve, _hang_up, library), with_body=True)
 
@@ -115,14 +123,28 @@ async def _hang_up(library: Library, request: ApiRequest, call_id: str) -> Json:
     """It is safe to repeat. Once it has answered, the call will end, even if no worker is there now."""
     after_speech, store, is_known = validate(request.body, _HangUp).after_speech, library.store, False
     with contextlib.suppress(SessionGoneError):  # A phone call that still rings has no session.
-        if is_known := (await (line := Line.of_call(store, call_id)).read()).tenant == request.tenant:
+        if is_known := (await (line := Line.of_call(store, call_id)).read()).tenant in request.tenant.ids:
             await line.settle("ended", _DECLINED)
     wait_s = 0 if after_speech else _HANGUP_WAIT_S
-    is_known |= await hang_up(store, request.tenant, call_id, Parting(), after_speech=after_speech, wait_s=wait_s)
+    is_known |= await hang_up(store, request.tenant.ids, call_id, Parting(), after_speech=after_speech, wait_s=wait_s)
     summary = await library.summary(request.tenant, call_id)
     if not (summary or is_known):
         raise CallError(NO_SUCH_CALL)
     return summary or {"id": call_id, "object": "realtime.call"}  # One that rang or that 0.1.0 opened has no record.
+
+
+async def _pause(is_paused: bool, library: Library, request: ApiRequest, call_id: str) -> Json:
+    """It is safe to repeat. It holds for all of the caller's audio that comes after its answer."""
+    if (call := await library.summary(request.tenant, call_id)) is None:
+        raise CallError(NO_SUCH_CALL)
+    if not call["recording"]:
+        raise CallError(_NOT_RECORDED)
+    command = commands.pack(commands.PauseRecording(is_paused, guest="http"))
+    try:
+        await send_input(shard_holding(library.store, call_id), call_id, command)
+    except SessionGoneError:
+        raise CallError(_ENDED) from None
+    return {"id": call_id, "object": "realtime.call.recording", "paused": is_paused}
 
 
 async def _recording(library: Library, request: ApiRequest, call_id: str) -> Response:
@@ -139,8 +161,10 @@ async def _recording(library: Library, request: ApiRequest, call_id: str) -> Res
         if time.monotonic() > give_up_at:
             return error_response(_NOT_READY, {"retry-after": "5"})
         await asyncio.sleep(2 * _POLL_S)
-    path = f"{folder_of(request.tenant, call_id)}/{RECORDING}"
-    if (size := await library.archive.size_of(path)) is None:
+    for path in (f"{folder_of(name, call_id)}/{RECORDING}" for name in request.tenant.ids):
+        if (size := await library.archive.size_of(path)) is not None:
+            break
+    else:
         raise CallError(_NOT_RECORDED)
     headers = {"accept-ranges": "bytes", "content-disposition": f'attachment; filename="{call_id}.wav"'}
     first, end = asked = _range_of(request.http.headers.get("range", ""), size) or (0, size)

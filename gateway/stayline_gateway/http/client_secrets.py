@@ -1,6 +1,8 @@
 """The routes that issue client secrets: short-lived stand-ins for an API key, for browsers and mobile apps."""
 
+import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Literal
 
@@ -10,15 +12,17 @@ from msgspec import Meta, Struct
 from stayline.dialects import BETA, REALTIME, Dialect
 from stayline.domain import commands
 from stayline.domain.config import Config, ConfigPatch
-from stayline.domain.errors import Refusal
+from stayline.domain.errors import CallError, Refusal
 from stayline.domain.limits import MAX_SECRET_USES
-from stayline.domain.validation import Json, Metadata, Name, non_null, validate
+from stayline.domain.tool_rights import check_labels
+from stayline.domain.validation import Json, Metadata, non_null, validate
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Store
 from stayline.store.tenants import keep_secret
 from stayline_gateway.auth import credentials
-from stayline_gateway.auth.access import Grant
+from stayline_gateway.auth.access import ClientSecret
 from stayline_gateway.http.routing import Api, ApiRequest
+from stayline_gateway.models import choose_model
 
 
 class _Expiry(Struct):
@@ -50,28 +54,28 @@ class _BetaBody(Struct):
     client_secret: _Lifetime | None = None
 
 
-class _ModelChoice(Struct):
-    model: Name | None = None
+_Issue = Callable[[ApiRequest, Dialect, Json, int], Awaitable[tuple[Json, Json]]]
 
 
-def mount(api: Api, store: Store) -> None:
-    api.add("POST", "/v1/realtime/client_secrets", partial(_create, store), with_body=True)
+def mount(api: Api, store: Store, default_model: str | None) -> None:
+    issue = partial(_issue, store, default_model)
+    api.add("POST", "/v1/realtime/client_secrets", partial(_create, issue), with_body=True)
     for route, kind in (("sessions", "realtime"), ("transcription_sessions", "transcription")):
-        api.add("POST", f"/v1/realtime/{route}", partial(_create_beta, store, kind), with_body=True)
+        api.add("POST", f"/v1/realtime/{route}", partial(_create_beta, issue, kind), with_body=True)
 
 
-async def _create(store: Store, request: ApiRequest) -> Json:
+async def _create(issue: _Issue, request: ApiRequest) -> Json:
     body = validate(request.body, _Body)
     # A session's unknown fields are ignored, and a secret that was meant to be locked must not come out open.
     for name in {"locked", "max_uses"}.intersection(body.session or ()):
         raise Refusal("unknown_parameter", f"'{name}' belongs beside 'session', not inside it.", f"session.{name}")
-    secret, session = await _issue(store, request, REALTIME, body.session or {}, body.seconds)
+    secret, session = await issue(request, REALTIME, body.session or {}, body.seconds)
     return secret | {"session": session}
 
 
-async def _create_beta(store: Store, kind: str, request: ApiRequest) -> Json:
+async def _create_beta(issue: _Issue, kind: str, request: ApiRequest) -> Json:
     lifetime = validate(request.body, _BetaBody).client_secret or _Lifetime()
-    secret, session = await _issue(store, request, BETA, request.body | {"type": kind}, lifetime.seconds)
+    secret, session = await issue(request, BETA, request.body | {"type": kind}, lifetime.seconds)
     return session | {"client_secret": secret}
 
 
@@ -79,20 +83,24 @@ def patch_of(dialect: Dialect, settings: Json) -> ConfigPatch:
     """The settings of a session that is yet to be opened, which may thus choose its model."""
     (update,) = dialect.decode({"type": "session.update", "session": settings})
     assert isinstance(update, commands.UpdateSession)
-    model = validate(settings, _ModelChoice, "session").model
-    return msgspec.structs.replace(update.patch, requested_model=model) if model else update.patch
+    return update.patch
 
 
-async def _issue(store: Store, request: ApiRequest, dialect: Dialect, settings: Json, ttl_s: int) -> tuple[Json, Json]:
+async def _issue(
+    store: Store, default_model: str | None, request: ApiRequest, dialect: Dialect, settings: Json, ttl_s: int
+) -> tuple[Json, Json]:
     """Return the secret, and a preview of the sessions that it opens. The preview's id belongs to no real session."""
     patch, rules = patch_of(dialect, settings), validate(request.body, _Rules)
-    patch, model = msgspec.structs.replace(patch, locked=rules.locked or msgspec.UNSET), patch.requested_model
-    served = await (shard := await store.any_shard()).models()
+    patch, model = msgspec.structs.replace(patch, locked=rules.locked or msgspec.UNSET), patch.requested_model or ""
+    check_labels(patch, request.tenant.tool_servers)
+    shard = await store.any_shard()
+    with contextlib.suppress(CallError):  # A worker may be there by the time that the secret is used.
+        model = await choose_model(shard, model, await shard.models(), default_model, "worker_unavailable")
     # A secret's hash decides its shard, which must be one that answers.
     while store.shard_for(credentials.digest(value := credentials.new_secret())) is not shard:
         pass
-    grant = msgspec.json.encode(Grant(request.tenant, patch, rules.metadata, rules.max_uses))
+    grant = msgspec.json.encode(ClientSecret(request.grant.key_id, patch, rules.metadata, rules.max_uses))
     await keep_secret(store, credentials.digest(value), grant, ttl_s, is_guarded=bool(rules.locked or rules.max_uses))
-    config = Config(model if model and model in served else next(iter(served), "")).patched(patch)
+    config = Config(model).patched(patch)
     session = dialect.encoder(new_id(SESSION, 0)).session(config, 0)
     return {"value": value, "expires_at": int(time.time()) + ttl_s, **non_null(rules)}, session

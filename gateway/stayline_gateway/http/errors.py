@@ -1,23 +1,22 @@
 """HTTP errors in OpenAI's shape."""
 
-from collections.abc import Iterable
-
 import msgspec
 from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from stayline.domain.errors import Problem, Refusal
-from stayline.domain.validation import shorten
+from stayline.domain.errors import Problem
 from stayline_gateway import metrics
 
 # Any other code is 400 if the client is at fault, and otherwise 500.
 _STATUSES = {
     **dict.fromkeys(("invalid_api_key", "invalid_resume_token"), 401),
-    **dict.fromkeys(("origin_not_allowed", "invalid_signature"), 403),
+    **dict.fromkeys(("origin_not_allowed", "host_not_allowed", "invalid_signature"), 403),
+    **dict.fromkeys(("insufficient_permissions", "tool_not_allowed"), 403),
     **dict.fromkeys(("response_not_found", "item_not_found", "model_not_found", "call_not_found"), 404),
     "recording_not_found": 404,
     **dict.fromkeys(("call_in_progress", "call_not_ringing", "call_not_answered", "session_resume_conflict"), 409),
+    "call_ended": 409,
     "session_resume_expired": 410,
     "invalid_range": 416,
     **dict.fromkeys(("archive_unavailable", "recording_not_ready"), 503),
@@ -31,11 +30,6 @@ _STATUSES = {
     **dict.fromkeys(("backend_unreachable", "backend_timeout", "tool_server_unavailable"), 503),
 }
 NO_WORKER = Problem("worker_unavailable", "No worker is ready.", "server_error")
-
-
-def model_not_found(name: str, served: Iterable[str]) -> Refusal:
-    message = f"There is no model '{shorten(name)}'. Served are: {', '.join(served) or 'none'}."
-    return Refusal("model_not_found", message, "model")
 
 
 def error_fields(problem: Problem) -> dict[str, str | None]:

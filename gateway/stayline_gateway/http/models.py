@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 
 from stayline.domain.errors import CallError, StoreError
+from stayline.domain.model_names import not_found
 from stayline.domain.validation import Json
 from stayline.store import overview
 from stayline.store.redis.shards import Store
-from stayline_gateway.http.errors import model_not_found
 from stayline_gateway.http.routing import Api, ApiRequest
 from stayline_gateway.store_errors import STORE_UNAVAILABLE
 
@@ -30,7 +30,7 @@ def mount(api: Api, store: Store) -> None:
         name, models = request.http.path_params["name"], (await list_models(request))["data"]
         if found := next((model for model in models if model["id"] == name), None):
             return dict(found)
-        raise model_not_found(name, (model["id"] for model in models))
+        raise not_found(name, [model["id"] for model in models])
 
     api.add("GET", "/v1/models", list_models)
     api.add("GET", "/v1/models/{name:path}", retrieve_model)

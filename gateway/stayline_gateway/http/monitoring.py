@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -12,10 +12,13 @@ from stayline.store import overview
 from stayline.store.calls import chores
 from stayline.store.redis.shards import Store
 from stayline_gateway import metrics
+from stayline_gateway.auth.origins import host_in, is_address_or_localhost
 from stayline_gateway.http.models import PROBE_WAIT_S, model_names
 
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
-def mount(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
+
+def mount_probes(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
     @app.get("/healthz")
     async def liveness() -> Response:
         return JSONResponse({"status": "alive"})
@@ -29,8 +32,15 @@ def mount(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
         # By this header `stayline up` tells its own gateway from another that has taken the port.
         return JSONResponse({"status": "ready"}, headers={"x-process-id": str(os.getpid())})
 
+
+def mount_metrics(app: FastAPI, store: Store, *, only_direct: bool) -> None:
+    """With `only_direct`, a request that has come through a proxy or by a host's name finds nothing."""
+
     @app.get("/metrics")
-    async def scrape() -> Response:
+    async def scrape(http: Request) -> Response:
+        is_proxied = any(name in http.headers for name in _PROXY_HEADERS)
+        if only_direct and (is_proxied or not is_address_or_localhost(host_in(http.headers))):
+            raise HTTPException(404)
         try:
             async with asyncio.timeout(PROBE_WAIT_S):
                 text = metrics.exposition(await overview.pools(store), await chores.backlog(store))

@@ -14,7 +14,8 @@ from stayline.domain.limits import (
     MAX_EVENT_BYTES,
 )
 from stayline.domain.validation import Json
-from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.access import Access, Grant
+from stayline_gateway.auth.tenant import Tenant
 from stayline_gateway.http import bodies
 from stayline_gateway.http.errors import error_response
 from stayline_gateway.store_errors import problem_of, store_deadline
@@ -26,9 +27,13 @@ REQUEST_WAIT_S = 10.0
 @dataclass(frozen=True)
 class ApiRequest:
     http: Request
-    tenant: str
+    grant: Grant
     body: Json
     surcharge: Callable[[int], None]
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.grant.tenant
 
 
 Handler = Callable[[ApiRequest], Awaitable[Response | Json]]
@@ -52,8 +57,9 @@ class Api:
         return await answer_errors(self._answer(handler, with_body, with_form, http))
 
     async def _answer(self, handler: Handler, with_body: bool, with_form: bool, http: Request) -> Response:
-        tenant, body = self.access.admit(http.headers, refuses_secrets=self.refuses_secrets), {}
-        surcharge = partial(self.access.surcharge, tenant)
+        only_reads = http.method in ("GET", "HEAD")
+        grant = self.access.admit(http.headers, only_reads=only_reads, refuses_secrets=self.refuses_secrets)
+        surcharge, body = partial(self.access.surcharge, grant.tenant), {}
         if with_body:
             data = await bodies.read(http, "application/json", MAX_EVENT_BYTES)
             # Parsing costs by size and by the number of JSON values, which the commas approximate.
@@ -63,7 +69,7 @@ class Api:
             body = await bodies.read_form(http)
             surcharge(sum(map(len, body.values())) // (64 * KIB))
         async with store_deadline(REQUEST_WAIT_S):
-            answer = await handler(ApiRequest(http, tenant, body, surcharge))
+            answer = await handler(ApiRequest(http, grant, body, surcharge))
         return answer if isinstance(answer, Response) else json_response(answer)
 
 

@@ -1,15 +1,13 @@
 """The archive: a folder or an S3 bucket, with a folder for each call at TENANT/DAY/HOUR/ID, by its start in UTC."""
 
 import asyncio
+import bisect
 import contextlib
 import re
-import shutil
-import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
@@ -17,12 +15,14 @@ from obstore.store import LocalStore, S3Store
 from stayline.domain.errors import CallError, Problem, StartupError
 from stayline.domain.limits import MIB
 from stayline.domain.validation import shorten
-from stayline.store.redis.keys import order_of, shard_of, time_of
+from stayline.store.redis.keys import SESSION, order_of, time_of
+from stayline_gateway.auth.tenant import NAME
 
 # A call is archived once it has its summary, which is written last.
 RECORD, RECORDING, SUMMARY = "record.json", "recording.wav", "summary.json"
 # The sound of a call whose recording is not made yet.
 PARTS = "parts"
+DAY, _CALL_ID = r"\d{4}-\d\d-\d\d", SESSION + "_[0-9a-f]{24}"
 # The smallest part of an upload that S3 takes.
 _PART_BYTES = 5 * MIB
 _DELETED_AT_ONCE = 32
@@ -39,16 +39,7 @@ class ArchiveError(CallError):
         self.cause = shorten(" ".join(str(cause).partition("Debug source")[0].split()), 400) or "it does not answer"
 
 
-def open_archive(url: str) -> "Archive":
-    """A bucket may be down at the start. A folder that cannot be written is a mistake."""
-    if not re.match(r"\w+://", url) or url.lower().startswith("file://"):
-        folder = Path(unquote(url[len("file://") :]) if url.lower().startswith("file://") else url).expanduser()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise StartupError(f"Cannot write to the archive at {folder}: {error.strerror}.") from None
-        return Archive(LocalStore(folder.resolve(), automatic_cleanup=True), folder.resolve())
+def open_bucket(url: str) -> "Archive":
     parts = urlsplit(url)
     if parts.scheme != "s3" or not re.fullmatch(r"[\w.-]+", parts.netloc) or parts.query:
         raise StartupError("--archive is a folder, or s3://BUCKET/PREFIX. The AWS_ variables say where and as whom.")
@@ -72,7 +63,7 @@ def _hour_of(order: str) -> str:
 
 
 @contextlib.asynccontextmanager
-async def _attempt(wait_s: float | None = _ANSWER_WAIT_S) -> AsyncIterator[None]:
+async def attempt(wait_s: float | None = _ANSWER_WAIT_S) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(wait_s):
             yield
@@ -83,28 +74,31 @@ async def _attempt(wait_s: float | None = _ANSWER_WAIT_S) -> AsyncIterator[None]
 class Archive:
     """Its methods raise `ArchiveError`. An object appears whole or not at all."""
 
-    def __init__(self, store: LocalStore | S3Store, root: Path | None = None) -> None:
-        self._store, self._root = store, root
+    def __init__(self, store: LocalStore | S3Store) -> None:
+        self._store = store
 
     async def write(self, path: str, data: bytes) -> None:
-        async with _attempt(None):
+        async with attempt(None):
             await self._store.put_async(path, data, use_multipart=False)
 
     async def write_stream(self, path: str, size: int, pieces: AsyncIterator[bytes]) -> None:
         if size <= _PART_BYTES:
             return await self.write(path, b"".join([piece async for piece in pieces]))
-        async with _attempt(None):
+        async with attempt(None):
             await self._store.put_async(path, pieces, chunk_size=_PART_BYTES, max_concurrency=2)
         return None
 
     async def read(self, path: str) -> bytes | None:
-        async with _attempt():
+        async with attempt():
             with contextlib.suppress(FileNotFoundError):
                 return bytes(await (await self._store.get_async(path)).bytes_async())
         return None
 
+    async def read_each(self, paths: Sequence[str]) -> list[bytes | None]:
+        return await asyncio.gather(*map(self.read, paths))
+
     async def size_of(self, path: str) -> int | None:
-        async with _attempt():
+        async with attempt():
             with contextlib.suppress(FileNotFoundError):
                 return (await self._store.head_async(path))["size"]
         return None
@@ -112,27 +106,23 @@ class Archive:
     async def read_stream(self, path: str, first: int, end: int) -> AsyncIterator[bytes]:
         """A request for each piece, so that a slow reader meets no timeout of the bucket's."""
         for start in range(first, end, MIB):
-            async with _attempt():
+            async with attempt():
                 piece = await self._store.get_range_async(path, start=start, end=min(start + MIB, end))
             yield bytes(piece)
 
     async def paths(self, folder: str) -> list[str]:
-        async with _attempt():
+        async with attempt():
             return sorted(each["path"] for each in await self._store.list(folder).collect_async())
 
     async def _delete(self, path: str) -> None:
-        async with _attempt():
+        async with attempt():
             with contextlib.suppress(FileNotFoundError):
                 await self._store.delete_async(path)
 
     async def clear_parts(self, folder: str) -> None:
-        """Also remove what a killed writer has left of a file, which no listing shows."""
         parts = await self.paths(f"{folder}/{PARTS}")
         for start in range(0, len(parts), _DELETED_AT_ONCE):
             await asyncio.gather(*map(self._delete, parts[start : start + _DELETED_AT_ONCE]))
-        if self._root:
-            async with _attempt():
-                await asyncio.to_thread(_sweep, self._root / folder)
 
     async def remove(self, folder: str) -> bool:
         """Remove all of a call, and return whether there was anything. See `Archiver.clean_up` for the order."""
@@ -142,29 +132,33 @@ class Archive:
         await self.clear_parts(folder)
         return had_any
 
-    async def _folders(self, within: str, pattern: str) -> list[str]:
-        """Only those that look like ours: the archive may share its place."""
-        async with _attempt():
-            found = (await self._store.list_with_delimiter_async(within or None))["common_prefixes"]
-        return sorted(folder for folder in found if re.fullmatch(pattern, folder.rpartition("/")[2]))
+    async def _names_in(self, folder: str) -> list[str]:
+        """The names of its folders."""
+        async with attempt():
+            found = (await self._store.list_with_delimiter_async(folder or None))["common_prefixes"]
+        return [path.rpartition("/")[2] for path in found]
 
     async def tenants(self) -> list[str]:
-        return await self._folders("", "[0-9a-f]{16}|open")
+        """Some may be folders of another's, since the archive may share its place. They then have no calls."""
+        return sorted(name for name in await self._names_in("") if re.fullmatch(NAME, name))
 
-    async def ids(self, tenant: str, before: str, *, newest_first: bool = True) -> AsyncGenerator[str, None]:
-        """The calls whose `order_of` is below `before`. It holds one hour's ids at a time."""
-        step, last = -1 if newest_first else 1, f"{tenant}/{_hour_of(before)}"
-        for day in (await self._folders(tenant, r"\d{4}-\d\d-\d\d"))[::step]:
-            for hour in (await self._folders(day, r"\d\d"))[::step] if day <= last else ():
-                names = [each.rpartition("/")[2] for each in await self._folders(hour, ".*")] if hour <= last else []
-                for call_id in sorted((name for name in names if shard_of(name) is not None), key=order_of)[::step]:
-                    if order_of(call_id) < before:
-                        yield call_id
+    async def ids(
+        self, tenant: str, before: str, *, newest_first: bool = True, listed: dict[str, list[str]] | None = None
+    ) -> AsyncGenerator[str, None]:
+        """The calls whose `order_of` is below `before`.
 
+        `listed` keeps each folder's listing for the next time. Without it, only one hour's ids are held at a time.
+        """
 
-def _sweep(folder: Path) -> None:
-    shutil.rmtree(folder / PARTS, ignore_errors=True)
-    for partial in folder.glob("*#*"):
-        partial.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+        async def names(folder: str, pattern: str, key: Callable[[str], str] = str) -> list[str]:
+            kept = {} if listed is None else listed
+            if folder not in kept:
+                kept[folder] = sorted(filter(re.compile(pattern).fullmatch, await self._names_in(folder)), key=key)
+            return kept[folder]
+
+        step, last = -1 if newest_first else 1, _hour_of(before)
+        for day in (await names(tenant, DAY))[::step]:
+            for hour in (await names(f"{tenant}/{day}", r"\d\d"))[::step] if day <= last else ():
+                ids = await names(f"{tenant}/{day}/{hour}", _CALL_ID, order_of) if f"{day}/{hour}" <= last else []
+                for index in range(bisect.bisect_left(ids, before, key=order_of))[::step]:
+                    yield ids[index]

@@ -6,6 +6,7 @@ import orjson
 from stayline.audio import SAMPLES_PER_MS
 from stayline.dialects import SIDEBAND
 from stayline.dialects.realtime.encode import describe_usage
+from stayline.domain import end_reasons
 from stayline.domain.config import Config
 from stayline.domain.events import Usage
 from stayline.domain.items import FunctionCall, FunctionOutput, Message
@@ -15,12 +16,6 @@ from stayline.store.redis.keys import order_of, time_of
 from stayline_gateway.records.history import Entry, History, heard_samples, history_of, said_samples
 from stayline_gateway.records.recording import Cut, cuts_of
 from stayline_gateway.records.turns import describe_turns
-
-_ENDED_BY = {
-    **dict.fromkeys(("caller_hung_up", "caller_lost"), "caller"),
-    **dict.fromkeys(("hangup", "transferred"), "backend"),
-    **dict.fromkeys(("agent_hung_up", "agent_transferred"), "agent"),
-}
 
 
 def end_reason_of(header: RecordHeader) -> str:
@@ -50,7 +45,7 @@ def summarize(call_id: str, header: RecordHeader) -> Json:
 
 
 def _phone(header: RecordHeader) -> Json:
-    ended_by = _ENDED_BY.get(header.end_reason, "server") if header.ended else None
+    ended_by = end_reasons.about(end_reason_of(header)).ended_by if header.ended else None
     return {**orjson.loads(header.phone), "ended_by": ended_by, "transferred_to": header.transfer_to or None}
 
 
@@ -65,8 +60,9 @@ def describe(call_id: str, contents: Contents) -> Json:
     }
     cuts = cuts_of(history) if contents.header.max_backlog else {}
     usages = [msgspec.structs.astuple(ending.usage) for ending in history.endings.values()]
+    config = history.mask.config(msgspec.json.decode(contents.config, type=Config)) if contents.config else None
     return summarize(call_id, contents.header) | {
-        "session": encoder.session(msgspec.json.decode(contents.config, type=Config), 0) if contents.config else None,
+        "session": config and encoder.session(config, 0),
         "items": [
             item | _about(entry, history, results, cuts) for item, entry in zip(items, history.entries, strict=True)
         ],
@@ -113,14 +109,18 @@ def _response(history: History, response_id: str) -> Json:
         "start_ms": history.milestones[response_id]["response_began"],
         "end_ms": ending and ending.at_ms,
         "usage": ending and describe_usage(ending.usage),
+        **({"dropped_messages": ending.dropped_messages} if ending and ending.dropped_messages else {}),
     }
 
 
 def _events(history: History) -> list[Json]:
     """A worker may take a call up again when it has been parked or handed over."""
-    described, has_connected = [], False
+    described, has_connected = list[Json](), False
     for incident in history.incidents:
         kind: str = "resume" if incident.kind == "connected" and has_connected else incident.kind
         has_connected |= incident.kind == "connected"
         described.append({"type": kind, "at_ms": incident.at_ms, "process": incident.process or None})
-    return described
+    for pause in history.pauses:
+        kind = "recording_paused" if pause.is_paused else "recording_resumed"
+        described.append({"type": kind, "at_ms": pause.at_ms, "process": None})
+    return sorted(described, key=lambda event: event["at_ms"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Collection
 
 import msgspec
 
@@ -17,13 +18,19 @@ _POLL_S = 0.05
 
 
 async def hang_up(
-    store: Store, tenant: str, call_id: str, parting: Parting, *, after_speech: bool = False, wait_s: float = 0
+    store: Store,
+    tenants: Collection[str],
+    call_id: str,
+    parting: Parting,
+    *,
+    after_speech: bool = False,
+    wait_s: float = 0,
 ) -> bool:
-    """False if the tenant has no such session. Otherwise it will end, even if no worker has done so within `wait_s`."""
+    """False if it is none of `tenants`' sessions. Otherwise it will end, even if it has not within `wait_s`."""
     is_known = False
     with contextlib.suppress(SessionGoneError):
         identity = await overview.inspect(store, call_id)
-        if is_known := identity.tenant == tenant:
+        if is_known := identity.tenant in tenants:
             urgency = guests.Urgency.AFTER_SPEECH if after_speech else guests.Urgency.NOW
             command = commands.pack(commands.HangUp(after_speech, parting, guest="http"))
             shard = overview.shard_holding(store, call_id)

@@ -1,4 +1,4 @@
-"""Folds a record's stored facts and items into what happened on the call."""
+"""Folds a record's stored facts and items into what happened on the call, with any card's number masked."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from stayline.domain import facts
 from stayline.domain.items import Item, Message, unpack_items
 from stayline.store.calls.records import Contents
+from stayline_gateway.records.masking import Mask
 
 
 @dataclass
@@ -16,6 +17,8 @@ class Entry:
     at_ms: int
     response_id: str = ""
     deleted: bool = False
+    # Its words were erased or have a card in them, so the recording is silent for it.
+    is_secret: bool = False
 
 
 @dataclass
@@ -30,6 +33,8 @@ class History:
     plays: dict[str, list[facts.Played]] = field(default_factory=lambda: defaultdict(list))
     # The ids of the caller's messages and of the responses, as they began.
     beginnings: list[str] = field(default_factory=list)
+    pauses: list[facts.RecordingPaused] = field(default_factory=list)
+    mask: Mask = field(default_factory=lambda: Mask(()))
 
 
 def history_of(contents: Contents) -> History:
@@ -37,7 +42,7 @@ def history_of(contents: Contents) -> History:
     begun: list[facts.ItemBegan] = []
     # By their place in `begun`, since a client may use a deleted item's id again.
     places: dict[str, int] = {}
-    removed: dict[int, Item] = {}
+    removed: dict[int, facts.ItemRemoved] = {}
     unplayed: dict[str, int] = {}
     for fact in facts.unpack_facts(contents.facts):
         match fact:
@@ -46,7 +51,7 @@ def history_of(contents: Contents) -> History:
                 begun.append(fact)
                 history.beginnings.append(fact.item_id)
             case facts.ItemRemoved(item=item) if item.id in places:
-                removed[places.pop(item.id)] = item
+                removed[places.pop(item.id)] = fact
             case facts.Incident():
                 history.incidents.append(fact)
             case facts.CallerSpoke():
@@ -58,14 +63,23 @@ def history_of(contents: Contents) -> History:
                 history.endings[fact.response_id] = fact
             case facts.Played():
                 history.plays[fact.item_id].append(fact)
+            case facts.RecordingPaused():
+                history.pauses.append(fact)
             case facts.Unplayed():
                 unplayed = fact.heard
     for place, began in enumerate(begun):
-        if found := removed.get(place) or present.get(began.item_id):
-            history.entries.append(Entry(_as_heard(found, unplayed), began.at_ms, began.response_id, place in removed))
+        removal = removed.get(place)
+        if found := removal.item if removal else present.get(began.item_id):
+            entry = Entry(_as_heard(found, unplayed), began.at_ms, began.response_id, deleted=removal is not None)
+            entry.is_secret = removal is not None and removal.is_erased
+            history.entries.append(entry)
     # Those whose facts were past the limit, or whose worker was of a release that notes none.
     last_ms = history.entries[-1].at_ms if history.entries else 0
     history.entries += [Entry(item, last_ms) for item in present.values() if item.id not in places]
+    history.mask = Mask(entry.item for entry in history.entries)
+    for entry in history.entries:
+        masked = history.mask.item(entry.item)
+        entry.item, entry.is_secret = masked, entry.is_secret or masked != entry.item
     return history
 
 

@@ -2,17 +2,25 @@
 
 import asyncio
 import os
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from stayline.domain.errors import StartupError
 from stayline.domain.limits import MIB
 from stayline.runtime.tasks import Background
 from stayline.store.calls.records import RecordPlan
 from stayline.store.redis.shards import Store
-from stayline_gateway.records.archive import open_archive
+from stayline_gateway.auth.tenant import Webhook
+from stayline_gateway.auth.tenants import Tenants
+from stayline_gateway.records.archive import Archive, open_bucket
+from stayline_gateway.records.archive_folder import FolderArchive
 from stayline_gateway.records.archiver import Archiver
 from stayline_gateway.records.clerk import Clerk
+from stayline_gateway.records.key_history import KeyHistory
 from stayline_gateway.records.library import Library
+from stayline_gateway.records.masker import Masker
 from stayline_gateway.settings import RecordSettings
 
 if TYPE_CHECKING:
@@ -20,18 +28,18 @@ if TYPE_CHECKING:
 
 
 class Office:
-    def __init__(self, store: Store, settings: RecordSettings) -> None:
+    def __init__(self, store: Store, settings: RecordSettings, tenants: Tenants) -> None:
         """The libraries for webhooks and traces are imported only if they are needed."""
         _check(settings)
-        self._store, self._retention_days = store, settings.archive_retention_days
-        self.library = Library(store, archive := open_archive(settings.archive) if settings.archive else None)
-        self._clerks: list[Clerk] = [Archiver(archive)] if archive else []
+        self._store, self._retention_days, self._tenants = store, settings.archive_retention_days, tenants
+        self.library = Library(store, archive := _open_archive(settings.archive) if settings.archive else None)
+        self.key_history = KeyHistory(store, archive, tenants)
+        self._clerks: list[Clerk] = [Archiver(archive) if archive else Masker()]
         self.webhooks: WebhookSender | None = None
-        if settings.webhook_url:
+        if settings.webhook_url or tenants.file:
             from stayline_gateway.records import webhooks
 
-            secrets = list(settings.webhook_secret)
-            self.webhooks = webhooks.WebhookSender(settings.webhook_url, secrets, awaits_archive=bool(archive))
+            self.webhooks = webhooks.WebhookSender(tenants, awaits_archive=bool(archive))
             self._clerks.append(self.webhooks)
         if _wants_traces():
             from stayline_gateway.records.tracer import Tracer
@@ -43,12 +51,15 @@ class Office:
         )
         self.plan = RecordPlan(int(settings.call_ttl * 1000), chores=kinds, max_backlog_bytes=backlog)
 
-    async def run(self, tenants: list[str]) -> None:
+    async def run(self) -> None:
         async with Background() as background:
             for clerk in self._clerks:
                 background.spawn(clerk.run(self._store))
             for shard in self._store.shards:
-                background.spawn(self.library.keep_tidy(shard, tenants))
+                background.spawn(self.library.keep_tidy(shard, self._tenants))
+            background.spawn(self.key_history.keep())
+            if isinstance(archive := self.library.archive, FolderArchive):
+                background.spawn(archive.watch())
             if self._retention_days:
                 background.spawn(self.library.enforce_retention(self._retention_days * 86_400))
             await asyncio.Future()
@@ -58,8 +69,22 @@ def _check(settings: RecordSettings) -> None:
     if (settings.record or settings.archive_retention_days) and not settings.archive:
         flag = "--record" if settings.record else "--archive-retention-days"
         raise StartupError(f"{flag} needs an --archive: a folder, or s3://BUCKET/PREFIX.")
+
+
+def _open_archive(url: str) -> Archive:
+    """Either kind may be out of order at the start, which must not keep calls from going on."""
+    if url.lower().startswith("file://"):
+        return FolderArchive(Path(unquote(url[len("file://") :])).expanduser().resolve())
+    return open_bucket(url) if re.match(r"\w+://", url) else FolderArchive(Path(url).expanduser().resolve())
+
+
+def webhook_of(settings: RecordSettings) -> Webhook | None:
     if settings.webhook_url and not settings.webhook_secret:
         raise StartupError("--webhook-url needs a --webhook-secret, such as whsec_$(openssl rand -base64 32).")
+    try:
+        return Webhook.of(settings.webhook_url, settings.webhook_secret) if settings.webhook_url else None
+    except ValueError as error:
+        raise StartupError(f"--webhook-url and --webhook-secret cannot be used: {error}.") from None
 
 
 def _wants_traces() -> bool:

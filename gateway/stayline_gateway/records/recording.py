@@ -1,5 +1,6 @@
 """Makes a call's stereo WAV from the sound that its worker stored, a second at a time."""
 
+import itertools
 import struct
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
@@ -9,13 +10,16 @@ import numpy as np
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE, SAMPLES_PER_MS
 from stayline.audio.resampler import Pcm
 from stayline.domain.facts import Played, Sound
-from stayline.domain.items import Message
+from stayline.domain.items import KEYPAD_PREFIX, Message
 from stayline_gateway.records.history import History, heard_samples
 
 _FRAME_BYTES = 2 * SAMPLE_BYTES
 _HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
 # A WAV states its length in 32 bits, which is over 12 hours.
 MAX_FRAMES = (2**32 - _HEADER.size) // _FRAME_BYTES
+
+# How long after a sound its echo may come back.
+_ECHO = 500 * SAMPLES_PER_MS
 
 Sounds = Callable[[], AsyncIterator[Sound]]
 
@@ -47,10 +51,31 @@ def cuts_of(history: History) -> dict[str, list[Cut]]:
     return cuts
 
 
+def silences_of(history: History, cuts: dict[str, list[Cut]]) -> list[tuple[int, int]]:
+    """The stretches of the recording that must not be heard. Each holds for both channels, since lines have echo."""
+    silences: list[tuple[int, int]] = []
+    for pause, following in itertools.zip_longest(history.pauses, history.pauses[1:]):
+        if pause.is_paused:
+            silences.append((pause.position, following.position if following else MAX_FRAMES))
+    earlier_ms = 0
+    for entry in history.entries:
+        item, speech = entry.item, history.speech.get(entry.item.id)
+        if entry.is_secret and speech and speech.position is not None:
+            silences.append((speech.position, speech.position + speech.duration_ms * SAMPLES_PER_MS))
+        elif entry.is_secret and isinstance(item, Message) and item.text.startswith(KEYPAD_PREFIX):
+            # The keys' tones may be on the line, at any time since the item before.
+            silences.append((earlier_ms * SAMPLES_PER_MS, entry.at_ms * SAMPLES_PER_MS + _ECHO))
+        elif entry.is_secret:
+            silences += [(cut.position, cut.position + cut.end - cut.first + _ECHO) for cut in cuts.get(item.id, ())]
+        earlier_ms = entry.at_ms
+    return silences
+
+
 class Recording:
     def __init__(self, history: History, sounds: Sounds, last_sounds: Sequence[Sound]) -> None:
         """`sounds` is read once for each channel, so that neither has to hold the other's."""
         self._sounds, self._cuts = sounds, cuts_of(history)
+        self._silences = np.array(silences_of(history, self._cuts), np.int64).reshape(-1, 2)
         played = (cut.position + cut.end - cut.first for cuts in self._cuts.values() for cut in cuts)
         self.frames = max([0, *played, *(sound.start for sound in last_sounds if not sound.pcm)])
 
@@ -66,6 +91,9 @@ class Recording:
             block = np.zeros((min(SAMPLE_RATE, frames - start), 2), "<i2")
             await left.fill(block[:, 0], start)
             await right.fill(block[:, 1], start)
+            firsts, ends = (self._silences - start).T
+            for index in np.flatnonzero((firsts < len(block)) & (ends > 0)):
+                block[max(firsts[index], 0) : ends[index]] = 0
             yield block.tobytes()
 
     async def _caller(self) -> AsyncIterator[Sound]:

@@ -12,11 +12,11 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
+from stayline.domain import end_reasons
 from stayline.domain.validation import Json
 
 _SCOPE = InstrumentationScope("stayline")
 _ROOT = "call"
-_ORDINARY_ENDS = ("hangup", "caller_hung_up", "caller_lost", "session_idle", "session_terminated", "session_expired")
 # For each role, the events with which a process begins to serve a call, and any others with which it stops.
 _ROLES = {"gateway": (("connected", "resume"), ("disconnected",)), "worker": (("assigned", "takeover"), ())}
 
@@ -51,7 +51,14 @@ class Spans:
         about = {"stayline.end_reason": reason, "stayline.dialect": record["dialect"], **_usage(record["usage"])}
         about |= {f"stayline.metadata.{name}": value for name, value in record["metadata"].items()}
         yield self._span(
-            _ROOT, None, "call", 0, end_ms, about, None if reason in _ORDINARY_ENDS else reason, SpanKind.SERVER
+            _ROOT,
+            None,
+            "call",
+            0,
+            end_ms,
+            about,
+            reason if end_reasons.about(reason).is_failure else None,
+            SpanKind.SERVER,
         )
         for role, (begins, ends) in _ROLES.items():
             changes = [event for event in record["events"] if event["type"] in (*begins, *ends)]

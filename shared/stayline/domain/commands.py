@@ -148,6 +148,12 @@ class Mute(_Command, frozen=True):
     muted: bool
 
 
+class PauseRecording(_Command, frozen=True):
+    """From the backend. While it is paused, the call's recording is silent."""
+
+    paused: bool
+
+
 class AppendNote(_Command, frozen=True):
     """Text for the voice: to follow from now on, to know, or to say in its own words."""
 
@@ -208,7 +214,7 @@ _ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio | PressKey | Mute
 _ForDelegation = AppendNote | AddBackendItem | RunBackend
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
-_ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp
+_ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp | PauseRecording
 _FromGateway = Invalid | Presence | ReportPlayout | SkippedStale | Join
 Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _ForDelegation | _FromGateway
 

@@ -116,8 +116,19 @@ class McpServer(Struct, frozen=True):
 
     server_label: str
     allowed_tools: list[str] | dict[str, Any] | None = None
-    require_approval: str | dict[str, Any] = "never"
+    # With None, a call is asked about unless the operator or the tool's own marks say that it is safe.
+    require_approval: str | dict[str, Any] | None = None
     confirm: Confirm = "auto"
+
+
+class ToolRights(Struct, frozen=True, omit_defaults=True):
+    """Which tool servers a session may use. Only a gateway sets this, as it opens the session."""
+
+    # The labels that its tenant may use, or None for all.
+    labels: tuple[str, ...] | None = None
+    # For a caller without an API key: the servers that it was given, and the backend's tools that servers run.
+    servers: tuple[McpServer, ...] | None = None
+    backend_tools: tuple[dict[str, Any], ...] = ()
 
 
 class NamedTool(Struct, frozen=True):
@@ -208,7 +219,7 @@ class Config(Struct, frozen=True):
     overlap_silence_rms: float = 0.003
     playback_commit_policy: PlaybackPolicy = "commit_all_on_done"
     idle_timeout_s: float | None = None
-    # The name that the client asked for, which `model` is only if a worker serves it.
+    # The name that the client asked for. It differs from `model` if it is one of OpenAI's.
     requested_model: str | None = None
     # A sample of the voice to speak in, as a URL. It is there only until the engine has prepared the session.
     ref_audio: str | None = None
@@ -229,11 +240,17 @@ class Config(Struct, frozen=True):
     phone: Phone | None = None
     delegation: Delegation | None = None
     live: Live | None = None
+    tool_rights: ToolRights = ToolRights()
+    # Whether stock words stand in for a `holding_phrase` and an `apology`. Setting either to null turns them off.
+    has_stock_holding_phrase: bool = True
+    has_stock_apology: bool = True
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
         for name in changes.keys() & {"extra_body", "echoed"}:
             changes[name] = getattr(self, name) | changes[name]
+        for name in changes.keys() & {"holding_phrase", "apology"}:
+            changes[f"has_stock_{name}"] = changes[name] is not None
         if self.delegation and isinstance(patch.delegation, Delegation):
             changes["delegation"] = self.delegation.updated(patch.delegation)
         return msgspec.structs.replace(self, **changes)
@@ -305,6 +322,7 @@ class ConfigPatch(Struct, frozen=True):
     phone: Phone | UnsetType = UNSET
     delegation: Delegation | UnsetType | None = UNSET
     live: Live | UnsetType = UNSET
+    tool_rights: ToolRights | UnsetType = UNSET
 
 
 class ResponseConfig(Struct, frozen=True):
@@ -333,3 +351,5 @@ class ResponseConfig(Struct, frozen=True):
     # The name and the arguments of a tool call that it reads back, or that it gives up.
     read_back: dict[str, Any] | None = None
     unconfirmed: dict[str, Any] | None = None
+    # It answers a turn by itself, and no client has asked for it.
+    is_automatic: bool = False

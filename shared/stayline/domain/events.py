@@ -226,6 +226,8 @@ class ItemRetrieved(_Event):
 
 class ItemDeleted(_Event):
     item: Item
+    # Otherwise it has only made room for newer ones.
+    by_client: bool = True
 
 
 class ItemTruncated(_Event):
@@ -304,6 +306,8 @@ class ResponseDone(OfResponse):
     stage_metrics: dict[str, Any] | None = None
     # Only in a Live session, whose events are timed by its input.
     input_ms: int = 0
+    # How many of the oldest messages its model had no room for.
+    dropped_messages: int = 0
 
 
 class BackendMessage(OfResponse):

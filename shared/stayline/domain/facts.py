@@ -32,6 +32,8 @@ class ItemBegan(_Fact, frozen=True):
 
 class ItemRemoved(_Fact, frozen=True):
     item: Item
+    # A client has deleted it, so its words are gone and its sound must go too. Otherwise it has only made room.
+    is_erased: bool = False
 
 
 class CallerSpoke(_Fact, frozen=True):
@@ -57,6 +59,7 @@ class ResponseEnded(_Fact, frozen=True):
     reason: str | None
     usage: Usage
     out_of_band: bool
+    dropped_messages: int = 0
 
 
 class Played(_Fact, frozen=True):
@@ -73,7 +76,16 @@ class Unplayed(_Fact, frozen=True):
     heard: dict[str, int]
 
 
-Fact = Incident | ItemBegan | ItemRemoved | CallerSpoke | Milestone | ResponseEnded | Played | Unplayed
+class RecordingPaused(_Fact, frozen=True):
+    """From `position` on, the recording is silent; or without `is_paused`, it goes on."""
+
+    is_paused: bool
+    position: int
+
+
+Fact = (
+    Incident | ItemBegan | ItemRemoved | CallerSpoke | Milestone | ResponseEnded | Played | Unplayed | RecordingPaused
+)
 
 
 class Sound(Struct, frozen=True, array_like=True):

@@ -8,6 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Role = Literal["system", "user", "assistant"]
+# How a message of the keys that a caller has pressed begins.
+KEYPAD_PREFIX = "(Pressed on the keypad: "
+
 ItemStatus = Literal["in_progress", "completed", "incomplete"]
 
 
@@ -28,6 +31,8 @@ class Audio(Struct, frozen=True, tag="audio", omit_defaults=True):
     played_ms: int = 0
     # Where its samples begin in the session's recording, if they were put there.
     recorded_at: int | None = None
+    # Where the transcript has a holding phrase that was said while its model was slow, as (start, end).
+    fillers: tuple[tuple[int, int], ...] = ()
 
     @property
     def text(self) -> str:
@@ -43,6 +48,12 @@ class Audio(Struct, frozen=True, tag="audio", omit_defaults=True):
                 return transcript[: _word_boundary(transcript, start_char, cut)].rstrip()
             start_sample, start_char = end_sample, end_char
         return transcript if self.heard_samples else ""
+
+    def without_fillers(self, text: str) -> str:
+        """`text` is the transcript, or a beginning of it."""
+        for start, end in reversed(self.fillers):
+            text = text[:start] + text[end:]
+        return text
 
 
 def _word_boundary(text: str, lowest: int, position: int) -> int:
@@ -64,6 +75,13 @@ class Message(Struct, frozen=True, tag="message"):
     @property
     def text(self) -> str:
         return "\n".join(part.text for part in self.content)
+
+    @property
+    def own_text(self) -> str:
+        """The text as a model is shown it, which must not learn to say holding phrases."""
+        return "\n".join(
+            part.without_fillers(part.text) if isinstance(part, Audio) else part.text for part in self.content
+        )
 
     @property
     def audio_index(self) -> int:
@@ -157,6 +175,20 @@ def chars_of(item: Item) -> int:
     if isinstance(item, McpItem):
         return len(msgspec.json.encode(item))
     return len(item.arguments if isinstance(item, FunctionCall) else item.output)
+
+
+def erased(item: Item) -> Item:
+    """The item without its words. A message keeps their length, to which its marks refer."""
+    if not isinstance(item, Message):
+        blanks = {"arguments": "{}", "output": "", "error": "", "reason": ""}
+        return replace(item, **{name: blank for name, blank in blanks.items() if getattr(item, name, None)})
+    content = (
+        Text("*" * len(part.text))
+        if isinstance(part, Text)
+        else replace(part, transcript=part.transcript and "*" * len(part.transcript))
+        for part in item.content
+    )
+    return replace(item, content=tuple(content))
 
 
 class _Link(Struct, frozen=True):

@@ -12,6 +12,7 @@ MAX_TEXT_CHARS = 128 * KIB
 MAX_ID_CHARS = 512
 # A model's name goes into Redis keys, URLs and logs.
 MODEL_NAME = r"[\w.:/@+-]{1,200}"
+MAX_TENANTS, MAX_TENANT_KEYS = 1000, 64
 MAX_SECRET_USES = 100_000
 MAX_TOOLS = 128
 # How often a caller is asked again for one value, or for a yes or a no, before the tool call is given up.
@@ -105,6 +106,12 @@ SEND_WAIT_S = 30.0
 ENGINE_WAIT_S = 60.0
 # And for a worker to greet a sideband.
 JOIN_WAIT_S = 8.0
+
+# A caller who waits in silence hears a holding phrase after the first of these. After the second, a tool is apologized
+# for, and an engine that has shown no sign of work counts as hung.
+HOLD_AFTER_MS, STALL_MS = 2000, 11_000
+# A silent phone line is asked whether anybody is there, later while a tool is at work, and then has time to answer.
+SILENT_LINE_ASK_MS, SILENT_LINE_TOOL_MS, SILENT_LINE_GRACE_MS = 20_000, 120_000, 20_000
 
 # Pings find a half-open socket. A pong queues behind the input that a congested call is not reading, so the
 # wait for it is generous.

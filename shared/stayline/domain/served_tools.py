@@ -1,10 +1,32 @@
 """Rules for the tools that the operator's MCP servers run. An entry is one tool, as `mcp_list_tools` lists it."""
 
 import re
+from typing import Literal
 
-from stayline.domain.validation import Json
+from msgspec import Struct
+
+from stayline.domain.validation import Json, Name
 
 OUTCOME_UNKNOWN = "The server was restarted during this call, so it is not known whether the call took effect."
+# The key of an entry that says whether its calls need approval where a request does not say. No client is shown it.
+ASKS_BY_DEFAULT = "asks_by_default"
+
+
+class ToolFilter(Struct, omit_defaults=True):
+    tool_names: list[Name] | None = None
+    read_only: bool | None = None
+
+
+class _Approvals(Struct, omit_defaults=True):
+    always: ToolFilter | None = None
+    never: ToolFilter | None = None
+
+
+ApprovalRule = Literal["always", "never"] | _Approvals
+
+
+def as_listed(entry: Json) -> Json:
+    return {name: value for name, value in entry.items() if name != ASKS_BY_DEFAULT}
 
 
 def qualified(namespace: str | None, name: str) -> str:
@@ -31,8 +53,10 @@ def matches(entry: Json, names_or_filter: list[str] | Json | None) -> bool:
     return is_named and rule.get("read_only") in (None, _hint(entry, "readOnlyHint"))
 
 
-def needs_approval(entry: Json, rule: str | Json) -> bool:
+def needs_approval(entry: Json, rule: str | Json | None) -> bool:
     """Where there are filters, only a tool that is under `never` alone does without."""
+    if rule is None:
+        return bool(entry.get(ASKS_BY_DEFAULT, not is_read_only(entry)))
     if isinstance(rule, str):
         return rule == "always"
     always, never = (side in rule and matches(entry, rule[side]) for side in ("always", "never"))

@@ -29,6 +29,7 @@ class Function:
     repeatable: bool = False
     # What its server says of it, if anything.
     is_read_only: bool | None = None
+    needs_approval: bool = False
 
     def is_named_by(self, chosen: Json) -> bool:
         kind, name = chosen["type"], chosen.get("name")

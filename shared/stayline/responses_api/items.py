@@ -115,6 +115,19 @@ class _McpCall(Struct):
     arguments: str
     output: str | None = None
     error: Any = None
+    approval_request_id: Id | None = None
+
+
+class _McpApprovalRequest(Struct):
+    server_label: Name
+    name: Id
+    arguments: str
+
+
+class _McpApproval(Struct):
+    approval_request_id: Id
+    approve: bool
+    reason: str | None = None
 
 
 class _Logs(Struct, tag="logs"):
@@ -147,6 +160,8 @@ _KINDS: dict[str, tuple[str, type[Struct]]] = {
     "additional_tools": ("at", _AdditionalTools),
     "mcp_list_tools": ("mcpl", _McpListTools),
     "mcp_call": ("mcp", _McpCall),
+    "mcp_approval_request": ("mcpr", _McpApprovalRequest),
+    "mcp_approval_response": ("mcpa", _McpApproval),
     "code_interpreter_call": ("ci", _CodeCall),
     "web_search_call": ("ws", _WebCall),
 }

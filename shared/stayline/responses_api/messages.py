@@ -10,6 +10,8 @@ from stayline.domain.served_tools import qualified
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.tools import BROWSER, PYTHON, TOOL_SEARCH
 
+# What the model is told of a call that has asked for approval, unless the call itself follows.
+_NOT_APPROVED = "Not done: this call has not been approved."
 _NO_RESULT = "(The call did not finish.)"
 
 
@@ -59,8 +61,15 @@ class _Chat:
                 self._answer(item["call_id"], f"Now available: {', '.join(tool['name'] for tool in item['tools'])}")
             case "mcp_call":
                 failure = item["error"] and f"Error: {_json(item['error'])}"
-                name = qualified(item["server_label"], item["name"])
-                self._server_call(item, name, item["arguments"], failure or item["output"])
+                name, result = qualified(item["server_label"], item["name"]), failure or item["output"]
+                if item.get("approval_request_id") in self.outputs:
+                    self._answer(item["approval_request_id"], _NO_RESULT if result is None else result)
+                else:
+                    self._server_call(item, name, item["arguments"], result)
+            case "mcp_approval_request":
+                self._server_call(item, qualified(item["server_label"], item["name"]), item["arguments"], _NOT_APPROVED)
+            case "mcp_approval_response":
+                self._answer(item["approval_request_id"], f"{_NOT_APPROVED} {item['reason'] or ''}".strip())
             case "code_interpreter_call":
                 logs = None if item["outputs"] is None else "\n".join(output["logs"] for output in item["outputs"])
                 self._server_call(item, PYTHON, {"code": item["code"]}, logs)

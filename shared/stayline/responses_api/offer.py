@@ -1,8 +1,10 @@
 """What a model's workers can do for a response, and how they count its tokens."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from stayline.domain.limits import MAX_ID_CHARS
 
@@ -38,6 +40,10 @@ class Offer(Struct, frozen=True):
     max_output_tokens: int | None = None
     # The labels of the operator's tool servers.
     servers: frozenset[str] = frozenset()
+
+    def limited_to(self, labels: Iterable[str] | None) -> "Offer":
+        """As a tenant sees it that may use only these tool servers, or with None all."""
+        return self if labels is None else replace(self, servers=self.servers.intersection(labels))
 
 
 class Tokens(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Whether a request can be served by what a model's workers offer."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -40,7 +41,7 @@ def prepare(request: JobRequest, earlier: list[Json], items: list[Json], offer: 
     for index, tool in enumerate(request.tools):
         if (label := label_of(tool)) and label not in offer.servers:
             known = ", ".join(sorted(offer.servers)) or "none"
-            message = f"That tool needs a tool server labelled '{label}', and the operator has set up: {known}."
+            message = f"That tool needs a tool server labelled '{label}', and this tenant has: {known}."
             raise Refusal("unsupported_parameter", message, f"tools[{index}]")
     for feature, param in _needs(request, prepared, messages):
         if feature not in offer.features:
@@ -60,3 +61,16 @@ def _needs(request: JobRequest, prepared: PreparedRequest, messages: list[Json])
         ("logprobs", "top_logprobs" if request.top_logprobs else "include"): request.wants_logprobs,
     }
     yield from (need for need, is_wanted in wanted.items() if is_wanted)
+
+
+def approved_requests(context: list[Json]) -> list[Json]:
+    """The `mcp_approval_request`s that the client has approved since the last response, and whose calls are due."""
+    latest = itertools.takewhile(_is_clients, reversed(context))
+    approved = {item["approval_request_id"] for item in latest if item.get("approve")}
+    approved -= {item.get("approval_request_id") for item in context if item["type"] == "mcp_call"}
+    requests = {item["id"]: item for item in context if item["type"] == "mcp_approval_request"}
+    return [request for request_id, request in requests.items() if request_id in approved]
+
+
+def _is_clients(item: Json) -> bool:
+    return item.get("role") not in (None, "assistant") or str(item["type"]).endswith(("_output", "_response"))

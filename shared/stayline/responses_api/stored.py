@@ -25,6 +25,9 @@ _FAILURES = {
     "internal_error": "The worker failed while it wrote this response.",
 }
 
+# As `Job.tenants`.
+Tenants = tuple[str, ...] | None
+
 
 def not_found(response_id: str) -> Refusal:
     message = f"There is no response '{shorten(response_id)}': it has expired, was deleted, or was never stored."
@@ -81,12 +84,12 @@ async def response_now(job: Job, state: JobState) -> Json:
     return dict(orjson.loads(last.data)["response"])
 
 
-async def earlier_items(store: Store, tenant: str, request: JobRequest, *, keep_ms: int = 0) -> list[Json]:
+async def earlier_items(store: Store, tenants: Tenants, request: JobRequest, *, keep_ms: int = 0) -> list[Json]:
     """The items of the responses that a request goes on from, oldest first. Each is kept for `keep_ms` at least."""
     chain: list[list[Json]] = []
     response_id, size = request.previous_response_id, 0
     while response_id:
-        items, stored_size, response_id = await _read_items(store, tenant, response_id, keep_ms)
+        items, stored_size, response_id = await _read_items(store, tenants, response_id, keep_ms)
         if (size := size + stored_size) > MAX_CHAIN_BYTES or len(chain) == MAX_CHAIN_RESPONSES:
             if request.truncation == "auto":
                 return _from_a_user_turn([item for items in reversed(chain) for item in items])
@@ -101,10 +104,10 @@ def _from_a_user_turn(items: list[Json]) -> list[Json]:
     return next((items[index:] for index, item in enumerate(items) if item.get("role") == "user"), [])
 
 
-async def _read_items(store: Store, tenant: str, response_id: str, keep_ms: int) -> tuple[list[Json], int, str]:
+async def _read_items(store: Store, tenants: Tenants, response_id: str, keep_ms: int) -> tuple[list[Json], int, str]:
     """A response's own items, their size in Redis, and the id of the response before it."""
     try:
-        job = Job.find(store, response_id, tenant)
+        job = Job.find(store, response_id, tenants)
         state, (input_json, output, previous) = await job.read("input", "output", "previous", keep_ms=keep_ms)
     except SessionGoneError:
         raise not_found(response_id) from None
@@ -115,7 +118,7 @@ async def _read_items(store: Store, tenant: str, response_id: str, keep_ms: int)
     return orjson.loads(input_json) + orjson.loads(output), len(input_json) + len(output), previous.decode()
 
 
-async def dereferenced(store: Store, tenant: str, items: list[Json]) -> list[Json]:
+async def dereferenced(store: Store, tenants: Tenants, items: list[Json]) -> list[Json]:
     """Put a copy of the stored item in the place of each `item_reference`."""
     wanted = [item["id"] for item in items if item["type"] == "item_reference"]
     if len(wanted) != len(unique := set(wanted)):
@@ -124,7 +127,7 @@ async def dereferenced(store: Store, tenant: str, items: list[Json]) -> list[Jso
     size = 0
     for response_id in dict.fromkeys(map(response_of, wanted)):
         try:
-            response_items, stored_size, _ = await _read_items(store, tenant, response_id, 0)
+            response_items, stored_size, _ = await _read_items(store, tenants, response_id, 0)
         except Refusal:
             continue
         found |= {item["id"]: item for item in response_items if item["id"] in unique}

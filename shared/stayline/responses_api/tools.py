@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, to_builtins
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
+from stayline.domain.served_tools import ApprovalRule, ToolFilter
 from stayline.domain.validation import Json, LongText, Name, free_json, missing, shorten, unsupported, validate
 
 ToolName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,128}\Z")]
@@ -57,15 +58,10 @@ class _Search(Struct):
     parameters: Json | None = None
 
 
-class _Filter(Struct, omit_defaults=True):
-    tool_names: list[Name] | None = None
-    read_only: bool | None = None
-
-
 class _Mcp(Struct):
     server_label: ToolName
-    allowed_tools: list[Name] | _Filter | None = None
-    require_approval: str | Json | None = None
+    allowed_tools: list[Name] | ToolFilter | None = None
+    require_approval: ApprovalRule | None = None
 
 
 class _Allowed(Struct):
@@ -117,11 +113,8 @@ def _tool(raw: Json, at: str) -> Json:
                 unsupported("a tool search that it would have to run itself", f"{at}.execution")
             return tool | fields_of(search)
         case "mcp":
-            mcp = validate(raw, _Mcp, at)
-            if mcp.require_approval not in (None, "never"):
-                unsupported("approvals: use 'allowed_tools'", f"{at}.require_approval")
             # The label picks one of the operator's servers. A client's `server_url` is never used or stored.
-            return tool | fields_of(mcp) | {"require_approval": "never", "server_url": None}
+            return tool | fields_of(validate(raw, _Mcp, at)) | {"server_url": None}
         case "code_interpreter":
             container = raw.get("container") or {}
             if not isinstance(container, dict) or any(value for name, value in container.items() if name != "type"):

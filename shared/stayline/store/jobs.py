@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import MAX_QUEUED_RESPONSES, MAX_QUEUED_RESPONSES_PER_KEY, MAX_RESPONSE_S
 from stayline.store.calls.ownership import Ownership
+from stayline.store.memory import require_room
 from stayline.store.redis.batcher import Blob, OperationReply
 from stayline.store.redis.keys import for_jobs, new_id
 from stayline.store.redis.reader import Entry, Tail
@@ -54,33 +55,40 @@ class JobState(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Job:
-    """Its methods raise `SessionGoneError` if it has expired, was deleted, or is not `tenant`'s."""
+    """Its methods raise `SessionGoneError` if it has expired, was deleted, or is another tenant's."""
 
     shard: Shard
     id: str
-    # A worker has none, and sees every job.
-    tenant: str | None = None
+    # The names under which its tenant has stored anything, the present one first. A worker has none, and sees all jobs.
+    tenants: tuple[str, ...] | None = None
 
     @classmethod
-    def new(cls, shard: Shard, tenant: str) -> Self:
-        return cls(shard, new_id(PREFIX, shard.keys.shard), tenant)
+    def new(cls, shard: Shard, tenants: tuple[str, ...]) -> Self:
+        return cls(shard, new_id(PREFIX, shard.keys.shard), tenants)
 
     @classmethod
-    def find(cls, store: Store, job_id: str, tenant: str) -> Self:
+    def find(cls, store: Store, job_id: str, tenants: tuple[str, ...] | None) -> Self:
         if (shard := store.shard_of(job_id, PREFIX)) is None:
             raise SessionGoneError("that is no job's id")
-        return cls(shard, job_id, tenant)
+        return cls(shard, job_id, tenants)
 
     async def check_memory(self) -> None:
         """Raise `StoreFullError` if Redis is too full to `submit` it."""
-        await self.shard.check_memory(JOB_MEMORY_SHARE)
+        await require_room(self.shard, JOB_MEMORY_SHARE)
 
-    async def submit(self, model: str, commit: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int) -> bool:
-        """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end."""
-        tenant_jobs = self.shard.keys.tenant_jobs(self.tenant or "", model)
+    async def submit(
+        self, model: str, commit: JobCommit, *, listed: bool, hold_ms: int, ttl_ms: int, for_call: str = ""
+    ) -> bool:
+        """Queue it, unless too many are waiting. It is kept for `ttl_ms` after its end.
+
+        `for_call` is the call that has delegated it, and with which it is deleted.
+        """
+        assert self.tenants
+        indexes = {"tenant_jobs": self.shard.keys.tenant_jobs(self.tenants[0], model)}
+        indexes |= {"delegated_jobs": self.shard.keys.delegated_jobs(for_call)} if for_call else {}
         reply = await self._write(
             "submit",
-            self.shard.keys.queue(for_jobs(model)) | {"tenant_jobs": tenant_jobs},
+            self.shard.keys.queue(for_jobs(model)) | indexes,
             commit,
             model=model,
             listed=listed,
@@ -138,8 +146,15 @@ class Job:
 
     async def _execute(self, name: str, keys: Mapping[str, str], **args: object) -> OperationReply:
         keys = {"session": self.shard.keys.session(self.id), "output": self.shard.keys.output(self.id), **keys}
-        tenant = {} if self.tenant is None else {"tenant": self.tenant}
+        tenant = {} if self.tenants is None else {"tenants": self.tenants}
         return await self.shard.execute(name, keys, job_id=self.id, **tenant, **args)
+
+
+async def delete_delegated(shard: Shard, call_id: str) -> None:
+    index = shard.keys.delegated_jobs(call_id)
+    for job_id, model in (await shard.get_hash(index)).items():
+        await Job(shard, job_id).delete(model)
+    await shard.execute("discard", {"to_delete": [index], "indexes": []})
 
 
 async def offer_of(shard: Shard, model: str) -> bytes:

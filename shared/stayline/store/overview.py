@@ -85,12 +85,26 @@ async def _in_shard(shard: Shard, name: str) -> tuple[dict[str, list[str]], list
     return dict(zip(workers, owned, strict=True)), waiting
 
 
+async def recent_models(shard: Shard) -> list[str]:
+    """Those that have had a worker within the last hour."""
+    return [name for name in await shard.unexpired(shard.keys.pools()) if JOBS not in name]
+
+
 async def voices(store: Store, model: str) -> list[str]:
     """Those that every worker of the model has, since a call may go to any."""
+    listed = [info.voices for info in await _workers_of(store, model)]
+    return [voice for voice in next(iter(listed), ()) if all(voice in each for each in listed)]
+
+
+async def slots(store: Store, model: str) -> int:
+    """How many calls the model's workers take, all together."""
+    return sum(info.sessions for info in await _workers_of(store, model) if not info.draining)
+
+
+async def _workers_of(store: Store, model: str) -> list[WorkerInfo]:
     shard = await store.any_shard()
     stored = await asyncio.gather(*(shard.get(shard.keys.worker_info(name)) for name in await shard.workers(model)))
-    listed = [msgspec.json.decode(info, type=WorkerInfo).voices for info in stored if info]
-    return [voice for voice in next(iter(listed), ()) if all(voice in each for each in listed)]
+    return [msgspec.json.decode(info, type=WorkerInfo) for info in stored if info]
 
 
 def shard_holding(store: Store, session_id: str) -> Shard:

@@ -23,6 +23,8 @@ class Survey(Struct, frozen=True):
     # Sessions that Redis lists as this worker's.
     owned: set[str]
     peers_with_room: int
+    # How many sessions need an owner, listed or not.
+    queued: int = 0
 
 
 class Death(Struct, frozen=True):

@@ -26,7 +26,8 @@ def stack(tmp_path_factory):
         stack.keyless, keys = stack.gateways[0], ("--api-key", "sk-ann", "--api-key", "sk-bob")
         stack.keyed, stack.second = stack.gateway(*keys), stack.gateway(*keys)
         stack.strict = stack.gateway("--api-key", "sk-bob", "--allow-origin", "HTTPS://App.example:443/")
-        for gateway in (stack.keyed, stack.second, stack.strict):
+        stack.on_a_network = stack.gateway("--allow-keyless", "--allow-host", "Voice.example")
+        for gateway in (stack.keyed, stack.second, stack.strict, stack.on_a_network):
             gateway.ready()
         yield stack
         assert not any(secret in stack.logs for secret in ("sk-ann", "sk-bob", "ek_"))
@@ -99,7 +100,16 @@ async def test_a_token_resumes_after_its_secret_has_expired_but_not_for_another_
 @pytest.mark.parametrize(
     ("gateway", "origin", "host", "allowed"),
     [
-        ("keyless", None, "anything", True),
+        ("keyless", None, "localhost:1", True),
+        ("keyless", None, "192.0.2.1:1", True),
+        ("keyless", None, "elsewhere.example", False),
+        ("keyless", None, "localhost.elsewhere.example", False),
+        ("keyless", None, "127.0.0.1.elsewhere.example", False),
+        ("keyless", None, "gateway", False),
+        ("on_a_network", None, "gateway:8000", True),
+        ("on_a_network", None, "host.docker.internal", True),
+        ("on_a_network", None, "elsewhere.example", False),
+        ("on_a_network", "http://voice.example", "voice.example", True),
         ("keyless", "http://localhost:1", "localhost:1", True),
         ("keyless", "http://[::1]:1", "[::1]:1", True),
         ("keyless", "http://localhost:2", "localhost:1", False),
@@ -138,3 +148,28 @@ def test_listening_beyond_loopback_needs_a_key_or_a_flag(command):
     with socket.socket() as unbound:
         check_exposure(unbound, has_keys=True, allow_keyless=False)
         check_exposure(unbound, has_keys=False, allow_keyless=True)
+
+
+@pytest.mark.parametrize("command", ["gateway", "up"])
+def test_a_public_url_needs_a_key_whatever_else_is_allowed(command):
+    phone = ("--public-url", "https://voice.example.com", "--twilio-auth-token", "t")
+    result = run_stayline(command, *phone, "--allow-keyless", "--port", free_port())
+    assert (result.returncode, result.stderr.count("\n")) == (78, 1)
+    assert "set --api-key or --tenants" in result.stderr
+
+
+async def test_metrics_are_on_the_public_port_only_for_this_machine(stack):
+    port, public = free_port(), ("--api-key", "sk-ann", "--public-url", "https://voice.example.com")
+    gateway = stack.gateway(*public, "--gateway-metrics-port", port).ready()
+    own_port = f"http://127.0.0.1:{port}"
+    async with httpx2.AsyncClient(trust_env=False) as client:
+
+        async def status(url, **headers):
+            return (await client.get(url, headers={k.replace("_", "-"): v for k, v in headers.items()})).status_code
+
+        assert await status(f"{gateway.http}/metrics") == 404
+        assert await status(f"{own_port}/metrics", host="10.0.0.1") == 200
+        assert await status(f"{own_port}/v1/models", authorization="Bearer sk-ann") == 404
+        assert await status(f"{stack.keyed.http}/metrics") == 200
+        assert await status(f"{stack.keyed.http}/metrics", x_forwarded_for="192.0.2.1") == 404
+        assert await status(f"{stack.keyed.http}/metrics", host="voice.example.com") == 404

@@ -11,7 +11,9 @@ from stayline.dialects import REALTIME
 from stayline.domain.errors import Problem
 from stayline.store.redis.shards import open_store
 from stayline_gateway.auth.access import Access
+from stayline_gateway.auth.origins import Origins
 from stayline_gateway.auth.rates import InputRates
+from stayline_gateway.auth.tenants import Tenants
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.serve import serve_call
@@ -102,7 +104,7 @@ async def gateways(deployment):
     deployment.start(gateways=0)
     async with open_store(deployment.redis_url) as one, open_store(deployment.redis_url) as other:
         yield [
-            GatewayContext(store, Access(store, (), (), 100), name, InputRates(500, 10), 10, Drain())
+            GatewayContext(store, Access(store, Tenants(), Origins(), 100), name, InputRates(500, 10), 10, Drain())
             for store, name in ((one, "one"), (other, "other"))
         ]
 

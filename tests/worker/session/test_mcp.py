@@ -22,7 +22,9 @@ PAY, PEEK = ToolCall("shop__pay", '{"sum":1}'), ToolCall("shop__peek", "{}")
 
 def listing(**server):
     driver = Driver()
-    driver.send(commands.UpdateSession(ConfigPatch(mcp_servers=(McpServer("shop", **server),))))
+    driver.send(
+        commands.UpdateSession(ConfigPatch(mcp_servers=(McpServer("shop", **{"require_approval": "never"} | server),)))
+    )
     driver.type("hi")
     return driver
 
@@ -68,7 +70,7 @@ class TestListing:
         assert driver.request.config.tools == ()
 
     def test_it_is_made_again_only_after_a_failure_or_for_other_settings(self):
-        driver, again = listing(), commands.UpdateSession(ConfigPatch(mcp_servers=(McpServer("shop"),)))
+        driver, again = listing(), commands.UpdateSession(ConfigPatch(mcp_servers=(McpServer("shop", None, "never"),)))
         (failed,) = answer(driver, needs.ListTools, Problem("tool_server_unavailable", "Down."))
         assert (failed.status, failed.item.error) == ("failed", "Down.")
         assert "McpListingChanged" in kinds(driver.send(again))

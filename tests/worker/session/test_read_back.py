@@ -357,7 +357,7 @@ class TestWhichCalls:
     @pytest.mark.parametrize(("name", "hint", "is_read"), [("get_table", False, True), ("book", True, False)])
     def test_an_mcp_servers_hint_decides_over_the_name(self, name, hint, is_read):
         caller = Caller()
-        caller.send(commands.UpdateSession(ConfigPatch(mcp_servers=(McpServer("shop"),))))
+        caller.send(commands.UpdateSession(ConfigPatch(mcp_servers=(McpServer("shop", require_approval="never"),))))
         entry = {"name": name, "description": None, "input_schema": {}, "annotations": {"readOnlyHint": hint}}
         caller.session.receive_result(caller.need(needs.ListTools), [entry])
         caller.says("For four.").model_calls(call(f"shop__{name}", people=4))

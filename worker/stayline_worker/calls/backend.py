@@ -11,6 +11,7 @@ import orjson
 
 from stayline.domain.errors import CallError, Problem, Refusal, SessionGoneError, StoreFullError
 from stayline.domain.limits import WORKER_WAIT_S
+from stayline.domain.model_names import is_stock, not_found
 from stayline.domain.validation import Json
 from stayline.responses_api import stored
 from stayline.responses_api.hints import leave_out_unserved
@@ -44,7 +45,7 @@ class Backend:
         """Yield the job's events from number `cursor` on. Its id follows from the round's, so it is submitted once."""
         shard, name = self.call.shard, f"{self.call.session_id}:{round_id}"
         job_id = f"{PREFIX}_{shard.keys.shard:02x}{hashlib.sha256(name.encode()).hexdigest()[:22]}"
-        job = Job(shard, job_id, self.tenant)
+        job = Job(shard, job_id, (self.tenant,))
         reader = JobReader(job, cursor - 1, stored.settled, TERMINAL, needs_worker=True, hold_ms=_HOLD_MS)
         try:
             if not cursor:
@@ -70,23 +71,27 @@ class Backend:
         origin = {"conversation_id": f"{self.call.session_id}:backend", "tenant": self.tenant}
         request.delegated_by = msgspec.convert(body | origin, DelegatingCall)
         request.model, offer = await self._resolve_model(request.model)
+        offer = offer.limited_to(body["tool_servers"])
         request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
         ignored = leave_out_unserved(request, offer)
         prepare(request, [], items, offer)
         response = new_response(request, job.id, offer.temperature) | ({"ignored": ignored} if ignored else {})
         opening = stored.opening(request, items, JobLog.begin(response))
-        if not await job.submit(request.model, opening, listed=False, hold_ms=_HOLD_MS, ttl_ms=self.ttl_ms):
+        lifetimes = {"hold_ms": _HOLD_MS, "ttl_ms": self.ttl_ms}
+        if not await job.submit(request.model, opening, listed=False, for_call=self.call.session_id, **lifetimes):
             raise CallError(_BUSY)
 
     async def _resolve_model(self, wanted: str) -> tuple[str, Offer]:
-        """Stock clients name OpenAI's models, which fall back to ours. One that was served of late is waited for."""
+        """One of OpenAI's names stands for the call's own model. A model that was served of late is waited for."""
         shard, give_up_at = self.call.shard, time.monotonic() + WORKER_WAIT_S
         while time.monotonic() < give_up_at:
             ready, known = await asyncio.gather(shard.models(jobs=True), shard.unexpired(shard.keys.pools()))
             recent = [name.removesuffix(JOBS) for name in known if name.partition("#")[0] + JOBS == name]
             if not recent:
                 break
-            model = min(recent, key=lambda name: (name != wanted, name not in ready, name != self.call.model))
+            if not (wanted in recent or wanted == self.call.model or is_stock(wanted)):
+                raise not_found(wanted, ready)
+            model = min(recent, key=lambda name: (name != wanted, name != self.call.model, name not in ready))
             if offer := await offer_of(shard, model):
                 return model, msgspec.json.decode(offer, type=Offer)
             await asyncio.sleep(_POLL_S)

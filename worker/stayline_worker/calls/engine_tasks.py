@@ -13,9 +13,9 @@ from stayline.domain.limits import ENGINE_WAIT_S, MAX_ENGINE_STATE_BYTES
 from stayline.runtime.tasks import Background, cancel
 from stayline_worker.calls.backend import Backend
 from stayline_worker.calls.replies import ReplyRun
-from stayline_worker.engine import Engine, EngineError, Judgement, Output, Request, SessionState
+from stayline_worker.engine import Engine, EngineError, Judgement, Output, Phrase, Request, SessionState
 from stayline_worker.metrics import Stopwatch
-from stayline_worker.plugins.results import checked
+from stayline_worker.plugins.results import REPLY_PARTS, checked
 from stayline_worker.plugins.validation import validate_state
 from stayline_worker.session import Session, needs
 from stayline_worker.tools.toolbox import Toolbox
@@ -66,6 +66,7 @@ class EngineTasks:
             needs.Speculate: self._respond,
             needs.ReadAhead: self._read_ahead,
             needs.Respond: self._respond,
+            needs.SayHoldingPhrase: self._say_holding_phrase,
             needs.FeedUnit: self._feed,
             needs.AwaitOutput: self._await_output,
             needs.ListTools: self._list_tools,
@@ -241,6 +242,16 @@ class EngineTasks:
             about = need.response_id
         outcome = await self._ask(lambda: run.run(self._engine, self._notify), about, None)
         self._session.receive_result(await run.need, needs.ReplyEnd(outcome, run.calls))
+
+    async def _say_holding_phrase(self, need: needs.SayHoldingPhrase) -> None:
+        request = self._request_for(need)
+
+        async def say() -> Phrase:
+            parts = [checked(part, *REPLY_PARTS) async for part in self._engine.respond(request)]
+            return Phrase(request.verbatim, b"".join(part.audio for part in parts if isinstance(part, Phrase)))
+
+        result = await self._ask(say, "a holding phrase", ENGINE_WAIT_S)
+        self._session.receive_result(need, Phrase() if isinstance(result, Problem) else result)
 
     async def _list_tools(self, need: needs.ListTools) -> None:
         listed = await self._ask(lambda: self._toolbox.tools_on(need.server_label), "a list of tools", None)

@@ -28,7 +28,9 @@ class ReplyRun:
         return not self.need.done() and replace(request, response_id="") == self._request
 
     async def run(self, engine: Engine, notify: Callable[[], None]) -> CutShort | None:
-        watch, stages, usage_only = Stopwatch(), ["first_token", "first_phrase"], None
+        watch, stages = Stopwatch(), ["first_token", "first_phrase"]
+        # What a speculative run has met that is no reason to stop: the latest usage, and how much history it has lost.
+        unseen: dict[type, Phrase | Notice] = {}
         async with aclosing(engine.respond(self._request)) as reply:
             while True:
                 await self._until_phrase_due()
@@ -41,13 +43,15 @@ class ReplyRun:
                     while len(stages) > 2 - reached:
                         watch.lap(stages.pop(0))
                     if reached < 2 and not self.need.done():
-                        usage_only = piece
+                        unseen[Phrase] = piece
                         continue
+                if isinstance(piece, Notice) and piece.dropped_messages and not self.need.done():
+                    unseen[Notice] = piece
+                    continue
                 need = await self.need
                 self._tick()
-                if usage_only:
-                    self._deliver(need, usage_only)
-                    usage_only = None
+                while unseen:
+                    self._deliver(need, unseen.popitem()[1])
                 if piece is None or isinstance(piece, CutShort):
                     return piece
                 self._deliver(need, piece)

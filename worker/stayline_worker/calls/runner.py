@@ -82,10 +82,21 @@ class Runner(BaseRunner):
         self._gatherer = gatherer or Gatherer()
         # Until it has got somewhere with an orphan, this owner may yet die of what its predecessor did.
         self._must_advance = ownership.orphaned
+        # When the caller left, if the call could give up its slot; and whether it has been asked to.
+        self._unattended_since_ms: int | None = None
+        self._is_giving_way = False
 
     @property
     def may_move(self) -> bool:
         return not self._runs_tool
+
+    @property
+    def unattended_ms(self) -> int:
+        return 0 if self._unattended_since_ms is None else self._now_ms() - self._unattended_since_ms
+
+    def give_way(self) -> None:
+        self._is_giving_way, self._commit_due_ms = True, 0
+        self._wake.set()
 
     async def _run_owned(self) -> None:
         log.info("Session taken %s", "over from a worker that died" if self._ownership.orphaned else "up")
@@ -246,17 +257,24 @@ class Runner(BaseRunner):
         if commit.output or session.status.responding or tool_call or job:
             self._active_ms = now_ms
         session.set_listened(result.listened)
+        # A phone's caller is still on the line while its carrier redials.
+        is_unattended = not (result.attached or tool_call or session.status.is_ending or session.status.is_phone_call)
+        self._unattended_since_ms = now_ms - result.detached_ms if is_unattended else None
+        gives_way, self._is_giving_way = self._is_giving_way and is_unattended and all_read, False
         if result.hangup:
             if result.hangup == Urgency.NOW or all_read or session.congested:
                 parting = msgspec.json.decode(result.parting or "[]", type=Parting)
                 session.receive(commands.HangUp(result.hangup == Urgency.AFTER_SPEECH, parting))
         elif problem := _EVICTED if result.evicted else self._lifetimes.overdue(now_ms, now_ms - self._active_ms):
             session.fail(problem)
-        elif self._abandoned(result, all_read) and not (tool_call or session.job or session.status.is_ending):
+        elif gives_way or (
+            self._abandoned(result, all_read) and not (tool_call or session.job or session.status.is_ending)
+        ):
+            grace_left_ms = max(int(self._lifetimes.detach_grace_s * 1000) - result.detached_ms, 0) if gives_way else 0
             return not await self._ownership.park(
                 commit.generation,
                 journal.streams,
-                ttl_ms=self._lifetimes.parked_ttl_ms,
+                ttl_ms=self._lifetimes.parked_ttl_ms + grace_left_ms,
                 read_seq=journal.input.position[1],
             )
         return True

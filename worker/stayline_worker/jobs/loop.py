@@ -1,7 +1,7 @@
 """Writes a job's response: generate, call the servers' tools, generate again, until the model has answered."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -10,13 +10,13 @@ from msgspec import Struct, field, to_builtins
 from stayline.domain.errors import Refusal
 from stayline.domain.held_calls import HELD_CALLS
 from stayline.domain.limits import DEFAULT_SERVER_CALLS, MAX_RESPONSE_ITEMS, MAX_RESPONSE_LOG_BYTES
-from stayline.domain.served_tools import OUTCOME_UNKNOWN
+from stayline.domain.served_tools import OUTCOME_UNKNOWN, qualified
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, choose, no_such_choice
 from stayline.responses_api.job_log import JobLog
 from stayline.responses_api.messages import as_messages, text_of
 from stayline.responses_api.offer import Tokens
-from stayline.responses_api.preparation import PreparedRequest
+from stayline.responses_api.preparation import PreparedRequest, approved_requests
 from stayline.responses_api.request import JobRequest
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.jobs import delegated
@@ -36,6 +36,8 @@ class Progress(Struct):
     first_item: int = 0
     # The calls of the last round that are not done yet. Only the first can be under way.
     calls: list[ToolCall] = field(default_factory=list)
+    # The ids of the `mcp_approval_request`s of the first of those calls, which the client has approved.
+    approvals: list[str] = field(default_factory=list)
     earlier_usage: Tokens = field(default_factory=Tokens)
     round_usage: Tokens = field(default_factory=Tokens)
 
@@ -89,6 +91,12 @@ class ToolLoop:
             self.job_log.close("incomplete")  # No model can continue its reasoning, so the round starts again.
             self.progress.earlier_usage, self.progress.round_usage = self.progress.usage, Tokens()
             self.progress.first_item = self.job_log.item_count
+            return
+        if not (self.progress.rounds or self.request.counts_only) and (due := approved_requests(self.prepared.context)):
+            self._start()
+            self._queue(
+                [ToolCall(qualified(each["server_label"], each["name"]), each["arguments"]) for each in due], due
+            )
             return
         prompt = self._prompt()
         if prompt.delegated_by and prompt.delegated_by.approved and not self.progress.rounds:
@@ -201,14 +209,15 @@ class ToolLoop:
             return
         self._queue(calls)
 
-    def _queue(self, calls: list[ToolCall]) -> None:
-        """End the round with these calls."""
+    def _queue(self, calls: list[ToolCall], approved: Sequence[Json] = ()) -> None:
+        """End the round with these calls. If the client has approved them, `approved` has the request of each."""
         if absent := [call.name for call in calls if call.name not in self._functions]:
             raise EngineError("invalid_tool_call", f"The tool '{shorten(absent[0])}' is no longer offered.")
         is_message = self.job_log.is_open and self.job_log.output[-1]["type"] == "message"
         self.job_log.close(**{"phase": "commentary"} if is_message else {})
-        served = [call for call in calls if self._functions[call.name].item_type in SERVER_CALLS]
+        served = [call for call in calls if approved or _runs_unasked(self._functions[call.name])]
         progress = self.progress
+        progress.approvals = [request["id"] for request in approved][: self._calls_left]
         progress.calls = served[: self._calls_left] + [call for call in calls if call not in served]
         progress.rounds, progress.earlier_usage, progress.round_usage = progress.rounds + 1, progress.usage, Tokens()
 
@@ -228,7 +237,7 @@ class ToolLoop:
             self._end("incomplete", "max_output_tokens")
             return
         function = self._functions[calls[0].name]
-        if function.item_type not in SERVER_CALLS:
+        if not (self.progress.approvals or _runs_unasked(function)):
             # Calls for the client go out together with the ending, so that a cancelled response has asked for none.
             for call in calls:
                 self._announce(self._functions[call.name], call)
@@ -242,13 +251,23 @@ class ToolLoop:
             await self.commit()
             result, failed = await self.toolbox.run(function.namespace or "", function.name, calls[0].arguments)
         job_log.close("failed" if failed else "completed", **result_fields(function.item_type, result, failed=failed))
-        del calls[0]
+        del calls[0], self.progress.approvals[:1]
         self.progress.first_item = job_log.item_count
         await self.commit()
 
     def _announce(self, function: Function, call: ToolCall) -> None:
+        if function.needs_approval and not self.progress.approvals:
+            asked = {"server_label": function.namespace, "name": function.name, "arguments": call.arguments}
+            self.job_log.open("mcp_approval_request", **asked)
+            return
         fields = call_fields(function, call.arguments, self.job_log.next_id(function.item_type))
+        if self.progress.approvals:
+            fields["approval_request_id"] = self.progress.approvals[0]
         self.job_log.open(function.item_type, **fields)
+
+
+def _runs_unasked(function: Function) -> bool:
+    return function.item_type in SERVER_CALLS and not function.needs_approval
 
 
 def _is_allowed_tools(choice: str | Json) -> bool:

@@ -92,7 +92,7 @@ class JobRunner(BaseRunner):
         self._progress = msgspec.json.decode(progress or b"{}", type=Progress)
         self._recorded, self._recorded_progress = state.events, progress
         async with Background() as background:
-            work = background.spawn(self._work(state, msgspec.json.decode(request, type=JobRequest), input_json))
+            work = background.spawn(self._work(msgspec.json.decode(request, type=JobRequest), input_json))
             while not (await self._commit()).closed and not self._handing_over:
                 await pause(self._wake, _IDLE_COMMIT_S)
             if self._handing_over:
@@ -101,13 +101,14 @@ class JobRunner(BaseRunner):
         if self._job_log.has_ended:
             metrics.RESPONSES.labels("responses", self._job_log.response["status"]).inc()
 
-    async def _work(self, state: JobState, request: JobRequest, input_json: bytes) -> None:
+    async def _work(self, request: JobRequest, input_json: bytes) -> None:
         context, job_log = self._context, self._job_log
         if request.background and not job_log.has_started:
             job_log.start()
         async with Background() as connections:
             try:
-                earlier = await stored.earlier_items(context.store, state.tenant, request)
+                # The gateway has checked that the chain is the tenant's, under whichever of its names.
+                earlier = await stored.earlier_items(context.store, None, request)
                 prepared = prepare(request, earlier, orjson.loads(input_json), context.offer)
                 toolbox = Toolbox(context.servers, connections)
                 await ToolLoop(

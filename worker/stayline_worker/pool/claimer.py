@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import heapq
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +31,8 @@ _CLAIMS_AT_ONCE = 8
 # A draining worker takes back a call that no peer has claimed within this time, and the round trips that a claim takes.
 _TAKE_BACK_S = 0.2
 _LAST_COMMIT_WAIT_S = 2.0
+# A client that is only changing gateways is back sooner. A new call waits for longer.
+_GIVE_WAY_AFTER_MS = 1000
 
 
 class Claimer:
@@ -130,8 +133,16 @@ class Claimer:
             for start in range(0, len(waiting), _CLAIMS_AT_ONCE):
                 names = waiting[start:][:_CLAIMS_AT_ONCE]
                 await asyncio.gather(*(self._claim_if(may_claim, pool, name, survey) for name in names))
+        elif survey.queued and not (survey.peers_with_room or self._draining):
+            self._make_room(survey.queued)
         if self._moves_on_drain and survey.peers_with_room:
             await self._shed(pool, survey)
+
+    def _make_room(self, count: int) -> None:
+        """Calls without a caller give way to those that wait, the longest unattended first. They can still resume."""
+        unattended = (runner for runner in self._runners.values() if runner.unattended_ms >= _GIVE_WAY_AFTER_MS)
+        for runner in heapq.nlargest(count, unattended, key=lambda runner: runner.unattended_ms):
+            runner.give_way()
 
     async def _shed(self, pool: Pool, survey: Survey) -> None:
         """Move the calls that a hung model step holds up; or when draining, one call."""

@@ -29,6 +29,14 @@ class BaseRunner(ABC):
         """Whether it could be handed over now without losing anything."""
         return True
 
+    @property
+    def unattended_ms(self) -> int:
+        """How long it has been without a caller, if it could give up its slot for that. Otherwise 0."""
+        return 0
+
+    def give_way(self) -> None:  # noqa: B027
+        """Give up the slot, unless the caller turns out to be back."""
+
     async def hand_over(self) -> None:
         """Commit, return the session to the pool, and end. Cancelling only stops the wait."""
         self._handing_over = True

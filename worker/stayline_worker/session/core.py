@@ -67,6 +67,7 @@ class Status(NamedTuple):
     # It has been hung up, and waits only for the goodbye.
     is_ending: bool
     has_live_guests: bool
+    is_phone_call: bool
 
 
 class HeldAudio(NamedTuple):
@@ -94,6 +95,7 @@ class Session:
             needs.Speculate: (parts.detection.speculative_request, lambda *_: None),
             ReadAhead: (lambda need: requests.ahead(data, need.words), self._note_read_ahead),
             Respond: (partial(requests.request, data), parts.responses.receive),
+            needs.SayHoldingPhrase: (parts.responses.stalls.request, parts.responses.stalls.receive),
             needs.FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
             needs.AwaitOutput: (lambda _: None, parts.stream.receive_outputs),
             needs.ListTools: (lambda _: None, parts.responses.receive_listing),
@@ -166,6 +168,7 @@ class Session:
             self._parts.responses.serve_pending_call()
             self._parts.detection.advance()
             data.held_turns.release_audio()
+            self._note_change()
         return self._held_audio(command, before)
 
     def _held_audio(self, command: commands.Command, before: Mark) -> HeldAudio | None:
@@ -196,7 +199,7 @@ class Session:
 
     def advance(self, now_ms: int) -> None:
         data = self._data
-        data.now_ms = now_ms
+        earlier_ms, data.now_ms = data.now_ms, now_ms
         if data.recorder and data.state.is_playing:
             data.facts += data.recorder.follow(data.state.playback, now_ms)
         playback.advance(
@@ -207,6 +210,14 @@ class Session:
             self._parts.hang_up(data.state.parting or events.Parting())
         self._parts.responses.advance()
         self._parts.detection.advance()
+        self._parts.responses.stalls.note_outage(earlier_ms)
+        self._note_change()
+        if self._parts.responses.stalls.has_hung:
+            self._parts.give_up_response()
+
+    def _note_change(self) -> None:
+        self._parts.responses.stalls.advance()
+        self._parts.silent_line.advance()
 
     def deadline_ms(self) -> int | None:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
@@ -217,7 +228,7 @@ class Session:
             self._timeout_ms(),
             goodbye.deadline_ms(self._data),
         )
-        others += (captions.deadline_ms(self._data), cues.deadline_ms(self._data))
+        others += (captions.deadline_ms(self._data), cues.deadline_ms(self._data), parts.responses.stalls.deadline_ms())
         return min(filter(None, (*deadlines, *others)), default=None)
 
     def _timeout_ms(self) -> int | None:
@@ -233,6 +244,8 @@ class Session:
         self._parts.detection.receive_quiet()
         self._parts.stream.receive_quiet()
         self._parts.keypad.receive_quiet()
+        if self._parts.silent_line.receive_quiet():
+            self._parts.hang_up(events.Parting("caller_silent"))
         self._parts.responses.serve_pending_call()
         self._data.held_turns.release_audio()
 
@@ -242,6 +255,7 @@ class Session:
         self._parts.detection.note_audio()
         self._parts.stream.note_input()
         self._parts.keypad.receive_stall()
+        self._parts.silent_line.receive_stall()
         if self._data.recorder:
             self._data.recorder.note_stall()
 
@@ -260,6 +274,7 @@ class Session:
             parts.detection.due_speculation(),
             self._due_read_ahead(),
             parts.stream.due(),
+            parts.responses.stalls.due(),
             needs.AwaitOutput() if data.config.streaming else None,
             self.tool_call,
             self.job,
@@ -274,6 +289,7 @@ class Session:
     def receive_result(self, need: Need[Any, Result], result: Result) -> None:
         self._handlers[type(need)][1](need, result)
         self._parts.responses.serve_pending_call()
+        self._note_change()
 
     def phrase_due_in_ms(self, need: Respond) -> int:
         return requests.phrase_due_in_ms(self._data, need)
@@ -323,7 +339,15 @@ class Session:
         state = self._data.state
         responding = bool(state.response or state.out_of_band)
         others = (state.has_guests, state.listened, bool(state.hangup_by_ms), state.has_live_guests)
-        return Status(state.epoch, state.attached, state.closed, responding, state.stale_output_dropped, *others)
+        return Status(
+            state.epoch,
+            state.attached,
+            state.closed,
+            responding,
+            state.stale_output_dropped,
+            *others,
+            bool(self._data.config.phone),
+        )
 
     @property
     def has_events(self) -> bool:

@@ -3,7 +3,7 @@
 The parts share one `SessionData`, and each may drive only those below it:
 
 - `editing`: the client's changes to items, and its reports of playback.
-- `keypad`, `notes`: a phone's keys; the application's words for the voice and its backend.
+- `keypad`, `silent_line`, `notes`: a phone's keys and its silence; the application's words for the voice.
 - `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
 - `stream`: feeds the input to an engine that decides itself when to speak.
@@ -24,15 +24,19 @@ from stayline.domain.config import Config, ConfigPatch, ResponseConfig
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.facts import Incident
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
+from stayline.domain.model_names import is_stock
+from stayline.domain.tool_rights import check_labels
 from stayline.domain.voices import check_voice
 from stayline_worker.session.input import notes
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
 from stayline_worker.session.input.keypad import Keypad
 from stayline_worker.session.input.permissions import permitted
+from stayline_worker.session.input.silent_line import SilentLine
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
-from stayline_worker.session.output import checks, confirming, goodbye, heard, mcp, playout
+from stayline_worker.session.needs import TranscribeTurn
+from stayline_worker.session.output import checks, confirming, fillers, goodbye, heard, mcp, playout
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 
@@ -62,6 +66,7 @@ class Dispatcher:
         self.detection = Detection(data, self.turns, self.stream, self.responses)
         self.editing = Editing(data, self.turns, self.responses)
         self.keypad = Keypad(data, self.responses)
+        self.silent_line = SilentLine(data, self.responses)
         self.updates = 0
 
     def dispatch(self, command: commands.Command) -> None:
@@ -80,6 +85,7 @@ class Dispatcher:
                 data.emit(self.turns.clear_buffer())
             case commands.PressKey():
                 self.keypad.press(command)
+                self.silent_line.note_caller()
             case commands.Mute(muted):
                 state.muted = muted
                 data.emit(events.Acknowledged("muted" if muted else "unmuted", data.input_ms))
@@ -122,6 +128,8 @@ class Dispatcher:
                 self.close(reason, "caller_hung_up")
             case commands.HangUp(after_speech, parting):
                 goodbye.begin(data, parting) if after_speech else self.hang_up(parting)
+            case commands.PauseRecording(paused):
+                data.facts += data.recorder.pause(paused, data.now_ms) if data.recorder else ()
             case commands.Join():
                 self._greet(command)
             case commands.Invalid(problem):
@@ -164,6 +172,7 @@ class Dispatcher:
         self._data.state.listened = listened
 
     def _create_response(self, command: commands.CreateResponse) -> None:
+        check_labels(command.overrides, self._data.config.tool_rights.labels)
         config = self._rules.for_response(self._data.config.patched(command.overrides))
         if config.voice != self._data.config.voice:
             check_voice(config, "response.voice")
@@ -198,7 +207,11 @@ class Dispatcher:
 
     def _update(self, patch: ConfigPatch) -> None:
         data, old = self._data, self._data.config
-        if old.requested_model and patch.requested_model not in (UNSET, old.requested_model, old.model):
+        check_labels(patch, old.tool_rights.labels)
+        asked, patch = patch.requested_model or old.model, msgspec.structs.replace(patch, requested_model=UNSET)
+        if asked not in (old.requested_model, old.model) and (
+            not is_stock(asked) or (old.duplex and old.requested_model)
+        ):
             raise Refusal("model_update_unsupported", "A session keeps the model that it began with.", "session.model")
         if (new := old.patched(patch)).voice != old.voice:
             check_voice(new, "session.voice")
@@ -219,6 +232,14 @@ class Dispatcher:
             data.state.open_turn.seek(data.state.open_turn.open_start)
         data.emit(events.SessionUpdated(new, self.turn_status()))
         mcp.update_listings(data, retries=patch.mcp_servers is not UNSET)
+
+    def give_up_response(self) -> None:
+        """The engine has hung. A transcript that the response waits for would hold up every later one too."""
+        hung = self._data.state.response
+        while hung and (turn := self.turns.due_transcription()) and turn.number <= hung.last_turn:
+            self.turns.receive_transcript(TranscribeTurn(turn.number), fillers.STALLED)
+        if hung and self._data.state.response is hung:
+            self.responses.end(hung, "failed", problem=fillers.STALLED)
 
     def hang_up(self, parting: events.Parting) -> None:
         self.close("hangup", parting.end_reason, notice=_HUNG_UP, transfer_to=parting.transfer_to)

@@ -100,6 +100,13 @@ class Respond(Need[Request, Phrase | Notice | ReplyEnd], frozen=True):
     revision: int = 0
 
 
+class SayHoldingPhrase(Need[Request, Phrase], frozen=True):
+    """The request's exact words as one phrase, for a response that keeps its caller waiting."""
+
+    response_id: str
+    number: int
+
+
 class FeedUnit(Need[Unit, tuple[int, StreamResult | Problem]], frozen=True):
     """A streaming engine's next input. More audio leaves the need unchanged, so the result counts its samples."""
 

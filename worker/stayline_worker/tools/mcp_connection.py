@@ -9,8 +9,10 @@ import orjson
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, EmbeddedResource, TextContent, TextResourceContents
+from msgspec import to_builtins
 
 from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TOOLS
+from stayline.domain.served_tools import ASKS_BY_DEFAULT, needs_approval
 from stayline.domain.validation import Json, free_json
 from stayline_worker.engine import EngineError
 from stayline_worker.tools.servers import ToolServer
@@ -49,7 +51,9 @@ class McpConnection:
                     command = StdioServerParameters(command=server.command or "", args=server.args, env=server.env)
                     transport = stdio_client(command)
                 client = await stack.enter_async_context(Client(transport, cache=None))
-                self._tools, self._client = await _list_tools(client), client
+                rule, listed = to_builtins(server.require_approval), await _list_tools(client)
+                self._tools = [entry | {ASKS_BY_DEFAULT: needs_approval(entry, rule)} for entry in listed]
+                self._client = client
                 self._connect_finished.set()
                 await asyncio.Future()
         except Exception as error:
@@ -61,7 +65,7 @@ class McpConnection:
             self._connect_finished.set()
 
     async def tools(self) -> list[Json]:
-        """Wait for the connection, and return the server's tools as an `mcp_list_tools` item lists them."""
+        """Wait for the connection, and return an entry for each of the server's tools."""
         try:
             await asyncio.wait_for(self._connect_finished.wait(), _CONNECT_WAIT_S)
         except TimeoutError:

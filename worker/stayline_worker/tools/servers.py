@@ -11,6 +11,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from stayline.domain.errors import StartupError
+from stayline.domain.served_tools import ApprovalRule
+from stayline.domain.validation import did_you_mean
 
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,32}")
 
@@ -24,6 +26,9 @@ class ToolServer(Struct, frozen=True):
     args: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     timeout_s: Annotated[float, Meta(gt=0, le=3600)] = 60.0
+    # For the requests that do not say. With None, only a tool that is marked read-only runs unasked.
+    require_approval: ApprovalRule | None = None
+    disabled: bool = False
 
 
 class _File(Struct):
@@ -33,20 +38,28 @@ class _File(Struct):
 def read_servers(path: Path) -> dict[str, ToolServer]:
     try:
         # From bytes, `json` finds the encoding itself, with or without a byte order mark.
-        listed = msgspec.convert(json.loads(path.expanduser().read_bytes()), _File).servers
-        servers = {label: _server(label, entry) for label, entry in listed.items()}
+        listed = msgspec.convert(json.loads(data := path.expanduser().read_bytes()), _File).servers
+        servers = {label: _server(label, entry, data) for label, entry in listed.items()}
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise StartupError(f"Cannot read the tool servers in {path}: {str(error).rstrip('.')}.") from None
+        cause = str(error).rstrip(".")
+        raise StartupError(
+            f"Cannot read the tool servers in {path}: {cause}{'' if cause.endswith('?') else '.'}"
+        ) from None
     try:
         importlib.import_module("stayline_worker.tools.mcp_connection")  # A slow import would stall calls later.
     except ImportError as error:
         raise StartupError(f"--tool-servers needs Stayline's 'worker' extra: {error}.") from None
-    return servers
+    return {label: server for label, server in servers.items() if not server.disabled}
 
 
-def _server(label: str, entry: object) -> ToolServer:
+def _server(label: str, entry: object, data: bytes) -> ToolServer:
     if not _LABEL.fullmatch(label):
         raise ValueError(f"{label[:40]!r} is not a label of up to 32 letters, digits, _ and -")
+    # Other hosts have keys of their own, such as `type`. So only one that is nearly one of ours is a mistake.
+    for name in entry.keys() - ToolServer.__struct_fields__ if isinstance(entry, dict) else ():
+        if hint := did_you_mean(name, ToolServer.__struct_fields__, 0.75):
+            line = data.replace(b"\0", b"").partition(f'"{name}"'.encode())[0].count(b"\n") + 1
+            raise ValueError(f"on line {line}, a server has no key `{name}`.{hint}")
     try:
         server = msgspec.convert(entry, ToolServer)
     except msgspec.ValidationError as error:

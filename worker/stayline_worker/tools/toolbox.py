@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_TOOLS
-from stayline.domain.served_tools import is_read_only, is_repeatable, matches
+from stayline.domain.served_tools import as_listed, is_read_only, is_repeatable, matches, needs_approval
 from stayline.domain.validation import Json, shorten
 from stayline.responses_api.functions import Function, define, text_parameter
 from stayline.responses_api.tools import BROWSER, PYTHON, label_of
@@ -60,8 +60,15 @@ class Toolbox:
     def _functions(self, tool: Json, label: str, listed: list[Json]) -> list[Function]:
         if tool["type"] == "mcp":
             listed = [entry for entry in listed if matches(entry, tool["allowed_tools"])]
-            self.listings.append({"server_label": label, "tools": listed})
-            return [_function("mcp_call", label, entry, is_repeatable(entry)) for entry in listed]
+            self.listings.append({"server_label": label, "tools": list(map(as_listed, listed))})
+            rule = tool["require_approval"]
+            return [
+                replace(
+                    _function("mcp_call", label, entry, is_repeatable(entry)),
+                    needs_approval=needs_approval(entry, rule),
+                )
+                for entry in listed
+            ]
         if label == BROWSER:
             found = [_function("web_search_call", label, entry, True) for entry in listed if entry["name"] in _BROWSING]
         else:

@@ -1,7 +1,6 @@
 """Checks a request for a transcription or for speech, and queues it."""
 
 import asyncio
-import re
 from typing import Annotated, Literal
 
 import msgspec
@@ -19,12 +18,10 @@ from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.drain import Drain
 from stayline_gateway.http.audio.delivery import AudioDelivery
 from stayline_gateway.http.audio.formats import Format, Speech, SpeechEvents, Transcript, TranscriptEvents
-from stayline_gateway.http.errors import NO_WORKER, model_not_found
+from stayline_gateway.http.errors import NO_WORKER
 from stayline_gateway.http.job_reader import HOLD_MS, UNLISTED_TTL_MS
 from stayline_gateway.http.routing import Api, ApiRequest
-
-# Clients send one of these unasked. It stands for the first model that can do the work.
-_OPENAI_MODEL = re.compile(r"|whisper-1|tts-1[\w-]*|gpt-[\w.-]*(tts|transcribe)[\w-]*")
+from stayline_gateway.models import choose_model
 
 
 class _Transcription(TranscriptionFields):
@@ -48,8 +45,8 @@ class _Speech(Struct):
 
 
 class AudioApi:
-    def __init__(self, store: Store, drain: Drain) -> None:
-        self._store, self._drain = store, drain
+    def __init__(self, store: Store, drain: Drain, default_model: str | None) -> None:
+        self._store, self._drain, self._default_model = store, drain, default_model
 
     def mount(self, api: Api) -> None:
         api.add("POST", "/v1/audio/transcriptions", self._transcribe, with_form=True)
@@ -82,8 +79,10 @@ class AudioApi:
         self, request: ApiRequest, wanted: str, work: TranscriptionJob | SpeechJob, answer: Format, file: bytes = b""
     ) -> Response:
         self._drain.raise_if_started()
-        job = Job.new(await self._store.any_shard(), request.tenant)
-        pool = for_audio(await _resolve_model(job.shard, wanted, speaks=isinstance(work, SpeechJob)))
+        job = Job.new(await self._store.any_shard(), request.tenant.ids)
+        pool = for_audio(
+            await _resolve_model(job.shard, wanted, self._default_model, speaks=isinstance(work, SpeechJob))
+        )
         await job.check_memory()
         opening = JobCommit(0, (), {"request": msgspec.json.encode(work), "file": file})
         if not await job.submit(pool, opening, listed=False, hold_ms=HOLD_MS, ttl_ms=UNLISTED_TTL_MS):
@@ -92,12 +91,11 @@ class AudioApi:
         return AudioDelivery(self._drain, job, pool, answer)
 
 
-async def _resolve_model(shard: Shard, wanted: str, *, speaks: bool) -> str:
-    if not (served := await shard.models()):
-        raise CallError(NO_WORKER)
-    if wanted not in served and not _OPENAI_MODEL.fullmatch(wanted):
-        raise model_not_found(wanted, served)
-    names = [wanted] if wanted in served else served
+async def _resolve_model(shard: Shard, wanted: str, default: str | None, *, speaks: bool) -> str:
+    """Without the operator's `default`, one of OpenAI's names stands for the first model that can do the work."""
+    served = await shard.models()
+    chosen = await choose_model(shard, wanted, served, default, NO_WORKER.code)
+    names = [chosen] if chosen in (wanted, default) else served
     for name, stored in zip(names, await asyncio.gather(*(offer_of(shard, for_audio(n)) for n in names)), strict=True):
         offer = msgspec.json.decode(stored or b"{}", type=AudioOffer)
         if offer.speaks if speaks else offer.transcribes:

@@ -14,6 +14,7 @@ from stayline.domain.validation import Json
 from stayline.responses_api import stored
 from stayline.responses_api.request import JobRequest
 from stayline.store.jobs import Job, JobState
+from stayline.store.memory import note_deletion
 from stayline.store.redis.shards import Store
 from stayline_gateway.drain import Drain
 from stayline_gateway.http.responses import derived
@@ -23,9 +24,9 @@ from stayline_gateway.http.routing import Api, ApiRequest, Handler
 
 
 class ResponsesApi:
-    def __init__(self, store: Store, drain: Drain, ttl_s: float) -> None:
+    def __init__(self, store: Store, drain: Drain, ttl_s: float, default_model: str | None) -> None:
         self._store = store
-        self._ttl_ms = int(ttl_s * 1000)
+        self._submit = partial(submit, store, int(ttl_s * 1000), default_model)
         self._drain = drain
         # For each request that is reading a job: its task, and the job's id.
         self._readers: dict[asyncio.Task[object], str] = {}
@@ -51,18 +52,18 @@ class ResponsesApi:
             raise stored.not_found(request.http.path_params.get("id", "")) from None
 
     async def _create(self, request: ApiRequest) -> Response | Json:
-        job, job_request, response, _ = await submit(self._store, request, self._ttl_ms)
+        job, job_request, response, _ = await self._submit(request)
         if job_request.background:
             return self._deliver(job) if job_request.stream else response
         return self._deliver(job, foreground=job_request)
 
     async def _count(self, request: ApiRequest) -> Response | Json:
         counting = replace(request, body=derived.for_counting(request.body))
-        made = await submit(self._store, counting, self._ttl_ms, counts_only=True)
+        made = await self._submit(counting, counts_only=True)
         return self._deliver(made.job, foreground=made.request, shape=derived.token_count)
 
     async def _compact(self, request: ApiRequest) -> Response | Json:
-        made = await submit(self._store, replace(request, body=derived.for_compacting(request.body)), self._ttl_ms)
+        made = await self._submit(replace(request, body=derived.for_compacting(request.body)))
         return self._deliver(made.job, foreground=made.request, shape=partial(derived.compacted, made.context))
 
     async def _retrieve(self, request: ApiRequest) -> Response | Json:
@@ -82,6 +83,7 @@ class ResponsesApi:
         await job.stop(stored.CANCELLED)
         await stored.settled(job)  # This writes the terminal event, for any client that is streaming the job.
         await job.delete(state.model)
+        await note_deletion(job.shard)
         return {"id": job.id, "object": "response.deleted", "deleted": True}
 
     async def _input_items(self, request: ApiRequest) -> Response | Json:
@@ -97,7 +99,7 @@ class ResponsesApi:
         return {"object": "list", "data": page, **ends, "has_more": len(items) > len(page)}
 
     async def _find(self, request: ApiRequest) -> tuple[Job, JobState]:
-        job = Job.find(self._store, request.http.path_params["id"], request.tenant)
+        job = Job.find(self._store, request.http.path_params["id"], request.tenant.ids)
         if not (state := await stored.settled(job)).listed:
             raise stored.not_found(job.id)
         return job, state

@@ -8,6 +8,7 @@ import msgspec
 
 from stayline.domain.errors import CallError, Problem, Refusal
 from stayline.domain.limits import MODEL_NAME
+from stayline.domain.model_names import not_found
 from stayline.domain.validation import Json, missing
 from stayline.responses_api import stored
 from stayline.responses_api.hints import leave_out_unserved
@@ -18,7 +19,7 @@ from stayline.responses_api.preparation import prepare
 from stayline.responses_api.request import JobRequest, new_response, parse_request
 from stayline.store.jobs import LIFETIME_MS, Job, offer_of
 from stayline.store.redis.shards import Shard, Store
-from stayline_gateway.http.errors import NO_WORKER, model_not_found
+from stayline_gateway.http.errors import NO_WORKER
 from stayline_gateway.http.job_reader import HOLD_MS, UNLISTED_TTL_MS
 from stayline_gateway.http.routing import ApiRequest
 
@@ -31,18 +32,24 @@ class Submitted(NamedTuple):
     context: list[Json]
 
 
-async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_only: bool = False) -> Submitted:
+async def submit(
+    store: Store, ttl_ms: int, default_model: str | None, api_request: ApiRequest, *, counts_only: bool = False
+) -> Submitted:
     tenant, body = api_request.tenant, api_request.body
-    request, job = parse_request(body), Job.new(await store.any_shard(), tenant)
+    request, job = parse_request(body), Job.new(await store.any_shard(), tenant.ids)
     if body.get("input") is None and not request.previous_response_id:
         missing("input")
     items = parse_input([] if body.get("input") is None else body["input"], job.id)
-    (request.model, offer), _ = await asyncio.gather(_resolve_model(job.shard, request.model), job.check_memory())
+    resolving = _resolve_model(job.shard, request.model or default_model or "", default_model)
+    (request.model, offer), _ = await asyncio.gather(resolving, job.check_memory())
+    offer = offer.limited_to(tenant.tool_servers)
     request.max_output_tokens = request.max_output_tokens or offer.max_output_tokens
     request.counts_only, ignored = counts_only, leave_out_unserved(request, offer)
-    items = await stored.dereferenced(store, tenant, items)
+    items = await stored.dereferenced(store, tenant.ids, items)
     # A later request may chain on this job and need the whole history, so the earlier jobs must outlast it.
-    earlier = await stored.earlier_items(store, tenant, request, keep_ms=ttl_ms + LIFETIME_MS if request.store else 0)
+    earlier = await stored.earlier_items(
+        store, tenant.ids, request, keep_ms=ttl_ms + LIFETIME_MS if request.store else 0
+    )
     api_request.surcharge(len(earlier) // 50)
     context = prepare(request, earlier, items, offer).context
 
@@ -55,7 +62,7 @@ async def submit(store: Store, api_request: ApiRequest, ttl_ms: int, *, counts_o
     return Submitted(job, request, job_log.response, context)
 
 
-async def _resolve_model(shard: Shard, wanted: str) -> tuple[str, Offer]:
+async def _resolve_model(shard: Shard, wanted: str, default: str | None) -> tuple[str, Offer]:
     likely = wanted if re.fullmatch(MODEL_NAME, wanted) else ""  # Asking for its offer at once saves a round trip.
     job_models, call_models, offer = await asyncio.gather(
         shard.models(jobs=True), shard.models(), offer_of(shard, likely)
@@ -65,6 +72,6 @@ async def _resolve_model(shard: Shard, wanted: str) -> tuple[str, Offer]:
         return model, msgspec.json.decode(offer, type=Offer)
     if model in call_models and model not in job_models:
         raise Refusal("responses_unsupported", f"The model '{model}' is served for calls only.", "model")
-    if model in job_models or not (job_models or call_models):
+    if model in (*job_models, default) or not (job_models or call_models):
         raise CallError(NO_WORKER)
-    raise model_not_found(model, job_models)
+    raise not_found(model, job_models)

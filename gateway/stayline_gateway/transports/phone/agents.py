@@ -44,7 +44,7 @@ class Agent:
     settings: ConfigPatch = field(default_factory=ConfigPatch)
     manner: Manner = field(default_factory=Manner)
     metadata: Metadata = field(default_factory=dict)
-    # Empty for that of the gateway's first key.
+    # Empty for the tenant that lists the number, or else the only one.
     tenant: str = ""
     # Whether it is for the application to accept the call, if there is a webhook to tell it.
     rings: bool = True

@@ -55,7 +55,7 @@ def mount(api: Api, switchboard: Switchboard) -> None:
 async def _serve(route: _Route, switchboard: Switchboard, request: ApiRequest) -> Json:
     with contextlib.suppress(SessionGoneError):
         line = Line.of_call(switchboard.context.store, request.http.path_params["call_id"])
-        if (state := await line.read()).tenant == request.tenant:
+        if (state := await line.read()).tenant in request.tenant.ids:
             await route(switchboard, request.body, line, state)
             return {}
     raise CallError(_NO_SUCH_CALL)
@@ -89,4 +89,4 @@ async def _refer(switchboard: Switchboard, body: Json, line: Line, state: LineSt
     parting = Parting("transferred", transfer_uri(wish.target_uri, "target_uri"))
     if state.status != "answered" or (await overview.inspect(store, line.call_id)).closed:
         raise CallError(_NOT_ANSWERED)
-    await hang_up(store, state.tenant, line.call_id, parting, after_speech=wish.after_speech)
+    await hang_up(store, [state.tenant], line.call_id, parting, after_speech=wish.after_speech)

@@ -34,6 +34,7 @@ _STORE_WAIT_S = 5.0
 
 def mount(app: FastAPI, switchboard: Switchboard, settings: PhoneSettings) -> None:
     for carrier in _carriers(settings):
+        switchboard.check_tenants()
         app.add_route(f"/v1/phone/{carrier.name}", partial(_answer, switchboard, carrier), ["POST"])
         app.router.add_websocket_route(f"/v1/phone/{carrier.name}/stream", partial(_stream, switchboard, carrier))
 

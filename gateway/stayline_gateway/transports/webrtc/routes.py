@@ -107,7 +107,8 @@ class WebRtcApi:
 
     async def serve(self, call: "WebRtcTransport", transport: Transport, request: ConnectRequest) -> bool:
         """`transport` is the connection, or wraps it. Return at its first event, or False if the client has left."""
-        serving = asyncio.create_task(serve_call(transport, self.context, replace(request, playout=call.media.playout)))
+        request = replace(request, playout=call.media.playout, is_relayed=True)
+        serving = asyncio.create_task(serve_call(transport, self.context, request))
         self._tasks.add(serving)
         serving.add_done_callback(self._tasks.discard)
         serving.add_done_callback(lambda _: self._open_port().release(call))

@@ -77,7 +77,7 @@ async def check_join(
         raise CallError(NO_SUCH_CALL)
     context.access.charge(grant.tenant)
     last_seq, listens = request.last_seq if token else 0, _flag(socket, "audio") is True
-    join = JoinRequest(call_id, grant.tenant, guest_id, last_seq, listens, request.wants_input_acks, dialect)
+    join = JoinRequest(call_id, grant, guest_id, last_seq, listens, request.wants_input_acks, dialect)
     async with store_deadline(REQUEST_WAIT_S):
         await find_call(context.store, join)
     return join

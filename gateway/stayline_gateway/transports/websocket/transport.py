@@ -26,6 +26,8 @@ _CLOSE_CODES: dict[Ending | str, CloseCode] = {
     "session_resume_conflict": CloseCode.CONFLICT,
     "session_replaced": CloseCode.CONFLICT,
 }
+# The codes of a tab that is closed or left, and of JavaScript's `close()`. uvicorn gives the second for a drop too.
+_GOING_AWAY, _NO_CODE = 1001, 1005
 # Both uvicorn and Starlette raise RuntimeError for a send after the socket has begun to close.
 _SEND_FAILURES = (WebSocketDisconnect, RuntimeError, TimeoutError)
 
@@ -38,7 +40,8 @@ class WebSocketTransport:
 
     async def receive(self) -> Message:
         read_ahead, self._read_ahead = self._read_ahead, None
-        return message_of(await (read_ahead or self._socket.receive()))
+        frame = await (read_ahead or self._socket.receive())
+        return message_of(frame, has_close_frame=self._protocol.conn.close_rcvd is not None)
 
     async def send(self, event: bytes) -> None:
         try:
@@ -72,9 +75,11 @@ def close_code(reason: Ending | Problem) -> CloseCode:
     return _CLOSE_CODES.get(reason.code, default)
 
 
-def message_of(frame: AsgiMessage) -> Message:
+def message_of(frame: AsgiMessage, *, has_close_frame: bool = False) -> Message:
     if frame["type"] == "websocket.disconnect":
-        raise Disconnected(f"close code {frame.get('code')}", hung_up=frame.get("code") == CloseCode.NORMAL)
+        code = frame.get("code")
+        has_left = code == _GOING_AWAY or (code == _NO_CODE and has_close_frame)
+        raise Disconnected(f"close code {code}", hung_up=code == CloseCode.NORMAL, has_left=has_left)
     if isinstance(text := frame.get("text"), str):
         return text
     advice = "Binary frames are not accepted: send each event as JSON in a text frame."

@@ -7,8 +7,8 @@ from stayline.dialects.duplex.describe import describe_progress, describe_sessio
 from stayline.dialects.duplex.fields import SHORT_FORMAT_NAMES
 from stayline.dialects.realtime.encode import (
     RealtimeEncoder,
-    describe_confirmation,
     describe_modalities,
+    describe_own_fields,
     describe_usage,
 )
 from stayline.domain import events
@@ -218,7 +218,7 @@ def _done(event: events.ResponseDone) -> Json:
         "committed": event.in_history,
         "playback": describe_progress(event.progress),
         "usage": describe_usage(event.usage),
-        **describe_confirmation(event),
+        **describe_own_fields(event),
     }
     if event.stage_metrics:
         done["vllm_omni"] = {"stage_metrics": event.stage_metrics}

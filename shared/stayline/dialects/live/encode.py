@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from stayline.dialects.live.settings import TYPES
-from stayline.dialects.realtime.encode import RealtimeEncoder, describe_confirmation
+from stayline.dialects.realtime.encode import RealtimeEncoder, describe_own_fields
 from stayline.dialects.wire import HOLD
 from stayline.domain import events
 from stayline.domain.config import Config, Live, SemanticVad
@@ -59,7 +59,7 @@ class _Encoder:
                 return [{"type": "transport.dtmf.received", "event": key}]
             case events.ResponseDone(problem=Problem() as problem):
                 return [_error(problem)]
-            case events.ResponseDone() if fields := describe_confirmation(event):
+            case events.ResponseDone() if fields := describe_own_fields(event):
                 # This protocol has no `response.done`, and some clients die on a type of event that they lack.
                 return [_words("output", "", event.input_ms, event.input_ms) | fields]
         return []

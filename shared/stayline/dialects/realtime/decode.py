@@ -71,14 +71,16 @@ def decoder(schema: type[E], to_command: Callable[[E], commands.Command]) -> Cal
 
 class _Kind(Struct):
     type: Literal["realtime", "transcription"] | None = None
+    model: Name | None = None
 
 
 class _SessionUpdate(ClientEvent):
     session: Json
 
     def command(self) -> commands.Command:
-        kind = validate(self.session, _Kind, "session").type
-        return commands.UpdateSession(ConfigPatch(**_read_settings(self.session, "session"), kind=kind or UNSET))
+        given, settings = validate(self.session, _Kind, "session"), _read_settings(self.session, "session")
+        patch = ConfigPatch(**settings, kind=given.type or UNSET, requested_model=given.model or UNSET)
+        return commands.UpdateSession(patch)
 
 
 class _TranscriptionUpdate(ClientEvent):

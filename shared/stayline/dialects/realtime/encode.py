@@ -216,7 +216,7 @@ class RealtimeEncoder:
             "status_details": None if event.status == "completed" else details,
             "output": self.items(event.output),
             "usage": describe_usage(event.usage),
-            **describe_confirmation(event),
+            **describe_own_fields(event),
         }
 
     def _reason(self, event: events.ResponseDone) -> str | None:
@@ -326,17 +326,21 @@ def describe_modalities(config: Config) -> list[str]:
     return ["text", "audio"] if config.modality == "audio" else ["text"]
 
 
-def describe_confirmation(event: events.ResponseDone) -> Json:
-    """Each field only where it is set, so that no other response has it."""
-    fields = {"read_back": event.settings.read_back, "unconfirmed": event.settings.unconfirmed}
-    return {name: call for name, call in fields.items() if call}
+def describe_own_fields(event: events.ResponseDone) -> Json:
+    """Stayline's own fields of a `response.done`. Each only where it is set, so that no other response has it."""
+    fields: Json = {"read_back": event.settings.read_back, "unconfirmed": event.settings.unconfirmed}
+    return {name: value for name, value in (fields | {"dropped_messages": event.dropped_messages}).items() if value}
 
 
 def describe_tools(config: Config) -> list[Json]:
     functions = [{"type": "function", **msgspec.to_builtins(tool)} for tool in config.tools]
     servers = [{"type": "mcp", **msgspec.to_builtins(server)} for server in config.mcp_servers]
     return [
-        {key: value for key, value in tool.items() if (key, value) != ("confirm", "auto")}
+        {
+            key: value
+            for key, value in tool.items()
+            if (key, value) not in (("confirm", "auto"), ("require_approval", None))
+        }
         for tool in functions + servers
     ]
 

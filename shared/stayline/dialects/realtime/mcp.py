@@ -1,6 +1,6 @@
 """MCP tools as a client of OpenAI Realtime writes them, and their items as it reads them."""
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -9,27 +9,17 @@ from stayline.domain.config import Confirm, McpServer, NamedTool
 from stayline.domain.errors import Refusal
 from stayline.domain.items import McpCall, McpItem
 from stayline.domain.limits import MAX_MCP_SERVERS
-from stayline.domain.served_tools import qualified
+from stayline.domain.served_tools import ApprovalRule, ToolFilter, qualified
 from stayline.domain.validation import Id, Json, Name, unsupported, validate
 
 # The label picks one of the operator's servers, so a client's own credentials would go nowhere.
 _UNSUPPORTED = ("headers", "authorization", "connector_id", "tunnel_id")
 
 
-class _Filter(Struct, omit_defaults=True):
-    tool_names: list[Name] | None = None
-    read_only: bool | None = None
-
-
-class _Approvals(Struct, omit_defaults=True):
-    always: _Filter | None = None
-    never: _Filter | None = None
-
-
 class ServerFields(Struct):
     server_label: Id
-    allowed_tools: list[Name] | _Filter | None = None
-    require_approval: Literal["always", "never"] | _Approvals | None = None
+    allowed_tools: list[Name] | ToolFilter | None = None
+    require_approval: ApprovalRule | None = None
     confirm: Confirm | None = None
 
 
@@ -46,8 +36,7 @@ def read_mcp_servers(tools: list[Json], param: str) -> tuple[McpServer, ...]:
         given: dict[str, Any] = msgspec.to_builtins(validate(tool, ServerFields, at))
         if (label := given["server_label"]) in servers or len(servers) == MAX_MCP_SERVERS:
             raise Refusal("invalid_value", f"There may be {MAX_MCP_SERVERS} MCP servers, each named once.", at)
-        approval = "never" if given["require_approval"] is None else given["require_approval"]
-        servers[label] = McpServer(label, given["allowed_tools"], approval, given["confirm"] or "auto")
+        servers[label] = McpServer(label, given["allowed_tools"], given["require_approval"], given["confirm"] or "auto")
     return tuple(servers.values())
 
 

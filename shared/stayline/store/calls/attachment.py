@@ -11,6 +11,7 @@ from msgspec import Struct
 from stayline.store.calls import format_1
 from stayline.store.calls.log import LogState, Position, Repair
 from stayline.store.calls.records import RecordPlan, indexes_of, keys_of
+from stayline.store.memory import require_room
 from stayline.store.redis.batcher import Blob, KeyMap, OperationReply
 from stayline.store.redis.keys import FORMAT, new_call_id
 from stayline.store.redis.shards import Shard
@@ -73,6 +74,8 @@ class Identity(LogState, frozen=True):
     played: str
     # The time since its attachment lapsed, which is negative while that holds.
     detached_ms: int
+    # It has had no caller for a while, and so has no worker.
+    parked: bool
 
     def read_played(self) -> Position | None:
         return msgspec.json.decode(self.played, type=Position) if self.played else None
@@ -127,7 +130,7 @@ class Attachment:
         hold_ms: int = HOLD_MS,
     ) -> None:
         """`opening` is the client's first settings. It is stored as "config" until a worker commits the full ones."""
-        await self.shard.check_memory(CALL_MEMORY_SHARE)
+        await require_room(self.shard, CALL_MEMORY_SHARE)
         keys, model = self.shard.keys, self.model
         others: dict[str, str | list[str]] = {**keys.fleet(model)}
         args: dict[str, object] = {"tenant": tenant, "token_hash": token_hash, "dialect": dialect, "model": model}

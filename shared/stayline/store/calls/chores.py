@@ -2,12 +2,13 @@
 
 import asyncio
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from stayline.store.calls.records import CHORE_KINDS, ChoreKind, RecordHeader, StoredRecord
-from stayline.store.redis.batcher import OperationReply
+from stayline.store.redis.batcher import Blob, OperationReply
 from stayline.store.redis.shards import Shard, Store
 
 LEASE_S = 5.0
@@ -43,6 +44,11 @@ class Chore:
     async def advance(self, position: str, *, freed_bytes: int = 0) -> None:
         """With `freed_bytes`, the position is an entry of the sound, which is deleted up to there."""
         await self._execute("advance_chore", position=position, freed_bytes=freed_bytes)
+
+    async def overwrite(self, items: Mapping[str, bytes], config: bytes) -> None:
+        """Replace some items of an ended call's record, by their ids, and its settings unless `config` is empty."""
+        settings = {"config": Blob(config)} if config else {}
+        await self._execute("overwrite_record", items=[(id_, Blob(data)) for id_, data in items.items()], **settings)
 
     async def put_off(self, wait_s: float, *, saw_end: bool, failures: int = 0) -> None:
         """The end of the call makes it due sooner, unless this attempt `saw_end` already."""

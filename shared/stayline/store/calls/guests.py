@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from stayline.domain.limits import MAX_KNOWN_SIDEBANDS, MAX_SIDEBANDS
-from stayline.store.calls.attachment import HOLD_MS, INPUTS_FIELD, Attachment, Identity, weight
+from stayline.store.calls.attachment import HOLD_MS, INPUTS_FIELD, Attachment, Identity, identify, weight
 from stayline.store.redis.batcher import Blob, KeyMap, OperationReply
 from stayline.store.redis.shards import Shard
 
@@ -59,9 +59,21 @@ async def hang_up(
     shard: Shard, session_id: str, identity: Identity, urgency: Urgency, command: bytes, parting: str = ""
 ) -> None:
     """Have the call's owner end it, with `parting`. `command` says the same as an input, which it sees sooner."""
+    await _with_input("hang_up", shard, session_id, identity, command, urgency=urgency, parting=parting)
+
+
+async def send_input(shard: Shard, session_id: str, command: bytes) -> None:
+    """Add a command to a call's input, for a party that has no attachment. It may be written twice."""
+    while True:  # An interruption may begin another stream between the two steps.
+        reply = await _with_input("send_input", shard, session_id, await identify(shard, session_id), command)
+        if reply.result(dict[str, bool])["written"]:
+            return
+
+
+async def _with_input(
+    name: str, shard: Shard, session_id: str, identity: Identity, command: bytes, **args: object
+) -> OperationReply:
     keys = {"session": shard.keys.session(session_id), "input": shard.keys.input(session_id, identity.epoch)}
-    wake = {"entries": [(INPUTS_FIELD, Blob(msgspec.msgpack.encode([command])), 1)], "size": weight(command)}
+    entry = {"entries": [(INPUTS_FIELD, Blob(msgspec.msgpack.encode([command])), 1)], "size": weight(command)}
     keys |= shard.keys.queue(identity.model)
-    await shard.execute(
-        "hang_up", keys, session_id=session_id, epoch=identity.epoch, urgency=urgency, parting=parting, **wake
-    )
+    return await shard.execute(name, keys, session_id=session_id, epoch=identity.epoch, **entry, **args)

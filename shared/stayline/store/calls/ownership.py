@@ -155,6 +155,7 @@ class Ownership:
             "inputs": self._input_keys(epochs),
             "chores": [keys.chores(kind) for kind in CHORE_KINDS],
             "backlog": keys.backlog(),
+            "dormant": keys.dormant(),
             "old_gateways": keys.old_gateways(),
         }
 

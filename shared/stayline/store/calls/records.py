@@ -9,11 +9,12 @@ from msgspec import Struct
 
 from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import MAX_FACT_BYTES
+from stayline.store.memory import make_room
 from stayline.store.redis.batcher import Blob
 from stayline.store.redis.keys import SESSION, Keys
 from stayline.store.redis.shards import Shard, Store
 
-ChoreKind = Literal["archive", "webhook", "trace"]
+ChoreKind = Literal["archive", "webhook", "trace", "mask"]
 CHORE_KINDS: tuple[ChoreKind, ...] = get_args(ChoreKind)
 
 # Past this share of `maxmemory`, the oldest records make room, so that they never crowd out a call.
@@ -86,24 +87,25 @@ def keys_of(keys: Keys, call_id: str) -> list[str]:
     return [keys.session(call_id), keys.output(call_id), keys.sideband(call_id), *keys.record(call_id).values()]
 
 
-def indexes_of(keys: Keys, tenant: str) -> list[str]:
+def indexes_of(keys: Keys, *tenants: str) -> list[str]:
     """The sorted sets that may name a call for the sake of its record."""
-    return [keys.tenant_records(tenant), *map(keys.chores, CHORE_KINDS), *map(keys.failing_chores, CHORE_KINDS)]
+    return [*map(keys.tenant_records, tenants), *map(keys.chores, CHORE_KINDS), *map(keys.failing_chores, CHORE_KINDS)]
 
 
 @dataclass(frozen=True)
 class StoredRecord:
-    """Its methods raise `SessionGoneError` if it has expired, was deleted, or is not `tenant`'s."""
+    """Its methods raise `SessionGoneError` if it has expired, was deleted, or is another tenant's."""
 
     shard: Shard
     id: str
-    tenant: str | None = None
+    # The names under which its tenant has stored anything. Without any, every record is found.
+    tenants: tuple[str, ...] | None = None
 
     @classmethod
-    def find(cls, store: Store, call_id: str, tenant: str) -> Self:
+    def find(cls, store: Store, call_id: str, tenants: tuple[str, ...]) -> Self:
         if (shard := store.shard_of(call_id)) is None:
             raise SessionGoneError("that is no call's id")
-        return cls(shard, call_id, tenant)
+        return cls(shard, call_id, tenants)
 
     @property
     def keys(self) -> dict[str, str]:
@@ -111,8 +113,8 @@ class StoredRecord:
         return {"session": keys.session(self.id), "backlog": keys.backlog(), **keys.record(self.id)}
 
     @property
-    def _scope(self) -> dict[str, str]:
-        return {} if self.tenant is None else {"tenant": self.tenant}
+    def _scope(self) -> dict[str, tuple[str, ...]]:
+        return {} if self.tenants is None else {"tenants": self.tenants}
 
     async def header(self) -> RecordHeader:
         return (await self.shard.execute("read_record", self.keys, **self._scope)).result(RecordHeader)
@@ -138,7 +140,7 @@ class StoredRecord:
         keys = self.shard.keys
         doomed = {
             "to_delete": [*keys_of(keys, self.id), keys.line(self.id)],
-            "indexes": indexes_of(keys, self.tenant or ""),
+            "indexes": indexes_of(keys, *self.tenants or ()),
         }
         reply = await self.shard.execute("delete_record", {**self.keys, **doomed}, session_id=self.id, **self._scope)
         return reply.result(dict[str, bool])["deleted"]
@@ -157,7 +159,7 @@ async def tidy(shard: Shard, tenant: str) -> None:
     while ids := (
         await shard.execute("list_records", index, first=first, last="+", count=_TIDIED_AT_ONCE, renews=True)
     ).texts("ids"):
-        sheds = await shard.memory_share() > _RECORD_MEMORY_SHARE
+        sheds = not await make_room(shard, _RECORD_MEMORY_SHARE)
         tidying = (
             shard.execute("tidy_record", StoredRecord(shard, id_).keys | index, session_id=id_, sheds=sheds)
             for id_ in ids

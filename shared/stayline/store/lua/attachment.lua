@@ -32,7 +32,7 @@ function ops.identify(keys)
   session.recent_crashes = trial and trial.ends_at > now and #trial.deaths or 0
   session.contests = (tonumber(contested_until) or 0) > now and tonumber(contests) or 0
   session.age_ms, session.attached = now - session.created_at, session.attached_until > now
-  session.detached_ms = now - session.attached_until
+  session.detached_ms, session.parked = now - session.attached_until, is_parked(keys, session)
   return session
 end
 

@@ -53,6 +53,12 @@ function ops.advance_chore(keys, args)
   end
 end
 
+function ops.overwrite_record(keys, args)
+  check_fence(keys, args)
+  for _, item in ipairs(args.items) do redis.call('HSET', keys.items, item[1], blob(item[2])) end
+  if args.config then redis.call('HSET', keys.record, 'config', blob(args.config)) end
+end
+
 function ops.put_off_chore(keys, args)
   check_fence(keys, args)
   local is_news = has_ended(keys) and not args.saw_end

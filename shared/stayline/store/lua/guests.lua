@@ -84,3 +84,10 @@ function ops.hang_up(keys, args)
   if session.format > 1 and session.epoch == args.epoch then write_guest_inputs(keys, args, session) end
   if session.fence == '' then requeue(keys, args.session_id) end
 end
+
+function ops.send_input(keys, args)
+  local session = open_session(keys.session)
+  if session.closed == 1 then refuse('gone') end
+  if session.epoch == args.epoch then write_guest_inputs(keys, args, session) end
+  return { written = session.epoch == args.epoch }
+end

@@ -9,7 +9,7 @@ local function open_job(keys, args)
   local tenant, model, stop, events, closed, listed, deadline, attached_until, committed_at, ttl_ms = unpack(redis.call(
     'HMGET', keys.session, 'tenant', 'model', 'stop', 'events', 'closed', 'listed', 'deadline', 'attached_until',
     'committed_at', 'ttl_ms'))
-  if not tenant or (args.tenant and args.tenant ~= tenant) then refuse('gone') end
+  if not tenant or is_anothers(tenant, args.tenants) then refuse('gone') end
   if stop == '' and closed == '0' and now > tonumber(deadline) then stop = 'timeout' end
   return {
     tenant = tenant, model = model, stop = stop, events = tonumber(events), closed = closed == '1',
@@ -54,7 +54,7 @@ function ops.submit(keys, args)
   end
   update(keys.session, {}, {
     format = JOB_FORMAT, run_id = this_redis, created_at = now, deadline = now + args.lifetime_ms, ttl_ms = args.ttl_ms,
-    tenant = args.tenant, model = args.model, listed = args.listed and 1 or 0, stop = '',
+    tenant = args.tenants[1], model = args.model, listed = args.listed and 1 or 0, stop = '',
     attached_until = now + args.hold_ms,
   })
   write_job(keys, args, { events = 0 })
@@ -62,6 +62,10 @@ function ops.submit(keys, args)
   enqueue(keys, args.job_id, score)
   redis.call('ZADD', keys.tenant_jobs, score, args.job_id)
   expire(keys.tenant_jobs, args.lifetime_ms)
+  if keys.delegated_jobs then
+    redis.call('HSET', keys.delegated_jobs, args.job_id, args.model)
+    expire(keys.delegated_jobs, args.lifetime_ms + args.ttl_ms)
+  end
   return { queued = true }
 end
 

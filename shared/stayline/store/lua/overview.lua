@@ -6,6 +6,10 @@ function ops.get(keys)
   return nil, { value = redis.call('GET', keys.key) or '' }
 end
 
+function ops.get_hash(keys)
+  return nil, { fields = redis.call('HGETALL', keys.key) }
+end
+
 function ops.unexpired(keys)
   return nil, { members = redis.call('ZRANGE', keys.deadlines, now, '+inf', 'BYSCORE') }
 end

@@ -88,6 +88,11 @@ end
 local function expire_session(keys, args, ttl_ms, ending)
   expire_together({ keys.session, keys.output, keys.side, keys.recording, keys.said, unpack(keys.inputs) }, ttl_ms)
   follow_session(keys, args.session_id, ttl_ms, ending)
+  if ending.reason then -- It has closed, or is parked. See memory.lua.
+    redis.call('ZREMRANGEBYSCORE', keys.dormant, '-inf', now)
+    redis.call('ZADD', keys.dormant, now + ttl_ms, args.session_id)
+    expire(keys.dormant, SHARED_TTL_MS)
+  end
 end
 
 function ops.load(keys, args)
@@ -99,8 +104,9 @@ end
 
 -- Speech that is trimmed away moves to a stream of its own if the recording still needs it.
 local function trim_log(keys, args, trim)
+  local after = tonumber(redis.call('HGET', keys.session, 'output_floor')) or 0
+  if trim.floor <= after then return end -- The log was dropped while the session was parked.
   if trim.has_recorded_speech then
-    local after = redis.call('HGET', keys.session, 'output_floor') or 0
     for _, entry in ipairs(redis.call('XRANGE', keys.output, after + 1, trim.floor)) do
       local audio, position, item_id = entry[2][8], entry[2][10], entry[2][12]
       if position and tonumber(position) >= args.recording_floor then
@@ -130,7 +136,10 @@ local function write_side(keys, args)
     local id, kind, to, data, audio = unpack(entry)
     redis.call('XADD', keys.side, 'NOMKSTREAM', id, 'e', args.epoch, 'k', kind, 't', to, 'd', blob(data), 'a', blob(audio))
   end
-  if side.floor then redis.call('XTRIM', keys.side, 'MINID', side.floor + 1) end
+  if side.floor then
+    side.floor = math.max(side.floor, tonumber(redis.call('HGET', keys.session, 'side_floor')) or 0)
+    redis.call('XTRIM', keys.side, 'MINID', side.floor + 1)
+  end
   update(keys.session, {}, { side_seq = side.seq, side_floor = side.floor })
 end
 

@@ -14,7 +14,7 @@ function ops.survey(keys, args)
     expire(keys.with_room, args.room_ttl_ms)
   end
   local max_score = args.with_new and '+inf' or now - UNDER_WAY_MS / 2
-  return { peers_with_room = peers_with_room }, {
+  return { peers_with_room = peers_with_room, queued = redis.call('ZCARD', keys.pool) }, {
     waiting = redis.call('ZRANGE', keys.pool, '-inf', max_score, 'BYSCORE', 'LIMIT', 0, args.count),
     owned = redis.call('SMEMBERS', keys.owned),
   }

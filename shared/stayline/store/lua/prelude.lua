@@ -51,6 +51,14 @@ local function check_format(stored)
   return format
 end
 
+-- `tenants` are the names under which a request's tenant has stored anything. A request without any sees everything.
+local function is_anothers(owner, tenants)
+  for _, name in ipairs(tenants or {}) do
+    if name == owner then return false end
+  end
+  return tenants ~= nil
+end
+
 -- Write `changes` to the hash at `key`, and to `copy`, the operation's own table of that hash.
 local function update(key, copy, changes)
   local flat = {}
@@ -99,6 +107,11 @@ local function find_session(key, wanted)
 end
 
 local function open_session(key, wanted) return find_session(key, wanted) or refuse('gone') end
+
+-- Whether its last owner has let go of it for lack of a caller, and no caller has come since.
+local function is_parked(keys, session)
+  return session.fence == '' and tonumber(redis.call('HGET', keys.session, 'parked_for')) == session.attachments
+end
 
 -- Every time and expiry is counted from `now`, so that a simulation can set the clock.
 local function expire(key, ttl_ms) redis.call('PEXPIREAT', key, now + ttl_ms) end

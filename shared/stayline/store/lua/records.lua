@@ -82,7 +82,7 @@ local function has_ended(keys)
 end
 
 -- The fields of a `RecordHeader`. Another tenant's record counts as gone.
-local function header_of(keys, tenant)
+local function header_of(keys, tenants)
   local names = { 'tenant', 'model', 'dialect', 'metadata', 'end_reason', 'phone', 'transfer_to' }
   local numbers = {
     'created_at', 'last_at', 'ended_at', 'lapses_at', 'max_backlog', 'archived', 'lacks_facts', 'lacks_sound',
@@ -92,13 +92,13 @@ local function header_of(keys, tenant)
   for i, value in ipairs(redis.call('HMGET', keys.record, unpack(numbers))) do
     header[numbers[i]] = tonumber(value) or 0
   end
-  if header.last_at == 0 or (tenant and tenant ~= header.tenant) then refuse('gone') end
+  if header.last_at == 0 or is_anothers(header.tenant, tenants) then refuse('gone') end
   header.connected = not header.ended and tonumber(redis.call('HGET', keys.session, 'attached_until')) > now
   return header
 end
 
 function ops.read_record(keys, args)
-  return header_of(keys, args.tenant), args.with_items and {
+  return header_of(keys, args.tenants), args.with_items and {
     config = redis.call('HGET', keys.record, 'config') or '', items = redis.call('HVALS', keys.items),
   } or nil
 end
@@ -110,7 +110,7 @@ function ops.list_records(keys, args)
 end
 
 function ops.delete_record(keys, args)
-  if not header_of(keys, args.tenant).ended then return { deleted = false } end
+  if not header_of(keys, args.tenants).ended then return { deleted = false } end
   redis.call('DEL', unpack(keys.to_delete))
   for _, index in ipairs(keys.indexes) do redis.call('ZREM', index, args.session_id) end
   clear_backlog(keys, args.session_id)

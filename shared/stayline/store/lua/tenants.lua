@@ -1,4 +1,4 @@
--- What is kept for an API key, on all gateways. See tenants.py.
+-- What is kept for a tenant, on all gateways. See tenants.py.
 
 function ops.reserve_quota(keys, args)
   redis.call('ZREMRANGEBYSCORE', keys.tenant_calls, '-inf', now)
@@ -7,6 +7,25 @@ function ops.reserve_quota(keys, args)
   redis.call('ZADD', keys.tenant_calls, now + args.hold_ms, args.session_id)
   expire(keys.tenant_calls, args.hold_ms)
   return { reserved = true }
+end
+
+-- A tenant gets a slot while it has less than is kept for it, or if that leaves the others what is kept for them.
+function ops.reserve_slot(keys, args)
+  redis.call('ZREMRANGEBYSCORE', keys.tenant_calls, '-inf', now)
+  local own = redis.call('ZCARD', keys.tenant_calls)
+  if args.slots and own >= args.kept and not redis.call('ZSCORE', keys.tenant_calls, args.session_id) then
+    local free = args.slots - own
+    for i, key in ipairs(keys.others) do
+      free = free - math.max(redis.call('ZCOUNT', key, now, '+inf'), args.kept_for_others[i])
+    end
+    if free < 0.999 then return { reserved = false } end -- The shares are rounded.
+  end
+  return ops.reserve_quota(keys, args)
+end
+
+function ops.keep_key_owners(keys, args)
+  for key_id, tenant in pairs(args.owners) do redis.call('HSET', keys.owners, key_id, tenant) end
+  expire(keys.owners, args.ttl_ms)
 end
 
 function ops.release_quota(keys, args)

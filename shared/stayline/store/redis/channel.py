@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from stayline.domain.errors import StoreError
 from stayline.store.redis.connection import Connection
 from stayline.store.redis.link import FAILURES, Link
 
@@ -80,6 +81,13 @@ class Channel:
             raise
         self.note_answer(link)
         return reply
+
+    async def request_once(self, *command: object) -> Any:
+        """For a command that Redis may refuse while all is well. Raise `StoreError` if it is not carried out."""
+        try:
+            return await (await self.link()).request(*command)
+        except FAILURES as error:
+            raise StoreError(str(error)) from None
 
     async def request(self, *command: object) -> Any:
         """Try a command until Redis answers it."""

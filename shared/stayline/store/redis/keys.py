@@ -89,6 +89,18 @@ class Keys:
         """The keys that outlast a call."""
         return {name: f"{self._prefix}{session_id}:{name}" for name in ("record", "items", "facts", "sound")}
 
+    def delegated_jobs(self, session_id: str) -> str:
+        return f"{self._prefix}{session_id}:jobs"
+
+    def dormant(self) -> str:
+        return f"{self._prefix}dormant"
+
+    def deleted_at(self) -> str:
+        return f"{self._prefix}deleted"
+
+    def rewriting(self) -> str:
+        return f"{self._prefix}rewriting"
+
     def tenant_records(self, tenant: str) -> str:
         return f"{self._prefix}records:{tenant}"
 
@@ -148,6 +160,12 @@ class Keys:
 
     def tenant_calls(self, tenant: str) -> str:
         return f"{self._prefix}seats:{tenant}"
+
+    def tenant_slots(self, tenant: str, model: str) -> str:
+        return f"{self._prefix}slots:{tenant}:{model}"
+
+    def key_owners(self) -> str:
+        return f"{self._prefix}owners"
 
     def tenant_jobs(self, tenant: str, model: str) -> str:
         return f"{self._prefix}turns:{tenant}:{model}"

@@ -9,10 +9,9 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from stayline.domain.errors import StoreFullError
 from stayline.runtime.tasks import Background, first_answer
 from stayline.store.redis import address
-from stayline.store.redis.batcher import Batcher
+from stayline.store.redis.batcher import Batcher, as_dict
 from stayline.store.redis.channel import Channel, Health
 from stayline.store.redis.connection import Connection
 from stayline.store.redis.keys import AUDIO, JOBS, SESSION, Keys, shard_of
@@ -79,13 +78,18 @@ class Shard:
         memory = await self.info("memory")
         return int(memory["used_memory"]) / limit if (limit := int(memory.get("maxmemory", 0))) else 0.0
 
-    async def check_memory(self, max_share: float) -> None:
-        if await self.memory_share() > max_share:
-            raise StoreFullError(f"over {max_share:.0%} of its memory is used")
+    async def rewrite_file(self) -> None:
+        """Begin a rewrite of the append-only file, if there is one. Raise `StoreError` if Redis will not."""
+        if (await self.info("persistence")).get("aof_enabled") == "1":
+            await self._plain.request_once("BGREWRITEAOF")
 
     async def get(self, key: str) -> bytes:
         """Empty if there is no such key."""
         return bytes((await self.execute("get", {"key": key})).data["value"])
+
+    async def get_hash(self, key: str) -> dict[str, str]:
+        fields = as_dict((await self.execute("get_hash", {"key": key})).data["fields"])
+        return {name: value.decode() for name, value in fields.items()}
 
     async def unexpired(self, key: str) -> list[str]:
         """The members of a sorted set whose scores are deadlines that have not passed."""

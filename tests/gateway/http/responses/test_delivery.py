@@ -29,9 +29,9 @@ def event_in(block):
 
 def test_a_stream_has_named_events_and_keep_alives_and_a_drain_ends_it_without_cancelling_the_job(deployment):
     with Backend() as backend, httpx2.Client(timeout=PATIENCE_S, trust_env=False) as client:
-        backend.replies.append([delta(content="Once\nmore"), HANG])
         deployment.start_redis()
         deployment.worker("--llm-url", backend.url, engine=TEXTING).ready()
+        backend.replies.append([delta(content="Once\nmore"), HANG])
         deployment.patch = f"{QUICK_KEEP_ALIVE}; delivery.FINISH_WAIT_S = 0"
         draining, other = (gateway.ready() for gateway in [deployment.gateway(), deployment.gateway()])
 

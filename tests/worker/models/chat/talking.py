@@ -13,8 +13,11 @@ def request(messages=HI, spoken_text="", **settings):
 
 
 async def chat_for(backend, make=RemoteChat, **options):
-    chat = make(EngineOptions(**{"llm_url": backend.url} | options))
+    """The worker's own first request gets the server's default reply, and is forgotten."""
+    chat, replies, backend.replies = make(EngineOptions(**{"llm_url": backend.url} | options)), backend.replies, []
     await chat.start()
+    backend.reset()
+    backend.replies = replies
     return chat
 
 

@@ -14,7 +14,6 @@ from stayline_worker.engine import (
     EngineOptions,
     Hints,
     Judgement,
-    Message,
     Notice,
     Phrase,
     Request,
@@ -31,6 +30,7 @@ from stayline_worker.models.recognition.remote import RemoteRecognition
 from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.naming import model_name
 from stayline_worker.models.runtime.scheduler import Scheduler
+from stayline_worker.models.runtime.turn_cost import TurnCost
 from stayline_worker.models.speech.phrases import Phraser, sentences
 from stayline_worker.models.speech.remote import SpeechServers
 
@@ -54,7 +54,7 @@ class Cascade(HearingEngine):
     def __init__(self, options: EngineOptions) -> None:
         """A local model's libraries are imported only if it is chosen."""
         super().__init__(options)
-        self._per_call: float | None = None
+        self._turn_cost: TurnCost | None = None
         self._chat: ChatServers | LocalChat
         self._speech: SpeechServers | LocalSpeech
         if options.llm_url:
@@ -80,29 +80,27 @@ class Cascade(HearingEngine):
         # A call must not move to a worker with another chat model.
         if self.options.llm_url or self._chat.name != files.DEFAULT_LLM:
             self.adapter_id = model_name(self._chat.name)
-        self._per_call = await self._time_a_turn() / _USUAL_TURN_EVERY_S or None
+        # Servers are left alone, since they may charge for it. And on a GPU calls share their steps, so the time of
+        # one says nothing of how many fit.
+        self._local = [slot for slot in (self._recognition, self._chat, self._speech) if not isinstance(slot, _SERVERS)]
+        if self._local and not any(slot.on_gpu for slot in self._local):
+            self._turn_cost = TurnCost(self._take_a_turn, self._meter)
+            await self._turn_cost.measure()
 
-    async def _time_a_turn(self) -> float:
-        """How long the local models take for a usual turn. Servers are left alone, since they may charge for it.
-
-        On a GPU the result is 0: calls share their steps there, so the time of one says nothing of how many fit.
-        """
-        local = [slot for slot in (self._recognition, self._chat, self._speech) if not isinstance(slot, _SERVERS)]
-        if any(slot.on_gpu for slot in local):
-            return 0
-        config, before_s = Config("", max_output_tokens=_USUAL_REPLY_TOKENS), self._meter.total_s
-        pcm = await self._speech.speak(_USUAL_WORDS, config, 0) if self._speech in local else b""
-        if self._recognition in local:
-            await self.transcribe(pcm, None)
-        if self._chat in local:
-            request = ChatRequest.for_call(Request(config, [Message("user", _USUAL_WORDS)]))
-            async for _ in self._chat.generate(request):
+    async def _take_a_turn(self) -> None:
+        """The local models' part of a usual turn, in time that no call needs."""
+        pcm = await self.speak_when_idle(_USUAL_WORDS, Config("")) if self._speech in self._local else b""
+        if self._recognition in self._local:
+            await self._recognize(pcm, None, None, slack_ms=None)
+        if self._chat in self._local:
+            turn = [{"role": "user", "content": _USUAL_WORDS}]
+            async for _ in self._chat.generate(ChatRequest("", turn, max_tokens=_USUAL_REPLY_TOKENS)):
                 pass
-        self._meter.forget()
-        return self._meter.total_s - before_s
 
     def workload(self) -> Workload | None:
-        return Workload(self._meter.recent, self._per_call) if self._per_call else None
+        if self._turn_cost is None:
+            return None
+        return Workload(self._meter.recent, self._turn_cost.seconds() / _USUAL_TURN_EVERY_S)
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
         return Capabilities(

@@ -1,23 +1,49 @@
 """Tells a reasoning model's thoughts from its words, when both come as text."""
 
+import re
+
 from stayline.domain.limits import MAX_TEXT_CHARS
 
-OPEN, CLOSE = "<think>", "</think>"
+# Each family's opening tag, with its closing one.
+TAGS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "\u25c1think\u25b7": "\u25c1/think\u25b7",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>thought": "<channel|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+}
+_ALL = (*TAGS, *TAGS.values())
+_OPENING, _CLOSING, _ANY = (re.compile("|".join(map(re.escape, each))) for each in (TAGS, TAGS.values(), _ALL))
+_BEGINNINGS = frozenset(tag[:length] for tag in _ALL for length in range(1, len(tag)))
+_LONGEST = max(map(len, _ALL))
 
 
-def opens_thoughts(prompt: str) -> bool:
-    """Whether a chat template has ended this prompt with the opening tag, so that the reply only closes it."""
-    return prompt.rstrip().endswith(OPEN)
+def is_in_a_tag(token: str) -> bool:
+    return any(token in tag for tag in _ALL)
+
+
+def closing_for(prompt: str) -> str:
+    """If a chat template has ended this prompt with an opening tag, the tag that closes it. Otherwise empty."""
+    return next((closing for opening, closing in TAGS.items() if prompt.rstrip().endswith(opening)), "")
 
 
 class ThinkTagSplitter:
-    """A reply begins with thoughts if it begins with the opening tag, or if its template has `opened` that tag."""
+    """A reply begins with thoughts if it begins with an opening tag, or if its template has `opened` one.
 
-    def __init__(self, *, opened: bool = False) -> None:
-        # Whether the reply has closed a tag that it did not open.
-        self.closed_unopened = False
-        self._held = ""
-        self._read = self._opened_by_template if opened else self._undecided
+    A reply that `is_spoken` has thoughts wherever it opens a tag. Any other may only be writing about the tags.
+    """
+
+    def __init__(self, *, opened: bool = False, is_spoken: bool = False) -> None:
+        # Whether the reply has closed a tag that it did not open, and whether it has marked its thoughts itself.
+        self.closed_unopened = self.marks_thoughts = False
+        self._held, self._is_spoken = "", is_spoken
+        self._may_be_opened = opened
+        self._read = self._undecided
 
     def feed(self, content: str) -> tuple[str, str]:
         """Return the thoughts and the words that `content` adds."""
@@ -26,6 +52,7 @@ class ThinkTagSplitter:
 
     def expect_words(self) -> None:
         """The server sends the thoughts in a field of their own, so its text has none."""
+        self.marks_thoughts = True
         if self._read in (self._opened_by_template, self._undecided):
             self._read = self._words
 
@@ -35,47 +62,52 @@ class ThinkTagSplitter:
         return (self._held, "") if is_thinking else ("", self._held)
 
     def _undecided(self, text: str) -> tuple[str, str]:
-        if text.lstrip().startswith(OPEN):
-            self._read, text = self._thoughts, text.lstrip().removeprefix(OPEN)
-        elif OPEN.startswith(text.lstrip()) and len(text) < MAX_TEXT_CHARS:
+        if opening := _OPENING.match(begun := text.lstrip()):
+            self.marks_thoughts, self._read, text = True, self._thoughts, begun[opening.end() :]
+        elif (not begun or begun in _BEGINNINGS) and len(text) < MAX_TEXT_CHARS:
             self._held = text
             return "", ""
         else:
-            self._read = self._probably_words
+            self._read = self._opened_by_template if self._may_be_opened else self._probably_words
         return self._read(text)
 
     def _opened_by_template(self, text: str) -> tuple[str, str]:
-        if CLOSE not in text and len(text) < MAX_TEXT_CHARS // 2:
+        if (tag := _ANY.search(text)) is None and len(text) < MAX_TEXT_CHARS // 2:
             self._held = text
             return "", ""
-        self.closed_unopened, self._read = True, self._thoughts
-        return self._read(text.lstrip().removeprefix(OPEN))
+        self._read = self._probably_words if tag else self._thoughts
+        return self._read(text)
 
     def _thoughts(self, text: str) -> tuple[str, str]:
-        thoughts, closed, rest = text.partition(CLOSE)
-        if not closed:
-            return self._without_partial_tag(thoughts), ""
+        if (closing := _CLOSING.search(text)) is None:
+            return self._without_partial_tag(text), ""
         self._read = self._gap
-        return thoughts, self._read(rest)[1]
+        more, words = self._read(text[closing.end() :])
+        return text[: closing.start()] + more, words
 
     def _gap(self, text: str) -> tuple[str, str]:
-        if text.strip():
-            self._read = self._words
-        return "", text.lstrip()
+        if not text.strip():
+            return "", ""
+        self._read = self._words
+        return self._read(text.lstrip())
 
     def _probably_words(self, text: str) -> tuple[str, str]:
-        if OPEN in text.partition(CLOSE)[0]:  # The reply talks about the tags.
-            self._read = self._words
-        elif CLOSE in text:
-            self.closed_unopened, self._read = True, self._thoughts
-        else:
+        if (tag := _ANY.search(text)) is None:
             return "", self._without_partial_tag(text)
+        self.closed_unopened = tag[0] not in TAGS
+        self._read = self._thoughts if self.closed_unopened else self._words
         return self._read(text)
 
     def _words(self, text: str) -> tuple[str, str]:
-        return "", text
+        if not self._is_spoken:
+            return "", text
+        if (opening := _OPENING.search(text)) is None:
+            return "", self._without_partial_tag(_CLOSING.sub("", text))
+        self._read = self._thoughts
+        thoughts, words = self._read(text[opening.end() :])
+        return thoughts, text[: opening.start()] + words
 
     def _without_partial_tag(self, text: str) -> str:
-        end = text[cut:] if (cut := text.rfind("<", -len(CLOSE))) >= 0 else ""
-        self._held = end if CLOSE.startswith(end) or OPEN.startswith(end) else ""
+        ends = (text[-length:] for length in range(min(len(text), _LONGEST), 0, -1))
+        self._held = next((end for end in ends if end in _BEGINNINGS), "")
         return text.removesuffix(self._held)

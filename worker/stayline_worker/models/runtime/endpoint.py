@@ -78,6 +78,9 @@ class Endpoint:
         self._client.base_url = self._client.base_url.join("v1/")
         return listing
 
+    async def get(self, route: str, wait_s: float) -> bytes:
+        return await self.with_retries(lambda: self._fetch("GET", route), wait_s)
+
     async def post(self, route: str, wait_s: float, **content: Any) -> bytes:
         return await self.with_retries(lambda: self._fetch("POST", route, **content), wait_s)
 

@@ -13,17 +13,12 @@ _MEMORY_S = 10.0
 class Meter:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._lock = clock, threading.Lock()
-        self._working, self._since, self._share, self._total_s = 0, clock(), 0.0, 0.0
+        self._working, self._since, self._share = 0, clock(), 0.0
 
     @property
     def recent(self) -> float:
         self._count(0)
         return self._share
-
-    @property
-    def total_s(self) -> float:
-        self._count(0)
-        return self._total_s
 
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
@@ -33,13 +28,8 @@ class Meter:
         finally:
             self._count(-1)
 
-    def forget(self) -> None:
-        with self._lock:
-            self._share = 0.0
-
     def _count(self, change: int) -> None:
         with self._lock:
             elapsed_s, is_busy = (now := self._clock()) - self._since, self._working > 0
             self._share = is_busy + (self._share - is_busy) * math.exp(-elapsed_s / _MEMORY_S)
-            self._total_s += elapsed_s * is_busy
             self._working, self._since = self._working + change, now

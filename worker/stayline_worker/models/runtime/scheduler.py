@@ -101,11 +101,20 @@ class Scheduler:
         return await self.run_batched(lambda _: [step()], None, slack_ms=slack_ms)
 
     async def run_batched(
-        self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, *, slack_ms: float | None = 0.0, batch: int = 8
+        self,
+        work: Callable[[Sequence[Item]], Sequence[T | Exception]],
+        item: Item,
+        *,
+        slack_ms: float | None = 0.0,
+        batch: int = 8,
     ) -> T:
-        """Like `run`, but one call of `work` gets the items of up to `batch` steps that are waiting for it."""
+        """Like `run`, but one call of `work` gets the items of up to `batch` steps that are waiting for it.
+
+        If `work` raises, it gets each item again alone. Work that cannot be repeated must instead return an exception
+        in the place of an item's result.
+        """
         if slack_ms is None:
-            return await self.run_when_idle(lambda: work([item])[0])
+            return await self._run_when_idle(work, item)
         self._pending_steps += 1
         try:
             return await self._run(work, item, slack_ms, batch)
@@ -115,13 +124,16 @@ class Scheduler:
 
     async def run_when_idle(self, step: Callable[[], T]) -> T:
         """Run `step` when no call needs the thread. A call waits for one such step at most, however many are due."""
+        return await self._run_when_idle(lambda _: [step()], None)
+
+    async def _run_when_idle(self, work: Callable[[Sequence[Item]], Sequence[T | Exception]], item: Item) -> T:
         async with self._idle_step_lock:
             while self._pending_steps or time.monotonic() < self._idle_from:  # noqa: ASYNC110 (it waits for a time)
                 await asyncio.sleep(_LINGER_S / 2)
-            return await self._run(lambda _: [step()], None, None, 1)
+            return await self._run(work, item, None, 1)
 
     async def _run(
-        self, work: Callable[[Sequence[Item]], Sequence[T]], item: Item, slack_ms: float | None, batch: int
+        self, work: Callable[[Sequence[Item]], Sequence[T | Exception]], item: Item, slack_ms: float | None, batch: int
     ) -> T:
         step = _Step(now := time.monotonic(), now + (slack_ms or 0) / 1000, work, item, batch, slack_ms is not None)
         result: asyncio.Future[T] = asyncio.wrap_future(step.future)
@@ -173,19 +185,22 @@ class Scheduler:
     def _execute(self, steps: list[_Step]) -> int:
         """Run a batch. Return how many steps will be waiting if each of these is followed by another."""
         running = self._running = (time.monotonic(), steps)
-        outcomes: list[tuple[Callable[[Any], None], Any]]
-        try:
-            with self._meter.counting() if steps[0].is_metered else contextlib.nullcontext():
-                results = steps[0].work([step.item for step in steps])
-            outcomes = [(step.future.set_result, result) for step, result in zip(steps, results, strict=True)]
-        except Exception as error:
-            outcomes = [(step.future.set_exception, error) for step in steps]
+        with self._meter.counting() if steps[0].is_metered else contextlib.nullcontext():
+            results = _results_of(steps)
         expected = len(self._waiting) + len(steps)
         if self._running is running:
             self._running = None
-        for outcome in outcomes:
-            _settle(*outcome)
+        for step, result in zip(steps, results, strict=True):
+            _settle(step.future.set_exception if isinstance(result, Exception) else step.future.set_result, result)
         return expected
+
+
+def _results_of(steps: list[_Step]) -> list[Any]:
+    """If a batch fails, each of its steps is run alone, so that only the one at fault fails."""
+    try:
+        return [result for _, result in zip(steps, steps[0].work([step.item for step in steps]), strict=True)]
+    except Exception as error:
+        return [error] if len(steps) == 1 else [_results_of([step])[0] for step in steps]
 
 
 def _settle(setter: Callable[[T], None], value: T) -> None:

@@ -13,7 +13,11 @@ _HURRIED_WORDS = 4
 # The first phrase may also end after so many words, if the next word is one of `_CONNECTORS`.
 _FIRST_PART_WORDS = 4
 _CONNECTORS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to|in|on|at|for|with|from|by|about|as)\s")
-_MAX_CHARS = 300
+# A phrase is one step of the voice, for which other calls may have to wait. So it is bounded by what is really spoken.
+_MAX_LETTERS = 300
+# A digit, a symbol, a capital that may be spelled, and a character of a script without an alphabet are each a word.
+_A_WORD = regex.compile(r"(?V1)[\p{N}\p{S}\p{Han}\p{Hangul}%&@/#§]|(?<=\p{Lu}\W?)\p{Lu}")
+_LETTERS_IN_A_WORD = 5
 
 # A space counts only once the next word has begun: a lower-case word shows that a dot did not end the sentence.
 # A script that has no spaces, or marks of its own, may break right after one of those.
@@ -52,12 +56,12 @@ class Phraser:
         return rest
 
     def _first_break(self) -> int | None:
-        text, last_gap = self._pending, None
-        for gap in _GAP.finditer(text, 0, _MAX_CHARS):
+        text, last_gap, room = self._pending, None, _room_in(self._pending)
+        for gap in _GAP.finditer(text, 0, room):
             if self._breaks(text[: gap.start()], gap[0], text[gap.end() :]):
                 return gap.start()
             last_gap = gap.start()
-        return (last_gap or _MAX_CHARS) if len(text) > _MAX_CHARS else None
+        return (last_gap or room) if len(text) > room else None
 
     def _breaks(self, before: str, gap: str, rest: str) -> bool:
         following = rest[0]
@@ -84,11 +88,21 @@ class Phraser:
         return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MAX_WORDS[self._past_first])
 
 
+def _room_in(text: str) -> int:
+    """How many characters from the beginning of a text may be in one phrase."""
+    room = _MAX_LETTERS
+    for word in _A_WORD.finditer(text, 0, room):
+        if word.end() > room - _LETTERS_IN_A_WORD + 1:
+            return min(word.start(), room)
+        room -= _LETTERS_IN_A_WORD - 1
+    return room
+
+
 def sentences(text: str) -> list[str]:
     """For a text that is all there: phrases joined again as far as the end of a sentence, which sounds better."""
     phraser, joined = Phraser(), [""]
     for phrase in (*phraser.feed(text), phraser.flush()):
-        is_whole = ends_sentence(joined[-1]) or "\n" in phrase[:3] or len(joined[-1] + phrase) > _MAX_CHARS
+        is_whole = ends_sentence(joined[-1]) or "\n" in phrase[:3] or len(both := joined[-1] + phrase) > _room_in(both)
         joined[-1:] = [joined[-1], phrase] if is_whole else [joined[-1] + phrase]
     return [sentence for sentence in joined if sentence]
 

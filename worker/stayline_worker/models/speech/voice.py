@@ -1,6 +1,7 @@
 """One of Piper's voices. Everything here blocks."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from stayline_worker.models.speech.speakable import speakable
 # Each sentence is scaled to this peak. At full range, resampling would clip it.
 _VOLUME = 0.8
 _SENTENCE_PAUSE_MS = 150
+# The model's memory grows faster than the length of what it says at once.
+_MAX_PHONEMES = 200
 
 
 class _Sentence(NamedTuple):
@@ -26,6 +29,18 @@ class _Sentence(NamedTuple):
     phrase: int
     speed: float
     ids: list[int]
+
+
+def _pieces(phonemes: list[str], most: int) -> Iterator[list[str]]:
+    """Cut a sentence that is too long into about equal pieces, each after a clause or a word if that can be."""
+    while len(phonemes) > most:
+        even = math.ceil(len(phonemes) / math.ceil(len(phonemes) / most))
+        spaces = (index for index in range(even // 2, most) if phonemes[index] == " ")
+        cut = min(spaces, key=lambda index: (phonemes[index - 1] not in ",;:", abs(index - even)), default=even)
+        yield phonemes[:cut]
+        phonemes = phonemes[cut + (phonemes[cut] == " ") :]
+    if phonemes:
+        yield phonemes
 
 
 class Voice:
@@ -52,7 +67,8 @@ class Voice:
         sentences = [
             _Sentence(index, speed, self._piper.phonemes_to_ids(phonemes))
             for index, (text, (_, speed)) in enumerate(zip(texts, phrases, strict=True))
-            for phonemes in filter(None, self._piper.phonemize(text) if text else ())
+            for sentence in (self._piper.phonemize(text) if text else ())
+            for phonemes in _pieces(sentence, int(_MAX_PHONEMES * min(speed, 1)))
         ]
         if self._can_batch and len(phrases) > 1:
             speeds = {each.speed for each in sentences}

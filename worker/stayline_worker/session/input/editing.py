@@ -88,7 +88,7 @@ class Editing:
         target = config.output_format if item.role == "assistant" else config.input_format()
         return pcm if command.guest else formats.convert(pcm, formats.NATIVE, target)
 
-    def delete(self, item_id: str) -> None:
+    def delete(self, item_id: str, *, by_client: bool = True) -> None:
         state = self._data.state
         item = self._conversation.get(item_id)
         if state.response and state.response.item_id == item_id:
@@ -96,13 +96,14 @@ class Editing:
         self._responses.forget_item(item_id)
         self._conversation.remove(item_id)
         self._data.held_turns.drop(item_id)
-        self._data.emit(events.ItemDeleted(item))
+        self._data.emit(events.ItemDeleted(item, by_client))
 
     def make_room(self) -> None:
         """Delete the oldest items until the conversation is within its limits."""
         while self._conversation.overfull:
             response = self._data.state.response
-            self.delete(next(item.id for item in self._conversation if not response or item.id != response.item_id))
+            oldest = next(item for item in self._conversation if not response or item.id != response.item_id)
+            self.delete(oldest.id, by_client=False)
 
     def truncate(self, item_id: str, audio_end_ms: int) -> None:
         self._conversation.get(item_id)

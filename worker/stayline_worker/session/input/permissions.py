@@ -1,4 +1,4 @@
-"""What a caller may still do when the session is locked, or is about to be hung up."""
+"""What a caller may do: with the tool servers, in a session that is locked, and in one that is about to be hung up."""
 
 from itertools import islice
 
@@ -8,6 +8,7 @@ from stayline.domain import commands
 from stayline.domain.errors import Refusal
 from stayline.domain.items import Message
 from stayline.domain.locking import is_private, only_formats
+from stayline.domain.tool_rights import limit_caller
 from stayline_worker.session.output import heard
 from stayline_worker.session.state.data import SessionData
 
@@ -20,7 +21,7 @@ def permitted(data: SessionData, command: commands.Command) -> commands.Command:
     if data.state.hangup_by_ms and isinstance(command, commands.CreateResponse):
         raise Refusal("call_ending", "The call is being hung up.")
     if not data.config.locked:
-        return command
+        return _with_own_tools(data, command)
     match command:
         case commands.UpdateSession(patch):
             return replace(command, patch=only_formats(patch))
@@ -48,6 +49,15 @@ def permitted(data: SessionData, command: commands.Command) -> commands.Command:
             | commands.AckPlayback(truncate=True)
         ) if heard.is_uninterruptible(data):
             raise _locked("interrupt this response", None)
+    return command
+
+
+def _with_own_tools(data: SessionData, command: commands.Command) -> commands.Command:
+    match command:
+        case commands.UpdateSession(patch):
+            return replace(command, patch=limit_caller(patch, data.config.tool_rights, data.config))
+        case commands.CreateResponse(overrides):
+            return replace(command, overrides=limit_caller(overrides, data.config.tool_rights, data.config))
     return command
 
 

@@ -234,6 +234,7 @@ class Turns:
     def _note_speech(self, item_id: str, samples: int, silence: int, began_ago: int) -> None:
         data = self._data
         position = data.recorder.position_before_end(began_ago) if data.recorder else None
+        data.closing_silence_ms = silence // SAMPLES_PER_MS
         data.facts.append(
             CallerSpoke(data.now_ms, item_id, samples // SAMPLES_PER_MS, silence // SAMPLES_PER_MS, position)
         )

@@ -49,8 +49,8 @@ def unseen(data: SessionData, seen_id: str | None) -> list[Item]:
 def as_input(items: Iterable[Item]) -> list[Json]:
     """The backend knows its own answers."""
     messages = (item for item in items if isinstance(item, Message) and not item.is_filler and item.cue != "result")
-    shown = (each for each in messages if each.text and not (each.role == "system" and each.cue == "commentary"))
-    return [{"type": "message", "role": each.role, "content": each.text} for each in shown]
+    shown = (each for each in messages if each.own_text and not (each.role == "system" and each.cue == "commentary"))
+    return [{"type": "message", "role": each.role, "content": each.own_text} for each in shown]
 
 
 def extend(data: SessionData, items: Sequence[Json]) -> None:

@@ -42,6 +42,7 @@ def emit(
     live_ms = data.input_ms if settings.config.live else 0
     progress, in_history = heard.progress(data, response.item_id), heard.in_history(data, response.item_id)
     done = events.ResponseDone(response.id, settings, status, tuple(output), response.usage, progress, in_history)
+    done = replace(done, dropped_messages=response.dropped_messages)
     data.emit(replace(done, reason=reason, problem=problem, stage_metrics=response.stage_metrics, input_ms=live_ms))
     return output
 

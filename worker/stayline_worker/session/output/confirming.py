@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stayline.domain.items import Message, item_id_of
+from stayline.domain.items import KEYPAD_PREFIX, Message, item_id_of
 from stayline.values.answers import Answer, answer_in
 from stayline_worker.confirmation import repair
 from stayline_worker.session.output import delegation_policy, heard
@@ -15,7 +15,7 @@ from stayline_worker.session.state.phases import PendingPhase
 from stayline_worker.session.state.response import Response
 from stayline_worker.session.state.snapshot import PendingCall
 
-KEYS = "(Pressed on the keypad: {})"
+KEYS = KEYPAD_PREFIX + "{})"
 _PRESSED = re.compile(re.escape(KEYS).replace(r"\{\}", r"(\S+)"))
 _ANSWER_BY_KEY = {"1": Answer.YES, "2": Answer.NO, "*": Answer.REPEAT}
 # A caller who has said nothing for this long after a question is asked again.

@@ -20,7 +20,7 @@ from stayline.domain.validation import Json, shorten
 from stayline.values.calendar import now_by
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.needs import RunJob
-from stayline_worker.session.output import backend_input, confirming, cues, pending_call
+from stayline_worker.session.output import backend_input, confirming, cues, fillers, pending_call
 from stayline_worker.session.output.delegation_policy import is_busy, is_job, takes_every_turn
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Cue, Work
@@ -28,6 +28,9 @@ from stayline_worker.session.state.snapshot import Cue, Work
 _HOLDING_PHRASE, _APOLOGY = "One moment.", "Sorry, that did not work."
 _HELD = "Not done yet: the caller has to confirm the details first."
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_UNAPPROVED = Problem(
+    "approval_required", "Only a Live session can approve a backend's MCP call. Set its 'require_approval' to 'never'."
+)
 _CALLS = ("function_call", "custom_tool_call")
 
 
@@ -54,7 +57,7 @@ def begin(data: SessionData, response_id: str, *, has_spoken: bool) -> None:
     else:
         _open(data, response_id)
         if config.capabilities.speaks_verbatim and not has_spoken:
-            text = config.holding_phrase.text if config.holding_phrase else _HOLDING_PHRASE
+            text = holding.text if (holding := fillers.holding_phrase(data)) else _HOLDING_PHRASE
             cues.add(data, Cue("holding", text, data.now_ms + (config.delegation.acknowledgement_delay_ms or 0)))
 
 
@@ -125,6 +128,8 @@ def check_is_job(data: SessionData) -> None:
 
 def queue(data: SessionData, item: Json) -> None:
     queued = (*data.notes.work.queued, item)
+    if item["type"] == "mcp_approval_request":
+        raise Refusal("invalid_value", "Only the backend can ask for an approval.", "item.type")
     if item["type"].endswith("_output") and item["call_id"] not in _unanswered(data):
         message = f"No call '{shorten(item['call_id'])}' of the backend's awaits an output."
         raise Refusal("invalid_tool_call_id", message, "item.call_id")
@@ -167,6 +172,7 @@ def request(data: SessionData, _: RunJob) -> Json:
     """A request of the Responses API, with the fields of `DelegatingCall`."""
     now = now_by(data.config.clock, data.notes.runtime)
     ours: Json = {"check_arguments": data.config.check_arguments, "now": now and now.isoformat()}
+    ours["tool_servers"] = data.config.tool_rights.labels
     ours |= {"is_spoken": confirming.is_spoken(data), "confirm": backend_input.confirm_by_name(data.config)}
     return data.notes.work.request | {"input": list(data.notes.backend_input)} | ours
 
@@ -216,6 +222,9 @@ def _end_round(data: SessionData, response: Json, held: list[HeldCall]) -> None:
         _go_on(data)
         if not is_busy(data):  # If it is, the caller has said more, and the backend will write its calls anew.
             pending_call.propose(data, held, is_delegated=True)
+    elif not data.config.live and any(each["type"] == "mcp_approval_request" for each in output):
+        data.emit(events.Error(_UNAPPROVED, to=events.GUESTS))
+        _fail(data, _UNAPPROVED.message, was_refused=False)
     elif data.notes.work.calls:
         _await_outputs(data, [each for each in output if _is_call(each)])
     else:
@@ -245,7 +254,7 @@ def _fail(data: SessionData, message: str, *, was_refused: bool) -> None:
     if was_refused:
         backend_input.forget_last_turn(data)
     if data.config.capabilities.speaks_verbatim:
-        cues.add(data, Cue("result", data.config.apology or _APOLOGY))
+        cues.add(data, Cue("result", fillers.apology(data) or _APOLOGY))
     _go_on(data)
 
 

@@ -61,7 +61,9 @@ def receive_listing(data: SessionData, need: ListTools, result: Sequence[Json] |
         limit = f"{MAX_TOOLS} tools or {MAX_FREE_JSON_BYTES // KIB} KiB"
         problem, tools = Problem("invalid_value", f"The server has over {limit}: set 'allowed_tools'."), ()
     data.notes.listings[index] = replace(listing, tools=tools, failed=problem is not None)
-    item = McpListing(need.item_id, need.server_label, tools, problem.message if problem else None)
+    item = McpListing(
+        need.item_id, need.server_label, tuple(map(served_tools.as_listed, tools)), problem.message if problem else None
+    )
     is_kept = item.id in data.conversation
     if is_kept:
         data.conversation.replace(item)

@@ -102,7 +102,7 @@ def drop_current(data: SessionData) -> list[HeldCall]:
 def is_undecided(data: SessionData, response: Response) -> bool:
     """Whether `read_backs.step_for` has yet to look at this response."""
     pending, settings = data.notes.pending, data.notes.responses[response.id]
-    if pending is None or response.out_of_band or response.has_message or pending.response_id == response.id:
+    if pending is None or response.out_of_band or response.has_words or pending.response_id == response.id:
         return False
     return not (
         settings.verbatim or settings.cue or settings.context is not None or settings.config.tool_choice == "none"

@@ -59,7 +59,7 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
                 messages.append(Message("assistant", _AT_WORK))
             case items.Message(is_filler=False):
                 typed = "\n".join(part.text for part in item.content if isinstance(part, items.Text))
-                messages.append(Message(item.role, item.text, (audio or {}).get(item.id, b""), typed=typed))
+                messages.append(Message(item.role, item.own_text, (audio or {}).get(item.id, b""), typed=typed))
             case FunctionOutput():
                 messages.append(Message("tool", item.output, call_id=item.call_id))
             case FunctionCall():
@@ -79,7 +79,7 @@ def last_question(data: SessionData) -> str:
     """The last sentence of the assistant's last message that asks for something, if there is one."""
     said = (item for item in reversed(data.conversation) if isinstance(item, items.Message))
     last = next((item for item in said if item.role == "assistant" and not item.is_filler), None)
-    text = last.text[-_MAX_QUESTION_CHARS:].strip() if last else ""
+    text = last.own_text[-_MAX_QUESTION_CHARS:].strip() if last else ""
     return next(filter(_REQUEST.search, reversed(_SENTENCE_GAP.split(text))), "")
 
 

@@ -33,7 +33,7 @@ def awaits_step(data: SessionData, need: Respond) -> bool:
 
 def is_backends(data: SessionData, need: Respond) -> bool:
     response = response_of(data, need) if data.config.delegation else None
-    if response is None or response.out_of_band or response.has_message:
+    if response is None or response.out_of_band or response.has_words:
         return False
     return delegation_policy.takes_over(data, response, data.notes.responses[response.id])
 
@@ -76,7 +76,7 @@ def request(data: SessionData, need: Respond) -> Request:
         config=settings.config if response.out_of_band else offered,
         messages=messages,
         spoken_text=speaking.text_so_far(data, response),
-        spoken_samples=response.sent_samples,
+        spoken_samples=response.sent_samples - response.filler_samples,
         after_silence=settings.after_silence,
         after_interruption=settings.after_interruption,
         response_id=response.id,

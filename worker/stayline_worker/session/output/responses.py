@@ -35,6 +35,7 @@ from stayline_worker.session.output import (
     requests,
     speaking,
 )
+from stayline_worker.session.output.stalls import Stalls
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.response import Response
@@ -52,6 +53,7 @@ class Responses:
     def __init__(self, data: SessionData) -> None:
         self._data = data
         self._state = data.state
+        self.stalls = Stalls(data)
 
     def _settings(self, response: Response) -> ResponseConfig:
         return self._data.notes.responses[response.id]
@@ -63,7 +65,7 @@ class Responses:
         if not settings.out_of_band:
             if filler := state.response:
                 self.end(filler, "incomplete" if filler.has_message else "cancelled", answers=False)
-            fillers.stop_waiting(data)
+            fillers.stop_waiting(data, settings)
             mcp.update_listings(data, settings.config)
         # Exact words answer no turn, and so wait for no transcript.
         after_id, last_turn = data.conversation.last_id, 0 if settings.verbatim else state.caller_turns
@@ -104,8 +106,8 @@ class Responses:
         if self._state.response:
             self._state.answer_due = True
         elif self._data.config.kind == "realtime" and not self._state.hangup_by_ms:
-            config = self._data.config
-            self.start(ResponseConfig(config, after_silence=after_silence, after_interruption=after_interruption))
+            settings = ResponseConfig(self._data.config, after_silence=after_silence, is_automatic=True)
+            self.start(replace(settings, after_interruption=after_interruption))
 
     def forget_due_answer(self) -> None:
         self._state.answer_due = False
@@ -152,16 +154,17 @@ class Responses:
         mcp.forget_item(self._data, item_id)
 
     def deadline_ms(self) -> int | None:
-        response = self._state.response
-        deadlines = [response.held_until_ms] if response else [self._state.holding_due_ms, self._state.prompt_due_ms]
+        state = self._state
+        waits = [state.holding_due_ms, state.apology_due_ms, state.prompt_due_ms]
+        deadlines = [state.response.held_until_ms] if state.response else waits
         return min(filter(None, deadlines), default=None)
 
     def advance(self) -> None:
         data = self._data
         if 0 < (self.deadline_ms() or 0) <= data.now_ms:
             self._release_if_ready()
-            if holding_phrase := fillers.take_holding_phrase(data):
-                self.start(holding_phrase)
+            if filler := fillers.take_due(data):
+                self.start(filler)
         if confirming.take_due_prompt(data):
             is_backends = not confirming.awaits_answer(data)
             metadata = {"delegation": "result"} if is_backends else None
@@ -222,6 +225,8 @@ class Responses:
     def receive(self, need: Respond, result: Phrase | Notice | ReplyEnd) -> None:
         if (response := requests.response_of(self._data, need)) is None:
             return
+        if not response.out_of_band:
+            self.stalls.note_work(has_spoken=isinstance(result, Phrase) and bool(result.audio))
         match result:
             case Phrase():
                 if not speaking.add_phrase(self._data, response, result):
@@ -321,16 +326,16 @@ class Responses:
         state.model_turns += status in ("completed", "incomplete")
         data.held_turns.mark_answered(response.last_turn)
         data.held_turns.release_audio()
-        if calls:
-            fillers.start_waiting(data)
+        if calls or delegates:
+            fillers.start_waiting(data, holds=bool(calls))  # A delegation has a holding phrase of its own.
         if delegates:
             delegation.begin(data, response.id, has_spoken=response.has_message)
-        if afterword := phone_tools.afterword(settings.config, output, has_spoken=response.has_message):
+        if afterword := phone_tools.afterword(settings.config, output, has_spoken=response.has_words):
             self.start(ResponseConfig(afterword))
         elif state.answer_due and answers:
             state.answer_due = False
             self.answer()
-        elif status == "failed" and (apology := fillers.apology_for(data, settings)):
+        elif status == "failed" and (apology := fillers.apology_for(data, settings, problem)):
             self.start(apology)
 
 

@@ -24,12 +24,26 @@ _DELTA_MS = 200
 
 
 def text_so_far(data: SessionData, response: Response) -> str:
-    return _spoken_text(_message(data, response)) if response.has_message else ""
+    """The engine's own words, without any holding phrase."""
+    if not response.has_message:
+        return ""
+    item = _message(data, response)
+    return item.audio.without_fillers(_spoken_text(item)) if item.audio else item.text
+
+
+def add_holding_phrase(data: SessionData, response: Response, phrase: Phrase) -> None:
+    start = len(before := _spoken_text(_open_message(data, response)))
+    text = f" {phrase.text}" if before[-1:].strip() else f"{phrase.text} "
+    _speak(data, response, Phrase(text, phrase.audio))
+    response.filler_samples += len(phrase.audio) // SAMPLE_BYTES
+    item = _message(data, response)
+    assert item.audio
+    _keep(data, response, item.with_audio(fillers=(*item.audio.fillers, (start, start + len(text)))))
 
 
 def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
     """Return False, and add nothing, if the phrase would make the message too long."""
-    has_begun = response.has_message or response.usage.output_tokens
+    has_begun = response.has_words or response.usage.output_tokens
     if not has_begun and (phrase.usage.output_tokens or phrase.text or phrase.audio):
         data.facts.append(Milestone(data.now_ms, "first_token", response.id))
     settings = data.notes.responses[response.id]
@@ -47,6 +61,7 @@ def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
 
 
 def add_notice(data: SessionData, response: Response, notice: Notice) -> None:
+    response.dropped_messages = notice.dropped_messages or response.dropped_messages
     if notice.problem:
         data.emit(events.Error(notice.problem))
     with suppress(Refusal):  # What is too large or too deep to be stored and sent is left out.

@@ -60,6 +60,8 @@ class SessionData:
         self.tape = tape
         self.held_turns = HeldTurns(state, notes, tape)
         self.now_ms = now_ms
+        # The silence that ended the caller's last turn. It is not stored.
+        self.closing_silence_ms = 0
         self.recorder = Recorder(state) if state.recording else None
         # What has yet to be committed, and the notes as they last were.
         self.events: list[events.Event] = []

@@ -6,7 +6,7 @@ is laid end to end, with silence only where none can have been on its way. The a
 """
 
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
-from stayline.domain.facts import Played, Sound
+from stayline.domain.facts import Played, RecordingPaused, Sound
 from stayline_worker.session.state.snapshot import Playback, Recording, State
 
 # Less than this is jitter: it makes no gap in either voice.
@@ -41,10 +41,17 @@ class Recorder:
             recording.caller_end += gap
         if not self._heard:
             self._heard_from = recording.caller_end
-        self._heard += pcm
+        self._heard += bytes(len(pcm)) if recording.is_paused else pcm
         recording.caller_end += samples
         recording.lead += max(recording.caller_end - self._present(now_ms), 0)
         self._audio_ms, self._has_lost_audio = now_ms, False
+
+    def pause(self, is_paused: bool, now_ms: int) -> list[RecordingPaused]:
+        """The caller's audio is not stored meanwhile. The archive silences the assistant's, which is made early."""
+        if is_paused == self._recording.is_paused:
+            return []
+        self._recording.is_paused = is_paused
+        return [RecordingPaused(now_ms, is_paused, self._present(now_ms))]
 
     def note_stall(self) -> None:
         self._audio_ms = self._behind_since_ms = None

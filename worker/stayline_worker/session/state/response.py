@@ -25,12 +25,20 @@ class Response(Struct, omit_defaults=True, dict=True):
     conversion: Conversion = Conversion()
     usage: Usage = Usage()
     stage_metrics: dict[str, Any] | None = None
+    # Those of its samples that are holding phrases.
+    filler_samples: int = 0
+    dropped_messages: int = 0
     # Not a stored field: a response that has ended is dropped from the state.
     _ended = False
 
     @property
     def item_id(self) -> str:
         return item_id_of(self.id)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether it has said anything but holding phrases."""
+        return self.has_message and not 0 < self.filler_samples == self.sent_samples
 
     @property
     def phase(self) -> ResponsePhase:

@@ -99,6 +99,7 @@ class Recording(Struct, array_like=True):
     lead: int = 0
     # The item, the offset into it, and the age in samples at which playback would go on without a break.
     unbroken: tuple[str, int, int] = ("", 0, 0)
+    is_paused: bool = False
 
 
 class State(Struct):
@@ -124,8 +125,9 @@ class State(Struct):
     signalled: TurnState | None = None
     recorded_samples: int = 0
     stale_output_dropped: int = 0
-    # When the holding phrase is said, if a tool has not answered by then.
+    # When the holding phrase and the apology are said, if a tool has not answered by then.
     holding_due_ms: int = 0
+    apology_due_ms: int = 0
     # Whether a sideband has ever joined, and whether one wants both voices.
     has_guests: bool = False
     listened: bool = False

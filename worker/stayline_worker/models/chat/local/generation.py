@@ -1,5 +1,6 @@
 """A loaded checkpoint writes a reply one token a step, so that many replies can take turns. Everything here blocks."""
 
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from transformers import AutoConfig, AutoProcessor, AutoTokenizer
 
 from stayline.domain.validation import Json
-from stayline_worker.models.chat import tagged_calls
+from stayline_worker.models.chat import tagged_calls, thoughts
 from stayline_worker.models.chat.clock import now_or_servers
 from stayline_worker.models.chat.local import network
 from stayline_worker.models.chat.local.choice import MAY_CALL, MUST_CALL, Choice
@@ -22,7 +23,9 @@ from stayline_worker.models.chat.model import MIN_LOGPROB, ChatRequest, Delta
 from stayline_worker.models.runtime.torch_runtime import Runtime
 from stayline_worker.text import Tokens
 
-_DEFAULT_CONTEXT_TOKENS = 4096
+log = logging.getLogger(__name__)
+
+_DEFAULT_CONTEXT_TOKENS = _MIN_CALL_TOKENS = 4096
 # For a request that sets no limit.
 _CALL_MAX_TOKENS, JOB_MAX_TOKENS = 1024, 4096
 # Fewer are read about as quickly as they are copied.
@@ -56,7 +59,8 @@ def _limits_on(runtime: Runtime) -> Limits:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
+    def __init__(self, folder: Path, runtime: Runtime, call_tokens: int | None = None) -> None:
+        """`call_tokens` is the operator's limit on a call's prompt."""
         self.tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         takes_images = hasattr(AutoConfig.from_pretrained(folder), "vision_config")
         processor = AutoProcessor.from_pretrained(folder) if takes_images else None  # type: ignore[no-untyped-call]
@@ -67,20 +71,45 @@ class Checkpoint:
         stops = generation.eos_token_id
         self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
         self.context_tokens: int = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
-        self.prompter = Prompter(self.tokenizer, self.context_tokens, processor)
+        call_tokens = call_tokens or _tokens_that_fit(config, self.limits.cache_bytes, 2 if runtime.on_gpu else 4)
+        self.prompter = Prompter(self.tokenizer, self.context_tokens, processor, call_tokens)
+        # A model's tags for its thoughts may be special tokens. Those must stay in its text, unlike all others.
+        special = (each for each in self.tokenizer.added_tokens_decoder.items() if each[1].special)
+        self.unspoken_tokens = {token for token, text in special if not thoughts.is_in_a_tag(str(text))}
         self.grammars = Grammars(self.tokenizer, self.network.vocabulary, sorted(self.stop_tokens))
 
     @torch.inference_mode()
-    def step_each(self, generations: Sequence["Generation"]) -> Sequence[str]:
-        """Take a step of each. Those that have one token to read share a forward pass, as do those that have a few."""
+    def step_each(self, generations: Sequence["Generation"]) -> Sequence[str | Exception]:
+        """Take a step of each. Those that have one token to read share a forward pass, as do those that have a few.
+
+        A step cannot be taken twice, so one reply's failure is returned in its place.
+        """
         by_cache = {each.cache: each for each in generations}
         unread = {each: tokens for each in by_cache.values() if (tokens := each.batchable_tokens())}
-        texts: dict[Generation, str] = {}
+        logits: dict[Generation, torch.Tensor] = {}
         for has_one in (True, False):
             if len(batch := [each for each, tokens in unread.items() if (len(tokens) == 1) == has_one]) > 1:
-                logits = PromptCache.feed_each([each.cache for each in batch], [unread[each] for each in batch])
-                texts |= {each: each.choose(own) for each, own in zip(batch, logits, strict=True)}
-        return [texts[each] if each in texts else each.step() for each in generations]
+                try:
+                    rows = PromptCache.feed_each([each.cache for each in batch], [unread[each] for each in batch])
+                    logits.update(zip(batch, rows, strict=True))
+                except Exception as error:
+                    log.warning("A shared step has failed with %s, so each reply takes its own", type(error).__name__)
+        return [_step(each, logits.get(each)) for each in generations]
+
+
+def _step(generation: "Generation", logits: torch.Tensor | None) -> str | Exception:
+    try:
+        return generation.step() if logits is None else generation.choose(logits)
+    except Exception as error:
+        return error
+
+
+def _tokens_that_fit(config: Any, cache_bytes: int, value_bytes: int) -> int:
+    """How long one prompt may be, for its keys and values to fit into the caches."""
+    heads = getattr(config, "num_attention_heads", 1)
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    values = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_width
+    return max(int(cache_bytes // (values * value_bytes)), _MIN_CALL_TOKENS)
 
 
 def _grounding_for(checkpoint: Checkpoint, request: ChatRequest) -> Grounding | None:
@@ -101,6 +130,7 @@ class Generation:
         call, prompter, tools = request.call, checkpoint.prompter, request.shown
         max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
         self._images: Json = {}
+        self.dropped_messages = 0
         self._choice: Choice | None = None
         self.grounding, offered, must_call = _grounding_for(checkpoint, request), request.offered, request.must_call
         if self.grounding:
@@ -112,7 +142,9 @@ class Generation:
             if tools:
                 tools = (choice := Choice(tools, prompter.encode_raw)).tools
                 self._choice = choice if request.may_call and not (must_call or request.said) else None
-            self._prompt = prompter.prompt(call.config.instructions, call.messages, tools, request.now)
+            self._prompt, self.dropped_messages = prompter.fitted(
+                call.config.instructions, call.messages, tools, request.now
+            )
         else:
             self._prompt, self._images = prompter.whole_prompt(request, tools, max_tokens)
         self._max_tokens = min(max_tokens, checkpoint.context_tokens - len(self._prompt))
@@ -259,4 +291,7 @@ class Generation:
         self._reply += self._checkpoint.prompter.encode_raw(markup)
 
     def _text(self) -> str:
-        return str(self._checkpoint.tokenizer.decode(self._reply, skip_special_tokens=True))
+        checkpoint = self._checkpoint
+        return str(
+            checkpoint.tokenizer.decode([token for token in self._reply if token not in checkpoint.unspoken_tokens])
+        )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stayline.responses_api.messages import has_images
-from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Request
+from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Notice, Request
 from stayline_worker.models.chat.local.end_of_turn import TextTurnModel
 from stayline_worker.models.chat.local.generation import JOB_MAX_TOKENS, Checkpoint, Generation
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest
@@ -60,7 +60,7 @@ class LocalChat:
 
     def _load(self, folder: Path) -> Checkpoint:
         """Also take one step: the first is slow, and a model that cannot run should fail at startup."""
-        checkpoint = self._scheduler.load(partial(Checkpoint, folder, self._runtime))
+        checkpoint = self._scheduler.load(partial(Checkpoint, folder, self._runtime, self._options.llm_context))
         Generation(checkpoint, ChatRequest.for_call(Request(Config(""), [Message("user", "Hello.")]))).step()
         return checkpoint
 
@@ -92,7 +92,10 @@ class LocalChat:
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         checkpoint, call = self._checkpoint_for(request), request.call
         run = self._long_steps.run if has_images(request.messages) else partial(self._run, call=call)
-        generation, think_tags = await run(partial(Generation, checkpoint, request)), ThinkTagSplitter()
+        generation = await run(partial(Generation, checkpoint, request))
+        think_tags = ThinkTagSplitter(is_spoken=call is not None)
+        if generation.dropped_messages and request.is_urgent:
+            yield Notice(dropped_messages=generation.dropped_messages)
         yield generation.delta("")
         parser = ToolCallParser(request.offered, parallel=request.parallel_calls)
         step_beside_others = partial(self._scheduler.run_batched, checkpoint.step_each, batch=checkpoint.limits.batch)

@@ -24,9 +24,6 @@ _TOOL_RULES = (
     "Only a tool call does anything. As soon as the user has given all that the right tool needs, call it. "
     "Until then, ask for what is missing. Never make up a value or a result."
 )
-# A longer prompt slows every token, and must all be read again after a takeover. So a call's older turns get only what
-# its instructions leave of the first of these, though never less than the second.
-_USUAL_PROMPT_TOKENS, _MIN_HISTORY_TOKENS = 2048, 512
 _MIN_REPLY_TOKENS = 128
 # What a chat template adds around each message, at most.
 _TOKENS_PER_MESSAGE = 8
@@ -43,10 +40,15 @@ class Encoded(NamedTuple):
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, context_tokens: int, processor: Any = None) -> None:
-        """Only a model that takes images has a `processor`, whose template is then the one that counts."""
+    def __init__(
+        self, tokenizer: Any, context_tokens: int, processor: Any = None, call_tokens: int | None = None
+    ) -> None:
+        """Only a model that takes images has a `processor`, whose template is then the one that counts.
+
+        A call's older turns get no more of the context than `call_tokens`.
+        """
         self._tokenizer, self._processor = tokenizer, processor
-        self._context_tokens = context_tokens
+        self._context_tokens, self._call_tokens = context_tokens, min(call_tokens or context_tokens, context_tokens)
         self._templater = processor or tokenizer
         if not self._templater.chat_template:
             raise ValueError("it has no chat template, so it is not an instruction-tuned model")
@@ -89,7 +91,12 @@ class Prompter:
     def prompt(
         self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool] = (), now: datetime | None = None
     ) -> list[int]:
-        """A call's prompt. Only old turns are ever left out: if the rest does not fit, raise `Refusal`."""
+        return self.fitted(instructions, messages, tools, now)[0]
+
+    def fitted(
+        self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool], now: datetime | None
+    ) -> tuple[list[int], int]:
+        """A call's prompt, and how many old messages it leaves out. If the rest does not fit, raise `Refusal`."""
         rules_for_tools = [Message("system", _TOOL_RULES)] if tools else []
         messages = [Message("system", instructions or DEFAULT_INSTRUCTIONS), *rules_for_tools, *messages]
         turns = [index for index, message in enumerate(messages) if message.role != "system"]
@@ -99,19 +106,20 @@ class Prompter:
             shown = [message for index, message in enumerate(messages) if index >= start or message.role == "system"]
             return self._render(as_chat(shown), tools, now).tokens
 
+        room = self._call_tokens - 2 * _MIN_REPLY_TOKENS
+        is_short = sum(len(message.text) for message in messages) < room * _MAX_CHARS_PER_TOKEN
+        if is_short and len(whole := rendered_from(0)) <= room * 7 // 8:
+            return whole, 0
         if (needed := len(least := rendered_from(start))) > self._context_tokens - _MIN_REPLY_TOKENS:
             raise self._too_long("The instructions, the tools and the last turn", needed)
-        rules = sum(self._cost(message) for message in messages if message.role == "system")
-        budget = max(min(_USUAL_PROMPT_TOKENS, self._context_tokens // 2) - rules, _MIN_HISTORY_TOKENS)
-        room = budget - sum(self._cost(messages[index]) for index in turns if index >= start)
-        room = min(room, self._context_tokens - 2 * _MIN_REPLY_TOKENS - needed)
+        budget, room = max(room - len(rendered_from(len(messages))), 1), room - needed
         newest = start
         for index in reversed(turns[self._steady_start([messages[index] for index in turns], budget) :]):
             if index < newest:
                 if (room := room - self._cost(messages[index])) < 0:
                     break
                 start = index
-        return least if start == newest else rendered_from(start)
+        return least if start == newest else rendered_from(start), sum(index < start for index in turns)
 
     def agents_part(
         self, prompt: list[int], instructions: str, tools: Sequence[Tool], now: datetime | None
@@ -170,8 +178,8 @@ class Prompter:
         text = self._templater.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **settings)
         for form in self._date_forms if now else ():
             text = text.replace(datetime.now().strftime(form), f"{now:{form}}", 1)
-        if thoughts.opens_thoughts(text):
-            text += f"\n{thoughts.CLOSE}\n\n"
+        if closing := thoughts.closing_for(text):
+            text += f"\n{closing}\n\n"
         if pictures:
             return Encoded(*images.encode(self._processor, text, pictures))
         return Encoded(self.encode_raw(text), {})

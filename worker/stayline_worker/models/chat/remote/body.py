@@ -4,41 +4,38 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 from stayline.domain.validation import Json
+from stayline.responses_api.offer import Sampling
 from stayline_worker.engine import NamedTool
 from stayline_worker.models.chat.history import as_chat, in_strict_order
 from stayline_worker.models.chat.model import ChatRequest
 from stayline_worker.models.chat.remote.server import ChatServer
 from stayline_worker.models.chat.remote.shrinking import shrinking
 
-# The keys of a call's `extra_body` that are not passed on.
-_WITHHELD = frozenset(
+# The keys of a call's `extra_body` that are passed on: those that steer the sampling of its own reply. Others could
+# rewrite the prompt, jump the queue, or have the server contact a host, and servers keep adding more.
+_PASSED_ON = frozenset(
     {
-        # Settings of the session itself, as is every key with one of the prefixes below.
-        *("auto_response", "full_duplex", "native_duplex", "minicpmo45_native_duplex"),
-        *("playback_commit_policy", "use_tts_template", "force_listen_count"),
-        # What we set ourselves, and rely on.
-        *("model", "messages", "stream", "stream_options", "n", "tools", "tool_choice", "modalities", "request_id"),
-        *("continue_final_message", "add_generation_prompt", "echo", "use_beam_search"),
-        # With these a client could rewrite the prompt, jump the queue, or have the server contact a host of its choice.
-        *("chat_template", "chat_template_kwargs", "documents", "priority", "kv_transfer_params", "ec_transfer_params"),
-        *("vllm_xargs", "logits_processors", "mm_processor_kwargs", "media_io_kwargs", "lora", "extra_body"),
-        *("mm_payload", "session_id"),
-        # This one makes the reply far larger, with data that no caller is shown.
-        "prompt_logprobs",
+        *Sampling.__struct_fields__,
+        *("typical_p", "top_a", "repeat_penalty", "repeat_last_n", "length_penalty", "stop_token_ids", "bad_words"),
+        *("logit_bias", "max_tokens", "max_completion_tokens", "reasoning_effort", "verbosity", "response_format"),
     }
 )
-_WITHHELD_PREFIXES = ("realtime_", "overlap_", "duplex_", "return_")
 
 
-def bodies(server: ChatServer, request: ChatRequest) -> Iterator[Json]:
-    """Yield the bodies to try in turn, for as long as the server answers that its context is too small."""
+def bodies(server: ChatServer, request: ChatRequest) -> Iterator[tuple[Json, int]]:
+    """Yield the bodies to try in turn, for as long as the server answers that its context is too small.
+
+    With each comes the number of old messages that it leaves out.
+    """
     call = request.call
-    for messages in map(as_chat, shrinking(call, server.context_tokens)) if call else [request.messages]:
+    histories = shrinking(call, server.context_tokens) if call else ()
+    fitted = ((as_chat(shown), len(call.messages) + 1 - len(shown)) for shown in histories if call)
+    for messages, dropped in fitted if call else [(list(request.messages), 0)]:
         body = _body(server, request, messages)
         # Some servers refuse a limit that does not fit beside the prompt. Without one, they write what does fit.
         if "max_tokens" in body and not 0 < server.known_context_tokens <= (request.max_tokens or 0):
-            yield body
-        yield {name: value for name, value in body.items() if name != "max_tokens"}
+            yield body, dropped
+        yield {name: value for name, value in body.items() if name != "max_tokens"}, dropped
 
 
 def continues(server: ChatServer, request: ChatRequest) -> bool:
@@ -61,7 +58,7 @@ def _body(server: ChatServer, request: ChatRequest, messages: Sequence[Json]) ->
     }
     body: Json = {name: value for name, value in optional.items() if value is not None} | dict(request.sampling)
     for name, value in request.call.config.extra_body.items() if request.call else ():
-        if name not in _WITHHELD and not name.startswith(_WITHHELD_PREFIXES):
+        if name in _PASSED_ON or name in server.extra_body_keys:
             body[name] = value
     if request.top_logprobs is not None:
         body |= {"logprobs": True, "top_logprobs": request.top_logprobs}

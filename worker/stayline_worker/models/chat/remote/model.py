@@ -7,10 +7,12 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
+import orjson
+
 from stayline.domain.limits import ENGINE_WAIT_S
 from stayline.domain.validation import Json
 from stayline.responses_api.messages import has_images
-from stayline_worker.engine import EngineOptions, Notice, Refusal, StartupError
+from stayline_worker.engine import EngineError, EngineOptions, Notice, Refusal, StartupError
 from stayline_worker.models.chat.model import ChatEvent, ChatRequest, Delta, Diverged
 from stayline_worker.models.chat.remote import prompted_tools
 from stayline_worker.models.chat.remote.body import bodies, continues
@@ -29,6 +31,8 @@ _Failure = Refusal | BackendError
 # For all tries together, up to the first token. A job's prompt may be long, and may queue at the server.
 _CALL_WAIT_S, _JOB_WAIT_S = ENGINE_WAIT_S - 5, 300.0
 _MAX_HELD_NOTICES = 64
+_TRIAL_QUESTION, _TRIAL_TOKENS, _TRIAL_WAIT_S = "What is 17 times 3? Answer with the number alone.", 1024, 5.0
+_MOST_CHARS_PER_TOKEN = 5
 # The Responses API's names for the fields of a chat request, where they differ.
 _JOB_PARAMS = {
     "messages": "input",
@@ -49,6 +53,21 @@ class RemoteChat:
     async def start(self) -> None:
         await self._server.probe()
         self.name = self._server.model
+        if self._server.is_up and self._server.opens_thoughts is None:
+            self._trial = asyncio.create_task(self._try_a_reply())
+            await asyncio.wait([self._trial], timeout=_TRIAL_WAIT_S)
+
+    async def _try_a_reply(self) -> None:
+        """Until one reply has shown whether the model begins with thoughts, each is held back to its end.
+
+        So that no caller has to wait for that, the first is our own. It goes on while the server loads its model.
+        """
+        request = ChatRequest("", [{"role": "user", "content": _TRIAL_QUESTION}], max_tokens=_TRIAL_TOKENS)
+        with contextlib.suppress(EngineError, Refusal):
+            async with aclosing(self._events(request)) as events:
+                async for _ in events:
+                    if self._server.opens_thoughts is not None:
+                        return
 
     @property
     def is_vllm(self) -> bool:
@@ -60,11 +79,12 @@ class RemoteChat:
     async def count_tokens(self, request: ChatRequest) -> int:
         if has_images(request.messages):
             return 0  # Only the model's own processor knows how many tokens an image takes.
-        return await self._server.count_tokens(self._server.quirks.apply(next(bodies(self._server, request))))
+        return await self._server.count_tokens(self._server.quirks.apply(next(bodies(self._server, request))[0]))
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         with contextlib.suppress(StartupError):  # The request will meet the same fault, and tell the client.
             await self._server.probe()
+        await self._server.ask_for_context()
         if request.must_call and (not self._server.is_vllm or self._prompts_tools(request)):
             for event in await forced_call(self._reply, request):
                 yield event
@@ -104,9 +124,14 @@ class RemoteChat:
         """Return the events up to the model's first token, and the rest to come. Only until then do we ask again."""
         try:
             async with asyncio.timeout(_CALL_WAIT_S if request.is_urgent else _JOB_WAIT_S):
-                for body in bodies(self._server, request):
+                for body, dropped in bodies(self._server, request):
                     try:
-                        return await self._send(body, request)
+                        self._check_length(body)
+                        first, rest = await self._send(body, request)
+                        return [
+                            Notice(dropped_messages=dropped),
+                            *first,
+                        ] if dropped and request.is_urgent else first, rest
                     except BackendError as error:
                         failure = error if request.call else _for_job(error, body)
                         if error.problem.code != "context_length_exceeded":
@@ -116,6 +141,15 @@ class RemoteChat:
         except TimeoutError:
             failure = BackendError("backend_timeout", "The model's server did not answer in time.")
         raise failure
+
+    def _check_length(self, body: Json) -> None:
+        """Refuse on behalf of a server that would not. Without its tokenizer, that is only for what cannot fit."""
+        context, messages = self._server.known_context_tokens, body["messages"]
+        if self._server.cuts_prompts and context and not has_images(messages):
+            chars = len(orjson.dumps([[each["content"] for each in messages], body.get("tools")]))
+            if (tokens := int(chars / _MOST_CHARS_PER_TOKEN)) > context:
+                message = f"The prompt needs over {tokens} tokens, and the model's context has {context}."
+                raise BackendError("context_length_exceeded", message)
 
     async def _with_both_numbers(self, error: _Failure, body: Json, request: ChatRequest) -> _Failure:
         """vLLM stops counting where its context ends, so its refusal does not say how much is too much."""
@@ -147,7 +181,7 @@ class RemoteChat:
         server, held, done = self._server, list[ChatEvent](), False
         # A reply that goes on from some text, or that is kept to a format, has no thoughts.
         may_think = not (body.get("continue_final_message") or request.response_format)
-        reader = ReplyReader(request, opens_thoughts=may_think and server.opens_thoughts)
+        reader = ReplyReader(request, opens_thoughts=may_think and server.opens_thoughts is not False)
         headers = {"X-Request-Id": request.response_id} if request.response_id else {}
         # Ollama answers only once it has loaded the model, and stops loading if the request is aborted.
         exchange = server.endpoint.open("POST", "chat/completions", linger=server.is_ollama, json=body, headers=headers)
@@ -160,8 +194,7 @@ class RemoteChat:
                 else:
                     held += reader.feed(payload)
                     reader.begun |= len(held) >= _MAX_HELD_NOTICES
-                if reader.think_tags.closed_unopened:
-                    server.note_reply(closed_unopened_tag=True)
+                server.note_reply(reader.think_tags, is_whole=False)
                 if reader.over_limit:
                     break
                 if held and reader.begun:
@@ -170,8 +203,7 @@ class RemoteChat:
                     held = []
         if reader.finish_reason == "error" or not (done or reader.finish_reason):
             raise BackendError("backend_error", "The model's server broke off its reply.", transient=True)
-        if may_think and reader.finish_reason == "stop":
-            server.note_reply(closed_unopened_tag=reader.think_tags.closed_unopened)
+        server.note_reply(reader.think_tags, is_whole=may_think and reader.finish_reason in ("stop", "tool_calls"))
         yield held + reader.finish()
 
 

@@ -32,7 +32,7 @@ class ReplyReader:
         self._tool_calls = ToolCallBuilder()
         self._max_calls = None if request.parallel_calls else 1
         self._chunks_left = request.max_tokens or math.inf
-        self.think_tags = ThinkTagSplitter(opened=opens_thoughts)
+        self.think_tags = ThinkTagSplitter(opened=opens_thoughts, is_spoken=request.call is not None)
         self._conversion = Conversion()
         # The log probabilities of the text that `think_tags` is holding back.
         self._logprobs: list[Json] = []

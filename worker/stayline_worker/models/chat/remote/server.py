@@ -2,6 +2,9 @@
 
 import contextlib
 import logging
+import math
+import re
+import time
 from functools import cached_property
 
 import orjson
@@ -10,7 +13,7 @@ from stayline.domain.validation import Json
 from stayline_worker.engine import EngineOptions, StartupError
 from stayline_worker.models.chat.remote.fields import get, token_count
 from stayline_worker.models.chat.remote.quirks import Quirks
-from stayline_worker.models.chat.thoughts import opens_thoughts
+from stayline_worker.models.chat.thoughts import ThinkTagSplitter, closing_for
 from stayline_worker.models.runtime.backend_errors import BackendError
 from stayline_worker.models.runtime.endpoint import Endpoint
 from stayline_worker.text import FEATURES
@@ -21,6 +24,9 @@ log = logging.getLogger(__name__)
 _BASIC_FEATURES = frozenset({"tools", "tool_choice", "temperature", "top_p", "seed"})
 _DEFAULT_CONTEXT_TOKENS = 8192
 _TOKENIZE_WAIT_S = 10.0
+# What Ollama takes unless it is told otherwise, on all but a large GPU.
+_OLLAMA_CONTEXT_TOKENS = 4096
+_ASK_OLLAMA_EVERY_S = 60.0
 
 
 class ChatServer:
@@ -31,9 +37,13 @@ class ChatServer:
         self.quirks = Quirks()
         # False once it has refused a call's tools.
         self.takes_tools = True
-        # Whether the model's template opens a <think> tag, so that a reply begins with thoughts.
-        self.opens_thoughts = options.llm_thinking == "opened"
-        self._has_said_so = options.llm_thinking != "auto"
+        # Whether the model's template opens a tag for thoughts, with which a reply then begins. None if not known.
+        self.opens_thoughts = {"opened": True, "tagged": False}.get(options.llm_thinking)
+        self._has_said_so = self.opens_thoughts is not None
+        self.extra_body_keys = frozenset((options.llm_extra_body or "").replace(",", " ").split())
+        # The context with which Ollama has loaded the model, or would. 0 for any other server.
+        self._ollama_context = 0
+        self._ollama_asked_at = -math.inf
         self._options = options
         # The model's entry in the server's `/models`. None until the server is up.
         self._listing: Json | None = None
@@ -49,17 +59,57 @@ class ChatServer:
         if listed is None:
             return
         self.model = self.model or listed[0]["id"]
-        # llama.cpp serves its one model under any name, and Ollama adds ":latest".
-        named = (model for model in listed if model["id"].removesuffix(":latest") == self.model.removesuffix(":latest"))
+        # llama.cpp serves its one model under any name.
+        named = (model for model in listed if self._is_ours(model["id"]))
         self._listing = next(named, listed[0] if len(listed) == 1 else {})
-        if not self._has_said_so and opens_thoughts(await self._sample_prompt()):
-            self.opens_thoughts = self._has_said_so = True
+        if not self._has_said_so and (prompt := await self._sample_prompt()):
+            self.opens_thoughts, self._has_said_so = bool(closing_for(prompt)), True
 
-    def note_reply(self, *, closed_unopened_tag: bool) -> None:
-        """Where neither the operator nor the server has said whether replies begin with thoughts, expect the last."""
-        if not self._has_said_so and self.opens_thoughts != closed_unopened_tag:
-            log.info("The chat model's replies %s with thoughts", "begin" if closed_unopened_tag else "do not begin")
-            self.opens_thoughts = closed_unopened_tag
+    def note_reply(self, think_tags: ThinkTagSplitter, *, is_whole: bool) -> None:
+        """Where nobody has said how replies begin, learn it. One that begins with thoughts settles that for good."""
+        if self._has_said_so or self.opens_thoughts:
+            return
+        if think_tags.closed_unopened:
+            log.info("The chat model's replies begin with thoughts")
+            self.opens_thoughts = True
+        elif is_whole or think_tags.marks_thoughts:
+            self.opens_thoughts = False
+
+    async def ask_for_context(self) -> None:
+        """Ollama cuts a prompt to its context without a word, and has that context in no list of OpenAI's."""
+        if self._options.llm_context or time.monotonic() < self._ollama_asked_at + _ASK_OLLAMA_EVERY_S:
+            return
+        if not (self.is_ollama or self._is_third_partys_on_ollama):
+            return
+        loaded = (
+            each
+            for each in get(await self._ask_beside("api/ps"), "models", list)
+            if self._is_ours(get(each, "name", str))
+        )
+        if context := token_count(next(loaded, None), "context_length"):
+            self._ollama_context, self._ollama_asked_at = context, time.monotonic()
+        elif not self._ollama_context and (shown := await self._ask_beside("api/show", {"model": self.model})):
+            stated = re.search(r"(?m)^num_ctx\s+(\d{1,9})$", get(shown, "parameters", str))
+            self._ollama_context = int(stated[1]) if stated else _OLLAMA_CONTEXT_TOKENS
+        elif not self._ollama_context:
+            self._ollama_context, self._ollama_asked_at = _OLLAMA_CONTEXT_TOKENS * self.is_ollama, time.monotonic()
+
+    def _is_ours(self, name: str) -> bool:
+        """Ollama adds ":latest"."""
+        return name.removesuffix(":latest") == self.model.removesuffix(":latest")
+
+    @property
+    def _is_third_partys_on_ollama(self) -> bool:
+        return bool(re.fullmatch(rf"(.+/)?{re.escape(self._owner)}/[^/]+:[^/]+", get(self._listing, "id", str)))
+
+    @property
+    def cuts_prompts(self) -> bool:
+        """Whether it would cut a prompt that is too long, where others refuse it."""
+        return self.is_ollama or bool(self._ollama_context)
+
+    @property
+    def is_up(self) -> bool:
+        return self._listing is not None
 
     @property
     def _owner(self) -> str:
@@ -82,7 +132,7 @@ class ChatServer:
     def known_context_tokens(self) -> int:
         """0 if nobody has said."""
         listed = token_count(self._listing, "max_model_len") or token_count(get(self._listing, "meta", dict), "n_ctx")
-        return self._options.llm_context or listed
+        return self._options.llm_context or listed or self._ollama_context
 
     @property
     def context_tokens(self) -> int:
@@ -120,8 +170,10 @@ class ChatServer:
             return "".join(map(str, pieces)).replace("<0x0A>", "").rstrip("ĊĠ▁")
         return str(get(await self._ask_beside("apply-template", body), "prompt", str)) if self.is_llama_cpp else ""
 
-    async def _ask_beside(self, route: str, body: Json) -> object:
+    async def _ask_beside(self, route: str, body: Json | None = None) -> object:
         """Use a route that stands beside `/v1`. A proxy may hide it, so a failure only means that we do not know."""
         with contextlib.suppress(BackendError, orjson.JSONDecodeError):
+            if body is None:
+                return orjson.loads(await self.endpoint.get(f"../{route}", _TOKENIZE_WAIT_S))
             return orjson.loads(await self.endpoint.post(f"../{route}", _TOKENIZE_WAIT_S, json=body))
         return None

@@ -1,0 +1,78 @@
+"""A tenant: whoever owns some calls and responses, and what is set up for it."""
+
+import base64
+import binascii
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Self
+
+from stayline.runtime.urls import http_base
+from stayline_gateway.auth.credentials import digest
+
+Role = Literal["full", "read"]
+
+# A name goes into Redis keys, the archive's paths and logs.
+NAME = r"[a-z0-9][a-z0-9_.-]{0,62}"
+# On a gateway without keys, all clients are this one tenant.
+KEYLESS = "open"
+_SECRET_PREFIX = "whsec_"
+
+
+def id_of(key: str) -> str:
+    """A key's id is no secret. It is also the name of the tenant that a bare `--api-key` is."""
+    return digest(key)[:16]
+
+
+@dataclass(frozen=True, repr=False)
+class Webhook:
+    url: str
+    signing_keys: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, url: str, secrets: Sequence[str]) -> Self:
+        """Raise `ValueError`, with a message that quotes neither."""
+        try:
+            is_http = url.lower().startswith("http") and http_base(url)
+        except ValueError:
+            is_http = False
+        if not is_http:
+            raise ValueError("a webhook's URL looks like https://example.com/webhook")
+        return cls(url, tuple(map(_signing_key, secrets)))
+
+
+def _signing_key(secret: str) -> bytes:
+    """As the `openai` SDK reads a secret: base64 after the prefix, and otherwise the text itself."""
+    if not secret.startswith(_SECRET_PREFIX):
+        return secret.encode()
+    try:
+        if key := base64.b64decode(secret.removeprefix(_SECRET_PREFIX), validate=True):
+            return key
+    except binascii.Error:
+        pass
+    raise ValueError(f"after its {_SECRET_PREFIX}, a webhook's secret must be base64")
+
+
+@dataclass(frozen=True)
+class Tenant:
+    name: str
+    # The role of each of its keys, by the key's `digest`.
+    keys: Mapping[str, Role] = field(default_factory=dict)
+    # The ids of the keys that it has or has had. What those stored as bare keys is this tenant's now.
+    key_ids: tuple[str, ...] = ()
+    webhook: Webhook | None = None
+    # The labels of the operator's tool servers that it may use. None for all.
+    tool_servers: tuple[str, ...] | None = None
+    # The phone numbers that it answers, each `canonical`.
+    numbers: frozenset[str] = frozenset()
+    # The part of each model's slots that is kept free for it, from 0 to 1. None for the default.
+    share: float | None = None
+    max_calls: int | None = None
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """Every name under which something of its own may be stored. What is new goes under the first."""
+        return (self.name, *self.key_ids)
+
+    @property
+    def makes_calls(self) -> bool:
+        return "full" in self.keys.values() or bool(self.numbers)

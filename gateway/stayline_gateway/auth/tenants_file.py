@@ -1,0 +1,101 @@
+"""Reads the file of `--tenants`. docs/security.md describes it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from stayline.domain import phone_numbers
+from stayline.domain.limits import MAX_TENANT_KEYS, MAX_TENANTS
+from stayline.domain.validation import Name
+from stayline.files.typed import convert
+from stayline.files.yaml_file import YamlFile
+from stayline_gateway.auth.credentials import digest
+from stayline_gateway.auth.tenant import NAME, Role, Tenant, Webhook, id_of
+
+
+class _Key(Struct):
+    key: str
+    role: Role = "full"
+
+
+class _Webhook(Struct):
+    url: str
+    secret: Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(min_length=1)]
+
+
+class _Entry(Struct):
+    keys: Annotated[list[str | _Key], Meta(max_length=MAX_TENANT_KEYS)] = []
+    webhook: _Webhook | None = None
+    tool_servers: list[Name] | None = None
+    numbers: list[Name] = []
+    share: str | None = None
+    max_calls: Annotated[int, Meta(ge=1)] | None = None
+
+
+def read_tenants(path: Path) -> list[Tenant]:
+    """Raise `StartupError` with the line and the cause of the first mistake."""
+    file = YamlFile(path, has_secrets=True)
+    entries = convert(file, file.value, dict[str, Any])
+    if not 0 < len(entries) <= MAX_TENANTS:
+        file.fail("", f"There must be from 1 to {MAX_TENANTS} tenants")
+    reader = _Reader(file)
+    return [reader.tenant(name, entry) for name, entry in entries.items()]
+
+
+class _Reader:
+    def __init__(self, file: YamlFile) -> None:
+        self._file = file
+        # The tenant that has each name, key id and number so far.
+        self._owners: dict[tuple[str, str], str] = {}
+        self._percent_kept = 0.0
+
+    def tenant(self, written_name: str, given: Any) -> Tenant:
+        file, at, name = self._file, f".{written_name}", written_name.lower()
+        if not re.fullmatch(NAME, name):
+            file.fail(at, "A tenant's name has up to 63 of the letters a to z, digits, _ . and -")
+        if not isinstance(given, dict):
+            file.fail(at, "Each top-level name is a tenant, with its `keys` under it")
+        entry = convert(file, given, _Entry, at)
+        self._claim("id", name, name, at, "This name")
+        keys = {}
+        for index, each in enumerate(_Key(each) if isinstance(each, str) else each for each in entry.keys):
+            if not re.fullmatch("[!-~]+", each.key):
+                file.fail(f"{at}.keys[{index}]", "A key is ASCII without spaces. Several go in a list, as in [a, b]")
+            if id_of(each.key) != name:
+                self._claim("id", id_of(each.key), name, f"{at}.keys[{index}]", "This key")
+            keys[digest(each.key)] = each.role
+        for index, number in enumerate(entry.numbers):
+            if fault := phone_numbers.fault_of(number):
+                file.fail(f"{at}.numbers[{index}]", fault)
+            self._claim("number", phone_numbers.canonical(number), name, f"{at}.numbers[{index}]", "This number")
+        return Tenant(
+            name,
+            keys,
+            webhook=self._webhook(entry.webhook, f"{at}.webhook") if entry.webhook else None,
+            tool_servers=None if entry.tool_servers is None else tuple(entry.tool_servers),
+            numbers=frozenset(map(phone_numbers.canonical, entry.numbers)),
+            share=None if entry.share is None else self._share(entry.share, f"{at}.share"),
+            max_calls=entry.max_calls,
+        )
+
+    def _claim(self, kind: str, value: str, name: str, at: str, what: str) -> None:
+        if owner := self._owners.get((kind, value)):
+            self._file.fail(at, f"{what} is already that of the tenant `{owner}`")
+        self._owners[kind, value] = name
+
+    def _webhook(self, given: _Webhook, at: str) -> Webhook:
+        try:
+            return Webhook.of(given.url, given.secret)
+        except ValueError as error:
+            self._file.fail(at, f"This cannot be used: {error}")
+
+    def _share(self, written: str, at: str) -> float:
+        if not (match := re.fullmatch(r"([0-9]{1,3}(?:[.,][0-9]{1,6})?)\s*%", written.strip())):
+            self._file.fail(at, "A share looks like 25%")
+        percent = float(match[1].replace(",", "."))
+        self._percent_kept += percent
+        if round(self._percent_kept, 6) > 100:
+            self._file.fail(at, "With this one, the shares add up to over 100%")
+        return percent / 100

@@ -1,0 +1,156 @@
+"""Finds the numbers of payment cards, and their security codes, in what was typed, spoken or keyed."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from stayline.values.dictation import TIMES
+
+_UNITS = {word: str(n) for n, word in enumerate("zero one two three four five six seven eight nine".split())}  # noqa: SIM905
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_DIGITS_OF = _UNITS | {"oh": "0", "o": "0", "hundred": "00", "thousand": "000"}
+_DIGITS_OF |= {word: str(n) for n, word in enumerate(_TEENS.split(), 10)}
+_DIGITS_OF |= {word: f"{n}0" for n, word in enumerate(_TENS.split(), 2)}
+
+_GROUP = re.compile(
+    rf"(?i)(?:\b(?P<times>{'|'.join(TIMES)})[ -])?"
+    rf"(?:(?P<digits>\d+)|\b(?P<tens>{'|'.join(_TENS.split())})[ -](?P<unit>{'|'.join(list(_UNITS)[1:])})\b"
+    rf"|\b(?P<word>{'|'.join(_DIGITS_OF)})\b)"
+)
+_GAP = re.compile(r"(?i)(?:[\s,.;_/*#…\u200b\u2010-\u2015-]|\b(?:uh|um|er|dash|hyphen|space|and|then)\b){0,12}")
+
+# The issuers' prefixes, each with its lengths: Visa; Mastercard, Discover, JCB and others; American Express; Diners.
+_ISSUED = re.compile(r"4\d{12}(\d{3}){0,2}|(2[2-7]|35|5[0-8]|6\d|8[12])\d{14}(\d{3})?|3[47]\d{13}|3[0689]\d{12}")
+_PRINTED_GROUPS = ((4, 4, 4, 4), (4, 6, 5), (4, 6, 4), (4, 4, 4, 3), (4, 4, 4, 4, 3), (8, 8))
+# What may be keyed after a number in one go: nothing, or its expiry, or that and its code.
+_TRAILING_DIGITS = (0, 4, 7, 8)
+_ABOUT_A_CARD = re.compile(r"(?i)card(?!io|ig|ina|iff)|\b(?:visa|amex|pan)\b|tarjeta|karte|kaart|\bcart(?:e|a|ão)\b")
+_ABOUT_A_CODE = re.compile(r"(?i)(?<![a-z])(?:cv[vcn]2?|csc)(?![a-z])|security.?code|digits on the back")
+
+# Where a card is the subject, so many digits are a card's even if one was misheard or left out.
+_MIN_MISHEARD_DIGITS, _MAX_DIGITS = 12, 19
+# So many digits of a known card are no coincidence.
+_MIN_PART_DIGITS = 6
+# A turn that goes on with a number has at most so many other words. The keypad's own message has four.
+_MAX_OTHER_WORDS = 6
+_MAX_KNOWN_CARDS = 64
+
+
+class _Run(NamedTuple):
+    """Groups of digits that follow each other in a text."""
+
+    groups: list[str]
+    spans: list[tuple[int, int]]
+
+    @property
+    def digits(self) -> str:
+        return "".join(self.groups)
+
+
+def _runs_in(text: str) -> list[_Run]:
+    runs: list[_Run] = []
+    for match in _GROUP.finditer(text):
+        if not (runs and _GAP.fullmatch(text, runs[-1].spans[-1][1], match.start())):
+            runs.append(_Run([], []))
+        runs[-1].groups.append(_digits_of(match))
+        runs[-1].spans.append(match.span())
+    # A number with a plus is a phone's.
+    return [run for run in runs if not text.endswith("+", 0, run.spans[0][0]) or len(run.digits) > 15]
+
+
+def _digits_of(match: re.Match[str]) -> str:
+    if digits := match["digits"]:
+        digits = digits if digits.isascii() else "".join(str(int(each)) for each in digits)
+    elif match["tens"]:
+        digits = _DIGITS_OF.get(match["tens"].lower(), "0")[0] + _UNITS.get(match["unit"].lower(), "")
+    else:
+        digits = _DIGITS_OF.get(match["word"].lower(), "")
+    return digits[:1] * (TIMES.get((match["times"] or "").lower(), 1) - 1) + digits
+
+
+def _is_card(digits: str) -> bool:
+    """By its prefix, its length and Luhn's check digit."""
+    if not _ISSUED.fullmatch(digits):
+        return False
+    values = [int(each) for each in reversed(digits)]
+    return (sum(values[::2]) + sum(sum(divmod(2 * each, 10)) for each in values[1::2])) % 10 == 0
+
+
+def _secrets_in(run: _Run, *, about_a_card: bool, about_a_code: bool) -> Iterator[range]:
+    """The indexes of the groups that are a card's."""
+    digits, sizes = run.digits, tuple(map(len, run.groups))
+    trailing = _TRAILING_DIGITS if len(sizes) == 1 else (0,)
+    if (
+        (about_a_code and len(digits) in (3, 4))
+        or (about_a_card and len(digits) >= _MIN_MISHEARD_DIGITS and digits[0] in "234568")
+        or any(_is_card(digits[: len(digits) - extra]) for extra in trailing if not extra or len(digits) - extra > 14)
+    ):
+        yield range(len(sizes))
+        return
+    # Among other numbers, one in ten of any stretch would pass for a card. So it must be grouped as cards are.
+    for first, size in enumerate(sizes if len(digits) > _MIN_MISHEARD_DIGITS else ()):
+        for shape in ((size,), *_PRINTED_GROUPS):
+            end = first + len(shape)
+            if sizes[first:end] == shape and _is_card("".join(run.groups[first:end])):
+                yield range(first, end)
+
+
+class Cards:
+    """What a conversation has said of cards. With none, it finds the numbers that are whole and valid."""
+
+    def __init__(self, turns: Iterable[tuple[str, str]] = ()) -> None:
+        """Each turn is a role and a text."""
+        self._numbers: list[str] = []
+        # Security codes, and the pieces of a number that was given over several turns.
+        self._pieces: set[str] = set()
+        question, pieces = "", list[tuple[str, bool]]()
+        for role, text in turns:
+            runs, asked = _runs_in(text), question if role == "user" else ""
+            subjects = _subjects(f"{asked} {text}") if runs else {}
+            for run in runs:
+                for found in _secrets_in(run, **subjects):
+                    self._learn(["".join(run.groups[index] for index in found)])
+            if role == "assistant":
+                question = text
+            elif role == "user" and runs:
+                other_words = len(re.findall(r"\w+", _GROUP.sub("", text)))
+                earlier = pieces[-_MAX_DIGITS:] if other_words <= _MAX_OTHER_WORDS else []
+                pieces = [*earlier, (runs[-1].digits, subjects["about_a_card"])]
+                self._join(pieces)
+
+    def _join(self, pieces: Sequence[tuple[str, bool]]) -> None:
+        """Each piece is the digits of a turn, and whether a card was the subject then."""
+        for first in range(len(pieces) - 1):
+            parts, about_a_card = [digits for digits, _ in pieces[first:]], pieces[first][1]
+            digits, is_in_fours = "".join(parts), all(len(part) % 4 == 0 for part in parts)
+            is_valid = _is_card(digits) and (about_a_card or is_in_fours)
+            if is_valid or (about_a_card and is_in_fours and _ISSUED.fullmatch(digits)):
+                self._learn(parts)
+
+    def _learn(self, parts: Sequence[str]) -> None:
+        self._pieces.update(parts)
+        digits = "".join(parts)
+        if _MIN_PART_DIGITS < len(digits) < 2 * _MAX_DIGITS and digits not in self._numbers:
+            self._numbers = [*self._numbers[-_MAX_KNOWN_CARDS:], digits]
+
+    def mask(self, text: str, label: str = "") -> str:
+        """Put a star for each character of a card's digits. `label` is the name of the field that has the text."""
+        masked = None
+        runs = _runs_in(text)
+        subjects = _subjects(label) if runs else {}
+        for run in runs:
+            found = [range(len(run.groups))] if self._is_known(run.digits) else _secrets_in(run, **subjects)
+            for start, end in (run.spans[index] for index in itertools.chain.from_iterable(found)):
+                masked = masked or list(text)
+                masked[start:end] = "*" * (end - start)
+        return "".join(masked) if masked else text
+
+    def _is_known(self, digits: str) -> bool:
+        is_long = len(digits) >= _MIN_PART_DIGITS
+        return digits in self._pieces or (is_long and any(digits in each or each in digits for each in self._numbers))
+
+
+def _subjects(context: str) -> dict[str, bool]:
+    return {"about_a_card": bool(_ABOUT_A_CARD.search(context)), "about_a_code": bool(_ABOUT_A_CODE.search(context))}

@@ -1,0 +1,85 @@
+"""What a voice says when a session has no words of its own for the occasion. A model wrote the translations."""
+
+from typing import NamedTuple
+
+from stayline.domain.languages import code_of
+from stayline.values.calendar import LANGUAGE
+from stayline_worker.session.state.data import SessionData
+
+
+class StockPhrases(NamedTuple):
+    holding: str
+    # After a response has failed, and while a tool takes too long. Each says how to go on.
+    failure: str
+    delay: str
+    # To a phone's caller who has fallen silent.
+    still_there: str
+
+
+_BY_LANGUAGE = {
+    "en": StockPhrases(
+        "One moment.",
+        "Sorry, something went wrong on my side. Please say that again, or try later.",
+        "Sorry, this is taking longer than it should. You can keep waiting, or ask me something else.",
+        "Are you still there?",
+    ),
+    "es": StockPhrases(
+        "Un momento.",
+        "Lo siento, he tenido un problema. Repítalo, por favor, o inténtelo más tarde.",
+        "Lo siento, esto está tardando demasiado. Puede seguir esperando o pedirme otra cosa.",
+        "¿Sigue ahí?",
+    ),
+    "fr": StockPhrases(
+        "Un instant.",
+        "Pardon, j'ai rencontré un problème. Veuillez répéter, ou réessayer plus tard.",
+        "Pardon, cela prend plus de temps que prévu. Vous pouvez patienter, ou me demander autre chose.",
+        "Êtes-vous toujours là ?",
+    ),
+    "de": StockPhrases(
+        "Einen Moment.",
+        "Entschuldigung, bei mir ist etwas schiefgegangen. Bitte wiederholen Sie das, oder versuchen Sie es später.",
+        "Entschuldigung, das dauert länger als gedacht. Sie können warten oder mich etwas anderes fragen.",
+        "Sind Sie noch da?",
+    ),
+    "it": StockPhrases(
+        "Un momento.",
+        "Mi scusi, ho avuto un problema. Può ripetere, oppure riprovare più tardi.",
+        "Mi scusi, ci vuole più tempo del previsto. Può attendere, oppure chiedermi altro.",
+        "È ancora in linea?",
+    ),
+    "pt": StockPhrases(
+        "Um momento.",
+        "Desculpe, tive um problema. Repita, por favor, ou tente mais tarde.",
+        "Desculpe, isto demora mais do que devia. Pode esperar, ou pedir outra coisa.",
+        "Ainda está aí?",
+    ),
+    "nl": StockPhrases(
+        "Een ogenblik.",
+        "Sorry, er ging bij mij iets mis. Zeg het nog eens, of probeer het later opnieuw.",
+        "Sorry, dit duurt langer dan verwacht. U kunt wachten, of me iets anders vragen.",
+        "Bent u er nog?",
+    ),
+    "zh": StockPhrases(
+        "请稍等。",
+        "抱歉。我这边出了点问题。请再说一遍或稍后再试。",
+        "抱歉。这次用时比较长。您可以继续等待或问我别的问题。",
+        "请问您还在吗",
+    ),
+    "ja": StockPhrases(
+        "少々お待ちください。",
+        "申し訳ありません、問題が起きました。もう一度おっしゃるか、後ほどお試しください。",
+        "申し訳ありません、時間がかかっています。このままお待ちいただくか、別のご用件をどうぞ。",
+        "もしもし、聞こえますか。",
+    ),
+}
+
+
+def for_session(data: SessionData) -> StockPhrases | None:
+    """None for a session without a voice of its own, or in a language that has none. A plugin states no language."""
+    config = data.config
+    asked = config.transcription and config.transcription.language
+    if not (
+        config.capabilities.speaks_verbatim and config.modality == "audio" and (asked or LANGUAGE in data.notes.runtime)
+    ):
+        return None
+    return _BY_LANGUAGE.get(code_of(asked or data.notes.runtime[LANGUAGE]) or "en")
