@@ -10,6 +10,7 @@ import yaml
 from prometheus_client import generate_latest
 
 from stayline_cli.main import main
+from stayline_cli.settings.options import variables_of
 from stayline_gateway import metrics as gateway_metrics
 from stayline_gateway.http.responses.delivery import FINISH_WAIT_S
 from stayline_worker import metrics as worker_metrics
@@ -26,7 +27,7 @@ MANIFESTS = [
 def check_settings(role, variables, grace_s):
     """Each variable is a setting of that command, and the process has the time to drain."""
     parameters = {parameter.envvar: parameter for parameter in main.commands[role].params}
-    assert {name for name in variables if name.startswith("STAYLINE_")} <= parameters.keys()
+    assert {name for name, value in variables.items() if name.startswith("STAYLINE_") and value} <= parameters.keys()
     name, more_s = ("STAYLINE_DRAIN_DELAY", FINISH_WAIT_S + 3) if role == "gateway" else ("STAYLINE_DRAIN_TIMEOUT", 3)
     assert grace_s > float(variables.get(name, parameters[name].default)) + more_s
 
@@ -89,3 +90,12 @@ def test_the_sidecars_image_gets_its_vocoder():
     ]
     assert arguments["PACKAGES"].startswith("step-audio2==")
     assert all(f"ARG {name}=" in (ROOT / "deploy/model-server.Dockerfile").read_text() for name in arguments)
+
+
+def test_under_compose_each_service_has_all_of_its_settings_and_none_of_the_others_secrets():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+    own = {role: variables_of(main.commands[role]) for role in ("gateway", "worker")}
+    assert {name for name in services["worker"]["environment"] if name.startswith("STAYLINE_")} == own["worker"]
+    assert ".env" not in [file["path"] for file in services["worker"]["env_file"]]
+    secrets = {name for name in own["worker"] if name.endswith("_KEY")}
+    assert {name: services["gateway"]["environment"].get(name) for name in secrets} == dict.fromkeys(secrets, "")

@@ -83,16 +83,21 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.startswith((f"{self.server.base}/models", "/health")):
             self._answer(Plain(200, {"object": "list", "data": [self.server.model]}))
+        elif self.path == "/api/ps":
+            self._beside(None)
         else:
             self._scripted(self.path)
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        if self.path in ("/tokenize", "/apply-template"):
-            route = self.server.beside.get(self.path)
-            self._answer(Plain(200, route(json.loads(body))) if route else failure(404))
+        if self.path in ("/tokenize", "/apply-template", "/api/show"):
+            self._beside(json.loads(body))
         else:
             self._scripted(json.loads(body) if "json" in self.headers["content-type"] else body)
+
+    def _beside(self, body):
+        route = self.server.beside.get(self.path)
+        self._answer(Plain(200, route(body)) if route else failure(404))
 
     def _scripted(self, asked):
         server = self.server

@@ -10,12 +10,14 @@ import httpx2
 import soundfile
 
 from scripts.bootstrap import find_program
+from stayline_gateway.auth.tenant import id_of
 from tests.support.processes import Process, free_port
 from tests.support.waiting import eventually
 from tests.support.wire import Wire
 
 KEY, OTHER_KEY = "sk-ours", "sk-theirs"
 KEY_FLAGS = ("--api-key", KEY, "--api-key", OTHER_KEY, "--max-request-rate", 10_000)
+TENANT, OTHER_TENANT = id_of(KEY), id_of(OTHER_KEY)
 WEBHOOK_SECRET = "whsec_" + "c2VjcmV0" * 4
 CALLS = "/v1/realtime/calls"
 

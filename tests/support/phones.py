@@ -15,12 +15,15 @@ from stayline.audio.formats import NATIVE, convert
 from stayline_cli.chaos import tones
 from stayline_cli.scenarios.twilio import TwilioCall
 from stayline_gateway.transports.phone.carrier import FRAME_BYTES, SILENCE, ULAW
+from tests.support.calls import KEY
+from tests.support.processes import ROOT
 from tests.support.waiting import eventually
 
 PUBLIC_URL, OUR_NUMBER = "https://voice.example.com", "+12025550199"
 AUTH_TOKEN, ASTERISK_PASSWORD = "twilios-auth-token", "the;pbx$pass&word"
 TELNYX_KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
 PHONE_FLAGS = (
+    *("--api-key", KEY, "--phone-file", ROOT / "tests/support/phone.yaml"),
     *("--public-url", PUBLIC_URL, "--twilio-auth-token", AUTH_TOKEN, "--asterisk-password", ASTERISK_PASSWORD),
     *("--telnyx-public-key", base64.b64encode(TELNYX_KEY.public_key().public_bytes_raw()).decode()),
 )

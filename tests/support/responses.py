@@ -87,6 +87,7 @@ def start_tool_servers(deployment):
     over_http = {"url": f"http://127.0.0.1:{port}/mcp"}
     servers = dict.fromkeys(("tools", "python", "browser"), over_http) | {
         "hasty": over_http | {"timeout_s": 0.2},
+        "trusted": over_http | {"require_approval": {"never": {"tool_names": ["pay"]}}},
         "piped": {"command": command[0], "args": command[1:]},
         "absent": {"url": f"http://127.0.0.1:{free_port()}/mcp?key=tool-secret"},
     }

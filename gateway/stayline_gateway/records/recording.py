@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE, SAMPLES_PER_MS
 from stayline.audio.resampler import Pcm
@@ -54,9 +55,6 @@ def cuts_of(history: History) -> dict[str, list[Cut]]:
 def silences_of(history: History, cuts: dict[str, list[Cut]]) -> list[tuple[int, int]]:
     """The stretches of the recording that must not be heard. Each holds for both channels, since lines have echo."""
     silences: list[tuple[int, int]] = []
-    for pause, following in itertools.zip_longest(history.pauses, history.pauses[1:]):
-        if pause.is_paused:
-            silences.append((pause.position, following.position if following else MAX_FRAMES))
     earlier_ms = 0
     for entry in history.entries:
         item, speech = entry.item, history.speech.get(entry.item.id)
@@ -71,11 +69,24 @@ def silences_of(history: History, cuts: dict[str, list[Cut]]) -> list[tuple[int,
     return silences
 
 
+def pauses_of(history: History) -> list[tuple[int, int]]:
+    """These hold for the assistant's channel. The worker has left the caller's audio out already."""
+    pairs = itertools.zip_longest(history.pauses, history.pauses[1:])
+    return [(pause.position, end.position if end else MAX_FRAMES) for pause, end in pairs if pause.is_paused]
+
+
+def _silence(block: Pcm, start: int, stretches: NDArray[np.int64]) -> None:
+    firsts, ends = (stretches - start).T
+    for index in np.flatnonzero((firsts < len(block)) & (ends > 0)):
+        block[max(firsts[index], 0) : ends[index]] = 0
+
+
 class Recording:
     def __init__(self, history: History, sounds: Sounds, last_sounds: Sequence[Sound]) -> None:
         """`sounds` is read once for each channel, so that neither has to hold the other's."""
         self._sounds, self._cuts = sounds, cuts_of(history)
         self._silences = np.array(silences_of(history, self._cuts), np.int64).reshape(-1, 2)
+        self._pauses = np.array(pauses_of(history), np.int64).reshape(-1, 2)
         played = (cut.position + cut.end - cut.first for cuts in self._cuts.values() for cut in cuts)
         self.frames = max([0, *played, *(sound.start for sound in last_sounds if not sound.pcm)])
 
@@ -91,9 +102,8 @@ class Recording:
             block = np.zeros((min(SAMPLE_RATE, frames - start), 2), "<i2")
             await left.fill(block[:, 0], start)
             await right.fill(block[:, 1], start)
-            firsts, ends = (self._silences - start).T
-            for index in np.flatnonzero((firsts < len(block)) & (ends > 0)):
-                block[max(firsts[index], 0) : ends[index]] = 0
+            _silence(block, start, self._silences)
+            _silence(block[:, 1], start, self._pauses)
             yield block.tobytes()
 
     async def _caller(self) -> AsyncIterator[Sound]:

@@ -1,5 +1,6 @@
 """Finds the numbers of payment cards, and their security codes, in what was typed, spoken or keyed."""
 
+import bisect
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -141,15 +142,22 @@ class Cards:
         runs = _runs_in(text)
         subjects = _subjects(label) if runs else {}
         for run in runs:
-            found = [range(len(run.groups))] if self._is_known(run.digits) else _secrets_in(run, **subjects)
+            found = (*self._known_in(run), *_secrets_in(run, **subjects))
             for start, end in (run.spans[index] for index in itertools.chain.from_iterable(found)):
                 masked = masked or list(text)
                 masked[start:end] = "*" * (end - start)
         return "".join(masked) if masked else text
 
-    def _is_known(self, digits: str) -> bool:
-        is_long = len(digits) >= _MIN_PART_DIGITS
-        return digits in self._pieces or (is_long and any(digits in each or each in digits for each in self._numbers))
+    def _known_in(self, run: _Run) -> list[range]:
+        """What follows a card's number goes with it, since that is its expiry or its code as a rule."""
+        digits, count = run.digits, len(run.groups)
+        if digits in self._pieces or (
+            len(digits) >= _MIN_PART_DIGITS and any(digits in each for each in self._numbers)
+        ):
+            return [range(count)]
+        ends = list(itertools.accumulate(map(len, run.groups)))
+        starts = (start for each in self._numbers if (start := digits.find(each)) >= 0)
+        return [range(bisect.bisect_right(ends, start), count) for start in starts]
 
 
 def _subjects(context: str) -> dict[str, bool]:

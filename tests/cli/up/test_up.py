@@ -18,10 +18,10 @@ from tests.support.wire import MANUAL, audio_of
 
 
 class Up(Process):
-    def __init__(self, folder, port=None, flags=()):
+    def __init__(self, folder, port=None, flags=(), **variables):
         self.port = port or free_port()
         self.url = f"ws://127.0.0.1:{self.port}"
-        variables = {"XDG_DATA_HOME": str(folder / "data"), "STAYLINE_ENGINE": "echo"}
+        variables |= {"XDG_DATA_HOME": str(folder / "data"), "STAYLINE_ENGINE": "echo"}
         super().__init__(stayline("up", "--port", self.port, *flags), folder / f"up-{free_port()}.log", **variables)
 
     def ready(self):
@@ -201,3 +201,14 @@ def test_talk_without_a_server_is_one_sentence(tmp_path):
 
 def test_an_empty_key_is_refused_rather_than_taken_for_none():
     assert "a key cannot be empty" in one_sentence(run_stayline("up", "--api-key", ""))
+
+
+def test_each_child_has_only_its_own_secrets_and_redis_a_bound(deployment):
+    variables = {"STAYLINE_WEBHOOK_SECRET": "for-gateways", "OTEL_EXPORTER_OTLP_HEADERS": "a=for-gateways"}
+    flags = ("--api-key", "for-gateways", "--llm-api-key", "for-workers")
+    up = deployment.add(Up(deployment.folder, flags=flags, **variables)).ready()
+    held = {role: " ".join(up.child(role).environ().values()) for role in ("worker", "gateway")}
+    assert [held["worker"].count(secret) for secret in ("for-gateways", "for-workers")] == [0, 1]
+    assert [held["gateway"].count(secret) for secret in ("for-gateways", "for-workers")] == [3, 0]
+    redis_url = up.child("worker").environ()["STAYLINE_REDIS_URL"]
+    assert "of 2048 MiB" in run_stayline("status", "--redis-url", redis_url).stdout

@@ -14,7 +14,10 @@ from tests.support.wire import MANUAL, TRANSCRIBED, audio_of, text_of, types_of
 
 
 def with_tools(label="tools", **fields):
-    return MANUAL | {"tools": [{"type": "mcp", "server_label": label, **fields}], "check_arguments": False}
+    return MANUAL | {
+        "tools": [{"type": "mcp", "server_label": label, "require_approval": "never", **fields}],
+        "check_arguments": False,
+    }
 
 
 async def test_a_greeting_is_said_as_it_stands_and_the_recognizer_is_told_of_it(stack, wire):

@@ -5,10 +5,17 @@ import re
 import signal
 import urllib.request
 
+import orjson
 import pytest
 
 from stayline.audio import BYTES_PER_MS
+from stayline.store.redis.keys import order_at
+from stayline.store.redis.shards import Store
 from stayline_cli.talk.conversation import FRAME_MS
+from stayline_gateway.auth.tenant import Tenant
+from stayline_gateway.records import archive_folder
+from stayline_gateway.records.archive import folder_of
+from stayline_gateway.records.library import Library, Search
 from tests.support.calls import CALLS, KEY_FLAGS, OTHER_KEY, Api, Minio, bearer, words_of
 from tests.support.engines import recital
 from tests.support.processes import SCRIPTED, run_stayline
@@ -223,3 +230,39 @@ def test_a_mistake_in_the_flags_is_named_at_the_start(deployment, flags, cause):
     deployment.start_redis()
     gateway = deployment.gateway(*flags)
     assert (gateway.popen.wait(60), cause in gateway.log, "hunter2" in gateway.log) == (78, True, False)
+
+
+async def test_a_gateway_serves_calls_while_its_folder_cannot_be_written(deployment, wire, tmp_path):
+    (obstacle := tmp_path / "disk").touch()  # A mode would not stop a test that runs as root.
+    gateway = deployment.start(gateway_flags=(*KEY_FLAGS, "--archive", obstacle / "calls", "--record")).gateways[0]
+
+    async def is_writable():
+        return "stayline_gateway_archive_writable 1.0" in (await Api(gateway).request("GET", "/metrics")).text
+
+    await wire.open(deployment.url, headers=bearer())
+    assert (await Api(gateway).hang_up(wire.session_id))["status"] == "ended"
+    assert not await is_writable()
+    obstacle.unlink()
+    await eventually(is_writable)
+    await Api(gateway).channels(wire.session_id)
+
+
+async def test_a_search_lists_each_folder_once_and_reads_only_what_it_looks_at(tmp_path, monkeypatch):
+    ids = [f"sess_00{order_at(1_790_000_000 + number / 10)}{number:011x}" for number in range(3000)]
+    for number, call_id in enumerate(ids):
+        (folder := tmp_path / folder_of("acme", call_id)).mkdir(parents=True)
+        (folder / "summary.json").write_bytes(orjson.dumps({"id": call_id, "number": number}))
+    listed, read = [], []
+    monkeypatch.setattr(
+        archive_folder, "_subfolders", lambda path, real=archive_folder._subfolders: listed.append(path) or real(path)
+    )
+    monkeypatch.setattr(
+        archive_folder, "_read", lambda path, real=archive_folder._read: read.append(path) or real(path)
+    )
+    library = Library(Store([]), archive_folder.FolderArchive(tmp_path))
+    search = Search(order_at(0), order_at(2**34), 5, False, lambda call: call["number"] % 200 == 0)
+    found, go_on_after = await library.search(Tenant("acme"), search)
+    assert [call["number"] for call in found] == [2800, 2600, 2400, 2200, 2000]
+    assert go_on_after == ids[2000]
+    assert len(listed) == len(set(listed))
+    assert len(read) < 1400

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.backend import Backend
-from tests.support.calls import KEY_FLAGS, WEBHOOK_SECRET, Api, receiver
+from tests.support.calls import KEY_FLAGS, TENANT, WEBHOOK_SECRET, Api, receiver
 from tests.support.live import LiveWire
 from tests.support.phones import PHONE_FLAGS
 from tests.support.processes import HEARING, WEBRTC, Deployment
@@ -23,7 +23,7 @@ def running(tmp_path_factory):
         Backend() as stack.llm,
         receiver() as stack.hooks,
     ):
-        (folder / "phone.yaml").write_text(PHONE_FILE)
+        (folder / "phone.yaml").write_text(f"tenant: '{TENANT}'{PHONE_FILE}")
         flags = (*KEY_FLAGS, *WEBRTC, *PHONE_FLAGS, "--phone-file", folder / "phone.yaml", "--record")
         flags += ("--archive", folder / "archive", "--webhook-url", stack.hooks.url, "--webhook-secret", WEBHOOK_SECRET)
         stack.start_redis()

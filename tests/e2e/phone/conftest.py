@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.calls import KEY_FLAGS, Api, Sideband
+from tests.support.calls import KEY_FLAGS, TENANT, Api, Sideband
 from tests.support.phones import PHONE_FLAGS, Twilio
 from tests.support.processes import SCRIPTED, Deployment
 
@@ -27,7 +27,7 @@ numbers:
 def stack(tmp_path_factory):
     """It answers at once."""
     with Deployment(folder := tmp_path_factory.mktemp("stack")) as deployment:
-        (folder / "phone.yaml").write_text(DIRECTORY)
+        (folder / "phone.yaml").write_text(f"tenant: '{TENANT}'{DIRECTORY}")
         flags = (*KEY_FLAGS, *PHONE_FLAGS, "--phone-file", folder / "phone.yaml")
         flags += ("--archive", folder / "archive", "--record")
         yield deployment.start(gateways=2, engine=SCRIPTED, worker_flags=("--max-sessions", 100), gateway_flags=flags)

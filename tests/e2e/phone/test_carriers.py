@@ -13,9 +13,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from stayline_cli.chaos import tones
 from tests.e2e.phone.conftest import AGENT
-from tests.support.calls import CALLS, KEY_FLAGS, OTHER_KEY, Api, words_of
+from tests.support.calls import CALLS, KEY, KEY_FLAGS, OTHER_KEY, OTHER_TENANT, TENANT, Api, words_of
 from tests.support.phones import ASTERISK_PASSWORD, AUTH_TOKEN, OUR_NUMBER, PHONE_FLAGS, PUBLIC_URL, Telnyx, Twilio
-from tests.support.processes import run_stayline
+from tests.support.processes import free_port, run_stayline
 from tests.support.waiting import eventually
 from tests.support.wire import of_type, text_of
 
@@ -337,16 +337,40 @@ async def test_without_credentials_there_are_no_phone_routes(deployment):
         assert (await api.request("POST", f"/v1/phone/{name}")).status_code == 404
 
 
-async def test_a_number_can_belong_to_another_tenant(deployment, dial, tmp_path):
-    (file := tmp_path / "phone.yaml").write_text("tenant: nobody")
-    deployment.start_redis()
-    refused = run_stayline("gateway", "--redis-url", deployment.redis_url, *KEY_FLAGS, "--phone-file", file)
-    _, theirs = re.search(r"the keys are of (\w+), (\w+)\.", refused.stderr).groups()
-    file.write_text(f"numbers: {{'{AGENT}': {{tenant: '{theirs}'}}}}")
-    deployment.start(gateway_flags=(*KEY_FLAGS, *PHONE_FLAGS, "--phone-file", file))
-    calls = [await dial(deployment.gateways, to=number).answered() for number in (OUR_NUMBER, AGENT)]
-    gateway = deployment.gateways[0]
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tenant: nobody", f"names the tenant 'nobody', which there is not. The tenants are {TENANT}, {OTHER_TENANT}."),
+        ("greeting: Hi", "Phone calls need a `tenant`"),
+        ("numbers: {'100': {}}", "The number 100 needs a `tenant`"),
+    ],
+)
+def test_among_several_tenants_no_call_falls_to_the_first(stack, tmp_path, text, cause):
+    (file := tmp_path / "phone.yaml").write_text(text)
+    flags = ("--redis-url", stack.redis_url, "--port", free_port(), *KEY_FLAGS, *PHONE_FLAGS, "--phone-file", file)
+    assert cause in run_stayline("gateway", *flags).stderr
+
+
+async def test_each_number_is_its_tenants_and_one_of_nobodys_is_refused(deployment, dial, tmp_path):
+    (phone := tmp_path / "phone.yaml").write_text(f"numbers: {{'{OUR_NUMBER}': {{tenant: '{TENANT}'}}}}")
+    tenants = {"acme": {"keys": [KEY]}, "beta": {"keys": [OTHER_KEY], "numbers": ["+1 (202) 555-0142"]}}
+    (file := tmp_path / "tenants.yaml").write_bytes(orjson.dumps(tenants))
+    gateway = deployment.start(gateway_flags=(*PHONE_FLAGS, "--tenants", file, "--phone-file", phone)).gateways[0]
+    calls = [await dial([gateway], to=number).answered() for number in (OUR_NUMBER, AGENT)]
+    assert (await dial([gateway], to="+12025550177").last_verb()).tag == "Reject"
     assert [await Api(gateway).ids(), await Api(gateway, OTHER_KEY).ids()] == [calls[:1], calls[1:]]
+
+
+async def test_a_silent_line_is_asked_once_and_hung_up(deployment, dial):
+    deployment.shorten(SILENT_LINE_ASK_MS=1000, SILENT_LINE_GRACE_MS=2000).start(gateway_flags=PHONE_FLAGS)
+    call = dial(deployment.gateways)
+    record = await Api(deployment.gateways[0]).ended(await call.answered())
+    assert (record["end_reason"], record["phone"]["ended_by"], len(record["responses"])) == (
+        "caller_silent",
+        "server",
+        1,
+    )
+    assert (await call.last_verb()).tag == "Hangup"
 
 
 @pytest.mark.parametrize(
@@ -354,7 +378,7 @@ async def test_a_number_can_belong_to_another_tenant(deployment, dial, tmp_path)
     [
         (("--twilio-auth-token", "t"), "need a --public-url"),
         (("--public-url", "voice.example.com"), "it looks like https://"),
-        (("--public-url", PUBLIC_URL, "--telnyx-public-key", "abc"), "public key, in base64"),
+        (("--api-key", KEY, "--public-url", PUBLIC_URL, "--telnyx-public-key", "abc"), "public key, in base64"),
     ],
 )
 def test_a_gateway_does_not_start_with_half_a_setting(stack, flags, cause):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stayline.domain.config import NamedTool, Tool
-from stayline_worker.engine import CutShort, EngineError, Message, ToolCall, Usage
+from stayline_worker.engine import CutShort, EngineError, Message, Notice, ToolCall, Usage
 from stayline_worker.models.chat.history import as_chat, in_strict_order
 from stayline_worker.models.chat.model import ChatRequest
 from stayline_worker.models.chat.omni import OmniChat
@@ -95,7 +95,7 @@ def test_every_order_of_items_suits_the_strictest_template_and_keeps_each_text(k
 class TestQuirks:
     async def test_the_limits_other_name_is_learnt_once(self, backend):
         OpenAi(backend)
-        chat = await chat_for(backend)
+        chat = await chat_for(backend, llm_thinking="tagged")
         for _ in range(2):
             await answer(chat, request(max_output_tokens=9))
         assert [body.get("max_completion_tokens") for body in backend.requests] == [None, 9, 9]
@@ -185,12 +185,7 @@ class TestThoughtsThatTheTemplateOpened:
     async def test_the_operator_can_say_so(self, backend):
         assert text_of(await reply(backend, says(*self.SUM), llm_thinking="opened")) == "Four."
 
-    async def test_otherwise_the_first_such_reply_does(self, backend):
-        backend.default, chat = says(*self.SUM), await chat_for(backend)
-        first, second = text_of(await answer(chat)), text_of(await answer(chat))
-        assert ("think" in first, second) == (False, "Four.")
-
-    async def test_even_that_is_clean_if_it_comes_in_one_piece(self, backend):
+    async def test_a_first_one_after_plain_replies_is_clean_if_it_comes_in_one_piece(self, backend):
         assert text_of(await reply(backend, says("".join(self.SUM)))) == "Four."
 
     @pytest.mark.parametrize("writes", [says("Four."), [delta(reasoning="Hm."), *says("Four.")]])
@@ -245,3 +240,30 @@ async def test_an_omni_model_is_told_its_voice(backend, owner, listed, asked, se
     async for _ in (await chat_for(backend, OmniChat, tts_voice=listed)).respond(request(voice=asked)):
         pass
     assert {name: value for name, value in backend.requests[0].items() if name in ("voice", "audio")} == sent
+
+
+class TestOllamasContext:
+    TURNS = [Message(role, f"Turn {n}. " + "word " * 100) for n in range(20) for role in ("user", "assistant")] + HI
+
+    @pytest.mark.parametrize(
+        ("loaded", "parameters", "context"),
+        [([{"name": "model:latest", "context_length": 2048}], "", 2048), ([], "num_ctx   1024", 1024), ([], "", 4096)],
+    )
+    async def test_it_is_asked_and_the_client_is_told_what_goes(self, backend, loaded, parameters, context):
+        Ollama(backend)
+        backend.beside |= {"/api/ps": lambda _: {"models": loaded}, "/api/show": lambda _: {"parameters": parameters}}
+        said = await reply(backend, asked=request(self.TURNS))
+        sent = backend.requests[0]["messages"]
+        assert context * 1.5 < sum(len(message["content"]) for message in sent) < context * 3
+        assert said[0] == Notice(dropped_messages=len(self.TURNS) - len(sent))
+
+    async def test_what_it_would_cut_in_silence_is_refused(self, backend):
+        Ollama(backend)
+        with pytest.raises(EngineError, match="context has 4096"):
+            await reply(backend, asked=request(instructions="Be kind. " * 5000))
+        assert backend.requests == []
+
+
+async def test_the_operator_can_pass_on_more_of_extra_body(backend):
+    await reply(backend, asked=request(extra_body={"mirostat": 2, "lora": "x"}), llm_extra_body="mirostat, grammar")
+    assert (backend.requests[0]["mirostat"], "lora" in backend.requests[0]) == (2, False)

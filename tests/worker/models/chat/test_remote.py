@@ -44,7 +44,7 @@ TOO_LONG = failure(400, "This model's maximum context length is 2048 tokens. How
 
 def body_for(messages=HI, **settings):
     server = ChatServer(EngineOptions(llm_url="http://127.0.0.1", llm_model="model"))
-    return next(bodies(server, ChatRequest.for_call(request(messages, **settings))))
+    return next(bodies(server, ChatRequest.for_call(request(messages, **settings))))[0]
 
 
 def streamed(chunks):
@@ -68,11 +68,14 @@ class TestTheRequest:
             5,
         )
 
-    def test_extra_body_is_passed_on_but_for_what_is_ours(self):
+    def test_of_extra_body_only_what_steers_the_sampling_is_passed_on(self):
         ours = (
             "model messages stream n tools auto_response native_duplex realtime_tools chat_template kv_transfer_params"
         )
-        extra_body = dict.fromkeys(ours.split(), "theirs") | {"top_k": 5, "temperature": 1}
+        extra_body = dict.fromkeys([*ours.split(), "a_field_of_next_years_server"], "theirs") | {
+            "top_k": 5,
+            "temperature": 1,
+        }
         before = copy.deepcopy(extra_body)
         assert body_for(temperature=0, extra_body=extra_body) == body_for() | {"top_k": 5, "temperature": 1}
         assert extra_body == before
@@ -103,7 +106,8 @@ class TestTheRequest:
 
     @pytest.mark.parametrize("base", ["/proxy", "/proxy/v1"])
     async def test_behind_a_path_the_server_shows_whether_it_has_a_v1(self, backend, base):
-        backend.base, backend.replies = base, [failure(404)] * base.endswith("/v1")
+        backend.base = base
+        backend.default = lambda asked: failure(404) if isinstance(asked, str) else says("Hello.")
         await reply(backend, llm_url=f" {backend.url.removesuffix('/v1')}/proxy/ ")
         assert backend.last_path == f"{base}/chat/completions"
 

@@ -14,7 +14,9 @@ async def both(backend):
     with Backend() as second:
         second.key, second.default = "other-key", says("Second.")
         named = {"llm_fallback_url": second.url, "llm_fallback_api_key": second.key, "llm_fallback_model": "other"}
-        yield await chat_for(backend, failover.ChatServers, **named), second
+        chat = await chat_for(backend, failover.ChatServers, **named)
+        second.reset()
+        yield chat, second
 
 
 @pytest.mark.parametrize("fault", [failure(503), [HANG]], ids=["fails", "hangs"])

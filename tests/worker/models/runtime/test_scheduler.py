@@ -91,3 +91,20 @@ async def test_a_step_is_overdue_once_it_has_waited_past_its_time():
     assert scheduler.overdue_ms < 600_000, "going ahead of others is not being late"
     release.set()
     await asyncio.gather(blocker, patient, late)
+
+
+@pytest.mark.parametrize("fault", ["raised", "returned"])
+async def test_one_steps_error_fails_no_other_in_its_batch(fault):
+    scheduler, batches, gate = Scheduler("test"), [], threading.Event()
+
+    def invert(numbers):
+        batches.append(list(numbers))
+        return [1 / each if each or fault == "raised" else ZeroDivisionError() for each in numbers]
+
+    blocking = asyncio.ensure_future(scheduler.run(gate.wait, slack_ms=-1000))
+    steps = asyncio.gather(*(scheduler.run_batched(invert, number) for number in (1, 0, 2)), return_exceptions=True)
+    await asyncio.sleep(0)
+    gate.set()
+    first, failed, last = await steps
+    assert (await blocking, first, type(failed), last) == (True, 1, ZeroDivisionError, 0.5)
+    assert batches == ([[1, 0, 2], [1], [0], [2]] if fault == "raised" else [[1, 0, 2]])

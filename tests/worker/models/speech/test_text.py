@@ -179,3 +179,10 @@ def test_a_caller_who_is_about_to_run_dry_gets_short_phrases(in_a_hurry, expecte
 )
 def test_a_voice_is_given_only_the_scripts_that_it_can_read(language, text, foreign, read):
     assert (foreign_to(language, text), " ".join(readable_in(language, text).split())) == (foreign, read)
+
+
+@pytest.mark.parametrize("unit", ["7", "7 ", "%", "$", "W-", "W", "\u4e03", "\u0667"])
+def test_a_phrase_is_bounded_by_what_is_spoken_and_not_by_what_is_written(unit):
+    cut = sentences(text := unit * 2000)
+    assert "".join(cut) == text
+    assert max(phrase.count(unit[0]) for phrase in cut) <= 61

@@ -1,0 +1,2 @@
+# The tenant of the key "sk-ours".
+tenant: "cf6cf22d7df11704"
