@@ -75,7 +75,7 @@ async def first_audio(pbx: Asterisk, balancer: Balancer, turns: int, found: Foun
 async def busiest(deployment: Deployment, kind: str, holders: dict[str, bytes]) -> Process:
     if kind == "worker":
         return max(deployment.workers, key=lambda worker: [*holders.values()].count(worker.id.encode()))
-    texts = {gateway: (await Api(gateway).request("GET", "/metrics")).text for gateway in deployment.gateways}
+    texts = {gateway: await Api(gateway).metrics() for gateway in deployment.gateways}
     calls = {each: float(text.partition("\nstayline_gateway_calls ")[2].split()[0]) for each, text in texts.items()}
     return max(calls, key=calls.get) if kind == "gateway" else deployment.redis
 

@@ -29,7 +29,7 @@ def check_settings(role, variables, grace_s):
     parameters = {parameter.envvar: parameter for parameter in main.commands[role].params}
     assert {name for name, value in variables.items() if name.startswith("STAYLINE_") and value} <= parameters.keys()
     name, more_s = ("STAYLINE_DRAIN_DELAY", FINISH_WAIT_S + 3) if role == "gateway" else ("STAYLINE_DRAIN_TIMEOUT", 3)
-    assert grace_s > float(variables.get(name, parameters[name].default)) + more_s
+    assert grace_s > float(variables.get(name) or parameters[name].default) + more_s
 
 
 @pytest.mark.parametrize(

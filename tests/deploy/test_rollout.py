@@ -60,6 +60,8 @@ class Project:
         """Start a container, and wait until its own health check passes."""
         service, address = self._services[name], next(self._addresses)
         for key, value in service.get("environment", {}).items():
+            if value is None:  # Compose passes such a variable on only if it is set.
+                continue
             variables[key] = value.replace("0.0.0.0", address).replace(
                 "//redis:", f"//{self.addresses_of('redis')[0]}:"
             )
@@ -96,7 +98,7 @@ class Project:
 
 
 def metrics_of(gateway):
-    return httpx2.get(f"http://{gateway.address}:8000/metrics", trust_env=False).text
+    return httpx2.get(f"http://{gateway.address}:9100/metrics", trust_env=False).text
 
 
 async def test_every_gateway_and_worker_is_replaced_behind_the_balancer_and_no_call_loses_a_sample(deployment, compose):

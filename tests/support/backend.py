@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from stayline_worker.models.chat.remote.model import TRIAL_QUESTION
 from tests.support.serving import InBackground
 
 # In a script: keep the connection open and say nothing more, until the client leaves.
@@ -68,6 +69,8 @@ class Backend(InBackground, ThreadingHTTPServer):
         self.key = None
         self.base = "/v1"
         self.default = says("Hello.")
+        # The reply to a starting worker's own question, which is not among `requests`. If None, it is like any other.
+        self.trial = says("51")
         # For a route that stands beside /v1, a function of the body that gives the JSON of the answer.
         self.beside = {}
         self.reset()
@@ -92,6 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         if self.path in ("/tokenize", "/apply-template", "/api/show"):
             self._beside(json.loads(body))
+        elif self.server.trial and TRIAL_QUESTION.encode() in body:
+            self._answer(self.server.trial)
         else:
             self._scripted(json.loads(body) if "json" in self.headers["content-type"] else body)
 

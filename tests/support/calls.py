@@ -36,6 +36,10 @@ class Api:
                 method, self._gateway.http + path, headers=bearer(self._key) | (headers or {}), **options
             )
 
+    async def metrics(self):
+        async with httpx2.AsyncClient(trust_env=False) as client:
+            return (await client.get(self._gateway.metrics_url)).raise_for_status().text
+
     async def json(self, method, path, **options):
         answer = await self.request(method, path, **options)
         assert answer.status_code == 200, answer.text

@@ -182,6 +182,10 @@ class Gateway(Process):
         command = stayline("gateway", "--redis-url", redis_url, "--port", self.port, "--log-level", "debug", *flags)
         # Importing aiortc would add half a second to each of some hundred starts. `WEBRTC` turns it on.
         variables = {"STAYLINE_MAX_WEBRTC_CALLS": "0", "STAYLINE_HOST": host} | variables
+        self.metrics_url = f"{self.http}/metrics"
+        if "--public-url" in flags and "--gateway-metrics-port" not in flags:
+            variables["STAYLINE_GATEWAY_METRICS_PORT"] = str(metrics_port := free_port())
+            self.metrics_url = f"http://127.0.0.1:{metrics_port}/metrics"
         super().__init__(command, folder / f"gateway-{host}-{self.port}.log", **variables)
 
     def ready(self):

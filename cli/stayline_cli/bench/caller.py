@@ -150,6 +150,8 @@ async def call(target: Target) -> AsyncIterator[Caller]:
         session: Json = {"type": "realtime", "audio": {"input": pcm | detection, "output": pcm}}
         session |= {"instructions": target.instructions} if target.instructions else {}
         session |= {"max_output_tokens": target.max_tokens} if target.max_tokens else {}
+        if "resume_token" in first:  # A Stayline would fill a long wait with words that are not the reply.
+            session |= {"holding_phrase": None, "apology": None}
         await socket.send(orjson.dumps({"type": "session.update", "session": session}))
         caller = Caller(socket)
         async with Background() as background:

@@ -12,6 +12,7 @@ import orjson
 
 from stayline.domain.errors import StartupError
 from stayline.domain.limits import MAX_SPEECH_CHARS
+from stayline.domain.stock_phrases import BY_LANGUAGE
 from stayline.domain.validation import Json
 from stayline_cli.calls.text import words_of
 
@@ -38,7 +39,7 @@ def scenario_of(record: Json, sounds: Mapping[str, str]) -> Json:
         **({"greeting": True} if greets else {}),
         "caller": [line for line in lines if line],
         "max_turns": min(max(len(lines) + 1, 12), 200),
-        "expect": _checks(session.get("tools", []), calls, messages),
+        "expect": _checks(session, calls, messages),
     }
 
 
@@ -78,9 +79,9 @@ def _line(item: Json, before: Json, sound: str | None) -> Json:
     return line | {"interrupt": min(before["duration_ms"] / 1000, 600)} if line and before.get("interrupted") else line
 
 
-def _checks(tools: list[Json], calls: list[Json], messages: list[Json]) -> list[Json]:
+def _checks(session: Json, calls: list[Json], messages: list[Json]) -> list[Json]:
     checks: list[Json] = []
-    for tool in (tool for tool in tools if tool["type"] == "function"):
+    for tool in (tool for tool in session.get("tools", ()) if tool["type"] == "function"):
         made = Counter(call["arguments"] for call in calls if call["name"] == tool["name"])
         known = (tool.get("parameters") or {}).get("properties")
         for arguments, times in made.items():
@@ -88,9 +89,16 @@ def _checks(tools: list[Json], calls: list[Json], messages: list[Json]) -> list[
             given = {name: value for name, value in given.items() if known is None or name in known}
             checks.append({"called": tool["name"], "with": given, "times": times})
         checks += [] if made else [{"never_called": tool["name"]}]
-    replies = [(item.get("said") or words_of(item)).split() for item in messages if item["role"] == "assistant"]
+    replies = [_own_words(item, session) for item in messages if item["role"] == "assistant"]
     last = next((words for words in reversed(replies) if words), None)
     return checks or [{"says": " ".join(last[:_CHECKED_WORDS])} if last else {"first_audio_within": 5}]
+
+
+def _own_words(reply: Json, session: Json) -> list[str]:
+    """Without holding phrases, which the agent does not say when it is quicker."""
+    holding = session.get("holding_phrase")
+    phrases = [holding["text"]] if holding else [stock.holding for stock in BY_LANGUAGE.values()]
+    return re.sub("|".join(map(re.escape, phrases)), "", reply.get("said") or words_of(reply)).split()
 
 
 def _as_value(text: str) -> Any:

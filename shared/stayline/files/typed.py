@@ -91,6 +91,8 @@ class _Reader:
             return BOOLEANS[str(written).lower()]
         if types.StrType in kinds:
             return written or value
+        if types.IntType in kinds and re.fullmatch(r"[0-9]{1,18}", str(value)):
+            return int(value)
         if isinstance(choice := kinds.get(types.LiteralType), types.LiteralType):
             words = [str(each) for each in choice.values]
             if (word := str(value).lower()) not in words:

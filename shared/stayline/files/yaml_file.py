@@ -38,7 +38,8 @@ class YamlFile:
             self._fail_at(data.count(b"\n", 0, error.position) + 1, f"This is not UTF-8 text ({error.reason})")
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            cause = "" if has_secrets else f": {' '.join(filter(None, (error.context, error.problem)))}"
+            may_quote = has_secrets and not isinstance(error, yaml.scanner.ScannerError)  # That quotes one character.
+            cause = "" if may_quote else f": {' '.join(filter(None, (error.context, error.problem)))}"
             self._fail_at(line, f"This is not valid YAML{cause}")
         except RecursionError:
             self.fail("", f"The file is nested over {MAX_FREE_JSON_DEPTH} deep")

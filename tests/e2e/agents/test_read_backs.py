@@ -15,6 +15,7 @@ from tests.support.wire import MANUAL, BetaWire, FlatWire, OmniWire, Wire, of_ty
 FIELDS = {"surname": {"type": "string"}, "people": {"type": "integer"}}
 BOOK = {"type": "function", "name": "book", "parameters": {"type": "object", "properties": FIELDS}}
 HEARD, RIGHT = {"surname": "Miers", "people": 4}, {"surname": "Myers", "people": 4}
+PAY = {"type": "mcp", "server_label": "tools", "allowed_tools": ["pay"], "require_approval": "never"}
 BACKEND = {"type": "responses", "when": "always"}
 
 
@@ -70,7 +71,7 @@ async def test_in_the_duplex_dialects(stack, wires, kind):
 async def test_a_locked_caller_confirms_an_mcp_call_by_key_and_only_the_sideband_sees_it(stack, wire, wires, tmp_path):
     before, arguments = stack.tool_calls(), {"once": str(tmp_path)}
     stack.chat.replies.append(calls(tools__pay=arguments))
-    session = MANUAL | {"tools": [{"type": "mcp", "server_label": "tools", "allowed_tools": ["pay"]}]}
+    session = MANUAL | {"tools": [PAY]}
     await wire.open(stack.url, headers=bearer(await Api(stack.gateways[0]).secret(session, locked=True)))
     side = await wires(Sideband).join(stack.url, wire.session_id)
     assert "read_back" not in await speaks(stack, wire, "Pay.")
@@ -105,7 +106,7 @@ async def test_a_backends_call_waits_for_the_yes_too(stack, wire):
 async def test_and_so_does_one_that_the_backend_would_run_itself(stack, wire, tmp_path):
     before = stack.tool_calls()
     stack.chat.replies += [calls(tools__pay={"once": str(tmp_path)}), says("Paid.")]
-    tools = [{"type": "mcp", "server_label": "tools", "allowed_tools": ["pay"]}]
+    tools = [PAY]
     await wire.open(stack.url, MANUAL | {"tools": tools, "delegation": BACKEND})
     await speaks(stack, wire, "Pay.")
     await until_response(wire, lambda each: "read_back" in each)

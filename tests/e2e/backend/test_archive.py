@@ -220,7 +220,6 @@ async def test_a_call_is_archived_though_its_caller_just_left_and_is_removed_at_
         (["--record"], "needs an --archive"),
         (["--archive", "ftp://host/calls"], "a folder, or s3://"),
         (["--archive", "s3://key:hunter2@bucket"], "a folder, or s3://"),
-        (["--archive", "/dev/null/calls"], "Cannot write"),
         (["--webhook-url", "http://127.0.0.1:1"], "needs a --webhook-secret"),
         (["--webhook-url", "example.com", "--webhook-secret", "hunter2"], "looks like"),
         (["--webhook-url", "http://127.0.0.1:1", "--webhook-secret", "whsec_hunter2"], "base64"),
@@ -237,7 +236,7 @@ async def test_a_gateway_serves_calls_while_its_folder_cannot_be_written(deploym
     gateway = deployment.start(gateway_flags=(*KEY_FLAGS, "--archive", obstacle / "calls", "--record")).gateways[0]
 
     async def is_writable():
-        return "stayline_gateway_archive_writable 1.0" in (await Api(gateway).request("GET", "/metrics")).text
+        return "stayline_gateway_archive_writable 1.0" in await Api(gateway).metrics()
 
     await wire.open(deployment.url, headers=bearer())
     assert (await Api(gateway).hang_up(wire.session_id))["status"] == "ended"

@@ -312,7 +312,7 @@ async def test_a_full_server_is_busy_and_so_is_one_without_workers_or_redis(depl
     call_id = await dial(deployment.gateways).answered()
     assert await is_busy()
     assert await Api(deployment.gateways[0]).ids() == [call_id]
-    metrics = (await Api(deployment.gateways[0]).request("GET", "/metrics")).text
+    metrics = await Api(deployment.gateways[0]).metrics()
     assert dict(re.findall(r'phone_calls_total\{outcome="(\w+)"\} (\d)', metrics)) == {"busy": "2", "answered": "1"}
     deployment.redis.kill()
     assert await is_busy()

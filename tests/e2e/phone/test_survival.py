@@ -37,7 +37,7 @@ def ring(deployment, dial):
 
 async def holder(deployment):
     for gateway in deployment.gateways:
-        if gateway.alive and "stayline_gateway_calls 1.0" in (await Api(gateway).request("GET", "/metrics")).text:
+        if gateway.alive and "stayline_gateway_calls 1.0" in await Api(gateway).metrics():
             return gateway
     return None
 

@@ -18,6 +18,7 @@ from stayline_worker.models.runtime import files
 from stayline_worker.models.runtime.scheduler import Scheduler
 from stayline_worker.models.runtime.torch_runtime import Runtime
 from tests.e2e.real_models.words import words
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.models
 
@@ -48,7 +49,7 @@ def test_speech(cascade):
 
 
 async def test_replies(monkeypatch):
-    monkeypatch.setattr(generation, "_limits_on", lambda _: generation.Limits(64, 64, 256, 1 << 30))
+    monkeypatch.setattr(generation, "_limits_on", lambda _: generation.Limits(64, 64, 256, 1 << 30, 1 << 20))
     monkeypatch.setattr(Runtime, "of", lambda _: EXACT)
     await (chat := LocalChat(EngineOptions(tool_model="none"), Scheduler("chat"))).start()
     network, shapes = chat._chat.network, set()
@@ -63,3 +64,32 @@ async def test_replies(monkeypatch):
     together = await asyncio.gather(*map(reply, SAID))
     assert together == [await reply(text) for text in SAID]
     assert (len(set(together)), len(shapes)) == (3, 4)
+
+
+async def test_a_long_prompt_is_read_in_small_steps_and_only_while_no_other_call_needs_one(cascade, monkeypatch):
+    chat, steps = cascade._chat, []
+    checkpoint = chat._chat
+    forward = checkpoint.network.forward
+    monkeypatch.setattr(checkpoint, "limits", checkpoint.limits._replace(usual_tokens=32))
+    monkeypatch.setattr(
+        checkpoint.network, "forward", lambda past, new: steps.append((past, len(new))) or forward(past, new)
+    )
+
+    def reply(instructions):
+        config = Config(instructions, max_output_tokens=12)
+        return chat.generate(ChatRequest.for_call(Request(config, [Message("user", "Tell me about lighthouses.")])))
+
+    async def drain(events):
+        async for _ in events:
+            pass
+
+    reading = asyncio.create_task(drain(reply("Be kind to dogs. " * 600)))
+    await eventually(lambda: len(steps) >= 4)
+    await drain(reply(""))
+    assert not reading.done()
+    reading.cancel()
+    await asyncio.wait([reading])
+    long = steps[0][0]
+    assert [size for past, size in steps if past is long][:3] == [64, 32, 22]
+    short = [index for index, (past, _) in enumerate(steps) if past is not long]
+    assert short[-1] - short[0] < 1.5 * len(short)

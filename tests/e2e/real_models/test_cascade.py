@@ -139,7 +139,7 @@ def test_a_long_conversation_loses_its_oldest_turns_and_keeps_its_instructions(c
     messages = [Message(("user", "assistant")[index % 2], f"turn{index} " + "word " * 50) for index in range(201)]
     prompt = chat.prompter.prompt("Be brief.", messages)
     text = chat.tokenizer.decode(prompt)
-    assert len(prompt) <= 2048
+    assert chat.context_tokens / 2 < len(prompt) < chat.context_tokens
     assert ("Be brief." in text, "turn200" in text, "turn0" in text) == (True, True, False)
 
 

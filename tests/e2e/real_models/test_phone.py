@@ -10,7 +10,7 @@ from stayline_cli.scenarios.phone import NoisyLine
 from stayline_cli.talk import sound_files
 from stayline_gateway.transports.phone.carrier import ULAW
 from tests.e2e.real_models.words import real_clips, word_error
-from tests.support.calls import Sideband
+from tests.support.calls import KEY, Sideband
 from tests.support.phones import AUTH_TOKEN, PHONE_FLAGS, Twilio
 from tests.support.processes import ROOT, environment, free_port, stayline
 from tests.support.wire import TRANSCRIBED, of_type
@@ -40,7 +40,7 @@ async def test_our_echo_interrupts_nothing_and_the_caller_does_and_is_understood
 
 def test_a_scenario_is_played_through_the_phone_leg(stack, tmp_path):
     settings = {"STAYLINE_PUBLIC_URL": f"http://127.0.0.1:{(port := free_port())}"}
-    settings |= {"STAYLINE_TWILIO_AUTH_TOKEN": AUTH_TOKEN}
+    settings |= {"STAYLINE_TWILIO_AUTH_TOKEN": AUTH_TOKEN, "STAYLINE_API_KEY": KEY}
     gateway = stack.gateway(port=port, **settings).ready()
     for name, text in re.findall(r"(?s)```yaml\n# (\S+)\n(.*?)```", (ROOT / "docs/booking-line.md").read_text()):
         (tmp_path / name).write_text(text)

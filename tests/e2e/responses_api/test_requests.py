@@ -217,7 +217,7 @@ def test_what_the_server_refuses_is_a_400_with_our_name_for_it(api, vllm, compla
         ({"input": [{"type": "compaction", "encrypted_content": "gAAAA"}]}, 400, "input[0].encrypted_content"),
         ({"tools": [mcp("mine", server_url="http://127.0.0.1:9")]}, 400, "tools[0]"),
         ({"tools": [mcp(headers={"Host": "x"})]}, 400, "tools[0].headers"),
-        ({"tools": [mcp(require_approval="always")]}, 400, "tools[0].require_approval"),
+        ({"tools": [mcp(require_approval="sometimes")]}, 400, "tools[0].require_approval"),
         ({"previous_response_id": "resp_{0}:*"}, 404, "response_id"),
         ({"model": "gpt-5"}, 404, "model"),
         ({"model": "calls"}, 501, "model"),

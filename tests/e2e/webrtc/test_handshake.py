@@ -177,7 +177,7 @@ async def test_an_offer_that_never_connects_gives_its_room_back(deployment, rtc)
     await api.ended(abandoned.headers["location"].rpartition("/")[2])
 
     async def is_empty():
-        return "stayline_gateway_webrtc_calls 0.0" in (await api.request("GET", "/metrics")).text
+        return "stayline_gateway_webrtc_calls 0.0" in await api.metrics()
 
     await eventually(is_empty)
     await rtc.open(deployment.url)

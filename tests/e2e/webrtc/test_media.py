@@ -155,7 +155,7 @@ async def test_loss_and_jitter_keep_the_sample_clock_true_and_show_in_the_metric
     assert loud[-1] - loud[0] == pytest.approx(200, abs=3)
 
     async def figure(name):
-        return float(re.search(rf"stayline_gateway_{name} (\S+)", (await api.request("GET", "/metrics")).text)[1])
+        return float(re.search(rf"stayline_gateway_{name} (\S+)", await api.metrics())[1])
 
     for direction in ("in", "out"):
         lost = await eventually(lambda d=direction: figure(f'rtp_packets_lost_total{{direction="{d}"}}'))

@@ -41,6 +41,7 @@ def test_a_file_as_people_write_it(read, text, encoding):
         ("acme:\n  keys: hunter2, hunter3", ":2: A key is ASCII without spaces"),
         ("acme:\n  keys: ['']", ":2: A key is ASCII"),
         ("acme:\n  keys: [*hunter2]", ":2: This is not valid YAML"),
+        ("acme:\n\tkeys: [hunter2]", r":2: .*found character .\\t"),
         ("acme: hunter2", ":1: Each top-level name is a tenant"),
         ("../acme: {keys: [hunter2]}", ":1: A tenant's name"),
         ("acme: {keys: [hunter2]}\nbeta: {keys: [hunter2]}", ":2: This key is already that of the tenant `acme`"),
@@ -84,3 +85,7 @@ def test_a_keys_history_is_with_the_tenant_that_last_had_it_unless_the_key_is_ba
     tenants.remember({id_of(key): "acme" for key in ("removed", "moved", "bare")})
     owners = [tenants.owner_of(id_of(key)).name for key in ("removed", "moved", "bare")]
     assert owners == ["acme", "beta", id_of("bare")]
+
+
+def test_a_number_may_stand_in_quotes(read):
+    assert read("acme: {keys: [a], max_calls: '40'}").only.max_calls == 40

@@ -37,7 +37,9 @@ class RecordPlan(Struct, frozen=True):
 
     def as_argument(self) -> dict[str, object]:
         limits = {"ttl_ms": self.ttl_ms, "max_backlog_bytes": self.max_backlog_bytes, "max_fact_bytes": MAX_FACT_BYTES}
-        return {"metadata": Blob(self.metadata), **limits} | ({"phone": Blob(self.phone)} if self.phone else {})
+        # A record outlasts its time for a chore that has yet to send it somewhere, but not in order to be masked.
+        plan = {"metadata": Blob(self.metadata), "pending": sum(kind != "mask" for kind in self.chores), **limits}
+        return plan | ({"phone": Blob(self.phone)} if self.phone else {})
 
 
 class RecordHeader(Struct, frozen=True):

@@ -83,7 +83,7 @@ function ops.finish_chore(keys, args)
   redis.call('ZREM', keys.failing, args.session_id)
   if redis.call('ZREM', keys.chores, args.session_id) == 0 then return end
   if args.kind == 'archive' then clear_backlog(keys, args.session_id) end
-  if not has_record then return end
+  if not has_record or args.kind == 'mask' then return end
   if args.kind == 'archive' then redis.call('HSET', keys.record, 'archived', 1) end
   redis.call('HINCRBY', keys.record, 'pending', -1)
   keep_record(keys)

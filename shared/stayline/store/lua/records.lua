@@ -9,7 +9,7 @@ local function open_record(keys, args)
   local plan = args.record
   update(keys.record, {}, {
     tenant = args.tenant, model = args.model, dialect = args.dialect, metadata = blob(plan.metadata), created_at = now,
-    lapses_at = now + args.ttl_ms, ttl_ms = plan.ttl_ms, pending = #keys.chores, max_fact_bytes = plan.max_fact_bytes,
+    lapses_at = now + args.ttl_ms, ttl_ms = plan.ttl_ms, pending = plan.pending, max_fact_bytes = plan.max_fact_bytes,
     max_backlog = plan.max_backlog_bytes, phone = plan.phone and blob(plan.phone),
   })
   expire(keys.record, args.ttl_ms)

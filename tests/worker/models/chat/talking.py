@@ -15,6 +15,7 @@ def request(messages=HI, spoken_text="", **settings):
 async def chat_for(backend, make=RemoteChat, **options):
     """The worker's own first request gets the server's default reply, and is forgotten."""
     chat, replies, backend.replies = make(EngineOptions(**{"llm_url": backend.url} | options)), backend.replies, []
+    backend.trial = None
     await chat.start()
     backend.reset()
     backend.replies = replies

@@ -5,7 +5,7 @@ Nothing here is stored: after a takeover, the silence is timed afresh.
 
 from stayline.domain.config import ResponseConfig
 from stayline.domain.limits import SILENT_LINE_ASK_MS, SILENT_LINE_GRACE_MS, SILENT_LINE_TOOL_MS
-from stayline_worker.session.output import fillers, stock_phrases
+from stayline_worker.session.output import fillers
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -56,7 +56,7 @@ class SilentLine:
         return silent_ms >= ask_after_ms + SILENT_LINE_GRACE_MS
 
     def _ask(self) -> None:
-        if stock := stock_phrases.for_session(self._data):
+        if stock := fillers.stock_phrases(self._data):
             question = ResponseConfig(self._data.config, after_silence=True, verbatim=stock.still_there, is_filler=True)
             self._responses.start(question)
         else:

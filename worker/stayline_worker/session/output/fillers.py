@@ -5,21 +5,35 @@ Each is a response of its own. `stalls` has the holding phrase that is said with
 
 from stayline.domain.config import HoldingPhrase, ResponseConfig
 from stayline.domain.errors import Problem
+from stayline.domain.languages import code_of
 from stayline.domain.limits import HOLD_AFTER_MS, STALL_MS
-from stayline_worker.session.output import mcp, stock_phrases
+from stayline.domain.stock_phrases import BY_LANGUAGE, StockPhrases
+from stayline.values.calendar import LANGUAGE
+from stayline_worker.session.output import mcp
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 
 STALLED = Problem("engine_timeout", f"The engine has shown no sign of work for {STALL_MS // 1000} s.", "server_error")
 
 
+def stock_phrases(data: SessionData) -> StockPhrases | None:
+    """None for a session without a voice of its own, or in a language that has none. A plugin states no language."""
+    config = data.config
+    asked = config.transcription and config.transcription.language
+    if not (
+        config.capabilities.speaks_verbatim and config.modality == "audio" and (asked or LANGUAGE in data.notes.runtime)
+    ):
+        return None
+    return BY_LANGUAGE.get(code_of(asked or data.notes.runtime[LANGUAGE]) or "en")
+
+
 def holding_phrase(data: SessionData) -> HoldingPhrase | None:
-    stock = stock_phrases.for_session(data) if data.config.has_stock_holding_phrase else None
+    stock = stock_phrases(data) if data.config.has_stock_holding_phrase else None
     return data.config.holding_phrase or (HoldingPhrase(stock.holding, HOLD_AFTER_MS) if stock else None)
 
 
 def apology(data: SessionData, *, for_delay: bool = False) -> str | None:
-    stock = stock_phrases.for_session(data) if data.config.has_stock_apology else None
+    stock = stock_phrases(data) if data.config.has_stock_apology else None
     return data.config.apology or (stock and (stock.delay if for_delay else stock.failure)) or None
 
 

@@ -1,7 +1,9 @@
 """A loaded checkpoint writes a reply one token a step, so that many replies can take turns. Everything here blocks."""
 
 import logging
+import math
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,14 +50,16 @@ class Limits(NamedTuple):
     # The tokens that a reply reads in a step of its own, for which a more urgent call may have to wait.
     step_tokens: int
     cache_bytes: int
+    # After a longer text, a token costs so much more that a reply reads fewer in a step, and shares none with others.
+    usual_tokens: int
 
 
 def _limits_on(runtime: Runtime) -> Limits:
     if runtime.on_gpu:
         # The caches' tensor grows by half at a time, and both must fit then. Other models need room too.
-        return Limits(64, 64, 256, torch.cuda.mem_get_info(runtime.device)[0] // 4)
+        return Limits(64, 64, 256, torch.cuda.mem_get_info(runtime.device)[0] // 4, sys.maxsize)
     # A step takes about 0.1 s, and the caches hold about 13,000 tokens of the default model.
-    return Limits(8, 1, 64, 1 << 30)
+    return Limits(8, 1, 64, 1 << 30, 3072)
 
 
 class Checkpoint:
@@ -180,13 +184,19 @@ class Generation:
         return len(self._reply) >= self._max_tokens
 
     @property
-    def is_one_step_from_read(self) -> bool:
-        return len(self._prompt) - len(self.cache) < self._checkpoint.limits.step_tokens
+    def steps_to_read(self) -> float:
+        """What is left of the prompt, in steps of the usual size."""
+        return (len(self._prompt) - self._read_tokens) / self._checkpoint.limits.step_tokens
+
+    @property
+    def _read_tokens(self) -> int:
+        return len(self._shared[0] if self._shared else self.cache)
 
     def batchable_tokens(self) -> list[int]:
         """All that is left to read, if it can be read beside other replies."""
         unread = [] if self._shared or self._images else self.cache.align(self.tokens)
-        return unread if len(unread) <= self._checkpoint.limits.batched_tokens else []
+        limits = self._checkpoint.limits
+        return unread if len(unread) <= limits.batched_tokens and len(self.cache) <= limits.usual_tokens else []
 
     def delta(self, text: str) -> Delta:
         """Wrap `text` with the usage so far, and with the log probabilities of the tokens since the last text."""
@@ -198,7 +208,8 @@ class Generation:
     @torch.inference_mode()
     def forward(self) -> torch.Tensor | None:
         """Read one step's worth of tokens. Once all are read, return the logits for the next."""
-        step_tokens = self._checkpoint.limits.step_tokens
+        limits = self._checkpoint.limits
+        step_tokens = math.ceil(limits.step_tokens * min(limits.usual_tokens / (self._read_tokens + 1), 1))
         if self._shared:
             if not self.cache.begin_with(*self._shared, step_tokens):
                 return None

@@ -31,7 +31,8 @@ _Failure = Refusal | BackendError
 # For all tries together, up to the first token. A job's prompt may be long, and may queue at the server.
 _CALL_WAIT_S, _JOB_WAIT_S = ENGINE_WAIT_S - 5, 300.0
 _MAX_HELD_NOTICES = 64
-_TRIAL_QUESTION, _TRIAL_TOKENS, _TRIAL_WAIT_S = "What is 17 times 3? Answer with the number alone.", 1024, 5.0
+TRIAL_QUESTION = "What is 17 times 3? Answer with the number alone."
+_TRIAL_TOKENS, _TRIAL_WAIT_S = 1024, 5.0
 _MOST_CHARS_PER_TOKEN = 5
 # The Responses API's names for the fields of a chat request, where they differ.
 _JOB_PARAMS = {
@@ -62,7 +63,7 @@ class RemoteChat:
 
         So that no caller has to wait for that, the first is our own. It goes on while the server loads its model.
         """
-        request = ChatRequest("", [{"role": "user", "content": _TRIAL_QUESTION}], max_tokens=_TRIAL_TOKENS)
+        request = ChatRequest("", [{"role": "user", "content": TRIAL_QUESTION}], max_tokens=_TRIAL_TOKENS)
         with contextlib.suppress(EngineError, Refusal):
             async with aclosing(self._events(request)) as events:
                 async for _ in events:

@@ -2,10 +2,6 @@
 
 from typing import NamedTuple
 
-from stayline.domain.languages import code_of
-from stayline.values.calendar import LANGUAGE
-from stayline_worker.session.state.data import SessionData
-
 
 class StockPhrases(NamedTuple):
     holding: str
@@ -16,7 +12,7 @@ class StockPhrases(NamedTuple):
     still_there: str
 
 
-_BY_LANGUAGE = {
+BY_LANGUAGE = {
     "en": StockPhrases(
         "One moment.",
         "Sorry, something went wrong on my side. Please say that again, or try later.",
@@ -72,14 +68,3 @@ _BY_LANGUAGE = {
         "もしもし、聞こえますか。",
     ),
 }
-
-
-def for_session(data: SessionData) -> StockPhrases | None:
-    """None for a session without a voice of its own, or in a language that has none. A plugin states no language."""
-    config = data.config
-    asked = config.transcription and config.transcription.language
-    if not (
-        config.capabilities.speaks_verbatim and config.modality == "audio" and (asked or LANGUAGE in data.notes.runtime)
-    ):
-        return None
-    return _BY_LANGUAGE.get(code_of(asked or data.notes.runtime[LANGUAGE]) or "en")
