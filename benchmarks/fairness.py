@@ -1,7 +1,7 @@
 """What one caller's costly request does to the first audio of another call on the same worker, and to its memory.
 
-Run it as `.venv/bin/python benchmarks/fairness.py`. The neighbour asks questions aloud for as long as the request takes,
-and at least `--turns` times. The costly caller asks again whenever its response is done.
+Run it as `.venv/bin/python benchmarks/fairness.py`. The neighbour asks `--turns` questions aloud, and beside the tools
+goes on until they have been read. The costly caller asks again whenever its response is done.
 """
 
 import argparse
@@ -24,8 +24,7 @@ from stayline_cli.bench.figures import table
 from stayline_cli.bench.latency import take_turn
 
 PROSE = "We are open from noon until late, and our kitchen closes at ten. Dogs are welcome on the terrace. " * 42
-DIGITS = "".join(random.Random(0).choices("0123456789", k=4096))
-FIELDS = {name: {"type": "string", "description": f"The {name}, as given."} for name in ("code", "city", "note")}
+SCHEMA = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
 VERBS = ("find", "cancel", "confirm", "move", "pay", "list", "rate", "share", "renew", "print")
 NOUNS = ("booking", "order", "ticket", "invoice", "parcel", "flight", "room", "table", "lesson", "repair")
 TOOLS = [
@@ -33,7 +32,7 @@ TOOLS = [
         "type": "function",
         "name": f"{verb}_{noun}",
         "description": f"{verb.title()} the caller's {noun}.",
-        "parameters": {"type": "object", "properties": FIELDS, "required": ["code"]},
+        "parameters": SCHEMA,
     }
     for verb, noun in itertools.product(VERBS, NOUNS)
 ]
@@ -41,7 +40,10 @@ QUESTION = {"type": "message", "role": "user", "content": [{"type": "input_text"
 REQUESTS: dict[str, Json | None] = {
     "Nobody": None,
     "4,096 letters of prose": {"say": PROSE[:4096]},
-    **{f"{count:,} digits": {"say": DIGITS[:count]} for count in (150, 400, 4096)},
+    **{
+        f"{count:,} digits": {"say": "".join(random.Random(count).choices("0123456789", k=count))}
+        for count in (150, 400, 4096)
+    },
     "100 tools": {"tools": TOOLS, "input": [QUESTION]},
 }
 
@@ -49,7 +51,7 @@ REQUESTS: dict[str, Json | None] = {
 @dataclass
 class Costs:
     first_sound_s: float = 0.0
-    # The first response's time, which for exact words is that of playing them.
+    # When its first response was done. 0 if that was still being played.
     done_s: float = 0.0
     peak_bytes: int = 0
 
@@ -102,13 +104,15 @@ async def main(turns: int, only: str) -> None:
                 alone = alone or statistics.median(waits)
                 figures = (median := statistics.median(waits), median / alone, max(waits), costs.first_sound_s)
                 more_mb = max(costs.peak_bytes - before, 0) >> 20
-                rows.append([name, len(waits), *(f"{each:.2f}" for each in figures), f"{costs.done_s:.0f}", more_mb])
+                rows.append(
+                    [name, len(waits), *(f"{each:.2f}" for each in figures), round(costs.done_s) or "", more_mb]
+                )
     print(table(["beside", "turns", "median s", "÷ alone", "longest s", "its first sound", "done", "more MB"], *rows))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=6)
     parser.add_argument("--only", default="", help="Part of a request's name.")
     arguments = parser.parse_args()
     asyncio.run(main(arguments.turns, arguments.only))

@@ -42,13 +42,16 @@ async def test_no_key_task_or_buffer(deployment, wires):
     # A process keeps the readers that it has needed: one, and a second for two sockets on one session.
     readers = {"Reader", "Tail", "Channel", "Link", "tasks"}
     for process, held in zip(processes, before, strict=True):
+        excesses = []
 
-        def excess(process=process, held=held):
-            grown = census.take(process) - held - Counter(Link=1)  # The one for plain reads opens when it is needed.
-            return {name: count for name, count in grown.items() if name not in readers or count > grown["Reader"]}
+        def is_clean(process=process, held=held, excesses=excesses):
+            # The link for plain reads and the tenant's rate limit are made when they are first needed.
+            grown = census.take(process) - held - Counter(Link=1, TokenBucket=1)
+            excesses.append({name: n for name, n in grown.items() if name not in readers or n > grown["Reader"]})
+            return not excesses[-1]
 
         try:
-            await eventually(lambda excess=excess: not excess(), patience_s=10)
+            await eventually(is_clean, patience_s=10)
         finally:
-            assert excess() == {}
+            assert excesses[-1] == {}  # Another census could meet a poll of Redis in flight.
     assert not deployment.redis.client.keys("*:owned:*") + deployment.redis.client.keys("*:pool:*")

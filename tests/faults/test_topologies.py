@@ -63,7 +63,7 @@ async def test_the_backends_side_spans_a_cluster_and_is_told_of_a_lost_tail(depl
         Cluster(deployment, replicas=True),
         (*KEY_FLAGS, "--archive", deployment.folder / "calls", "--record"),
     )
-    api = Api(deployment.start(gateway_flags=flags).gateways[0])
+    api = Api(deployment.start(gateway_flags=flags, worker_flags=("--max-sessions", 16)).gateways[0])
     headers = bearer(await api.secret(MANUAL, locked=True, max_uses=8))
     callers = [await wires().open(deployment.url, headers=headers) for _ in range(8)]
     ids = [caller.session_id for caller in reversed(callers)]

@@ -148,7 +148,7 @@ LIVE = [
 LIVE_START = {
     "type": "session.start",
     "session": {
-        "model": "m",
+        "model": "gpt-live-1",
         "instructions": "Be brief.",
         "input": [{"role": "user", "content": [{"type": "input_text", "text": "hi"}]}],
         "audio": {"format": {"type": "audio/pcm", "rate": 16_000}, "output": {"voice": {"id": "v"}}},

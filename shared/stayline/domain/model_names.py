@@ -9,7 +9,8 @@ from stayline.domain.validation import did_you_mean, shorten
 # What stock clients send unasked: OpenAI's hosted models, and those in vllm-omni's examples. `gpt-oss` is open, and
 # so the name of a model that somebody may serve.
 _STOCK = re.compile(
-    r"(?i)|default|(chat)?gpt-(?!oss)[\w.-]+|o\d[\w-]*|whisper-1|tts-1[\w-]*|openbmb/MiniCPM-o[\w.-]*|Qwen/Qwen[\w.]*-Omni[\w-]*"
+    r"(?i)|default|any|(chat)?gpt-(?!oss)[\w.-]+|o\d[\w-]*|whisper-1|tts-1[\w-]*"
+    r"|openbmb/MiniCPM-o[\w.-]*|Qwen/Qwen[\w.]*-Omni[\w-]*"
 )
 
 

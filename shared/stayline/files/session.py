@@ -45,7 +45,8 @@ def read_session(
 
 
 def _delegation(file: YamlFile, given: Json, at: str, tool_keys: Collection[str]) -> Json:
-    delegation: Json = as_json(file, given, DelegationFields, at)
+    typed: Json = as_json(file, {"type": "responses"} | given, DelegationFields, at)  # A scenario may leave that out.
+    delegation = {name: value for name, value in typed.items() if name in given}
     if delegation.get("responses"):
         backend = delegation["responses"] = as_json(file, delegation["responses"], ResponsesFields, f"{at}.responses")
         if backend.get("tools"):

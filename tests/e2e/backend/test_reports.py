@@ -138,8 +138,6 @@ async def test_a_call_is_one_trace_across_a_takeover(deployment, wires, with_wor
     assert (b"voice" in sent, b"sunny" in sent, b"call weather" in sent) == (True, with_words, with_words)
 
 
-async def test_without_those_settings_no_chore_is_stored(stack, caller):
-    assert (
-        stack.redis.client.keys("*chores*") + stack.redis.client.keys("*:sound") + stack.redis.client.keys("*:side")
-        == []
-    )
+async def test_without_those_settings_the_only_chore_is_masking(stack, caller):
+    keys = stack.redis.client.keys
+    assert keys("*chores*") + keys("*:sound") + keys("*:side") == [b"sl:{0}:chores:mask"]

@@ -7,7 +7,7 @@ import orjson
 import pytest
 
 from tests.e2e.phone.conftest import AGENT
-from tests.support.calls import CALLS, KEY, KEY_FLAGS, OTHER_KEY, WEBHOOK_SECRET, Api, receiver
+from tests.support.calls import CALLS, KEY, KEY_FLAGS, OTHER_KEY, TENANT, WEBHOOK_SECRET, Api, receiver
 from tests.support.phones import PHONE_FLAGS, incoming
 from tests.support.processes import SCRIPTED, Deployment
 from tests.support.waiting import eventually
@@ -22,7 +22,7 @@ def flags_for(server, *more):
 def stack(tmp_path_factory):
     with Deployment(folder := tmp_path_factory.mktemp("stack")) as deployment, receiver() as deployment.hooks:
         (file := folder / "phone.yaml").write_text(
-            f"session: {{temperature: 0.7}}\nnumbers: {{'{AGENT}': {{ring: false}}}}"
+            f"tenant: '{TENANT}'\nsession: {{temperature: 0.7}}\nnumbers: {{'{AGENT}': {{ring: false}}}}"
         )
         flags = flags_for(deployment.hooks, "--phone-file", file)
         yield deployment.start(gateways=2, engine=SCRIPTED, worker_flags=("--max-sessions", 100), gateway_flags=flags)

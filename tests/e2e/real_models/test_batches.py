@@ -70,7 +70,7 @@ async def test_a_long_prompt_is_read_in_small_steps_and_only_while_no_other_call
     chat, steps = cascade._chat, []
     checkpoint = chat._chat
     forward = checkpoint.network.forward
-    monkeypatch.setattr(checkpoint, "limits", checkpoint.limits._replace(usual_tokens=32))
+    monkeypatch.setattr(checkpoint, "limits", checkpoint.limits._replace(usual_tokens=128))
     monkeypatch.setattr(
         checkpoint.network, "forward", lambda past, new: steps.append((past, len(new))) or forward(past, new)
     )
@@ -90,6 +90,6 @@ async def test_a_long_prompt_is_read_in_small_steps_and_only_while_no_other_call
     reading.cancel()
     await asyncio.wait([reading])
     long = steps[0][0]
-    assert [size for past, size in steps if past is long][:3] == [64, 32, 22]
+    assert [size for past, size in steps if past is long][:3] == [64, 64, 32]
     short = [index for index, (past, _) in enumerate(steps) if past is not long]
     assert short[-1] - short[0] < 1.5 * len(short)

@@ -14,7 +14,8 @@ _HURRIED_WORDS = 4
 _FIRST_PART_WORDS = 4
 _CONNECTORS = re.compile(r"(?:and|but|or|because|that|which|who|when|where|if|to|in|on|at|for|with|from|by|about|as)\s")
 # A phrase is one step of the voice, for which other calls may have to wait. So it is bounded by what is really spoken.
-_MAX_LETTERS = 300
+_MAX_LETTERS = (100, 130)
+_MAX_SENTENCE_LETTERS = 300
 # A digit, a symbol, a capital that may be spelled, and a character of a script without an alphabet are each a word.
 _A_WORD = regex.compile(r"(?V1)[\p{N}\p{S}\p{Han}\p{Hangul}%&@/#§]|(?<=\p{Lu}\W?)\p{Lu}")
 _LETTERS_IN_A_WORD = 5
@@ -56,7 +57,7 @@ class Phraser:
         return rest
 
     def _first_break(self) -> int | None:
-        text, last_gap, room = self._pending, None, _room_in(self._pending)
+        text, last_gap, room = self._pending, None, _room_in(self._pending, _MAX_LETTERS[self._past_first])
         for gap in _GAP.finditer(text, 0, room):
             if self._breaks(text[: gap.start()], gap[0], text[gap.end() :]):
                 return gap.start()
@@ -88,9 +89,8 @@ class Phraser:
         return len(words) >= (_HURRIED_WORDS if self._in_a_hurry else _MAX_WORDS[self._past_first])
 
 
-def _room_in(text: str) -> int:
-    """How many characters from the beginning of a text may be in one phrase."""
-    room = _MAX_LETTERS
+def _room_in(text: str, room: int) -> int:
+    """How many characters from the beginning of a text take as long to say as `room` letters."""
     for word in _A_WORD.finditer(text, 0, room):
         if word.end() > room - _LETTERS_IN_A_WORD + 1:
             return min(word.start(), room)
@@ -102,8 +102,9 @@ def sentences(text: str) -> list[str]:
     """For a text that is all there: phrases joined again as far as the end of a sentence, which sounds better."""
     phraser, joined = Phraser(), [""]
     for phrase in (*phraser.feed(text), phraser.flush()):
-        is_whole = ends_sentence(joined[-1]) or "\n" in phrase[:3] or len(both := joined[-1] + phrase) > _room_in(both)
-        joined[-1:] = [joined[-1], phrase] if is_whole else [joined[-1] + phrase]
+        is_too_long = len(both := joined[-1] + phrase) > _room_in(both, _MAX_SENTENCE_LETTERS)
+        is_whole = ends_sentence(joined[-1]) or "\n" in phrase[:3] or is_too_long
+        joined[-1:] = [joined[-1], phrase] if is_whole else [both]
     return [sentence for sentence in joined if sentence]
 
 

@@ -50,8 +50,12 @@ class Limits(NamedTuple):
     # The tokens that a reply reads in a step of its own, for which a more urgent call may have to wait.
     step_tokens: int
     cache_bytes: int
-    # After a longer text, a token costs so much more that a reply reads fewer in a step, and shares none with others.
+    # A token costs more the more there are before it. From half of this on, a reply reads fewer in a step, and past it,
+    # it shares no step with others.
     usual_tokens: int
+
+    def step_after(self, tokens: int) -> int:
+        return math.ceil(self.step_tokens * min(self.usual_tokens / 2 / (tokens + 1), 1))
 
 
 def _limits_on(runtime: Runtime) -> Limits:
@@ -163,6 +167,7 @@ class Generation:
             if len(common) - self._cached >= _MIN_SHARED_TOKENS:
                 self._shared = (checkpoint.caches.of_agent(call.tenant, common), common)
                 self._cached = max(self._cached, len(self._shared[0]))
+        self.steps_to_read = (len(self._prompt) - self._cached) / checkpoint.limits.step_after(len(self._prompt))
         self.has_read_prompt = self.complete = self._in_tool_call = False
         penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
         self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})
@@ -184,13 +189,8 @@ class Generation:
         return len(self._reply) >= self._max_tokens
 
     @property
-    def steps_to_read(self) -> float:
-        """What is left of the prompt, in steps of the usual size."""
-        return (len(self._prompt) - self._read_tokens) / self._checkpoint.limits.step_tokens
-
-    @property
-    def _read_tokens(self) -> int:
-        return len(self._shared[0] if self._shared else self.cache)
+    def is_one_step_from_read(self) -> bool:
+        return len(self._prompt) - len(self.cache) < self._checkpoint.limits.step_tokens
 
     def batchable_tokens(self) -> list[int]:
         """All that is left to read, if it can be read beside other replies."""
@@ -208,8 +208,7 @@ class Generation:
     @torch.inference_mode()
     def forward(self) -> torch.Tensor | None:
         """Read one step's worth of tokens. Once all are read, return the logits for the next."""
-        limits = self._checkpoint.limits
-        step_tokens = math.ceil(limits.step_tokens * min(limits.usual_tokens / (self._read_tokens + 1), 1))
+        step_tokens = self._checkpoint.limits.step_after(len(self._shared[0] if self._shared else self.cache))
         if self._shared:
             if not self.cache.begin_with(*self._shared, step_tokens):
                 return None
