@@ -77,7 +77,7 @@ async def test_frozen_and_woken(deployment, wires, how):
     deployment.start(workers=2, worker_flags=("--max-sessions", 1))
     wire = await mid_call(wires(), deployment.url, LONG_REPLY)
     getattr(owner := deployment.owner_of(wire), how)(signal.SIGSTOP)
-    await eventually(lambda: deployment.owner_of(wire) is not owner, "a takeover")
+    await eventually(lambda: deployment.field(wire, "owner") not in ("", owner.id), "a takeover")
     owner.signal_all(signal.SIGCONT)
     await assert_goes_on(wire, LONG_REPLY)
     assert f"[{wire.session_id}] Session has gone to another worker" in owner.log

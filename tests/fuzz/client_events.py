@@ -122,7 +122,7 @@ DUPLEX = [
 _BACKEND = {
     "type": "responses",
     "responses": {
-        "model": "m",
+        "model": "gpt-5",
         "instructions": "Be right.",
         "tools": _TOOLS,
         "tool_choice": "auto",
@@ -158,7 +158,7 @@ LIVE_START = {
     },
 }
 OPENINGS = [
-    {"type": "session.create", "session": settings | {"model": "m", "initial_user_text": "hi"}}
+    {"type": "session.create", "session": settings | {"model": "default", "initial_user_text": "hi"}}
     for settings in (_GA, _BETA, _DUPLEX, {"extra_body": {"auto_response": True}, "ref_audio": "data:,"})
 ]
 

@@ -257,7 +257,8 @@ class Deployment:
         return self.redis.client.hget(f"sl:{{0}}:{wire.session_id}", name).decode()
 
     def owner_of(self, wire):
-        return next(worker for worker in self.workers if worker.id == self.field(wire, "owner"))
+        owner = self.field(wire, "owner")
+        return next(worker for worker in self.workers if worker.id == owner)
 
     @property
     def logs(self):

@@ -76,7 +76,7 @@ async def test_a_long_prompt_is_read_in_small_steps_and_only_while_no_other_call
     )
 
     def reply(instructions):
-        config = Config(instructions, max_output_tokens=12)
+        config = Config("", instructions=instructions, max_output_tokens=12)
         return chat.generate(ChatRequest.for_call(Request(config, [Message("user", "Tell me about lighthouses.")])))
 
     async def drain(events):
