@@ -21,6 +21,7 @@ from stayline_worker.engine import (
     ToolCall,
 )
 from stayline_worker.models.chat.local.generation import Generation
+from stayline_worker.models.chat.local.prompts import Prompter
 from stayline_worker.models.chat.model import Delta
 from stayline_worker.models.int8.llama import Llama
 from stayline_worker.models.recognition import local
@@ -190,8 +191,7 @@ def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade
     monkeypatch.setattr(plain, "_decode", lambda _: [_Decoded("Thank you. " * 30, complete=False)])
     assert heard_by(plain, samples, None) == "Thank you."
 
-
-def test_its_beginning_seldom_moves_and_never_for_the_callers_newest_words(cascade):
+    prompter = Prompter(cascade._chat._chat.tokenizer, 2048)
     prompter = cascade._chat._chat.prompter
     messages = [Message(("user", "assistant")[index % 2], f"turn{index} " + "word " * 25) for index in range(200)]
     before, after = ([prompter.prompt("", messages[: end + new])[:40] for end in range(100, 200, 2)] for new in (0, 1))

@@ -40,7 +40,9 @@ class WebSocketTransport:
 
     async def receive(self) -> Message:
         read_ahead, self._read_ahead = self._read_ahead, None
-        frame = await (read_ahead or self._socket.receive())
+        return self._message_of(await (read_ahead or self._socket.receive()))
+
+    def _message_of(self, frame: AsgiMessage) -> Message:
         return message_of(frame, has_close_frame=self._protocol.conn.close_rcvd is not None)
 
     async def send(self, event: bytes) -> None:
@@ -56,7 +58,7 @@ class WebSocketTransport:
         self._read_ahead = self._read_ahead or asyncio.create_task(self._socket.receive())
         await asyncio.sleep(0)
         if self._read_ahead.done():
-            message_of(self._read_ahead.result())
+            self._message_of(self._read_ahead.result())
 
     async def ping(self) -> None:
         await self._protocol.ping()

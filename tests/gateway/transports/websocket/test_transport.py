@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from starlette.websockets import WebSocket
@@ -8,12 +9,13 @@ from stayline_gateway.bridge.transport import Disconnected, Ending
 from stayline_gateway.transports.websocket.transport import WebSocketTransport, close_code
 
 
-async def transport_with(*frames):
+async def transport_with(*frames, close_frame=None):
     """An accepted socket for which the ASGI server has these messages waiting."""
     waiting = asyncio.Queue()
     for frame in ({"type": "websocket.connect"}, *frames):
         waiting.put_nowait(frame)
-    socket = WebSocket({"type": "websocket", "state": {"protocol": None}}, waiting.get, asyncio.Queue().put)
+    protocol = SimpleNamespace(conn=SimpleNamespace(close_rcvd=close_frame))
+    socket = WebSocket({"type": "websocket", "state": {"protocol": protocol}}, waiting.get, asyncio.Queue().put)
     await socket.accept()
     return WebSocketTransport(socket)
 
@@ -42,12 +44,21 @@ def test_a_problem_closes_by_its_code_or_else_by_whose_fault_it_is(code, kind, e
     assert close_code(Problem(code, "", kind)) == expected
 
 
-@pytest.mark.parametrize(("code", "hung_up"), [(1000, True), (1001, False), (1006, False)])
-async def test_the_first_check_finds_a_client_that_has_left(code, hung_up):
-    transport = await transport_with({"type": "websocket.disconnect", "code": code})
+@pytest.mark.parametrize(
+    ("code", "has_frame", "hung_up", "has_left"),
+    [
+        (1000, True, True, True),
+        (1001, True, False, True),
+        (1005, True, False, True),
+        (1005, False, False, False),
+        (1006, False, False, False),
+    ],
+)
+async def test_the_first_check_finds_a_client_that_has_left(code, has_frame, hung_up, has_left):
+    transport = await transport_with({"type": "websocket.disconnect", "code": code}, close_frame=has_frame or None)
     with pytest.raises(Disconnected) as disconnect:
         await transport.check_connected()
-    assert disconnect.value.hung_up is hung_up
+    assert (disconnect.value.hung_up, disconnect.value.has_left) == (hung_up, has_left)
 
 
 async def test_checks_consume_no_message():
