@@ -18,8 +18,9 @@ class Mask:
     """A number that was given in pieces is known only from the whole conversation."""
 
     def __init__(self, conversation: Iterable[Item]) -> None:
-        messages = (item for item in conversation if isinstance(item, Message) and not item.is_filler)
-        self._cards = Cards((item.role, " ".join(map(_all_words, item.content))) for item in messages)
+        messages = [item for item in conversation if isinstance(item, Message) and not item.is_filler]
+        turns = ((item.role, " ".join(map(_all_words, item.content))) for item in messages)
+        self._cards = Cards(turns, (_all_words(item.audio) for item in messages if item.role == "user" and item.audio))
 
     def item(self, item: Item) -> Item:
         if isinstance(item, Message):

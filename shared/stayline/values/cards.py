@@ -24,6 +24,8 @@ _GAP = re.compile(r"(?i)(?:[\s,.;_/*#…\u200b\u2010-\u2015-]|\b(?:uh|um|er|dash
 
 # The issuers' prefixes, each with its lengths: Visa; Mastercard, Discover, JCB and others; American Express; Diners.
 _ISSUED = re.compile(r"4\d{12}(\d{3}){0,2}|(2[2-7]|35|5[0-8]|6\d|8[12])\d{14}(\d{3})?|3[47]\d{13}|3[0689]\d{12}")
+# Sixteen digits, of which a recognizer may have changed, lost or added one.
+_MISHEARD = re.compile(r"[2-6]\d{14,16}")
 _PRINTED_GROUPS = ((4, 4, 4, 4), (4, 6, 5), (4, 6, 4), (4, 4, 4, 3), (4, 4, 4, 4, 3), (8, 8))
 # What may be keyed after a number in one go: nothing, or its expiry, or that and its code.
 _TRAILING_DIGITS = (0, 4, 7, 8)
@@ -101,11 +103,14 @@ def _secrets_in(run: _Run, *, about_a_card: bool, about_a_code: bool) -> Iterato
 class Cards:
     """What a conversation has said of cards. With none, it finds the numbers that are whole and valid."""
 
-    def __init__(self, turns: Iterable[tuple[str, str]] = ()) -> None:
-        """Each turn is a role and a text."""
+    def __init__(self, turns: Iterable[tuple[str, str]] = (), transcripts: Iterable[str] = ()) -> None:
+        """Each turn is a role and a text. `transcripts` are those of the caller's speech, which may be misheard."""
         self._numbers: list[str] = []
         # Security codes, and the pieces of a number that was given over several turns.
         self._pieces: set[str] = set()
+        for run in itertools.chain.from_iterable(map(_runs_in, transcripts)):
+            if _MISHEARD.fullmatch(run.digits):
+                self._learn([run.digits])
         question, pieces = "", list[tuple[str, bool]]()
         for role, text in turns:
             runs, asked = _runs_in(text), question if role == "user" else ""

@@ -30,7 +30,9 @@ async def test_a_card_is_in_no_record_webhook_trace_or_recording(deployment, wir
         deployment.start(engine=ENGINE, gateway_flags=flags, worker_flags=urls, PYTHONUNBUFFERED="1", **traces)
         api, sounds = Api(gateway := deployment.gateways[0]), [noise(400, seed=seed) for seed in range(4)]
         hello, card, read_back, mistake = sounds
-        ears.replies += [Plain(200, {"text": text}) for text in ("Hello.", "four two " * 8, "My PIN is hunter2.")]
+        ears.replies += [
+            Plain(200, {"text": text}) for text in ("Hello.", "four two " * 7 + "four three", "My PIN is hunter2.")
+        ]
         voice.default = Plain(200, convert(read_back, NATIVE, AudioFormat("wav", 24_000)))
         chat.replies += [
             says(""),

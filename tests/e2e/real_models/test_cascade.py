@@ -191,8 +191,9 @@ def test_full_precision_whisper_has_the_guards_against_silence_and_loops(cascade
     monkeypatch.setattr(plain, "_decode", lambda _: [_Decoded("Thank you. " * 30, complete=False)])
     assert heard_by(plain, samples, None) == "Thank you."
 
+
+def test_its_beginning_seldom_moves_and_never_for_the_callers_newest_words(cascade):
     prompter = Prompter(cascade._chat._chat.tokenizer, 2048)
-    prompter = cascade._chat._chat.prompter
     messages = [Message(("user", "assistant")[index % 2], f"turn{index} " + "word " * 25) for index in range(200)]
     before, after = ([prompter.prompt("", messages[: end + new])[:40] for end in range(100, 200, 2)] for new in (0, 1))
     assert before == after

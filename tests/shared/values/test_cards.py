@@ -65,6 +65,12 @@ def test_a_number_that_was_misheard_is_masked_where_a_card_was_asked_for():
     assert masked("Hi", "Your card number?", "4111 1111 1111 112")[2] == "**** **** **** ***"
 
 
+@pytest.mark.parametrize("heard", ["4111 1111 1111 112", "5, 5, 5, 5, 555555554443", "six 0111 1111 1111 1177"])
+def test_and_so_is_one_that_was_spoken_unasked(heard):
+    assert not any(char.isalnum() for char in Cards(transcripts=[heard]).mask(heard))
+    assert Cards([("user", heard)]).mask(heard) == heard
+
+
 def test_a_number_in_pieces_and_their_echoes():
     turns = masked(
         "I'll pay now.",
