@@ -71,18 +71,19 @@ class Tenants:
 
     def remember(self, former_owners: Mapping[str, str]) -> dict[str, str]:
         """Learn which tenants have had which keys, by the keys' ids. Return that with the file's present keys."""
-        in_file = {hashed[:16]: tenant.name for tenant in self._named for hashed in tenant.keys}
-        if (owners := {**self._former_owners, **former_owners, **in_file}) != self._former_owners:
+        if (owners := {**self._former_owners, **former_owners, **self._owners_in_file()}) != self._former_owners:
             self._former_owners = owners
             self._index()
         return owners
+
+    def _owners_in_file(self) -> dict[str, str]:
+        return {hashed[:16]: tenant.name for tenant in self._named for hashed in tenant.keys}
 
     def _index(self) -> None:
         named_keys = {hashed for tenant in self._named for hashed in tenant.keys}
         bare = [tenant for tenant in self._bare if named_keys.isdisjoint(tenant.keys)]
         names, key_ids = {tenant.name for tenant in (*bare, *self._named)}, defaultdict(list)
-        in_file = {hashed[:16]: tenant.name for tenant in self._named for hashed in tenant.keys}
-        self._former_owners = {**self._former_owners, **in_file}
+        self._former_owners = {**self._former_owners, **self._owners_in_file()}
         for key_id, name in self._former_owners.items():
             if key_id not in names:  # A key that is bare again has its own history again.
                 key_ids[name].append(key_id)

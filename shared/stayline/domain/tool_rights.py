@@ -18,8 +18,8 @@ def for_holder_of(minted: ConfigPatch, labels: tuple[str, ...] | None) -> ToolRi
 
 def check_labels(patch: ConfigPatch, labels: tuple[str, ...] | None) -> None:
     """`labels` are those of the tenant, or None if it may use all."""
-    for server in (patch.mcp_servers or ()) if labels is not None else ():
-        if server.server_label not in (labels or ()):
+    for server in patch.mcp_servers or ():
+        if labels is not None and server.server_label not in labels:
             raise _refused(f"The tenant's 'tool_servers' do not include '{shorten(server.server_label)}'.")
 
 

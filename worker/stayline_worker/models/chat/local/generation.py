@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 _DEFAULT_CONTEXT_TOKENS = _MIN_CALL_TOKENS = 4096
 # For a request that sets no limit.
 _CALL_MAX_TOKENS, JOB_MAX_TOKENS = 1024, 4096
+# A reply with more of its prompt to read is seconds away in any case, so it gets the time that other calls leave over.
+_MAX_URGENT_STEPS = 16
 # Fewer are read about as quickly as they are copied.
 _MIN_SHARED_TOKENS = 64
 # Where the tag is several tokens, its last one could run on into other text. So the model is not left to write that.
@@ -167,7 +169,8 @@ class Generation:
             if len(common) - self._cached >= _MIN_SHARED_TOKENS:
                 self._shared = (checkpoint.caches.of_agent(call.tenant, common), common)
                 self._cached = max(self._cached, len(self._shared[0]))
-        self.steps_to_read = (len(self._prompt) - self._cached) / checkpoint.limits.step_after(len(self._prompt))
+        steps_to_read = (len(self._prompt) - self._cached) / checkpoint.limits.step_after(len(self._prompt))
+        self.is_long_to_read = steps_to_read > _MAX_URGENT_STEPS
         self.has_read_prompt = self.complete = self._in_tool_call = False
         penalty = 1.0 if tools or request.response_format else REPETITION_PENALTY
         self._sampler = Sampler(**{"repetition_penalty": penalty, **request.sampling})

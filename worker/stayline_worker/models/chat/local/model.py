@@ -26,8 +26,6 @@ T = TypeVar("T")
 
 # More slack than any reply has, so that reading ahead comes last among the steps of calls.
 _READ_AHEAD_SLACK_MS = 5000
-# A reply with more of its prompt to read is seconds away in any case, so it gets the time that other calls leave over.
-_MAX_URGENT_STEPS = 16
 # A token is due this long before the caller needs it: the rest of its phrase must still be written and synthesized.
 _PHRASE_LEAD_MS = 1000
 # The longest input whose tokens are counted: about a million of them, which takes some seconds.
@@ -83,9 +81,8 @@ class LocalChat:
         )
         run = partial(self._scheduler.run, slack_ms=_READ_AHEAD_SLACK_MS)
         generation = await run(partial(Generation, self._checkpoint_for(request), request))
-        is_long = generation.steps_to_read > _MAX_URGENT_STEPS
         while not (generation.has_read_prompt or (is_busy and generation.is_one_step_from_read)):
-            await (self._scheduler.run_when_idle if is_long else run)(generation.forward)
+            await (self._scheduler.run_when_idle if generation.is_long_to_read else run)(generation.forward)
 
     async def count_tokens(self, request: ChatRequest) -> int:
         encode = self._checkpoint_for(request).prompter.encode_job
@@ -103,7 +100,7 @@ class LocalChat:
         parser = ToolCallParser(request.offered, parallel=request.parallel_calls)
         step_beside_others = partial(self._scheduler.run_batched, checkpoint.step_each, batch=checkpoint.limits.batch)
         while not (generation.complete or generation.out_of_tokens or parser.has_enough):
-            if generation.steps_to_read > _MAX_URGENT_STEPS and call and not generation.has_read_prompt:
+            if call and generation.is_long_to_read and not generation.has_read_prompt:
                 text = await self._scheduler.run_when_idle(generation.step)
             elif call and (generation.has_read_prompt or checkpoint.limits.batched_tokens > 1):
                 text = await step_beside_others(generation, slack_ms=_slack_ms(call))

@@ -129,10 +129,8 @@ class RemoteChat:
                     try:
                         self._check_length(body)
                         first, rest = await self._send(body, request)
-                        return [
-                            Notice(dropped_messages=dropped),
-                            *first,
-                        ] if dropped and request.is_urgent else first, rest
+                        notices = [Notice(dropped_messages=dropped)] if dropped and request.is_urgent else []
+                        return [*notices, *first], rest
                     except BackendError as error:
                         failure = error if request.call else _for_job(error, body)
                         if error.problem.code != "context_length_exceeded":
