@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 
 from stayline.domain import commands
+from stayline.store.calls.attachment import Receipt
 from stayline.store.calls.log import Position
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
@@ -26,8 +28,14 @@ _PING_EVERY_INTERVALS = 5
 
 class CallerConnection(Connection):
     def __init__(
-        self, transport: Transport, context: GatewayContext, call: AttachedCall, playout: Playout | None = None
+        self,
+        transport: Transport,
+        context: GatewayContext,
+        call: AttachedCall,
+        playout: Playout | None = None,
+        on_receipt: Callable[[Receipt], None] | None = None,
     ) -> None:
+        self._on_receipt = on_receipt
         played = call.played or Position()
         sink = PlayoutSink(transport, played, playout) if playout else Sink(transport, call.played)
         filters = (LostTailFilter(call.attachment, self._cancel_muted), StaleFilter(self._report_skipped))
@@ -56,6 +64,11 @@ class CallerConnection(Connection):
             await super()._leave(departure, replaced=False)
         elif not self._writer.doubts_client:  # The resume has cut off a client that is still there.
             await self._call.attachment.contest()
+
+    def _observe(self, receipt: Receipt) -> None:
+        super()._observe(receipt)
+        if self._on_receipt:
+            self._on_receipt(receipt)
 
     def _report_skipped(self, count: int) -> None:
         metrics.STALE.inc(count)

@@ -1,7 +1,7 @@
 """What a client asks for when it connects. Each transport reads that from its own wire."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -16,6 +16,7 @@ from stayline.domain.limits import MAX_ID_CHARS
 from stayline.domain.locking import only_formats
 from stayline.domain.names import is_stock
 from stayline.domain.validation import Json
+from stayline.store.calls.attachment import Receipt
 from stayline_gateway.auth.access import Grant
 from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge.output.playout import Playout
@@ -37,6 +38,8 @@ class ConnectRequest:
     wants_input_acks: bool = False
     # The playout of a transport that sends speech in real time, and not as events.
     playout: Playout | None = None
+    # Is shown the receipt of each write of input.
+    on_receipt: Callable[[Receipt], None] | None = None
     # In place of the usual one, for a caller of an agent that is open to the public.
     quota: CallQuota | None = None
     # Settings of a new session.

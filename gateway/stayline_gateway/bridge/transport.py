@@ -34,6 +34,8 @@ class Voice:
 
     data: bytes
     format: AudioFormat = NATIVE
+    # Where its first sample lies on the sender's clock, which may begin anywhere and is this connection's own.
+    timestamp_ms: int | None = None
 
     def __len__(self) -> int:
         return len(self.data)

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from stayline.audio.formats import Encoding
+from stayline.domain.carrier_actions import ActionOutcome
 from stayline.domain.config import ConfigPatch
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.errors import Problem
@@ -46,6 +47,8 @@ class AppendAudio(_Command, frozen=True):
     hints: ChunkHints = ChunkHints()
     # The gateway has kept only the audio's length, since the caller was keying in a secret.
     is_blanked: bool = False
+    # When the audio's first sample was spoken, as Unix time, if its transport has a clock that tells.
+    spoken_at_ms: int | None = None
 
 
 class AppendText(_Command, frozen=True):
@@ -149,6 +152,19 @@ class PressKey(_Command, frozen=True):
     encrypted: str = ""
 
 
+class CarrierActionEnded(_Command, frozen=True):
+    """The carrier has taken the session's action with that number, or has failed to. A repeat changes nothing."""
+
+    number: int
+    outcome: ActionOutcome
+
+
+class ReportAnswerer(_Command, frozen=True):
+    """The carrier's word on who has answered an outbound call. With "voicemail_ready", the greeting has ended."""
+
+    answerer: Literal["person", "machine", "voicemail_ready", "fax"]
+
+
 class Mute(_Command, frozen=True):
     """While the caller is muted, silence takes the place of their audio."""
 
@@ -225,7 +241,8 @@ _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn
 _ForSession = UpdateSession | SignalTurn | Heartbeat | CloseSession | HangUp | PauseRecording
 _FromGateway = Invalid | Presence | ReportPlayout | SkippedStale | Join
-Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _ForDelegation | _FromGateway
+_FromCarrier = CarrierActionEnded | ReportAnswerer
+Command = _ForTurn | _ForItem | _ForResponse | _ForSession | _ForDelegation | _FromGateway | _FromCarrier
 
 # The commands that give the engine something to work on.
 INPUT_EVENTS = (AppendAudio, AppendText, EndTurn, CreateResponse)

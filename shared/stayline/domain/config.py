@@ -17,6 +17,7 @@ TranscriptionDelay = Literal["minimal", "low", "medium", "high", "xhigh"]
 Confirm = Literal["auto", "always", "never"]
 OverlapPolicy = Literal["listen_only", "barge_in_on_speech", "auto"]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+NoiseReduction = Literal["near_field", "far_field"]
 PlaybackPolicy = Literal["commit_all_on_done", "ack_only"]
 
 _DUPLEX_INPUT_RATE = 16_000
@@ -301,6 +302,9 @@ class Config(Struct, frozen=True):
     gain_db: float = 0.0
     # The languages that the call may be in. It begins in the first.
     languages: tuple[Language, ...] = ()
+    noise_reduction: NoiseReduction | None = None
+    # The call was placed by us, so the other side speaks first, and may be a machine. Only a gateway sets this.
+    is_outbound: bool = False
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
@@ -390,3 +394,5 @@ class ConfigPatch(Struct, frozen=True):
     reasoning_effort: ReasoningEffort | UnsetType = UNSET
     gain_db: float | UnsetType = UNSET
     languages: tuple[Language, ...] | UnsetType = UNSET
+    noise_reduction: NoiseReduction | UnsetType | None = UNSET
+    is_outbound: bool | UnsetType = UNSET

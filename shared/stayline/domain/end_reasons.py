@@ -34,6 +34,11 @@ END_REASONS = {
     "call_too_long": EndReasonInfo("server"),
     "agent_not_public": EndReasonInfo("server"),
     "session_terminated": EndReasonInfo("server"),
+    "busy": EndReasonInfo("caller"),
+    "no_answer": EndReasonInfo("caller"),
+    "voicemail_left": EndReasonInfo("agent"),
+    "machine_answered": EndReasonInfo("agent"),
+    "dial_failed": EndReasonInfo("server", is_failure=True),
     "stream_failed": EndReasonInfo("server", is_failure=True),
     "worker_unavailable": EndReasonInfo("server", is_failure=True),
 }

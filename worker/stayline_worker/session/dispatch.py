@@ -141,6 +141,8 @@ class Dispatcher:
                 playout.receive(data, command)
             case commands.SkippedStale(count):
                 data.count_stale(count)
+            case commands.CarrierActionEnded() | commands.ReportAnswerer():
+                pass
             case _:
                 assert_never(command)
 

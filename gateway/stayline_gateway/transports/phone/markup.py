@@ -102,6 +102,8 @@ class MediaChunk(Struct):
     payload: bytes
     track: str = "inbound"
     chunk: int = 0
+    # Milliseconds since the stream began.
+    timestamp: int | None = None
 
 
 class _Mark(Struct):
@@ -130,7 +132,7 @@ class MarkupStream(abc.ABC):
         """Check a `start`, and return its ticket."""
 
     def _receive(self, media: MediaChunk) -> Sequence[Signal]:
-        return [Voice(media.payload, carrier.ULAW)]
+        return [Voice(media.payload, carrier.ULAW, media.timestamp)]
 
     def decode(self, frame: Frame) -> Sequence[Signal]:
         match event := msgspec.json.decode(frame, type=_StreamEvent, strict=False):

@@ -53,8 +53,8 @@ class PhoneTransport:
             if self._marks and time.monotonic() - self._marks[0][1] > SEND_WAIT_S:
                 raise Disconnected("it plays nothing")
             match signal := await self._next_signal():
-                case Voice(ulaw):
-                    return Voice(self._echo.filter(ulaw, time.monotonic()), ULAW)
+                case Voice(ulaw, _, timestamp_ms):
+                    return Voice(self._echo.filter(ulaw, time.monotonic()), ULAW, timestamp_ms)
                 case KeyPress():
                     return signal
                 case carrier.MarkPlayed(mark):

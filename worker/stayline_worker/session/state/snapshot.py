@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from stayline.audio.formats import AudioFormat
 from stayline.domain.agents import Fallback, ToolRules
+from stayline.domain.carrier_actions import CarrierAction
 from stayline.domain.config import Config, McpServer, Team
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.events import TurnState
@@ -327,6 +328,8 @@ class Documents(Struct):
     former_agents: tuple[str, ...] = ()
     tool_use: ToolUse = ToolUse()
     run_numbers: RunNumbers = RunNumbers()
+    # What the carrier has been asked to do, until it has ended. Gateways read this.
+    carrier_action: CarrierAction | None = None
 
     @property
     def next_run(self) -> ToolRun | None:
