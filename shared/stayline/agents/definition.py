@@ -25,6 +25,14 @@ class AgentDefinition(Struct, frozen=True, omit_defaults=True):
     # Whether the agent is from an `--agent` file. If so, it may name any URL, and the operator's own secrets.
     is_operators: bool = False
     public: PublicAccess | None = None
+    # The variables that only the words for an outbound call have.
+    outbound_variables: tuple[str, ...] = ()
+
+    def variables_for(self, *, is_outbound: bool = False) -> dict[str, str | None]:
+        """Those that a call uses."""
+        return {
+            name: each for name, each in self.variables.items() if is_outbound or name not in self.outbound_variables
+        }
 
     @property
     def agent(self) -> Agent:

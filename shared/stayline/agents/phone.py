@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from stayline.domain.agents import Greeting
 from stayline.domain.config import Phone, Transfer
 from stayline.domain.errors import Refusal
-from stayline.domain.limits import MAX_TRANSFERS
+from stayline.domain.limits import MAX_BRIEFING_CHARS, MAX_TRANSFER_RING_S, MAX_TRANSFERS, TRANSFER_RING_S
 from stayline.domain.validation import Id, Name, Speech, shorten
 from stayline.values.phone_numbers import without_punctuation
 
@@ -19,11 +19,16 @@ _URI = re.compile(r"tel:\+?[0-9]{1,20}|sips?:[\w+.~%@:;=-]{1,250}", re.ASCII)
 class TransferTarget(Struct, frozen=True, forbid_unknown_fields=True):
     to: Id | int
     description: Name = ""
+    # Either of the next two makes it warm too.
+    warm: bool | None = None
+    briefing: Annotated[str, Meta(max_length=MAX_BRIEFING_CHARS)] = ""
+    press_to_accept: bool = False
+    ring_timeout_s: Annotated[int, Meta(ge=1, le=MAX_TRANSFER_RING_S)] = TRANSFER_RING_S
 
 
 class GreetingFields(Struct, frozen=True, forbid_unknown_fields=True):
     say: Speech | None = None
-    interruptible: bool = True
+    interruptible: bool | None = None
 
 
 class PhoneOptions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,6 +39,8 @@ class PhoneOptions(Struct, frozen=True, forbid_unknown_fields=True):
     keypad: bool | None = None
     hang_up: bool | None = None
     transfers: Annotated[dict[Id, TransferTarget | Id | int], Meta(max_length=MAX_TRANSFERS)] | None = None
+    outbound_greeting: Speech | None = None
+    voicemail: Speech | bool | None = None
 
     def greeting_setting(self) -> Greeting | None:
         if isinstance(given := self.greeting, GreetingFields):
@@ -43,7 +50,8 @@ class PhoneOptions(Struct, frozen=True, forbid_unknown_fields=True):
     def phone_setting(self) -> Phone:
         """Raise `Refusal` for a transfer's target that is not valid."""
         transfers = tuple(_transfer(*each) for each in (self.transfers or {}).items())
-        return Phone(bool(self.keypad), bool(self.hang_up), transfers)
+        voicemail = True if self.voicemail is None else self.voicemail
+        return Phone(bool(self.keypad), bool(self.hang_up), transfers, self.outbound_greeting or "", voicemail)
 
 
 def transfer_uri(text: str, param: str) -> str:
@@ -59,4 +67,9 @@ def transfer_uri(text: str, param: str) -> str:
 
 def _transfer(name: str, target: TransferTarget | str | int) -> Transfer:
     target = target if isinstance(target, TransferTarget) else TransferTarget(target)
-    return Transfer(name, transfer_uri(str(target.to), f"transfers.{name}"), target.description)
+    at, briefing = f"transfers.{name}", target.briefing.strip()
+    is_warm = bool(target.warm or briefing or target.press_to_accept)
+    if is_warm and target.warm is False:
+        raise Refusal("invalid_value", "'briefing' and 'press_to_accept' are only for a warm transfer.", f"{at}.warm")
+    uri = transfer_uri(str(target.to), at)
+    return Transfer(name, uri, target.description, is_warm, briefing, target.press_to_accept, target.ring_timeout_s)

@@ -20,7 +20,15 @@ from stayline.agents.public import PublicAccess, read_public_access
 from stayline.agents.secret_parameters import take_marks
 from stayline.agents.tools import RULE_KEYS, TEST_KEYS, FallbackFields, StateKeys, ToolEntry, read_fallback, read_tool
 from stayline.agents.translations import check_translations
-from stayline.agents.variables import PHONE_VARIABLES, UNKNOWN_NUMBER, VARIABLE, VARIABLE_NAME, VariableValue, filled
+from stayline.agents.variables import (
+    PHONE_VARIABLES,
+    UNKNOWN_NUMBER,
+    VARIABLE,
+    VARIABLE_NAME,
+    VariableValue,
+    filled,
+    filled_phone,
+)
 from stayline.dialects import REALTIME
 from stayline.dialects.base import patch_of
 from stayline.domain.agents import HAND_OFF_PREFIX, SECRET_REFERENCE, Agent, HandOff, KnowledgeFile, ToolRules
@@ -37,7 +45,9 @@ from stayline.files.yaml_file import YamlFile, yaml_files_in
 SHOWN_ONLY = ("object", "version", "created_at", "release", "public_id", "warnings")
 # What is kept as data, or is somebody else's text, and so may have braces of any kind.
 _FREE_TEXT = ("parameters", "result", "knowledge", "variables", "outcome")
-_WITH_VARIABLES = re.compile(r"\.(instructions|greeting(\.say)?|languages\.[\w-]+\.greeting)")
+_WITH_VARIABLES = re.compile(
+    r"\.(instructions|greeting(\.say)?|languages\.[\w-]+\.greeting|outbound_greeting|voicemail|transfers\..+\.briefing)"
+)
 
 
 class _HandOffFields(Struct, forbid_unknown_fields=True):
@@ -158,9 +168,9 @@ def _read(file: Document, whole: Json, name: str, folder: Path | None) -> AgentF
     if settings.tools:
         settings = replace(settings, tools=tuple(replace(each, say=by_name[each.name].say) for each in settings.tools))
     settings = replace(settings, locked=True, agent=agent, greeting=given.greeting_setting())
-    definition = AgentDefinition(settings, document, _variables(file, given, settings), given.phone_setting())
+    definition = _with_variables(file, given, AgentDefinition(settings, document, phone=given.phone_setting()))
     if given.public:
-        definition = replace(definition, public=read_public_access(file, given.public, definition.variables))
+        definition = replace(definition, public=read_public_access(file, given.public, definition.variables_for()))
     for at, fault in (*_faults_across_keys(definition), *_misplaced_references(document, "")):
         file.fail(f".{at.removeprefix('.')}", fault)
     return AgentFile(file, definition, knowledge, warnings + check_translations(file, definition))
@@ -214,13 +224,17 @@ def _hand_off(given: _HandOffFields | str) -> HandOff:
     return HandOff(given) if isinstance(given, str) else HandOff(given.description, tuple(given.requires))
 
 
-def _variables(file: Document, given: _AgentKeys, settings: ConfigPatch) -> dict[str, str | None]:
+def _with_variables(file: Document, given: _AgentKeys, definition: AgentDefinition) -> AgentDefinition:
     """A variable that is used and not declared must be given by whoever opens a call."""
-    variables = dict(given.variables)
+    variables, settings, phone = dict(given.variables), definition.settings, definition.phone
     for name in (name for name in variables if not re.fullmatch(VARIABLE_NAME, name)):
         file.fail(f".variables.{name}", "A variable's name has up to 64 letters, digits and _, and no digit first")
     texts = {"instructions": settings.instructions or "", "greeting": settings.greeting and settings.greeting.say}
     texts |= {f"languages.{each.code}.greeting": each.greeting for each in settings.languages or ()}
+    texts |= {f"transfers.{each.name}.briefing": each.briefing for each in phone.transfers}
+    in_any_call = {name for text in texts.values() for name in VARIABLE.findall(text or "")}
+    texts["outbound_greeting"] = phone.outbound_greeting
+    texts["voicemail"] = phone.voicemail if isinstance(phone.voicemail, str) else ""
     used = {name: key for key, text in texts.items() for name in VARIABLE.findall(text or "")}
     for key, text in texts.items():
         if slip := re.search(r"\{\{\s*[\w. -]{1,64}\}\}", VARIABLE.sub("", text or "")):
@@ -234,8 +248,9 @@ def _variables(file: Document, given: _AgentKeys, settings: ConfigPatch) -> dict
         file.fail(f".variables.{name}", f"`{name}` has no default and no use. If it is part of a text, quote that")
     if len(variables) > MAX_VARIABLES:
         file.fail(".variables", f"An agent may have {MAX_VARIABLES} variables")
-    filled(settings, {name: default or "" for name, default in variables.items()})
-    return variables
+    filled(settings, defaults := {name: default or "" for name, default in variables.items()})
+    filled_phone(phone, defaults, is_outbound=True)
+    return replace(definition, variables=variables, outbound_variables=tuple(sorted(used.keys() - in_any_call)))
 
 
 def _faults_across_keys(definition: AgentDefinition) -> Iterator[tuple[str, str]]:
@@ -272,4 +287,4 @@ def _misplaced_references(value: Any, at: str) -> Iterator[tuple[str, str]]:
         if re.search(SECRET_REFERENCE, value) and ".http.headers." not in at:
             yield at, "A secret can only be named in the `headers` of a tool's `http`"
         if VARIABLE.search(value) and not _WITH_VARIABLES.fullmatch(at):
-            yield at, "Variables are filled only in `instructions` and `greeting`"
+            yield at, "Variables are filled only in `instructions`, a greeting, `voicemail` and a `briefing`"

@@ -1,4 +1,4 @@
-"""The `{{variables}}` of an agent's instructions and greeting."""
+"""The `{{variables}}` of an agent's instructions, greetings, voicemail and briefings."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from stayline.domain.config import ConfigPatch
+from stayline.domain.config import ConfigPatch, Phone
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_SPEECH_CHARS, MAX_TEXT_CHARS, MAX_VARIABLE_CHARS, MAX_VARIABLES
 from stayline.domain.validation import validate
@@ -32,21 +32,39 @@ def check_limits(values: Mapping[str, str]) -> None:
 
 
 def filled(settings: ConfigPatch, values: Mapping[str, str]) -> ConfigPatch:
-    """Each text is filled in one pass, so a value that has `{{braces}}` of its own stays as it is."""
-
-    def fill(text: str, what: str, max_chars: int) -> str:
-        if len(text) + sum(len(values[each[1]]) - len(each[0]) for each in VARIABLE.finditer(text)) > max_chars:
-            message = f"With these variables, the agent's {what} would be over {max_chars} characters."
-            raise Refusal("invalid_value", message, "variables")
-        return VARIABLE.sub(lambda match: values[match[1]], text)
-
     if settings.instructions:
-        settings = replace(settings, instructions=fill(settings.instructions, "instructions", MAX_TEXT_CHARS))
+        instructions = _fill(settings.instructions, values, "instructions", MAX_TEXT_CHARS)
+        settings = replace(settings, instructions=instructions)
     if greeting := settings.greeting:
-        say = fill(greeting.say, "greeting", MAX_SPEECH_CHARS).strip()
-        settings = replace(settings, greeting=replace(greeting, say=say))
+        settings = replace(settings, greeting=replace(greeting, say=_fill_speech(greeting.say, values, "greeting")))
     if settings.languages:
-        greetings = (fill(each.greeting, "greeting", MAX_SPEECH_CHARS).strip() for each in settings.languages)
-        languages = (replace(each, greeting=say) for each, say in zip(settings.languages, greetings, strict=True))
+        languages = (
+            replace(each, greeting=_fill_speech(each.greeting, values, "greeting")) for each in settings.languages
+        )
         settings = replace(settings, languages=tuple(languages))
     return settings
+
+
+def filled_phone(phone: Phone, values: Mapping[str, str], *, is_outbound: bool) -> Phone:
+    """The words for an outbound call are left out of any other, which need not give their variables."""
+    transfers = tuple(
+        replace(each, briefing=_fill_speech(each.briefing, values, "briefing")) for each in phone.transfers
+    )
+    if not is_outbound:
+        return replace(phone, transfers=transfers, outbound_greeting="", voicemail=False)
+    greeting, voicemail = _fill_speech(phone.outbound_greeting, values, "outbound_greeting"), phone.voicemail
+    if isinstance(voicemail, str):
+        voicemail = _fill_speech(voicemail, values, "voicemail")
+    return replace(phone, transfers=transfers, outbound_greeting=greeting, voicemail=voicemail)
+
+
+def _fill_speech(text: str, values: Mapping[str, str], what: str) -> str:
+    return _fill(text, values, what, MAX_SPEECH_CHARS).strip()
+
+
+def _fill(text: str, values: Mapping[str, str], what: str, max_chars: int) -> str:
+    """In one pass, so a value that has `{{braces}}` of its own stays as it is."""
+    if len(text) + sum(len(values[each[1]]) - len(each[0]) for each in VARIABLE.finditer(text)) > max_chars:
+        message = f"With these variables, the agent's {what} would be over {max_chars} characters."
+        raise Refusal("invalid_value", message, "variables")
+    return VARIABLE.sub(lambda match: values[match[1]], text)

@@ -18,7 +18,8 @@ class Greeting(Struct, frozen=True, omit_defaults=True):
     """What opens a call: exact words, or without any the model's own."""
 
     say: str = ""
-    interruptible: bool = True
+    # With None, exact words are heard whole and the model's own can be interrupted.
+    interruptible: bool | None = None
     # In a test call it waits for a `session.update`, which the test sends once its sideband is there to hear it.
     is_held: bool = False
 

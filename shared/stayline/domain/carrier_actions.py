@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stayline.domain.limits import TRANSFER_RING_S
+
 # "done" means that the keys were pressed, or that the caller has been joined with the transfer's target.
 ActionOutcome = Literal["done", "busy", "no_answer", "failed"]
 
@@ -33,7 +35,7 @@ class TransferCall(Struct, frozen=True, tag=True):
     uri: str
     # None for a cold transfer.
     briefing: Briefing | None = None
-    ring_s: int = 25
+    ring_s: int = TRANSFER_RING_S
 
 
 CarrierAction = SendKeys | TransferCall

@@ -35,6 +35,17 @@ class ChunkHints(Struct, frozen=True, omit_defaults=True):
     transcript: str = ""
 
 
+class AudioTiming(Struct, frozen=True, array_like=True):
+    """When a chunk of a phone's or a peer connection's audio was spoken. A chunk without this follows the last one."""
+
+    # The call's age at the chunk's first sample.
+    spoken_at_ms: int
+    # "gap": a time without audio may have gone before. "catch_up": the audio was only late, so the last gaps were
+    # shorter than they seemed. "drift": there is no gap, but the sender's clock may be slower or faster than ours.
+    kind: Literal["gap", "catch_up", "drift"]
+    follows_loss: bool = False
+
+
 class UpdateSession(_Command, frozen=True):
     patch: ConfigPatch
 
@@ -47,8 +58,7 @@ class AppendAudio(_Command, frozen=True):
     hints: ChunkHints = ChunkHints()
     # The gateway has kept only the audio's length, since the caller was keying in a secret.
     is_blanked: bool = False
-    # When the audio's first sample was spoken, as Unix time, if its transport has a clock that tells.
-    spoken_at_ms: int | None = None
+    timing: AudioTiming | None = None
 
 
 class AppendText(_Command, frozen=True):
@@ -217,6 +227,8 @@ class Presence(_Command, frozen=True):
     gateway: str = ""
     # With `gateway`: whether that plays the assistant's speech out in real time, and sends `ReportPlayout`.
     paced: bool = False
+    # Without `attached`: a gateway that drains has left at a moment when the caller was neither speaking nor about to.
+    is_quiet: bool = False
 
 
 class ReportPlayout(_Command, frozen=True):
@@ -227,6 +239,8 @@ class ReportPlayout(_Command, frozen=True):
     samples: int = 0
     # The epoch of the speech that was played.
     epoch: int = 0
+    # If speech begins here, or goes on after a break: the call's age at which the caller is played it.
+    played_at_ms: int | None = None
 
 
 class SkippedStale(_Command, frozen=True):

@@ -9,6 +9,7 @@ from stayline.audio import SAMPLE_RATE
 from stayline.audio.formats import G711, G711_RATE, AudioFormat, Encoding
 from stayline.domain.agents import Agent, Greeting, Language
 from stayline.domain.items import MessageItem
+from stayline.domain.limits import TRANSFER_RING_S
 from stayline.language import code_of
 
 Modality = Literal["audio", "text"]
@@ -175,6 +176,11 @@ class Transfer(Struct, frozen=True):
     name: str
     uri: str
     description: str = ""
+    # The target of a warm transfer is told who is calling and why. `briefing` takes the place of the stock opening.
+    is_warm: bool = False
+    briefing: str = ""
+    needs_key: bool = False
+    ring_s: int = TRANSFER_RING_S
 
 
 class Phone(Struct, frozen=True):
@@ -183,6 +189,10 @@ class Phone(Struct, frozen=True):
     hears_keys: bool = False
     may_hang_up: bool = False
     transfers: tuple[Transfer, ...] = ()
+    # On an outbound call: exact words in place of the greeting; and the message for a voicemail, which is a stock one
+    # if it is true, and none if it is false.
+    outbound_greeting: str = ""
+    voicemail: str | bool = True
 
 
 class Delegation(Struct, frozen=True, omit_defaults=True):
@@ -305,6 +315,8 @@ class Config(Struct, frozen=True):
     noise_reduction: NoiseReduction | None = None
     # The call was placed by us, so the other side speaks first, and may be a machine. Only a gateway sets this.
     is_outbound: bool = False
+    # The number of the phone at the other end, if it is known. Only a gateway sets this.
+    remote_number: str = ""
 
     def patched(self, patch: "ConfigPatch") -> "Config":
         changes = {name: value for name, value in msgspec.structs.asdict(patch).items() if value is not UNSET}
@@ -396,3 +408,4 @@ class ConfigPatch(Struct, frozen=True):
     languages: tuple[Language, ...] | UnsetType = UNSET
     noise_reduction: NoiseReduction | UnsetType | None = UNSET
     is_outbound: bool | UnsetType = UNSET
+    remote_number: str | UnsetType = UNSET

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 Role = Literal["system", "user", "assistant"]
 # How a message of the keys that a caller has pressed begins.
 KEYPAD_PREFIX = "(Pressed on the keypad: "
+_BROKEN_TURN = "(The line dropped out while the caller spoke. Ask them to say it again.)"
 
 ItemStatus = Literal["in_progress", "completed", "incomplete"]
 # What a message is, besides plain dialogue: a holding phrase or an apology; one of the application's two kinds of note,
@@ -90,8 +91,15 @@ class MessageItem(Struct, frozen=True, tag="message"):
         return self.status == "incomplete" or any(part.text != part.transcript for part in cut)
 
     @property
+    def is_broken(self) -> bool:
+        """Whether it is a turn of the caller's from which some audio may be missing."""
+        return self.role == "user" and self.status == "incomplete"
+
+    @property
     def own_text(self) -> str:
-        """The text as a model is shown it, which must not learn to say holding phrases."""
+        """The text as a model is shown it, which must not learn to say holding phrases, nor use a part of a number."""
+        if self.is_broken:
+            return _BROKEN_TURN
         return "\n".join(
             part.without_fillers(part.text) if isinstance(part, Audio) else part.text for part in self.content
         )

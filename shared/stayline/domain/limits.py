@@ -149,6 +149,12 @@ MAX_TRANSFERS = 32
 MAX_KEYS = 64
 # How long a call that has been answered waits for its first stream, and for a later one.
 FIRST_STREAM_WAIT_S, STREAM_WAIT_S = 8.0, 45.0
+# How long a transfer's target rings, by default and at most; and how much longer a carrier may take to say how it went.
+TRANSFER_RING_S, MAX_TRANSFER_RING_S, CARRIER_ACTION_WAIT_S = 25, 120, 90
+# What the target of a warm transfer is told: the agent's own words, and each of the name and the reason.
+MAX_BRIEFING_CHARS, MAX_REASON_CHARS = 400, 200
+# An outbound call that reaches a machine: how long it waits for a beep or a person, and how many menus it answers.
+MACHINE_WAIT_S, MAX_MENUS = 180, 8
 
 # An agent's tools: an HTTP tool's answer and its longest timeout; the call's state, as JSON; the model's rounds of
 # calls for one of the caller's turns, and its calls in a minute; the agents that one call can reach.

@@ -19,10 +19,23 @@ class _RecordEvent(Struct, frozen=True, array_like=True, tag=True):
 
 
 class Incident(_RecordEvent, frozen=True):
-    """`process` names the gateway or the worker; for a hand-off the agent, as NAME/VERSION; for a fallback the tool."""
+    """`process` names the gateway or the worker; for a hand-off the agent, as NAME/VERSION; for a fallback the tool.
+
+    For `answered` it says who has answered an outbound call, and for `transfer_failed` how that went.
+    """
 
     kind: Literal[
-        "connected", "disconnected", "assigned", "takeover", "sideband_joined", "unconfirmed", "hand_off", "fallback"
+        "connected",
+        "disconnected",
+        "assigned",
+        "takeover",
+        "sideband_joined",
+        "unconfirmed",
+        "hand_off",
+        "fallback",
+        "answered",
+        "transfer_failed",
+        "line_kept",
     ]
     process: str = ""
 
@@ -45,6 +58,7 @@ class CallerSpoke(_RecordEvent, frozen=True):
     item_id: str
     duration_ms: int
     silence_ms: int
+    # Where it begins in the caller's stored audio, which lacks each `CallerGap`.
     position: int | None
 
 
@@ -86,9 +100,18 @@ class RecordingPaused(_RecordEvent, frozen=True):
     position: int
 
 
-RecordEvent = (
-    Incident | ItemBegan | ItemRemoved | CallerSpoke | Milestone | ResponseEnded | Played | Unplayed | RecordingPaused
-)
+class CallerGap(_RecordEvent, frozen=True):
+    """The caller's audio is stored end to end. The recording has `samples` of silence before its sample `start`.
+
+    Negative `samples` shorten the latest gaps.
+    """
+
+    start: int
+    samples: int
+
+
+_OfRecording = Played | Unplayed | RecordingPaused | CallerGap
+RecordEvent = Incident | ItemBegan | ItemRemoved | CallerSpoke | Milestone | ResponseEnded | _OfRecording
 
 
 class Sound(Struct, frozen=True, array_like=True):

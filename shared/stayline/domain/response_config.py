@@ -31,6 +31,9 @@ class Origin(enum.StrEnum):
     # The model's answer to a tool that the worker has run, and what an agent does in its place if the tool has failed.
     TOOL_RESULT = "tool_result"
     FALLBACK = "fallback"
+    # On an outbound call: the message for a voicemail, and the answer to a menu.
+    VOICEMAIL = "voicemail"
+    MENU = "menu"
     # The request to key in a secret parameter.
     KEYPAD_PROMPT = "keypad_prompt"
     # The application's commentary, a delegate's answer, and a delegate's function calls for the client.

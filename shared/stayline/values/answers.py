@@ -85,6 +85,19 @@ def _is_only(words: list[str], meant: Sequence[Heard], beside: Sequence[Heard]) 
     return has_meant.get(len(words), False)
 
 
+def is_farewell(text: str, language: str = "en") -> bool:
+    """Whether it says no more than goodbye, thanks or yes. A question says more, and so does anything unknown."""
+    if is_wordless(text):
+        return True
+    if len(text) > _MAX_CHARS or "?" in text:
+        return False
+    spoken = [word for word in words_of(text) if not is_wordless(word)]
+    for said in (each.answers for each in (lexicon_of(language), *_ALL)):
+        if _is_only(spoken, (said.farewell, said.yes, said.assent), (said.padding,)):
+            return not said.doubt.is_in(" ".join(spoken))
+    return False
+
+
 def begins_with_no(text: str, language: str = "en") -> bool:
     words, spaced = lexicon_of(language).answers, _spaced(words_of(text[:_MAX_CHARS]))
     is_foreign_no = answer_in(re.split("[,.;!]", text[:_MAX_CHARS])[0], language=language) is Answer.NO

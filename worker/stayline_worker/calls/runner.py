@@ -282,13 +282,16 @@ class CallRunner(BaseRunner):
         self._unattended_since_ms = now_ms - result.detached_ms if is_unattended else None
         gives_way, self._is_giving_way = self._is_giving_way and is_unattended and all_read, False
         if result.hangup:
-            if result.hangup == Urgency.NOW or all_read or session.congested:
+            # The word that a transfer has succeeded comes before the hang-up, and may be among the unread input.
+            is_urgent = result.hangup == Urgency.NOW and not session.is_transferring
+            if is_urgent or all_read or session.congested:
                 reason = msgspec.json.decode(result.end_reason or "[]", type=EndReason)
                 session.receive(commands.HangUp(result.hangup == Urgency.AFTER_SPEECH, reason))
         elif problem := self._lifetimes.overdue(now_ms, now_ms - self._active_ms):
             session.fail(problem)
         elif gives_way or (
-            self._abandoned(result, all_read) and not (tool_call or session.job or session.status.is_ending)
+            self._abandoned(result, all_read)
+            and not (tool_call or session.job or session.status.is_ending or session.awaits_carrier)
         ):
             grace_left_ms = max(int(self._lifetimes.detach_grace_s * 1000) - result.detached_ms, 0) if gives_way else 0
             return not await self._ownership.park(

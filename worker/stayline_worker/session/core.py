@@ -35,6 +35,7 @@ from stayline_worker.session.dispatch import Dispatcher
 from stayline_worker.session.input import notes
 from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunJob, RunTool, TurnSpan
 from stayline_worker.session.output import captions, goodbye, heard, privacy, requests, utterances
+from stayline_worker.session.output.carrier import actions
 from stayline_worker.session.output.tools import delegation, mcp, runs, secret_entry
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import Changes, Rules, SessionData, decode_documents
@@ -120,7 +121,10 @@ class Session:
         for message in history:
             notes.add_message(data, message.role, message.text)
         mcp.update_listings(data)
-        session._parts.greeter.begin()
+        if config.is_outbound:
+            session._parts.answerer.begin()
+        else:
+            session._parts.greeter.begin()
         return session
 
     @classmethod
@@ -214,8 +218,10 @@ class Session:
             data.state.playback, now_ms, attached=data.state.is_playing, keeps_played=bool(data.state.playout)
         )
         captions.advance(data)
+        self._parts.advance_line()
         if goodbye.is_over(data):
             self._parts.hang_up(data.state.end_reason or EndReason())
+        actions.advance(data)
         self._parts.greeter.advance()
         self._parts.responses.advance()
         self._parts.detection.advance()
@@ -225,6 +231,7 @@ class Session:
             self._parts.give_up_response()
 
     def _note_change(self) -> None:
+        self._parts.advance_line()
         self._parts.responses.stalls.advance()
         self._parts.silent_line.advance()
 
@@ -233,7 +240,7 @@ class Session:
         parts = self._parts
         timed = (parts.detection, parts.stream, parts.keypad, parts.greeter, parts.responses, parts.responses.stalls)
         deadlines = [self._timeout_ms(), *(part.deadline_ms() for part in timed)]
-        deadlines += [each.deadline_ms(self._data) for each in (goodbye, captions, utterances, secret_entry)]
+        deadlines += [each.deadline_ms(self._data) for each in (goodbye, actions, captions, utterances, secret_entry)]
         return min(filter(None, deadlines), default=None)
 
     def _timeout_ms(self) -> int | None:
@@ -364,6 +371,16 @@ class Session:
     @property
     def job_cursor(self) -> int:
         return self._data.state.job_cursor
+
+    # The carrier
+
+    @property
+    def awaits_carrier(self) -> bool:
+        return actions.awaits_carrier(self._data)
+
+    @property
+    def is_transferring(self) -> bool:
+        return actions.is_transferring(self._data)
 
     # Changes
 

@@ -3,9 +3,11 @@
 The parts share one `SessionData`, and each may drive only those below it:
 
 - `editing`: the client's changes to items, and its reports of playback.
+- `answerer`: on an outbound call, finds out who has answered.
 - `greeter`, `keypad`, `silent_line`, `notes`: the first words; a phone's keys and silence; the application's words.
 - `detection`: finds the start and the end of speech, with the engine's help at `pauses`.
 - `turns`: buffers the caller's turn, makes an item of it, and awaits its transcript.
+- `gaps`: knows where audio was lost between two connections.
 - `stream`: feeds the input to an engine that decides itself when to speak.
 - `responses`: starts and ends responses, with their tools' `runs`, `delegation` and `pending_call`, and `fillers` and
   `utterances` between.
@@ -27,19 +29,21 @@ from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline.domain.names import check_voice, is_stock
 from stayline.domain.record_events import Incident
-from stayline.domain.response_config import Origin, ResponseConfig
 from stayline.domain.tool_rights import check_labels
 from stayline_worker.session.input import notes
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
+from stayline_worker.session.input.gaps import InputGaps
 from stayline_worker.session.input.greeter import Greeter
 from stayline_worker.session.input.keypad import Keypad
+from stayline_worker.session.input.outbound.answerer import Answerer
 from stayline_worker.session.input.permissions import permitted
 from stayline_worker.session.input.silent_line import SilentLine
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import Turns
 from stayline_worker.session.needs import TranscribeTurn
-from stayline_worker.session.output import checks, fillers, goodbye, heard, playout
+from stayline_worker.session.output import checks, fillers, goodbye, heard, playout, utterances
+from stayline_worker.session.output.carrier import actions
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.output.tools import confirming, mcp
 from stayline_worker.session.state import call_language
@@ -59,12 +63,14 @@ class Dispatcher:
         self._data = data
         self.responses = Responses(data)
         self.stream = EngineStream(data, self.responses)
-        self.turns = Turns(data, self.responses, self.stream)
+        self._gaps = InputGaps(data, self.responses)
+        self.turns = Turns(data, self.responses, self.stream, self._gaps)
         self.detection = Detection(data, self.turns, self.stream, self.responses)
         self.editing = Editing(data, self.turns, self.responses)
         self.keypad = Keypad(data, self.responses)
         self.silent_line = SilentLine(data, self.responses)
         self.greeter = Greeter(data, self.responses, self.stream)
+        self.answerer = Answerer(data, self.responses, self.greeter)
 
     def dispatch(self, command: commands.Command) -> None:
         data, state = self._data, self._data.state
@@ -75,7 +81,8 @@ class Dispatcher:
             case commands.AppendAudio():
                 self.detection.note_audio()
                 self.stream.note_input()
-                self.turns.append_audio(command)
+                self.answerer.hear(self.turns.append_audio(command))
+                self._gaps.note_audio()
                 self.keypad.note_audio()
             case commands.AppendText(text):
                 self.turns.append_text(text)
@@ -127,8 +134,12 @@ class Dispatcher:
                 data.emit(events.HeartbeatAnswered(data.config, heard.turn_status(data)))
             case commands.CloseSession(reason):
                 self.close(reason, "caller_hung_up")
-            case commands.HangUp(after_speech, reason):
-                goodbye.begin(data, reason) if after_speech else self.hang_up(reason)
+            case commands.HangUp(_, reason) if reason.transfer_to and actions.is_transferring(data):
+                pass  # A repeat.
+            case commands.HangUp(True, reason):
+                goodbye.begin(data, reason)
+            case commands.HangUp(_, reason):
+                self.hang_up(reason)
             case commands.PauseRecording(paused):
                 data.record_events += data.recorder.pause(paused, data.now_ms) if data.recorder else ()
             case commands.Join():
@@ -141,14 +152,19 @@ class Dispatcher:
                 playout.receive(data, command)
             case commands.SkippedStale(count):
                 data.count_stale(count)
-            case commands.CarrierActionEnded() | commands.ReportAnswerer():
-                pass
+            case commands.CarrierActionEnded():
+                if transferred := actions.receive(data, command):
+                    self._end_call(transferred)
+            case commands.ReportAnswerer():
+                self.answerer.receive_report(command)
             case _:
                 assert_never(command)
 
     def _note_presence(self, presence: commands.Presence) -> None:
         data = self._data
         was_attached, data.state.attached = data.state.attached, presence.attached
+        if presence.paced:
+            self._gaps.note_connection()
         if presence.gateway:
             playout.note_connection(data, paced=presence.paced)
         if presence.gateway or was_attached > presence.attached:
@@ -174,21 +190,18 @@ class Dispatcher:
         self._data.state.listened = listened
 
     def _create_response(self, command: commands.CreateResponse) -> None:
-        check_labels(command.overrides, self._data.config.tool_rights.labels)
-        config = self._data.rules.for_response(self._data.config.patched(command.overrides))
-        if config.voice != self._data.config.voice:
-            check_voice(config, "response.voice")
-        origin, given = Origin.SIDEBAND if command.sideband else Origin.CLIENT, (command.metadata, command.out_of_band)
-        settings = ResponseConfig(config, origin, *given, command.context, command.verbatim, command.interruptible)
+        settings = checks.settings_of(self._data, command)
         if self.greeter.is_greeting and settings.answers_conversation and not command.out_of_band:
             self.responses.answer()
             return
         checks.check_response(self._data, settings)
         if not (command.out_of_band or command.verbatim):
             self.turns.end_before_response()
-        if config.streaming and not command.out_of_band:
+        if command.out_of_band:
+            self.responses.start(settings)
+        elif settings.config.streaming:
             self.stream.open_response(settings)
-        else:
+        elif not (command.verbatim and utterances.queue_if_busy(self._data, command, settings)):
             self.responses.start(settings)
 
     def _cancel(self, command: commands.CancelResponse | commands.ClearOutput) -> None:
@@ -246,7 +259,22 @@ class Dispatcher:
         if hung and self._data.state.response is hung:
             self.responses.end(hung, "failed", problem=fillers.STALLED)
 
+    def advance_line(self) -> None:
+        """Call it after each change."""
+        self.answerer.advance()
+        if goodbye.keeps_line(self._data) and (vad := self._data.config.detection) and vad.create_response:
+            self.responses.answer()
+
     def hang_up(self, reason: EndReason) -> None:
+        """With a target, the call is transferred, and ends only if that succeeds."""
+        if reason.transfer_to and not self._data.state.closed:
+            self.responses.interrupt("client_cancelled")
+            self.turns.break_off_speech()
+            actions.transfer(self._data, reason)
+        else:
+            self._end_call(reason)
+
+    def _end_call(self, reason: EndReason) -> None:
         if reason == TERMINATED:
             self.close(reason.code, reason.code, Problem(reason.code, "The operator has closed this session."))
         else:

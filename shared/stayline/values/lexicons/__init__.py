@@ -65,6 +65,24 @@ class AnswerWords(_LexiconSection, frozen=True):
     doubt: Heard = NEVER
     # A statement becomes a question by its tone alone, so a yes with a question mark is none.
     asks_by_tone: bool = False
+    # What a caller says over a goodbye or a transfer and means nothing more by, beside a yes.
+    farewell: Heard = NEVER
+
+
+class AnnouncementWords(_LexiconSection, frozen=True):
+    """What machines say as they answer a call. They are matched against words alone, without punctuation."""
+
+    dead_end: Heard = NEVER
+    voicemail: Heard = NEVER
+    # A menu that asks for a key, and one that asks for words.
+    keys: Heard = NEVER
+    menu: Heard = NEVER
+    queue: Heard = NEVER
+    recording: Heard = NEVER
+    # A person or a menu offers to take a message. That is no voicemail yet.
+    offers_message: Heard = NEVER
+    # What people say as they pick up.
+    person: Heard = NEVER
 
 
 class SpellingWords(_LexiconSection, frozen=True):
@@ -277,6 +295,7 @@ class Lexicon(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     cards: CardWords = CardWords()
     claims: ClaimWords = ClaimWords()
     labels: LabelWords = LabelWords()
+    announcements: AnnouncementWords = AnnouncementWords()
 
 
 def heard(written: str) -> Heard:

@@ -17,7 +17,7 @@ from stayline_worker.session.input.pauses import Pauses
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.needs import FollowSpeech, JudgeExcerpt, ScoreAudio, Speculate, TranscribeTurn, Utterance
-from stayline_worker.session.output import fillers, heard, playout, requests
+from stayline_worker.session.output import fillers, heard, playout, requests, turn_taking
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.output.tools import confirming, pending_call
 from stayline_worker.session.state import playback
@@ -96,6 +96,8 @@ class Detection:
         data, config = self._data, self._data.config
         self._turns.announce_withheld()
         if not vad.interrupt_response or heard.is_uninterruptible(data):
+            return
+        if turn_taking.awaits_person(data) and self._responses.waits_for_turn:
             return
         if config.duplex and heard.assistant_has_floor(data):
             overlap_ms = self._open.overlap_ms

@@ -1,14 +1,18 @@
 """Opens a call with its greeting.
 
 A response keeps the audio format with which it began, and a client on a socket sets its format in its first event. So
-the greeting waits for that event, though only briefly, and goes before whatever else the client asks for.
+the greeting waits for that event, though only briefly, and goes before whatever else the client asks for. On an
+outbound call it waits for a person.
 """
+
+from msgspec.structs import replace
 
 from stayline.domain import commands, events
 from stayline.domain.errors import Refusal
 from stayline.domain.names import check_verbatim
 from stayline.domain.response_config import Origin, ResponseConfig
 from stayline_worker.session.input.stream import EngineStream
+from stayline_worker.session.output import utterances
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import call_language
 from stayline_worker.session.state.data import SessionData
@@ -52,17 +56,27 @@ class Greeter:
         return self._data.documents.responses[response.id].origin is Origin.GREETING
 
     def greet(self) -> None:
-        data, config = self._data, self._data.config
+        data = self._data
         is_due, data.state.greeting_due_ms = data.state.greeting_due_ms, 0
-        if not (is_due and config.greeting) or data.state.closed:
-            return
-        (say, code), interruptible = call_language.greeting(data), config.greeting.interruptible
+        if is_due and data.config.greeting and not data.state.closed:
+            self._say(*call_language.greeting(data))
+
+    def greet_callee(self) -> bool:
+        """A person has answered an outbound call. Return whether there is a greeting for them."""
+        data, phone = self._data, self._data.config.phone
+        if phone and phone.outbound_greeting:
+            self._say(phone.outbound_greeting, call_language.first(data) or "")
+        elif data.config.greeting:
+            self._say(*call_language.greeting(data))
+        return bool(data.config.greeting or (phone and phone.outbound_greeting))
+
+    def _say(self, words: str, language: str) -> None:
+        data, config = self._data, self._data.config
         if not config.streaming:
-            greeting = ResponseConfig(config, Origin.GREETING, verbatim=say, interruptible=interruptible, language=code)
-            self._responses.start(greeting)
+            self._responses.start(replace(utterances.greeting_settings(data, words), language=language))
             return
         try:
-            if say:
+            if words:
                 check_verbatim(config, "greeting")
             self._stream.open_response(ResponseConfig(config, Origin.GREETING))
         except Refusal as refusal:

@@ -1,9 +1,7 @@
 """What an application tells the voice or its delegate, apart from the conversation."""
 
 from stayline.domain import commands, events
-from stayline.domain.errors import Refusal
 from stayline.domain.items import MessageItem, Purpose, Role, Text
-from stayline.domain.limits import MAX_UTTERANCES
 from stayline.domain.response_config import Origin
 from stayline_worker.session.output import utterances
 from stayline_worker.session.output.tools import delegation
@@ -37,8 +35,7 @@ def add_delegate_item(data: SessionData, command: commands.AddDelegateItem) -> N
 
 def run_delegate(data: SessionData) -> None:
     delegation.check_is_job(data)
-    if len(utterances.waiting(data)) >= MAX_UTTERANCES:
-        raise Refusal("too_many_responses", f"{MAX_UTTERANCES} answers are waiting to be spoken.")
+    utterances.check_room(data)
     delegation.run(data)
 
 

@@ -5,7 +5,7 @@ Nothing here is stored: after a takeover, the silence is timed afresh.
 
 from stayline.domain.limits import SILENT_LINE_ASK_MS, SILENT_LINE_GRACE_MS, SILENT_LINE_TOOL_MS
 from stayline.domain.response_config import Origin, ResponseConfig
-from stayline_worker.session.output import fillers
+from stayline_worker.session.output import fillers, turn_taking
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
@@ -27,7 +27,7 @@ class SilentLine:
             return
         if state.response:
             self._has_asked = data.documents.responses[state.response.id].origin.follows_silence
-        if state.open_turn.speech or state.keys or not state.attached:
+        if state.open_turn.speech or state.keys or not state.attached or turn_taking.is_line_taken(data):
             self.note_caller()
         elif not self._has_asked and (state.response or playback.unplayed_ms(state.playback)):
             self._silent_from_ms = data.now_ms + playback.unplayed_ms(state.playback)

@@ -11,7 +11,7 @@ from stayline.domain.limits import MAX_HELD_TURNS
 from stayline.domain.response_config import ResponseConfig
 from stayline_worker.engine import Output, Phrase, Unit
 from stayline_worker.session.needs import AwaitOutput, FeedUnit, Respond, StreamResult
-from stayline_worker.session.output import prompt
+from stayline_worker.session.output import prompt, turn_taking
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
@@ -139,6 +139,8 @@ class EngineStream:
 
     def _must_listen(self, position: int) -> bool:
         config, state, feed = self._data.config, self._data.state, self._feed
+        if turn_taking.is_line_taken(self._data):
+            return True
         if position < feed.listen_until or (state.open_turn.speech and state.open_turn.speech.interrupts):
             return True
         if config.auto_response or (config.detection and config.detection.create_response):

@@ -11,6 +11,7 @@ from stayline.domain.response_config import Origin
 from stayline_worker.engine import Hints, Judgement
 from stayline_worker.session.input import overlap
 from stayline_worker.session.input.following import PartialTranscription
+from stayline_worker.session.input.gaps import InputGaps
 from stayline_worker.session.input.hints import hints_for
 from stayline_worker.session.input.stream import EngineStream
 from stayline_worker.session.needs import TranscribeTurn, TurnSpan, Utterance
@@ -28,8 +29,9 @@ _USAGE_EVERY = 15_000 * SAMPLES_PER_MS
 
 
 class Turns:
-    def __init__(self, data: SessionData, responses: Responses, stream: EngineStream) -> None:
+    def __init__(self, data: SessionData, responses: Responses, stream: EngineStream, gaps: InputGaps) -> None:
         self._data = data
+        self._gaps = gaps
         self._responses = responses
         self._stream = stream
         self._state = data.state
@@ -38,7 +40,8 @@ class Turns:
 
     # The buffer
 
-    def append_audio(self, command: commands.AppendAudio) -> None:
+    def append_audio(self, command: commands.AppendAudio) -> bytes:
+        """Return the samples that the command has brought."""
         data, config = self._data, self._data.config
         start = data.input_buffer.end
         is_muted = bool(command.is_blanked or data.state.muted or data.state.hidden_keys or runs.awaited_secret(data))
@@ -58,6 +61,7 @@ class Turns:
             elif data.input_buffer.end - self._open.open_start > MAX_TURN_SAMPLES:
                 self.end_turn(self._open.open_start + MAX_TURN_SAMPLES)
             self.following.advance()
+        return pcm
 
     def _judge_chunk(self, pcm: bytes, start: int, hints: commands.ChunkHints) -> None:
         """Decide whether the chunk that has just been appended stays, and what it does to the assistant's speech."""
@@ -226,7 +230,9 @@ class Turns:
         if spoken:
             retained_at = None if streaming else data.retain(item_id, data.input_buffer.read(start, end))
             content.append(Audio(transcript, retained_at=retained_at))
-        item, previous_id = MessageItem(item_id, "user", tuple(content)), data.conversation.last_id
+        is_broken = speech is not None and self._gaps.cuts(start)
+        item = MessageItem(item_id, "user", tuple(content), "incomplete" if is_broken else "completed")
+        previous_id = data.conversation.last_id
         if not spoken or transcript is not None:
             item = call_language.note_turn(data, item, heard_as)
         data.conversation.insert(item, previous_id)
@@ -242,8 +248,9 @@ class Turns:
             self._hold(item, start, end, told_words=told.told_words if told else 0)
         if answer and streaming:
             self._stream.end_turn(end)
-        elif answer:
-            self._responses.answer(Origin.INTERRUPTION if speech and speech.interrupts else Origin.TURN)
+        elif not (answer and is_broken and self._gaps.ask_again()):
+            origin = Origin.INTERRUPTION if speech and speech.interrupts else Origin.TURN
+            self._responses.note_turn_end(origin if answer else None)
 
     def hold_upload(self, item: MessageItem, upload: bytes) -> None:
         """Treat an item that came with its audio as an ended turn."""

@@ -7,10 +7,11 @@ which only rise, and a truncation, which is final.
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.events import AudioProgress
-from stayline.domain.items import Audio, MessageItem
+from stayline.domain.items import Audio, MessageItem, item_id_of
 from stayline.domain.record_events import Unplayed
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.phases import ResponsePhase
 
 # Clients add up rounded durations, so one that has played everything may report a little less.
 _ROUNDING_MS = 20
@@ -78,13 +79,20 @@ def assistant_has_floor(data: SessionData) -> bool:
 def is_uninterruptible(data: SessionData) -> bool:
     """Whether a response that the caller's speech must not stop has yet to end, or to be played.
 
-    So is a goodbye, which is all that is said once the call has been hung up.
+    So is a goodbye. After a firm hang-up nothing more is listened to, while after the model's own the caller still is.
     """
-    response, state = data.state.response, data.state.playback
-    if data.state.hangup_by_ms or (response and not data.documents.responses[response.id].interruptible):
+    state, clock = data.state, data.state.playback
+    if state.hangup_by_ms and not state.line.hangup_call_id:
         return True
-    firm = (clip for clip in state.clips if not clip.interruptible)
-    return any((playback.position(state, clip.item_id) or 0) < clip.samples for clip in firm)
+    response = state.response if state.response and state.response.phase is not ResponsePhase.HELD else None
+    if response and (state.hangup_by_ms or not data.documents.responses[response.id].interruptible):
+        return True
+    # The clock may be a little ahead of a gateway that plays the speech out.
+    at_gateway = item_id_of(state.playout.announced) if state.playout and not state.playout.paused else ""
+    firm = (clip for clip in clock.clips if state.hangup_by_ms or not clip.interruptible)
+    return any(
+        clip.item_id == at_gateway or (playback.position(clock, clip.item_id) or 0) < clip.samples for clip in firm
+    )
 
 
 def stop_playback(data: SessionData) -> bool:

@@ -54,6 +54,7 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
             messages.append(Message("assistant", ""))
         messages[-1] = replace(messages[-1], calls=(*messages[-1].calls, made))
 
+    broken_at = -1
     for item in context:
         match item:
             case items.MessageItem(role="system", purpose="commentary" | "thinking"):
@@ -61,10 +62,14 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
             case items.ServerCall(output=None, error=None, kind="delegation" | "http"):
                 messages.append(Message("assistant", _AT_WORK))
             case items.MessageItem(is_filler=False):
+                if item.role == "user" and broken_at == len(messages):  # The caller has said it again.
+                    messages.pop()
+                broken_at = len(messages) + 1 if item.is_broken else -1
                 typed = "\n".join(part.text for part in item.content if isinstance(part, items.Text))
                 sound = (audio or {}).get(item.id, b"")
                 message = Message(item.role, item.own_text, sound, typed=typed, reply_language=item.reply_language)
-                messages.append(replace(message, is_interrupted=True) if item.is_interrupted else message)
+                is_cut = item.is_interrupted and not item.is_broken
+                messages.append(replace(message, is_interrupted=True) if is_cut else message)
             case FunctionOutput():
                 messages.append(Message("tool", item.output, call_id=item.call_id))
             case FunctionCall():

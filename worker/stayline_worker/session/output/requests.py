@@ -7,7 +7,7 @@ import msgspec
 from stayline.domain.response_config import Origin
 from stayline_worker.engine import Judgement, Message, Request, ToolCall
 from stayline_worker.session.needs import Respond
-from stayline_worker.session.output import prompt, speaking
+from stayline_worker.session.output import prompt, speaking, turn_taking
 from stayline_worker.session.output.tools import delegation_policy, offer, pending_call
 from stayline_worker.session.state import call_language, playback
 from stayline_worker.session.state.data import SessionData
@@ -102,6 +102,7 @@ def _pending_call(data: SessionData) -> ToolCall | None:
 def may_start_early(data: SessionData) -> bool:
     """Whether the engine may work for a response that nobody has asked for yet."""
     is_busy = data.config.streaming or data.state.response or delegation_policy.takes_next_turn(data)
+    is_busy = is_busy or turn_taking.is_line_taken(data)
     return data.config.capabilities.starts_early and data.config.kind == "realtime" and not is_busy
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from stayline.audio import SAMPLES_PER_MS
 from stayline.audio.formats import Conversion
-from stayline.domain import events
-from stayline.domain.errors import Problem, Refusal
+from stayline.domain import commands, events
+from stayline.domain.errors import Problem, Refusal, of_event
 from stayline.domain.items import ServerCall, item_id_of
 from stayline.domain.response_config import Confirmation, Origin, ResponseConfig
 from stayline.domain.served_tools import ToolResult
@@ -27,6 +27,7 @@ from stayline_worker.session.output import (
     prompt,
     requests,
     speaking,
+    turn_taking,
     utterances,
 )
 from stayline_worker.session.output.stalls import Stalls
@@ -90,8 +91,8 @@ class Responses:
             data.signal(None)
             if streamed:
                 response.move("stream")
-            elif wait_ms := self._wait_ms(settings):
-                response.move("hold", until_ms=data.now_ms + wait_ms)
+            elif (wait_ms := self._wait_ms(settings)) or turn_taking.must_wait(data, settings):
+                response.move("hold", until_ms=data.now_ms + max(wait_ms, 1))
         data.emit(events.ResponseCreated(response.id, settings))
         self._check_choice()
         return response
@@ -115,10 +116,26 @@ class Responses:
 
     def answer(self, origin: Origin = Origin.TURN) -> None:
         """Respond to the caller's turn: now, or when the response in progress has ended."""
+        if turn_taking.is_line_taken(self._data):
+            return
         if self._state.response:
             self._state.answer_due = True
         elif self._data.config.kind == "realtime" and not self._state.hangup_by_ms:
             self.start(ResponseConfig(self._data.config, origin))
+
+    def note_turn_end(self, origin: Origin | None) -> None:
+        """The caller has finished, and with an `origin` is due an answer.
+
+        A response that has waited for the turn, and is like any other, gives that answer too.
+        """
+        data, response = self._data, self._state.response
+        settings = self._settings(response) if response and response.phase is ResponsePhase.HELD else None
+        if response and settings and settings.answers_conversation and settings.config == data.config:
+            self._start_over(response)
+            self._state.answer_due = False
+        elif origin:
+            self.answer(origin)
+        self._release_if_ready()
 
     def forget_due_answer(self) -> None:
         self._state.answer_due = False
@@ -131,10 +148,13 @@ class Responses:
         if response is None or response.phase not in (ResponsePhase.PENDING, ResponsePhase.HELD):
             return
         if (settings := self._settings(response)).context is None and not settings.verbatim:
-            response.after_id, response.last_turn = data.conversation.last_id, self._state.caller_turns
-            response.revision += 1
+            self._start_over(response)
             utterances.drop(data, Origin.TOOL_RESULT)
             self._release_if_ready()
+
+    def _start_over(self, response: Response) -> None:
+        response.after_id, response.last_turn = self._data.conversation.last_id, self._state.caller_turns
+        response.revision += 1
 
     def follow_language(self, turn_number: int) -> None:
         """A turn has got its words. A response that has waited for them is in the language that the call now has."""
@@ -157,9 +177,16 @@ class Responses:
             self.receive_tool_output()
             self._say_what_is_due()
 
+    @property
+    def waits_for_turn(self) -> bool:
+        """Whether a response is held until the caller has finished, or until a person is on the line."""
+        response = self._state.response
+        is_held = response is not None and response.phase is ResponsePhase.HELD
+        return bool(response and is_held and turn_taking.must_wait(self._data, self._settings(response)))
+
     def _release_if_ready(self) -> None:
         response = self._state.response
-        if response and response.phase is ResponsePhase.HELD:
+        if response and response.phase is ResponsePhase.HELD and not self.waits_for_turn:
             is_late = response.held_until_ms <= self._data.now_ms
             if is_late or not self._wait_ms(self._settings(response)):
                 response.move("release")
@@ -173,6 +200,8 @@ class Responses:
         runs.forget_item(self._data, item_id)
 
     def deadline_ms(self) -> int | None:
+        if self.waits_for_turn:
+            return None
         return (self._state.response.held_until_ms if self._state.response else self._state.prompt_due_ms) or None
 
     def advance(self) -> None:
@@ -196,12 +225,23 @@ class Responses:
             self.start(keypad_prompt)
         if (due := utterances.take_due(data)) is None:
             return
-        if due.text or not (due.fallback and due.fallback.hand_off):
+        if due.request:
+            self._say_requested(due.request)
+        elif due.text or not (due.fallback and due.fallback.hand_off):
             utterances.note_begun(data, due, (response := self.start(utterances.settings_for(data, due))).id)
             if due.calls:
                 self.end(response, "completed", calls=[ToolCall(name, given, its) for its, name, given in due.calls])
         if due.fallback:
             fallback.take(data, due.fallback)
+
+    def _say_requested(self, request: commands.CreateResponse) -> None:
+        """The session's settings may have changed while the request waited."""
+        try:
+            checks.check_response(self._data, settings := checks.settings_of(self._data, request))
+        except Refusal as refusal:
+            self._data.emit(events.Error(of_event(refusal, request.event_id), to=request.sideband or events.CALLER))
+        else:
+            self.start(settings)
 
     # The pending call
 

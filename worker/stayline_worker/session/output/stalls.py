@@ -11,7 +11,7 @@ from stayline.audio import SAMPLES_PER_MS
 from stayline.domain.limits import HOLD_AFTER_MS, HOLD_AGAIN_MS, STALL_MS
 from stayline_worker.engine import Phrase, Request
 from stayline_worker.session.needs import SayHoldingPhrase
-from stayline_worker.session.output import fillers, speaking
+from stayline_worker.session.output import fillers, speaking, turn_taking
 from stayline_worker.session.state import call_language, playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
@@ -46,6 +46,8 @@ class Stalls:
         if response is None or response.streamed or not data.state.attached:
             return None
         settings = data.documents.responses[response.id]
+        if response.phase is ResponsePhase.HELD and turn_taking.must_wait(data, settings):
+            return None
         return response if settings.config.modality == "audio" and not settings.verbatim else None
 
     def advance(self) -> None:

@@ -1,12 +1,14 @@
-"""What waits to be said until the caller is quiet: a filler, a tool's or a delegate's result, or commentary."""
+"""What waits to be said until the caller is quiet: a filler, a result, commentary, or a client's exact words."""
 
 from msgspec.structs import replace
 
+from stayline.domain.commands import CreateResponse
 from stayline.domain.config import HoldingPhrase
+from stayline.domain.errors import Refusal
 from stayline.domain.items import item_id_of
-from stayline.domain.limits import HOLD_AGAIN_MS, STALL_MS
+from stayline.domain.limits import HOLD_AGAIN_MS, MAX_UTTERANCES, STALL_MS
 from stayline.domain.response_config import Origin, ResponseConfig
-from stayline_worker.session.output import fillers, heard
+from stayline_worker.session.output import fillers, heard, turn_taking
 from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import DelegationPhase
@@ -27,6 +29,37 @@ def add(data: SessionData, new: PendingUtterance) -> None:
     if new not in waiting(data):
         queued = data.documents.utterances
         data.documents.utterances = (new, *queued) if new.calls else (*queued, new)
+
+
+def check_room(data: SessionData) -> None:
+    if len(waiting(data)) >= MAX_UTTERANCES:
+        raise Refusal("too_many_responses", f"{MAX_UTTERANCES} answers are waiting to be spoken.")
+
+
+def has_requested_words(data: SessionData) -> bool:
+    return any(each.request for each in data.documents.utterances)
+
+
+def queue_if_busy(data: SessionData, request: CreateResponse, settings: ResponseConfig) -> bool:
+    """Have a client's exact words wait for whoever is speaking, other than a filler. Return whether they do."""
+    response = data.state.response
+    is_filler = response is not None and data.documents.responses[response.id].origin.is_filler
+    is_replying = (response is not None or _is_playing_before(data, Origin.CLIENT)) and not is_filler
+    if not (is_replying or has_requested_words(data) or turn_taking.must_wait(data, settings)):
+        return False
+    check_room(data)
+    drop(data, Origin.HOLDING_PHRASE, Origin.APOLOGY)
+    data.documents.utterances += (PendingUtterance(Origin.CLIENT, request.verbatim, request=request),)
+    return True
+
+
+def _is_playing_before(data: SessionData, origin: Origin) -> bool:
+    """Whether an utterance waits for playback, so that an interruption of what is being played does not end it too.
+
+    The answer to a tool is made while the words before it are still being played. Manual turns are not paced.
+    """
+    is_paced = origin is not Origin.TOOL_RESULT and (origin is not Origin.CLIENT or data.config.detection is not None)
+    return is_paced and heard.still_playing(data) is not None
 
 
 def drop(data: SessionData, *origins: Origin) -> None:
@@ -67,8 +100,7 @@ def take_due(data: SessionData) -> PendingUtterance | None:
     if not documents.utterances or state.response or state.closed or not (queued := waiting(data)):
         return None
     first, is_caller_quiet = queued[0], not (state.open_turn.speech or state.open_turn.run)
-    # The answer to a tool is made while the words before it are still being played.
-    has_floor = is_caller_quiet and (first.origin is Origin.TOOL_RESULT or not heard.still_playing(data))
+    has_floor = is_caller_quiet and not (_is_playing_before(data, first.origin) or turn_taking.is_line_taken(data))
     if not (first.calls or (has_floor and state.attached and first.due_ms <= data.now_ms)):
         return None
     documents.utterances = tuple(queued[1:])
@@ -95,12 +127,18 @@ def _settings_by_origin(data: SessionData, utterance: PendingUtterance) -> Respo
         # A model that had to call a tool again would never get to tell the caller.
         return ResponseConfig(replace(data.config, tool_choice="auto"), utterance.origin)
     if utterance.origin is Origin.GREETING:
-        is_firm = bool(data.config.greeting and not data.config.greeting.interruptible)
-        return ResponseConfig(data.config, utterance.origin, verbatim=utterance.text, interruptible=not is_firm)
+        return greeting_settings(data, utterance.text)
     if utterance.origin is Origin.FALLBACK:
         return ResponseConfig(replace(data.config, tool_choice="none"), utterance.origin, verbatim=utterance.text)
     metadata = {"filler" if utterance.origin.is_filler else "delegation": utterance.origin.value}
     return ResponseConfig(data.config, utterance.origin, metadata, verbatim=utterance.text)
+
+
+def greeting_settings(data: SessionData, words: str) -> ResponseConfig:
+    """Exact words may be a notice, so they are heard whole unless the greeting says otherwise."""
+    given = data.config.greeting.interruptible if data.config.greeting else None
+    interruptible = not words if given is None else given
+    return ResponseConfig(data.config, Origin.GREETING, verbatim=words, interruptible=interruptible)
 
 
 def note_begun(data: SessionData, utterance: PendingUtterance, response_id: str) -> None:

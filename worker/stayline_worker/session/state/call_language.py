@@ -182,12 +182,12 @@ def template(data: SessionData, tool_name: str) -> str:
 def greeting(data: SessionData) -> tuple[str, str]:
     """The greeting's exact words and their language. Without any in the call's language, the model greets.
 
-    A greeting that cannot be interrupted is a notice that must be heard, so it is said in any case.
+    A greeting that is marked as not interruptible is a notice that must be heard, so it is said in any case.
     """
     given = data.config.greeting or Greeting()
     if words := own(data).greeting or fitting(data, given.say):
         return words, current(data) or ""
-    return ("", "") if given.interruptible or not given.say else (given.say, first(data) or "")
+    return ("", "") if given.interruptible is not False or not given.say else (given.say, first(data) or "")
 
 
 def phrases(data: SessionData) -> StockPhrases:

@@ -4,13 +4,14 @@ Field names are stored bytes: rename one only with a migration. Each field is wr
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from stayline.audio.formats import AudioFormat
 from stayline.domain.agents import Fallback, ToolRules
 from stayline.domain.carrier_actions import CarrierAction
+from stayline.domain.commands import CreateResponse
 from stayline.domain.config import Config, McpServer, Team
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.events import TurnState
@@ -98,12 +99,69 @@ class PlayoutState(Struct, omit_defaults=True):
 class RecordingState(Struct, array_like=True):
     """Where a recorded call stands. Positions count samples of the recording."""
 
+    # How much of the caller's audio is stored. In the recording, that ends later by `gaps`.
     caller_end: int = 0
     # How far the recording is ahead of the call's age, because the caller has sent audio faster than real time.
     lead: int = 0
     # The item, the offset into it, and the age in samples at which playback would go on without a break.
     unbroken: tuple[str, int, int] = ("", 0, 0)
     is_paused: bool = False
+    # The silence that has been put into the caller's side: all of it, and the latest stretch.
+    gaps: int = 0
+    last_gap: int = 0
+    # Whether the connection's gateway says when the audio was spoken, and whether it has left at a quiet moment.
+    is_timed: bool = False
+    has_left_quietly: bool = False
+    # Some of the caller's audio has been lost on its way.
+    lacks_sound: bool = False
+
+
+class LineState(Struct, omit_defaults=True):
+    """What a call by phone or WebRTC has beyond one on a socket."""
+
+    # A turn that begins before this position may have lost audio. At the second, a silent caller is asked again.
+    broken_before: int = 0
+    ask_again_at: int = 0
+    # The count of `actions` when the present connection began. A gap that follows an action is no fault.
+    actions_at_connection: int = 0
+    # The model's tool call that has asked for the hang-up or the transfer, if the caller can still keep the line.
+    hangup_call_id: str = ""
+    # How many actions the carrier has been asked for, when the present one is given up, and keys that wait to be one.
+    actions: int = 0
+    action_due_ms: int = 0
+    keys_to_send: str = ""
+
+
+# A "recording" is a machine that has not shown yet which of the others it is.
+MachineKind = Literal["recording", "voicemail", "menu", "queue"]
+
+
+class Answering(Struct, omit_defaults=True):
+    """What is known of who has answered an outbound call, until it is certain to be a person."""
+
+    # With "message", the assistant's message for a voicemail has begun.
+    by: MachineKind | Literal["unknown", "person", "message"] = "unknown"
+    # The carrier says that it is a person.
+    is_vouched_for: bool = False
+    # The last verdict that the record has.
+    noted: str = ""
+    # After how long a quiet the verdict is acted on, if it is to be.
+    act_after_ms: int | None = None
+    # Where the last speech, the last speech or tone, and a beep with no speech after it have ended.
+    speech_end: int = 0
+    quiet_from: int = 0
+    beep_end: int = 0
+    # Where the assistant last did something.
+    waits_from: int = 0
+    # The turns that have been judged, the words in the last, and the count at which a person is one for certain.
+    judged_turns: int = 0
+    words: int = 0
+    certain_at_turn: int = 0
+    has_greeted: bool = False
+    menus: int = 0
+    # The item of the message, and whether that has followed a beep.
+    message_id: str = ""
+    has_beeped: bool = False
 
 
 class State(Struct):
@@ -155,6 +213,8 @@ class State(Struct):
     greeting_due_ms: int = 0
     # The language that the call has moved to, if it has.
     language: str = ""
+    line: LineState = field(default_factory=LineState)
+    answering: Answering | None = None
 
     @property
     def is_playing(self) -> bool:
@@ -234,6 +294,8 @@ class PendingUtterance(Struct, frozen=True, omit_defaults=True):
     fallback: Fallback | None = None
     # That of its exact words.
     language: str = ""
+    # The client's request, if it is a `say` that has had to wait.
+    request: CreateResponse | None = None
 
 
 class DelegationState(Struct, frozen=True, omit_defaults=True):

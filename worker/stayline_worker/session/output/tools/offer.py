@@ -13,7 +13,7 @@ def for_engine(data: SessionData, config: Config, *, may_delegate: bool = True) 
     """The settings as the engine gets them, in which every kind of tool is a function."""
     if config.delegation:
         config = delegation_policy.for_voice(for_delegate(data, config), may_delegate=may_delegate)
-        return replace(config, tools=(*config.tools, *phone_tools.offered(config)))
+        return replace(config, tools=(*config.tools, *phone_tools.offered(data, config)))
     if not (config.mcp_servers or config.phone or config.agent):
         return config
     served = (
@@ -21,7 +21,7 @@ def for_engine(data: SessionData, config: Config, *, may_delegate: bool = True) 
         for name, server, entry in mcp.offered(data, config)
     )
     opened = gates.opened(data, replace(config, tools=(*config.tools, *served, *_hand_offs(config))))
-    opened = replace(opened, tools=(*opened.tools, *phone_tools.offered(opened)))
+    opened = replace(opened, tools=(*opened.tools, *phone_tools.offered(data, opened)))
     if not (isinstance(choice := config.tool_choice, NamedTool) and choice.server_label):
         return opened
     on_server = {name for name, server, _ in mcp.offered(data, config) if server.server_label == choice.server_label}

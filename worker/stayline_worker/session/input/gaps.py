@@ -1,0 +1,57 @@
+"""What a call does about the audio that it has lost between two connections.
+
+A phone or a WebRTC client does not send again what it said while its gateway was being replaced. A turn that such a gap
+may have cut into is *broken*: no model is shown its words, and the caller is asked to say it again. After a long gap, a
+phone's caller who stays silent is asked too, since their whole answer may have been in it.
+"""
+
+from stayline.audio import SAMPLES_PER_MS
+from stayline.domain.response_config import Origin, ResponseConfig
+from stayline_worker.session.input.pauses import DICTATION_MS
+from stayline_worker.session.output import fillers, heard, turn_taking
+from stayline_worker.session.output.responses import Responses
+from stayline_worker.session.state.data import SessionData
+
+# A gap that is this long can hold a whole answer, or a part of one and the pause after that.
+_LONG_GAP_MS = 800
+
+
+class InputGaps:
+    def __init__(self, data: SessionData, responses: Responses) -> None:
+        self._data, self._responses, self._line = data, responses, data.state.line
+        self._last_audio_ms = data.now_ms
+
+    def note_connection(self) -> None:
+        """Call it before the session knows of a new connection that is played to in real time."""
+        data, line, vad = self._data, self._line, self._data.config.detection
+        was_planned, line.actions_at_connection = line.actions_at_connection != line.actions, line.actions
+        if was_planned or not (vad and data.state.playout and data.input_buffer.end):
+            return
+        is_long = data.now_ms - self._last_audio_ms >= _LONG_GAP_MS
+        was_callers_turn = is_long and not heard.assistant_has_floor(data)
+        # A turn begins with some padding, so this also takes in speech that begins just after the gap.
+        line.broken_before = data.input_buffer.end + 1 + was_callers_turn * _LONG_GAP_MS * SAMPLES_PER_MS
+        if was_callers_turn and data.config.phone and not fillers.awaits_tool(data):
+            line.ask_again_at = data.input_buffer.end + DICTATION_MS * SAMPLES_PER_MS
+
+    def note_audio(self) -> None:
+        data, line = self._data, self._line
+        self._last_audio_ms = data.now_ms
+        if not line.ask_again_at:
+            return
+        if data.state.open_turn.speech or data.state.keys or data.state.response:
+            line.ask_again_at = 0
+        elif data.input_buffer.end >= line.ask_again_at and not data.state.open_turn.run:
+            line.ask_again_at = 0
+            self.ask_again()
+
+    def cuts(self, turn_start: int) -> bool:
+        return turn_start < self._line.broken_before
+
+    def ask_again(self) -> bool:
+        """Return False if there are no stock words for that, or no room for them. The model then has to ask."""
+        data, words = self._data, fillers.stock_phrases(self._data).line_broke
+        if not words or data.state.response or data.state.hangup_by_ms or turn_taking.is_line_taken(data):
+            return False
+        self._responses.start(ResponseConfig(data.config, Origin.APOLOGY, {"filler": "line_broke"}, verbatim=words))
+        return True

@@ -1,0 +1,27 @@
+"""When the assistant may begin to speak: never over the caller, nor before it is known who has answered a call."""
+
+from stayline.domain.response_config import Origin, ResponseConfig
+from stayline_worker.session.state.data import SessionData
+
+
+def caller_is_speaking(data: SessionData) -> bool:
+    """Without turn detection, the client says when the assistant speaks. A model that streams decides for itself."""
+    return data.state.open_turn.speech is not None and data.config.detection is not None and not data.config.streaming
+
+
+def awaits_person(data: SessionData) -> bool:
+    """Whether an outbound call has reached a machine, or nobody yet."""
+    return data.state.answering is not None and data.state.answering.by != "person"
+
+
+def is_line_taken(data: SessionData) -> bool:
+    """Whether no person would hear the assistant now."""
+    return awaits_person(data) or data.documents.carrier_action is not None
+
+
+def must_wait(data: SessionData, settings: ResponseConfig) -> bool:
+    """Whether a response has to be held before its first word."""
+    if settings.config.modality != "audio":
+        return False
+    is_for_machine = settings.origin in (Origin.VOICEMAIL, Origin.MENU)
+    return caller_is_speaking(data) or (is_line_taken(data) and not is_for_machine)
