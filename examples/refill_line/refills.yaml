@@ -3,7 +3,10 @@ instructions: >-
   First verify the caller, for which you need their date of birth.
   Once they are verified, ask which medicine they need, and order the refill.
 variables: {branch: Elm Street}
-greeting: {say: "{{branch}} pharmacy. This call is recorded. How can I help?", interruptible: false}
+greeting: "{{branch}} pharmacy. This call is recorded. How can I help?"
+outbound_greeting: "This is the {{branch}} pharmacy, about your prescription. This call is recorded. How can I help?"
+# Anybody may hear a voicemail, so it names no medicine.
+voicemail: "This is the {{branch}} pharmacy. Please call us back. Thank you."
 knowledge: [policies.md]
 
 tools:
@@ -35,6 +38,9 @@ tools:
     http: {url: "http://127.0.0.1:3000/order_refill", timeout_s: 8}
     fallback: {say: "Sorry, I cannot reach our orders. Please call again later."}
     result: {status: ordered, ready: tomorrow}
+
+transfers:
+  pharmacist: {to: "+1 202 555 0111", description: For a caller who wants to speak to a pharmacist or a person., warm: true}
 
 hand_off:
   billing: For questions about a bill, an invoice or a payment.

@@ -120,7 +120,9 @@ class Answerer:
             is_brief = count <= _BRIEF_WORDS or sounds_like_person(words, code)
             answering.act_after_ms = 0 if count <= _HELLO_WORDS else _BRIEF_MS if is_brief else _LENGTHY_MS
         elif answering.by != "person" and sounds_like_person(words, code):
-            answering.by, answering.act_after_ms = "unknown", _BRIEF_MS
+            # A voicemail says "Hi" too, but asks nothing.
+            if answering.by in ("menu", "queue") or count <= _HELLO_WORDS or "?" in words:
+                answering.by, answering.act_after_ms = "unknown", _BRIEF_MS
 
     def _take_announcement(self, answering: Answering, found: Announcement) -> None:
         """A voicemail has options and pleasantries too, and a person may well say "Please hold"."""
