@@ -21,9 +21,9 @@ class TransferTarget(Struct, frozen=True, forbid_unknown_fields=True):
     description: Name = ""
     # Either of the next two makes it warm too.
     warm: bool | None = None
-    briefing: Annotated[str, Meta(max_length=MAX_BRIEFING_CHARS)] = ""
+    briefing: str = ""
     press_to_accept: bool = False
-    ring_timeout_s: Annotated[int, Meta(ge=1, le=MAX_TRANSFER_RING_S)] = TRANSFER_RING_S
+    ring_timeout_s: int = TRANSFER_RING_S
 
 
 class GreetingFields(Struct, frozen=True, forbid_unknown_fields=True):
@@ -71,5 +71,9 @@ def _transfer(name: str, target: TransferTarget | str | int) -> Transfer:
     is_warm = bool(target.warm or briefing or target.press_to_accept)
     if is_warm and target.warm is False:
         raise Refusal("invalid_value", "'briefing' and 'press_to_accept' are only for a warm transfer.", f"{at}.warm")
+    if len(briefing) > MAX_BRIEFING_CHARS:
+        raise Refusal("invalid_value", f"A 'briefing' may have {MAX_BRIEFING_CHARS} characters.", f"{at}.briefing")
+    if not 1 <= target.ring_timeout_s <= MAX_TRANSFER_RING_S:
+        raise Refusal("invalid_value", f"'ring_timeout_s' is from 1 to {MAX_TRANSFER_RING_S}.", f"{at}.ring_timeout_s")
     uri = transfer_uri(str(target.to), at)
     return Transfer(name, uri, target.description, is_warm, briefing, target.press_to_accept, target.ring_timeout_s)

@@ -121,7 +121,8 @@ class Answerer:
             answering.act_after_ms = 0 if count <= _HELLO_WORDS else _BRIEF_MS if is_brief else _LENGTHY_MS
         elif answering.by != "person" and sounds_like_person(words, code):
             # A voicemail says "Hi" too, but asks nothing.
-            if answering.by in ("menu", "queue") or count <= _HELLO_WORDS or "?" in words:
+            is_pleasantry = answering.by in ("recording", "voicemail") and count > _HELLO_WORDS and "?" not in words
+            if not is_pleasantry:
                 answering.by, answering.act_after_ms = "unknown", _BRIEF_MS
 
     def _take_announcement(self, answering: Answering, found: Announcement) -> None:

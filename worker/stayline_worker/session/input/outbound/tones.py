@@ -50,6 +50,8 @@ class ToneDetector:
     def _step(self, frame: bytes, position: int) -> Tone | None:
         last, level = self._tone, audio.rms(frame)
         hz = _pure_frequency(frame) if level >= _MIN_LEVEL else None
+        if last and last.duration_ms == _FRAME_MS:  # A tone may fill only a part of its first frame.
+            self._level = level
         is_level = self._level / _MAX_LEVEL_RATIO <= level <= self._level * _MAX_LEVEL_RATIO
         if last and hz and abs(hz - last.hz) <= _MAX_DRIFT_HZ and (is_level or last.duration_ms >= _MIN_MS):
             self._tone = Tone(last.hz, last.duration_ms + _FRAME_MS, position)
