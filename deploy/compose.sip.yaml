@@ -13,6 +13,8 @@ services:
       SIP_TRUNK_PASSWORD: ${SIP_TRUNK_PASSWORD:-}
       SIP_TRUNK_NETWORKS: ${SIP_TRUNK_NETWORKS:-}
       SIP_PUBLIC_ADDRESS: ${SIP_PUBLIC_ADDRESS:-127.0.0.1}
+      # For the gateways alone: this port is not published.
+      ARI_LISTEN: 0.0.0.0:8088
       RTP_PORTS: ${RTP_PORTS:-10000-10199}
     # This machine only, unless SIP_BIND is 0.0.0.0.
     ports:
@@ -28,6 +30,8 @@ services:
   gateway:
     environment:
       STAYLINE_ASTERISK_PASSWORD: *password
+      STAYLINE_ASTERISK_API_URL: http://asterisk:8088
+      STAYLINE_ALLOW_DIAL: ${STAYLINE_ALLOW_DIAL:-}
       STAYLINE_PHONE_FILE: /etc/stayline/phone.yaml
     volumes:
       - ${PHONE_FILE:-./examples/phone.yaml}:/etc/stayline/phone.yaml:ro

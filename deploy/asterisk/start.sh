@@ -1,5 +1,5 @@
 #!/bin/sh
-# Writes Asterisk's configuration from the environment, and runs the command that it is given. See docs/phone.md.
+# Writes Asterisk's configuration from the environment, and runs the command that it is given. See docs/carriers.md.
 set -eu
 
 : "${STAYLINE_ASTERISK_PASSWORD:?give the gateways and Asterisk the same one}"
@@ -15,7 +15,7 @@ umask 077
 mkdir -p "$folder"
 cd "$folder"
 cp "$here/extensions.conf" .
-: | tee stasis.conf ccss.conf acl.conf features.conf manager.conf cel.conf udptl.conf indications.conf \
+: | tee stasis.conf ccss.conf acl.conf features.conf manager.conf cel.conf udptl.conf \
   pjproject.conf chan_websocket.conf
 
 # A semicolon would begin a comment.
@@ -40,6 +40,7 @@ END
 printf '[logfiles]\nconsole = warning,error\n' >logger.conf
 printf '[general]\nenable = no\n' >cdr.conf
 printf '[general]\nrtpstart = %s\nrtpend = %s\n' "${ports%-*}" "${ports#*-}" >rtp.conf
+printf '[general]\ncountry = us\n[us]\nringcadence = 2000,4000\nring = 440+480/2000,0/4000\n' >indications.conf
 
 # Only these. In particular, no module lets an unknown party call.
 printf '[modules]\nautoload = no\n' >modules.conf
@@ -51,7 +52,17 @@ printf 'require = %s.so\n' \
   res_pjsip_endpoint_identifier_user chan_pjsip res_http_websocket res_websocket_client chan_websocket \
   codec_ulaw codec_alaw codec_a_mu bridge_simple res_curl res_clioriginate \
   pbx_config app_dial app_stack app_exec app_transfer app_verbose \
+  app_senddtmf app_playback app_playtones app_read format_wav func_hangupcause func_timeout \
   func_callerid func_channel func_curl func_cut func_dialplan func_env func_logic func_strings func_uri >>modules.conf
+
+# ARI lets a gateway place calls. Whoever can log in to it can do anything, so it is off unless it is given an address.
+if [ -n "${ARI_LISTEN:-}" ]; then
+  printf 'require = %s.so\n' res_stasis res_stasis_answer res_stasis_playback res_stasis_recording res_stasis_snoop \
+    res_ari res_ari_model res_ari_channels >>modules.conf
+  printf '[general]\nenabled = yes\nbindaddr = %s\nbindport = %s\n' "${ARI_LISTEN%:*}" "${ARI_LISTEN##*:}" >http.conf
+  printf '[general]\nenabled = yes\n[stayline]\ntype = user\npassword = %s\n' \
+    "$(escaped "$STAYLINE_ASTERISK_PASSWORD")" >ari.conf
+fi
 
 cat >websocket_client.conf <<END
 [stayline]
@@ -87,6 +98,10 @@ rtp_keepalive = 5
 rtp_timeout = 120
 allow_subscribe = no
 allow_transfer = no
+
+; For a transfer to a SIP address. No address identifies it, so nobody can call as it.
+[outgoing](caller)
+identify_by = ip
 END
 
 [ -z "${SIP_PHONE_PASSWORD:-}" ] || cat >>pjsip.conf <<END
@@ -108,6 +123,7 @@ END
 [trunk](caller)
 identify_by = ip
 aors = trunk
+send_pai = yes
 outbound_auth = ${SIP_TRUNK_USER:+trunk}
 from_domain = ${SIP_TRUNK_HOST%:*}
 [trunk]

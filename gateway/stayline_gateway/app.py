@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
-from stayline.domain.errors import Problem
+from stayline.domain.errors import Problem, StartupError
 from stayline.runtime.cipher import Cipher
 from stayline.runtime.tasks import Background
 from stayline.store.gathering import Gatherer
@@ -29,10 +29,8 @@ from stayline_gateway.http.routing import Api
 from stayline_gateway.records.services import RecordServices, webhook_of
 from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings
 from stayline_gateway.transports.live import routes as live
-from stayline_gateway.transports.phone import control
-from stayline_gateway.transports.phone import routes as carriers
 from stayline_gateway.transports.phone.agents import Directory
-from stayline_gateway.transports.phone.router import CallRouter
+from stayline_gateway.transports.phone.service import PhoneService
 from stayline_gateway.transports.public.routes import CorsButForPublic, PublicApi
 from stayline_gateway.transports.webrtc.routes import EXPOSED_HEADERS, TURNED_OFF, WebRtcApi
 from stayline_gateway.transports.websocket import routes as websocket
@@ -104,11 +102,10 @@ class Gateway:
         agents.mount(backend_api, self._agents)
         statistics.mount(backend_api, self._agents.repository)
         phone = phone or PhoneSettings()
-        self._router = router = CallRouter(
-            context, directory or Directory(), self._records.webhooks, phone.ring_timeout
-        )
-        carriers.mount(app, router, phone)
-        control.mount(backend_api, router)
+        if phone.allow_dial and tenants.is_keyless and settings.allow_keyless:
+            raise StartupError("With --allow-dial, anyone who reaches the port could dial: set --api-key or --tenants.")
+        self._phone = PhoneService(context, phone, directory or Directory(), self._records)
+        self._phone.mount(app, backend_api)
         ResponsesApi(store, self.drain, settings.response_ttl, settings.default_model).mount(api)
         AudioApi(store, self.drain, settings.default_model).mount(api)
         if settings.allow_origin:
@@ -124,9 +121,10 @@ class Gateway:
         """Learn what the first request may need, and store the agents of `--agent`."""
         await self._records.key_history.exchange()
         await OperatorFiles(self._agent_flags, self._tenants, self._tool_access).publish(self._agents)
-        await self._router.check_agents()
+        await self._phone.owners.check_agents()
 
     async def run_background_work(self) -> None:
         async with Background() as background:
             background.spawn(self._tenants.follow_file())
+            background.spawn(self._phone.watch_dials())
             await self._records.run()

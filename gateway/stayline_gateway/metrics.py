@@ -25,6 +25,8 @@ ERRORS = Counter(
 PHONE_CALLS = Counter(
     "stayline_gateway_phone_calls", "Phone calls, by how their ringing ended.", ["outcome"], registry=_REGISTRY
 )
+DIALS = Counter("stayline_gateway_dials", "Calls placed, by how their ringing ended.", ["outcome"], registry=_REGISTRY)
+TRANSFERS = Counter("stayline_gateway_transfers", "Transfers, by how they ended.", ["outcome"], registry=_REGISTRY)
 
 RTC_CALLS = Gauge("stayline_gateway_webrtc_calls", "WebRTC connections on this gateway.", registry=_REGISTRY)
 RTP_PACKETS = Counter(

@@ -28,6 +28,17 @@ class PhoneSettings:
     telnyx_public_key: Sequence[str] = ()
     asterisk_password: Sequence[str] = field(default=(), repr=False)
     ring_timeout: float = 30
+    # For calls that go out. The numbers are as `dial_pattern` gives them.
+    allow_dial: Sequence[str] = ()
+    max_dial_rate: int = 30
+    dial_timeout: int = 45
+    twilio_account_sid: str | None = None
+    twilio_api_url: str = "https://api.twilio.com"
+    telnyx_api_key: str | None = field(default=None, repr=False)
+    telnyx_account_sid: str | None = None
+    telnyx_application_sid: str | None = None
+    telnyx_api_url: str = "https://api.telnyx.com"
+    asterisk_api_url: str | None = None
 
 
 @dataclass(frozen=True)

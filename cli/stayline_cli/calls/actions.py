@@ -24,11 +24,12 @@ from stayline_cli.agents.actions import AgentsApi
 from stayline_cli.api import ApiError
 from stayline_cli.caller import sound_files
 from stayline_cli.calls import text
-from stayline_cli.calls.api import CallsApi
+from stayline_cli.calls.api import CallsApi, DialApi
 from stayline_cli.calls.to_scenario import scenario_of
 from stayline_cli.errors import while_calling, while_writing
 from stayline_cli.talk.devices import Headset, open_speaker
 
+_POLL_S = 1.0
 _PREFACE = "# Made from the call {}. The checks hold what happened: change them to what should have.\n"
 
 
@@ -57,6 +58,23 @@ async def list_calls(
         position = {"after": page["last_id"], "limit": min(limit - len(calls), MAX_LISTED_CALLS)}
         calls += (page := await api.ask("GET", params=query | position))["data"]
     print(orjson.dumps(calls).decode() if as_json else text.list_of(calls))
+
+
+async def dial(
+    api: CallsApi, *, from_: str | None, idempotency_key: str | None, wait: bool, as_json: bool, **fields: object
+) -> None:
+    if not (idempotency_key is None or (idempotency_key.isascii() and idempotency_key.isprintable())):
+        raise StartupError("An --idempotency-key is one line of ASCII.")
+    headers = {} if idempotency_key is None else {"idempotency-key": idempotency_key.strip()}
+    body = {name: value for name, value in (fields | {"from": from_}).items() if value is not None}
+    async with contextlib.aclosing(DialApi(api.url, api.api_key)) as dialer:
+        call = await dialer.ask("POST", json=body, headers=headers)
+    if not (wait and as_json):
+        print(orjson.dumps(call).decode() if as_json else call["id"], flush=True)
+    if wait:
+        while (await api.ask("GET", call["id"]))["status"] != "ended":  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_S)
+        await show(api, call["id"], as_json)
 
 
 async def show(api: CallsApi, call_id: str, as_json: bool) -> None:

@@ -9,6 +9,10 @@ _WAV_HEADER_BYTES = 44
 STEREO_BYTES_PER_MS = 2 * BYTES_PER_MS
 
 
+class DialApi(ApiClient):
+    ROUTE = "/v1/phone/calls"
+
+
 class CallsApi(ApiClient):
     ROUTE = "/v1/realtime/calls"
 

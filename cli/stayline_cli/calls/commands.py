@@ -11,6 +11,7 @@ from stayline_cli.settings import options
 
 _call_id = click.argument("call_id")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Write the server's own JSON.")
+_EXAMPLES = {"outcome": "result=booked", "metadata": "customer=42", "variables": "name=Ana"}
 
 
 def _run(action: str, url: str, api_key: str | None, **arguments: Any) -> None:
@@ -26,7 +27,7 @@ def _run(action: str, url: str, api_key: str | None, **arguments: Any) -> None:
 
 def _pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     if not all("=" in pair for pair in given):
-        raise click.BadParameter(f"it looks like {'result=booked' if parameter.name == 'outcome' else 'customer=42'}")
+        raise click.BadParameter(f"it looks like {_EXAMPLES[str(parameter.name)]}")
     return dict(pair.split("=", 1) for pair in given)
 
 
@@ -34,7 +35,7 @@ def _pairs(context: click.Context, parameter: click.Parameter, given: tuple[str,
 @options.access
 @click.pass_context
 def calls(context: click.Context, /, **access: Any) -> None:
-    """List, read, hear and end calls, live or ended. Alone, it lists the latest."""
+    """Place, list, read, hear and end calls, live or ended. Alone, it lists the latest."""
     options.pass_access_on(context, access)
     if context.invoked_subcommand is None:
         _run("list_calls", **access)
@@ -54,6 +55,24 @@ def calls(context: click.Context, /, **access: Any) -> None:
 def list_calls(**given: Any) -> None:
     """List calls, the newest first."""
     _run("list_calls", **given)
+
+
+@calls.command()
+@click.argument("to", nargs=-1, required=True)
+@options.access
+@click.option("--from", "from_", metavar="NUMBER", help="Your number.  [default: your only one]")
+@click.option("--agent", metavar="NAME", help="Who speaks.  [default: whoever answers that number]")
+@click.option("--variable", "variables", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="For the agent.")
+@click.option("--metadata", multiple=True, callback=_pairs, metavar="KEY=VALUE", help="For the record.")
+@click.option("--carrier", help="twilio, telnyx or asterisk, if the gateway can dial with several.")
+@click.option(
+    "--idempotency-key", metavar="KEY", help="With the same key, a repeat within a day places no second call."
+)
+@click.option("--wait", is_flag=True, help="Wait for the call's end, and show its record.")
+@_as_json
+def dial(to: tuple[str, ...], **given: Any) -> None:
+    """Place a phone call, and print its id."""
+    _run("dial", to=" ".join(to), **given)
 
 
 @calls.command()

@@ -60,6 +60,8 @@ def list_of(calls: list[Json]) -> str:
 def record_of(record: Json) -> Iterator[str]:
     recording = record["recording"] or {"status": None, "complete": True}
     about = {"tokens": record["usage"]["total_tokens"], "recording": recording["status"]}
+    if phone := record.get("phone"):
+        about["phone"] = _pairs({name: value for name, value in phone.items() if value})
     if "agent" in record:
         about |= _of_agent(record) | {"summary": record["summary"], "agent's state": _pairs(record["state"])}
         about["hand-offs"] = ", ".join(map(_agent, record["hand_offs"])) or None

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from stayline.domain.limits import MODEL_NAME
 from stayline.page_origins import canonical_origin
+from stayline.runtime.urls import http_base
 from stayline_cli.settings.environment import DEFAULT_PORT, PREFIX, may_send
 from stayline_cli.settings.presets import PRESETS
 
@@ -203,6 +205,35 @@ def _public_url(context: click.Context, parameter: click.Parameter, url: str | N
     return parts[1].lower() + parts[3].removesuffix("/v1") if parts else None
 
 
+def _api_url(context: click.Context, parameter: click.Parameter, url: str | None) -> str | None:
+    """A carrier's documents give it with the first part of its routes, which the gateway adds itself."""
+    try:
+        parts = http_base(url) if url else None
+    except ValueError:
+        parts = None
+    if url and (parts is None or parts.query or "@" in parts.netloc):
+        raise click.BadParameter("it looks like https://api.example.com, without a login")
+    return re.sub("/(2010-04-01|v2|ari)$", "", parts.geturl()) if parts else None
+
+
+def _one_key(context: click.Context, parameter: click.Parameter, key: str | None) -> str | None:
+    return _keys(context, parameter, (key,))[0] if key else None
+
+
+def _dialable(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    """A variable is split at its spaces, which may lie within a number. So only a comma or a `+` parts two here."""
+    if not given:
+        return ()
+    from stayline_gateway.auth.dialing import dial_pattern  # Importing the gateway would slow `--help`.
+
+    is_from_variable = context.get_parameter_source(parameter.name or "") is ParameterSource.ENVIRONMENT
+    written = re.split(r",|\s(?=\(?\+)", (" " if is_from_variable else ",").join(given))
+    try:
+        return tuple(dial_pattern(each) for each in written if each.strip())
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _export(context: click.Context, parameter: click.Parameter, value: str) -> None:
     os.environ[variable(parameter.name or "")] = value
 
@@ -331,6 +362,22 @@ phone: Callable[[Any], Any] = together(
     option("--asterisk-password", "What an Asterisk logs in with.", multiple=True, callback=_keys),
     option("--phone-file", "A YAML file that says who answers each number.", type=Path),
     option("--ring-timeout", "Seconds that a call rings for /accept.", type=click.FloatRange(1, 120), default=30),
+    option(
+        "--allow-dial",
+        "A number that may be dialled, or a prefix such as +1415*. Repeat it for several.",
+        multiple=True,
+        metavar="NUMBER",
+        callback=_dialable,
+    ),
+    option("--max-dial-rate", "Calls that a tenant may place in a minute.", type=click.IntRange(1, 6000), default=30),
+    option("--dial-timeout", "Seconds that a call which we place rings.", type=click.IntRange(5, 120), default=45),
+    option("--twilio-account-sid", "The account that places calls, with the first --twilio-auth-token."),
+    option("--twilio-api-url", "Twilio's API.", default="https://api.twilio.com", callback=_api_url),
+    option("--telnyx-api-key", "What places calls with Telnyx.", callback=_one_key),
+    option("--telnyx-account-sid", "The account for that."),
+    option("--telnyx-application-sid", "The TeXML application for that."),
+    option("--telnyx-api-url", "Telnyx's API.", default="https://api.telnyx.com", callback=_api_url),
+    option("--asterisk-api-url", "Asterisk's HTTP server, to place calls with ARI.", callback=_api_url),
 )
 
 

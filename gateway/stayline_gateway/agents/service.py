@@ -154,6 +154,7 @@ class AgentService:
             settings,
             duplex=asked.duplex,
             live=asked.live,
+            is_outbound=asked.is_outbound,
             tool_rights=tool_rights.for_holder_of(settings, tenant.tool_servers),
             team=Team(members, grant.metadata or {}, self._credentials(tenant, team)),
         )

@@ -64,6 +64,11 @@ class CallQuota:
             await self._unless_down(self._tenant, release_call, self._tenant, self._session_id)
             await self.release_slot()
 
+    async def release_of(self, tenant: str, session_id: str, model: str) -> None:
+        """The same for a call that has ended without a connection."""
+        self._tenant, self._session_id, self._model = tenant, session_id, model
+        await self.release()
+
     async def cancel(self) -> None:
         """The call could not be opened after all."""
         await self.release()

@@ -91,7 +91,11 @@ class Tenant:
     signing_keys: tuple[bytes, ...] = field(default=(), repr=False)
     # The agent that answers each of its `numbers`, for those that name one.
     number_agents: Mapping[str, AgentId] = field(default_factory=dict)
-    # Whether this tenant gets the gateway's own secrets and agent files, as a bare key's or the only one at the start.
+    # The numbers that it may dial, each as `dial_pattern` gives it, and how many calls a minute if not the default.
+    allow_dial: tuple[str, ...] = ()
+    max_dial_rate: int | None = None
+    # Whether this tenant gets the gateway's own secrets, agent files and --allow-dial, as a bare key's or the only one
+    # at the start.
     is_operators: bool = False
 
     @property

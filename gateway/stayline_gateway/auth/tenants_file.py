@@ -15,6 +15,7 @@ from stayline.files.typed import convert
 from stayline.files.yaml_file import YamlFile
 from stayline.values import phone_numbers
 from stayline_gateway.auth.credentials import digest
+from stayline_gateway.auth.dialing import MAX_DIAL_RATE, dial_pattern
 from stayline_gateway.auth.tenant import NAME, Role, Tenant, Webhook, fault_of_secret, id_of, signing_keys_of
 
 
@@ -39,6 +40,8 @@ class _TenantEntry(Struct):
     secrets: dict[str, str] = {}
     share: str | None = None
     max_calls: Annotated[int, Meta(ge=1)] | None = None
+    allow_dial: list[Name] = []
+    max_dial_rate: Annotated[int, Meta(ge=1, le=MAX_DIAL_RATE)] | None = None
 
 
 def read_tenants(path: Path) -> list[Tenant]:
@@ -91,6 +94,8 @@ class _TenantReader:
             secrets=self._secrets(entry.secrets, f"{at}.secrets"),
             signing_keys=signing_keys,
             number_agents=self._agents(entry.numbers, f"{at}.numbers") if isinstance(entry.numbers, dict) else {},
+            allow_dial=tuple(self._dialable(each, f"{at}.allow_dial[{i}]") for i, each in enumerate(entry.allow_dial)),
+            max_dial_rate=entry.max_dial_rate,
         )
 
     def _claim(self, kind: str, value: str, name: str, at: str, what: str) -> None:
@@ -107,6 +112,12 @@ class _TenantReader:
     def _prefix(self, url: str, at: str) -> ToolUrl:
         try:
             return ToolUrl.prefix(url)
+        except ValueError as error:
+            self._file.fail(at, str(error))
+
+    def _dialable(self, written: str, at: str) -> str:
+        try:
+            return dial_pattern(written)
         except ValueError as error:
             self._file.fail(at, str(error))
 

@@ -84,7 +84,7 @@ async def open_session(
         is_abandoned = phone_call is None
         with contextlib.suppress(TimeoutError, StoreError):  # If Redis is away, the session expires by itself.
             async with asyncio.timeout(1):
-                if is_abandoned := phone_call is None or (await phone_call.read()).status != "answered":
+                if is_abandoned := phone_call is None or await phone_call.give_up_opening():
                     await attachment.discard(grant.tenant.name)
                 if grant.max_uses:
                     await refund_secret(context.store, grant.secret, session_id)

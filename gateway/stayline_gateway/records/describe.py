@@ -25,6 +25,9 @@ from stayline_gateway.records.outcomes.result import CallOutcome
 from stayline_gateway.records.recording import Cut, cuts_of
 from stayline_gateway.records.turns import describe_turns
 
+# The `dial_status` of a call that has ended unanswered, by its end reason. For any other, it was canceled.
+_UNANSWERED = {"busy": "busy", "no_answer": "no_answer", "dial_failed": "failed", "worker_unavailable": "failed"}
+
 
 def summarize(call_id: str, header: RecordHeader) -> Json:
     """What a list of calls says of each."""
@@ -52,7 +55,18 @@ def summarize(call_id: str, header: RecordHeader) -> Json:
 
 def _phone(header: RecordHeader) -> Json:
     ended_by = end_reasons.about(end_reason_of(header)).ended_by if header.ended else None
-    return {**orjson.loads(header.phone), "ended_by": ended_by, "transferred_to": header.transfer_to or None}
+    phone = {**orjson.loads(header.phone), "ended_by": ended_by, "transferred_to": header.transfer_to or None}
+    if phone["direction"] == "outbound":
+        phone["carrier_call_id"] = header.carrier_call_id or phone["carrier_call_id"] or None
+        phone |= {"dial_status": _dial_status(header), "answered_by": header.answered_by or None}
+    return phone
+
+
+def _dial_status(header: RecordHeader) -> str:
+    """A call that was placed at its carrier, and not by us, has a record only once it has been answered."""
+    if header.answered_at or orjson.loads(header.phone)["carrier_call_id"]:
+        return "answered"
+    return _UNANSWERED.get(end_reason_of(header), "canceled") if header.ended else "ringing"
 
 
 def describe(call_id: str, contents: Contents) -> Json:

@@ -30,7 +30,7 @@ class AudioDelivery(Response):
         super().__init__(media_type=answer.media_type)
         del self.headers["content-length"]
         self._drain, self._job, self._pool, self._answer = drain, job, pool, answer
-        self._reader = read_job(job, -1, _state_of, (DONE, FAILED), needs_worker=True)
+        self._reader = read_job(job, -1, state_of, (DONE, FAILED), needs_worker=True)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -86,7 +86,7 @@ class AudioDelivery(Response):
                     yield await asyncio.to_thread(self._answer.add, event.data)
 
 
-async def _state_of(job: Job, *, hold_ms: int = 0) -> JobState:
+async def state_of(job: Job, *, hold_ms: int = 0) -> JobState:
     if (state := (await job.read(hold_ms=hold_ms))[0]).stop:
         raise CallError(state.problem)
     return state

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import msgspec
 from msgspec import Struct
 
+from stayline.domain.carrier_actions import CarrierAction
 from stayline.store.calls.log import LogState, Position, Repair
 from stayline.store.calls.records import RecordPlan, indexes_of, keys_of
 from stayline.store.memory import require_room
@@ -27,6 +28,7 @@ _UNCLAIMED_TTL_MS = 15_000
 # New calls are refused past this share of `maxmemory`; the rest is for the calls under way.
 CALL_MEMORY_SHARE = 0.8
 _CONTEST_WINDOW_MS = 15_000
+_CARRIER_ACTIONS: msgspec.json.Decoder[CarrierAction | None] = msgspec.json.Decoder(CarrierAction | None)
 
 # What an input costs beyond its payload, so that a flood of tiny ones meets the same limits.
 ENTRY_OVERHEAD = 128
@@ -82,6 +84,11 @@ class Identity(LogState, frozen=True):
     encrypts_keys: bool = False
     # For a call that was opened without a key: the name of the agent that is open to the public.
     public_agent: str = ""
+    # As JSON: what a phone call's session asks of its carrier.
+    carrier_action: str = "null"
+
+    def read_carrier_action(self) -> CarrierAction | None:
+        return None if self.closed else _CARRIER_ACTIONS.decode(self.carrier_action)
 
     def read_played(self) -> Position | None:
         return msgspec.json.decode(self.played, type=Position) if self.played else None
@@ -100,6 +107,8 @@ class Receipt(Struct, frozen=True, array_like=True):
     owner: str
     # Whether the caller is being asked to key in a secret.
     awaits_secret: bool = False
+    # The number of the action that the session asks of its carrier, or 0.
+    carrier_action: int = 0
 
 
 async def identify(shard: Shard, session_id: str) -> Identity:

@@ -37,6 +37,7 @@ class Upkeep(Struct, frozen=True):
     # For the call's record.
     end_reason: str = ""
     transfer_to: str = ""
+    answered_by: str = ""
     record_events: bytes = b""
     sound: bytes = b""
 
@@ -118,6 +119,7 @@ def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
         "closes": upkeep.closes,
         "end_reason": upkeep.end_reason,
         "transfer_to": upkeep.transfer_to,
+        "answered_by": upkeep.answered_by,
         "events": upkeep.record_events and Blob(upkeep.record_events),
         "sound": upkeep.sound and Blob(upkeep.sound),
     }

@@ -78,6 +78,11 @@ class RecordHeader(Struct, frozen=True):
     # Empty but for a phone call.
     phone: str = ""
     transfer_to: str = ""
+    # Of a call that we have dialled: the carrier's id once that is known, and when it was answered.
+    carrier_call_id: str = ""
+    answered_at: int = 0
+    # Of an outbound call, once its worker can tell: a person, a voicemail, a menu or a fax.
+    answered_by: str = ""
     # Empty but for a call to an agent. As JSON: the agent, and the outcome once that is settled.
     agent: str = ""
     outcome: str = ""

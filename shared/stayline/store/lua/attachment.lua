@@ -29,6 +29,7 @@ function ops.identify(keys)
   session.played = redis.call('HGET', keys.session, 'played') or ''
   session.encrypts_keys = redis.call('HEXISTS', keys.session, 'encrypts_keys') == 1
   session.public_agent = redis.call('HGET', keys.session, 'public_agent') or ''
+  session.carrier_action = redis.call('HGET', keys.session, 'doc:carrier_action') or 'null'
   suspicion = suspicion and cjson.decode(suspicion)
   session.recent_crashes = suspicion and suspicion.ends_at > now and #suspicion.deaths or 0
   session.contests = (tonumber(contested_until) or 0) > now and tonumber(contests) or 0
@@ -62,7 +63,7 @@ function ops.contest(keys, args)
   update(keys.session, {}, { contests = count + 1, contested_until = deadline, contester = args.attachment })
 end
 
-local FOR_APPEND = fields({ 'attachment', 'fence', 'owner', 'doc:awaits_secret' }, {
+local FOR_APPEND = fields({ 'attachment', 'fence', 'owner', 'doc:awaits_secret', 'doc:carrier_action' }, {
   'generation', 'epoch', 'closed', 'input_seq', 'guest_inputs', 'input_bytes', 'read_bytes', 'committed_at',
 })
 
@@ -91,10 +92,11 @@ function ops.append(keys, args)
     -- A parked session has no fence. It needs a worker again now that a client is attached.
     if session.fence == '' and args.hold_ms > 0 then requeue(keys, args.session_id) end
   end
+  local action = session['doc:carrier_action']
   return {
     written, session.input_seq - session.guest_inputs, session.generation, session.epoch,
     session.input_bytes - session.read_bytes, now - session.committed_at, session.owner,
-    session['doc:awaits_secret'] == '1',
+    session['doc:awaits_secret'] == '1', action:sub(1, 1) == '{' and cjson.decode(action).number or 0,
   }
 end
 

@@ -1,13 +1,16 @@
 -- A phone call as its carrier has it: from before it has a session, and over all its streams. See calls/phone_calls.py.
 
 local function open_phone_call(keys)
-  local names = { 'tenant', 'status', 'details', 'ticket', 'announcer' }
-  local numbers = { 'sip_status', 'rings_until', 'announce_at' }
+  local names = {
+    'tenant', 'status', 'details', 'ticket', 'announcer', 'action_kind', 'action_outcome', 'action_token',
+    'carrier', 'carrier_call_id', 'request', 'placer', 'failure',
+  }
+  local numbers = { 'sip_status', 'rings_until', 'announce_at', 'action', 'stream_due_at' }
   local call = {}
   for i, value in ipairs(redis.call('HMGET', keys.phone_call, unpack(names))) do call[names[i]] = value or '' end
   for i, value in ipairs(redis.call('HMGET', keys.phone_call, unpack(numbers))) do call[numbers[i]] = tonumber(value) or 0 end
   if call.status == '' then refuse('gone') end
-  call.has_rung_out = call.rings_until <= now
+  call.overdue_ms, call.stream_due_ms = now - call.rings_until, now - call.stream_due_at
   return call
 end
 
@@ -31,10 +34,23 @@ function ops.settle_phone_call(keys, args)
   local call = open_phone_call(keys)
   for _, status in ipairs(args.from) do
     if call.status == status then
-      update(keys.phone_call, call, { status = args.status, sip_status = args.sip_status, details = '' })
+      update(keys.phone_call, call, {
+        status = args.status, sip_status = args.sip_status, details = '', stream_due_at = now,
+      })
+      if status == 'dialing' and args.status == 'answered' and redis.call('EXISTS', keys.record) == 1 then
+        redis.call('HSET', keys.record, 'answered_at', now)
+      end
     end
   end
-  return call
+  return open_phone_call(keys)
+end
+
+-- A gateway has failed to open the call's session. Another may have succeeded, and gone on with the call.
+function ops.give_up_opening(keys)
+  local call = open_phone_call(keys)
+  if call.status == 'answered' or call.placer ~= '' then return { is_given_up = false } end
+  if call.status == 'dialing' then redis.call('HSET', keys.phone_call, 'status', 'ended') end
+  return { is_given_up = true }
 end
 
 -- Take the turn to tell the application of the call, or put the next turn off.
@@ -50,4 +66,26 @@ function ops.redeem_ticket(keys, args)
     refuse('fenced')
   end
   update(keys.phone_call, call, { ticket = args.next_ticket })
+  return call
+end
+
+-- The last stream's ticket may be unused, and must not let that stream in during the action.
+function ops.begin_carrier_action(keys, args)
+  local call = open_phone_call(keys)
+  if call.action < args.number then
+    update(keys.phone_call, call, {
+      action = args.number, action_kind = args.kind, action_outcome = '', action_token = args.token,
+      ticket = args.next_ticket,
+    })
+  end
+  return call
+end
+
+-- The first outcome holds.
+function ops.end_carrier_action(keys, args)
+  local call = open_phone_call(keys)
+  if call.action == args.number and call.action_outcome == '' then
+    update(keys.phone_call, call, { action_outcome = args.outcome, action_token = '', stream_due_at = now })
+  end
+  return open_phone_call(keys)
 end

@@ -47,6 +47,7 @@ local function write_record(keys, args)
   if not max_fact_bytes then return end
   local id = args.generation .. '-' .. args.commit_no
   if args.documents.config then redis.call('HSET', keys.record, 'config', blob(args.documents.config)) end
+  if args.answered_by then redis.call('HSET', keys.record, 'answered_by', args.answered_by) end
   if args.events then
     if redis.call('HINCRBY', keys.record, 'fact_bytes', #blob(args.events)) <= tonumber(max_fact_bytes) then
       redis.call('XADD', keys.events, id, 'd', blob(args.events))
@@ -84,10 +85,13 @@ end
 
 -- The fields of a `RecordHeader`. Another tenant's record counts as gone.
 local function header_of(keys, tenants)
-  local names = { 'tenant', 'model', 'dialect', 'metadata', 'end_reason', 'phone', 'transfer_to', 'agent', 'outcome' }
+  local names = {
+    'tenant', 'model', 'dialect', 'metadata', 'end_reason', 'phone', 'transfer_to', 'agent', 'outcome',
+    'carrier_call_id', 'answered_by',
+  }
   local numbers = {
     'created_at', 'last_at', 'ended_at', 'lapses_at', 'max_backlog', 'archived', 'lacks_facts', 'lacks_sound',
-    'outcome_at', 'has_recording',
+    'outcome_at', 'has_recording', 'answered_at',
   }
   local header = { now = now, ended = has_ended(keys) }
   for i, value in ipairs(redis.call('HMGET', keys.record, unpack(names))) do header[names[i]] = value or '' end

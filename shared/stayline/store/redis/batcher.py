@@ -24,7 +24,7 @@ _LUA = files("stayline.store") / "lua"
 # Redis knows a script by its hash, so processes of different releases each run their own on one Redis.
 _FILES = (
     *("prelude", "records", "exports", "outcomes", "attachment", "sidebands", "ownership"),
-    *("pool", "jobs", "tenants", "agents", "phone_calls", "memory", "overview", "dispatch"),
+    *("pool", "jobs", "tenants", "agents", "phone_calls", "dials", "memory", "overview", "dispatch"),
 )
 SCRIPT = f"local FORMAT = {FORMAT}\n" + "".join((_LUA / f"{name}.lua").read_text() for name in _FILES)
 

@@ -102,6 +102,12 @@ class Keys:
     def carrier_call(self, digest: str) -> str:
         return f"{self.prefix}carrier:{digest}"
 
+    def dial_request(self, digest: str) -> str:
+        return f"{self.prefix}dial:{digest}"
+
+    def dialing(self) -> str:
+        return f"{self.prefix}dialing"
+
     def record(self, session_id: str) -> dict[str, str]:
         """The keys that outlast a call."""
         suffixes = {"record": "record", "items": "items", "events": "facts", "sound": "sound"}

@@ -1,4 +1,4 @@
-"""Twilio's voice webhook and Media Streams."""
+"""Twilio's voice webhook, its Media Streams, and its API for calls."""
 
 import base64
 import hmac
@@ -11,7 +11,8 @@ from fastapi import Request, WebSocket
 from msgspec import Struct
 
 from stayline.domain.validation import Id, Json
-from stayline_gateway.transports.phone.markup import MarkupCarrier, MarkupStream
+from stayline_gateway.transports.phone.carriers.markup import MarkupCarrier, MarkupStream
+from stayline_gateway.transports.phone.carriers.rest import MarkupApi, RestClient, basic_login, segment
 
 _SIGNATURE = "x-twilio-signature"
 
@@ -47,6 +48,18 @@ def _spellings(url: str) -> list[str]:
     host = parts.netloc.removesuffix(f":{parts.port}")
     port = parts.port or (443 if parts.scheme in ("https", "wss") else 80)
     return [parts._replace(netloc=netloc).geturl() for netloc in (host, f"{host}:{port}")]
+
+
+class TwilioApi(MarkupApi):
+    def __init__(self, twilio: Twilio, api_url: str, account_sid: str, auth_token: str) -> None:
+        base = f"{api_url}/2010-04-01/Accounts/{segment(account_sid)}"
+        super().__init__(twilio, RestClient("Twilio", base, basic_login(account_sid, auth_token), sends_forms=True))
+
+    def _path(self, *parts: str) -> str:
+        return super()._path(*parts) + ".json"
+
+    def _own_fields(self) -> Json:
+        return {"Method": "POST", "StatusCallbackEvent": ["initiated", "completed"]}
 
 
 class _TwilioFormat(Struct, rename="camel"):

@@ -1,0 +1,1 @@
+"""The calls that we place. Begin at `dialer`."""
