@@ -85,6 +85,7 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, redis_memory:
 @options.encryption_key
 @options.metrics_host
 @options.drain_delay
+@options.gateway_drain_timeout
 @options.logging
 def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""

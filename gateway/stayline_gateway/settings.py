@@ -57,6 +57,8 @@ class GatewaySettings:
     max_gather_ms: int
     # How long `/readyz` fails before the drain begins, for the load balancer to notice.
     drain_delay: float
+    # How long after that a phone or WebRTC call may wait for a quiet moment in which to move.
+    drain_timeout: float = 0
     # None for the same number as `port`.
     webrtc_port: int | None = None
     webrtc_address: Sequence[str] = ()

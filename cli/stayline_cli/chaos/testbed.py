@@ -22,6 +22,7 @@ from stayline_cli.up.children import Child, stayline
 from stayline_cli.up.private_redis import private_redis
 from stayline_cli.up.readiness import answers, are_ready, is_worker
 
+_DRAINING = {"drain_delay": 0.2, "drain_timeout": 5}
 _HOST = "127.0.0.1"
 _START_WAIT_S = 60
 # Our calls must not reach the archive, the receiver or the collector of a deployment whose settings are about.
@@ -118,7 +119,7 @@ async def open_testbed(
         pool = [await start("worker", engine=engine, max_sessions=slots, drain_timeout=5) for _ in range(workers)]
         unset = {"max_webrtc_calls": 0, "webrtc_port": "", "webrtc_address": "", "agent": ""}
         by_port = {
-            port: await start("gateway", host=_HOST, port=port, api_key="", drain_delay=0.2, **unset | gateway_settings)
+            port: await start("gateway", host=_HOST, port=port, api_key="", **_DRAINING | unset | gateway_settings)
             for port in free_ports(_HOST, gateways)
         }
         testbed = Testbed(redis, url, by_port, pool, store, networks, backend)

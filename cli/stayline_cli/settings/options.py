@@ -491,6 +491,9 @@ metrics_host = option("--metrics-host", "The address of the ports for /metrics."
 drain_timeout = option(
     "--drain-timeout", "Seconds to serve on after SIGTERM while no peer has room.", type=_SECONDS, default=60.0
 )
+gateway_drain_timeout = option(
+    "--drain-timeout", "Seconds that a phone or WebRTC call may wait for a quiet moment.", type=_SECONDS, default=20.0
+)
 drain_delay = option(
     "--drain-delay", "Seconds that /readyz fails after SIGTERM before sockets close.", type=_SECONDS, default=2.0
 )

@@ -20,7 +20,10 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 
 def mount_probes(app: FastAPI, store: Store, stopping: asyncio.Event) -> None:
     @app.get("/healthz")
-    async def liveness() -> Response:
+    async def liveness(http: Request) -> Response:
+        # HAProxy takes a 404 to mean that the server keeps its connections and gets no new ones.
+        if stopping.is_set() and http.query_params.get("draining") == "404":
+            return JSONResponse({"status": "draining"}, 404)
         return JSONResponse({"status": "alive"})
 
     @app.get("/readyz")

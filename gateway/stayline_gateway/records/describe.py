@@ -100,7 +100,8 @@ def _about(entry: Entry, history: History, cuts: dict[str, list[Cut]]) -> Json:
     if not (isinstance(item, MessageItem) and item.audio):
         return about
     if speech := history.speech.get(item.id):
-        return about | {"duration_ms": speech.duration_ms, "recording_ms": _in_ms(speech.position)}
+        position = None if speech.position is None else history.timeline.place(speech.position)
+        return about | {"duration_ms": speech.duration_ms, "recording_ms": _in_ms(position)}
     if item.role != "assistant":
         return about
     return about | {

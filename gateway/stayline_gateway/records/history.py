@@ -11,6 +11,7 @@ from stayline.domain.items import FunctionOutput, Item, MessageItem, unpack_item
 from stayline.domain.validation import Json
 from stayline.store.calls.records import Contents, RecordHeader
 from stayline_gateway.records.masking import Mask
+from stayline_gateway.records.timeline import CallerTimeline
 
 
 @dataclass
@@ -38,6 +39,7 @@ class History:
     # The entries and the responses' ids together, in the order in which they began.
     beginnings: list[Entry | str] = field(default_factory=list)
     pauses: list[record_events.RecordingPaused] = field(default_factory=list)
+    timeline: CallerTimeline = field(default_factory=CallerTimeline)
     # The first output of each call to a client's function, and when it came, by `call_id`.
     outputs: dict[str, str] = field(default_factory=dict)
     answered_ms: dict[str, int] = field(default_factory=dict)
@@ -71,6 +73,8 @@ def history_of(contents: Contents) -> History:
                 history.plays[event.item_id].append(event)
             case record_events.RecordingPaused():
                 history.pauses.append(event)
+            case record_events.CallerGap(_, start, samples):
+                history.timeline.add_gap(start, samples)
             case record_events.Unplayed():
                 unplayed = event.heard
     for place, began in enumerate(begun):

@@ -40,6 +40,7 @@ class Upkeep(Struct, frozen=True):
     answered_by: str = ""
     record_events: bytes = b""
     sound: bytes = b""
+    lacks_sound: bool = False
 
 
 class SideOutput(Struct, frozen=True):
@@ -122,6 +123,7 @@ def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
         "answered_by": upkeep.answered_by,
         "events": upkeep.record_events and Blob(upkeep.record_events),
         "sound": upkeep.sound and Blob(upkeep.sound),
+        "lacks_sound": upkeep.lacks_sound,
     }
     always = {"checkpoint": upkeep.checkpoint, "retention_floor": upkeep.retention_floor}
     return {**always, **{name: value for name, value in optional.items() if value}}

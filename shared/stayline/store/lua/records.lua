@@ -55,6 +55,7 @@ local function write_record(keys, args)
       redis.call('HSET', keys.record, 'lacks_facts', 1)
     end
   end
+  if args.lacks_sound then redis.call('HSET', keys.record, 'lacks_sound', 1) end
   if args.sound then
     local bytes = #blob(args.sound)
     if (redis.call('HGET', keys.backlog, 'total') or 0) + bytes <= tonumber(max_backlog) then
