@@ -39,25 +39,56 @@ class TwilioCall:
         # Frames to play, and the names of marks.
         self._queue: deque[bytes | str] = deque()
         self._has_hung_up = False
+        self._voice_url = public_url + self.PATH
+        # Whether Twilio has picked the call up, and so bills for it; and the keys that we have had it press.
+        self.is_billed, self.keys_sent = False, ""
 
     async def run(self) -> ElementTree.Element | None:
-        """Return the verb that has ended the call, or None if the caller has."""
+        """Return the verb that has ended the call or has put its caller through, or None if the caller has ended it."""
         async with Background() as background:
             background.spawn(self._keep_time())
-            verbs = await self._fetch(self._public_url + self.PATH)
+            verbs = await self._fetch(self._voice_url, self.form)
             while verbs and not self._has_hung_up:
-                match (verb := verbs.popleft()).tag:
+                if (verb := verbs.popleft()).tag != "Reject":
+                    self.is_billed, self.form["CallStatus"] = True, "in-progress"
+                match verb.tag:
                     case "Pause":
                         await asyncio.sleep(int(verb.get("length", 1)))
+                    case "Play":
+                        self.keys_sent += verb.attrib["digits"]
                     case "Redirect":
-                        verbs = await self._fetch(verb.text or "")
+                        verbs = await self._fetch(verb.text or "", self.form)
                     case "Connect":
-                        self.form["CallStatus"] = "in-progress"
                         with contextlib.suppress(OSError, WebSocketException):
                             await self._stream(verb[0])
+                    case "Dial" if failure := await self._dial(verb):
+                        verbs = await self._fetch(verb.attrib["action"], self.form | failure)
                     case _:
                         return verb
         return None
+
+    async def _dial(self, dial: ElementTree.Element) -> dict[str, str]:
+        """The target answers, and hears its own document out. Return how the `<Dial>` has failed, if it has."""
+        leg = {"CallSid": f"CA{secrets.token_hex(16)}", "ParentCallSid": self.form["CallSid"]}
+        leg |= {"From": dial.get("callerId", self.form["From"]), "To": dial[0].text or ""}
+        leg |= {"Direction": "outbound-dial", "CallStatus": "in-progress"}
+        verbs = await self._fetch(dial[0].attrib["url"], leg)
+        while verbs:
+            match (verb := verbs.popleft()).tag:
+                case "Redirect":
+                    verbs = await self._fetch(verb.text or "", leg)
+                case "Play" if await self._brief(verb.text or "") is not None:
+                    pass
+                case "Gather" if (key := await self._brief(verb[0].text or "")) is not None:
+                    if key:
+                        verbs = await self._fetch(verb.attrib["action"], leg | {"Digits": key})
+                case _:
+                    return {"DialCallStatus": "completed", "DialBridged": "false"}
+        return {}
+
+    async def _brief(self, url: str) -> str | None:
+        """The key that the target presses on hearing that file, if any, or None if it hangs up."""
+        return "1"
 
     async def hang_up(self) -> None:
         self._has_hung_up = True
@@ -79,11 +110,11 @@ class TwilioCall:
         digest = hmac.digest(self._auth_token.encode(), text.encode(), "sha1")
         return {"X-Twilio-Signature": base64.b64encode(digest).decode()}
 
-    async def _fetch(self, url: str) -> deque[ElementTree.Element]:
+    async def _fetch(self, url: str, form: dict[str, str]) -> deque[ElementTree.Element]:
         try:
             address = self._reach(url)
             async with httpx2.AsyncClient(timeout=_WEBHOOK_WAIT_S, verify=address.startswith("https:")) as client:
-                answer = await client.post(address, data=self.form, headers=self._signature(url, self.form))
+                answer = await client.post(address, data=form, headers=self._signature(url, form))
             return deque(ElementTree.fromstring(answer.raise_for_status().content))
         except (httpx2.HTTPError, ElementTree.ParseError) as error:
             cause = (

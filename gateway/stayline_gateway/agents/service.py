@@ -59,8 +59,8 @@ class AgentService:
             others[agent.name] = await self.repository.definition(agent, agent.history.version)
         warnings += check_team(definition, others)
         if present := others.get(file.name):
-            for name, default in definition.variables.items():
-                if default is None and present.variables.get(name, "") is not None:
+            for name, default in definition.variables_for().items():
+                if default is None and present.variables_for().get(name, "") is not None:
                     message = f"`{name}` is now required: a call that does not give it will be refused."
                     warnings.append(AgentWarning("new_required_variable", message, f"variables.{name}"))
         if (first := next(definition.endpoints(), None)) and not self._tool_access.keys_for(tenant, definition):
@@ -144,7 +144,9 @@ class AgentService:
 
     def _settings(self, grant: Grant, asked: ConfigPatch, team: Sequence[AgentDefinition]) -> ConfigPatch:
         tenant, first = grant.tenant, team[0]
-        members = member_settings(team, grant.variables, is_phone=asked.phone is not UNSET)
+        members = member_settings(
+            team, grant.variables, is_phone=asked.phone is not UNSET, is_outbound=asked.is_outbound is True
+        )
         settings = members[first.agent.name]
         if asked.phone is UNSET:  # A phone's formats are its carrier's.
             settings = only_formats(asked, only_formats(first.settings, settings))
@@ -155,6 +157,7 @@ class AgentService:
             duplex=asked.duplex,
             live=asked.live,
             is_outbound=asked.is_outbound,
+            remote_number=asked.remote_number,
             tool_rights=tool_rights.for_holder_of(settings, tenant.tool_servers),
             team=Team(members, grant.metadata or {}, self._credentials(tenant, team)),
         )
@@ -164,11 +167,11 @@ class AgentService:
         snapshot = await self.repository.snapshot(tenant)
         released = 1.0  # No candidate's share reaches this draw.
         first = await self._definition(tenant, snapshot.get(wanted.name), released, wanted.version)
-        variables = dict(first.variables)
+        variables, own = first.variables_for(), first.variables_for()
         team, _ = await self._team(tenant, first, lambda name: self._definition(tenant, snapshot.get(name), released))
         for member in team:
-            for name, default in member.variables.items():
-                if name not in variables or (default is None and name not in first.variables):
+            for name, default in member.variables_for().items():
+                if name not in variables or (default is None and name not in own):
                     variables[name] = default
         return variables
 

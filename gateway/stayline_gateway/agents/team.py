@@ -6,7 +6,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from stayline.agents.definition import AgentDefinition
-from stayline.agents.variables import PHONE_VARIABLES, check_limits, filled
+from stayline.agents.variables import PHONE_VARIABLES, check_limits, filled, filled_phone
 from stayline.domain.agents import Agent, Fallback
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Refusal
@@ -15,18 +15,19 @@ from stayline.domain.validation import did_you_mean, shorten
 
 
 def member_settings(
-    team: Sequence[AgentDefinition], variables: Mapping[str, str], *, is_phone: bool
+    team: Sequence[AgentDefinition], variables: Mapping[str, str], *, is_phone: bool, is_outbound: bool
 ) -> dict[str, ConfigPatch]:
     """By name. The first agent is the one that was called, and its defaults also serve members that have none."""
     names, shared = {member.agent.name for member in team}, _defaults(team[0])
     members = {}
     for member in team:
         values = {**shared, **_defaults(member), **variables}
-        for name in (name for name in member.variables if name not in values):
+        for name in (name for name in member.variables_for(is_outbound=is_outbound) if name not in values):
             message = f"The agent '{member.agent.name}' needs the variable '{name}'."
             raise Refusal("missing_required_parameter", message, f"variables.{name}")
         settings = replace(without_formats(filled(member.settings, values)), agent=_within(member.agent, names))
-        members[member.agent.name] = replace(settings, phone=member.phone if is_phone else UNSET)
+        phone = filled_phone(member.phone, values, is_outbound=is_outbound) if is_phone else UNSET
+        members[member.agent.name] = replace(settings, phone=phone)
     return members
 
 

@@ -27,13 +27,14 @@ _PCMU, _KEYS = 0, 101
 
 
 class Asterisk(Process):
-    def __init__(self, folder, gateway, **variables):
+    def __init__(self, folder, gateway, api_port=None, **variables):
         self.address = ("127.0.0.1", free_port())
         # The path of its control socket must be short.
         self._folder = tempfile.TemporaryDirectory(prefix="pbx")
         own = {"STAYLINE_ASTERISK_PASSWORD": ASTERISK_PASSWORD, "SIP_PHONE_PASSWORD": PHONE_PASSWORD}
         own |= {"GATEWAY_URL": gateway.http, "SIP_LISTEN": "{}:{}".format(*self.address)}
         own |= {"ASTERISK_ROOT": str(asterisk.ROOT), "ASTERISK_FOLDER": self._folder.name}
+        own |= {"ARI_LISTEN": f"127.0.0.1:{api_port}"} if api_port else {}
         command = [ROOT / "deploy/asterisk/start.sh", asterisk.COMMAND]
         super().__init__(command, folder / f"asterisk-{self.address[1]}.log", **own | variables)
 
@@ -47,6 +48,40 @@ class Asterisk(Process):
     def kill(self):
         super().kill()
         self._folder.cleanup()
+
+
+class Trunk(asyncio.DatagramProtocol):
+    """The carrier's end of the trunk, for several calls at once. Each number that Asterisk dials rings a `SipPhone`."""
+
+    def __init__(self, pbx, port):
+        self._pbx, self._port, self._waiting, self._by_call = pbx, port, {}, {}
+        self._phones = contextlib.AsyncExitStack()
+        # The first INVITE of each call, whether a phone has taken it or not.
+        self.invitations = {}
+
+    async def __aenter__(self):
+        loop = asyncio.get_running_loop()
+        self._sip, _ = await loop.create_datagram_endpoint(lambda: self, (TRUNK_HOST, self._port))
+        return self
+
+    async def __aexit__(self, *_):
+        await self._phones.aclose()
+        self._sip.close()
+        await asyncio.sleep(0)
+
+    async def phone(self, number, answers="200 OK"):
+        """The phone that takes the next call to that number."""
+        phone = SipPhone(self._pbx, host=TRUNK_HOST, user=number, password="", answers=answers)
+        self._waiting[number] = await self._phones.enter_async_context(phone)
+        return phone
+
+    def datagram_received(self, data, address):
+        call = (message := Message(data))["Call-ID"]
+        if message.method == "INVITE" and call not in self.invitations:
+            self.invitations[call] = message
+            self._by_call[call] = self._waiting.pop(re.match("sip:([^@]*)", message.uri)[1], None)
+        if phone := self._by_call.get(call):
+            phone.datagram_received(data, address)
 
 
 class Softphone(Process):
@@ -79,6 +114,7 @@ class Message:
         head, _, self.body = data.decode().partition("\r\n\r\n")
         first, *self.lines = head.split("\r\n")
         self.method, second, _ = first.split(" ", 2)
+        self.uri = second
         self.status = int(second) if self.method == "SIP/2.0" else 0
 
     def __getitem__(self, name):
@@ -86,9 +122,14 @@ class Message:
 
 
 class SipPhone(asyncio.DatagramProtocol):
-    """One call, over UDP on loopback, where nothing is lost."""
+    """One call, over UDP on loopback, where nothing is lost.
 
-    def __init__(self, pbx, *, host="127.0.0.1", port=0, user="phone", password=PHONE_PASSWORD):
+    If it is called, it `answers` with that status: after "180 Ringing", `pick_up` or `decline` goes on. It says
+    that a REFER has ended with `refer_ends`, or with None never does.
+    """
+
+    def __init__(self, pbx, *, host="127.0.0.1", port=0, user="phone", password=PHONE_PASSWORD, answers="200 OK"):
+        self.answers, self.refer_ends, self.keys_heard, self._key_at = answers, "200 OK", "", None
         self._pbx, self._host, self._port, self._user, self._password = pbx.address, host, port, user, password
         self.handset, self.messages = Handset(), []
         self._id, self._numbers, self._talking, self._keys = secrets.token_hex(8), itertools.count(1), None, []
@@ -128,6 +169,13 @@ class SipPhone(asyncio.DatagramProtocol):
 
     def cancel(self):
         self._request("CANCEL", self._invitation)
+
+    def pick_up(self):
+        self._reply(invitation := self.got("INVITE"), "200 OK", self._sdp(), self._from)
+        self._begin(invitation)
+
+    def decline(self, status):
+        self._reply(self.got("INVITE"), status, to=self._from)
 
     def hang_up(self):
         if self._talking and self._talking.cancel():
@@ -169,12 +217,15 @@ class SipPhone(asyncio.DatagramProtocol):
         if message.method == "INVITE":  # We are called.
             self._uri, self._id = message["Contact"].strip("<>"), message["Call-ID"]
             self._from, self._to = f"{message['To']};tag=callee", message["From"]
-            self._reply(message, "200 OK", self._sdp(), self._from)
-            self._begin(message)
+            self.pick_up() if self.answers == "200 OK" else self.decline(self.answers)
+        elif message.method == "CANCEL":
+            self._reply(message, "200 OK")
+            self.decline("487 Request Terminated")
         elif message.method == "REFER":
             self._reply(message, "202 Accepted")
             state = ("Event: refer", "Subscription-State: terminated;reason=noresource")
-            self._request("NOTIFY", None, *state, body="SIP/2.0 200 OK\r\n", kind="message/sipfrag")
+            if self.refer_ends:
+                self._request("NOTIFY", None, *state, body=f"SIP/2.0 {self.refer_ends}\r\n", kind="message/sipfrag")
         elif message.method == "BYE":
             self._reply(message, "200 OK")
             self._talking.cancel()
@@ -222,3 +273,5 @@ class SipPhone(asyncio.DatagramProtocol):
     def _hear(self):
         if (packet := self._rtp.recv(2048))[1] & 0x7F == _PCMU:
             self.handset.play(packet[12:])
+        elif packet[1] & 0x7F == _KEYS and packet[4:8] != self._key_at:  # All packets of one press have its time.
+            self._key_at, self.keys_heard = packet[4:8], self.keys_heard + "0123456789*#"[packet[12]]

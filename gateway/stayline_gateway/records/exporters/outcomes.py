@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 _HOLD_MS = int(6 * LEASE_S * 1000)
 _POLL_S = 0.1
 _MAX_BAD_ANSWERS = 3
+_ANSWERED_BY_MACHINE = ("voicemail_left", "machine_answered")
 # With less of a transcript than this, a model would be guessing.
 _MIN_TRANSCRIPT_CHARS = 1000
 
@@ -81,6 +82,8 @@ class OutcomeWriter(Exporter):
         else:
             if not (facts := await CallFacts.read(record)).callers_first_words:
                 return CallOutcome("skipped", "no_speech")
+            if facts.end_reason in _ANSWERED_BY_MACHINE:
+                return CallOutcome("skipped", "machine_answered")
             if facts.skips_outcome:
                 return CallOutcome("skipped", "not_checked")
             await totals.count_call(record, facts)

@@ -44,8 +44,11 @@ async def submit(call: PhoneCall, session: Identity, action: TransferCall) -> Jo
     """Raise `CallError` if the briefing cannot be spoken."""
     assert action.briefing
     pool = PoolId(session.model, "audio")
-    # Without an offer, the model has lost its workers for now.
-    if (offer := await offer_of(call.shard, pool)) and not msgspec.json.decode(offer, type=AudioOffer).speaks:
+    if offer := await offer_of(call.shard, pool):
+        speaks = msgspec.json.decode(offer, type=AudioOffer).speaks
+    else:  # The model may have lost its workers only for now.
+        speaks = session.model in await call.shard.recent_models("audio")
+    if not speaks:
         raise CallError(Problem("audio_unsupported", f"The model '{session.model}' offers no speech."))
     job = Job.named(call.shard, f"{call.call_id}:briefing:{action.number}", session.tenant)
     request = {"request": msgspec.json.encode(SpeechJob(action.briefing.text, action.briefing.voice)), "file": b""}

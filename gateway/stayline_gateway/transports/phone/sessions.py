@@ -25,11 +25,14 @@ from stayline_gateway.transports.phone.carrier import CallParties
 
 async def open_for(context: GatewayContext, call: PhoneCall, grant: Grant, parties: CallParties) -> None:
     """Raise `CallError` or `Refusal` if no session can be opened. This is safe to repeat."""
-    grant = dataclasses.replace(grant, variables={**_numbers_of(parties), **grant.variables})
+    from_, to = map(_plain_number, (parties.from_, parties.to))
+    numbers = {name: number for name, number in zip(PHONE_VARIABLES, (from_, to), strict=True) if number}
+    grant = dataclasses.replace(grant, variables={**numbers, **grant.variables})
+    is_outbound = parties.direction == "outbound"
     check_labels(grant.patch, labels := grant.tenant.tool_servers)
-    settings = msgspec.structs.replace(grant.patch, tool_rights=ToolRights(labels))
-    if parties.direction == "outbound":
-        settings = msgspec.structs.replace(settings, is_outbound=True)
+    settings = msgspec.structs.replace(
+        grant.patch, tool_rights=ToolRights(labels), is_outbound=is_outbound, remote_number=to if is_outbound else from_
+    )
     for_record = msgspec.json.encode(parties)
     async with open_session(context, context.new_quota(), grant, settings, REALTIME, call, for_record) as new:
         if new.first.seq:
@@ -54,7 +57,7 @@ async def end(context: GatewayContext, call: PhoneCall, end_reason: str) -> None
     await hang_up(context.store, None, call.call_id, EndReason(end_reason))
 
 
-def _numbers_of(parties: CallParties) -> dict[str, str]:
-    """An agent's built-in variables. A caller can write its own SIP address, so only a number goes into a prompt."""
-    numbers = (re.match(r"(?:sips?:|tel:)?(\+?[0-9]{2,20})(?:$|[@;])", each) for each in (parties.from_, parties.to))
-    return {name: number[1] for name, number in zip(PHONE_VARIABLES, numbers, strict=True) if number}
+def _plain_number(party: str) -> str:
+    """A caller can write its own SIP address, so only a number goes into a prompt or a briefing."""
+    number = re.match(r"(?:sips?:|tel:)?(\+?[0-9]{2,20})(?:$|[@;])", party)
+    return number[1] if number else ""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stayline.domain.carrier_actions import ActionOutcome, CarrierAction, SendKeys
 from stayline.domain.errors import SessionGoneError
-from stayline.store.redis.batcher import OperationReply
+from stayline.store.redis.batcher import Blob, OperationReply, ignore
 from stayline.store.redis.keys import new_call_id
 from stayline.store.redis.shards import Shard, Store
 
@@ -113,6 +113,15 @@ class PhoneCall:
     async def end_action(self, number: int, outcome: ActionOutcome) -> PhoneCallState:
         """This changes nothing unless that action is under way."""
         return (await self.execute("end_carrier_action", number=number, outcome=outcome)).result(PhoneCallState)
+
+    def note_played(self, sound: bytes, *, kept: int, ttl_s: float) -> None:
+        """Keep the last pieces of our speech, with which the next stream cancels their echo. Nothing waits for this."""
+        keys = {"played": self.shard.keys.played_to_phone(self.call_id)}
+        ignore(self.shard.execute("note_played", keys, sound=Blob(sound), kept=kept, ttl_ms=int(ttl_s * 1000)))
+
+    async def read_played(self) -> bytes:
+        reply = await self.shard.execute("read_played", {"played": self.shard.keys.played_to_phone(self.call_id)})
+        return b"".join(reply.data["pieces"])
 
     async def execute(self, name: str, **args: object) -> OperationReply:
         keys = self.shard.keys

@@ -89,3 +89,15 @@ function ops.end_carrier_action(keys, args)
   end
   return open_phone_call(keys)
 end
+
+-- A repeat after a lost reply adds the same piece again, which the first check prevents.
+function ops.note_played(keys, args)
+  if redis.call('LINDEX', keys.played, -1) == blob(args.sound) then return end
+  redis.call('RPUSH', keys.played, blob(args.sound))
+  redis.call('LTRIM', keys.played, -args.kept, -1)
+  expire(keys.played, args.ttl_ms)
+end
+
+function ops.read_played(keys)
+  return {}, { pieces = redis.call('LRANGE', keys.played, 0, -1) }
+end

@@ -99,6 +99,9 @@ class Keys:
     def phone_call(self, session_id: str) -> str:
         return f"{self.prefix}{session_id}:line"
 
+    def played_to_phone(self, session_id: str) -> str:
+        return f"{self.prefix}{session_id}:played"
+
     def carrier_call(self, digest: str) -> str:
         return f"{self.prefix}carrier:{digest}"
 

@@ -50,6 +50,8 @@ _BUSY = (carrier.BUSY, 600, 480, 503)
 _SIP_HEADER = "SipHeader_"
 # For how long the target of a transfer may take to press a key, after the briefing.
 _KEY_WAIT_S = 6
+# Neither carrier takes a shorter `timeout` for a `<Dial>`.
+_MIN_RING_S = 5
 
 
 class _CallForm(Struct, rename="pascal"):
@@ -190,7 +192,8 @@ class MarkupCarrier(abc.ABC):
     def _dial(self, root: Element, step: carrier.TransferTo) -> None:
         """A target who is to be briefed is joined only with our word, so without that they have not taken the call."""
         afterwards = CallQuery(up=True, action=step.number, outcome="no_answer" if step.brief else "done", is_dial=True)
-        dial = SubElement(root, "Dial", action=self.url_with(afterwards), method="POST", timeout=str(step.ring_s))
+        timeout = str(max(step.ring_s, _MIN_RING_S))
+        dial = SubElement(root, "Dial", action=self.url_with(afterwards), method="POST", timeout=timeout)
         if step.caller_id:
             dial.set("callerId", step.caller_id)
         on_answer = self.url_with(CallQuery(step.call_id, action=step.number, target="answered"))
