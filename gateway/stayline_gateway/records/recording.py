@@ -44,7 +44,7 @@ def cuts_of(history: History) -> dict[str, list[Cut]]:
     played_until = spoken_until = 0
     for entry in history.entries:
         if (speech := history.speech.get(entry.item.id)) and speech.position is not None:
-            spoken_until = speech.position + speech.duration_ms * SAMPLES_PER_MS
+            _, spoken_until = history.timeline.span(speech.position, speech.duration_ms * SAMPLES_PER_MS)
         if not isinstance(item := entry.item, MessageItem):
             continue
         # A client may have played an item before the clock got to it, and more of the last one than the clock did.
@@ -64,7 +64,7 @@ def silences_of(history: History, cuts: dict[str, list[Cut]]) -> list[tuple[int,
     for entry in history.entries:
         item, speech = entry.item, history.speech.get(entry.item.id)
         if entry.is_secret and speech and speech.position is not None:
-            silences.append((speech.position, speech.position + speech.duration_ms * SAMPLES_PER_MS))
+            silences.append(history.timeline.span(speech.position, speech.duration_ms * SAMPLES_PER_MS))
         elif entry.is_secret and isinstance(item, MessageItem) and item.text.startswith(KEYPAD_PREFIX):
             # The keys' tones may be on the line, at any time since the item before.
             silences.append((earlier_ms * SAMPLES_PER_MS, entry.at_ms * SAMPLES_PER_MS + _ECHO))
@@ -89,11 +89,11 @@ def _silence(block: Pcm, start: int, stretches: NDArray[np.int64]) -> None:
 class Recording:
     def __init__(self, history: History, sounds: Sounds, last_sounds: Sequence[Sound]) -> None:
         """`sounds` is read once for each channel, so that neither has to hold the other's."""
-        self._sounds, self._cuts = sounds, cuts_of(history)
+        self._sounds, self._cuts, self._timeline = sounds, cuts_of(history), history.timeline
         self._silences = np.array(silences_of(history, self._cuts), np.int64).reshape(-1, 2)
         self._pauses = np.array(pauses_of(history), np.int64).reshape(-1, 2)
         played = (cut.end_position for cuts in self._cuts.values() for cut in cuts)
-        self.frames = max([0, *played, *(sound.start for sound in last_sounds if not sound.pcm)])
+        self.frames = max([0, *played, *(self._timeline.place(sound.start) for sound in last_sounds if not sound.pcm)])
 
     @property
     def size(self) -> int:
@@ -114,7 +114,7 @@ class Recording:
     async def _caller(self) -> AsyncIterator[Sound]:
         async for sound in self._sounds():
             if sound.pcm and not sound.item_id:
-                yield sound
+                yield Sound(self._timeline.place(sound.start), sound.pcm)
 
     async def _assistant(self) -> AsyncIterator[Sound]:
         async for sound in self._sounds():

@@ -134,6 +134,12 @@ def unpack_events(packed: Iterable[bytes]) -> Iterator[RecordEvent]:
     return (event for data in packed for event in _EVENTS.decode(data))
 
 
+def answered_by(noted: Sequence[RecordEvent]) -> str:
+    """The last verdict on who has answered an outbound call, if there is one among these."""
+    incidents = (each for each in reversed(noted) if isinstance(each, Incident))
+    return next((each.process for each in incidents if each.kind == "answered"), "")
+
+
 def record_events_of(event: events.Event, now_ms: int) -> Iterator[RecordEvent]:
     match event:
         case events.SpeechDelta() | events.TextDelta():

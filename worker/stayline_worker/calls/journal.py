@@ -100,8 +100,10 @@ class Journal:
                 closes=status.closed,
                 end_reason=closed.end_reason,
                 transfer_to=closed.transfer_to,
+                answered_by=record_events.answered_by(changes.record_events),
                 record_events=record_events.pack(changes.record_events),
                 sound=record_events.pack(changes.sounds),
+                lacks_sound=bool(changes.state.recording and changes.state.recording.lacks_sound),
             )
         if is_due:
             self._upkeep_due_ms, self._upkeep_due_bytes = now_ms + _UPKEEP_EVERY_MS, read_bytes + _UPKEEP_EVERY_BYTES

@@ -212,8 +212,8 @@ class Session:
     def advance(self, now_ms: int) -> None:
         data = self._data
         earlier_ms, data.now_ms = data.now_ms, now_ms
-        if data.recorder and data.state.is_playing:
-            data.record_events += data.recorder.follow(data.state.playback, now_ms)
+        if data.recorder:
+            data.recorder.follow_playback(now_ms)
         playback.advance(
             data.state.playback, now_ms, attached=data.state.is_playing, keeps_played=bool(data.state.playout)
         )
@@ -251,8 +251,8 @@ class Session:
         """The client is attached and none of its input is waiting, so it really is silent: timers may fire."""
         if (timeout_ms := self._timeout_ms()) is not None and self._data.now_ms >= timeout_ms:
             self._parts.close("timeout", "session_idle")
-        if recorder := self._data.recorder:
-            recorder.note_quiet(self._data.now_ms, in_mid_speech=self._data.state.open_turn.speech is not None)
+        if self._data.recorder:
+            self._data.recorder.note_quiet(self._data.now_ms)
         self._parts.detection.receive_quiet()
         self._parts.stream.receive_quiet()
         self._parts.keypad.receive_quiet()

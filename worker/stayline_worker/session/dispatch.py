@@ -141,7 +141,8 @@ class Dispatcher:
             case commands.HangUp(_, reason):
                 self.hang_up(reason)
             case commands.PauseRecording(paused):
-                data.record_events += data.recorder.pause(paused, data.now_ms) if data.recorder else ()
+                if data.recorder:
+                    data.recorder.pause(paused, data.now_ms)
             case commands.Join():
                 self._greet(command)
             case commands.Invalid(problem):
@@ -165,6 +166,8 @@ class Dispatcher:
         was_attached, data.state.attached = data.state.attached, presence.attached
         if presence.paced:
             self._gaps.note_connection()
+        if data.recorder:
+            data.recorder.note_presence(presence)
         if presence.gateway:
             playout.note_connection(data, paced=presence.paced)
         if presence.gateway or was_attached > presence.attached:
@@ -293,6 +296,8 @@ class Dispatcher:
         if state.closed:
             return
         state.closed = True
+        if self._data.recorder:
+            self._data.recorder.close(self._data.now_ms, is_phone_call=bool(self._data.config.phone))
         heard.note_unplayed(self._data)
         self.turns.break_off_speech()
         self.responses.forget_due_answer()

@@ -47,7 +47,7 @@ class Turns:
         is_muted = bool(command.is_blanked or data.state.muted or data.state.hidden_keys or runs.awaited_secret(data))
         source = config.input_format(command.encoding, command.rate)
         pcm = data.input_buffer.append(command.audio, source, muted=is_muted)
-        data.overhear(pcm)
+        data.overhear(pcm, command.timing)
         if config.live and start // _USAGE_EVERY < data.input_buffer.end // _USAGE_EVERY:
             data.emit(events.UsageCounted(data.input_ms))
         if config.duplex and pcm:

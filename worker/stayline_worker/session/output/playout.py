@@ -12,7 +12,7 @@ from stayline_worker.session.state import playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import PlayoutState
 
-# A report is late by its way through Redis. Each correction would also be a seam in the recording.
+# A report is late by its way through Redis.
 _TOLERANCE = 300 * SAMPLES_PER_MS
 
 
@@ -31,6 +31,8 @@ def receive(data: SessionData, report: commands.ReportPlayout) -> None:
     playout, clock, item_id = data.state.playout, data.state.playback, item_id_of(report.response_id)
     if playout is None:
         return
+    if data.recorder and report.played_at_ms is not None:
+        data.recorder.note_played(item_id, report.samples, report.played_at_ms)
     match report.status:
         case "paused":
             playout.paused = True

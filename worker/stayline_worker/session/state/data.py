@@ -8,6 +8,7 @@ import msgspec
 
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.domain import events
+from stayline.domain.commands import AudioTiming
 from stayline.domain.config import Config
 from stayline.domain.items import Item, item_id_of
 from stayline.domain.limits import MAX_RETAINED_SPEECH_MS
@@ -118,10 +119,10 @@ class SessionData:
             self.record_events += record_events_of(event, self.now_ms)
         self.events += emitted
 
-    def overhear(self, pcm: bytes) -> None:
+    def overhear(self, pcm: bytes, timing: AudioTiming | None = None) -> None:
         """Give the caller's audio to the recording and to listeners, whatever becomes of it otherwise."""
-        if self.recorder and pcm:
-            self.recorder.hear(pcm, self.now_ms)
+        if self.recorder:
+            self.recorder.hear(pcm, self.now_ms, timing)
         if self.state.listened:
             self.voice_for_listeners += pcm
 
@@ -179,6 +180,7 @@ class SessionData:
         retained, self.retained = self.retained, []
         noted, self.record_events = self.record_events, []
         sounds = self.recorder.take_sounds() if self.recorder else []
+        noted += self.recorder.take_events() if self.recorder else []
         return Changes(
             self.state, documents, self.conversation.take_changes(), retained, self.retention_floor, noted, sounds
         )
