@@ -9,7 +9,7 @@ from functools import partial
 from stayline_gateway.bridge.output.playout import Playout
 from stayline_gateway.transports.webrtc.ice import IceLite
 from stayline_gateway.transports.webrtc.rtp import FRAME_MS, FRAME_SAMPLES, Receiver, Sender
-from stayline_gateway.transports.webrtc.sdp import SdpOffer
+from stayline_gateway.transports.webrtc.sdp import SdpOffer, opus_type
 from stayline_gateway.transports.webrtc.secure import SecureLink
 
 # RTP has no acknowledgements, so probes stand in for them. While one is overdue, they go out twice as often.
@@ -23,8 +23,8 @@ _REPORT_EVERY_S = 1.0
 
 class MediaStreams:
     def __init__(self, offer: SdpOffer, ice: IceLite, link: SecureLink, on_voice: Callable[[bytes], None]) -> None:
-        self.playout, self.sender = Playout(), Sender(offer.payload_type)
-        self._receiver, self._wants_audio = Receiver(offer.payload_type), offer.wants_audio
+        self.playout, self.sender = Playout(), Sender(opus_type(offer.speaker))
+        self._receiver, self._wants_audio = Receiver(opus_type(offer.microphone)), offer.wants_audio
         self._ice, self._link, self._on_voice = ice, link, on_voice
         self._marks = deque([0], maxlen=_FRAMES_IN_CLIENT)
         self.answered_at = self._reported_at = time.monotonic()

@@ -35,6 +35,65 @@ def test_video_is_rejected_and_the_rest_is_answered(line_end):
     assert (answer.media[0].fmt, answer.group[0].items) == ([111], ["0", "2"])
 
 
+SECTIONS = {
+    "audio": ["m=audio {} UDP/TLS/RTP/SAVPF 111", "a=rtpmap:111 opus/48000/2"],
+    "pcmu": ["m=audio {} UDP/TLS/RTP/SAVPF 0"],
+    "video": ["m=video {} UDP/TLS/RTP/SAVPF 96", "a=rtpmap:96 H264/90000", "a=fmtp:96 packetization-mode=1"],
+    "data": ["m=application {} UDP/DTLS/SCTP webrtc-datachannel", "a=sctp-port:5000"],
+}
+
+
+def offer_of(sections, bundle):
+    """Each section is a kind and its attributes, of which "stopped" stands for port 0. Its index is its mid."""
+    lines = [*OFFER[:4], *([f"a=group:BUNDLE {bundle}"] if bundle else [])]
+    for mid, section in enumerate(sections.split(",")):
+        kind, *attributes = section.split()
+        has_port = not {"stopped", "bundle-only"} & set(attributes)
+        lines += [SECTIONS[kind][0].format(9 * has_port), f"a=mid:{mid}", *SECTIONS[kind][1:]]
+        lines += [f"a={name}" for name in attributes]
+        lines += [f"a=ice-ufrag:mid{mid}", *TRANSPORT[1:]] if has_port else []
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("sections", "bundle", "answered", "answered_bundle"),
+    [
+        ("video, audio, data", "0 1 2", "inactive sendrecv data", "0 1 2"),
+        (
+            "video, video bundle-only, audio bundle-only, data bundle-only",
+            "0 1 2 3",
+            "inactive - sendrecv data",
+            "0 2 3",
+        ),
+        ("data, video, audio", "0 1 2", "data - sendrecv", "0 2"),
+        ("audio, video, data", "1 2 0", "sendrecv inactive data", "1 2 0"),
+        ("video, audio, data", "1 2", "- sendrecv data", "1 2"),
+        ("pcmu, audio", "0 1", "inactive sendrecv", "0 1"),
+        ("audio stopped, data stopped, audio, data", "2 3", "- - sendrecv data", "2 3"),
+        ("audio, audio, data", "0 1 2", "sendrecv - data", "0 2"),
+        ("audio recvonly, audio sendonly", "0 1", "sendonly recvonly", "0 1"),
+        ("audio inactive, audio", "0 1", "inactive sendrecv", "0 1"),
+        ("video, audio", "", "- sendrecv", ""),
+    ],
+)
+def test_sections_in_any_order_are_answered_on_the_transport_of_their_bundle(
+    sections, bundle, answered, answered_bundle
+):
+    answer = SessionDescription.parse(answer_to(offer := offer_of(sections, bundle)))
+    assert " ".join((each.direction or "data") if each.port else "-" for each in answer.media) == answered
+    assert " ".join(mid for group in answer.group for mid in group.items) == answered_bundle
+    assert read_offer(offer).ice.ufrag == f"mid{(answered_bundle or '1')[0]}"
+
+
+@pytest.mark.parametrize(
+    ("sections", "bundle", "cause"),
+    [("audio stopped, video", "1", "no audio"), ("pcmu", "0", "lacks Opus"), ("audio, data", "0", "one BUNDLE")],
+)
+def test_an_offer_that_cannot_be_served_is_told_why(sections, bundle, cause):
+    with pytest.raises(Refusal, match=cause):
+        read_offer(offer_of(sections, bundle))
+
+
 @pytest.mark.parametrize(("stated", "obeyed"), [(None, 65_536), (8192, 8192), (0, 262_144), (10**9, 262_144)])
 def test_the_clients_message_size_is_obeyed(stated, obeyed):
     lines = OFFER + [f"a=max-message-size:{stated}"] * (stated is not None)
