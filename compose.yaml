@@ -85,8 +85,8 @@ services:
     healthcheck:
       test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 5s
-    # Longer than --drain-delay, and the wait for responses after it.
-    stop_grace_period: 15s
+    # Longer than --drain-delay, --drain-timeout and the last writes together.
+    stop_grace_period: 30s
 
   worker:
     <<: *stayline

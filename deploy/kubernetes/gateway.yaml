@@ -15,8 +15,8 @@ spec:
       # Kubernetes would set variables for each Service, and those that begin with STAYLINE_ are our settings.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      # Longer than the drain's delay, and the wait for responses after it.
-      terminationGracePeriodSeconds: 25
+      # Longer than --drain-delay, --drain-timeout and the last writes together.
+      terminationGracePeriodSeconds: 40
       securityContext: { runAsNonRoot: true, seccompProfile: { type: RuntimeDefault } }
       containers:
         - name: gateway

@@ -11,6 +11,8 @@ class Drain:
     def __init__(self) -> None:
         # Each call and each delivery of a job watches this, finishes its writes, and tells its client to resume.
         self.started = asyncio.Event()
+        # A phone or WebRTC call first waits for a quiet moment, until this is set.
+        self.overdue = asyncio.Event()
         self._started_at = math.inf
         self._tasks: set[asyncio.Task[object]] = set()
 

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_DRAIN_WAIT_S = FINISH_WAIT_S + 2
+# How long connections have for their last writes, once they may wait no longer.
+_CLOSE_WAIT_S = 3
 
 
 class _GatewayServer(uvicorn.Server):
@@ -39,7 +40,7 @@ class _GatewayServer(uvicorn.Server):
 
 
 async def serve(settings: GatewaySettings, records: RecordSettings, phone: PhoneSettings, directory: Directory) -> None:
-    """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain at once."""
+    """Serve until SIGTERM, and drain after `drain_delay`; or until SIGINT, and drain without any wait."""
     with listen(settings.host, settings.port) as listener:
         has_keys = bool(settings.api_key or settings.tenants)
         check_exposure(listener, has_keys=has_keys, allow_keyless=settings.allow_keyless, public_url=phone.public_url)
@@ -58,6 +59,7 @@ async def serve(settings: GatewaySettings, records: RecordSettings, phone: Phone
 
             def interrupt() -> None:
                 interrupted.set()
+                gateway.drain.overdue.set()
                 gateway.stopping.set()
 
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, gateway.stopping.set)
@@ -66,8 +68,9 @@ async def serve(settings: GatewaySettings, records: RecordSettings, phone: Phone
             log.info("Gateway listens on %s:%d", *listener.getsockname()[:2])
             await gateway.stopping.wait()
             await pause(interrupted, settings.drain_delay)
+            asyncio.get_running_loop().call_later(settings.drain_timeout, gateway.drain.overdue.set)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(gateway.drain.run(), _DRAIN_WAIT_S)
+                await asyncio.wait_for(gateway.drain.run(), max(settings.drain_timeout, FINISH_WAIT_S) + _CLOSE_WAIT_S)
             server.should_exit = True
             await serving
 

@@ -29,8 +29,14 @@ def check_settings(role, variables, grace_s):
     """Each variable is a setting of that command, and the process has the time to drain."""
     parameters = {parameter.envvar: parameter for parameter in main.commands[role].params}
     assert {name for name, value in variables.items() if name.startswith("STAYLINE_") and value} <= parameters.keys()
-    name, more_s = ("STAYLINE_DRAIN_DELAY", FINISH_WAIT_S + 3) if role == "gateway" else ("STAYLINE_DRAIN_TIMEOUT", 3)
-    assert grace_s > float(variables.get(name) or parameters[name].default) + more_s
+
+    def seconds(name):
+        return float(variables.get(name) or parameters[name].default)
+
+    drain_s = seconds("STAYLINE_DRAIN_TIMEOUT")
+    if role == "gateway":
+        drain_s = seconds("STAYLINE_DRAIN_DELAY") + max(drain_s, FINISH_WAIT_S) + 1
+    assert grace_s > drain_s + 3
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class Connection:
                     background.spawn(other)
                 if input_acks:
                     background.spawn(self._acknowledge_input())
-                await self._context.drain.started.wait()
+                await self._until_drained()
         except Disconnected as disconnect:
             departure = disconnect.how
             raise
@@ -74,6 +74,9 @@ class Connection:
         finally:
             with contextlib.suppress(TimeoutError, StoreError):
                 await asyncio.wait_for(self._leave(departure, replaced=replaced), _LAST_WRITE_WAIT_S)
+
+    async def _until_drained(self) -> None:
+        await self._context.drain.started.wait()
 
     async def _leave(self, departure: Departure, *, replaced: bool) -> None:
         if not replaced:
@@ -92,15 +95,12 @@ class Connection:
         # CPU time is the fairer measure, but reading it is a system call, which only a large message is worth.
         clock = time.thread_time if len(message) > LARGE_MESSAGE_BYTES else time.monotonic
         began, self._has_sent = clock(), True
-        batch: list[commands.Command]
-        if isinstance(message, Voice):
-            batch = [commands.AppendAudio(message.data, message.format.encoding, message.format.rate)]
-        elif isinstance(message, KeyPress):
-            batch = [commands.PressKey(message.key, int(time.time()))]
-        else:
-            batch = self._decoder.feed(message)
-        self._put(batch)
+        self._put(batch := self._decode(message))
         return len(message), clock() - began, not batch or isinstance(batch[0], commands.AppendAudio)
+
+    def _decode(self, message: Message | Voice | KeyPress) -> list[commands.Command]:
+        assert isinstance(message, Message)  # Only a caller has a voice and a keypad.
+        return self._decoder.feed(message)
 
     def _put(self, batch: list[commands.Command]) -> None:
         if self._secrets:

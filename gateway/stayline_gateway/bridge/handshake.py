@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import time
 from dataclasses import dataclass
 
 import orjson
@@ -51,6 +52,12 @@ class AttachedCall:
     first_commands: list[Command] | None = None
     # If this connection or the last one is paced: from where the speech goes on.
     played: Position | None = None
+    # If this connection is paced: when the call began, by this process's monotonic clock.
+    began_at: float = 0
+
+    def age_ms(self) -> int:
+        """Redis tells a call's age to gateways and workers alike, so their wall clocks need not agree."""
+        return int((time.monotonic() - self.began_at) * 1000)
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,10 @@ class Handshake:
         opening = self.request.opening(first_event, grant)
         grant = dataclasses.replace(grant, variables={**grant.variables, **self.request.variables})
         async with open_session(self.context, self.quota, grant, opening.patch, dialect) as (attachment, token, first):
+            began_at = 0.0
+            if self._is_paced:
+                async with store_deadline(CONNECT_WAIT_S):
+                    began_at = _began_at(await identify(attachment.shard, attachment.session_id))
             await self.transport.check_connected()
             if first.seq:
                 await self.transport.send(first.data)
@@ -105,7 +116,8 @@ class Handshake:
             created = orjson.loads(first.data) | {"resume_token": token, "attachment_generation": 1}
             await self.transport.send(orjson.dumps(created))
         log = OutputLog(attachment.shard, attachment.session_id)
-        return AttachedCall(attachment, log, dialect, Counters(), 0, 1, first_message, opening.commands)
+        commands = opening.commands
+        return AttachedCall(attachment, log, dialect, Counters(), 0, 1, first_message, commands, began_at=began_at)
 
     async def _resume(self, token: object, last_seq: object) -> AttachedCall:
         if not isinstance(token, str):
@@ -130,6 +142,7 @@ class Handshake:
         async with store_deadline(CONNECT_WAIT_S):
             while True:
                 identity = await identify(shard, session_id)
+                began_at = _began_at(identity)
                 if is_phone:  # A phone needs speech, and no events.
                     cursor = identity.output_seq
                 else:
@@ -169,7 +182,12 @@ class Handshake:
         }
         await notify(self.transport, resumed | summary)
         metrics.RESUMES.inc(attachments > 1)
-        return AttachedCall(attachment, log, dialect, counters, cursor, attachments, played=played)
+        return AttachedCall(attachment, log, dialect, counters, cursor, attachments, played=played, began_at=began_at)
+
+
+def _began_at(identity: Identity) -> float:
+    """For an identity that has just been read."""
+    return time.monotonic() - identity.age_ms / 1000
 
 
 def check_cursor(state: LogState, cursor: int) -> None:

@@ -26,6 +26,8 @@ from stayline_gateway.store_errors import store_silent
 
 # How often to ask whether the worker has caught up, while reading from the client is paused.
 _POLL_S = 0.02
+# A write that has had no answer for this long is held up by Redis.
+_STALL_S = 0.5
 # Confirmed input is kept in case a failover loses it: about two seconds of audio, far more than a replica's usual lag.
 _RECENT_BYTES = 128 * KIB
 
@@ -71,6 +73,10 @@ class InputWriter:
     @property
     def doubts_client(self) -> bool:
         return self._hold_ms == DOUBTFUL_HOLD_MS
+
+    @property
+    def is_stalled(self) -> bool:
+        return bool(self._pending) and time.monotonic() - self._sent_at > _STALL_S
 
     @property
     def _congested(self) -> bool:

@@ -36,6 +36,8 @@ class Voice:
     format: AudioFormat = NATIVE
     # Where its first sample lies on the sender's clock, which may begin anywhere and is this connection's own.
     timestamp_ms: int | None = None
+    # How much was lost before or within it, if the transport can tell. Otherwise all that the timestamps skip was.
+    lost_ms: int | None = None
 
     def __len__(self) -> int:
         return len(self.data)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.domain.commands import ReportPlayout
 from stayline.store.calls.log import Position
+from stayline_gateway.bridge.output.playout_clock import PlayoutClock
 
 # While a response plays, the worker is told how far it has come after this many samples.
 _REPORT_EVERY = SAMPLE_RATE
@@ -47,6 +48,7 @@ class Playout:
         self._cut: set[str] = set()
         self._reported = Position()
         self._report: Callable[[ReportPlayout], None] = lambda _: None
+        self._clock: PlayoutClock | None = None
 
     # For the transport
 
@@ -62,14 +64,20 @@ class Playout:
                 self._unsent[0] = _Piece(piece.end, rest)
             else:
                 break
-            start, last = piece.start, self._reported
-            if piece.pcm and (start.response_id != last.response_id or start.samples - last.samples >= _REPORT_EVERY):
-                self._reported = start
-                self._tell("playing", start)
+            if piece.pcm:
+                self._note_sent(piece)
             self._unconfirmed.append(piece)
             self.mark += 1
             frame += piece.pcm
         return frame
+
+    def _note_sent(self, piece: _Piece) -> None:
+        start, last = piece.start, self._reported
+        played_at_ms = self._clock.note_sent(start, piece.end) if self._clock else None
+        is_due = start.response_id != last.response_id or start.samples - last.samples >= _REPORT_EVERY
+        if is_due or played_at_ms is not None:
+            self._reported = start
+            self._report(ReportPlayout("playing", start.response_id, start.samples, start.epoch, played_at_ms))
 
     @property
     def has_speech(self) -> bool:
@@ -95,9 +103,11 @@ class Playout:
 
     # For the bridge
 
-    def start(self, position: Position, report: Callable[[ReportPlayout], None]) -> None:
-        """The log's speech is about to be added, from `position` on."""
-        self._end, self._report, self.has_started = position, report, True
+    def start(
+        self, position: Position, report: Callable[[ReportPlayout], None], clock: PlayoutClock | None = None
+    ) -> None:
+        """The log's speech is about to be added, from `position` on. With a `clock`, reports say when it is played."""
+        self._end, self._report, self._clock, self.has_started = position, report, clock, True
         self._on_add()
         if position.response_id:
             self._open[position.response_id] = position

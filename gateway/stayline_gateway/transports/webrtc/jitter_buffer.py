@@ -1,12 +1,13 @@
 """Turns the caller's RTP packets into unbroken audio. It reads no clock.
 
 Nothing here is played, so a packet that is in order never waits. Turns are timed in samples, so every hole is filled to
-the length that the timestamps give it.
+the length that the timestamps give it, up to a limit.
 """
 
 from typing import NamedTuple
 
-from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
+from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE, SAMPLES_PER_MS
+from stayline_gateway.bridge.transport import Voice
 from stayline_gateway.transports.webrtc.opus import CLOCK_RATE, OpusDecoder
 
 # How long a packet waits for those before it.
@@ -14,6 +15,8 @@ REORDER_WAIT_S = 0.08
 _MAX_HELD = 64
 # A longer hole is a microphone that was off, or a jump of the sender's clock.
 MAX_HOLE_SAMPLES = 5 * SAMPLE_RATE
+# So that a jump makes up no audio, a hole is filled for at most this much longer than its end took to come.
+_HOLE_MARGIN_S = 1.0
 _TICKS_PER_SAMPLE = CLOCK_RATE // SAMPLE_RATE
 # A packet that is this far behind is not late: its sender has begun to count anew.
 _MAX_MISORDER = 1000
@@ -31,37 +34,52 @@ class JitterBuffer:
         # By sequence number, counted on past 16 bits.
         self._held: dict[int, _Held] = {}
         self._next: int | None = None
-        self._timestamp = 0
+        # Where the audio so far ends: as RTP has it, and counted on past 32 bits. And when its last packet came.
+        self._timestamp = self._ticks = 0
+        self._arrived_at = 0.0
+        # Packets are missing since that one.
+        self._follows_loss = False
         # How many packets have been given up on.
         self.lost = 0
 
-    def add(self, sequence_number: int, timestamp: int, payload: bytes, now: float) -> bytes:
+    def add(self, sequence_number: int, timestamp: int, payload: bytes, now: float) -> list[Voice]:
         """Return the audio that is ready."""
         if self._next is None or (ahead := _signed(sequence_number - self._next, 16)) < -_MAX_MISORDER:
-            self._held, self._next, self._timestamp, ahead = {}, sequence_number, timestamp, 0
+            self._held, self._next, ahead = {}, sequence_number, 0
+            self._timestamp = self._ticks = timestamp
         if ahead >= 0:
             self._held.setdefault(self._next + ahead, _Held(timestamp, payload, now))
         return self.release(now)
 
-    def release(self, now: float) -> bytes:
-        pcm = b""
+    def release(self, now: float) -> list[Voice]:
+        ready = []
         while self._held and self._next is not None:
             missing = (number := min(self._held)) - self._next
             waited_s = now - next(iter(self._held.values())).arrived_at
             if missing and waited_s < REORDER_WAIT_S and len(self._held) < _MAX_HELD:
                 break
             self._next, self.lost = number + 1, self.lost + missing
-            pcm += self._decode(self._held.pop(number), follows_loss=missing > 0)
-        return pcm
+            self._follows_loss |= missing > 0
+            if voice := self._decode(self._held.pop(number)):
+                ready.append(voice)
+        return ready
 
-    def _decode(self, packet: _Held, *, follows_loss: bool) -> bytes:
+    def _decode(self, packet: _Held) -> Voice | None:
         if not packet.payload:  # Padding, with which a sender probes the link.
-            return b""
-        hole = min(max(_signed(packet.timestamp - self._timestamp, 32), 0) // _TICKS_PER_SAMPLE, MAX_HOLE_SAMPLES)
-        concealed = self._decoder.conceal(hole, packet.payload) if hole and follows_loss else b""
+            return None
+        skipped_ticks = _signed(packet.timestamp - self._timestamp, 32)
+        hole = max(skipped_ticks, 0) // _TICKS_PER_SAMPLE
+        waited_s = max(packet.arrived_at - self._arrived_at, 0)
+        filled = min(hole, MAX_HOLE_SAMPLES, int((waited_s + _HOLE_MARGIN_S) * SAMPLE_RATE))
+        lost, self._follows_loss = hole if self._follows_loss else 0, False
+        concealed = self._decoder.conceal(filled, packet.payload) if lost else b""
         decoded = self._decoder.decode(packet.payload)
-        self._timestamp = packet.timestamp + len(decoded) // SAMPLE_BYTES * _TICKS_PER_SAMPLE
-        return concealed.rjust(hole * SAMPLE_BYTES, b"\0") + decoded
+        ticks = len(decoded) // SAMPLE_BYTES * _TICKS_PER_SAMPLE
+        begins_ms = ((self._ticks + skipped_ticks) // _TICKS_PER_SAMPLE - filled) // SAMPLES_PER_MS
+        self._timestamp, self._arrived_at = packet.timestamp + ticks, packet.arrived_at
+        self._ticks += skipped_ticks + ticks
+        pcm = concealed.rjust(filled * SAMPLE_BYTES, b"\0") + decoded
+        return Voice(pcm, timestamp_ms=begins_ms, lost_ms=lost // SAMPLES_PER_MS)
 
 
 def _signed(difference: int, bits: int) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from stayline_gateway.bridge.output.playout import Playout
+from stayline_gateway.bridge.transport import Voice
 from stayline_gateway.transports.webrtc.ice import IceLite
 from stayline_gateway.transports.webrtc.rtp import FRAME_MS, FRAME_SAMPLES, Receiver, Sender
 from stayline_gateway.transports.webrtc.sdp import SdpOffer, opus_type
@@ -22,7 +23,7 @@ _REPORT_EVERY_S = 1.0
 
 
 class MediaStreams:
-    def __init__(self, offer: SdpOffer, ice: IceLite, link: SecureLink, on_voice: Callable[[bytes], None]) -> None:
+    def __init__(self, offer: SdpOffer, ice: IceLite, link: SecureLink, on_voice: Callable[[Voice], None]) -> None:
         self.playout, self.sender = Playout(), Sender(opus_type(offer.speaker))
         self._receiver, self._wants_audio = Receiver(opus_type(offer.microphone)), offer.wants_audio
         self._ice, self._link, self._on_voice = ice, link, on_voice
@@ -38,8 +39,9 @@ class MediaStreams:
             return False
         if is_rtcp:
             self._receiver.receive_rtcp(packet, self.sender)
-        elif pcm := self._receiver.receive(packet, time.monotonic()):
-            self._on_voice(pcm)
+        else:
+            for voice in self._receiver.receive(packet, time.monotonic()):
+                self._on_voice(voice)
         return True
 
     def tick(self, now: float, frames_elapsed: int) -> None:
@@ -50,8 +52,8 @@ class MediaStreams:
         self._marks.append(self.playout.mark)
         if self._wants_audio:
             self._ice.send(self._link.protect(self.sender.packet(pcm, frames_elapsed)))
-        if heard := self._receiver.buffer.release(now):
-            self._on_voice(heard)
+        for voice in self._receiver.buffer.release(now):
+            self._on_voice(voice)
         if now - self._probed_at >= _PROBE_EVERY_S / (2 if silent_s > _PROBE_EVERY_S else 1):
             self._probe(now)
         if now - self._reported_at >= _REPORT_EVERY_S:

@@ -11,6 +11,7 @@ from aiortc.rtp import RtcpPacket, RtcpReceiverInfo, RtcpSenderInfo, RtcpSrPacke
 
 from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline_gateway import metrics
+from stayline_gateway.bridge.transport import Voice
 from stayline_gateway.transports.webrtc import opus
 from stayline_gateway.transports.webrtc.jitter_buffer import JitterBuffer
 
@@ -64,13 +65,13 @@ class Receiver:
         # Of the client's last report: the middle of its NTP time, and when it came.
         self._last_report: tuple[int, float] | None = None
 
-    def receive(self, data: bytes, now: float) -> bytes:
+    def receive(self, data: bytes, now: float) -> list[Voice]:
         try:
             packet = RtpPacket.parse(data)
         except ValueError:
-            return b""
+            return []
         if packet.payload_type != self._payload_type:
-            return b""
+            return []
         if packet.ssrc != self._ssrc:
             self._ssrc, self._counted = packet.ssrc, (0, 0)
             self.buffer, self._statistics = JitterBuffer(), StreamStatistics(opus.CLOCK_RATE)

@@ -87,7 +87,9 @@ class WebRtcTransport:
 
     async def close(self, reason: Ending | Problem) -> None:
         self.media.playout.pause()
-        give_up_at = time.monotonic() + (0 if isinstance(self._failure, Disconnected) else _LAST_EVENTS_WAIT_S)
+        # After a drain the next gateway sends the last events, and the caller is not heard until it does.
+        may_wait = not isinstance(self._failure, Disconnected) and reason is not Ending.GATEWAY_DRAINING
+        give_up_at = time.monotonic() + (_LAST_EVENTS_WAIT_S if may_wait else 0)
         while self._owes_events and time.monotonic() < give_up_at:  # noqa: ASYNC110 (SCTP has no event for this)
             await asyncio.sleep(_LAST_EVENTS_POLL_S)
         await cancel([self._connecting] if self._connecting else [])
@@ -158,9 +160,9 @@ class WebRtcTransport:
         advice = "Binary messages are not accepted: send each event as JSON text."
         self._put(message if isinstance(message, str) else Unreadable(message, "binary_frame", advice))
 
-    def _receive_voice(self, pcm: bytes) -> None:
-        if self._voice.try_consume(len(pcm)):
-            self._put(Voice(pcm))
+    def _receive_voice(self, voice: Voice) -> None:
+        if self._voice.try_consume(len(voice)):
+            self._put(voice)
         else:
             self.fail(CallError(_OVERFLOW))
 

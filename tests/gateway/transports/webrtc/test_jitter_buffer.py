@@ -12,16 +12,20 @@ TICKS, FRAME_BYTES = 960, 960
 PACKETS = list(map(opus.OpusEncoder().encode, audio.split(tone(600, hz=440), 20)))
 
 
+def pcm_of(voices):
+    return b"".join(voice.data for voice in voices)
+
+
 def received(order, packets=PACKETS, first_number=0, first_stamp=0):
     buffer = JitterBuffer()
     pieces = [
         buffer.add((first_number + n) % 2**16, (first_stamp + n * TICKS) % 2**32, packets[n], now=0) for n in order
     ]
-    return b"".join(pieces) + buffer.release(REORDER_WAIT_S), buffer.lost
+    return b"".join(map(pcm_of, [*pieces, buffer.release(REORDER_WAIT_S)])), buffer.lost
 
 
 def test_a_packet_in_order_never_waits():
-    assert len(JitterBuffer().add(5, 0, PACKETS[0], now=0)) == FRAME_BYTES
+    assert len(pcm_of(JitterBuffer().add(5, 0, PACKETS[0], now=0))) == FRAME_BYTES
 
 
 @given(st.permutations(range(1, 30)), st.sampled_from([0, 2**16 - 9]), st.sampled_from([0, 2**32 - 5000]))
@@ -37,9 +41,8 @@ def test_lost_packets_leave_the_length_as_it_was(lost):
 
 def test_a_packet_that_comes_after_its_hole_was_filled_is_dropped():
     buffer = JitterBuffer()
-    sizes = [
-        len(buffer.add(n, n * TICKS, PACKETS[n], now)) for n, now in ((0, 0), (2, 0), (3, 0.1), (1, 0.1), (4, 0.1))
-    ]
+    arrivals = ((0, 0), (2, 0), (3, 0.1), (1, 0.1), (4, 0.1))
+    sizes = [len(pcm_of(buffer.add(n, n * TICKS, PACKETS[n], now))) for n, now in arrivals]
     assert [size // FRAME_BYTES for size in sizes] == [1, 0, 3, 0, 1]
 
 
@@ -52,12 +55,25 @@ def test_a_lost_packet_is_recovered_from_the_next_one():
     assert np.corrcoef(sent, got)[0, 1] > 0.9
 
 
-@pytest.mark.parametrize(("pause_samples", "filled"), [(24_000, 24_000), (10**8, MAX_HOLE_SAMPLES), (-(10**6), 0)])
-def test_a_sender_that_pauses_or_jumps_leaves_bounded_silence(pause_samples, filled):
+@pytest.mark.parametrize(
+    ("pause_samples", "now", "filled"),
+    [(48_000, 2, 48_000), (10**8, 4000, MAX_HOLE_SAMPLES), (10**8, 0, 24_000), (-(10**6), 0, 0)],
+)
+def test_a_sender_that_pauses_or_jumps_leaves_bounded_silence(pause_samples, now, filled):
     buffer = JitterBuffer()
     buffer.add(0, 0, PACKETS[0], now=0)
-    pcm = buffer.add(1, (TICKS + 2 * pause_samples) % 2**32, PACKETS[1], now=0)
+    pcm = pcm_of(buffer.add(1, (TICKS + 2 * pause_samples) % 2**32, PACKETS[1], now))
     assert pcm[:-FRAME_BYTES] == bytes(2 * filled)
+
+
+@pytest.mark.parametrize("first_stamp", [0, 2**32 - 4800])
+@pytest.mark.parametrize(("number", "lost_ms"), [(1, 0), (400, 7980)], ids=["muted", "lost"])
+def test_audio_has_its_time_by_the_senders_clock_and_says_what_was_lost(first_stamp, number, lost_ms):
+    buffer = JitterBuffer()
+    (first,) = buffer.add(0, first_stamp, PACKETS[0], now=0)
+    (second,) = buffer.add(number, (first_stamp + 400 * TICKS) % 2**32, PACKETS[1], now=8) + buffer.release(9)
+    assert second.timestamp_ms + len(second) // audio.BYTES_PER_MS - first.timestamp_ms == 8020
+    assert second.lost_ms == lost_ms
 
 
 def test_what_is_not_opus_is_a_hole_like_any_other():
