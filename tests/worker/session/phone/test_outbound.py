@@ -33,13 +33,13 @@ def assert_message_left(line):
 
 
 class TestAPerson:
-    def test_hello_is_greeted_at_once_and_the_call_goes_on(self):
+    def test_hello_is_greeted_and_the_call_goes_on(self):
         line = placed()
         line.listen(1000)
-        line.speak("Hello?")
+        line.speak("Hello?", then_ms=1000)
         assert (line.spoken, line.incidents("answered")) == ([GREETING], ["person"])
         for _ in range(2):
-            line.listen(2500)
+            line.listen(12_000)
             line.speak("March the fourth.")
             assert [tool.name for tool in line.request.config.tools] == []
             line.reply("Thank you.")
@@ -71,10 +71,10 @@ class TestAPerson:
 
     def test_without_words_of_its_own_the_agent_greets_as_ever_or_else_answers(self):
         line = placed(greeting="")
-        line.speak("Hello?")
+        line.speak("Hello?", then_ms=1000)
         assert line.request.messages[-1].text == "Hello?"
         line = PhoneLine(is_outbound=True, greeting=Greeting("Pharmacy."))
-        line.speak("Hello?")
+        line.speak("Hello?", then_ms=1000)
         assert line.spoken == ["Pharmacy."]
 
     def test_a_backends_response_and_words_wait_for_them(self):
@@ -82,7 +82,7 @@ class TestAPerson:
         line.send(commands.CreateResponse(), commands.CreateResponse(verbatim="Recorded."))
         line.listen(1000)
         assert line.due is None
-        line.speak("Hello?")
+        line.speak("Hello?", then_ms=1000)
         line.reply("Hello.")
         line.listen(1500)
         assert line.spoken == ["Hello.", "Recorded."]
@@ -100,7 +100,7 @@ class TestAPerson:
         for _ in range(3):
             line.play(tone(1000, hz=425) + silence(2000))
         assert line.spoken == []
-        line.speak("Hello?")
+        line.speak("Hello?", then_ms=1000)
         assert line.spoken == [GREETING]
 
     def test_a_queue_is_waited_out(self):
@@ -108,7 +108,7 @@ class TestAPerson:
         line.speak("Your call is important to us. Please hold.", then_ms=50_000)
         line.speak("Thank you.", then_ms=5000)
         assert (line.spoken, line.ending) == ([], None)
-        line.speak("Dispensary, how can I help?", then_ms=1200)
+        line.speak("Dispensary, how can I help?", then_ms=1400)
         assert line.spoken == [GREETING]
 
     def test_one_who_picks_up_during_the_message_is_not_hung_up_on(self):
@@ -126,6 +126,7 @@ class TestAVoicemail:
         "phrases",
         [
             [LEAVE_ONE],
+            ["Hey.", "Not here."],
             ["Hi, this is Ann.", "I can't come to the phone.", "Thanks, bye."],
             ["You've reached the Lees."],
             ["At the tone, record your message.", "For more options, press 1."],
@@ -236,7 +237,7 @@ class TestAMenu:
         assert (line.action, line.state.response) == (SendKeys(1, "2"), None)
         line.send(commands.CarrierActionEnded(1, "done"))
         line.lose_gateway(1000)
-        line.speak("Prescriptions, hello?", then_ms=1200)
+        line.speak("Prescriptions, hello?", then_ms=1400)
         assert (line.spoken, line.incidents("answered")) == ([GREETING], ["menu", "person"])
         assert not any(getattr(item, "is_broken", False) for item in line.data.conversation)
 

@@ -153,10 +153,9 @@ class Answering(Struct, omit_defaults=True):
     beep_end: int = 0
     # Where the assistant last did something.
     waits_from: int = 0
-    # The turns that have been judged, the words in the last, and the count at which a person is one for certain.
+    # The turns that have been judged, and the words in them.
     judged_turns: int = 0
     words: int = 0
-    certain_at_turn: int = 0
     has_greeted: bool = False
     menus: int = 0
     # The item of the message, and whether that has followed a beep.

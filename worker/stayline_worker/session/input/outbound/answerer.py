@@ -4,13 +4,13 @@ The other side speaks first. Its words, its beep and the carrier's word decide w
 
 | Who | Quiet for | Then |
 |---|---|---|
-| A person, or nobody | Up to 3 s; after "Hello?" not at all | The greeting, and the call goes on as any other |
+| A person, or nobody | From 0.9 s after "Hello?" to 3 s | The greeting, and the call goes on as any other |
 | A voicemail | 0.3 s after its beep, or else 4 s | The message, and a hang-up |
 | A menu | 1.5 s | The model chooses an option |
 | A queue | | Nothing, until a person speaks |
 | A fax, a full mailbox or a dead number | | A hang-up |
 
-A voicemail can begin like a person, so that verdict stays open for two more turns. Time is counted in samples of input,
+A voicemail can begin like a person, so that verdict stays open for 25 s. Time is counted in samples of input,
 so that an outage is not taken for quiet.
 """
 
@@ -38,10 +38,10 @@ from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.snapshot import Answering, MachineKind
 
 # The quiet after which each is acted on. The longer somebody has talked, the likelier it is that a beep will follow.
-_NOBODY_MS, _BRIEF_MS, _LENGTHY_MS = 3000, 1000, 2500
+_HELLO_MS, _BRIEF_MS, _LENGTHY_MS, _NOBODY_MS = 900, 1200, 2500, 3000
 _MENU_MS, _VOICEMAIL_MS, _BEEP_MS = 1500, 4000, 300
 _HELLO_WORDS, _BRIEF_WORDS = 2, 8
-_TURNS_IN_DOUBT = 2
+_DOUBT_MS = 25_000
 # The detector may take a beep for speech, and goes on doing so for a moment.
 _BEEP_DECAY_MS = 400
 # Ringing and busy tones are lower than this, and a fax answers with a long tone at 2,100 Hz.
@@ -108,7 +108,7 @@ class Answerer:
     def _judge(self, answering: Answering, words: str) -> None:
         code, count = call_language.current(self._data) or "en", len(words_of(words))
         found = announcement_in(words, code)
-        answering.words = count or answering.words
+        answering.words += count
         if answering.by == "message":
             if sounds_like_person(words, code) and not found:
                 answering.by, answering.act_after_ms = "unknown", 0
@@ -117,8 +117,9 @@ class Answerer:
         elif found and not (answering.is_vouched_for and found is not Announcement.MENU):
             self._take_announcement(answering, found)
         elif answering.by == "unknown" and count and not answering.is_vouched_for:
-            is_brief = count <= _BRIEF_WORDS or sounds_like_person(words, code)
-            answering.act_after_ms = 0 if count <= _HELLO_WORDS else _BRIEF_MS if is_brief else _LENGTHY_MS
+            is_brief = answering.words <= _BRIEF_WORDS or sounds_like_person(words, code)
+            is_hello = answering.words <= _HELLO_WORDS
+            answering.act_after_ms = _HELLO_MS if is_hello else _BRIEF_MS if is_brief else _LENGTHY_MS
         elif answering.by != "person" and sounds_like_person(words, code):
             # A voicemail says "Hi" too, but asks nothing.
             is_pleasantry = answering.by in ("recording", "voicemail") and count > _HELLO_WORDS and "?" not in words
@@ -173,12 +174,12 @@ class Answerer:
         if not answering.beep_end or answering.is_vouched_for or answering.by in ("menu", "queue"):
             return False
         if answering.by == "person":
-            return answering.words > _BRIEF_WORDS or not self._data.state.caller_turns
+            return not 0 < answering.words <= _HELLO_WORDS
         return not (answering.by == "message" and answering.has_beeped)
 
     def _act(self, answering: Answering, quiet_ms: int) -> None:
         if answering.by == "person":
-            if answering.judged_turns >= answering.certain_at_turn:
+            if self._data.input_buffer.end - answering.waits_from >= _samples(_DOUBT_MS):
                 self._data.state.answering = None
         elif answering.by == "message":
             if not goodbye.is_speaking(self._data):
@@ -192,7 +193,7 @@ class Answerer:
             actions.get(answering.by, self._leave_message)(answering)
 
     def _greet(self, answering: Answering) -> None:
-        answering.by, answering.certain_at_turn = "person", answering.judged_turns + _TURNS_IN_DOUBT
+        answering.by, answering.waits_from = "person", self._data.input_buffer.end
         self._note("person")
         has_greeted, answering.has_greeted = answering.has_greeted, True
         if has_greeted or not self._greeter.greet_callee():
@@ -208,9 +209,8 @@ class Answerer:
         self._note("menu")
         choice = NamedTool(phone_tools.PRESS_KEYS) if phone_tools.is_asked_for_keys(data) else config.tool_choice
         instructions = f"{config.instructions}\n\n{_MENU_NOTE}".lstrip()
-        self._responses.start(
-            ResponseConfig(replace(config, instructions=instructions, tool_choice=choice), Origin.MENU)
-        )
+        config = replace(config, instructions=instructions, tool_choice=choice, parallel_tool_calls=False)
+        self._responses.start(ResponseConfig(config, Origin.MENU))
 
     def _leave_message(self, answering: Answering) -> None:
         data, message = self._data, (self._data.config.phone or Phone()).voicemail

@@ -30,8 +30,12 @@ _PRESS_KEYS = Tool(
     "Press keys on the phone, to choose an option of an automated menu.",
     {
         "type": "object",
-        "properties": {"keys": {"type": "string", "pattern": f"^{_KEYS}$", "x-may-infer": True}},
-        "required": ["keys"],
+        "properties": {
+            # A small model chooses better if it names the option first.
+            "option": {"type": "string", "description": "The option that serves your task.", "x-may-infer": True},
+            "keys": {"type": "string", "pattern": f"^{_KEYS}$", "description": "Its key.", "x-may-infer": True},
+        },
+        "required": ["option", "keys"],
     },
     "never",
 )
