@@ -8,20 +8,23 @@ from collections import deque
 from fastapi import WebSocket, WebSocketDisconnect
 
 from stayline.audio import SAMPLE_RATE
-from stayline.audio.formats import NATIVE, Conversion
-from stayline.domain.errors import Problem, Refusal
+from stayline.audio.formats import G711_RATE, NATIVE, Conversion
+from stayline.domain.errors import Problem, Refusal, StoreError
 from stayline.domain.limits import FIRST_MESSAGE_WAIT_S, KIB, MAX_CARRIER_BYTES, SEND_WAIT_S
 from stayline.domain.validation import shorten
 from stayline.runtime.tasks import pause
+from stayline.store.calls.phone_calls import PhoneCall
 from stayline_gateway.bridge.output.playout import Playout
 from stayline_gateway.bridge.transport import Departure, Disconnected, Ending, KeyPress, Message, Voice
 from stayline_gateway.transports.phone import carrier
 from stayline_gateway.transports.phone.carrier import FRAME_BYTES, FRAME_S, SILENCE, ULAW, Frame, Signal, Stream
-from stayline_gateway.transports.phone.echo import EchoSuppressor
+from stayline_gateway.transports.phone.echo.canceller import EchoCanceller
 from stayline_gateway.transports.websocket.transport import PROTOCOL, PingingProtocol, close_code
 
 # Speech goes out in pieces of 100 ms, each with a mark, whenever the carrier has less than this much left to play.
 _PIECE_SAMPLES, _LEAD_S = SAMPLE_RATE // 10, 0.2
+# The store keeps our last pieces for the next stream, on which their echo arrives. That waits so long for them.
+_KEPT_PIECES, _KEPT_S, _KEPT_WAIT_S = 15, 2.0, 0.5
 _SEND_FAILURES = (WebSocketDisconnect, RuntimeError)
 
 
@@ -32,11 +35,13 @@ class PhoneTransport:
         self._wake = asyncio.Event()
         self.playout = Playout(self._wake.set, self._recall)
         self._signals: deque[Signal] = deque()
-        self._echo, self._conversion = EchoSuppressor(), Conversion(NATIVE, ULAW)
+        self._received: deque[Voice | KeyPress] = deque()
+        self._echo, self._conversion = EchoCanceller(), Conversion(NATIVE, ULAW)
         # When the carrier will have played all that it has, and each mark that it owes with the time of its sending.
         self._plays_until = 0.0
         self._marks: deque[tuple[int, float]] = deque()
         self._must_clear = False
+        self._phone_call: PhoneCall | None = None
         self.ending: Ending | Problem | None = None
 
     async def read_ticket(self) -> str:
@@ -46,23 +51,31 @@ class PhoneTransport:
                     return first.ticket
         raise Refusal("invalid_frame", f"A stream must begin with its start, within {FIRST_MESSAGE_WAIT_S:.0f} s.")
 
+    async def follow(self, phone_call: PhoneCall) -> None:
+        """Go on from the call's last stream, whose speech may still be coming back as echo."""
+        self._phone_call = phone_call
+        with contextlib.suppress(TimeoutError, StoreError):
+            if played := await asyncio.wait_for(phone_call.read_played(), _KEPT_WAIT_S):
+                self._echo.note_played(played, time.monotonic() - len(played) / G711_RATE)
+
     # For the bridge
 
     async def receive(self) -> Message | Voice | KeyPress:
-        while True:
+        while not self._received:
             if self._marks and time.monotonic() - self._marks[0][1] > SEND_WAIT_S:
                 raise Disconnected("it plays nothing")
             match signal := await self._next_signal():
-                case Voice(ulaw, _, timestamp_ms):
-                    return Voice(self._echo.filter(ulaw, time.monotonic()), ULAW, timestamp_ms)
+                case Voice():
+                    self._received += self._echo.receive(signal, time.monotonic())
                 case KeyPress():
-                    return signal
+                    self._received += [*self._echo.flush(), signal]
                 case carrier.MarkPlayed(mark):
                     # After a clear, Twilio returns the marks that it has dropped. We have forgotten those.
                     while self._marks and self._marks[0][0] <= mark:
                         self.playout.confirm(self._marks.popleft()[0])
                 case carrier.StreamStopped():
                     raise Disconnected("its caller has hung up", Departure.ENDED_CALL)
+        return self._received.popleft()
 
     async def send(self, event: bytes) -> None:
         """A phone takes no events."""
@@ -109,6 +122,8 @@ class PhoneTransport:
         self._conversion, ulaw = self._conversion.feed(pcm)
         ulaw += SILENCE * (-len(ulaw) % FRAME_BYTES)
         self._echo.note_played(ulaw, begins_at := max(self._plays_until, now))
+        if ulaw and self._phone_call and self._echo.may_have_echo:
+            self._phone_call.note_played(ulaw, kept=_KEPT_PIECES, ttl_s=_KEPT_S)
         self._plays_until = begins_at + len(ulaw) // FRAME_BYTES * FRAME_S
         return [*([self._stream.audio(ulaw)] if ulaw else []), self._stream.mark(self.playout.mark)]
 

@@ -1,0 +1,70 @@
+"""Finds how late our speech comes back, by cross-correlation. AEC3's own search ends at about half a second."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stayline.audio import Samples
+from stayline.audio.formats import G711_RATE
+from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, MAX_LATENESS, Reference
+
+# The caller's audio may have been placed too early, so an echo can seem to come before its cause.
+_MIN_DELAY = -MAX_LATENESS
+# How much of the caller's latest audio is compared. The short stretch finds a new echo at once. The long one finds an
+# echo under the caller's own voice, or one that a codec has changed.
+_MIN_WINDOW, _SHORT_WINDOW, LONG_WINDOW = (G711_RATE * ms // 1000 for ms in (60, 80, 360))
+# The correlation over the short stretch that two different voices do not reach. It falls with the stretch's length.
+_CLEAR, _CLEAR_FALL = 0.7, 0.4
+# An echo that a line has spread over some milliseconds reaches only this share of that.
+_FAINT = 0.45
+# No line returns more than this share of our amplitude. A match above it is a caller who sounds like us.
+_MAX_GAIN = 0.8
+_FFT_SIZE = 16_384
+# The floor, as a share of the power, keeps the whitening filter from raising bands that hold only noise.
+_WHITENING_ORDER, _WHITENING_FLOOR = 8, 0.02
+_LAGS = np.abs(np.subtract.outer(np.arange(_WHITENING_ORDER), np.arange(_WHITENING_ORDER)))
+
+
+class Match(NamedTuple):
+    """The caller's last `length` samples are like ours of `delay` samples before, times `gain`."""
+
+    delay: int
+    gain: float
+    length: int
+    # Otherwise the likeness may be chance.
+    is_clear: bool
+
+
+def find_echoes(heard: Samples, end: int, reference: Reference) -> list[Match]:
+    """`heard` is the caller's audio up to the position `end`. Just after a change of delay, two delays match."""
+    played = reference.read(end - len(heard) - MAX_DELAY, end - _MIN_DELAY)
+    if len(heard) < _MIN_WINDOW or not played.any():
+        return []
+    # Any two voices of one pitch are alike in their strongest harmonics. With a flat spectrum, only an echo is alike.
+    whitening = whitening_filter(heard)
+    heard, played = filtered(heard, whitening), filtered(played, whitening)
+    spectrum, energies = np.fft.rfft(played, _FFT_SIZE), np.cumsum(np.square(played), dtype=np.float64)
+    count, found = MAX_DELAY - _MIN_DELAY, dict[Match, float]()
+    for length in {min(_SHORT_WINDOW, len(heard)), len(heard)}:
+        window, first = heard[-length:], len(heard) - length + 1
+        products = np.fft.irfft(spectrum * np.fft.rfft(window, _FFT_SIZE).conj())[first : first + count]
+        energy = (energies[first + length - 1 :][:count] - energies[first - 1 :][:count]).astype(np.float32)
+        gains = products / (energy + 1e-9)
+        explained = np.where(np.abs(gains) < _MAX_GAIN, gains * products, 0)
+        peak = int(explained.argmax())
+        correlation = float(np.sqrt(explained[peak] / (window.dot(window) + 1e-12)))
+        if (margin := correlation / (_CLEAR * (_SHORT_WINDOW / length) ** _CLEAR_FALL)) > _FAINT:
+            found[Match(MAX_DELAY - 1 - peak, float(gains[peak]), length + _WHITENING_ORDER, margin >= 1)] = margin
+    return list({match.delay: match for match in sorted(found, key=found.__getitem__)}.values())
+
+
+def whitening_filter(samples: Samples) -> Samples:
+    """The filter that makes the spectrum of `samples` flat, by linear prediction."""
+    lagged = np.array([samples[lag:].dot(samples[: len(samples) - lag]) for lag in range(_WHITENING_ORDER + 1)], float)
+    floor = np.eye(_WHITENING_ORDER) * (lagged[0] * _WHITENING_FLOOR + 1e-12)
+    return np.array([1, *-np.linalg.solve(lagged[_LAGS] + floor, lagged[1:])], np.float32)
+
+
+def filtered(samples: Samples, taps: Samples) -> Samples:
+    """The result lacks the first samples, for which the filter has no past."""
+    return np.asarray(np.convolve(samples, taps, "valid"), np.float32)
