@@ -8,6 +8,7 @@ from stayline.domain.carrier_actions import SendKeys
 from stayline.domain.config import NamedTool, Phone
 from stayline.domain.errors import Problem
 from stayline.domain.limits import MACHINE_WAIT_S, MAX_MENUS
+from stayline_worker.session import needs
 from tests.support.sounds import silence, tone
 from tests.worker.session.driver import kinds
 from tests.worker.session.phone.line import PhoneLine
@@ -126,7 +127,6 @@ class TestAVoicemail:
         "phrases",
         [
             [LEAVE_ONE],
-            ["Hey.", "Not here."],
             ["Hi, this is Ann.", "I can't come to the phone.", "Thanks, bye."],
             ["You've reached the Lees."],
             ["At the tone, record your message.", "For more options, press 1."],
@@ -150,6 +150,12 @@ class TestAVoicemail:
         line.speak("Hello?", then_ms=3000)
         line.speak(f"Only joking. {LEAVE_ONE}", then_ms=1500)
         assert line.due is None
+        beep(line)
+        assert_message_left(line)
+
+    def test_one_of_few_words_and_a_long_pause_is_greeted_but_gets_its_message_all_the_same(self):
+        line = placed()
+        line.speak("Hey. Not here.", then_ms=2000)
         beep(line)
         assert_message_left(line)
 
@@ -232,6 +238,8 @@ class TestAMenu:
         self.hear_menu(line)
         assert line.request.config.tool_choice == NamedTool("phone__press_keys")
         assert [tool.name for tool in line.request.config.tools] == ["phone__press_keys"]
+        line.listen(3000)
+        assert line.need(needs.SayHoldingPhrase) is None
         line.reply(press_keys={"keys": "2"})
         line.listen(20)
         assert (line.action, line.state.response) == (SendKeys(1, "2"), None)

@@ -83,7 +83,7 @@ class Stalls:
         data, watch, response = self._data, self._watch, self._response()
         if not (watch and response and (holding := fillers.holding_phrase(data))):
             return None
-        if response.phase is ResponsePhase.HELD or data.state.open_turn.speech:
+        if response.phase is ResponsePhase.HELD or data.state.open_turn.speech or turn_taking.awaits_person(data):
             return None
         return watch.silent_from_ms + (HOLD_AGAIN_MS if watch.has_just_held else max(holding.after_ms, HOLD_AFTER_MS))
 
