@@ -40,7 +40,10 @@ END
 printf '[logfiles]\nconsole = warning,error\n' >logger.conf
 printf '[general]\nenable = no\n' >cdr.conf
 printf '[general]\nrtpstart = %s\nrtpend = %s\n' "${ports%-*}" "${ports#*-}" >rtp.conf
-printf '[general]\ncountry = us\n[us]\nringcadence = 2000,4000\nring = 440+480/2000,0/4000\n' >indications.conf
+printf '[general]\ntimeout_secs = 14\n' >res_http_media_cache.conf
+# What a caller hears while the target of a warm transfer is rung and briefed.
+printf '[general]\ncountry = us\n[us]\ndescription = US\nringcadence = 2000,4000\nring = %s\n' \
+  '440+480/2000,0/4000' >indications.conf
 
 # Only these. In particular, no module lets an unknown party call.
 printf '[modules]\nautoload = no\n' >modules.conf
@@ -52,7 +55,7 @@ printf 'require = %s.so\n' \
   res_pjsip_endpoint_identifier_user chan_pjsip res_http_websocket res_websocket_client chan_websocket \
   codec_ulaw codec_alaw codec_a_mu bridge_simple res_curl res_clioriginate \
   pbx_config app_dial app_stack app_exec app_transfer app_verbose \
-  app_senddtmf app_playback app_playtones app_read format_wav func_hangupcause func_timeout \
+  app_senddtmf app_playback app_read res_http_media_cache format_wav func_hangupcause func_timeout \
   func_callerid func_channel func_curl func_cut func_dialplan func_env func_logic func_strings func_uri >>modules.conf
 
 # ARI lets a gateway place calls. Whoever can log in to it can do anything, so it is off unless it is given an address.
@@ -151,5 +154,15 @@ endpoint = trunk
 auth_rejection_permanent = no
 max_retries = 1000000
 END
+
+# Asterisk would keep each transfer's briefing for ever. So this deletes those that were there a minute ago.
+tell() { command=$1 && shift && "$@" -C "$folder/asterisk.conf" -rx "$command"; }
+(
+  old=
+  while sleep "${BRIEFINGS_KEPT_S:-60}" && kill -0 $$; do
+    for url in $old; do tell "media cache delete $url" "$@" || :; done
+    old=$(tell 'media cache show all' "$@" | grep -o '^http[^ ]*' || :)
+  done
+) >/dev/null 2>&1 &
 
 exec "$@" -f -n -C "$folder/asterisk.conf"

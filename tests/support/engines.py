@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import orjson
 
+from stayline.audio_api import AudioOffer
 from stayline.domain.events import Usage
 from stayline_cli.chaos import tones
 from stayline_worker.engine import (
@@ -177,6 +178,25 @@ class Obedient(Scripted):
 
     def respond(self, request):
         return Echo.respond(self, request) if request.verbatim else super().respond(request)
+
+
+# What every briefing of `Speaking` sounds like, as words of `tones`.
+BRIEFING = range(5)
+
+
+class Speaking(Obedient):
+    """It also runs speech jobs, as a warm transfer needs."""
+
+    def audio_offer(self):
+        return AudioOffer(transcribes=True, speaks=True)
+
+    def sentences_to_speak(self, text, config):
+        return [text]
+
+    async def speak_when_idle(self, text, config):
+        if "unspeakable" in text:
+            raise EngineError("engine_error", "Not that.")
+        return tones.say(BRIEFING)
 
 
 class Voiced(Scripted):

@@ -5,6 +5,7 @@ import pytest
 from tests.support.calls import KEY_FLAGS, TENANT, Api, Sideband
 from tests.support.clients.phones import PHONE_FLAGS, Twilio
 from tests.support.processes import SCRIPTED, Deployment
+from tests.support.waiting import eventually
 
 AGENT = "+12025550142"
 DIRECTORY = """
@@ -21,6 +22,34 @@ numbers:
       desk: +1 202 555 0111
       night: {to: "sip:night@example.com", description: After ten.}
 """
+SPEAKING = "tests.support.engines.Speaking"
+# The same line with warm transfers, and the numbers that they ring.
+DESK, GUARDED = "+12025550111", "+12025550112"
+WARM_DIRECTORY = f"""
+tenant: '{TENANT}'
+numbers:
+  "{AGENT}":
+    ring: false
+    transfers:
+      desk: {{to: "{DESK}", warm: true, ring_timeout_s: 2}}
+      guarded: {{to: "{GUARDED}", press_to_accept: true}}
+      mute: {{to: "+12025550113", briefing: This is unspeakable.}}
+      cold: "+12025550114"
+"""
+
+
+async def transfer(backend, target):
+    await backend.ask(f'use phone__transfer {{"to":"{target}"}} sing 0')
+
+
+async def failed_transfers(api, call_id):
+    """The outcomes of a call's transfers, once one has failed and the call has a stream again."""
+
+    async def look():
+        events = (record := await api.record(call_id))["events"]
+        return record["connected"] and [each["process"] for each in events if each["type"] == "transfer_failed"]
+
+    return await eventually(look, "a transfer to fail")
 
 
 @pytest.fixture(scope="module")

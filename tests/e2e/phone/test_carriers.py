@@ -135,12 +135,15 @@ async def test_a_number_has_its_own_settings_over_those_of_all(stack, dial, join
     assert "555" not in str(config["tools"])
 
 
-async def test_an_outbound_call_is_answered_as_the_number_that_it_is_from(stack, api, dial):
+@CARRIERS
+async def test_an_outbound_call_is_answered_as_the_number_that_it_is_from(stack, api, dial, carrier):
     form = {"Direction": "outbound-api", "CallStatus": "in-progress", "From": AGENT}
-    call_id = await dial(stack.gateways, to="+12025550100", **form).answered()
-    await api.hang_up(call_id, after_speech=True)
+    call_id = await dial(stack.gateways, carrier, to="+12025550100", AnsweredBy="human", **form).answered()
+    await until_greeted(api, call_id)
+    await api.hang_up(call_id)
     record = await api.ended(call_id)
-    assert [record["phone"][name] for name in ("direction", "from", "ended_by")] == ["outbound", AGENT, "backend"]
+    about = [record["phone"][name] for name in ("direction", "from", "dial_status", "ended_by")]
+    assert about == ["outbound", AGENT, "answered", "backend"]
     assert words_of(record["items"][0]) == "Hello there."
 
 
@@ -152,6 +155,38 @@ async def test_a_status_callback_ends_a_call_whose_stream_is_gone_and_opens_none
     call.form["CallStatus"] = "completed"
     await post(call)
     assert (await api.ended(call_id))["phone"]["ended_by"] == "caller"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"CallStatus": "initiated", "Direction": "outbound-api"},
+        {"CallStatus": "ringing", "Direction": "outbound-api"},
+        {"CallStatus": "ringing", "CallbackSource": "call-progress-events"},
+        {"CallStatus": "in-progress", "CallbackSource": "call-progress-events"},
+    ],
+)
+async def test_a_callback_about_a_calls_progress_opens_no_session(stack, api, form):
+    before = await api.ids()
+    assert verbs(await post(Twilio(stack.gateways, **form))) == []
+    assert await api.ids() == before
+
+
+@pytest.mark.parametrize("codec", ["G722", "OPUS"])
+async def test_a_call_that_telnyx_streams_in_its_own_codec_is_heard(stack, dial, codec):
+    call = dial(stack.gateways, type("Wideband", (Telnyx,), {"codec": codec}))
+    await call.answered()
+    call.handset.say(tones.say(range(4)))
+    await call.handset.until_word(3)
+    assert call.handset.ear.skipped(range(3)) == []
+    assert call.streams == 1
+
+
+async def test_an_error_frame_is_logged_as_text_and_the_stream_goes_on(stack, dial):
+    await (call := dial(stack.gateways, Telnyx)).answered()
+    await call.send("error", payload={"code": 100004, "title": "invalid_media", "detail": "Two\nlines"})
+    await eventually(lambda: '"title":"invalid_media","detail":"Two\\nlines"' in stack.logs)
+    assert (call.streams, call.socket is not None) == (1, True)
 
 
 async def test_numbers_stay_text(stack, api, dial):
@@ -390,6 +425,10 @@ async def test_a_silent_line_is_asked_once_and_hung_up(deployment, dial):
     ("flags", "cause"),
     [
         (("--twilio-auth-token", "t"), "need a --public-url"),
+        (("--allow-dial", "+1202"), "nor a prefix like +1415*"),
+        (("--allow-dial", "+1202*"), "--allow-dial needs --twilio-account-sid"),
+        (("--allow-dial", "+1202*", "--allow-keyless"), "anyone who reaches the port could dial"),
+        (("--asterisk-api-url", "http://127.0.0.1:1"), "--asterisk-api-url needs --asterisk-password"),
         (("--public-url", "voice.example.com"), "it looks like https://"),
         (("--api-key", KEY, "--public-url", PUBLIC_URL, "--telnyx-public-key", "abc"), "public key, in base64"),
     ],

@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.phone.conftest import AGENT
 from tests.support.calls import CALLS, KEY, KEY_FLAGS, OTHER_KEY, TENANT, WEBHOOK_SECRET, Api, receiver
-from tests.support.clients.phones import PHONE_FLAGS, incoming
+from tests.support.clients.phones import PHONE_FLAGS, Telnyx, Twilio, incoming
 from tests.support.clients.wire import text_of
 from tests.support.processes import SCRIPTED, Deployment
 from tests.support.waiting import eventually
@@ -60,11 +60,12 @@ async def test_the_sdk_accepts_greets_and_transfers_a_call(stack, sdk, dial):
 
 
 @pytest.mark.parametrize(("how", "reason"), [({}, "rejected"), ({"status_code": 486}, "busy"), (None, "rejected")])
-async def test_a_call_that_is_rejected_or_hung_up_is_never_answered(stack, api, sdk, dial, how, reason):
-    call_id = await incoming(stack.hooks, (call := dial(stack.gateways)).form["CallSid"])
+@pytest.mark.parametrize("carrier", [Twilio, Telnyx])
+async def test_a_call_that_is_rejected_or_hung_up_is_never_answered(stack, api, sdk, dial, carrier, how, reason):
+    call_id = await incoming(stack.hooks, (call := dial(stack.gateways, carrier)).form["CallSid"])
     await (sdk.realtime.calls.hangup(call_id) if how is None else sdk.realtime.calls.reject(call_id, **how))
     verb = await call.last_verb()
-    assert (verb.tag, verb.get("reason"), call.streams) == ("Reject", reason, 0)
+    assert (verb.tag, verb.get("reason"), call.is_billed) == ("Reject", reason, False)
     assert await api.refusal("POST", f"{CALLS}/{call_id}/accept", json={}) == (409, "call_not_ringing")
 
 
@@ -98,7 +99,7 @@ async def test_a_call_rings_out_as_busy_and_a_failed_post_is_made_again(deployme
         deployment.start(gateway_flags=flags_for(server, "--ring-timeout", 5))
         verb = await (call := dial(deployment.gateways)).last_verb()
         call_id = await incoming(server, call.form["CallSid"])
-    assert (verb.tag, verb.get("reason"), call.form["CallStatus"]) == ("Reject", "busy", "ringing")
+    assert (verb.tag, verb.get("reason"), call.is_billed) == ("Reject", "busy", False)
     assert (len(server.posts), len({headers["webhook-id"] for headers, _ in server.posts})) == (2, 1)
     refusal = await Api(deployment.gateways[0]).refusal("POST", f"{CALLS}/{call_id}/accept", json={})
     assert refusal == (409, "call_not_ringing")

@@ -7,6 +7,7 @@ import orjson
 import pytest
 
 from stayline_cli.chaos import tones
+from tests.e2e.phone.conftest import failed_transfers
 from tests.e2e.phone.test_ringing import flags_for
 from tests.support.calls import CALLS, receiver
 from tests.support.clients.phones import OUR_NUMBER, PHONE_FLAGS, incoming
@@ -94,9 +95,22 @@ async def test_a_rejection_has_its_status(stack, api, phone, body, status):
 
 @pytest.mark.parametrize("target", ["sip:desk@example.com", "tel:+12025550111"])
 async def test_a_transfer_is_a_refer(stack, api, phone, target):
-    await api.json("POST", f"{CALLS}/{await answered(stack, api, phone)}/refer", json={"target_uri": target})
+    call_id = await answered(stack, api, phone)
+    await api.json("POST", f"{CALLS}/{call_id}/refer", json={"target_uri": target})
     assert (await phone.request("REFER"))["Refer-To"].strip("<>") == target
     await phone.request("BYE")
+    record = await api.ended(call_id)
+    assert (record["end_reason"], record["phone"]["transferred_to"]) == ("transferred", target)
+
+
+@pytest.mark.parametrize(("status", "outcome"), [("486 Busy Here", "busy"), ("503 Service Unavailable", "failed")])
+async def test_after_a_refer_that_fails_the_call_goes_on(stack, api, phone, status, outcome):
+    call_id, phone.refer_ends = await answered(stack, api, phone), status
+    await api.json("POST", f"{CALLS}/{call_id}/refer", json={"target_uri": "tel:+12025550111"})
+    assert await failed_transfers(api, call_id) == [outcome]
+    phone.hang_up()
+    record = await api.ended(call_id)
+    assert (record["end_reason"], record["phone"]["transferred_to"]) == ("caller_hung_up", None)
 
 
 async def test_a_caller_cannot_transfer_itself(stack, api, phone):
@@ -121,7 +135,7 @@ async def test_a_stranger_cannot_call(stack, who):
     assert not any(b"call.incoming" in body for _, body in stack.hooks.posts[before:])
 
 
-async def test_a_trunk_calls_in_and_is_called_but_no_caller_reaches_it(stack, api, phone):
+async def test_a_trunk_calls_in_and_is_called_but_no_caller_reaches_it(stack, api, phone, join):
     async with SipPhone(stack.pbx, **stack.trunk, user="+12025550100") as trunk:
         assert (await api.record(await answered(stack, api, trunk)))["phone"]["from"] == "+12025550100"
     async with SipPhone(stack.pbx, **stack.trunk) as trunk:
@@ -134,7 +148,7 @@ async def test_a_trunk_calls_in_and_is_called_but_no_caller_reaches_it(stack, ap
         await asyncio.to_thread(stack.pbx.tell, order)
         await api.json("POST", f"{CALLS}/{(call_id := await incoming(stack.hooks, '+12025550177'))}/accept", json={})
         await eventually(lambda: stack.redis.client.hget(f"sl:{{0}}:{call_id}", "attachments") == b"2")
-        trunk.handset.say(tones.say(range(5)))
+        await (await join(stack.gateways[1], call_id)).ask("sing 1")
         await trunk.handset.until_word(4)
         about = (await api.record(call_id))["phone"]
         assert (about["direction"], about["to"]) == ("outbound", "+12025550177")

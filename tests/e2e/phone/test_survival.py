@@ -42,7 +42,7 @@ async def holder(deployment):
     return None
 
 
-@pytest.mark.parametrize("way", [Twilio, SIP])
+@pytest.mark.parametrize("way", [Telnyx, SIP])
 async def test_a_reply_goes_on_from_what_was_heard_through_each_kind_of_fault(deployment, ring, join, way):
     deployment.start_redis("--appendonly", "yes")
     deployment.start(gateways=0, workers=2, engine=SCRIPTED)
@@ -74,7 +74,7 @@ async def test_a_reply_goes_on_from_what_was_heard_through_each_kind_of_fault(de
             assert (events.count("resume") >= 3, "takeover" in events) == (True, True)
 
 
-@pytest.mark.parametrize("way", [Telnyx, SIP])
+@pytest.mark.parametrize("way", [Twilio, SIP])
 async def test_a_call_rings_on_when_its_gateway_is_killed(deployment, ring, way):
     deployment.start(gateways=0)
     with receiver() as server:

@@ -31,6 +31,7 @@ class Asterisk(Process):
         self.address = ("127.0.0.1", free_port())
         # The path of its control socket must be short.
         self._folder = tempfile.TemporaryDirectory(prefix="pbx")
+        self.folder = Path(self._folder.name)
         own = {"STAYLINE_ASTERISK_PASSWORD": ASTERISK_PASSWORD, "SIP_PHONE_PASSWORD": PHONE_PASSWORD}
         own |= {"GATEWAY_URL": gateway.http, "SIP_LISTEN": "{}:{}".format(*self.address)}
         own |= {"ASTERISK_ROOT": str(asterisk.ROOT), "ASTERISK_FOLDER": self._folder.name}

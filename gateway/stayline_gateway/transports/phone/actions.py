@@ -34,15 +34,14 @@ async def next_step(call: PhoneCall, session: Identity, owners: NumberOwners) ->
         return None
     if isinstance(action, SendKeys):
         return action
-    brief = None
     if action.briefing:
         try:
             await briefings.submit(call, session, action)
         except CallError as error:
             await _fail(call, action, error)
             return None
-        brief = Brief(briefings.path_of(call, state), action.briefing.needs_key)
-    return TransferTo(call.call_id, action.number, action.uri, action.ring_s, await _caller_id(call, owners), brief)
+    caller_id, is_warm = await _caller_id(call, owners), action.briefing is not None
+    return TransferTo(call.call_id, action.number, action.uri, action.ring_s, caller_id, is_warm)
 
 
 async def step_for_target(call: PhoneCall, webhook: TargetWebhook) -> Brief | Proceed | EndCall:

@@ -109,7 +109,7 @@ class TransferTo:
     ring_s: int
     # The number that the target is shown. Empty if there is none that a carrier would take.
     caller_id: str
-    brief: Brief | None
+    is_warm: bool
 
 
 @dataclass(frozen=True)

@@ -126,8 +126,9 @@ class CallRouter:
         )
 
     async def _note_answer(self, call: PhoneCall) -> PhoneCallState:
-        metrics.DIALS.labels("answered").inc()
-        return await call.settle_dial("answered")
+        if await dials.settle(call, "answered"):
+            metrics.DIALS.labels("answered").inc()
+        return await call.read()
 
     async def _end(self, call: PhoneCall, state: PhoneCallState, webhook: CarrierWebhook) -> None:
         if state.is_transferred:

@@ -1,6 +1,7 @@
 """The phone calls that we place: which call a request stands for, who may place it, and which still ring."""
 
 import secrets
+from typing import Literal
 
 from stayline.store.calls.phone_calls import PhoneCall, PhoneCallState, carrier_key, new_ticket
 from stayline.store.redis.keys import new_call_id
@@ -35,6 +36,11 @@ async def claim(call: PhoneCall, ring_s: float) -> bool:
     """Whether it is for us to ask the carrier for the call. That is so only once."""
     reply = await call.execute("claim_dial", placer=(placer := secrets.token_hex(8)), ring_ms=int(ring_s * 1000))
     return reply.result(PhoneCallState).placer == placer
+
+
+async def settle(call: PhoneCall, status: Literal["answered", "ended"]) -> bool:
+    """End the call's ringing. Return False if that had ended already."""
+    return (await call.execute("settle_dial", status=status)).result(dict[str, bool])["is_first"]
 
 
 async def note_placed(store: Store, call: PhoneCall, carrier: str, carrier_call_id: str) -> None:

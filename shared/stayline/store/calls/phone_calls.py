@@ -86,11 +86,6 @@ class PhoneCall:
         reply = await self.execute("settle_phone_call", status=status, sip_status=sip_status, **{"from": allowed})
         return reply.result(PhoneCallState)
 
-    async def settle_dial(self, status: Status) -> PhoneCallState:
-        """The same for a call that we have placed. Its record then says whether it was answered."""
-        reply = await self.execute("settle_phone_call", status=status, sip_status=0, **{"from": ["dialing"]})
-        return reply.result(PhoneCallState)
-
     async def announce(self, announcer: str, wait_s: float) -> None:
         """Keep all others from announcing the call for `wait_s`. Raise `FencedError` if another does so now."""
         await self.execute("announce_phone_call", announcer=announcer, wait_ms=int(wait_s * 1000))

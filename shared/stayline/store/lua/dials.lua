@@ -23,6 +23,15 @@ function ops.claim_dial(keys, args)
   return call
 end
 
+function ops.settle_dial(keys, args)
+  if open_phone_call(keys).status ~= 'dialing' then return { is_first = false } end
+  update(keys.phone_call, {}, { status = args.status, stream_due_at = now })
+  if args.status == 'answered' and redis.call('EXISTS', keys.record) == 1 then
+    redis.call('HSET', keys.record, 'answered_at', now)
+  end
+  return { is_first = true }
+end
+
 function ops.name_phone_call(keys, args)
   redis.call('SET', keys.carrier_call, args.call_id, 'PXAT', now + SHARED_TTL_MS)
 end

@@ -37,9 +37,6 @@ function ops.settle_phone_call(keys, args)
       update(keys.phone_call, call, {
         status = args.status, sip_status = args.sip_status, details = '', stream_due_at = now,
       })
-      if status == 'dialing' and args.status == 'answered' and redis.call('EXISTS', keys.record) == 1 then
-        redis.call('HSET', keys.record, 'answered_at', now)
-      end
     end
   end
   return open_phone_call(keys)

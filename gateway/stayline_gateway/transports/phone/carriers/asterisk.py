@@ -40,9 +40,9 @@ _DECLINED, _UNANSWERED = ("486", "600", "603"), ("0", "16", "18", "19")
 
 
 class _DialPlanForm(Struct):
-    # Asterisk's id of the call. For a transfer's target, which has been "briefed", it is ours.
+    # Asterisk's id of the call. In a request about a transfer's target, it is ours.
     call: Id
-    status: Literal["ringing", "answered", "ended", "briefed"]
+    status: Literal["ringing", "answered", "ended", "target_answered", "target_briefed"]
     # For "dialed", we have placed the call, and given it our own id.
     direction: Literal["inbound", "outbound", "dialed"] = "inbound"
     from_: Name = field(default="", name="from")
@@ -79,8 +79,8 @@ class Asterisk:
         self._check(http.headers)
         _, fields = await bodies.read_fields(http, MAX_CARRIER_BYTES)
         form = parse_query(dict(fields), _DialPlanForm)
-        if form.status == "briefed":
-            return TargetWebhook(form.call, form.action, is_briefed=True, key=form.key)
+        if form.status in ("target_answered", "target_briefed"):
+            return TargetWebhook(form.call, form.action, form.status == "target_briefed", form.key)
         headers = [(name.removeprefix(_SIP_HEADER), value) for name, value in fields if name.startswith(_SIP_HEADER)]
         is_inbound = form.direction == "inbound"
         return CarrierWebhook(
@@ -112,16 +112,16 @@ def _order_of(step: NextStep) -> tuple[object, ...]:
             return "wait", ""
         case SendKeys(number, keys):
             return "keys", number, keys
-        case carrier.TransferTo(call_id, number, uri, ring_s, caller_id, carrier.Brief(path, needs_key)):
-            return "transfer", number, _channel_for(uri), ring_s, caller_id, call_id, path, int(needs_key)
+        case carrier.TransferTo(call_id, number, uri, ring_s, caller_id, is_warm=True):
+            return "transfer", number, _channel_for(uri), ring_s, caller_id, call_id
         case carrier.TransferTo(_, number, uri, ring_s):
             return "refer", number, uri, ring_s
+        case carrier.Brief(path, needs_key):
+            return "play", path, int(needs_key)
         case carrier.Proceed():
             return "join", ""
         case carrier.EndCall(sip_status):
             return "end", sip_status or carrier.BUSY
-        case carrier.Brief():
-            raise AssertionError("the dial plan briefs a target without asking")
     assert_never(step)
 
 

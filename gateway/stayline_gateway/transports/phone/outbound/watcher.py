@@ -36,12 +36,12 @@ async def end_unanswered(context: GatewayContext, call: PhoneCall, end_reason: D
     """Without an `end_reason`, the session has been hung up already. It goes first, so a repeat can finish this."""
     if end_reason:
         await sessions.end(context, call, end_reason)
-    tenant = (await call.settle_dial("ended")).tenant
+    if await dials.settle(call, "ended"):
+        log.info("A call that we have placed is not answered: %s", end_reason or "canceled")
+        metrics.DIALS.labels(end_reason or "canceled").inc()
     with contextlib.suppress(SessionGoneError):
-        model = (await identify(call.shard, call.call_id)).model
-        await context.new_quota().release_of(tenant, call.call_id, model)
-    log.info("A call that we have placed is not answered: %s", end_reason or "canceled")
-    metrics.DIALS.labels(end_reason or "canceled").inc()
+        session = await identify(call.shard, call.call_id)
+        await context.new_quota().release_of(session.tenant, call.call_id, session.model)
 
 
 class DialWatcher:
