@@ -97,7 +97,7 @@ class Detection:
         self._turns.announce_withheld()
         if not vad.interrupt_response or heard.is_uninterruptible(data):
             return
-        if turn_taking.awaits_person(data) and self._responses.waits_for_turn:
+        if turn_taking.awaits_person(data) and turn_taking.holds_response(data):
             return
         if config.duplex and heard.assistant_has_floor(data):
             overlap_ms = self._open.overlap_ms

@@ -177,16 +177,9 @@ class Responses:
             self.receive_tool_output()
             self._say_what_is_due()
 
-    @property
-    def waits_for_turn(self) -> bool:
-        """Whether a response is held until the caller has finished, or until a person is on the line."""
-        response = self._state.response
-        is_held = response is not None and response.phase is ResponsePhase.HELD
-        return bool(response and is_held and turn_taking.must_wait(self._data, self._settings(response)))
-
     def _release_if_ready(self) -> None:
         response = self._state.response
-        if response and response.phase is ResponsePhase.HELD and not self.waits_for_turn:
+        if response and response.phase is ResponsePhase.HELD and not turn_taking.holds_response(self._data):
             is_late = response.held_until_ms <= self._data.now_ms
             if is_late or not self._wait_ms(self._settings(response)):
                 response.move("release")
@@ -200,7 +193,7 @@ class Responses:
         runs.forget_item(self._data, item_id)
 
     def deadline_ms(self) -> int | None:
-        if self.waits_for_turn:
+        if turn_taking.holds_response(self._data):
             return None
         return (self._state.response.held_until_ms if self._state.response else self._state.prompt_due_ms) or None
 

@@ -43,11 +43,9 @@ class Stalls:
     def _response(self) -> Response | None:
         """Exact words wait only for the voice, and a text's reader is not left in silence."""
         data, response = self._data, self._data.state.response
-        if response is None or response.streamed or not data.state.attached:
+        if response is None or response.streamed or not data.state.attached or turn_taking.holds_response(data):
             return None
         settings = data.documents.responses[response.id]
-        if response.phase is ResponsePhase.HELD and turn_taking.must_wait(data, settings):
-            return None
         return response if settings.config.modality == "audio" and not settings.verbatim else None
 
     def advance(self) -> None:

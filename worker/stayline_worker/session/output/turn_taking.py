@@ -2,6 +2,7 @@
 
 from stayline.domain.response_config import Origin, ResponseConfig
 from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.phases import ResponsePhase
 
 
 def caller_is_speaking(data: SessionData) -> bool:
@@ -25,3 +26,11 @@ def must_wait(data: SessionData, settings: ResponseConfig) -> bool:
         return False
     is_for_machine = settings.origin in (Origin.VOICEMAIL, Origin.MENU)
     return caller_is_speaking(data) or (is_line_taken(data) and not is_for_machine)
+
+
+def holds_response(data: SessionData) -> bool:
+    """Whether a response is being held until the caller has finished, or until a person is on the line."""
+    response = data.state.response
+    if response is None or response.phase is not ResponsePhase.HELD:
+        return False
+    return must_wait(data, data.documents.responses[response.id])
