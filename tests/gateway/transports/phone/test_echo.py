@@ -7,7 +7,7 @@ from stayline.audio.formats import G711_RATE
 from stayline_gateway.bridge.transport import Voice
 from stayline_gateway.transports.phone.carrier import FRAME_BYTES, SILENCE, ULAW
 from stayline_gateway.transports.phone.echo.canceller import EchoCanceller
-from tests.support.echo_line import Echo, VirtualCall, at_level, dbfs, from_ulaw, hybrid, to_ulaw
+from tests.support.clients.echo_line import Echo, VirtualCall, at_level, dbfs, from_ulaw, hybrid, to_ulaw
 
 # The loudness detector's threshold. The lines' noise is 14 dB below it.
 SPEECH_DBFS = -46

@@ -19,7 +19,7 @@ from stayline_gateway.transports.phone.carrier import ULAW
 from stayline_gateway.transports.phone.echo.delay import LONG_WINDOW, find_echoes
 from stayline_gateway.transports.phone.echo.levels import Levels
 from stayline_gateway.transports.phone.echo.path import FRAME, EchoPath, power
-from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, Reference
+from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, ReferenceSignal
 
 _LINEAR = AudioFormat("pcm16", G711_RATE)
 # AEC3 would first double our rate. Told that the samples have that rate already, it does half the work.
@@ -60,7 +60,7 @@ class _Frame:
 
 class EchoCanceller:
     def __init__(self) -> None:
-        self._reference, self._levels = Reference(), Levels()
+        self._reference, self._levels = ReferenceSignal(), Levels()
         self._path: EchoPath | None = None
         self._aec3: pywebrtc_audio.EchoCanceller | None = None
         # Less than a frame of the caller's audio, and the position at which that ends.

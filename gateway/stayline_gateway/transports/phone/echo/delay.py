@@ -6,7 +6,7 @@ import numpy as np
 
 from stayline.audio import Samples
 from stayline.audio.formats import G711_RATE
-from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, MAX_LATENESS, Reference
+from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, MAX_LATENESS, ReferenceSignal
 
 # The caller's audio may have been placed too early, so an echo can seem to come before its cause.
 _MIN_DELAY = -MAX_LATENESS
@@ -35,7 +35,7 @@ class Match(NamedTuple):
     is_clear: bool
 
 
-def find_echoes(heard: Samples, end: int, reference: Reference) -> list[Match]:
+def find_echoes(heard: Samples, end: int, reference: ReferenceSignal) -> list[Match]:
     """`heard` is the caller's audio up to the position `end`. Just after a change of delay, two delays match."""
     played = reference.read(end - len(heard) - MAX_DELAY, end - _MIN_DELAY)
     if len(heard) < _MIN_WINDOW or not played.any():

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from stayline.audio import Samples
 from stayline_gateway.transports.phone.carrier import FRAME_BYTES
 from stayline_gateway.transports.phone.echo.delay import Match, filtered, whitening_filter
-from stayline_gateway.transports.phone.echo.reference import Reference
+from stayline_gateway.transports.phone.echo.reference import ReferenceSignal
 
 FRAME = FRAME_BYTES
 # The filter spans 32 ms, of which 4 come before the echo's peak. Least squares finds the first 12: from 100 unknowns
@@ -36,14 +36,14 @@ _DELAYING = (-2j * np.pi * np.fft.rfftfreq(_FFT_SIZE)).astype(np.complex64)
 class EchoPath:
     """Each method's `heard` is the caller's audio up to the position `end`."""
 
-    def __init__(self, reference: Reference, delay: int, taps: Samples, drift: float = 0.0) -> None:
+    def __init__(self, reference: ReferenceSignal, delay: int, taps: Samples, drift: float = 0.0) -> None:
         self._reference, self._delay, self._taps, self._drift = reference, delay, taps, drift
         self._response = np.fft.rfft(taps, _FFT_SIZE)
         self._uncertainty = np.full(len(self._response), _UNKNOWN * taps.dot(taps), np.float32)
         self._unexplained = np.zeros(len(self._response), np.float32)
 
     @classmethod
-    def guesses(cls, reference: Reference, match: Match, former: "EchoPath | None") -> list["EchoPath"]:
+    def guesses(cls, reference: ReferenceSignal, match: Match, former: "EchoPath | None") -> list["EchoPath"]:
         """A plain echo, and the `former` path at the new delay: each reply meets the carrier's frames differently."""
         plain = np.zeros(_TAPS, np.float32)
         plain[_LEAD] = match.gain

@@ -19,7 +19,7 @@ MAX_LATENESS, _LATE_FRAMES, _EQUALLY_LATE = G711_RATE // 5, 4, G711_RATE * 45 //
 MAX_DELAY = G711_RATE * 14 // 10
 
 
-class Reference:
+class ReferenceSignal:
     """The place of our speech is right only to within the network's delay, and that differs for each reply."""
 
     def __init__(self) -> None:
