@@ -14,7 +14,7 @@ from stayline.files.json_schema import read_schema
 from stayline.files.typed import as_json
 
 # Fields of OpenAI's that Stayline takes, and does not act on.
-_OPENAI_SESSION = ("noise_reduction", "input_audio_noise_reduction", "tracing", "truncation", "include", "prompt")
+_OPENAI_SESSION = ("tracing", "truncation", "include", "prompt")
 _OPENAI_TOOL = ("type", "strict", "defer_loading", "server_url", "server_description", "headers", "authorization")
 
 

@@ -22,6 +22,7 @@ from stayline_worker.knowledge.lookup import KnowledgeLookup
 from stayline_worker.metrics import Stopwatch
 from stayline_worker.plugins.validation import REPLY_PARTS, checked, validate_state
 from stayline_worker.session import Session, needs
+from stayline_worker.vad.denoiser import Denoiser
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class EngineTasks:
         self._now_ms = now_ms
         self._notify = notify
         self._detector = engine.detector()
+        self._denoiser: Denoiser | None = None
         self._listeners = TurnListeners(session, engine)
         self._stream_state: SessionState | None = None
         self._running: dict[_Need, asyncio.Task[None]] = {}
@@ -88,6 +90,9 @@ class EngineTasks:
     async def score_audio(self) -> None:
         """Have the detector score the audio that has come. A call cannot do without it, so failure is raised."""
         if pcm := self._session.input_for(need := needs.ScoreAudio()):
+            if self._session.config.noise_reduction:
+                self._denoiser = self._denoiser or Denoiser()
+                pcm = await self._denoiser.clean(pcm)
             async with asyncio.timeout(ENGINE_WAIT_S):
                 scores = await self._detector.score(pcm)
             self._tick()

@@ -76,6 +76,7 @@ class ProjectionEncoder(RealtimeEncoder):
             "sample_rate_hz": config.input_format().rate,
             "turn_detection": audio_input["turn_detection"],
             "input_audio_transcription": audio_input["transcription"],
+            "input_audio_noise_reduction": audio_input["noise_reduction"],
         }
 
     def _format(self, audio_format: AudioFormat) -> Json:

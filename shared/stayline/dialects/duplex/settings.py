@@ -17,8 +17,9 @@ _Milliseconds = Annotated[float, Meta(le=_HOUR_MS)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=2**31)] | str | None
 _REF_KEYS = ("ref_audio", "tts_ref_audio")
 _TRANSCRIPTION_KEYS = ("audio.input.transcription", "input_audio_transcription")
+_NOISE_KEYS = ("audio.input.noise_reduction", "input_audio_noise_reduction", "noise_reduction")
 # Settings that mean nothing here, which a client expects to read back.
-_ECHOED = ("metadata", "include", "prompt", "tracing", "input_audio_noise_reduction")
+_ECHOED = ("metadata", "include", "prompt", "tracing")
 
 
 def read_settings(session: Json, param: str) -> dict[str, Any]:
@@ -29,6 +30,7 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
     transcription = fields.first(realtime.TranscriptionFields | None, *_TRANSCRIPTION_KEYS)
     changes["transcription"] = transcription and transcription.setting()
+    changes["noise_reduction"] = realtime.read_noise_reduction(fields.first(realtime.NoiseSetting, *_NOISE_KEYS))
     # A reference voice is left out of `extra_body`, because `read_ref_audio` moves it to a setting of its own.
     extra_body = {key: value for key, value in (fields.first(Json, "extra_body") or {}).items() if key not in _REF_KEYS}
     if (use_tts_template := fields.first(bool, "use_tts_template")) is not UNSET:

@@ -10,7 +10,7 @@ from stayline.audio.formats import G711_RATE, AudioFormat, Encoding
 from stayline.dialects.new_fields import leave_out, without_new
 from stayline.dialects.realtime.agent import AgentFields, read_agent
 from stayline.dialects.realtime.delegation import read_delegation
-from stayline.dialects.realtime.settings import Settings
+from stayline.dialects.realtime.settings import NoiseSetting, Settings, read_noise_reduction
 from stayline.domain.config import ConfigPatch, Delegation, Live, SemanticVad
 from stayline.domain.errors import Refusal
 from stayline.domain.items import MessageItem, Text
@@ -94,6 +94,8 @@ class SessionFields(Strict):
     speech_eagerness: Literal["low", "medium", "high"] | None = None
     client: _ClientFields | None = None
     safety_identifier: Name | None = None
+    # Stayline's own.
+    noise_reduction: NoiseSetting = msgspec.UNSET
 
 
 def read_session(given: Json, *, transport: Literal["websocket", "webrtc", "sip"]) -> ConfigPatch:
@@ -117,6 +119,7 @@ def read_session(given: Json, *, transport: Literal["websocket", "webrtc", "sip"
         instructions=session.instructions or "",
         voice=voice.id if isinstance(voice, _LiveVoice) else voice,
         gain_db=msgspec.UNSET if gain_db is None else gain_db,
+        noise_reduction=read_noise_reduction(session.noise_reduction),
         input_encoding=source.encoding,
         input_rate=source.rate,
         turn_detection=SemanticVad(eagerness=session.speech_eagerness or "medium"),

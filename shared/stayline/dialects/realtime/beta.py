@@ -24,7 +24,7 @@ class BetaEncoder(encode.RealtimeEncoder):
             "model": config.model,
             "input_audio_format": BETA_FORMATS[config.input_encoding],
             "input_audio_transcription": encode.describe_transcription(config),
-            "input_audio_noise_reduction": None,
+            "input_audio_noise_reduction": encode.describe_noise_reduction(config),
             "turn_detection": encode.describe_detection(config),
         }
         if config.kind == "transcription":

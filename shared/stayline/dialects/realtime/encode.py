@@ -121,7 +121,7 @@ class RealtimeEncoder:
         audio_input = {
             "format": self._format(config.input_format()),
             "transcription": describe_transcription(config),
-            "noise_reduction": None,
+            "noise_reduction": describe_noise_reduction(config),
             "turn_detection": describe_detection(config),
         }
         if config.kind == "transcription":
@@ -306,6 +306,10 @@ def describe_detection(config: Config) -> Json | None:
         return {"type": "semantic_vad", "eagerness": vad.eagerness, **flags}
     timing = ("threshold", "prefix_padding_ms", "silence_duration_ms", "idle_timeout_ms")
     return {"type": "server_vad", **{name: getattr(vad, name) for name in timing}, **flags}
+
+
+def describe_noise_reduction(config: Config) -> Json | None:
+    return {"type": config.noise_reduction} if config.noise_reduction else None
 
 
 def describe_transcription(config: Config) -> Json | None:

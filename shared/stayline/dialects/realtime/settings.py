@@ -2,7 +2,7 @@
 
 Either spelling is taken in either dialect, because a client that mixes them up would otherwise have its audio
 format ignored. Clients write null for a field that they mean to leave out, so null is "unchanged" everywhere but in
-turn detection and transcription, where the protocol makes it "off".
+turn detection, transcription and noise reduction, where the protocol makes it "off".
 """
 
 from typing import Annotated, Any, Literal
@@ -92,6 +92,17 @@ class TranscriptionFields(Struct):
         )
 
 
+class NoiseFields(Struct):
+    type: config.NoiseReduction | None = None
+
+
+NoiseSetting = NoiseFields | config.NoiseReduction | UnsetType | None
+
+
+def read_noise_reduction(given: NoiseSetting) -> config.NoiseReduction | UnsetType | None:
+    return given.type if isinstance(given, NoiseFields) else given
+
+
 class FunctionFields(Struct):
     type: Name = "function"
     name: Id | None = None
@@ -137,6 +148,7 @@ class _AudioInput(Struct):
     format: _FormatFields | Name | None = None
     turn_detection: DetectionFields | UnsetType | None = UNSET
     transcription: TranscriptionFields | UnsetType | None = UNSET
+    noise_reduction: NoiseSetting = UNSET
 
     def changes(self, format_param: str, detection_param: str) -> dict[str, Any]:
         changes: dict[str, Any] = {}
@@ -146,6 +158,8 @@ class _AudioInput(Struct):
             changes["turn_detection"] = self.turn_detection and self.turn_detection.setting(detection_param)
         if self.transcription is not UNSET:
             changes["transcription"] = self.transcription and self.transcription.setting()
+        if self.noise_reduction is not UNSET:
+            changes["noise_reduction"] = read_noise_reduction(self.noise_reduction)
         return changes
 
 
@@ -191,9 +205,13 @@ class Settings(Struct):
     input_audio_format: _FormatFields | Name | None = None
     turn_detection: DetectionFields | UnsetType | None = UNSET
     input_audio_transcription: TranscriptionFields | UnsetType | None = UNSET
+    input_audio_noise_reduction: NoiseSetting = UNSET
     output_audio_format: _FormatFields | Name | None = None
     voice: Id | CustomVoice | None = None
     speed: Speed | None = None
+
+    # Our own short spelling.
+    noise_reduction: NoiseSetting = UNSET
 
     def changes(self, param: str) -> dict[str, Any]:
         """The fields of a `ConfigPatch`."""
@@ -210,7 +228,8 @@ class Settings(Struct):
         if limit := self.max_output_tokens or self.max_response_output_tokens:
             changes["max_output_tokens"] = None if limit == "inf" else limit
 
-        beta_input = _AudioInput(self.input_audio_format, self.turn_detection, self.input_audio_transcription)
+        noise = self.input_audio_noise_reduction if self.noise_reduction is UNSET else self.noise_reduction
+        beta_input = _AudioInput(self.input_audio_format, self.turn_detection, self.input_audio_transcription, noise)
         changes |= beta_input.changes(f"{param}.input_audio_format", f"{param}.turn_detection")
         beta_output = _AudioOutput(self.output_audio_format, self.voice, self.speed)
         changes |= beta_output.changes(f"{param}.output_audio_format")

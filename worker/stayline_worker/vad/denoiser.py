@@ -1,0 +1,38 @@
+"""WebRTC's noise suppression, for the detector alone: a recognizer makes more mistakes on what it leaves."""
+
+import asyncio
+
+import numpy as np
+import pywebrtc_audio
+
+from stayline.audio import BYTES_PER_MS, SAMPLE_RATE
+
+# The suppressor takes 10 ms at a time.
+_BLOCK_BYTES = 10 * BYTES_PER_MS
+# Steady noise is lowered by 18 dB.
+_LEVEL = 2
+# More audio than this would hold up the event loop.
+_MAX_INLINE_BYTES = 1000 * BYTES_PER_MS
+
+
+class Denoiser:
+    """One session's. It learns the noise within a second, so a worker that takes over starts with a new one."""
+
+    def __init__(self) -> None:
+        self._suppressor = pywebrtc_audio.AudioProcessor(SAMPLE_RATE, noise_suppression=True, ns_level=_LEVEL)
+        self._unprocessed, self._cleaned = b"", bytes(_BLOCK_BYTES)
+
+    async def clean(self, pcm: bytes) -> bytes:
+        """Return as much audio as was given, about 20 ms late."""
+        return await asyncio.to_thread(self._clean, pcm) if len(pcm) > _MAX_INLINE_BYTES else self._clean(pcm)
+
+    def _clean(self, pcm: bytes) -> bytes:
+        waiting = self._unprocessed + pcm
+        if whole := len(waiting) - len(waiting) % _BLOCK_BYTES:
+            self._cleaned += self._suppressor.process(np.frombuffer(waiting[:whole], np.int16)).tobytes()
+        cleaned, self._cleaned, self._unprocessed = (
+            self._cleaned[: len(pcm)],
+            self._cleaned[len(pcm) :],
+            waiting[whole:],
+        )
+        return cleaned
