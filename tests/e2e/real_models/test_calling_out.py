@@ -10,9 +10,9 @@ from stayline.audio.formats import NATIVE, convert
 from stayline_gateway.transports.phone.carrier import FRAME_BYTES, SILENCE, ULAW
 from tests.e2e.phone.test_survival import holder
 from tests.support.calls import KEY, KEY_FLAGS, WEBHOOK_SECRET, Api, words_of
+from tests.support.clients.echo_line import Echo, EchoLine, hybrid
 from tests.support.clients.phones import OUR_NUMBER, PHONE_FLAGS, Handset
 from tests.support.clients.sip import TRUNK_HOST, Asterisk, Trunk
-from tests.support.echo_line import Echo, EchoLine, hybrid
 from tests.support.processes import ROOT, free_port, run_stayline
 from tests.support.recordings import dictated, word_error
 from tests.support.servers.balancer import balanced

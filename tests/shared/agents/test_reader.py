@@ -201,4 +201,4 @@ def test_two_files_cannot_be_one_agent(read, tmp_path):
 
 def test_the_manuals_first_file_is_an_agent(read):
     text = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/agents.md").read_text())[1]
-    assert read(text).definition.settings.greeting == Greeting("This call is recorded. How can I help?", False)
+    assert read(text).definition.settings.greeting == Greeting("This call is recorded. How can I help?")

@@ -69,7 +69,7 @@ class Detection:
             return
         turn = self._open
         for score in scores:
-            edge = turn.receive_score(vad, score, self.pauses.closing_silence_ms(vad))
+            edge = turn.receive_score(vad, self._in_foreground(score), self.pauses.closing_silence_ms(vad))
             if edge is Edge.STARTED:
                 self._begin_speech(vad)
             elif (edge is Edge.STOPPED and not self._must_wait) or turn.scored - turn.open_start >= MAX_TURN_SAMPLES:
@@ -80,6 +80,11 @@ class Detection:
                 self._time_out(vad, turn.scored)
         self._turns.following.advance()
         self._data.held_turns.release_audio()
+
+    def _in_foreground(self, score: float) -> float:
+        data, start = self._data, self._open.scored
+        frame, has_floor = data.input_buffer.read(start, start + FRAME_SAMPLES), heard.assistant_has_floor(data)
+        return data.state.foreground.weigh(score, frame, data.config, assistant_has_floor=has_floor)
 
     def _begin_speech(self, vad: TurnDetection) -> None:
         if self._may_be_backchannel(vad) or heard.is_uninterruptible(self._data):

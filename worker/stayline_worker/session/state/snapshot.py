@@ -19,6 +19,7 @@ from stayline.domain.items import MessageItem
 from stayline.domain.response_config import Origin, ResponseConfig
 from stayline.domain.served_tools import HeldCall
 from stayline.values.parameters import Path, Value, arguments_of, values_in
+from stayline_worker.session.state.foreground import Foreground
 from stayline_worker.session.state.open_turn import OpenTurn
 from stayline_worker.session.state.phases import DelegationPhase, EndedPhase, PendingPhase
 from stayline_worker.session.state.response import Response
@@ -171,6 +172,7 @@ class State(Struct):
     attached: bool = True
     closed: bool = False
     open_turn: OpenTurn = field(default_factory=OpenTurn)
+    foreground: Foreground = field(default_factory=Foreground)
     feed: Feed = field(default_factory=Feed)
     turns: list[Turn] = field(default_factory=list)
     playback: Playback = field(default_factory=Playback)

@@ -191,7 +191,9 @@ class MarkupCarrier(abc.ABC):
 
     def _dial(self, root: Element, step: carrier.TransferTo) -> None:
         """A target who is to be briefed is joined only with our word, so without that they have not taken the call."""
-        afterwards = CallQuery(up=True, action=step.number, outcome="no_answer" if step.is_warm else "done", is_dial=True)
+        afterwards = CallQuery(
+            up=True, action=step.number, outcome="no_answer" if step.is_warm else "done", is_dial=True
+        )
         timeout = str(max(step.ring_s, _MIN_RING_S))
         dial = SubElement(root, "Dial", action=self.url_with(afterwards), method="POST", timeout=timeout)
         if step.caller_id:
