@@ -61,7 +61,7 @@ export class Transcript {
     return this.#lines.get(id);
   }
 
-  /** Add a line, or change some of its fields: role, text, result, status, latencyMs, interrupted, delivery. */
+  /** Add a line, or change some of its fields: role, text, result, status, latencyMs, interrupted, broken, delivery. */
   set(id, fields) {
     // What the server says now comes before the typed lines that it does not have yet.
     const isFromServer = !this.#lines.has(id) && isSpoken(fields) && !fields.delivery;
@@ -98,9 +98,9 @@ export class Transcript {
     if (follow) list.scrollTop = list.scrollHeight;
   }
 
-  #draw({ element, role, text, result, status, latencyMs, interrupted, delivery }) {
+  #draw({ element, role, text, result, status, latencyMs, interrupted, broken, delivery }) {
     const latency = this.#showsLatency && latencyMs !== undefined && `answered in ${(latencyMs / 1000).toFixed(2)} s`;
-    const notes = [SPEAKERS[role] ?? DETAILS[role], status, latency, interrupted && "interrupted", DELIVERIES[delivery]];
+    const notes = [SPEAKERS[role] ?? DETAILS[role], status, latency, interrupted && "interrupted", broken && "partly lost", DELIVERIES[delivery]];
     const words = (text.trim() || "…") + (result === undefined ? "" : `\n→ ${result}`);
     element.className = role in DETAILS ? `${role} detail` : role;
     element.toggleAttribute("data-waiting", delivery === "waiting");
@@ -121,6 +121,7 @@ export function isSpoken(item) {
 }
 
 /** The transcript line for such an item. */
-export function lineOf({ id, role, content }) {
-  return { id, role, text: content.map((part) => part.transcript ?? part.text ?? "").join(" ") };
+export function lineOf({ id, role, status, content }) {
+  const text = content.map((part) => part.transcript ?? part.text ?? "").join(" ");
+  return { id, role, text, broken: role === "user" && status === "incomplete" };
 }

@@ -90,6 +90,16 @@ async def test_the_console_hears_a_reply_whole_through_a_drop_and_goes_on_after_
         assert (await api.ended((await api.ids())[0]))["end_reason"] == "caller_hung_up"
 
 
+async def test_the_console_marks_a_turn_that_a_drop_has_cut_into(stack, browser):
+    async with console(browser, stack.gateways[0], script=DEVICES) as page:
+        await type_in(page, "Hello.")
+        await expect(lines(page, "assistant")).to_have_text("Hello.")
+        await speak(page, tones.say(range(20)))
+        await expect(lines(page, "user")).to_have_count(2)
+        await page.get_by_role("button", name="Drop my connection").click()
+        await expect(page.locator("#transcript .user small").last).to_contain_text("partly lost")
+
+
 async def test_where_udp_is_blocked_the_same_call_falls_back_to_a_socket(stack, browser):
     gateway = await asyncio.to_thread(stack.gateway(*WEBRTC, "--webrtc-address", f"127.0.0.1:{free_port()}").ready)
     before = await (api := Api(gateway)).ids()

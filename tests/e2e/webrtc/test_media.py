@@ -65,6 +65,8 @@ async def test_an_interruption_cuts_the_item_to_what_was_played(caller, how, aft
     assert caller.ear.latest == pytest.approx(truncated["audio_end_ms"] / tones.WORD_MS - 0.5, abs=0.7)
     assert caller.ear.latest < 14
 
+    if how == "speech" and "input_audio_buffer.committed" not in types_of(caller.events):
+        await caller.until("input_audio_buffer.committed")  # A response would wait for that, and answer the turn.
     await caller.ask("history")
     while "sing" not in (history := text_of(await caller.until("response.done"))):
         pass

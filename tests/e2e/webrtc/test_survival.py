@@ -16,7 +16,9 @@ WORDS = range(25)
 
 @pytest.fixture
 def stack(deployment):
-    return deployment.start(gateways=2, engine=SCRIPTED, gateway_flags=(*WEBRTC, "--drain-delay", 0))
+    """Its gateways drain in mid-reply."""
+    flags = (*WEBRTC, "--drain-delay", 0, "--drain-timeout", 0)
+    return deployment.start(gateways=2, engine=SCRIPTED, gateway_flags=flags)
 
 
 async def hears_the_rest(rtc, most_repeated):

@@ -242,3 +242,11 @@ async def test_the_assistant_is_where_the_gateway_has_played_it_however_late_the
         line.driver.send(report)
     line.wait_until(9000)
     assert await stretches(line.driver) == [[], [(100, 1400), (3900, 5600)]]
+
+
+@pytest.mark.parametrize(("actions", "lacks_sound"), [(0, True), (1, False)], ids=["stream lost", "transferred"])
+def test_a_phone_call_that_ends_without_a_stream_lacks_sound_unless_the_carrier_has_it(line, actions, lacks_sound):
+    line.send(0, 1000)
+    line.driver.state.line.actions = actions
+    line.driver.data.recorder.close(5000, is_phone_call=True)
+    assert line.lacks_sound == lacks_sound

@@ -124,12 +124,12 @@ class Recorder:
             recording.lacks_sound |= not presence.is_quiet
 
     def close(self, now_ms: int, *, is_phone_call: bool) -> None:
-        """A phone's caller is on the line to the end, whether or not there is a stream."""
-        recording, behind = self._recording, self._behind(now_ms)
-        is_on_line = is_phone_call or self._state.attached
+        """A phone's caller is on the line to the end, even without a stream. In a transfer the carrier has them."""
+        recording, line, behind = self._recording, self._state.line, self._behind(now_ms)
+        is_on_line, is_with_carrier = is_phone_call or self._state.attached, line.actions != line.actions_at_connection
         if (recording.is_timed or recording.has_left_quietly) and is_on_line and behind > 0:
             self._add_gap(behind, now_ms)
-            recording.lacks_sound |= is_phone_call and behind > _HARMLESS_GAP
+            recording.lacks_sound |= is_phone_call and behind > _HARMLESS_GAP and not is_with_carrier
 
     def pause(self, is_paused: bool, now_ms: int) -> None:
         """The caller's audio is not stored meanwhile. The archive silences the assistant's, which is made early."""
