@@ -154,7 +154,7 @@ class VirtualCall:
         self.lose_frames(gap_s)
         self.run(gap_s)
         self.canceller, self._unplayed, self._plays_until = self._new_canceller(), rest, 0.0
-        self.canceller.note_played(earlier := b"".join(self._pieces), self.now - len(earlier) / G711_RATE)
+        self.canceller.note_played_before(b"".join(self._pieces), self.now)
 
     def run(self, seconds):
         for _ in range(round(seconds / FRAME_S)):

@@ -8,7 +8,7 @@ from collections import deque
 from fastapi import WebSocket, WebSocketDisconnect
 
 from stayline.audio import SAMPLE_RATE
-from stayline.audio.formats import G711_RATE, NATIVE, Conversion
+from stayline.audio.formats import NATIVE, Conversion
 from stayline.domain.errors import Problem, Refusal, StoreError
 from stayline.domain.limits import FIRST_MESSAGE_WAIT_S, KIB, MAX_CARRIER_BYTES, SEND_WAIT_S
 from stayline.domain.validation import shorten
@@ -56,7 +56,7 @@ class PhoneTransport:
         self._phone_call = phone_call
         with contextlib.suppress(TimeoutError, StoreError):
             if played := await asyncio.wait_for(phone_call.read_played(), _KEPT_WAIT_S):
-                self._echo.note_played(played, time.monotonic() - len(played) / G711_RATE)
+                self._echo.note_played_before(played, time.monotonic())
 
     # For the bridge
 

@@ -26,6 +26,8 @@ _LINEAR = AudioFormat("pcm16", G711_RATE)
 _AEC3_RATE = 2 * G711_RATE
 # A sound that the known echo does not explain waits for this many frames, in which it may prove to be a new echo.
 _HELD_FRAMES = 4
+# On a stream that goes on from another, the echo begins in mid-word and its delay changes soon, so a sound waits longer.
+_RESUMED_HELD_FRAMES, _RESUMED_FRAMES = 12, 80
 # Once the caller has been heard, the quiet parts of their words pass too.
 _HANGOVER_FRAMES = 15
 # After this many searches in a row have found only the caller, the next so many are left out, unless the sound has
@@ -67,7 +69,9 @@ class EchoCanceller:
         self._partial, self._end = Voice(b"", ULAW), 0
         # The latest frames, of which the last `_held` have not been passed on.
         self._recent, self._held = deque[_Frame](maxlen=LONG_WINDOW // FRAME), 0
-        self._played = self._hangover = 0
+        self._played = 0
+        # Frames that are left of each of these stretches.
+        self._hangover = self._resumed = 0
         # How often in a row the held frames were the caller's, and their power at the last search.
         self._caller_blocks, self._searched_power = 0, 0.0
 
@@ -79,11 +83,16 @@ class EchoCanceller:
         self._played += len(ulaw)
         self._reference.add(_decoded(ulaw), at)
 
+    def note_played_before(self, ulaw: bytes, now: float) -> None:
+        """`ulaw` is the end of what the call's last stream has played."""
+        self.note_played(ulaw, now - len(ulaw) / G711_RATE)
+        self._resumed = _RESUMED_FRAMES
+
     def note_cleared(self, now: float) -> None:
         self._reference.cut(now + _CLEAR_S)
 
     def receive(self, voice: Voice, now: float) -> list[Voice]:
-        """Return the audio that is ready, in order. Up to 80 ms may wait for what follows."""
+        """Return the audio that is ready, in order. Some frames may wait for what follows."""
         return [each for placed in self._reference.place(voice, now) for each in self._receive_at(*placed)]
 
     def flush(self) -> list[Voice]:
@@ -106,7 +115,7 @@ class EchoCanceller:
 
     def _break(self) -> list[Voice]:
         """Return what is held, since no audio follows on from it."""
-        ready = self._release() if self._held else []
+        ready = self._release(may_wait=False) if self._held else []
         if self._partial.data:
             ready.append(self._partial)
             self._partial = Voice(b"", ULAW)
@@ -121,7 +130,8 @@ class EchoCanceller:
         self._recent.append(frame)
         if self._held or self._levels.is_other_sound(frame.left, frame.lingering_echo):
             self._held += 1
-            return self._release() if self._held == _HELD_FRAMES else []
+            may_wait = self._resumed > 0 and self._held < _RESUMED_HELD_FRAMES
+            return [] if self._held % _HELD_FRAMES else self._release(may_wait=may_wait)
         self._caller_blocks = 0
         return [self._cleaned(frame)]
 
@@ -135,23 +145,28 @@ class EchoCanceller:
         if frame.left > 2 * (heard := power(frame.heard)):
             frame.residual, frame.left = frame.heard, heard
 
-    def _release(self) -> list[Voice]:
+    def _release(self, *, may_wait: bool) -> list[Voice]:
         """The held frames are an echo by a new path, or else the caller's."""
-        held, self._held = list(self._recent)[-self._held :], 0
+        held = list(self._recent)[-self._held :]
         is_caller = self._has_other_sound(held)
         if is_caller and self._is_search_due(held) and (path := self._better_path(held)):
-            self._path, lingering_echo = path, 0.0
-            for frame in held:
-                self._subtract(frame, lingering_echo)
-                lingering_echo = frame.lingering_echo
-            if _left_of(held) < _ONLY_ECHO * power(_heard_in(held)):
-                is_caller, self._hangover = False, 0
-            else:
-                is_caller = self._has_other_sound(held)
-        self._caller_blocks = self._caller_blocks + 1 if is_caller else 0
+            self._take_path(path, held)
+            is_only_echo = _left_of(held) < _ONLY_ECHO * power(_heard_in(held))
+            is_caller = not is_only_echo and self._has_other_sound(held)
+            if is_only_echo:
+                self._hangover = 0
+        if is_caller and may_wait:
+            return []
+        self._held, self._caller_blocks = 0, self._caller_blocks + 1 if is_caller else 0
         if is_caller:
             self._hangover = len(held) + _HANGOVER_FRAMES
         return [self._cleaned(frame) for frame in held]
+
+    def _take_path(self, path: EchoPath, held: list[_Frame]) -> None:
+        self._path, lingering_echo = path, 0.0
+        for frame in held:
+            self._subtract(frame, lingering_echo)
+            lingering_echo = frame.lingering_echo
 
     def _has_other_sound(self, frames: list[_Frame]) -> bool:
         return self._levels.is_other_sound(_left_of(frames), sum(each.lingering_echo for each in frames) / len(frames))
@@ -188,16 +203,20 @@ class EchoCanceller:
     def _cleaned(self, frame: _Frame) -> Voice:
         self._levels.note(frame.left, frame.echo if frame.echo == frame.lingering_echo else 0.0)
         is_in_speech, self._hangover = self._hangover > 0, max(self._hangover - 1, 0)
+        self._resumed = max(self._resumed - 1, 0)
         if self._path is None or not self._levels.is_audible(frame.lingering_echo):
             return frame.voice
-        if self._aec3 is None:
-            self._aec3 = pywebrtc_audio.EchoCanceller(_AEC3_RATE)
-        samples = self._aec3.process(frame.heard, self._path.cause(frame.end))
-        is_caller = is_in_speech and self._levels.may_be_other_sound(frame.left, frame.lingering_echo)
-        # AEC3 takes a moment to follow a change of path.
-        if is_caller or frame.left < power(samples):
+        if is_in_speech and self._levels.may_be_other_sound(frame.left, frame.lingering_echo):
             samples = frame.residual
+        else:
+            samples = self._suppressed(frame, self._path)
         return Voice(convert(audio.to_pcm(samples), _LINEAR, ULAW), ULAW, frame.voice.timestamp_ms)
+
+    def _suppressed(self, frame: _Frame, path: EchoPath) -> Samples:
+        """AEC3 lets echo through just after a change of path, and a detector hears even a trace above the noise."""
+        self._aec3 = self._aec3 or pywebrtc_audio.EchoCanceller(_AEC3_RATE)
+        samples = min(self._aec3.process(frame.heard, path.cause(frame.end)), frame.residual, key=power)
+        return samples * np.float32(min(self._levels.noise / (power(samples) + 1e-12), 1) ** 0.5)
 
 
 def _best(paths: list[EchoPath], heard: Samples, end: int) -> EchoPath:

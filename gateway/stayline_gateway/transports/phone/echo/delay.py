@@ -44,8 +44,8 @@ def find_echoes(heard: Samples, end: int, reference: ReferenceSignal) -> list[Ma
     whitening = whitening_filter(heard)
     heard, played = filtered(heard, whitening), filtered(played, whitening)
     spectrum, energies = np.fft.rfft(played, _FFT_SIZE), np.cumsum(np.square(played), dtype=np.float64)
-    count, found = MAX_DELAY - _MIN_DELAY, dict[Match, float]()
-    for length in {min(_SHORT_WINDOW, len(heard)), len(heard)}:
+    count, found = MAX_DELAY - _MIN_DELAY, list[Match]()
+    for length in sorted({min(_SHORT_WINDOW, len(heard)), len(heard)}):
         window, first = heard[-length:], len(heard) - length + 1
         products = np.fft.irfft(spectrum * np.fft.rfft(window, _FFT_SIZE).conj())[first : first + count]
         energy = (energies[first + length - 1 :][:count] - energies[first - 1 :][:count]).astype(np.float32)
@@ -54,8 +54,8 @@ def find_echoes(heard: Samples, end: int, reference: ReferenceSignal) -> list[Ma
         peak = int(explained.argmax())
         correlation = float(np.sqrt(explained[peak] / (window.dot(window) + 1e-12)))
         if (margin := correlation / (_CLEAR * (_SHORT_WINDOW / length) ** _CLEAR_FALL)) > _FAINT:
-            found[Match(MAX_DELAY - 1 - peak, float(gains[peak]), length + _WHITENING_ORDER, margin >= 1)] = margin
-    return list({match.delay: match for match in sorted(found, key=found.__getitem__)}.values())
+            found.append(Match(MAX_DELAY - 1 - peak, float(gains[peak]), length + _WHITENING_ORDER, margin >= 1))
+    return found
 
 
 def whitening_filter(samples: Samples) -> Samples:
