@@ -198,6 +198,26 @@ def test_a_typed_text_that_the_model_has_reworded_is_asked_for(words, arguments,
     assert orjson.loads(call.arguments).keys() == arguments.keys() - set(missing or ())
 
 
+@pytest.mark.parametrize(
+    "drug",
+    [
+        {"type": ["string", "null"]},
+        {"anyOf": [{"type": "string"}, {"type": "null"}]},
+        {"type": "array", "items": {"type": "string"}},
+        {"type": "object", "properties": {"drug": {"type": "string"}}, "required": ["drug"]},
+    ],
+)
+def test_a_typed_text_of_any_shape_is_held_to_a_long_answer_too(drug):
+    answer = "It's hydroxyzine " + "and I have been taking that for years " * 8
+    turns = ("A refill, please.", "What is the drug?", "Hydroxyzine.", "What is the drug?", answer)
+    parameters = {"type": "object", "properties": {"drug": drug}, "required": ["drug"]}
+    narrowed = typed(*turns).narrowing.narrowed({"name": REFILL.name, "parameters": parameters})
+    held = narrowed["parameters"]["properties"]["drug"]
+    held = held.get("items") or held.get("properties", {}).get("drug") or held
+    assert "hydroxyzine" in held["enum"]
+    assert all(phrase in answer for phrase in held["enum"])
+
+
 def test_a_typed_text_that_has_been_asked_for_twice_is_a_part_of_the_answer():
     turns = ("A refill, please.", "What is the drug?", "Hydroxyzine.", "What is the drug?", "It's hydroxyzine, thanks.")
     narrowed = typed(*turns).narrowing.narrowed({"name": REFILL.name, "parameters": REFILL.parameters})

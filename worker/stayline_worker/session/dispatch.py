@@ -67,7 +67,7 @@ class Dispatcher:
         self.turns = Turns(data, self.responses, self.stream, self._gaps)
         self.detection = Detection(data, self.turns, self.stream, self.responses)
         self.editing = Editing(data, self.turns, self.responses)
-        self.keypad = Keypad(data, self.responses)
+        self.keypad = Keypad(data, self.responses, self._gaps)
         self.silent_line = SilentLine(data, self.responses)
         self.greeter = Greeter(data, self.responses, self.stream)
         self.answerer = Answerer(data, self.responses, self.greeter)

@@ -89,6 +89,15 @@ class TestAPerson:
         assert line.spoken == ["Hello.", "Recorded."]
         assert kinds(line.log).count("ResponseCreated") == 2
 
+    @pytest.mark.parametrize(
+        "words", ["I'm not available on Tuesday.", "Just leave me a message.", "My mailbox is full."]
+    )
+    def test_one_who_has_heard_the_greeting_may_talk_like_a_voicemail(self, words):
+        line = placed()
+        line.speak("Hello?", then_ms=3500)
+        line.speak(words, then_ms=6000)
+        assert line.request.messages[-1].text == words
+
     def test_a_beep_on_a_recorded_line_is_no_voicemail(self):
         line = placed()
         line.speak("Hello?", then_ms=3000)
@@ -147,7 +156,7 @@ class TestAVoicemail:
 
     def test_one_that_begins_like_a_person_is_found_out(self):
         line = placed()
-        line.speak("Hello?", then_ms=3000)
+        line.speak("Hello?", then_ms=1500)
         line.speak(f"Only joking. {LEAVE_ONE}", then_ms=1500)
         assert line.due is None
         beep(line)

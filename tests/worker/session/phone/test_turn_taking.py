@@ -222,6 +222,16 @@ class TestAGapInTheCallersAudio:
         line.speak("415 555 0132")
         assert [each.text for each in line.request.messages] == ["Hello.", "What is your number?", "415 555 0132"]
 
+    def test_so_are_keys(self):
+        line = PhoneLine(Phone(hears_keys=True))
+        line.send(*(commands.PressKey(key, 0) for key in "41"))
+        line.lose_gateway(300)
+        line.send(*(commands.PressKey(key, 0) for key in "32#"))
+        line.listen(2500)
+        assert line.spoken == [self.ASK]
+        line.send(*(commands.PressKey(key, 0) for key in "41532#"))
+        assert [each.text for each in line.request.messages] == ["(Pressed on the keypad: 41532)"]
+
     def test_a_turn_that_begins_well_after_it_is_whole(self):
         line = self.asked()
         line.lose_gateway(200)

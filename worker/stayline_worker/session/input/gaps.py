@@ -25,6 +25,7 @@ class InputGaps:
         """Call it before the session knows of a new connection that is played to in real time."""
         data, line, vad = self._data, self._line, self._data.config.detection
         was_planned, line.actions_at_connection = line.actions_at_connection != line.actions, line.actions
+        line.are_keys_broken = bool(data.state.keys)
         if was_planned or not (vad and data.state.playout and data.input_buffer.end):
             return
         is_long = data.now_ms - self._last_audio_ms >= _LONG_GAP_MS
@@ -47,6 +48,11 @@ class InputGaps:
 
     def cuts(self, turn_start: int) -> bool:
         return turn_start < self._line.broken_before
+
+    def take_broken_keys(self) -> bool:
+        """Whether some may be missing from the keys whose entry has just ended."""
+        are_broken, self._line.are_keys_broken = self._line.are_keys_broken, False
+        return are_broken
 
     def ask_again(self) -> bool:
         """Return False if there are no stock words for that, or no room for them. The model then has to ask."""

@@ -10,6 +10,7 @@ from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands, events
 from stayline.domain.limits import MAX_KEYS
 from stayline_worker.session.input import notes
+from stayline_worker.session.input.gaps import InputGaps
 from stayline_worker.session.output import heard
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.output.tools import confirming, runs, secret_entry
@@ -23,8 +24,8 @@ _HIDDEN = "•"
 
 
 class Keypad:
-    def __init__(self, data: SessionData, responses: Responses) -> None:
-        self._data, self._responses = data, responses
+    def __init__(self, data: SessionData, responses: Responses, gaps: InputGaps) -> None:
+        self._data, self._responses, self._gaps = data, responses, gaps
 
     def press(self, command: commands.PressKey) -> None:
         data, state, phone = self._data, self._data.state, self._data.config.phone
@@ -71,16 +72,18 @@ class Keypad:
 
     def _end_entry(self) -> None:
         data, state = self._data, self._data.state
-        keys, hidden = state.keys, state.hidden_keys
+        keys, hidden, is_broken = state.keys, state.hidden_keys, self._gaps.take_broken_keys()
         state.keys, state.hidden_keys, state.keys_due_ms = "", [], 0
         if state.closed:
             return
         if secret := runs.awaited_secret(data):
-            secret_entry.receive(data, secret, hidden)
+            secret_entry.receive(data, secret, hidden, is_broken=is_broken)
             self._responses.advance()
             return
         if hidden:
             keys = "".join(map(data.rules.decrypt, hidden))
             keys = keys if confirming.takes_keys(data, keys) else "hidden"
-        notes.add_message(data, "user", confirming.KEYS.format(keys.removesuffix("#") or "#"))
-        self._responses.answer()
+        text = confirming.KEYS.format(keys.removesuffix("#") or "#")
+        notes.add_message(data, "user", text, status="incomplete" if is_broken else "completed")
+        if not (is_broken and self._gaps.ask_again()):
+            self._responses.answer()

@@ -1,7 +1,7 @@
 """What an application tells the voice or its delegate, apart from the conversation."""
 
 from stayline.domain import commands, events
-from stayline.domain.items import MessageItem, Purpose, Role, Text
+from stayline.domain.items import ItemStatus, MessageItem, Purpose, Role, Text
 from stayline.domain.response_config import Origin
 from stayline_worker.session.output import utterances
 from stayline_worker.session.output.tools import delegation
@@ -39,8 +39,10 @@ def run_delegate(data: SessionData) -> None:
     delegation.run(data)
 
 
-def add_message(data: SessionData, role: Role, text: str, purpose: Purpose = "dialogue") -> None:
-    item = MessageItem(data.new_id("item"), role, (Text(text),), purpose=purpose)
+def add_message(
+    data: SessionData, role: Role, text: str, purpose: Purpose = "dialogue", *, status: ItemStatus = "completed"
+) -> None:
+    item = MessageItem(data.new_id("item"), role, (Text(text),), status, purpose)
     if role == "user":
         item = call_language.note_turn(data, item)
     data.conversation.insert(item, previous_id := data.conversation.last_id)

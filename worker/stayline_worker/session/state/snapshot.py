@@ -123,6 +123,8 @@ class LineState(Struct, omit_defaults=True):
     # A turn that begins before this position may have lost audio. At the second, a silent caller is asked again.
     broken_before: int = 0
     ask_again_at: int = 0
+    # Such a gap has fallen among the keys that are being pressed.
+    are_keys_broken: bool = False
     # The count of `actions` when the present connection began. A gap that follows an action is no fault.
     actions_at_connection: int = 0
     # The model's tool call that has asked for the hang-up or the transfer, if the caller can still keep the line.
@@ -157,7 +159,9 @@ class Answering(Struct, omit_defaults=True):
     # The turns that have been judged, and the words in them.
     judged_turns: int = 0
     words: int = 0
-    has_greeted: bool = False
+    # The count of turns at which a person was greeted, and whether the next has begun over that greeting.
+    greeted_after: int | None = None
+    talks_over: bool = False
     menus: int = 0
     # The item of the message, and whether that has followed a beep.
     message_id: str = ""

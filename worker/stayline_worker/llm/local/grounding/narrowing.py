@@ -6,7 +6,7 @@ something for it, and a value that can be told from those words is the only one 
 
 import re
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import islice
 from typing import Any
 
 from stayline.domain.validation import Json
@@ -32,7 +32,7 @@ from stayline_worker.engine import Tool
 from stayline_worker.llm.local.grounding import options
 from stayline_worker.llm.local.grounding.said import MAX_OPTIONS, STEM, CallerTurn, Said
 
-_MAX_DEPTH, _MAX_ANSWER_WORDS = 3, 30
+_MAX_DEPTH, _MAX_PHRASES = 3, 500
 
 
 class Narrowing:
@@ -61,15 +61,22 @@ class Narrowing:
 
     def _with_typed_answers(self, tool: Json, schema: Json) -> Json:
         """A text that must be as typed, and will not be asked for again, can only be a part of the last answer."""
-        said, phrases = self._said, {}
-        for name, own in properties_of(schema).items():
-            label = label_of(name)
-            is_text = kind_of(label, own) is Kind.TEXT and own.get("type") == "string" and not own.get(MAY_INFER)
-            if not (is_text and said.needs_own_words(said.tools[tool["name"]], label)):
-                continue
-            if (answer := said.last_answer_for(label, own)) and (found := _phrases_in(answer.text, own)):
-                phrases[name] = {"enum": found}
-        return tool | {"parameters": schema | {"properties": properties_of(schema) | phrases} if phrases else schema}
+        root, said = tool.get("parameters") or {}, self._said
+
+        def held(label: str, given: Json, depth: int) -> Json:
+            own = resolved(given, root)
+            if own.get(MAY_INFER) or depth > _MAX_DEPTH:
+                return given
+            if properties := properties_of(own):
+                return own | {"properties": {k: held(label_of(k), each, depth + 1) for k, each in properties.items()}}
+            if isinstance(own.get("items"), dict):
+                return own | {"items": held(label, own["items"], depth + 1)}
+            is_text = kind_of(label, own) is Kind.TEXT and own.get("type") in ("string", ["string", "null"])
+            is_own = is_text and said.needs_own_words(said.tools[tool["name"]], label)
+            answer = said.last_answer_for(label, own) if is_own else None
+            return {"enum": found} if answer and (found := _phrases_in(answer.text, own)) else given
+
+        return tool | {"parameters": held("", schema, 0)}
 
     def _is_corrected(self, tool: Tool, old: Json) -> bool:
         new = properties_of(self.narrowed({"name": tool.name, "parameters": tool.parameters})["parameters"])
@@ -205,9 +212,10 @@ def _parts(name: str, label: str) -> list[str]:
 
 
 def _phrases_in(answer: str, schema: Json) -> list[str]:
-    """Each run of a short answer's words that fits the schema, without the punctuation around it."""
+    """The runs of an answer's words that fit the schema, without the punctuation around them. The shortest go first."""
     words = answer.split()
-    ends = combinations(range(len(words) + 1), 2) if len(words) <= _MAX_ANSWER_WORDS else ()
+    runs = ((start, start + size) for size in range(1, len(words) + 1) for start in range(len(words) - size + 1))
+    ends = islice(runs, _MAX_PHRASES)
     phrases = dict.fromkeys(" ".join(words[start:end]).strip(".,;:!?¡¿ ") for start, end in ends)
     return [each for each in phrases if each and not checks.breaking_schema([Value((), each, schema)])]
 

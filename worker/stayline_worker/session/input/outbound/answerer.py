@@ -10,8 +10,8 @@ The other side speaks first. Its words, its beep and the carrier's word decide w
 | A queue | | Nothing, until a person speaks |
 | A fax, a full mailbox or a dead number | | A hang-up |
 
-A voicemail can begin like a person, so that verdict stays open for 25 s. Time is counted in samples of input,
-so that an outage is not taken for quiet.
+A voicemail can begin like a person. It is found out if it then talks over the greeting, or beeps within 25 s. Time
+is counted in samples of input, so that an outage is not taken for quiet.
 """
 
 import itertools
@@ -107,7 +107,9 @@ class Answerer:
 
     def _judge(self, answering: Answering, words: str) -> None:
         code, count = call_language.current(self._data) or "en", len(words_of(words))
-        found = announcement_in(words, code)
+        # A person who has listened to the greeting may well say "I'm not available", or "Leave me a message".
+        is_settled, answering.talks_over = answering.by == "person" and not answering.talks_over, False
+        found = None if is_settled else announcement_in(words, code)
         answering.words += count
         if answering.by == "message":
             if sounds_like_person(words, code) and not found:
@@ -153,6 +155,8 @@ class Answerer:
             return
         data, turn = self._data, self._data.state.open_turn
         if turn.speech:
+            is_first_turn = answering.by == "person" and data.state.caller_turns == answering.greeted_after
+            answering.talks_over |= is_first_turn and (turn.speech.withheld or turn.speech.interrupts)
             answering.speech_end = turn.scored if turn.speech.quiet_since is None else turn.speech.quiet_since
             answering.quiet_from = max(answering.quiet_from, answering.speech_end)
         if answering.speech_end > answering.beep_end + _BEEP_DECAY_MS * SAMPLES_PER_MS:
@@ -195,7 +199,7 @@ class Answerer:
     def _greet(self, answering: Answering) -> None:
         answering.by, answering.waits_from = "person", self._data.input_buffer.end
         self._note("person")
-        has_greeted, answering.has_greeted = answering.has_greeted, True
+        has_greeted, answering.greeted_after = answering.greeted_after is not None, answering.judged_turns
         if has_greeted or not self._greeter.greet_callee():
             vad = self._data.config.detection
             self._responses.note_turn_end(Origin.TURN if vad and vad.create_response else None)

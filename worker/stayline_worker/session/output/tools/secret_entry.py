@@ -60,14 +60,17 @@ def _asking(data: SessionData, run: ToolRun, parameter: SecretParameter) -> str:
     return words or parameter.ask or BY_LANGUAGE["en"].key_in.format(parameter.label)
 
 
-def receive(data: SessionData, parameter: SecretParameter, keys: Sequence[str]) -> None:
-    """`keys` are encrypted, and without the hash key. A star begins the entry again, and no key at all declines it."""
+def receive(data: SessionData, parameter: SecretParameter, keys: Sequence[str], *, is_broken: bool) -> None:
+    """`keys` are encrypted, and without the hash key. A star begins the entry again, and no key at all declines it.
+
+    An entry that a gap in the line has broken is asked for again, so that it uses up none of the tool's tries.
+    """
     run, pressed = data.documents.next_run, "".join(map(data.rules.decrypt, keys))
     assert run is not None
     data.state.entry_due_ms, start = 0, pressed.rfind("*") + 1
     if not keys:
         _give_up(data, parameter)
-    elif parameter.min_digits <= len(pressed[start:]) <= parameter.max_digits:
+    elif not is_broken and parameter.min_digits <= len(pressed[start:]) <= parameter.max_digits:
         runs.update_next(data, entries=(*run.entries, tuple(keys[start:])), askings=0)
         utterances.fill_wait(data, fillers.holding_phrase(data))
     else:
