@@ -22,6 +22,20 @@ from tests.support.waiting import eventually
 
 # A frame is voiced if it is within 20 dB of the clip's loudest, and lost if it is recorded 26 dB too soft.
 _VOICED, _LOST = 0.1, 0.05
+# On loopback a caller is back within one frame. So each gateway answers a carrier or an offer 0.3 s late.
+_DISTANCE = """
+import asyncio
+from stayline_gateway.transports.phone.router import CallRouter
+from stayline_gateway.transports.webrtc.routes import WebRtcApi
+
+def delayed(method):
+    async def call(*args, **options):
+        await asyncio.sleep(0.3)
+        return await method(*args, **options)
+    return call
+
+CallRouter.next_step, WebRtcApi.answer_offer = delayed(CallRouter.next_step), delayed(WebRtcApi.answer_offer)
+"""
 
 
 def levels(pcm: bytes) -> np.ndarray:
@@ -75,6 +89,7 @@ if __name__ == "__main__":
     clips = sorted(arguments.folder.glob("dictation/phone-*.flac"))
     with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder), shows_logs=False) as deployment:
         deployment.start(gateways=0, engine=SCRIPTED)
+        deployment.patch = _DISTANCE
         flags = (*recording_flags(deployment), "--drain-delay", 0, "--drain-timeout", arguments.drain_timeout)
         with balanced(deployment, *flags) as balancer:
             for way in arguments.ways:

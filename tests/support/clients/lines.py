@@ -68,7 +68,7 @@ class Browser:
 
     def __init__(self, url):
         self._url, self._token, self._peer = calls_url(url), {}, None
-        self.ear, self._speech, self._began = Ear(), b"", 0
+        self.ear, self._speech, self._began, self._is_over = Ear(), b"", 0, False
 
     def say(self, pcm):
         self._speech, self._began = pcm, time.monotonic()
@@ -79,7 +79,7 @@ class Browser:
         self._peer.microphone.unsaid[:] = self._speech[said:]
 
     async def run(self):
-        while True:
+        while not self._is_over:
             self._peer = Peer(lambda pcm: self.ear.hear(pcm))
             try:
                 with contextlib.suppress(TimeoutError, httpx2.TransportError):
@@ -94,8 +94,8 @@ class Browser:
             await self._peer.take_answer(answer.text)
             await asyncio.wait_for(self._peer.messages.get(), 5)
             self._speak_on()
-            while await asyncio.wait_for(self._peer.messages.get(), 3):
-                pass
+            while message := await asyncio.wait_for(self._peer.messages.get(), 3):
+                self._is_over |= "call_hung_up" in message
 
 
 class Line:
