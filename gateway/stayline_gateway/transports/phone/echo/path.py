@@ -22,13 +22,15 @@ _PEAK_ERROR = 2
 _MAX_CHANGE, _CAUTION = 0.25, 3
 # A path explains a sound if it leaves less than this share of its power.
 _EXPLAINED = 0.4
-# The share of the path's power that is unknown after a fit, and that may change in a frame.
-_UNKNOWN, _CHANGE = 0.05, 0.0005
+# Learning costs ten times as much as an estimate, so it takes one step in so many frames.
+_LEARNING_STRIDE = 3
+# The share of the path's power that is unknown after a fit, and that may change in a step.
+_UNKNOWN, _CHANGE = 0.05, 0.001
 # Two clocks drift apart, and so the delay creeps. These shares of a frame's error in timing go to the delay and to its
 # rate, and less the more of the frame is unexplained.
-_TIMING_GAIN, _DRIFT_GAIN, _TIMING_CAUTION = 0.5, 0.05, 30
-# In samples for each frame: 500 parts in a million.
-_MAX_DRIFT = 0.08
+_TIMING_GAIN, _DRIFT_GAIN, _TIMING_CAUTION = 0.6, 0.12, 30
+# In samples for each step: 500 parts in a million.
+_MAX_DRIFT = 0.0005 * FRAME * _LEARNING_STRIDE
 # A spectrum times this is how its signal changes for each sample of further delay.
 _DELAYING = (-2j * np.pi * np.fft.rfftfreq(_FFT_SIZE)).astype(np.complex64)
 
@@ -38,7 +40,7 @@ class EchoPath:
 
     def __init__(self, reference: ReferenceSignal, delay: int, taps: Samples, drift: float = 0.0) -> None:
         self._reference, self._delay, self._taps, self._drift = reference, delay, taps, drift
-        self._response = np.fft.rfft(taps, _FFT_SIZE)
+        self._response, self._frames = np.fft.rfft(taps, _FFT_SIZE), 0
         self._uncertainty = np.full(len(self._response), _UNKNOWN * taps.dot(taps), np.float32)
         self._unexplained = np.zeros(len(self._response), np.float32)
 
@@ -85,19 +87,21 @@ class EchoPath:
         return self._played(end, FRAME)
 
     def estimate(self, heard: Samples, end: int) -> Samples:
-        """Return the echo in a frame, and then learn from that frame."""
-        if not (window := self._played(end, _FFT_SIZE)).any():
-            self._response *= np.exp(_DELAYING * self._drift)
-            return np.zeros(FRAME, np.float32)
-        played = np.fft.rfft(window)
-        spectrum = played * self._response
-        echo, slope = np.fft.irfft([spectrum, spectrum * _DELAYING])[:, -FRAME:]
-        error = heard - echo
+        """Return the echo in a frame, and then perhaps learn from that frame."""
+        window = self._played(end, _FFT_SIZE)
+        echo = filtered(window[-FRAME - _TAPS + 1 :], self._taps)
+        self._frames += 1
+        if self._frames % _LEARNING_STRIDE == 0:
+            played = np.fft.rfft(window)
+            self._follow_drift(played, heard - echo)
+            self._learn(played, heard - echo)
+        return echo
+
+    def _follow_drift(self, played: npt.NDArray[np.complexfloating], error: Samples) -> None:
+        slope = np.fft.irfft(played * self._response * _DELAYING)[-FRAME:]
         lateness = float(error.dot(slope) / (slope.dot(slope) + _TIMING_CAUTION * error.dot(error) + 1e-9))
         self._drift = min(max(self._drift + _DRIFT_GAIN * lateness, -_MAX_DRIFT), _MAX_DRIFT)
         self._response *= np.exp(_DELAYING * (self._drift + _TIMING_GAIN * lateness))
-        self._learn(played, error)
-        return np.asarray(echo, np.float32)
 
     def _learn(self, played: npt.NDArray[np.complexfloating], error_samples: Samples) -> None:
         padded = np.zeros(_FFT_SIZE, np.float32)
