@@ -1,6 +1,6 @@
 """One stream's echo canceller.
 
-WebRTC's AEC3 removes the echo, given our speech at the delay that `delay` has found. But AEC3 also removes much of a
+WebRTC's AEC3 removes the echo, given our speech at the delay that `search` has found. But AEC3 also removes much of a
 caller who speaks over that echo. So while the caller speaks, only the linear estimate of `path` is subtracted.
 A line without echo is passed on byte for byte, and so is any line while we are silent.
 """
@@ -16,27 +16,24 @@ from stayline.audio import Samples
 from stayline.audio.formats import G711_RATE, AudioFormat, convert
 from stayline_gateway.bridge.transport import Voice
 from stayline_gateway.transports.phone.carrier import ULAW
-from stayline_gateway.transports.phone.echo.delay import LONG_WINDOW, find_echoes
+from stayline_gateway.transports.phone.echo.delay import LONG_WINDOW
 from stayline_gateway.transports.phone.echo.levels import Levels
 from stayline_gateway.transports.phone.echo.path import FRAME, EchoPath, power
 from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, ReferenceSignal
+from stayline_gateway.transports.phone.echo.search import better_path
 
 _LINEAR = AudioFormat("pcm16", G711_RATE)
 # AEC3 would first double our rate. Told that the samples have that rate already, it does half the work.
 _AEC3_RATE = 2 * G711_RATE
 # A sound that the known echo does not explain waits for this many frames, in which it may prove to be a new echo.
 _HELD_FRAMES = 4
-# On a stream that goes on from another, the echo begins in mid-word and its delay changes soon, so a sound waits longer.
+# On a stream that goes on from another, the echo begins in mid-word and soon changes its delay. A sound waits longer.
 _RESUMED_HELD_FRAMES, _RESUMED_FRAMES = 12, 80
 # Once the caller has been heard, the quiet parts of their words pass too.
 _HANGOVER_FRAMES = 15
 # After this many searches in a row have found only the caller, the next so many are left out, unless the sound has
 # become so many times as strong.
 _FAILED_SEARCHES, _SKIPPED_SEARCHES, _STRONGER = 2, 2, 4.0
-# A path replaces the known one if it leaves less than this share of what that leaves: at a new delay, and at the same.
-_BETTER_IF_MOVED, _BETTER = 0.9, 0.5
-# A fit also explains a little of the caller's voice, by chance.
-_BETTER_IF_FITTED = 0.8
 # Frames of which a new path leaves less than this share were only echo.
 _ONLY_ECHO = 0.2
 # The share of an echo's power that a room may keep from one frame to the next.
@@ -149,7 +146,7 @@ class EchoCanceller:
         """The held frames are an echo by a new path, or else the caller's."""
         held = list(self._recent)[-self._held :]
         is_caller = self._has_other_sound(held)
-        if is_caller and self._is_search_due(held) and (path := self._better_path(held)):
+        if is_caller and self._is_search_due(held) and (path := self._search_in(held)):
             self._take_path(path, held)
             is_only_echo = _left_of(held) < _ONLY_ECHO * power(_heard_in(held))
             is_caller = not is_only_echo and self._has_other_sound(held)
@@ -178,27 +175,9 @@ class EchoCanceller:
         self._searched_power = _left_of(held)
         return True
 
-    def _better_path(self, held: list[_Frame]) -> EchoPath | None:
-        known, heard, latest, end = self._path, _heard_in(list(self._recent)), _heard_in(held), held[-1].end
-        paths = (
-            [known.fitted(heard, end)]
-            if known and len(self._recent) >= _HELD_FRAMES and _left_of(held) < power(latest) / 2
-            else []
-        )
-        for match in find_echoes(heard, end, self._reference):
-            matched = heard[-match.length :]
-            guess = _best(EchoPath.guesses(self._reference, match, known), matched, end)
-            fitted = guess.fitted(matched, end)
-            if match.is_clear or fitted.explains(matched, end):
-                is_better = power(fitted.residual(matched, end)) < _BETTER_IF_FITTED * power(
-                    guess.residual(matched, end)
-                )
-                paths.append(fitted if is_better else guess)
-        if not paths:
-            return None
-        best = _best(paths, latest, end)
-        share = _BETTER if known and best.is_near(known) else _BETTER_IF_MOVED
-        return best if power(best.residual(latest, end)) < share * _left_of(held) else None
+    def _search_in(self, held: list[_Frame]) -> EchoPath | None:
+        heard = _heard_in(list(self._recent))
+        return better_path(self._reference, self._path, heard, held[-1].end, len(held) * FRAME, _left_of(held))
 
     def _cleaned(self, frame: _Frame) -> Voice:
         self._levels.note(frame.left, frame.echo if frame.echo == frame.lingering_echo else 0.0)
@@ -217,10 +196,6 @@ class EchoCanceller:
         self._aec3 = self._aec3 or pywebrtc_audio.EchoCanceller(_AEC3_RATE)
         samples = min(self._aec3.process(frame.heard, path.cause(frame.end)), frame.residual, key=power)
         return samples * np.float32(min(self._levels.noise / (power(samples) + 1e-12), 1) ** 0.5)
-
-
-def _best(paths: list[EchoPath], heard: Samples, end: int) -> EchoPath:
-    return min(paths, key=lambda path: power(path.residual(heard, end)))
 
 
 def _heard_in(frames: list[_Frame]) -> Samples:

@@ -12,7 +12,7 @@ from stayline_gateway.transports.phone.echo.reference import MAX_DELAY, MAX_LATE
 _MIN_DELAY = -MAX_LATENESS
 # How much of the caller's latest audio is compared. The short stretch finds a new echo at once. The long one finds an
 # echo under the caller's own voice, or one that a codec has changed.
-_MIN_WINDOW, _SHORT_WINDOW, LONG_WINDOW = (G711_RATE * ms // 1000 for ms in (60, 80, 360))
+MIN_WINDOW, _SHORT_WINDOW, LONG_WINDOW = (G711_RATE * ms // 1000 for ms in (60, 80, 360))
 # The correlation over the short stretch that two different voices do not reach. It falls with the stretch's length.
 _CLEAR, _CLEAR_FALL = 0.7, 0.4
 # An echo that a line has spread over some milliseconds reaches only this share of that.
@@ -37,8 +37,7 @@ class Match(NamedTuple):
 
 def find_echoes(heard: Samples, end: int, reference: ReferenceSignal) -> list[Match]:
     """`heard` is the caller's audio up to the position `end`. Just after a change of delay, two delays match."""
-    played = reference.read(end - len(heard) - MAX_DELAY, end - _MIN_DELAY)
-    if len(heard) < _MIN_WINDOW or not played.any():
+    if not (played := reference.read(end - len(heard) - MAX_DELAY, end - _MIN_DELAY)).any():
         return []
     # Any two voices of one pitch are alike in their strongest harmonics. With a flat spectrum, only an echo is alike.
     whitening = whitening_filter(heard)

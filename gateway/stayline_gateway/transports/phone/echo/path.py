@@ -22,15 +22,15 @@ _PEAK_ERROR = 2
 _MAX_CHANGE, _CAUTION = 0.25, 3
 # A path explains a sound if it leaves less than this share of its power.
 _EXPLAINED = 0.4
-# Learning costs ten times as much as an estimate, so it takes one step in so many frames.
-_LEARNING_STRIDE = 3
+# Learning costs ten times as much as an estimate, so a path that is no longer young takes one step in so many frames.
+_YOUNG_FRAMES, _LEARNING_STRIDE = 24, 3
 # The share of the path's power that is unknown after a fit, and that may change in a step.
 _UNKNOWN, _CHANGE = 0.05, 0.001
 # Two clocks drift apart, and so the delay creeps. These shares of a frame's error in timing go to the delay and to its
 # rate, and less the more of the frame is unexplained.
 _TIMING_GAIN, _DRIFT_GAIN, _TIMING_CAUTION = 0.6, 0.12, 30
-# In samples for each step: 500 parts in a million.
-_MAX_DRIFT = 0.0005 * FRAME * _LEARNING_STRIDE
+# In samples for each frame: 500 parts in a million.
+_MAX_DRIFT = 0.0005 * FRAME
 # A spectrum times this is how its signal changes for each sample of further delay.
 _DELAYING = (-2j * np.pi * np.fft.rfftfreq(_FFT_SIZE)).astype(np.complex64)
 
@@ -91,17 +91,18 @@ class EchoPath:
         window = self._played(end, _FFT_SIZE)
         echo = filtered(window[-FRAME - _TAPS + 1 :], self._taps)
         self._frames += 1
-        if self._frames % _LEARNING_STRIDE == 0:
+        stride = 1 if self._frames <= _YOUNG_FRAMES else _LEARNING_STRIDE
+        if self._frames % stride == 0:
             played = np.fft.rfft(window)
-            self._follow_drift(played, heard - echo)
+            self._follow_drift(played, heard - echo, stride)
             self._learn(played, heard - echo)
         return echo
 
-    def _follow_drift(self, played: npt.NDArray[np.complexfloating], error: Samples) -> None:
+    def _follow_drift(self, played: npt.NDArray[np.complexfloating], error: Samples, frames: int) -> None:
         slope = np.fft.irfft(played * self._response * _DELAYING)[-FRAME:]
         lateness = float(error.dot(slope) / (slope.dot(slope) + _TIMING_CAUTION * error.dot(error) + 1e-9))
-        self._drift = min(max(self._drift + _DRIFT_GAIN * lateness, -_MAX_DRIFT), _MAX_DRIFT)
-        self._response *= np.exp(_DELAYING * (self._drift + _TIMING_GAIN * lateness))
+        self._drift = min(max(self._drift + _DRIFT_GAIN * lateness / frames, -_MAX_DRIFT), _MAX_DRIFT)
+        self._response *= np.exp(_DELAYING * (self._drift * frames + _TIMING_GAIN * lateness))
 
     def _learn(self, played: npt.NDArray[np.complexfloating], error_samples: Samples) -> None:
         padded = np.zeros(_FFT_SIZE, np.float32)
