@@ -55,7 +55,7 @@ ROOMS = {
     "quiet": ("kitchen", 60),
     "kitchen": ("kitchen", 10),
     "voices-15dB": ("voices", 15),
-    "voices-25dB": ("voices", 25),
+    "voices-20dB": ("voices", 20),
 }
 SETTINGS = {"none": {}, "phone": {"phone": Phone()}} | {
     name: {"noise_reduction": name} for name in ("far_field", "near_field")

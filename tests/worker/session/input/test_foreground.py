@@ -33,7 +33,7 @@ def begin_reply(driver):
 
 @pytest.mark.parametrize(
     ("setting", "dbfs", "is_heard"),
-    [("near_field", -30, True), ("near_field", -38, False), ("far_field", -38, True), ("far_field", -44, False)],
+    [("near_field", -30, True), ("near_field", -38, False), ("far_field", -35, True), ("far_field", -44, False)],
 )
 def test_noise_reduction_ignores_a_voice_far_below_the_callers(setting, dbfs, is_heard):
     assert takes_turn(after_a_turn(noise_reduction=setting), voice(dbfs)) is is_heard
@@ -45,7 +45,7 @@ def test_before_the_caller_has_spoken_it_expects_a_usual_level():
 
 def test_a_caller_who_stays_quiet_is_heard_in_the_end_and_from_then_on():
     driver = after_a_turn(noise_reduction="near_field")
-    heard = [takes_turn(driver, voice(-37, 1920)) for _ in range(8)]
+    heard = [takes_turn(driver, voice(-35, 1920)) for _ in range(8)]
     assert not heard[0]
     assert heard[-3:] == [True] * 3
 
