@@ -124,3 +124,9 @@ def test_download_takes_only_the_flags_that_name_its_files_and_ignores_the_varia
         assert "No such option" in CliRunner().invoke(main, ["download", "--device", "cpu"]).stderr
     assert result.stderr == ""
     assert [(each.asr_model, each.llm_model) for each in fetched] == [("openai/whisper-small", "mine")]
+
+
+@pytest.mark.parametrize("written", ["+1 (202) 555-0100, +44 20*", "+12025550100 +4420*", "001 202 555 0100,004420*,"])
+def test_numbers_to_dial_may_have_spaces_in_a_flag_and_in_a_variable(up, written):
+    for settings, _ in (up("--allow-dial", written), up(STAYLINE_ALLOW_DIAL=written)):
+        assert settings["allow_dial"] == ("+12025550100", "+4420*")

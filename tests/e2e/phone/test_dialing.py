@@ -258,7 +258,7 @@ async def test_a_carriers_refusal_is_passed_on_and_recorded(stack, api, order):
         ({"to": "911"}, 400, "invalid_value", "to"),
         ({"to": "+14155550100,,9"}, 400, "invalid_value", "to"),
         ({"to": "sip:+14155550100@example.com"}, 400, "invalid_value", "to"),
-        ({"to": None}, 400, "invalid_value", "to"),
+        ({"to": None}, 400, "invalid_type", "to"),
         ({"carrier": None}, 400, "missing_required_parameter", "carrier"),
         ({"carrier": "asterisk"}, 400, "invalid_value", "carrier"),
         ({"agent": "nobody"}, 404, "model_not_found", "model"),

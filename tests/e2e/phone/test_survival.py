@@ -46,7 +46,9 @@ async def holder(deployment):
 async def test_a_reply_goes_on_from_what_was_heard_through_each_kind_of_fault(deployment, ring, join, way):
     deployment.start_redis("--appendonly", "yes")
     deployment.start(gateways=0, workers=2, engine=SCRIPTED)
-    with balanced(deployment, *KEY_FLAGS, *PHONE_FLAGS, "--drain-delay", 0, gateways=4) as balancer:
+    with balanced(
+        deployment, *KEY_FLAGS, *PHONE_FLAGS, "--drain-delay", 0, "--drain-timeout", 0, gateways=4
+    ) as balancer:
         async with ring(way, balancer) as handset:
             api = Api(balancer)
             await eventually(lambda: holder(deployment), "a stream")

@@ -82,7 +82,9 @@ class CallRouter:
             async with asyncio.timeout(briefings.SPEECH_WAIT_S + 1):
                 call = PhoneCall.of_call(self.context.store, webhook.call_id)
                 logs.session_id.set(call.call_id)
-                return await actions.step_for_target(call, webhook)
+                if isinstance(step := await actions.step_for_target(call, webhook), Proceed):
+                    await sessions.release(self.context, call)
+                return step
         except (TimeoutError, StoreError):
             log.warning("The target of a transfer has answered, and Redis does not have the call")
             return EndCall()
@@ -98,6 +100,7 @@ class CallRouter:
             state = await actions.end(call, report.number, report.outcome)
         if webhook.status == "ended":
             await self._end(call, state, webhook)
+            await sessions.release(self.context, call)
             return EndCall()
         if state.status == "dialing" and webhook.status == "answered":
             state = await self._note_answer(call)

@@ -40,7 +40,8 @@ def mount(app: FastAPI, router: CallRouter, carriers: Sequence[Carrier]) -> None
 
 
 async def _answer(router: CallRouter, carrier: Carrier, http: Request) -> Response:
-    """A gateway that drains still answers, since that takes a moment, and an error would end the call."""
+    """A gateway that drains still answers, and waits for a call that rings, since an error would end the call."""
+    router.context.drain.track_current_task()
     try:
         webhook = await carrier.read_webhook(http)
     except (CallError, Refusal) as error:
@@ -69,6 +70,7 @@ async def _stream(router: CallRouter, carrier: Carrier, socket: WebSocket) -> No
         return
     except Disconnected:
         return
+    await transport.follow(phone_call)
     async with Background() as background:
         background.spawn(transport.play())
         request = ConnectRequest(

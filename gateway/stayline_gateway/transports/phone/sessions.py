@@ -57,6 +57,13 @@ async def end(context: GatewayContext, call: PhoneCall, end_reason: str) -> None
     await hang_up(context.store, None, call.call_id, EndReason(end_reason))
 
 
+async def release(context: GatewayContext, call: PhoneCall) -> None:
+    """Take a call out of its tenant's count. Its stream does that only if the call ends during it."""
+    with contextlib.suppress(SessionGoneError):
+        session = await identify(call.shard, call.call_id)
+        await context.new_quota().release_of(session.tenant, call.call_id, session.model)
+
+
 def _plain_number(party: str) -> str:
     """A caller can write its own SIP address, so only a number goes into a prompt or a briefing."""
     number = re.match(r"(?:sips?:|tel:)?(\+?[0-9]{2,20})(?:$|[@;])", party)

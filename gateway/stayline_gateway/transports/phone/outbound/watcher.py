@@ -13,7 +13,6 @@ from stayline.domain.errors import SessionGoneError, StoreError
 from stayline.runtime import logs
 from stayline.runtime.tasks import Background
 from stayline.store.calls import dials
-from stayline.store.calls.attachment import identify
 from stayline.store.calls.phone_calls import PhoneCall, PhoneCallState
 from stayline.store.redis.shards import Shard
 from stayline.store.tenants import reserve_call
@@ -39,9 +38,7 @@ async def end_unanswered(context: GatewayContext, call: PhoneCall, end_reason: D
     if await dials.settle(call, "ended"):
         log.info("A call that we have placed is not answered: %s", end_reason or "canceled")
         metrics.DIALS.labels(end_reason or "canceled").inc()
-    with contextlib.suppress(SessionGoneError):
-        session = await identify(call.shard, call.call_id)
-        await context.new_quota().release_of(session.tenant, call.call_id, session.model)
+    await sessions.release(context, call)
 
 
 class DialWatcher:
