@@ -9,7 +9,7 @@ import pytest
 from stayline_cli.chaos import tones
 from tests.e2e.phone.conftest import failed_transfers
 from tests.e2e.phone.test_ringing import flags_for
-from tests.support.calls import CALLS, receiver
+from tests.support.calls import CALLS, Api, receiver
 from tests.support.clients.phones import OUR_NUMBER, PHONE_FLAGS, incoming
 from tests.support.clients.sip import TRUNK_HOST, Asterisk, SipPhone
 from tests.support.processes import SCRIPTED, Deployment, free_port
@@ -113,6 +113,17 @@ async def test_after_a_refer_that_fails_the_call_goes_on(stack, api, phone, stat
     assert (record["end_reason"], record["phone"]["transferred_to"]) == ("caller_hung_up", None)
 
 
+async def test_a_refer_of_which_nothing_is_heard_is_given_up(deployment):
+    deployment.shorten(TRANSFER_RING_S=1).start(gateway_flags=PHONE_FLAGS)
+    api, pbx = Api(deployment.gateways[0]), deployment.add(Asterisk(deployment.folder, deployment.gateways[0]))
+    async with SipPhone(await asyncio.to_thread(pbx.ready)) as phone:
+        phone.refer_ends = None
+        assert await phone.ring().outcome() == 200
+        (call_id,) = await api.ids()
+        await api.json("POST", f"{CALLS}/{call_id}/refer", json={"target_uri": "tel:+12025550111"})
+        assert await failed_transfers(api, call_id) == ["no_answer"]
+
+
 async def test_a_caller_cannot_transfer_itself(stack, api, phone):
     await answered(stack, api, phone)
     phone._request("REFER", None, "Refer-To: <sip:0019005550100@127.0.0.1>")
@@ -127,7 +138,9 @@ async def test_a_hang_up_after_speech_is_a_bye_after_the_last_word(stack, api, p
     assert phone.handset.ear.skipped(range(10)) == []
 
 
-@pytest.mark.parametrize("who", [{"password": "wrong"}, {"password": ""}, {"user": "trunk"}, {"user": "anonymous"}])
+@pytest.mark.parametrize(
+    "who", [{"password": "wrong"}, {"password": ""}, {"user": "trunk"}, {"user": "anonymous"}, {"user": "outgoing"}]
+)
 async def test_a_stranger_cannot_call(stack, who):
     before = len(stack.hooks.posts)
     async with SipPhone(stack.pbx, **who) as phone:

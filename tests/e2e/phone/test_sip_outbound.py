@@ -8,7 +8,7 @@ from stayline_cli.chaos import tones
 from tests.e2e.phone.conftest import AGENT, DESK, GUARDED, SPEAKING, WARM_DIRECTORY, failed_transfers, transfer
 from tests.support.calls import KEY_FLAGS
 from tests.support.clients.phones import PHONE_FLAGS
-from tests.support.clients.sip import TRUNK_HOST, Asterisk, Trunk
+from tests.support.clients.sip import TRUNK_HOST, Asterisk, SipPhone, Trunk
 from tests.support.engines import BRIEFING
 from tests.support.processes import Deployment, free_port, http
 from tests.support.waiting import eventually
@@ -23,7 +23,9 @@ ORDER = {"to": PATIENT, "from": AGENT}
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
     with Deployment(folder := tmp_path_factory.mktemp("stack")) as deployment:
-        (folder / "phone.yaml").write_text(WARM_DIRECTORY)
+        deployment.night_port = free_port()
+        night = f'      night: {{to: "sip:night@127.0.0.1:{deployment.night_port}", warm: true}}\n'
+        (folder / "phone.yaml").write_text(WARM_DIRECTORY + night)
         deployment.api_url, deployment.trunk_port = f"http://127.0.0.1:{(api_port := free_port())}", free_port()
         flags = (*KEY_FLAGS, *PHONE_FLAGS, "--phone-file", folder / "phone.yaml", "--dial-timeout", 5)
         flags += ("--asterisk-api-url", deployment.api_url, "--allow-dial", PATIENT, "--max-dial-rate", 1000)
@@ -120,7 +122,8 @@ async def test_the_caller_hears_ringing_while_the_target_is_briefed_and_then_the
     await transfer(backend, name)
     await colleague.handset.until_word(BRIEFING[-1])
     assert f"<sip:{AGENT}@" in colleague.got("INVITE")["From"]
-    assert (patient.handset.played.strip(b"\xff\x7f") != b"", patient.handset.ear.frames) == (True, {})
+    assert len(patient.handset.played.strip(b"\xff\x7f")) > 4000
+    assert patient.handset.ear.frames == {}
     assert list(stack.pbx.folder.rglob("*.wav")) != []
     if name == "guarded":
         assert (await api.record(backend.session_id))["status"] == "live"
@@ -169,3 +172,12 @@ async def test_a_caller_who_hangs_up_during_the_briefing_was_not_transferred(api
     record = await api.ended(backend.session_id)
     assert (record["end_reason"], record["phone"]["transferred_to"]) == ("caller_hung_up", None)
     await colleague.request("BYE")
+
+
+async def test_a_sip_address_is_rung_directly(stack, api, trunk, calling):
+    _, backend = calling
+    async with SipPhone(stack.pbx, port=stack.night_port) as colleague:
+        await transfer(backend, "night")
+        assert (await api.ended(backend.session_id))["end_reason"] == "agent_transferred"
+        assert colleague.handset.ear.skipped(BRIEFING) == []
+    assert trunk.invitations == {}
