@@ -82,7 +82,7 @@ class Dispatcher:
                 self.detection.note_audio()
                 self.stream.note_input()
                 self.answerer.hear(self.turns.append_audio(command))
-                self._gaps.note_audio()
+                self._gaps.note_audio(is_timed=command.timing is not None)
                 self.keypad.note_audio()
             case commands.AppendText(text):
                 self.turns.append_text(text)
@@ -164,11 +164,10 @@ class Dispatcher:
     def _note_presence(self, presence: commands.Presence) -> None:
         data = self._data
         was_attached, data.state.attached = data.state.attached, presence.attached
-        if presence.paced:
-            self._gaps.note_connection()
         if data.recorder:
             data.recorder.note_presence(presence)
         if presence.gateway:
+            self._gaps.note_connection()
             playout.note_connection(data, paced=presence.paced)
         if presence.gateway or was_attached > presence.attached:
             data.record_events.append(

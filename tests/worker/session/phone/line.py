@@ -31,6 +31,11 @@ class PhoneLine(Driver):
 
     def connect(self):
         self.send(commands.Presence(True, gateway="gateway", paced=True), commands.ReportPlayout("playing"))
+        self._timing = commands.AudioTiming(self.now_ms, "gap")
+
+    def hear(self, pcm):
+        timing, self._timing = self._timing, None
+        return self.send(commands.AppendAudio(pcm, timing=timing))
 
     def lose_gateway(self, gap_ms):
         self.send(commands.Presence(False))

@@ -262,8 +262,10 @@ class TestAGapInTheCallersAudio:
         line.listen(8000)
         assert line.spoken == ["A long reply."]
 
-    def test_a_client_on_a_socket_sends_its_audio_again_and_loses_none(self):
+    @pytest.mark.parametrize("paced", [False, True])
+    def test_a_client_on_a_socket_sends_its_audio_again_and_loses_none(self, paced):
         driver = Driver()
+        driver.send(commands.Presence(True, gateway="one", paced=paced))
         driver.hear(noise(500))
-        driver.send(commands.Presence(False), commands.Presence(True, gateway="other"))
+        driver.send(commands.Presence(False), commands.Presence(True, gateway="other", paced=paced))
         assert only(driver.hear(noise(500) + silence(600)), events.TurnEnded).item.status == "completed"

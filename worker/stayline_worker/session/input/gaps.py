@@ -22,11 +22,12 @@ class InputGaps:
         self._last_audio_ms = data.now_ms
 
     def note_connection(self) -> None:
-        """Call it before the session knows of a new connection that is played to in real time."""
+        """A new connection has begun."""
         data, line, vad = self._data, self._line, self._data.config.detection
         was_planned, line.actions_at_connection = line.actions_at_connection != line.actions, line.actions
         line.are_keys_broken = bool(data.state.keys)
-        if was_planned or not (vad and data.state.playout and data.input_buffer.end):
+        was_lossy, line.is_lossy = line.is_lossy, False
+        if was_planned or not (vad and was_lossy):
             return
         is_long = data.now_ms - self._last_audio_ms >= _LONG_GAP_MS
         was_callers_turn = is_long and not heard.assistant_has_floor(data)
@@ -35,8 +36,10 @@ class InputGaps:
         if was_callers_turn and data.config.phone and not fillers.awaits_tool(data):
             line.ask_again_at = data.input_buffer.end + DICTATION_MS * SAMPLES_PER_MS
 
-    def note_audio(self) -> None:
+    def note_audio(self, *, is_timed: bool) -> None:
+        """Only the audio of a phone or a peer connection is timed. A socket's client can send its audio again."""
         data, line = self._data, self._line
+        line.is_lossy |= is_timed
         self._last_audio_ms = data.now_ms
         if not line.ask_again_at:
             return

@@ -120,6 +120,8 @@ class RecordingState(Struct, array_like=True):
 class LineState(Struct, omit_defaults=True):
     """What a call by phone or WebRTC has beyond one on a socket."""
 
+    # The present connection has carried audio which its sender would not send again.
+    is_lossy: bool = False
     # A turn that begins before this position may have lost audio. At the second, a silent caller is asked again.
     broken_before: int = 0
     ask_again_at: int = 0
