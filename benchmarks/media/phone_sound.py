@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import random
 import re
+import sys
 import time
 from collections.abc import Iterator
 from functools import cache
@@ -272,15 +273,21 @@ class Bench:
         return [name, setting, len(clips), over_reply, in_silence, heard_count, self._share(errors, clips), denoised]
 
 
+def shown(row: list[object]) -> list[object]:
+    """A row takes a minute, so each is shown when it is ready."""
+    print(*row, file=sys.stderr)
+    return row
+
+
 async def main(folder: Path, names: list[str], count: int, asr_model: str | None) -> None:
     engine = HearingEngine(EngineOptions(asr_model=asr_model, language="en"))
     await engine.start()
     bench = Bench(engine, folder, count)
     await bench.load_clips()
-    if rows := [await bench.line(name) for name in names if name in LINES]:
+    if rows := [shown(await bench.line(name)) for name in names if name in LINES]:
         columns = ["line", "false turns in 100", "answers heard", "word error %", "CPU", "CPU in double talk"]
         print(table(columns, *rows))
-    if rows := [await bench.room(name, setting) for name in names if name in ROOMS for setting in SETTINGS]:
+    if rows := [shown(await bench.room(name, setting)) for name in names if name in ROOMS for setting in SETTINGS]:
         counts = ["replies", "interrupted", "false turns after", "soft answers heard"]
         print(table(["room", "setting", *counts, "word error %", "if denoised"], *rows))
 

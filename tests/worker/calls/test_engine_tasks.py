@@ -2,6 +2,9 @@
 
 import asyncio
 
+import pytest
+
+from stayline import audio
 from stayline.domain import commands
 from stayline.store.calls.ownership import Input
 from stayline_worker.calls.engine_tasks import EngineTasks
@@ -44,6 +47,28 @@ async def test_a_cancelled_append_holds_nothing_up_and_its_late_answer_is_droppe
     await eventually(lambda: len(work._tasks) == len(work._running), "the cancelled task to be forgotten")
     assert driver.send() == []
     await work.close(ended=True)
+
+
+@pytest.mark.parametrize("piece_ms", [20, 4000])
+@pytest.mark.parametrize(("setting", "share"), [(None, pytest.approx(1)), ("far_field", pytest.approx(0.13, abs=0.1))])
+async def test_only_the_detector_hears_the_denoised_sound(setting, share, piece_ms):
+    driver, engine, scored, hiss = Driver(noise_reduction=setting), Echo(None), bytearray(), noise(4000)
+
+    class Detector:
+        async def score(self, pcm):
+            scored.extend(pcm)
+            return [1.0] * (len(pcm) // 1536)
+
+    engine.detector = Detector
+    work = EngineTasks(driver.session, engine, lambda: 0, lambda: None)
+    for piece in audio.split(hiss, piece_ms):
+        driver.session.receive(commands.AppendAudio(piece))
+        await work.score_audio()
+    assert len(scored) == len(hiss)
+    after, before = (audio.resample(audio.to_float(bytes(pcm[-24_000:])), 24_000, 8000) for pcm in (scored, hiss))
+    assert after.std() / before.std() == share
+    driver.send(commands.EndTurn())
+    assert driver.turn_audio == hiss
 
 
 def test_the_mailbox_counts_the_input_events_that_are_queued():

@@ -1,4 +1,4 @@
-"""The canceller on simulated lines, in virtual time. tests/e2e/real_models/test_phone_sound.py has real voices."""
+"""The canceller on simulated lines, in virtual time. tests/e2e/real_models/test_phone.py has real voices."""
 
 import numpy as np
 import pytest
