@@ -34,7 +34,7 @@ def fidelity_db(call, said):
     """How far below `said` all else is in what comes out, while the caller says it."""
     start = len(call.sent)
     call.say(said)
-    call.run(len(said) / G711_RATE + 0.2)
+    call.run(len(said) / G711_RATE + 0.4)
     return dbfs(said) - dbfs(call.heard[start : start + len(said)] - said)
 
 

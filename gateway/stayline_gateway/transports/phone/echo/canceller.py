@@ -27,14 +27,15 @@ _LINEAR = AudioFormat("pcm16", G711_RATE)
 _AEC3_RATE = 2 * G711_RATE
 # A sound that the known echo does not explain waits for this many frames, in which it may prove to be a new echo.
 _HELD_FRAMES = 4
-# On a stream that goes on from another, the echo begins in mid-word and soon changes its delay. A sound waits longer.
-_RESUMED_HELD_FRAMES, _RESUMED_FRAMES = 12, 80
+# The delay is in doubt for so many frames after our speech has begun, and a sound may then wait longer. It does so if
+# the stream goes on from another, in mid-echo, or if so many frames of the caller's have passed and begun their turn.
+_DOUBT_FRAMES, _MAX_HELD_FRAMES, _TURN_FRAMES = 80, 12, 10
 # Once the caller has been heard, the quiet parts of their words pass too.
 _HANGOVER_FRAMES = 15
 # After this many searches in a row have found only the caller, the next so many are left out, unless the sound has
 # become so many times as strong.
 _FAILED_SEARCHES, _SKIPPED_SEARCHES, _STRONGER = 2, 2, 4.0
-# Frames of which a new path leaves less than this share were only echo.
+# Frames of which a new path leaves less than this share were only echo, unless the caller is in mid-turn.
 _ONLY_ECHO = 0.2
 # The share of an echo's power that a room may keep from one frame to the next.
 _REVERBERATION = 0.7
@@ -67,8 +68,9 @@ class EchoCanceller:
         # The latest frames, of which the last `_held` have not been passed on.
         self._recent, self._held = deque[_Frame](maxlen=LONG_WINDOW // FRAME), 0
         self._played = 0
-        # Frames that are left of each of these stretches.
-        self._hangover = self._resumed = 0
+        # Frames that are left of the hangover and of the doubt, and those that the caller has been speaking for.
+        self._hangover = self._doubt = self._spoken = 0
+        self._is_resuming = False
         # How often in a row the held frames were the caller's, and their power at the last search.
         self._caller_blocks, self._searched_power = 0, 0.0
 
@@ -77,13 +79,15 @@ class EchoCanceller:
         return self._path is not None or self._played < _PLAYED_TO_TELL
 
     def note_played(self, ulaw: bytes, at: float) -> None:
+        if self.may_have_echo and not self._reference.follows_on(at):
+            self._doubt = _DOUBT_FRAMES
         self._played += len(ulaw)
         self._reference.add(_decoded(ulaw), at)
 
     def note_played_before(self, ulaw: bytes, now: float) -> None:
         """`ulaw` is the end of what the call's last stream has played."""
         self.note_played(ulaw, now - len(ulaw) / G711_RATE)
-        self._resumed = _RESUMED_FRAMES
+        self._is_resuming = True
 
     def note_cleared(self, now: float) -> None:
         self._reference.cut(now + _CLEAR_S)
@@ -127,7 +131,7 @@ class EchoCanceller:
         self._recent.append(frame)
         if self._held or self._levels.is_other_sound(frame.left, frame.lingering_echo):
             self._held += 1
-            may_wait = self._resumed > 0 and self._held < _RESUMED_HELD_FRAMES
+            may_wait = self._doubt > 0 and (self._is_resuming or self._spoken >= _TURN_FRAMES)
             return [] if self._held % _HELD_FRAMES else self._release(may_wait=may_wait)
         self._caller_blocks = 0
         return [self._cleaned(frame)]
@@ -146,18 +150,18 @@ class EchoCanceller:
         """The held frames are an echo by a new path, or else the caller's."""
         held = list(self._recent)[-self._held :]
         is_caller = self._has_other_sound(held)
-        if is_caller and self._is_search_due(held) and (path := self._search_in(held)):
+        if is_caller and (may_wait or self._is_search_due(held)) and (path := self._search_in(held)):
             self._take_path(path, held)
-            is_only_echo = _left_of(held) < _ONLY_ECHO * power(_heard_in(held))
+            is_only_echo = self._spoken < _TURN_FRAMES and _left_of(held) < _ONLY_ECHO * power(_heard_in(held))
             is_caller = not is_only_echo and self._has_other_sound(held)
             if is_only_echo:
                 self._hangover = 0
-        if is_caller and may_wait:
-            return []
-        self._held, self._caller_blocks = 0, self._caller_blocks + 1 if is_caller else 0
-        if is_caller:
-            self._hangover = len(held) + _HANGOVER_FRAMES
-        return [self._cleaned(frame) for frame in held]
+        self._held = min(len(held), _MAX_HELD_FRAMES - _HELD_FRAMES) if is_caller and may_wait else 0
+        released = held[: len(held) - self._held]
+        self._caller_blocks = self._caller_blocks + 1 if is_caller else 0
+        if is_caller and released:
+            self._hangover = len(released) + _HANGOVER_FRAMES
+        return [self._cleaned(frame) for frame in released]
 
     def _take_path(self, path: EchoPath, held: list[_Frame]) -> None:
         self._path, lingering_echo = path, 0.0
@@ -182,7 +186,9 @@ class EchoCanceller:
     def _cleaned(self, frame: _Frame) -> Voice:
         self._levels.note(frame.left, frame.echo if frame.echo == frame.lingering_echo else 0.0)
         is_in_speech, self._hangover = self._hangover > 0, max(self._hangover - 1, 0)
-        self._resumed = max(self._resumed - 1, 0)
+        self._spoken = self._spoken + self._has_other_sound([frame]) if is_in_speech else 0
+        self._doubt = max(self._doubt - 1, 0)
+        self._is_resuming = self._is_resuming and self._doubt > 0
         if self._path is None or not self._levels.is_audible(frame.lingering_echo):
             return frame.voice
         if is_in_speech and self._levels.may_be_other_sound(frame.left, frame.lingering_echo):

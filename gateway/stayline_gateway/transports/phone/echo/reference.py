@@ -64,10 +64,13 @@ class ReferenceSignal:
         self._late.clear()
         return placed
 
+    def follows_on(self, at: float) -> bool:
+        """Whether speech that begins at that time comes right after what was added before."""
+        return at < self._plays_until + 0.001
+
     def add(self, samples: Samples, at: float) -> None:
         """The carrier will begin to play `samples` at that time of our clock."""
-        follows_on = at < self._plays_until + 0.001
-        pause = 0 if follows_on else max(self._position_at(at) - self.end, 0)
+        pause = 0 if self.follows_on(at) else max(self._position_at(at) - self.end, 0)
         silence = np.zeros(min(pause, _KEPT), np.float32)
         self._samples = np.concatenate([self._samples, silence, samples])[-_KEPT:]
         self.end += pause + len(samples)
