@@ -73,7 +73,7 @@ class TestOnAPhone:
         assert not takes_turn(begin_reply(after_a_turn(phone=Phone())), voice(-44))
 
     def test_the_caller_does_even_softly(self):
-        assert takes_turn(begin_reply(after_a_turn(-10, phone=Phone())), voice(-36))
+        assert takes_turn(begin_reply(after_a_turn(-10, phone=Phone())), voice(-33))
 
     def test_a_faint_caller_interrupts_the_greeting(self):
         assert takes_turn(begin_reply(Driver(phone=Phone())), voice(-50))

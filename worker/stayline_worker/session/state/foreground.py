@@ -15,13 +15,13 @@ from stayline_worker.engine import FRAME_SAMPLES
 
 _FRAMES_PER_S = audio.SAMPLE_RATE / FRAME_SAMPLES
 # How far below the caller's loudest syllables a voice is faint. A caller's distance from a far microphone varies more.
-_MARGINS_DB = {"near_field": 12.0, "far_field": 17.0, None: 17.0}
+_MARGINS_DB = {"near_field": 12.0, "far_field": 16.0, None: 14.0}
 # Levels are those of a frame, in dBFS. A caller counts as no louder than the first, so that shouting shuts nobody out.
 # The second stands for a caller who has not spoken yet, under `noise_reduction`.
 _MAX_DB, _USUAL_DB = -20.0, -24.0
 # The caller's level rises by this share of the way to a louder frame. It falls by so many dB for each second of their
 # speech, and more slowly while nobody has the floor, so that a caller who has moved away is heard in the end.
-_RISE, _SPEECH_FALL_DB, _IDLE_FALL_DB = 0.3, 1.5, 0.25
+_RISE, _SPEECH_FALL_DB, _IDLE_FALL_DB = 0.3, 0.75, 0.25
 # So many loud frames in a row are a syllable, and no clatter. The frames after one pass, however faint they are.
 _SYLLABLE_FRAMES, _HANGOVER_FRAMES = 2, 12
 # So many faint frames over the assistant's speech are a voice in the background. Each is forgotten in so many frames.
