@@ -66,6 +66,11 @@ async def place(stack, api, order, **options):
     return call_id, stack.apis.to(order["to"])[-1]
 
 
+def let_ring(stack, call_id, seconds):
+    """As if the call had been placed so much earlier."""
+    stack.redis.client.hincrby(f"sl:{{0}}:{call_id}:line", "rings_until", -1000 * seconds)
+
+
 async def ended_hook(stack, call_id):
     found = await eventually(lambda: [body for _, body in stack.hooks.posts if call_id.encode() in body])
     return orjson.loads(found[0])
@@ -160,6 +165,7 @@ async def test_a_call_that_never_streams_has_a_record_and_a_webhook(
 
 async def test_a_hang_up_stops_the_ringing_and_an_answer_that_crosses_it_is_hung_up(stack, api, order, pick_up):
     call_id, placed = await place(stack, api, order)
+    assert await api.refusal("POST", f"{CALLS}/{call_id}/reject", json={}) == (409, "call_not_ringing")
     await api.hang_up(call_id)
     await eventually(lambda: placed.status == "canceled")
     assert (await pick_up(placed).last_verb()).tag == "Hangup"
@@ -170,6 +176,7 @@ async def test_a_hang_up_stops_the_ringing_and_an_answer_that_crosses_it_is_hung
 async def test_the_carrier_is_asked_if_its_callback_is_lost(stack, api, order):
     call_id, placed = await place(stack, api, order)
     placed.status = "busy"
+    let_ring(stack, call_id, 7)
     assert (await api.ended(call_id))["end_reason"] == "busy"
 
 
@@ -230,6 +237,20 @@ async def test_a_gateway_that_dies_while_it_asks_the_carrier_leaves_one_call(sta
     call_id, placed = await place(stack, api, order, headers=key)
     assert await pick_up(placed).answered() == call_id
     assert len(stack.apis.to(order["to"])) == 1
+
+
+async def test_a_call_of_which_nothing_is_ever_heard_ends_as_failed(stack, api, order):
+    stack.apis.on_order = lambda call: (None, None)
+    call_id, _ = await place(stack, api, order)
+    let_ring(stack, call_id, 35)
+    assert (await api.ended(call_id))["end_reason"] == "dial_failed"
+
+
+async def test_a_call_that_its_carrier_rings_for_too_long_is_hung_up(stack, api, order):
+    call_id, placed = await place(stack, api, order)
+    let_ring(stack, call_id, 35)
+    assert (await api.ended(call_id))["end_reason"] == "no_answer"
+    assert placed.status == "canceled"
 
 
 async def test_a_carriers_refusal_is_passed_on_and_recorded(stack, api, order):

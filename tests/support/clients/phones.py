@@ -186,7 +186,9 @@ class Telnyx(Twilio):
         del self.form["Direction"]
 
     async def _dial(self, dial):
-        return {name: value for name, value in (await super()._dial(dial)).items() if name != "DialBridged"}
+        """Its documents give the request afterwards the statuses of a call that has ended, and no `DialBridged`."""
+        status = (await super()._dial(dial)).get("DialCallStatus")
+        return {"DialCallStatus": status, "CallStatus": status} if status else {}
 
     async def send(self, event, **fields):
         chunk = int(fields["media"]["chunk"]) if event == "media" else 0

@@ -86,7 +86,7 @@ async def _accept(
 
 async def _reject(ringing: Ringing, body: Json, phone_call: PhoneCall, _: PhoneCallState) -> None:
     sip_status = validate(body, _Reject).status_code or 603
-    if (await ringing.stop(phone_call, "rejected", sip_status)).status == "answered":
+    if (await ringing.stop(phone_call, "rejected", sip_status)).status != "ended":
         raise CallError(_NOT_RINGING)
 
 

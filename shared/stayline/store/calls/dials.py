@@ -8,7 +8,7 @@ from stayline.store.redis.keys import new_call_id
 from stayline.store.redis.shards import Shard, Store
 
 # How long a request's key names its call.
-KEY_TTL_S = 24 * 3600
+_KEY_TTL_MS = 24 * 3600 * 1000
 # A call that nobody has placed by then has lost its gateway, and its request was not repeated.
 _PLACE_WITHIN_MS = 15_000
 
@@ -26,15 +26,16 @@ async def find(store: Store, key: str, *, tenant: str, carrier: str, request: st
         carrier=carrier,
         request=request,
         ticket=new_ticket(),
-        key_ttl_ms=KEY_TTL_S * 1000,
         place_within_ms=_PLACE_WITHIN_MS,
     )
     return PhoneCall(shard, reply.result(dict[str, str])["call_id"])
 
 
-async def claim(call: PhoneCall, ring_s: float) -> bool:
+async def claim(call: PhoneCall, key: str, ring_s: float) -> bool:
     """Whether it is for us to ask the carrier for the call. That is so only once."""
-    reply = await call.execute("claim_dial", placer=(placer := secrets.token_hex(8)), ring_ms=int(ring_s * 1000))
+    keys = {"dial_request": call.shard.keys.dial_request(key), "phone_call": call.shard.keys.phone_call(call.call_id)}
+    placer, times = secrets.token_hex(8), {"ring_ms": int(ring_s * 1000), "key_ttl_ms": _KEY_TTL_MS}
+    reply = await call.shard.execute("claim_dial", keys, call_id=call.call_id, placer=placer, **times)
     return reply.result(PhoneCallState).placer == placer
 
 

@@ -1,24 +1,30 @@
 -- The phone calls that we place, until they are answered. See calls/dials.py.
 
+-- Until a call is claimed, its key and the call last only so long, so that requests which are refused leave nothing.
+local UNCLAIMED_KEY_MS, UNCLAIMED_DIAL_MS = 60000, 120000
+
 -- A request's call is the one that its key names, unless that is the one which it `args.replaces`.
 function ops.find_dial(keys, args)
   local call_id = redis.call('GET', keys.dial_request)
   if call_id and call_id ~= args.replaces then return { call_id = call_id } end
-  redis.call('SET', keys.dial_request, args.call_id, 'PXAT', now + args.key_ttl_ms)
+  redis.call('SET', keys.dial_request, args.call_id, 'PXAT', now + UNCLAIMED_KEY_MS)
   update(keys.phone_call, {}, {
     tenant = args.tenant, status = 'dialing', carrier = args.carrier, request = args.request, ticket = args.ticket,
     rings_until = now + args.place_within_ms,
   })
   redis.call('ZADD', keys.dialing, now, args.call_id)
-  expire_together({ keys.phone_call, keys.dialing }, SHARED_TTL_MS)
+  expire(keys.phone_call, UNCLAIMED_DIAL_MS)
+  expire(keys.dialing, SHARED_TTL_MS)
   return { call_id = args.call_id }
 end
 
 -- Only the first `args.placer` may ask the carrier for the call.
 function ops.claim_dial(keys, args)
   local call = open_phone_call(keys)
-  if call.status == 'dialing' and call.placer == '' then
+  if call.status == 'dialing' and call.placer == '' and redis.call('GET', keys.dial_request) == args.call_id then
     update(keys.phone_call, call, { placer = args.placer, rings_until = now + args.ring_ms })
+    expire(keys.dial_request, args.key_ttl_ms)
+    expire(keys.phone_call, SHARED_TTL_MS)
   end
   return call
 end

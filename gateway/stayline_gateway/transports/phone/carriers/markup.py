@@ -97,8 +97,8 @@ class MarkupCarrier(abc.ABC):
     # Any response but a `<Reject>` answers the call, and begins its bill. Twilio waits for 15 s.
     max_ring_s: float | None = 13.0
     _STREAM_ATTRIBUTES: ClassVar[dict[str, str]] = {}
-    # Whether a `CallStatus` of "in-progress" means that the call has been answered.
-    _TELLS_OF_ANSWER: ClassVar[bool] = True
+    # Whether `CallStatus` is "in-progress" only once the call has been answered, and is never a `<Dial>`'s target's.
+    _STATUS_IS_EXACT: ClassVar[bool] = True
 
     def __init__(self, public_url: str) -> None:
         self._public_url, self._url = public_url, f"{public_url}/v1/phone/{self.name}"
@@ -144,14 +144,15 @@ class MarkupCarrier(abc.ABC):
     def _status_of(
         self, form: _CallForm, query: CallQuery, is_outbound: bool
     ) -> Literal["ringing", "answered", "ended", "notice"]:
-        if form.call_status in _ENDED:
+        may_be_targets = query.is_dial and form.dial_call_status in ("", form.call_status)
+        if form.call_status in _ENDED and (self._STATUS_IS_EXACT or not may_be_targets):
             return "ended"
         if query.up or (query.call and not query.notice):
             return "answered"
         rings_elsewhere = form.call_status in ("queued", "initiated") or (is_outbound and form.call_status == "ringing")
         if query.notice or form.callback_source or rings_elsewhere or (form.answered_by and not form.call_status):
             return "notice"
-        is_answered = is_outbound or (self._TELLS_OF_ANSWER and form.call_status == "in-progress")
+        is_answered = is_outbound or (self._STATUS_IS_EXACT and form.call_status == "in-progress")
         return "answered" if is_answered else "ringing"
 
     def respond(self, step: NextStep, webhook: CarrierWebhook | TargetWebhook, http: Request) -> Response:
@@ -236,6 +237,8 @@ def _answerer_of(answered_by: str) -> ReportAnswerer | None:
 
 
 def _outcome_of(form: _CallForm, query: CallQuery) -> ActionOutcome:
+    if not query.is_dial:
+        return query.outcome
     match form.dial_call_status:
         case "busy":
             return "busy"
@@ -243,8 +246,6 @@ def _outcome_of(form: _CallForm, query: CallQuery) -> ActionOutcome:
             return "no_answer"
         case "completed" | "answered":
             return "no_answer" if form.dial_bridged.lower() == "false" else query.outcome
-        case "" if not query.is_dial:
-            return query.outcome
     return "failed"
 
 

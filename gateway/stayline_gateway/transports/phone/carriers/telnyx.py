@@ -34,8 +34,9 @@ class Telnyx(MarkupCarrier):
         "bidirectionalCodec": "PCMU",
         "enableReconnect": "false",
     }
-    # Its very first request says "in-progress", while the call can still be rejected.
-    _TELLS_OF_ANSWER = False
+    # Its very first request says "in-progress", while the call can still be rejected. And it documents the request
+    # after a `<Dial>` as that of a call which has ended.
+    _STATUS_IS_EXACT = False
 
     def __init__(self, public_url: str, public_keys: Sequence[str]) -> None:
         super().__init__(public_url)

@@ -55,17 +55,16 @@ class Dialer:
     async def _dial(self, request: ApiRequest) -> Json:
         asked = read_request(request, self._owners, self._apis, self._settings.allow_dial)
         self._context.drain.raise_if_started()
-        while not (state := await (call := await self._find(asked)).read()).placer:
+        while True:
+            call = await self._find(asked)
             logs.session_id.set(call.call_id)
-            await self._prepare(call, asked)
-            if await dials.claim(call, self._settings.dial_timeout):
-                # The task outlasts this request, since its end must be noted whatever becomes of the client.
-                self._placing.add(placing := asyncio.create_task(self._place(call, asked)))
-                placing.add_done_callback(self._placing.discard)
-                await asyncio.wait([placing], timeout=_CARRIER_WAIT_S)
+            if not (await call.read()).placer:
+                await self._try_to_place(call, asked)
             if (state := await call.read()).placer:
                 break
-            await self._uncount(call, asked)  # A repeat has failed to open the session, and has given the call up.
+            # A repeat of this request has failed to open the session, and has given the call up.
+            await sessions.end(self._context, call, "dial_failed")
+            await self._uncount(call, asked)
         if state.failure:
             raise CallError(Problem("dial_failed", f"{state.failure}. The record is {call.call_id}.", "server_error"))
         if (summary := await self._repository.summary(request.tenant, call.call_id)) is None:
@@ -78,7 +77,7 @@ class Dialer:
         while True:
             call = await dials.find(
                 self._context.store,
-                asked.key or asked.digest,
+                asked.name,
                 tenant=tenant,
                 carrier=asked.parties.carrier,
                 request=asked.digest,
@@ -95,6 +94,14 @@ class Dialer:
                 if asked.key:
                     raise CallError(_DELETED) from None
             replaces = call.call_id
+
+    async def _try_to_place(self, call: PhoneCall, asked: DialRequest) -> None:
+        await self._prepare(call, asked)
+        if await dials.claim(call, asked.name, self._settings.dial_timeout):
+            # The task outlasts this request, since its end must be noted whatever becomes of the client.
+            self._placing.add(placing := asyncio.create_task(self._place(call, asked)))
+            placing.add_done_callback(self._placing.discard)
+            await asyncio.wait([placing], timeout=_CARRIER_WAIT_S)
 
     async def _prepare(self, call: PhoneCall, asked: DialRequest) -> None:
         """All that can refuse a call does so before a phone rings, and leaves the request's key free."""

@@ -43,6 +43,11 @@ class DialRequest:
     # The digest of its tenant and its `Idempotency-Key`. Empty if it has none.
     key: str
 
+    @property
+    def name(self) -> str:
+        """What its repeats are known by."""
+        return self.key or self.digest
+
 
 def read_request(
     request: ApiRequest, owners: NumberOwners, carriers: Collection[str], operators_numbers: Collection[str]
