@@ -19,7 +19,7 @@ import numpy as np
 from stayline.runtime.tasks import Background
 from stayline_cli.caller.microphone import Pace
 from stayline_cli.chaos import tones
-from tests.support.calls import Api, Sideband
+from tests.support.calls import Api, Sideband, bearer
 from tests.support.clients.phones import PHONE_FLAGS, Handset
 from tests.support.clients.sip import Asterisk, SipPhone
 from tests.support.clients.wire import AUDIO_DELTA, Wire, append
@@ -55,7 +55,7 @@ async def first_audio(pbx: Asterisk, balancer: Balancer, turns: int, found: Foun
             await wire.send(append(microphone.next_frame()))
             await pace.next_frame()
 
-    wire, microphone = await Wire().open(balancer.url, SETTINGS), Handset()
+    wire, microphone = await Wire().open(balancer.url, SETTINGS, headers=bearer()), Handset()
     async with SipPhone(pbx) as phone, Background() as background:
         background.spawn(stream())
         await phone.ring().outcome()
