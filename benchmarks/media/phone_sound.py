@@ -298,4 +298,4 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=[*LINES, *ROOMS], help=", ".join([*LINES, *ROOMS]))
     parser.add_argument("--count", type=int, default=80, help="how many orders, with half as many phone numbers")
     parser.add_argument("--asr-model")
-    asyncio.run(main(**vars(parser.parse_args())))
+    asyncio.run(main(**vars(parser.parse_intermixed_args())))

@@ -12,7 +12,7 @@ _NOISE_PEAK = 4.0
 # since the caller may speak in the others. G.711 itself leaves the least.
 _MIN_FRAMES, _LEAK_FRAMES, _LEAK_RANK, _MIN_LEAK = 4, 200, 0.25, 3e-4
 # A sound is the caller's from so many times the leak, and surely from this share of the echo: to begin, and to go on.
-_TO_BEGIN, _TO_GO_ON = (30.0, 0.4), (5.0, 0.03)
+_TO_BEGIN, _TO_GO_ON = (30.0, 0.4), (2.0, 0.01)
 
 
 class Levels:

@@ -25,7 +25,7 @@ _EXPLAINED = 0.4
 # Learning costs ten times as much as an estimate, so a path that is no longer young takes one step in so many frames.
 _YOUNG_FRAMES, _LEARNING_STRIDE = 24, 3
 # The share of the path's power that is unknown after a fit, and that may change in a step.
-_UNKNOWN, _CHANGE = 0.05, 0.001
+_UNKNOWN, _CHANGE = 0.01, 0.0003
 # Two clocks drift apart, and so the delay creeps. These shares of a frame's error in timing go to the delay and to its
 # rate, and less the more of the frame is unexplained.
 _TIMING_GAIN, _DRIFT_GAIN, _TIMING_CAUTION = 0.6, 0.12, 30
