@@ -56,7 +56,7 @@ def summarize(call_id: str, header: RecordHeader) -> Json:
 def _phone(header: RecordHeader) -> Json:
     ended_by = end_reasons.about(end_reason_of(header)).ended_by if header.ended else None
     phone = {**orjson.loads(header.phone), "ended_by": ended_by, "transferred_to": header.transfer_to or None}
-    if phone["direction"] == "outbound":
+    if phone.get("direction") == "outbound":
         phone["carrier_call_id"] = header.carrier_call_id or phone["carrier_call_id"] or None
         phone |= {"dial_status": _dial_status(header), "answered_by": header.answered_by or None}
     return phone
