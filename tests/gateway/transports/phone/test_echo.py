@@ -61,6 +61,16 @@ def test_nor_does_an_echo_that_the_line_has_changed(echo):
     assert loudest(call.heard) < SPEECH_DBFS
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_nor_does_that_of_a_pure_tone_on_a_noisy_line(seed):
+    call = VirtualCall(Echo(-20, 0.2, noise_dbfs=-48), jitter_s=0.03, seed=seed)
+    for pause_s in (1.0, 0.6, 2.5):
+        call.play(0.5 * np.sin(2 * np.pi * 1000 * np.arange(2400) / G711_RATE))
+        call.run(0.3 + pause_s)
+    # A tone matches itself at many delays, so its first frame may pass. A turn needs five.
+    assert sum(dbfs(frame) > -40 for frame in call.heard.reshape(-1, FRAME_BYTES)) <= 1
+
+
 @pytest.mark.parametrize("has_timestamps", [True, False])
 class TestEvents:
     @pytest.fixture

@@ -15,6 +15,8 @@ _MIN_DELAY = -MAX_LATENESS
 MIN_WINDOW, _SHORT_WINDOW, LONG_WINDOW = (G711_RATE * ms // 1000 for ms in (60, 80, 360))
 # The correlation over the short stretch that two different voices do not reach. It falls with the stretch's length.
 _CLEAR, _CLEAR_FALL = 0.7, 0.4
+# Whitening leaves less than this share of a steady tone, and that is noise. So a tone is also compared as it is.
+_TONE_SHARE, _CLEAR_TONE, _CLEAR_TONE_FALL = 0.1, 0.97, 0.02
 # An echo that a line has spread over some milliseconds reaches only this share of that.
 _FAINT = 0.45
 # No line returns more than this share of our amplitude. A match above it is a caller who sounds like us.
@@ -41,7 +43,15 @@ def find_echoes(heard: Samples, end: int, reference: ReferenceSignal) -> list[Ma
         return []
     # Any two voices of one pitch are alike in their strongest harmonics. With a flat spectrum, only an echo is alike.
     whitening = whitening_filter(heard)
-    heard, played = filtered(heard, whitening), filtered(played, whitening)
+    flat = filtered(heard, whitening)
+    found = _matches(flat, filtered(played, whitening), _CLEAR, _CLEAR_FALL)
+    if flat.dot(flat) < _TONE_SHARE * heard.dot(heard) and not any(match.is_clear for match in found):
+        plain = _matches(heard[_WHITENING_ORDER:], played[_WHITENING_ORDER:], _CLEAR_TONE, _CLEAR_TONE_FALL)
+        found += [match for match in plain if match.is_clear]
+    return found
+
+
+def _matches(heard: Samples, played: Samples, clear: float, fall: float) -> list[Match]:
     spectrum, energies = np.fft.rfft(played, _FFT_SIZE), np.cumsum(np.square(played), dtype=np.float64)
     count, found = MAX_DELAY - _MIN_DELAY, list[Match]()
     for length in sorted({min(_SHORT_WINDOW, len(heard)), len(heard)}):
@@ -52,7 +62,7 @@ def find_echoes(heard: Samples, end: int, reference: ReferenceSignal) -> list[Ma
         explained = np.where(np.abs(gains) < _MAX_GAIN, gains * products, 0)
         peak = int(explained.argmax())
         correlation = float(np.sqrt(explained[peak] / (window.dot(window) + 1e-12)))
-        if (margin := correlation / (_CLEAR * (_SHORT_WINDOW / length) ** _CLEAR_FALL)) > _FAINT:
+        if (margin := correlation / (clear * (_SHORT_WINDOW / length) ** fall)) > _FAINT:
             found.append(Match(MAX_DELAY - 1 - peak, float(gains[peak]), length + _WHITENING_ORDER, margin >= 1))
     return found
 
