@@ -16,12 +16,12 @@ from stayline.agents.definition import AgentDefinition, AgentWarning
 from stayline.agents.names import AgentId
 from stayline.agents.reader import AgentFile
 from stayline.agents.testing import AgentOutline, AgentTest
-from stayline.domain import tool_rights
 from stayline.domain.agents import ToolCredentials
 from stayline.domain.config import ConfigPatch, SemanticVad, Team
 from stayline.domain.errors import CallError, Problem, Refusal
 from stayline.domain.limits import MAX_TEAM_AGENTS
-from stayline.domain.locking import only_formats
+from stayline.domain.rights import tool_rights
+from stayline.domain.rights.locking import only_formats
 from stayline.runtime.cipher import Cipher
 from stayline.store.agents import keep_knowledge
 from stayline.store.redis.shards import Store

@@ -10,7 +10,7 @@ from stayline.agents.variables import PHONE_VARIABLES, check_limits, filled, fil
 from stayline.domain.agents import Agent, Fallback
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Refusal
-from stayline.domain.locking import without_formats
+from stayline.domain.rights.locking import without_formats
 from stayline.domain.validation import did_you_mean, shorten
 
 

@@ -12,7 +12,7 @@ from stayline.agents.urls import ToolUrl
 from stayline.domain.agents import SECRET_REFERENCE, HttpEndpoint, ToolCredentials
 from stayline.domain.config import ConfigPatch
 from stayline.domain.errors import Problem, Refusal, StartupError
-from stayline.domain.tool_rights import check_labels
+from stayline.domain.rights.tool_rights import check_labels
 from stayline.domain.validation import did_you_mean, printable, shorten
 from stayline_gateway.auth.tenant import Tenant, fault_of_secret, signing_keys_of
 

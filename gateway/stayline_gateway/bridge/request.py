@@ -9,12 +9,12 @@ import msgspec
 from stayline.agents.names import names_an_agent
 from stayline.dialects import SIDEBAND, Dialect
 from stayline.dialects.base import Opening
-from stayline.domain import tool_rights
 from stayline.domain.config import ConfigPatch, ToolRights
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import MAX_ID_CHARS
-from stayline.domain.locking import only_formats
 from stayline.domain.names import is_stock
+from stayline.domain.rights import tool_rights
+from stayline.domain.rights.locking import only_formats
 from stayline.domain.validation import Json
 from stayline.store.calls.attachment import Receipt
 from stayline_gateway.auth.access import Grant

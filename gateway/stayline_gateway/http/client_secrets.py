@@ -18,8 +18,8 @@ from stayline.dialects.base import patch_of
 from stayline.domain.config import Config
 from stayline.domain.errors import CallError, Refusal
 from stayline.domain.limits import MAX_SECRET_USES
-from stayline.domain.locking import masked
-from stayline.domain.tool_rights import check_labels
+from stayline.domain.rights.locking import masked
+from stayline.domain.rights.tool_rights import check_labels
 from stayline.domain.validation import Json, Metadata, non_null, validate
 from stayline.store.redis.keys import SESSION, new_id
 from stayline.store.redis.shards import Store

@@ -29,7 +29,7 @@ from stayline.domain.errors import Problem, Refusal
 from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline.domain.names import check_voice, is_stock
 from stayline.domain.record_events import Incident
-from stayline.domain.tool_rights import check_labels
+from stayline.domain.rights.tool_rights import check_labels
 from stayline_worker.session.input import notes
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing

@@ -7,7 +7,7 @@ import msgspec
 from stayline.dialects.base import Encoder
 from stayline.domain.config import Config
 from stayline.domain.items import unpack_items
-from stayline.domain.locking import is_private, masked
+from stayline.domain.rights.locking import is_private, masked
 from stayline.domain.validation import Json
 from stayline.store.calls.attachment import Attachment
 from stayline.store.calls.log import Description, OutputLog

@@ -15,8 +15,8 @@ from stayline.dialects.base import patch_of
 from stayline.dialects.live.settings import read_session
 from stayline.domain.config import ConfigPatch, Live, Phone
 from stayline.domain.errors import Refusal
-from stayline.domain.locking import without_formats
 from stayline.domain.names import is_stock
+from stayline.domain.rights.locking import without_formats
 from stayline.domain.validation import Json, Metadata, non_null
 from stayline.values.phone_numbers import canonical
 

@@ -12,7 +12,7 @@ from stayline.domain import commands
 from stayline.domain.config import ToolRights
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.errors import CallError, Problem, SessionGoneError
-from stayline.domain.tool_rights import check_labels
+from stayline.domain.rights.tool_rights import check_labels
 from stayline.hang_up import hang_up
 from stayline.store.calls.attachment import Identity, identify
 from stayline.store.calls.phone_calls import PhoneCall

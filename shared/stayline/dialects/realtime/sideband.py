@@ -7,7 +7,7 @@ from stayline.dialects.realtime import decode as realtime
 from stayline.dialects.realtime.encode import RealtimeEncoder
 from stayline.domain import commands, events
 from stayline.domain.errors import Problem, Refusal
-from stayline.domain.locking import without_formats
+from stayline.domain.rights.locking import without_formats
 from stayline.domain.validation import Json
 
 _CALLERS_OWN = (

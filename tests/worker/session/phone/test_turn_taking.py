@@ -224,6 +224,7 @@ class TestAGapInTheCallersAudio:
 
     def test_so_are_keys(self):
         line = PhoneLine(Phone(hears_keys=True))
+        line.listen(100)
         line.send(*(commands.PressKey(key, 0) for key in "41"))
         line.lose_gateway(300)
         line.send(*(commands.PressKey(key, 0) for key in "32#"))

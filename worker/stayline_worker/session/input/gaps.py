@@ -25,8 +25,8 @@ class InputGaps:
         """A new connection has begun."""
         data, line, vad = self._data, self._line, self._data.config.detection
         was_planned, line.actions_at_connection = line.actions_at_connection != line.actions, line.actions
-        line.are_keys_broken = bool(data.state.keys)
         was_lossy, line.is_lossy = line.is_lossy, False
+        line.are_keys_broken |= was_lossy and bool(data.state.keys)
         if was_planned or not (vad and was_lossy):
             return
         is_long = data.now_ms - self._last_audio_ms >= _LONG_GAP_MS

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from stayline.domain import commands
 from stayline.domain.errors import Refusal
 from stayline.domain.items import MessageItem
-from stayline.domain.locking import is_private, only_formats
-from stayline.domain.tool_rights import limit_caller
+from stayline.domain.rights.locking import is_private, only_formats
+from stayline.domain.rights.tool_rights import limit_caller
 from stayline_worker.session.output import heard
 from stayline_worker.session.output.tools import runs
 from stayline_worker.session.state.data import SessionData

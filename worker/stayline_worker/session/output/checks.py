@@ -7,7 +7,7 @@ from stayline.domain.items import Reference
 from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline.domain.names import check_verbatim, check_voice
 from stayline.domain.response_config import Origin, ResponseConfig
-from stayline.domain.tool_rights import check_labels
+from stayline.domain.rights.tool_rights import check_labels
 from stayline_worker.session.output.tools import offer
 from stayline_worker.session.state.data import SessionData
 

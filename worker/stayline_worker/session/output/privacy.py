@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from stayline.domain import events
 from stayline.domain.errors import Problem
 from stayline.domain.items import Item, is_delegation
-from stayline.domain.locking import is_private, masked
 from stayline.domain.response_config import Origin
+from stayline.domain.rights.locking import is_private, masked
 from stayline_worker.session.state.data import SessionData
 
 _Placed = (

@@ -5,9 +5,9 @@ from msgspec.structs import asdict, replace
 
 from stayline.domain import events
 from stayline.domain.config import Config, ConfigPatch, Phone
-from stayline.domain.locking import without_formats
 from stayline.domain.record_events import Incident
 from stayline.domain.response_config import Origin
+from stayline.domain.rights.locking import without_formats
 from stayline_worker.session.output import heard, utterances
 from stayline_worker.session.output.tools import delegation, mcp, pending_call
 from stayline_worker.session.state import call_language
