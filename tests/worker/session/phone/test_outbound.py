@@ -255,6 +255,8 @@ class TestAMenu:
         line.send(commands.CarrierActionEnded(1, "done"))
         line.lose_gateway(1000)
         line.speak("Prescriptions, hello?", then_ms=1400)
+        line.send(commands.ReportAnswerer("machine"))
+        line.listen(6000)
         assert (line.spoken, line.incidents("answered")) == ([GREETING], ["menu", "person"])
         assert not any(getattr(item, "is_broken", False) for item in line.data.conversation)
 

@@ -80,8 +80,8 @@ class Answerer:
             answering.beep_end = tone.end
 
     def receive_report(self, report: commands.ReportAnswerer) -> None:
-        """A carrier knows only people and machines, so a menu or a queue that has been heard stays what it is."""
-        if (answering := self._answering) is None or answering.by in ("menu", "queue", "message"):
+        """A carrier knows only people and machines, and only the first to answer. So a menu or a queue overrules it."""
+        if (answering := self._answering) is None or answering.menus or answering.by in ("menu", "queue", "message"):
             return
         if report.answerer == "fax":
             self._hang_up("fax")
@@ -119,9 +119,7 @@ class Answerer:
         elif found and not (answering.is_vouched_for and found is not Announcement.MENU):
             self._take_announcement(answering, found)
         elif answering.by == "unknown" and count and not answering.is_vouched_for:
-            is_brief = answering.words <= _BRIEF_WORDS or sounds_like_person(words, code)
-            is_hello = answering.words <= _HELLO_WORDS
-            answering.act_after_ms = _HELLO_MS if is_hello else _BRIEF_MS if is_brief else _LENGTHY_MS
+            answering.act_after_ms = _quiet_before_greeting_ms(answering.words, sounds_like_person(words, code))
         elif answering.by != "person" and sounds_like_person(words, code):
             # A voicemail says "Hi" too, but asks nothing.
             is_pleasantry = answering.by in ("recording", "voicemail") and count > _HELLO_WORDS and "?" not in words
@@ -233,10 +231,10 @@ class Answerer:
         found = heard.speech_of(self._data, answering.message_id) if answering.by == "message" else None
         if found and not found[0].is_interrupted:
             goodbye.begin(self._data, EndReason("voicemail_left"))
+        elif answering.by in ("message", "voicemail"):
+            self._hang_up("voicemail")
         else:
-            self._hang_up(
-                {"message": "voicemail", "voicemail": "voicemail", "menu": "menu"}.get(answering.by, "machine")
-            )
+            self._hang_up("menu" if answering.by == "menu" else "machine")
 
     def _hang_up(self, answered_by: str) -> None:
         self._note(answered_by)
@@ -248,6 +246,12 @@ class Answerer:
         if answering and answering.noted != answered_by:
             answering.noted = answered_by
             self._data.record_events.append(Incident(self._data.now_ms, "answered", answered_by))
+
+
+def _quiet_before_greeting_ms(word_count: int, is_like_person: bool) -> int:
+    if word_count <= _HELLO_WORDS:
+        return _HELLO_MS
+    return _BRIEF_MS if word_count <= _BRIEF_WORDS or is_like_person else _LENGTHY_MS
 
 
 def _samples(duration_ms: int) -> int:
