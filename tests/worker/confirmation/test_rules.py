@@ -131,3 +131,7 @@ def test_no_value_and_no_answer_is_an_error(arguments, words, language):
     for meant in (repair.named_in(words, values), values[:1]):
         assert repair.corrections(words, values, meant).keys() <= {each.path for each in values}
     assert all(wording.ask_again(each, 1, has_keypad=checks.is_implausible(each)) for each in values)
+
+
+def test_accents_that_stand_apart_from_their_letters_are_joined_to_them():
+    assert speakable("A\u0300 biento\u0302t.", "fr") == "À bientôt."

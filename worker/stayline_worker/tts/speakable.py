@@ -30,6 +30,7 @@ _MARKS = ((r"[*~#]", ""), (r"[_|\\\[\]{}<>^]", " "))
 
 def speakable(text: str, language: str) -> str:
     """Return the words to say, or "" if there are none. `language` decides how values and short forms are read."""
+    text = unicodedata.normalize("NFC", text)  # A file may have its accents apart from their letters.
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
     text = " ".join(_read(line, language) for line in text.split("\n"))
