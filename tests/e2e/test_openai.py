@@ -95,8 +95,13 @@ class TestWhatGoesWrongElsewhere:
         before = int(stack.field(wire, "input_seq"))
         (owner := stack.owner_of(wire)).signal(signal.SIGSTOP)
         try:
-            await wire.send(tool_output(first["call_id"], "A"), CREATE, tool_output(second["call_id"], "B"), CREATE)
+            # The worker's last read is still waiting, and takes the first write alone. Its next takes all the others.
+            await wire.send({"type": "input_audio_buffer.clear"})
+            await eventually(lambda: int(stack.field(wire, "input_seq")) > before)
+            await wire.send(tool_output(first["call_id"], "A"), CREATE, tool_output(second["call_id"], "B"))
             await eventually(lambda: int(stack.field(wire, "input_seq")) >= before + 4)
+            await wire.send(CREATE)
+            await eventually(lambda: int(stack.field(wire, "input_seq")) >= before + 5)
         finally:
             owner.signal(signal.SIGCONT)
         assert (await wire.until("error"))["error"]["code"] == "conversation_already_has_active_response"

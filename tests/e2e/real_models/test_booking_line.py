@@ -247,6 +247,8 @@ async def test_a_sip_call_books_the_table_while_every_gateway_and_worker_is_repl
     (ports := Ports()).copy(BOOKING, tmp_path)
     agent = tmp_path / "booking.yaml"  # Its tool has to wait while two workers load their models.
     agent.write_text(agent.read_text().replace('/book_table"}', '/book_table", timeout_s: 300}'))
+    backend = tmp_path / "backend.py"
+    backend.write_text(backend.read_text().replace("timeout=20", "timeout=300"))
     deployment.start(
         gateways=0, workers=2, engine="cascade", worker_flags=("--tts-voice", voice, "--turn-model", "none")
     )
