@@ -167,7 +167,7 @@ class AgentService:
         snapshot = await self.repository.snapshot(tenant)
         released = 1.0  # No candidate's share reaches this draw.
         first = await self._definition(tenant, snapshot.get(wanted.name), released, wanted.version)
-        variables, own = first.variables_for(), first.variables_for()
+        variables = dict(own := first.variables_for())
         team, _ = await self._team(tenant, first, lambda name: self._definition(tenant, snapshot.get(name), released))
         for member in team:
             for name, default in member.variables_for().items():

@@ -43,7 +43,7 @@ class QuietMoment:
         self._heard_at = now
         self._pcm += convert(voice.data, voice.format, NATIVE)
         while len(self._pcm) >= _BLOCK_BYTES:
-            level, self._pcm = _level_db(self._pcm[:_BLOCK_BYTES]), self._pcm[_BLOCK_BYTES:]
+            level, self._pcm = audio.level_db(self._pcm[:_BLOCK_BYTES]), self._pcm[_BLOCK_BYTES:]
             self._levels.append((now, level))
             heapq.heappushpop(self._loudest, level)
         while self._levels and now - self._levels[0][0] > _IDLE_S:
@@ -67,10 +67,6 @@ class QuietMoment:
             return False
         if not (levels := [level for at, level in self._levels if at >= since]):
             return True
-        peak = max(*levels, _level_db(self._pcm))
+        peak = max(*levels, audio.level_db(self._pcm))
         is_noise = peak < min(_MAX_NOISE_DB, min(levels) + _NOISE_RANGE_DB)
         return peak < _SILENCE_DB or is_noise or peak < self._loudest[0] - _BELOW_VOICE_DB
-
-
-def _level_db(pcm: bytes) -> float:
-    return 20 * math.log10(max(audio.rms(pcm) if pcm else 0, 1e-6))

@@ -55,3 +55,8 @@ def split(pcm: bytes, duration_ms: int) -> list[bytes]:
     """Cut audio into pieces of `duration_ms`, of which the last may be shorter."""
     size = duration_ms * BYTES_PER_MS
     return [pcm[start : start + size] for start in range(0, len(pcm), size)]
+
+
+def level_db(pcm: bytes) -> float:
+    """In dB of full scale. Silence, and no audio at all, are at -120."""
+    return 20 * math.log10(max(rms(pcm) if pcm else 0, 1e-6))

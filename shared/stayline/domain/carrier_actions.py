@@ -25,7 +25,6 @@ class Briefing(Struct, frozen=True):
 
     text: str
     voice: str
-    language: str = ""
     # The target must press 1 to take the call, so that their voicemail cannot. `text` asks for that.
     needs_key: bool = False
 

@@ -20,7 +20,7 @@ from stayline_worker.session.needs import FollowSpeech, JudgeExcerpt, ScoreAudio
 from stayline_worker.session.output import fillers, heard, playout, requests, turn_taking
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.output.tools import confirming, pending_call
-from stayline_worker.session.state import playback
+from stayline_worker.session.state import foreground, playback
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.open_turn import Edge
 from stayline_worker.session.state.phases import TurnPhase
@@ -83,6 +83,8 @@ class Detection:
 
     def _in_foreground(self, score: float) -> float:
         data, start = self._data, self._open.scored
+        if not foreground.is_in_effect(data.config):
+            return score
         frame, has_floor = data.input_buffer.read(start, start + FRAME_SAMPLES), heard.assistant_has_floor(data)
         return data.state.foreground.weigh(score, frame, data.config, assistant_has_floor=has_floor)
 

@@ -8,6 +8,7 @@ from stayline.domain.limits import MAX_OUT_OF_BAND_RESPONSES
 from stayline.domain.names import check_verbatim, check_voice
 from stayline.domain.response_config import Origin, ResponseConfig
 from stayline.domain.rights.tool_rights import check_labels
+from stayline_worker.session.output import fillers
 from stayline_worker.session.output.tools import offer
 from stayline_worker.session.state.data import SessionData
 
@@ -28,9 +29,8 @@ def check_response(data: SessionData, settings: ResponseConfig) -> None:
         raise Refusal("unsupported_in_transcription_session", "A transcription session makes no responses.")
     if settings.out_of_band and len(state.out_of_band) >= MAX_OUT_OF_BAND_RESPONSES:
         raise Refusal("too_many_responses", f"{MAX_OUT_OF_BAND_RESPONSES} out-of-band responses are in progress.")
-    is_filler = state.response is not None and data.documents.responses[state.response.id].origin.is_filler
     can_wait = bool(settings.verbatim) and not config.streaming
-    if state.response and not (settings.out_of_band or is_filler or can_wait):
+    if state.response and not (settings.out_of_band or fillers.is_being_said(data) or can_wait):
         raise Refusal(
             "conversation_already_has_active_response",
             f"Response {state.response.id} is still in progress: wait for its end, or cancel it.",

@@ -61,3 +61,9 @@ def apology_for(data: SessionData, failed: ResponseConfig, problem: Problem | No
     is_wanted = failed.origin.is_automatic or problem == STALLED or bool(data.config.apology)
     text = apology(data, has_stock=is_wanted)
     return None if failed.verbatim or data.state.closed else text
+
+
+def is_being_said(data: SessionData) -> bool:
+    """Whether the response in progress is a filler, which gives way to any other."""
+    response = data.state.response
+    return response is not None and data.documents.responses[response.id].origin.is_filler

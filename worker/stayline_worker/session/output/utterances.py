@@ -42,9 +42,8 @@ def has_requested_words(data: SessionData) -> bool:
 
 def queue_if_busy(data: SessionData, request: CreateResponse, settings: ResponseConfig) -> bool:
     """Have a client's exact words wait for whoever is speaking, other than a filler. Return whether they do."""
-    response = data.state.response
-    is_filler = response is not None and data.documents.responses[response.id].origin.is_filler
-    is_replying = (response is not None or _is_playing_before(data, Origin.CLIENT)) and not is_filler
+    has_floor = data.state.response is not None or _is_playing_before(data, Origin.CLIENT)
+    is_replying = has_floor and not fillers.is_being_said(data)
     if not (is_replying or has_requested_words(data) or turn_taking.must_wait(data, settings)):
         return False
     check_room(data)

@@ -5,8 +5,6 @@ voice from interrupting, so that a caller who has become quiet is still heard. B
 the assistant's speech, as a television does, is then ignored for a while.
 """
 
-import math
-
 from msgspec import Struct
 
 from stayline import audio
@@ -28,6 +26,10 @@ _SYLLABLE_FRAMES, _HANGOVER_FRAMES = 2, 12
 _BACKGROUND_FRAMES, _MAX_BACKGROUND_FRAMES, _FORGOTTEN_IN = 40, 100, 15
 
 
+def is_in_effect(config: Config) -> bool:
+    return bool(config.noise_reduction or config.phone or config.agent)
+
+
 class Foreground(Struct):
     caller_db: float | None = None
     loud_frames: int = 0
@@ -36,11 +38,10 @@ class Foreground(Struct):
 
     def weigh(self, score: float, frame: bytes, config: Config, *, assistant_has_floor: bool) -> float:
         """Return the detector's `score` for the next frame, or 0 if that frame has only a voice in the background."""
-        if config.detection is None or not (config.noise_reduction or config.phone or config.agent):
-            return score
+        assert config.detection is not None
         if self.caller_db is None and config.noise_reduction:
             self.caller_db = _USUAL_DB
-        is_speech, level_db = score >= config.detection.threshold, 20 * math.log10(audio.rms(frame) + 1e-6)
+        is_speech, level_db = score >= config.detection.threshold, audio.level_db(frame)
         is_loud = self.caller_db is None or level_db >= self.caller_db - _MARGINS_DB[config.noise_reduction]
         self.loud_frames = self.loud_frames + 1 if is_speech and is_loud else 0
         self.hangover = _HANGOVER_FRAMES if self.loud_frames >= _SYLLABLE_FRAMES else max(self.hangover - 1, 0)

@@ -31,9 +31,8 @@ def for_target(data: SessionData, target: Transfer) -> Briefing:
         *(sentence.format(value) for sentence, value in filled if value),
         words.press_key if target.needs_key else words.joining,
     )
-    return Briefing(
-        " ".join(sentences), call_language.own(data, code).voice or data.config.voice, code, target.needs_key
-    )
+    voice = call_language.own(data, code).voice or data.config.voice
+    return Briefing(" ".join(sentences), voice, target.needs_key)
 
 
 def _last_request(data: SessionData) -> str:

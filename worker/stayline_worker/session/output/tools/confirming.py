@@ -68,7 +68,8 @@ def reply_to(data: SessionData, pending: PendingCall, last_id: str | None) -> Re
         if item.id in (pending.after_id, item_id_of(pending.spoken_in)):
             break
         if isinstance(item, MessageItem) and item.role == "user":
-            turns[:0] = [] if item.is_broken else [item]
+            if not item.is_broken:
+                turns.insert(0, item)
         elif isinstance(item, MessageItem) and item.role == "assistant" and not item.is_filler:
             other_words = item.text
             break

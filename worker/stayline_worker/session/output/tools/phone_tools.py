@@ -15,7 +15,7 @@ from stayline.domain.items import Item, MessageItem, ServerCall
 from stayline.domain.limits import MAX_KEYS
 from stayline.domain.served_tools import qualified
 from stayline.values.announcements import asks_for_a_key
-from stayline.values.parameters import arguments_of
+from stayline.values.parameters import MAY_INFER, arguments_of
 from stayline_worker.engine import ToolCall
 from stayline_worker.session.output import goodbye
 from stayline_worker.session.output.carrier import actions
@@ -32,8 +32,8 @@ _PRESS_KEYS = Tool(
         "type": "object",
         "properties": {
             # A small model chooses better if it names the option first.
-            "option": {"type": "string", "description": "The option that serves your task.", "x-may-infer": True},
-            "keys": {"type": "string", "pattern": f"^{_KEYS}$", "description": "Its key.", "x-may-infer": True},
+            "option": {"type": "string", "description": "The option that serves your task.", MAY_INFER: True},
+            "keys": {"type": "string", "pattern": f"^{_KEYS}$", "description": "Its key.", MAY_INFER: True},
         },
         "required": ["option", "keys"],
     },
