@@ -16,6 +16,8 @@ from tests.support.servers.backend import Plain, calls, says
 from tests.support.sounds import noise
 from tests.support.waiting import until
 
+# The phone condition's line has an echo. Its delay can be told from a sound like speech, and not from the usual tone.
+WIDE_BAND_VOICE = Plain(200, convert(noise(300, level=0.6), NATIVE, AudioFormat("wav", 24_000)))
 PIN = "73914268"
 DESK = """\
 instructions: You answer for {{branch}}.
@@ -242,6 +244,7 @@ def test_every_condition_and_a_transfer_on_the_phone(desk, stack):
     assert desk.failures({"each": scenario}, "--condition", "typed,spoken,telephone,dropped") == {}
     assert [each["condition"] for each in desk.runs if "dropped" in str(each["steps"])] == ["dropped"]
 
+    stack.voice.default = WIDE_BAND_VOICE
     transfer = uses(caller=[{"type": "Use verify."}, {"type": "Use phone__transfer."}])
     assert (
         desk.failures(
@@ -275,6 +278,7 @@ def test_a_file_needs_its_urls_allowed_only_for_real_tools(desk):
     assert re.search(r"desk.yaml:8: .* is under no prefix", desk.test(scenarios, "--real-tools").stderr)
 
 
-def test_a_session_is_still_played_through_the_phone_leg(desk):
+def test_a_session_is_still_played_through_the_phone_leg(desk, stack):
     session = {"agent": None, "session": {"instructions": "You answer for Joe."}, "caller": [{"type": "Hello."}]}
+    stack.voice.default = WIDE_BAND_VOICE
     assert desk.failures({"plain": session | {"expect": [{"says": "Here is Joe"}]}}, "--condition", "phone") == {}
