@@ -16,14 +16,14 @@ from stayline import audio
 from stayline.domain.config import Capabilities, Config, NamedTool, Tool
 from stayline.domain.errors import Problem, Refusal, StartupError, StaylineError
 from stayline.domain.events import Usage
-from stayline.domain.items import Role
+from stayline.domain.items import Image, Role
 from stayline.domain.validation import Json
 
 # The engine, its settings, its failures, its replies and its streams.
 __all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Hints", "Judgement", "SpeechDetector", "TurnListener", "Workload"]
 __all__ += ["Capabilities", "Config", "EngineOptions", "NamedTool", "Tool"]
 __all__ += ["EngineError", "Problem", "Refusal", "ServingRuntimeConfigError", "StartupError"]
-__all__ += ["CutShort", "Message", "Notice", "Phrase", "Request", "ToolCall", "Usage"]
+__all__ += ["CutShort", "Image", "Message", "Notice", "Phrase", "Request", "ToolCall", "Usage"]
 __all__ += ["Output", "SessionState", "Unit", "turn_id_of"]
 
 # Speech is detected in frames of 32 ms.
@@ -132,6 +132,8 @@ class Message:
     reply_language: str = ""
     # On an assistant's message: the caller has heard only this much of it.
     is_interrupted: bool = False
+    # Only for an engine that `sees_images`: a user's images, which come before the text. Old ones are left out.
+    images: tuple[Image, ...] = ()
 
     @property
     def is_knowledge(self) -> bool:
@@ -167,6 +169,8 @@ class Request:
     pending_call: ToolCall | None = None
     # The code of the language that the reply is to be in, if the session or the engine has stated one.
     language: str | None = None
+    # Only for `read_ahead`: the camera's frame that the caller's next turn will probably have.
+    next_images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -264,6 +268,8 @@ class Unit:
     runtime_config: Mapping[str, Any] = field(default_factory=dict)
     # The conversation so far, from which a model that has lost its memory can start again.
     history: Callable[[], Sequence[Message]] = field(default=list, compare=False)
+    # Only for an engine that `sees_images`: the frames and other images that came with this audio, oldest first.
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)

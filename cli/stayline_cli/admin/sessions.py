@@ -75,7 +75,7 @@ async def show(redis_url: str | None, session_id: str) -> None:
 
 def _line(item: Item) -> str:
     if isinstance(item, MessageItem):
-        return f"{item.role}: {' '.join(part.text for part in item.content)}"
+        return f"{item.role}: {' '.join(part.text for part in item.words)}"
     if isinstance(item, ServerItem):
         return f"mcp: {msgspec.json.encode(item).decode()}"
     return f"call: {item.name}({item.arguments})" if isinstance(item, FunctionCall) else f"output: {item.output}"

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from stayline.domain.config import Config
-from stayline.domain.items import Audio, Item, MessageItem, Text
+from stayline.domain.items import Audio, Image, Item, MessageItem, Part, Text
 from stayline.values.cards import Cards
 
 # The fields of tool calls and their results that hold text, which may be JSON.
@@ -19,7 +19,7 @@ class Mask:
 
     def __init__(self, conversation: Iterable[Item]) -> None:
         messages = [item for item in conversation if isinstance(item, MessageItem) and not item.is_filler]
-        turns = ((item.role, " ".join(map(_all_words, item.content))) for item in messages)
+        turns = ((item.role, " ".join(map(_all_words, item.words))) for item in messages)
         self._cards = Cards(turns, (_all_words(item.audio) for item in messages if item.role == "user" and item.audio))
 
     def item(self, item: Item) -> Item:
@@ -31,7 +31,9 @@ class Mask:
     def config(self, config: Config) -> Config:
         return replace(config, instructions=self._cards.mask(config.instructions), state=self._value(config.state, ""))
 
-    def _part(self, part: Text | Audio) -> Text | Audio:
+    def _part(self, part: Part) -> Part:
+        if isinstance(part, Image):
+            return part
         if isinstance(part, Text):
             return Text(self._cards.mask(part.text))
         return replace(part, transcript=part.transcript and self._cards.mask(part.transcript))

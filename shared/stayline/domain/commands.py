@@ -10,7 +10,7 @@ from stayline.domain.carrier_actions import ActionOutcome
 from stayline.domain.config import ConfigPatch
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.errors import Problem
-from stayline.domain.items import Item, Reference
+from stayline.domain.items import Image, Item, Reference
 
 # The `sideband` of a command that comes from neither the caller nor a sideband, but over HTTP or from the operator.
 WITHOUT_CONNECTION = "http"
@@ -59,6 +59,12 @@ class AppendAudio(_Command, frozen=True):
     # The gateway has kept only the audio's length, since the caller was keying in a secret.
     is_blanked: bool = False
     timing: AudioTiming | None = None
+
+
+class ShowFrame(_Command, frozen=True):
+    """What the caller's camera or shared screen shows at this point of their audio."""
+
+    image: Image
 
 
 class AppendText(_Command, frozen=True):
@@ -249,7 +255,7 @@ class SkippedStale(_Command, frozen=True):
     count: int
 
 
-_ForTurn = AppendAudio | AppendText | EndTurn | ClearAudio | PressKey | Mute
+_ForTurn = AppendAudio | ShowFrame | AppendText | EndTurn | ClearAudio | PressKey | Mute
 _ForDelegation = AppendNote | AddDelegateItem | RunDelegate
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn

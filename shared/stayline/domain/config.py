@@ -63,6 +63,8 @@ class Capabilities(Struct, frozen=True):
     # The codes of the languages that its recognizer knows, and that its voices speak. Empty for any.
     heard_languages: tuple[str, ...] = ()
     spoken_languages: tuple[str, ...] = ()
+    # The engine is given the images of messages, and in a stream a camera's frames. Otherwise a client is refused them.
+    sees_images: bool = False
 
 
 class _Vad(Struct, frozen=True):

@@ -66,10 +66,27 @@ def _word_boundary(text: str, lowest: int, position: int) -> int:
     return position
 
 
+class Image(Struct, frozen=True, tag="image", omit_defaults=True):
+    """A picture in a user's message."""
+
+    # The digest of its JPEG. This and the size are empty until a gateway has prepared what the client sent.
+    id: str = ""
+    width: int = 0
+    height: int = 0
+    detail: Literal["auto", "low", "high"] = "auto"
+    # It is what a camera or a shared screen showed while the caller spoke, and may have nothing to do with the words.
+    is_frame: bool = False
+    # The JPEG, upright and without metadata. A stored item lacks it: each image is stored once, under its id.
+    data: bytes = b""
+
+
+Part = Text | Audio | Image
+
+
 class MessageItem(Struct, frozen=True, tag="message"):
     id: str
     role: Role
-    content: tuple[Text | Audio, ...]
+    content: tuple[Part, ...]
     status: ItemStatus = "completed"
     purpose: Purpose = "dialogue"
     # Of a caller's turn: its language, unless that is the call's only one; and the language in which the model is told
@@ -83,7 +100,15 @@ class MessageItem(Struct, frozen=True, tag="message"):
 
     @property
     def text(self) -> str:
-        return "\n".join(part.text for part in self.content)
+        return "\n".join(part.text for part in self.words)
+
+    @property
+    def words(self) -> list[Text | Audio]:
+        return [part for part in self.content if not isinstance(part, Image)]
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.content if isinstance(part, Image)]
 
     @property
     def is_interrupted(self) -> bool:
@@ -101,7 +126,7 @@ class MessageItem(Struct, frozen=True, tag="message"):
         if self.is_broken:
             return _BROKEN_TURN
         return "\n".join(
-            part.without_fillers(part.text) if isinstance(part, Audio) else part.text for part in self.content
+            part.without_fillers(part.text) if isinstance(part, Audio) else part.text for part in self.words
         )
 
     @property
@@ -205,14 +230,14 @@ def is_delegation(item: Item) -> bool:
 
 def chars_of(item: Item) -> int:
     if isinstance(item, MessageItem):
-        return sum(len(part.transcript or "") if isinstance(part, Audio) else len(part.text) for part in item.content)
+        return sum(len(part.transcript or "") if isinstance(part, Audio) else len(part.text) for part in item.words)
     if isinstance(item, ServerItem):
         return len(msgspec.json.encode(item))
     return len(item.arguments + item.signature if isinstance(item, FunctionCall) else item.output)
 
 
 def erased(item: Item) -> Item:
-    """The item without its words. A message keeps their length, to which its marks refer."""
+    """The item without its words and images. A message keeps the words' length, to which its marks refer."""
     if not isinstance(item, MessageItem):
         blanks = {"arguments": "{}", "output": "", "error": "", "reason": "", "signature": ""}
         return replace(item, **{name: blank for name, blank in blanks.items() if getattr(item, name, None)})
@@ -220,7 +245,7 @@ def erased(item: Item) -> Item:
         Text("*" * len(part.text))
         if isinstance(part, Text)
         else replace(part, transcript=part.transcript and "*" * len(part.transcript))
-        for part in item.content
+        for part in item.words
     )
     return replace(item, content=tuple(content))
 

@@ -35,6 +35,13 @@ MAX_REF_AUDIO_BYTES = 8 * MIB
 MAX_ENGINE_STATE_BYTES = 64 * KIB
 MAX_METRICS_BYTES = 4 * KIB
 
+# Images: how many one message or one prompt may have, and the pixels of one as it is sent.
+MAX_IMAGES = 16
+MAX_IMAGE_PIXELS, MAX_NON_JPEG_PIXELS = 64_000_000, 25_000_000
+# As it is stored and shown: its longer side, and its bytes. A camera's frame fits a data channel's message in base64.
+MAX_IMAGE_SIDE, MAX_LOW_DETAIL_SIDE = 1536, 512
+MAX_IMAGE_JPEG_BYTES, MAX_FRAME_JPEG_BYTES = 384 * KIB, 176 * KIB
+
 MAX_OUT_OF_BAND_RESPONSES = 4
 # The items of a response's own context.
 MAX_CONTEXT_ITEMS = 512
@@ -95,9 +102,6 @@ MAX_CHAIN_BYTES = 16 * MIB
 # Calls to tool servers in one response: the most that `max_tool_calls` may ask for, and its default.
 MAX_SERVER_CALLS = 128
 DEFAULT_SERVER_CALLS = 16
-# The images in one prompt of a local model.
-MAX_IMAGES = 16
-MAX_IMAGE_PIXELS = 64_000_000
 BODY_WAIT_S = 30.0
 # A sound file to transcribe.
 MAX_UPLOAD_BYTES, MAX_UPLOAD_S = 25 * MIB, 1800

@@ -84,6 +84,8 @@ class Dispatcher:
                 self.answerer.hear(self.turns.append_audio(command))
                 self._gaps.note_audio(is_timed=command.timing is not None)
                 self.keypad.note_audio()
+            case commands.ShowFrame():
+                raise Refusal("invalid_input_modality", "This server takes no video.", "video_frames")
             case commands.AppendText(text):
                 self.turns.append_text(text)
             case commands.EndTurn():

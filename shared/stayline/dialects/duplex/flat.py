@@ -5,6 +5,7 @@ from typing import assert_never
 
 from stayline.dialects.duplex.describe import describe_progress, describe_session, translate
 from stayline.dialects.duplex.fields import SHORT_FORMAT_NAMES
+from stayline.dialects.images import describe_image
 from stayline.dialects.realtime.encode import (
     RealtimeEncoder,
     describe_modalities,
@@ -176,15 +177,15 @@ def _committed(event: events.TurnEnded) -> Json:
 
 
 def _chat_message(item: MessageItem) -> Json:
-    if not item.audio:
+    if not (item.audio or item.images):
         return {"role": item.role, "content": item.text}
     parts = [
         {"type": "text", "text": part.text}
         if isinstance(part, Text)
         else {"type": "input_audio", "transcript": part.transcript}
-        for part in item.content
+        for part in item.words
     ]
-    return {"role": item.role, "content": parts}
+    return {"role": item.role, "content": [*map(describe_image, item.images), *parts]}
 
 
 def _overlap(event: events.OverlapDecided) -> Json:

@@ -8,13 +8,14 @@ import msgspec
 
 from stayline.audio.formats import AudioFormat
 from stayline.dialects.base import HOLD
+from stayline.dialects.images import describe_image
 from stayline.dialects.realtime.agent import describe_agent
 from stayline.dialects.realtime.mcp import describe_server_item
 from stayline.dialects.realtime.settings import GA_FORMATS
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool, SemanticVad, ToolChoice
 from stayline.domain.errors import Problem
-from stayline.domain.items import FunctionCall, Item, McpApprovalRequest, MessageItem, ServerItem, Text
+from stayline.domain.items import FunctionCall, Image, Item, McpApprovalRequest, MessageItem, Part, ServerItem, Text
 from stayline.domain.response_config import Confirmation
 from stayline.domain.validation import Json
 
@@ -167,12 +168,7 @@ class RealtimeEncoder:
         if not isinstance(item, MessageItem):
             return common | {"type": "function_call_output", "call_id": item.call_id, "output": item.output}
         side = self._OUTPUT if item.role == "assistant" else "input_"
-        content: list[Json] = [
-            {"type": f"{side}text", "text": part.text}
-            if isinstance(part, Text)
-            else {"type": f"{side}audio", "transcript": None if part.transcript is None else part.text}
-            for part in item.content
-        ]
+        content = [_describe_part(part, side) for part in item.content]
         if audio:
             content[item.audio_index]["audio"] = base64.b64encode(audio).decode()
         return common | {"type": "message", "status": item.status, "role": item.role, "content": content}
@@ -391,3 +387,11 @@ def _in_output(kind: str, event: events.OfResponse, index: int, **fields: object
 
 def _part(item: MessageItem) -> Json:
     return {"type": "audio", "transcript": item.text} if item.audio else {"type": "text", "text": item.text}
+
+
+def _describe_part(part: Part, side: str) -> Json:
+    if isinstance(part, Image):
+        return describe_image(part)
+    if isinstance(part, Text):
+        return {"type": f"{side}text", "text": part.text}
+    return {"type": f"{side}audio", "transcript": None if part.transcript is None else part.text}
