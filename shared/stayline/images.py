@@ -16,20 +16,27 @@ from stayline.domain.limits import (
     MAX_IMAGE_JPEG_BYTES,
     MAX_IMAGE_PIXELS,
     MAX_IMAGE_SIDE,
+    MAX_JPEG_SCANS,
     MAX_LOW_DETAIL_SIDE,
-    MAX_NON_JPEG_PIXELS,
+    MAX_WHOLLY_DECODED_PIXELS,
 )
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
 _QUALITY = 85
+_START_OF_SCAN = b"\xff\xda"
 
 
-def check(data: bytes, param: str) -> None:
-    """Refuse what a gateway would not decode, by its header alone."""
+def check(data: bytes, param: str) -> tuple[int, int]:
+    """Return the width and the height, or refuse what would cost a gateway too much. Nothing is decoded."""
     with _opened(data, param) as picture:
-        # Only a JPEG can be decoded at a fraction of its size.
-        if picture.format not in ("JPEG", "MPO") and picture.width * picture.height > MAX_NON_JPEG_PIXELS:
-            raise Refusal("invalid_value", f"An image that is no JPEG may have {MAX_NON_JPEG_PIXELS:,} pixels.", param)
+        is_progressive = "progressive" in picture.info
+        is_baseline_jpeg = picture.format in ("JPEG", "MPO") and not is_progressive
+        if not is_baseline_jpeg and picture.width * picture.height > MAX_WHOLLY_DECODED_PIXELS:
+            message = f"An image may have {MAX_WHOLLY_DECODED_PIXELS:,} pixels, unless it is a baseline JPEG."
+            raise Refusal("invalid_value", message, param)
+        if is_progressive and data.count(_START_OF_SCAN) > MAX_JPEG_SCANS:
+            raise Refusal("invalid_value", f"A progressive JPEG may have {MAX_JPEG_SCANS} scans.", param)
+        return picture.size
 
 
 def decode(data: bytes, param: str, max_side: int = MAX_IMAGE_SIDE) -> Pillow.Image:

@@ -214,7 +214,7 @@ class TestBoth:
             (append(b"ab", format="wav"), "bad_audio"),
             (append(b"") | {"audio": "!"}, "bad_audio"),
             (append(b"ab", format="opus"), "unsupported_audio_format"),
-            (append(b"ab", video_frames=["x"]), "invalid_input_modality"),
+            (append(b"", video_frames=["x"]), "invalid_video_frames"),
             (COMMIT, "input_audio_buffer_empty"),
             ({"type": "response.cancel"}, "response_not_active"),
             ({"type": "conversation.item.delete"}, "missing_item_id"),

@@ -28,6 +28,7 @@ from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.llm.jobs import ChatTextModel
 from stayline_worker.llm.remote.model import RemoteChat
 from stayline_worker.plugins import loader
+from tests.support.clients.photos import colour_of
 from tests.support.sounds import noise
 from tests.support.waiting import eventually
 
@@ -202,6 +203,22 @@ class Speaking(Obedient):
 class Voiced(Scripted):
     def capabilities(self, *, max_sessions):
         return msgspec.structs.replace(super().capabilities(max_sessions=max_sessions), voices=("ava", "john"))
+
+
+class Seeing(Scripted):
+    """Unless it is given an order, it names the colour and the size of each image that it is shown."""
+
+    def capabilities(self, *, max_sessions):
+        return msgspec.structs.replace(super().capabilities(max_sessions=max_sessions), sees_images=True)
+
+    async def respond(self, request):
+        shown = [image for message in request.messages for image in message.images]
+        if request.messages[-1].text.startswith(("recite", "sing", "history", "hang")):
+            async for piece in super().respond(request):
+                yield piece
+        elif not request.spoken_text:
+            seen = ", ".join(f"{colour_of(each.data)} {each.width}x{each.height}" for each in shown)
+            yield Phrase(f"I see {seen or 'nothing'}.", noise(100))
 
 
 class Texting(Scripted):

@@ -13,6 +13,7 @@ from stayline.store.calls.attachment import Receipt
 from stayline_gateway.auth.rates import LARGE_MESSAGE_BYTES, InputThrottle
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import AttachedCall
+from stayline_gateway.bridge.image_input import ImageInput, has_sent_images
 from stayline_gateway.bridge.input_decoder import InputDecoder
 from stayline_gateway.bridge.input_writer import InputWriter
 from stayline_gateway.bridge.output.filters import Filter
@@ -24,6 +25,7 @@ from stayline_gateway.bridge.transport import Departure, Disconnected, KeyPress,
 from stayline_gateway.store_errors import store_deadline
 
 _ACK_EVERY_S = 0.5
+_BASE64_GROWTH = 4 / 3
 # How long a connection that is ending waits for Redis to take its last write.
 _LAST_WRITE_WAIT_S = 2.0
 # After a send has failed, how long to go on reading what the client sent before it left.
@@ -51,6 +53,9 @@ class Connection:
         self._writer = InputWriter(call.attachment, call.counters, context.gatherer, sideband)
         self._has_sent = False
         self._decoder = InputDecoder(call.dialect, call.counters, lambda: self._relay.cursor)
+        self._images = ImageInput()
+        # The decoder's counters as of the last message that was queued. It is ahead while images are being decoded.
+        self._client_seq, self._audio_bytes = call.counters.client_seq, call.counters.audio_bytes
 
     async def carry(self, *others: Coroutine[Any, Any, None], input_acks: bool) -> None:
         """Return when the gateway drains. Every other end is an exception."""
@@ -84,19 +89,31 @@ class Connection:
 
     async def _read_input(self) -> None:
         if self._call.first_message is not None:
-            self._put(self._decoder.feed(self._call.first_message, self._call.first_commands))
+            await self._queue(self._decoder.feed(self._call.first_message, self._call.first_commands))
         throttle = InputThrottle(self._context.rates, lambda problem: self._put([commands.Invalid(problem)]))
         while True:
             await self._writer.wait_for_room()
-            await throttle.pause_after(*self._accept(await self._transport.receive()))
+            await throttle.pause_after(*await self._accept(await self._transport.receive()))
 
-    def _accept(self, message: Message | Voice | KeyPress) -> tuple[int, float, bool]:
+    async def _accept(self, message: Message | Voice | KeyPress) -> tuple[int, float, bool]:
         """Decode a message and queue its commands. Return its size, the seconds that this took, and if it is audio."""
         # CPU time is the fairer measure, but reading it is a system call, which only a large message is worth.
         clock = time.thread_time if len(message) > LARGE_MESSAGE_BYTES else time.monotonic
         began, self._has_sent = clock(), True
-        self._put(batch := self._decode(message))
-        return len(message), clock() - began, not batch or isinstance(batch[0], commands.AppendAudio)
+        batch = self._decode(message)
+        spent_s, is_audio = clock() - began, not batch or isinstance(batch[-1], commands.AppendAudio)
+        # The throttle is not told of the share of a message that is images, since those have rates of their own.
+        image_share = await self._queue(batch) * _BASE64_GROWTH / max(len(message), 1)
+        return int(len(message) * (1 - image_share)), spent_s * (1 - image_share), is_audio
+
+    async def _queue(self, batch: list[commands.Command]) -> int:
+        """Queue the commands of a client's message. Return the bytes of the images that were admitted with it."""
+        image_bytes = 0
+        if any(map(has_sent_images, batch)):
+            batch, image_bytes = await self._images.prepare(batch)
+        self._client_seq, self._audio_bytes = self._decoder.client_seq, self._decoder.audio_bytes
+        self._put(batch)
+        return image_bytes
 
     def _decode(self, message: Message | Voice | KeyPress) -> list[commands.Command]:
         assert isinstance(message, Message)  # Only a caller has a voice and a keypad.
@@ -105,7 +122,7 @@ class Connection:
     def _put(self, batch: list[commands.Command]) -> None:
         if self._secrets:
             batch = list(map(self._secrets.conceal, batch))
-        self._writer.put(batch, self._decoder.client_seq, self._decoder.audio_bytes)
+        self._writer.put(batch, self._client_seq, self._audio_bytes)
 
     def _observe(self, receipt: Receipt) -> None:
         self._worker = receipt.owner

@@ -15,13 +15,13 @@ _DATA_URL = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
 def read_image_url(url: str, detail: Literal["auto", "low", "high"], param: str) -> Image:
     if not (header := _DATA_URL.match(url)):
         raise Refusal("invalid_value", f"'{param}' must be a data URL in base64. No other URL is fetched.", param)
-    images.check(data := base64_bytes(url[header.end() :], param), param)
-    return Image(detail=detail, data=data)
+    data = base64_bytes(url[header.end() :], param)
+    return Image("", *images.check(data, param), detail, data=data)
 
 
 def read_frame(encoded: str, param: str) -> Image:
-    images.check(data := base64_bytes(encoded, param), param)
-    return Image(is_frame=True, data=data)
+    data = base64_bytes(encoded, param)
+    return Image("", *images.check(data, param), is_frame=True, data=data)
 
 
 def describe_image(image: Image) -> Json:

@@ -65,6 +65,8 @@ class ShowFrame(_Command, frozen=True):
     """What the caller's camera or shared screen shows at this point of their audio."""
 
     image: Image
+    # vllm-omni's clients may add one picture that tiles the frames since the last. Only a stream is given that.
+    stacked: Image | None = None
 
 
 class AppendText(_Command, frozen=True):

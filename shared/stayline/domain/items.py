@@ -69,7 +69,7 @@ def _word_boundary(text: str, lowest: int, position: int) -> int:
 class Image(Struct, frozen=True, tag="image", omit_defaults=True):
     """A picture in a user's message."""
 
-    # The digest of its JPEG. This and the size are empty until a gateway has prepared what the client sent.
+    # The digest of its JPEG. It is empty, and `data` is the client's own file, until a gateway has prepared that.
     id: str = ""
     width: int = 0
     height: int = 0

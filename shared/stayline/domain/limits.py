@@ -37,10 +37,18 @@ MAX_METRICS_BYTES = 4 * KIB
 
 # Images: how many one message or one prompt may have, and the pixels of one as it is sent.
 MAX_IMAGES = 16
-MAX_IMAGE_PIXELS, MAX_NON_JPEG_PIXELS = 64_000_000, 25_000_000
+MAX_IMAGE_PIXELS = 64_000_000
+# On a call, the pixels of any image but a baseline JPEG, which alone can be decoded at a fraction of its size.
+MAX_WHOLLY_DECODED_PIXELS, MAX_JPEG_SCANS = 25_000_000, 100
 # As it is stored and shown: its longer side, and its bytes. A camera's frame fits a data channel's message in base64.
 MAX_IMAGE_SIDE, MAX_LOW_DETAIL_SIDE = 1536, 512
 MAX_IMAGE_JPEG_BYTES, MAX_FRAME_JPEG_BYTES = 384 * KIB, 176 * KIB
+# What one connection may send, on average, and how long an image may wait to be decoded.
+IMAGES_PER_S, IMAGE_PIXELS_PER_S, IMAGE_BYTES_PER_S, IMAGE_WAIT_S = 4, 10_000_000, 2 * MIB, 10.0
+# How long before a turn its frame may have come; the frames that a call holds; the images that wait for a stream.
+MAX_VIEW_AGE_MS, MAX_HELD_FRAMES, MAX_UNFED_IMAGES = 3000, 4, 32
+# A prompt has this many uploaded images, or all that were last sent together; and a frame for so many turns.
+SHOWN_UPLOADS, FRAME_SHOWN_TURNS = 3, 3
 
 MAX_OUT_OF_BAND_RESPONSES = 4
 # The items of a response's own context.

@@ -25,12 +25,14 @@ from stayline.dialects.live.settings import read_session, read_update
 from stayline.dialects.realtime import decode as realtime
 from stayline.domain.config import Config, NamedTool
 from stayline.domain.errors import Refusal
+from tests.support.clients.photos import image_part, plain
 from tests.support.sounds import tone
 
 # Values that the types do not tell, by the field's name.
 VALUES = {"rate": None, "speed": 1.0, "idle_timeout_ms": 5000, "language": "de", "languages": ["de"], "audio": "AAAA"}
+VALUES["image_url"] = image_part(plain("red"))["image_url"]
 # Fields that the types call optional, and without which a tool or a part of a message means nothing.
-ESSENTIAL = {"name", "server_label", "type", "text", "transcript"}
+ESSENTIAL = {"name", "server_label", "type", "text", "transcript", "image_url"}
 
 
 def examples(kind, name=""):
@@ -75,7 +77,7 @@ def without_type(session):
 
 
 # The features that docs/protocol.md and docs/live.md list as not served, by the parameter that is then refused. To go
-# on without one would lose a recording, a credential, a tool or an image in silence.
+# on without one would lose a recording, a credential, a tool or some audio in silence.
 NOT_SERVED = re.compile(
     r"session\.(store|triggers|wake_policy|idle_timeout_s|delegation\.type|delegation\.responses\.include_input_audio)"
     r"|.*\.tools\[0\]\.(headers|authorization|connector_id|tunnel_id|async)"

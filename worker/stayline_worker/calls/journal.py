@@ -40,7 +40,8 @@ class Journal:
                 self.session.start_recording()
         else:
             snapshot = msgspec.json.decode(stored.documents["snapshot"], type=Snapshot)
-            saved = Saved(snapshot.state, stored.documents, unpack_items(stored.items), snapshot.positions.buffer)
+            items, checkpoint = unpack_items(stored.items), snapshot.positions.buffer
+            saved = Saved(snapshot.state, stored.documents, items, checkpoint, stored.images)
             self._positions, self.session = snapshot.positions, Session.restore(rules, id_tag, saved, header.age_ms)
         self.input = InputCursor(self.session, self._positions, header.read_bytes)
         self._log = CallerLog(session_id, DIALECTS[stored.dialect], id_tag, self._positions, header.output_seq)
@@ -49,8 +50,9 @@ class Journal:
         self._commit_no, self._committed_ms, self._reported_bytes = header.commit_no, header.age_ms, header.read_bytes
         self._upkeep_due_ms = self._upkeep_due_bytes = 0
         self._migrated, self._playback = dict(stored.migrated), PlaybackReport(-1)
-        # For the gateway, which then keeps the caller's audio out of Redis.
-        self._awaits_secret = stored.documents.get("awaits_secret", b"0")
+        # What the gateway reads with each append: whether to keep the caller's audio out of Redis, and what a camera
+        # is needed for. Each is a number, and 0 if it is not stored.
+        self._for_gateway = {name: int(stored.documents.get(name, 0)) for name in ("awaits_secret", "frames_wanted")}
 
     @property
     def unreported_bytes(self) -> int:
@@ -85,7 +87,7 @@ class Journal:
         retained = [speech for speech in changes.retained if speech.position not in in_log]
         upkeep = None
         is_for_record = changes.record_events or changes.sounds or "config" in changes.documents
-        if is_due or is_for_record or changes.items or retained or trim or status.closed:
+        if is_due or is_for_record or changes.items or changes.images or retained or trim or status.closed:
             closings = (each for each in self.committed_events if isinstance(each, events.SessionClosed))
             closed = next(closings, events.SessionClosed(""))
             upkeep = Upkeep(
@@ -93,6 +95,7 @@ class Journal:
                 spent_streams=spent_streams,
                 checkpoint=positions.checkpoint,
                 items=changes.items,
+                images=changes.images,
                 retained=retained,
                 retention_floor=changes.retention_floor,
                 trim=trim,
@@ -103,6 +106,7 @@ class Journal:
                 answered_by=record_events.answered_by(changes.record_events),
                 record_events=record_events.pack(changes.record_events),
                 sound=record_events.pack(changes.sounds),
+                recorded_images=changes.recorded_images,
                 lacks_sound=bool(changes.state.recording and changes.state.recording.lacks_sound),
             )
         if is_due:
@@ -112,8 +116,9 @@ class Journal:
         documents["snapshot"] = msgspec.json.encode(Snapshot(positions, changes.state))
         if (playback := PlaybackReport(status.epoch, *session.playback)) != self._playback:
             documents["playback"], self._playback = msgspec.json.encode(playback), playback
-        if (awaits_secret := b"1" if session.awaits_secret else b"0") != self._awaits_secret:
-            documents["awaits_secret"] = self._awaits_secret = awaits_secret
+        for name, number in (("awaits_secret", session.awaits_secret), ("frames_wanted", session.frames_wanted)):
+            if number != self._for_gateway[name]:
+                documents[name], self._for_gateway[name] = b"%d" % number, number
         generation, output_seq = self._header.generation, self._log.seq
         return Commit(
             generation, self._commit_no, status.epoch, output, output_seq, documents, read_bytes, upkeep, side

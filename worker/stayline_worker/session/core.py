@@ -16,6 +16,7 @@ and a takeover needs no code of its own, but for a tool call that must not be ma
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
@@ -32,7 +33,7 @@ from stayline.domain.record_events import Incident
 from stayline.domain.served_tools import OUTCOME_UNKNOWN, ToolResult
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher
-from stayline_worker.session.input import notes
+from stayline_worker.session.input import notes, sight
 from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunJob, RunTool, TurnSpan
 from stayline_worker.session.output import captions, goodbye, heard, privacy, requests, utterances
 from stayline_worker.session.output.carrier import actions
@@ -58,6 +59,7 @@ class Saved(NamedTuple):
     documents: Mapping[str, bytes]
     items: Iterable[Item]
     checkpoint: BufferCheckpoint
+    images: Mapping[str, bytes] = MappingProxyType({})
 
 
 class Status(NamedTuple):
@@ -96,7 +98,7 @@ class Session:
             needs.JudgeExcerpt: (parts.detection.utterance, parts.detection.receive_judgement),
             needs.FollowSpeech: (parts.detection.utterance, parts.turns.following.receive),
             needs.Speculate: (parts.detection.speculative_request, lambda *_: None),
-            ReadAhead: (lambda need: requests.ahead(data, need.words), self._note_read_ahead),
+            ReadAhead: (lambda need: requests.ahead(data, need), self._note_read_ahead),
             Respond: (partial(requests.request, data), parts.responses.receive),
             needs.SayHoldingPhrase: (parts.responses.stalls.request, parts.responses.stalls.receive),
             needs.FeedUnit: (parts.stream.unit, parts.stream.receive_fed),
@@ -134,6 +136,7 @@ class Session:
             rules, id_tag, decode_documents(saved.documents), saved.state, saved.items, saved.checkpoint, now_ms
         )
         data.take_changed_documents()
+        data.images.restore(saved.images)
         session = cls(data)
         if lost := runs.lost(data):
             session.receive_result(lost, ToolResult(OUTCOME_UNKNOWN, failed=True, is_unanswered=True))
@@ -325,6 +328,10 @@ class Session:
         return [agent for agent in (self._data.config.agent, *members) if agent]
 
     @property
+    def frames_wanted(self) -> int:
+        return sight.frames_wanted(self._data)
+
+    @property
     def engine_state(self) -> bytes | None:
         """What a streaming engine last saved, here or on an earlier worker."""
         return self._data.documents.engine_state
@@ -337,7 +344,7 @@ class Session:
         if mcp.due_listings(data) or runs.under_way(data):
             return None
         version = data.state.ids_issued + len(data.conversation) + data.updates
-        need = ReadAhead(version, self._parts.turns.following.stable_words)
+        need = ReadAhead(version, self._parts.turns.following.stable_words, self._parts.turns.view)
         return None if need == self._read_ahead else need
 
     def _note_read_ahead(self, need: ReadAhead, _: None) -> None:

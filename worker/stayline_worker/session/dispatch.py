@@ -30,7 +30,7 @@ from stayline.domain.limits import KIB, MAX_FREE_JSON_BYTES
 from stayline.domain.names import check_voice, is_stock
 from stayline.domain.record_events import Incident
 from stayline.domain.rights.tool_rights import check_labels
-from stayline_worker.session.input import notes
+from stayline_worker.session.input import notes, sight
 from stayline_worker.session.input.detection import Detection
 from stayline_worker.session.input.editing import Editing
 from stayline_worker.session.input.gaps import InputGaps
@@ -85,7 +85,7 @@ class Dispatcher:
                 self._gaps.note_audio(is_timed=command.timing is not None)
                 self.keypad.note_audio()
             case commands.ShowFrame():
-                raise Refusal("invalid_input_modality", "This server takes no video.", "video_frames")
+                sight.receive_frame(data, command)
             case commands.AppendText(text):
                 self.turns.append_text(text)
             case commands.EndTurn():
@@ -194,6 +194,9 @@ class Dispatcher:
         self._data.state.listened = listened
 
     def _create_response(self, command: commands.CreateResponse) -> None:
+        if command.context:
+            context = (sight.take_in(self._data, item, "response.input") for item in command.context)
+            command = msgspec.structs.replace(command, context=tuple(context))
         settings = checks.settings_of(self._data, command)
         if self.greeter.is_greeting and settings.answers_conversation and not command.out_of_band:
             self.responses.answer()

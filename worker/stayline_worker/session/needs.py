@@ -15,7 +15,7 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import ServerCall
 from stayline.domain.served_tools import ToolResult
 from stayline.domain.validation import Json
-from stayline_worker.engine import CutShort, Hints, Judgement, Notice, Output, Phrase, Request, ToolCall, Unit
+from stayline_worker.engine import CutShort, Hints, Image, Judgement, Notice, Output, Phrase, Request, ToolCall, Unit
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")
@@ -114,6 +114,8 @@ class ReadAhead(Need[Request, None], frozen=True):
     version: int
     # How the caller's next turn has begun.
     words: str = ""
+    # The frame that this turn would have, if it ended now.
+    view: tuple[Image, ...] = ()
 
 
 class Respond(Need[Request, Phrase | Notice | ReplyEnd], frozen=True):

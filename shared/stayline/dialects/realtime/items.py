@@ -1,9 +1,10 @@
 """Conversation items as clients write them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from stayline.dialects.images import read_image_url
 from stayline.domain.errors import Refusal
 from stayline.domain.items import (
     Audio,
@@ -12,13 +13,14 @@ from stayline.domain.items import (
     Item,
     McpApproval,
     MessageItem,
+    Part,
     Reference,
     Role,
     ServerCall,
     Text,
     chars_of,
 )
-from stayline.domain.limits import MAX_CONTEXT_CHARS, MAX_TEXT_CHARS
+from stayline.domain.limits import MAX_CONTEXT_CHARS, MAX_IMAGES, MAX_TEXT_CHARS
 from stayline.domain.validation import Id, LongText, Name, base64_bytes, missing, shorten, unsupported
 
 
@@ -27,8 +29,15 @@ class _Part(Struct):
     text: LongText | None = None
     transcript: LongText | None = None
     audio: str | None = None
+    image_url: str | None = None
+    detail: Literal["auto", "low", "high"] | None = None
 
-    def read(self, role: Role, param: str) -> Text | Audio:
+    def read(self, role: Role, param: str) -> Part:
+        if self.type == "input_image":
+            if role != "user":
+                raise Refusal("invalid_value", "Only a user's message can have an image.", f"{param}.type")
+            url = self.image_url or missing(f"{param}.image_url")
+            return read_image_url(url, self.detail or "auto", f"{param}.image_url")
         if self.type in ("input_text", "output_text", "text"):
             return Text(missing(f"{param}.text") if self.text is None else self.text)
         if self.type not in ("input_audio", "output_audio", "audio"):
@@ -79,6 +88,7 @@ class ItemFields(Struct):
 
     def _message(self, item_id: str, param: str) -> MessageItem:
         role, parts = self.role or missing(f"{param}.role"), self.content or missing(f"{param}.content")
+        _check_image_count(parts, f"{param}.content")
         content = tuple(part.read(role, f"{param}.content[{index}]") for index, part in enumerate(parts))
         if chars_of(message := MessageItem(item_id, role, content)) > MAX_TEXT_CHARS:
             raise Refusal("invalid_value", f"An item holds at most {MAX_TEXT_CHARS} characters.", f"{param}.content")
@@ -94,7 +104,13 @@ class ItemFields(Struct):
         return b"".join(base64_bytes(part.audio or "", f"{param}.content[{index}].audio") for index, part in spoken)
 
 
+def _check_image_count(parts: list[_Part], param: str) -> None:
+    if sum(part.type == "input_image" for part in parts) > MAX_IMAGES:
+        raise Refusal("invalid_value", f"'{param}' holds at most {MAX_IMAGES} images.", param)
+
+
 def read_context(listed: list[ItemFields], param: str) -> tuple[Item | Reference, ...]:
+    _check_image_count([part for fields in listed for part in fields.content or ()], param)
     context: list[Item | Reference] = []
     for index, fields in enumerate(listed):
         where = f"{param}[{index}]"

@@ -27,6 +27,8 @@ class Upkeep(Struct, frozen=True):
     checkpoint: int = 0
     # Conversation items by id. None deletes one.
     items: Mapping[str, bytes | None] = {}
+    # The JPEGs that the session holds, in the same way.
+    images: Mapping[str, bytes | None] = {}
     # Speech to retain, as (position, item id, samples), and the first position to keep.
     retained: Sequence[tuple[int, str, bytes]] = ()
     retention_floor: int = 0
@@ -41,6 +43,7 @@ class Upkeep(Struct, frozen=True):
     record_events: bytes = b""
     sound: bytes = b""
     lacks_sound: bool = False
+    recorded_images: Mapping[str, bytes] = {}
 
 
 class SideOutput(Struct, frozen=True):
@@ -114,6 +117,8 @@ def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
     optional = {
         "put_items": {id_: Blob(data) for id_, data in upkeep.items.items() if data is not None},
         "drop_items": [id_ for id_, data in upkeep.items.items() if data is None],
+        "put_images": {id_: Blob(data) for id_, data in upkeep.images.items() if data is not None},
+        "drop_images": [id_ for id_, data in upkeep.images.items() if data is None],
         "retained": [{"position": at, "item_id": id_, "pcm": Blob(pcm)} for at, id_, pcm in upkeep.retained],
         "trim": upkeep.trim,
         "advanced": upkeep.advanced,
@@ -124,6 +129,7 @@ def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
         "events": upkeep.record_events and Blob(upkeep.record_events),
         "sound": upkeep.sound and Blob(upkeep.sound),
         "lacks_sound": upkeep.lacks_sound,
+        "recorded_images": {id_: Blob(data) for id_, data in upkeep.recorded_images.items()},
     }
     always = {"checkpoint": upkeep.checkpoint, "retention_floor": upkeep.retention_floor}
     return {**always, **{name: value for name, value in optional.items() if value}}

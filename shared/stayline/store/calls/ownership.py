@@ -51,6 +51,7 @@ class Stored(Struct, frozen=True):
     tenant: str = ""
     # The documents that were migrated from an older format, and that the first commit must store.
     migrated: Mapping[str, bytes] = {}
+    images: Mapping[str, bytes] = {}
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Ownership:
         fields, documents = as_dict(reply.data["fields"]), documents_in(reply.data["fields"])
         migrated, items = migrate.documents(documents, fields), migrate.items(reply.data["items"])
         dialect, tenant = fields["dialect"].decode(), fields["tenant"].decode()
-        return Stored(reply.result(Header), dialect, documents | migrated, items, tenant, migrated)
+        images = as_dict(reply.data["images"])
+        return Stored(reply.result(Header), dialect, documents | migrated, items, tenant, migrated, images)
 
     async def reread(self, epoch: int, after: int, last: int) -> AsyncIterator[Input]:
         """Yield the inputs of one stream from after the number `after` up to `last`."""
@@ -153,6 +155,7 @@ class Ownership:
             **keys.record(session_id),
             "retained": keys.retained(session_id),
             "said": keys.said(session_id),
+            "images": keys.images(session_id),
             "side": keys.sideband(session_id),
             "inputs": self._input_keys(epochs),
             "exports": [keys.exports(kind) for kind in EXPORT_KINDS],

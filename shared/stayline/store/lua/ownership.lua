@@ -84,7 +84,8 @@ function ops.note_suspects(keys, args)
 end
 
 local function expire_session(keys, args, ttl_ms, ending)
-  expire_together({ keys.session, keys.output, keys.side, keys.retained, keys.said, unpack(keys.inputs) }, ttl_ms)
+  expire_together(
+    { keys.session, keys.output, keys.side, keys.retained, keys.said, keys.images, unpack(keys.inputs) }, ttl_ms)
   follow_session(keys, args.session_id, ttl_ms, ending)
   if ending.reason then -- The session has closed, or is parked. See memory.lua.
     redis.call('ZREMRANGEBYSCORE', keys.dormant, '-inf', now)
@@ -98,7 +99,10 @@ function ops.load(keys, args)
   raise_format(keys, session)
   session.age_ms, session.attached = now - session.created_at, session.attached_until > now
   session.is_recorded = (tonumber(redis.call('HGET', keys.record, 'max_backlog')) or 0) > 0
-  return session, { fields = redis.call('HGETALL', keys.session), items = redis.call('HVALS', keys.items) }
+  return session, {
+    fields = redis.call('HGETALL', keys.session), items = redis.call('HVALS', keys.items),
+    images = redis.call('HGETALL', keys.images),
+  }
 end
 
 -- Speech that is trimmed away moves to a stream of its own if it is still retained.
@@ -141,6 +145,8 @@ local NONE = {}
 local function write_rest(keys, args, session)
   for name, position in pairs(args.put_items or NONE) do redis.call('HSET', keys.items, name, blob(position)) end
   for _, item_id in ipairs(args.drop_items or NONE) do redis.call('HDEL', keys.items, item_id) end
+  for id, position in pairs(args.put_images or NONE) do redis.call('HSET', keys.images, id, blob(position)) end
+  for _, id in ipairs(args.drop_images or NONE) do redis.call('HDEL', keys.images, id) end
   for _, speech in ipairs(args.retained or NONE) do
     redis.call('XADD', keys.retained, speech.position .. '-1', 'i', speech.item_id, 'a', blob(speech.pcm))
   end
@@ -163,7 +169,7 @@ local function write_rest(keys, args, session)
     reason = args.closes and (args.end_reason or ''), is_final = args.closes, transfer_to = args.transfer_to,
   })
   if args.closes then
-    redis.call('DEL', keys.retained, keys.said, unpack(keys.inputs))
+    redis.call('DEL', keys.retained, keys.said, keys.images, unpack(keys.inputs))
     redis.call('SREM', keys.owned, args.session_id)
   end
 end

@@ -93,6 +93,9 @@ class Keys:
     def said(self, session_id: str) -> str:
         return f"{self.prefix}{session_id}:said"
 
+    def images(self, session_id: str) -> str:
+        return f"{self.prefix}{session_id}:images"
+
     def sideband(self, session_id: str) -> str:
         return f"{self.prefix}{session_id}:side"
 

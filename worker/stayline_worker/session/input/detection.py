@@ -210,7 +210,7 @@ class Detection:
         speech, judgement = self._open.speech, self.pauses.judgement
         assert speech is not None
         assert judgement is not None
-        return requests.expected(self._data, judgement, after_interruption=speech.interrupts)
+        return requests.expected(self._data, judgement, self._turns.view, after_interruption=speech.interrupts)
 
     # Timers. Input is timed in samples, so the clock counts only from the moment at which audio stops coming.
 

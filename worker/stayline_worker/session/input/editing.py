@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from stayline.audio import SAMPLE_BYTES, formats
 from stayline.domain import commands, events
 from stayline.domain.errors import Refusal
-from stayline.domain.items import FunctionCall, FunctionOutput, Item, McpApproval, MessageItem
-from stayline.domain.limits import MAX_TURN_MS
+from stayline.domain.items import FunctionCall, FunctionOutput, Image, Item, McpApproval, MessageItem
+from stayline.domain.limits import MAX_FRAME_JPEG_BYTES, MAX_TURN_MS
+from stayline_worker.session.input import sight
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.output import fillers, heard, utterances
 from stayline_worker.session.output.responses import Responses
@@ -38,13 +39,17 @@ class Editing:
                 previous_id = None
             case named:
                 previous_id = self._conversation.get(named, "previous_item_id").id
-        item = replace(item, id=item.id or data.new_id("item"))
+        item = replace(sight.take_in(data, item, "item.content"), id=item.id or data.new_id("item"))
+        if isinstance(item, MessageItem):
+            sight.note_uploads(data, item.images)
         if isinstance(item, FunctionCall) and not item.call_id:
             item = replace(item, call_id=data.new_id("call"))
         if isinstance(item, FunctionOutput) and data.config.agent:
             runs.receive_function_output(data, item)
         if isinstance(item, MessageItem) and item.role == "user" and previous_id == self._conversation.last_id:
             item = call_language.note_turn(data, item)
+            if not (command.sideband or item.images):
+                item = sight.with_view(data, item, data.input_buffer.end)
         self._conversation.insert(item, previous_id)
         data.emit(events.ItemAdded(item, previous_id))
         if isinstance(item, MessageItem) and command.audio:
@@ -79,7 +84,17 @@ class Editing:
     def retrieve(self, command: commands.RetrieveItem) -> None:
         # Pipecat treats any other error code here as fatal to the call.
         item = self._conversation.get(command.item_id, code="item_retrieve_invalid_item_id")
-        self._data.emit(events.ItemRetrieved(item, self._audio_of(item, command), to=command.sideband or events.CALLER))
+        audio, item = self._audio_of(item, command), self._with_images(item, command)
+        self._data.emit(events.ItemRetrieved(item, audio, to=command.sideband or events.CALLER))
+
+    def _with_images(self, item: Item, command: commands.RetrieveItem) -> Item:
+        if not isinstance(item, MessageItem):
+            return item
+        content = (self._data.images.filled(part) if isinstance(part, Image) else part for part in item.content)
+        filled = replace(item, content=tuple(content))
+        is_on_data_channel = self._data.state.playout and not command.sideband
+        is_too_large = sum(len(image.data) for image in filled.images) > MAX_FRAME_JPEG_BYTES
+        return item if is_on_data_channel and is_too_large else filled
 
     def _audio_of(self, item: Item, command: commands.RetrieveItem) -> bytes:
         position, config = self.retained_at(item.id), self._data.config

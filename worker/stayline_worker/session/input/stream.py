@@ -4,17 +4,19 @@ A unit counts as fed in the commit that has what the engine said to it, and the 
 successor neither skips nor repeats one.
 """
 
-from stayline.audio import BYTES_PER_MS, SAMPLES_PER_MS
+from stayline.audio import BYTES_PER_MS, SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.errors import Problem
 from stayline.domain.limits import MAX_HELD_TURNS
 from stayline.domain.response_config import ResponseConfig
 from stayline_worker.engine import Output, Phrase, Unit
+from stayline_worker.session.input import sight
 from stayline_worker.session.needs import AwaitOutput, FeedUnit, Respond, StreamResult
 from stayline_worker.session.output import prompt, turn_taking
 from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
+from stayline_worker.session.state.snapshot import PlacedImage
 
 _UNIT_SAMPLES = 100 * SAMPLES_PER_MS
 # Input waits while the engine is this far behind.
@@ -31,6 +33,8 @@ class EngineStream:
         self._responses = responses
         self._feed = data.state.feed
         self._last_input_ms = data.now_ms
+        # Those of the last unit. More may come at the same position while the engine works on it.
+        self._given_images: list[PlacedImage] = []
 
     @property
     def behind(self) -> bool:
@@ -45,6 +49,7 @@ class EngineStream:
             feed.fed = feed.turn_start = turn.open_start
         else:
             turn.seek(min(turn.open_start, feed.fed))
+            sight.note_fed(data, data.documents.unfed_images)
             if (response := data.state.response) and response.streamed:
                 self._responses.end(response, "completed")
         self.drop_turn_ends()
@@ -127,6 +132,8 @@ class EngineStream:
             )
         elif need.kind == "silence":
             pcm = bytes((data.config.capabilities.chunk_period_ms or 0) * BYTES_PER_MS)
+        heard_to = need.start + (len(pcm) // SAMPLE_BYTES if need.kind == "audio" else 1)
+        self._given_images = sight.unfed_before(data, heard_to)
         return Unit(
             config=data.config,
             audio=pcm,
@@ -134,7 +141,8 @@ class EngineStream:
             force_listen=need.kind == "audio" and self._must_listen(need.start),
             epoch=data.state.epoch,
             runtime_config=data.documents.runtime,
-            history=lambda: prompt.as_messages(data.conversation),
+            history=lambda: prompt.with_images(data, list(data.conversation)),
+            images=tuple(data.images.filled(each.image) for each in self._given_images),
         )
 
     def _must_listen(self, position: int) -> bool:
@@ -159,6 +167,7 @@ class EngineStream:
             return
         data, feed = self._data, self._feed
         feed.units += 1
+        sight.note_fed(data, self._given_images)
         if need.kind == "silence":
             feed.silence_due, feed.continuation_units = False, feed.continuation_units + 1
         elif need.kind == "final":

@@ -4,12 +4,12 @@ from stayline import audio
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands, events
 from stayline.domain.errors import Problem, Refusal
-from stayline.domain.items import Audio, MessageItem, Text
+from stayline.domain.items import Audio, Image, MessageItem, Text
 from stayline.domain.limits import MAX_TEXT_CHARS, MAX_TURN_MS, MIN_TURN_MS
 from stayline.domain.record_events import CallerSpoke, Milestone
 from stayline.domain.response_config import Origin
 from stayline_worker.engine import Hints, Judgement
-from stayline_worker.session.input import overlap
+from stayline_worker.session.input import overlap, sight
 from stayline_worker.session.input.following import PartialTranscription
 from stayline_worker.session.input.gaps import InputGaps
 from stayline_worker.session.input.hints import hints_for
@@ -150,6 +150,11 @@ class Turns:
         self._data.documents.typed = ""
 
     @property
+    def view(self) -> tuple[Image, ...]:
+        """The frame that the turn would have, while the caller speaks."""
+        return sight.view_for(self._data, self._open.open_start) if self._open.speech else ()
+
+    @property
     def _buffered_samples(self) -> int:
         data = self._data
         return data.input_buffer.end - (
@@ -232,6 +237,7 @@ class Turns:
             content.append(Audio(transcript, retained_at=retained_at))
         is_broken = speech is not None and self._gaps.cuts(start)
         item = MessageItem(item_id, "user", tuple(content), "incomplete" if is_broken else "completed")
+        item = sight.with_view(data, item, start if spoken else end)
         previous_id = data.conversation.last_id
         if not spoken or transcript is not None:
             item = call_language.note_turn(data, item, heard_as)

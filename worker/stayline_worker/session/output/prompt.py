@@ -1,13 +1,14 @@
 """What the engine is shown of the conversation for one response."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from stayline.domain import items
 from stayline.domain.items import (
     FunctionCall,
     FunctionOutput,
+    Image,
     Item,
     McpApproval,
     McpApprovalRequest,
@@ -16,6 +17,7 @@ from stayline.domain.items import (
 )
 from stayline.domain.served_tools import qualified
 from stayline_worker.engine import Message, ToolCall
+from stayline_worker.session.output import shown_images
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.response import Response
 
@@ -27,6 +29,7 @@ _NOTES = {
 }
 # A small model that is shown a call without its output writes one itself.
 _AT_WORK = "I am looking into that, and will tell you in a moment."
+_IMAGE_LEFT_OUT = "(This message had a picture, which you can no longer see.)"
 _SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+(?=[A-ZÀ-Þ¿¡])")
 _REQUEST = re.compile(
     r"(?i)[?\uff1f\u061f]|\b(?:please|I(?:'ll)? need|(?:tell|give) me|"
@@ -42,11 +45,22 @@ def messages_for(data: SessionData, response: Response) -> list[Message]:
         found = (data.conversation.find(item.id) if isinstance(item, Reference) else item for item in own)
         context = [item for item in found if item]
     held = (turn for turn in data.state.turns if turn.awaits_answer and turn.number <= response.last_turn)
-    return as_messages(context, {turn.item_id: data.held_turns.audio_of(turn) for turn in held})
+    return with_images(data, context, {turn.item_id: data.held_turns.audio_of(turn) for turn in held})
 
 
-def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = None) -> list[Message]:
-    """Items as chat messages, in which the tool calls of one reply belong to its assistant message."""
+def with_images(data: SessionData, context: Sequence[Item], audio: Mapping[str, bytes] | None = None) -> list[Message]:
+    return as_messages(context, audio, shown_images.choose(context, data.images))
+
+
+def as_messages(
+    context: Iterable[Item],
+    audio: Mapping[str, bytes] | None = None,
+    images: Mapping[int, tuple[Image, ...]] | None = None,
+) -> list[Message]:
+    """Items as chat messages, in which the tool calls of one reply belong to its assistant message.
+
+    `audio` is by item id, and `images` by the item's place in `context`.
+    """
     messages: list[Message] = []
 
     def add_call(made: ToolCall) -> None:
@@ -55,7 +69,7 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
         messages[-1] = replace(messages[-1], calls=(*messages[-1].calls, made))
 
     broken_at = -1
-    for item in context:
+    for place, item in enumerate(context):
         match item:
             case items.MessageItem(role="system", purpose="commentary" | "thinking"):
                 messages.append(Message("user", _NOTES[item.purpose].format(item.text)))
@@ -65,11 +79,7 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
                 if item.role == "user" and broken_at == len(messages):  # The caller has said it again.
                     messages.pop()
                 broken_at = len(messages) + 1 if item.is_broken else -1
-                typed = "\n".join(part.text for part in item.content if isinstance(part, items.Text))
-                sound = (audio or {}).get(item.id, b"")
-                message = Message(item.role, item.own_text, sound, typed=typed, reply_language=item.reply_language)
-                is_cut = item.is_interrupted and not item.is_broken
-                messages.append(replace(message, is_interrupted=True) if is_cut else message)
+                messages.append(_message(item, (audio or {}).get(item.id, b""), (images or {}).get(place, ())))
             case FunctionOutput():
                 messages.append(Message("tool", item.output, call_id=item.call_id))
             case FunctionCall():
@@ -84,6 +94,19 @@ def as_messages(context: Iterable[Item], audio: Mapping[str, bytes] | None = Non
         if isinstance(item, ServerCall) and item.has_ended:
             messages.append(Message("tool", result_of(item), call_id=item.approval_request_id or item.id))
     return messages
+
+
+def _message(item: items.MessageItem, audio: bytes, shown: tuple[Image, ...]) -> Message:
+    is_left_out = sum(not each.is_frame for each in item.images) > sum(not each.is_frame for each in shown)
+    return Message(
+        item.role,
+        f"{_IMAGE_LEFT_OUT}\n{item.own_text}" if is_left_out else item.own_text,
+        audio,
+        typed="\n".join(part.text for part in item.content if isinstance(part, items.Text)),
+        reply_language=item.reply_language,
+        is_interrupted=item.is_interrupted and not item.is_broken,
+        images=shown,
+    )
 
 
 def result_of(call: ServerCall) -> str:

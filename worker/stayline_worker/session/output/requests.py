@@ -1,12 +1,14 @@
 """Which replies the engine should be working on, what it is asked for each, and how soon its next phrase is needed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
 
+from stayline.domain.items import Audio, Image, MessageItem
 from stayline.domain.response_config import Origin
 from stayline_worker.engine import Judgement, Message, Request, ToolCall
-from stayline_worker.session.needs import Respond
+from stayline_worker.session.needs import ReadAhead, Respond
 from stayline_worker.session.output import prompt, speaking, turn_taking
 from stayline_worker.session.output.tools import delegation_policy, offer, pending_call
 from stayline_worker.session.state import call_language, playback
@@ -106,26 +108,30 @@ def may_start_early(data: SessionData) -> bool:
     return data.config.capabilities.starts_early and data.config.kind == "realtime" and not is_busy
 
 
-def expected(data: SessionData, turn: Judgement | None = None, *, after_interruption: bool = False) -> Request:
-    """The request that a response would make if it began now, or after a spoken turn that was heard so."""
-    code, messages = call_language.current(data), prompt.as_messages(data.conversation)
-    if turn and turn.transcript is not None:
-        found = call_language.after_turn(data, turn.transcript, turn.language)
-        code, messages = found.call or None, [*messages, Message("user", turn.transcript, reply_language=found.told)]
+def expected(data: SessionData, turn: Judgement, view: Sequence[Image], *, after_interruption: bool) -> Request:
+    """The request that a response would make after a spoken turn that was heard so, and has that frame."""
+    found = call_language.after_turn(data, turn.transcript or "", turn.language)
+    item = MessageItem("", "user", (Audio(turn.transcript), *view), reply_language=found.told)
+    messages = prompt.with_images(data, [*data.conversation, item])
+    return replace(_early(data, messages, found.call or None), after_interruption=after_interruption)
+
+
+def ahead(data: SessionData, need: ReadAhead) -> Request:
+    """What to read ahead: the messages as they will be shown before a turn that has begun so."""
+    *messages, begun = prompt.with_images(data, [*data.conversation, MessageItem("", "user", need.view)])
+    request = _early(data, messages, call_language.current(data))
+    return replace(request, next_words=need.words, next_images=begun.images)
+
+
+def _early(data: SessionData, messages: list[Message], code: str | None) -> Request:
     return Request(
         config=call_language.for_engine(data, offer.for_engine(data, data.config), code),
         messages=call_language.without_stale_notes(data, messages),
         language=code,
-        after_interruption=after_interruption,
         conversation_id=data.id_tag,
         runtime_config=data.documents.runtime,
         slack_ms=lambda: playback.unplayed_ms(data.state.playback) if data.state.response else _SPECULATIVE_SLACK_MS,
     )
-
-
-def ahead(data: SessionData, words: str) -> Request:
-    """What to read ahead, for a turn that has begun with these `words`."""
-    return replace(expected(data), next_words=words)
 
 
 def phrase_due_in_ms(data: SessionData, need: Respond) -> int:

@@ -15,6 +15,7 @@ from stayline.domain.limits import MAX_RETAINED_SPEECH_MS
 from stayline.domain.record_events import RecordEvent, Sound, record_events_of
 from stayline.domain.response_config import Origin
 from stayline_worker.session.state.conversation import Conversation
+from stayline_worker.session.state.held_images import HeldImages
 from stayline_worker.session.state.held_turns import HeldTurns
 from stayline_worker.session.state.input_buffer import BufferCheckpoint, InputAudioBuffer
 from stayline_worker.session.state.recorder import Recorder
@@ -54,6 +55,9 @@ class Changes(NamedTuple):
     # For the call's record.
     record_events: list[RecordEvent]
     sounds: list[Sound]
+    # JPEGs by id: those that the session has begun to hold, with None for a dropped one; and those for the record.
+    images: dict[str, bytes | None]
+    recorded_images: dict[str, bytes]
 
 
 def decode_documents(documents: Mapping[str, bytes]) -> Documents:
@@ -79,6 +83,7 @@ class SessionData:
         self.conversation = Conversation(items)
         self.input_buffer = InputAudioBuffer(checkpoint)
         self.held_turns = HeldTurns(state, documents, self.input_buffer)
+        self.images = HeldImages()
         self.now_ms = now_ms
         # The silence that ended the caller's last turn. It is not stored.
         self.closing_silence_ms = 0
@@ -181,6 +186,7 @@ class SessionData:
         noted, self.record_events = self.record_events, []
         sounds = self.recorder.take_sounds() if self.recorder else []
         noted += self.recorder.take_events() if self.recorder else []
-        return Changes(
-            self.state, documents, self.conversation.take_changes(), retained, self.retention_floor, noted, sounds
-        )
+        items = self.conversation.take_changes()
+        images = self.images.take_changes(self.conversation, self.documents, may_drop=bool(items or documents))
+        for_record = self.images.take_for_record()
+        return Changes(self.state, documents, items, retained, self.retention_floor, noted, sounds, images, for_record)

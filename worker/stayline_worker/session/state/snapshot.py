@@ -15,7 +15,7 @@ from stayline.domain.commands import CreateResponse
 from stayline.domain.config import Config, McpServer, Team
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.events import TurnState
-from stayline.domain.items import MessageItem
+from stayline.domain.items import Image, MessageItem
 from stayline.domain.response_config import Origin, ResponseConfig
 from stayline.domain.served_tools import HeldCall
 from stayline.values.parameters import Path, Value, arguments_of, values_in
@@ -222,6 +222,8 @@ class State(Struct):
     language: str = ""
     line: LineState = field(default_factory=LineState)
     answering: Answering | None = None
+    # The caller has been told that the model takes no video.
+    has_refused_video: bool = False
 
     @property
     def is_playing(self) -> bool:
@@ -372,6 +374,13 @@ class PendingCall(Struct, frozen=True, omit_defaults=True, dict=True):
         return {"name": self.current.tool.name, "arguments": arguments_of(self.current.arguments)}
 
 
+class PlacedImage(Struct, frozen=True):
+    """An image, without its bytes, and the position of the input at which it came."""
+
+    position: int
+    image: Image
+
+
 class Documents(Struct):
     """The parts that can be large and seldom change. Each field is a document of its own, stored when it changes."""
 
@@ -399,6 +408,9 @@ class Documents(Struct):
     run_numbers: RunNumbers = RunNumbers()
     # What the carrier has been asked to do, until it has ended. Gateways read this.
     carrier_action: CarrierAction | None = None
+    # The latest frame that no turn has taken, and the images that a streaming engine has yet to be given.
+    view: PlacedImage | None = None
+    unfed_images: tuple[PlacedImage, ...] = ()
 
     @property
     def next_run(self) -> ToolRun | None:
