@@ -78,10 +78,22 @@ BAD_INPUT = [
         "schema too deep", _update(tools=[{"name": "f", "parameters": _nested(40)}]), "invalid_value", "session.tools"
     ),
     Case(
-        "image",
-        _create(role="user", content=[{"type": "input_image"}]),
+        "file",
+        _create(role="user", content=[{"type": "input_file"}]),
         "unsupported_parameter",
         "item.content[0].type",
+    ),
+    Case(
+        "image at a URL",
+        _create(role="user", content=[{"type": "input_image", "image_url": "https://photos.example/cat.jpg"}]),
+        "invalid_value",
+        "item.content[0].image_url",
+    ),
+    Case(
+        "image that is none",
+        _create(role="user", content=[{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]),
+        "invalid_value",
+        "item.content[0].image_url",
     ),
     Case("output of no call", _create(type="function_call_output"), "missing_required_parameter", "item.call_id"),
     Case(

@@ -111,9 +111,13 @@ class Connection:
         image_bytes = 0
         if any(map(has_sent_images, batch)):
             batch, image_bytes = await self._images.prepare(batch)
+        await self._before_queueing(batch)
         self._client_seq, self._audio_bytes = self._decoder.client_seq, self._decoder.audio_bytes
         self._put(batch)
         return image_bytes
+
+    async def _before_queueing(self, batch: list[commands.Command]) -> None:
+        """A subclass may put commands before those of a client's message. All later input waits for it."""
 
     def _decode(self, message: Message | Voice | KeyPress) -> list[commands.Command]:
         assert isinstance(message, Message)  # Only a caller has a voice and a keypad.

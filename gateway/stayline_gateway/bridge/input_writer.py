@@ -30,6 +30,8 @@ _POLL_S = 0.02
 _STALL_S = 0.5
 # Confirmed input is kept in case a failover loses it: about two seconds of audio, far more than a replica's usual lag.
 _RECENT_BYTES = 128 * KIB
+# Beside that, there is room for a few images, each of which would otherwise push all of the audio out.
+_LARGE_BYTES, _RECENT_LARGE_BYTES = 16 * KIB, 512 * KIB
 
 
 class InputWriter:
@@ -43,8 +45,7 @@ class InputWriter:
         self.confirmed = self._accepted = counters
         self._pending: list[bytes] = []
         self._pending_bytes = 0
-        self._recent: deque[bytes] = deque()
-        self._recent_bytes = 0
+        self._recent = _RecentInput()
         self._unread_bytes = 0
         self._wake = asyncio.Event()
         self._room = asyncio.Event()
@@ -129,7 +130,6 @@ class InputWriter:
         missing = self.confirmed.input_seq - input_seq
         again = [self._recent.pop() for _ in range(min(missing, len(self._recent)))][::-1]
         size = sum(map(weight, again))
-        self._recent_bytes -= size
         self._pending[:0] = again
         self._pending_bytes += size
         self.confirmed = msgspec.structs.replace(self.confirmed, input_seq=input_seq)
@@ -152,11 +152,32 @@ class InputWriter:
             self._unread_bytes = receipt.unread_bytes
             self.confirmed = after
             self._room.set()
-            self._remember(payloads, size)
+            self._recent.extend(payloads)
         return receipt
 
-    def _remember(self, payloads: list[bytes], size: int) -> None:
-        self._recent.extend(payloads)
-        self._recent_bytes += size
-        while self._recent_bytes > _RECENT_BYTES:
-            self._recent_bytes -= weight(self._recent.popleft())
+
+class _RecentInput:
+    """The last payloads that Redis has confirmed."""
+
+    def __init__(self) -> None:
+        self._payloads: deque[bytes] = deque()
+        self._bytes = self._large_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._payloads)
+
+    def extend(self, payloads: list[bytes]) -> None:
+        for payload in payloads:
+            self._payloads.append(payload)
+            self._count(payload, 1)
+        while self._bytes - min(self._large_bytes, _RECENT_LARGE_BYTES) > _RECENT_BYTES:
+            self._count(self._payloads.popleft(), -1)
+
+    def pop(self) -> bytes:
+        self._count(payload := self._payloads.pop(), -1)
+        return payload
+
+    def _count(self, payload: bytes, sign: int) -> None:
+        size = weight(payload)
+        self._bytes += sign * size
+        self._large_bytes += sign * size if size > _LARGE_BYTES else 0

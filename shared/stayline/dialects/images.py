@@ -2,14 +2,17 @@
 
 import base64
 import re
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 
 from stayline import images
-from stayline.domain.errors import Refusal
+from stayline.domain.commands import Command, Invalid, ShowFrame
+from stayline.domain.errors import Refusal, of_event
 from stayline.domain.items import Image
-from stayline.domain.validation import Json, base64_bytes
+from stayline.domain.validation import Json, Name, base64_bytes, validate
 
-_DATA_URL = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
+_DATA_URL = re.compile(r"\Adata:[^,]{0,100};base64,", re.IGNORECASE)
 
 
 def read_image_url(url: str, detail: Literal["auto", "low", "high"], param: str) -> Image:
@@ -19,9 +22,28 @@ def read_image_url(url: str, detail: Literal["auto", "low", "high"], param: str)
     return Image("", *images.check(data, param), detail, data=data)
 
 
-def read_frame(encoded: str, param: str) -> Image:
-    data = base64_bytes(encoded, param)
-    return Image("", *images.check(data, param), is_frame=True, data=data)
+class _WithFrames(Struct):
+    event_id: Name | None = None
+    # A frame, and perhaps a picture that tiles the frames since the last.
+    video_frames: Annotated[list[str | None], Meta(max_length=2)] = []
+
+
+def read_frames(append: Json) -> list[Command]:
+    """The `video_frames` of an append. A bad one is refused by itself, so that the audio beside it is not lost."""
+    if not append.get("video_frames"):
+        return []
+    event_id = None
+    try:
+        sent = validate(append, _WithFrames)
+        event_id, frames = sent.event_id, [_read_frame(each) for each in sent.video_frames if each is not None]
+        return [ShowFrame(*frames, event_id=event_id)] if frames else []
+    except Refusal as refusal:
+        return [Invalid(of_event(Refusal("invalid_video_frames", refusal.problem.message, "video_frames"), event_id))]
+
+
+def _read_frame(encoded: str) -> Image:
+    data = base64_bytes(_DATA_URL.sub("", encoded, count=1), "video_frames")
+    return Image("", *images.check(data, "video_frames"), is_frame=True, data=data)
 
 
 def describe_image(image: Image) -> Json:

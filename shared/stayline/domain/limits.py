@@ -153,6 +153,11 @@ MAX_OFFER_BYTES, MAX_OFFER_LINES = 64 * KIB, 1000
 MAX_CHANNEL_MESSAGE_BYTES = 256 * KIB
 RTC_CONNECT_WAIT_S = 15.0
 RTC_SILENCE_WAIT_S = 20.0
+# A camera or a shared screen over WebRTC: the bits a second that it is asked to keep to, one frame as it is sent, the
+# frames a second that a call is shown, and how long a typed or committed turn waits for one.
+VIDEO_BITS_PER_S = 1_000_000
+MAX_VIDEO_PIXELS, MAX_VIDEO_FRAME_BYTES = 4096 * 2304, 2 * MIB
+MAX_FRAMES_PER_S, FRAME_WAIT_S = 2, 1.0
 
 # Phone calls: a carrier's request, and a frame of its stream; the targets of transfers; the keys in one message.
 MAX_CARRIER_BYTES = 64 * KIB

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct
 from msgspec.structs import replace
 
 from stayline.dialects.base import Opening
+from stayline.dialects.images import read_frames
 from stayline.dialects.new_fields import validate_known
 from stayline.dialects.realtime.agent import read_agent
 from stayline.dialects.realtime.items import ItemFields, read_context
@@ -30,7 +31,8 @@ def opening(_first_event: Json | None) -> Opening:
 
 def decode(event: Json) -> list[commands.Command]:
     if (kind := type_of(event)) == "input_audio_buffer.append":
-        return appends(base64_bytes(validate(event, _Append).audio, "audio"))
+        audio = base64_bytes(validate(event, _Append).audio, "audio")
+        return [*read_frames(event), *appends(audio)]
     return decode_by(_EVENTS, kind, event)
 
 

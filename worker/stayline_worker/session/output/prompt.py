@@ -17,7 +17,7 @@ from stayline.domain.items import (
 )
 from stayline.domain.served_tools import qualified
 from stayline_worker.engine import Message, ToolCall
-from stayline_worker.session.output import shown_images
+from stayline_worker.session.state import shown_images
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.response import Response
 
