@@ -16,9 +16,11 @@ services:
   worker:
     build:
       args:
-        # PyPI's own wheels, which are those for CUDA.
+        # PyPI's own wheels of torch and onnxruntime-gpu, which are those for CUDA 13.
         TORCH_BACKEND: ""
     environment:
+      # A worker that cannot use the GPU ends, and says why.
+      STAYLINE_DEVICE: ${STAYLINE_DEVICE:-cuda}
       STAYLINE_PRESET: gpu
       STAYLINE_LLM_URL: http://vllm:8000/v1
     deploy:

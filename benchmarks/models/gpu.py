@@ -25,7 +25,8 @@ from benchmarks.common import stand_ins
 from stayline import audio
 from stayline_cli.tables import table
 from stayline_worker.engine import EngineOptions
-from stayline_worker.inference import onnx_runtime, torch_runtime
+from stayline_worker.inference import torch_runtime
+from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.llm.local.network.eager import Eager
 from stayline_worker.stt.whisper.decoding import Task, WhisperDecoder
@@ -142,10 +143,11 @@ async def first_phrases(way: Batched, calls: int, turns: int) -> list[float]:
 
 
 async def main(device: str, counts: list[int], turns: int, folder: Path) -> None:
-    runtime, path = torch_runtime.Runtime.of(EngineOptions(device=device)), stand_ins.voice(folder)
-    voice = PiperSpeaker(path, gpu := runtime.device.index if onnx_runtime.has_cuda() else None)
+    options, path = EngineOptions(device=device), stand_ins.voice(folder)
+    runtime, speech = torch_runtime.Runtime.of(options), choice.for_onnx(options)
+    voice = PiperSpeaker(path, speech.gpu)
     card = torch.cuda.get_device_name(runtime.device) if runtime.on_gpu else "The CPU"
-    print(f"{card}, in {runtime.dtype}. Speech is on the {'CPU' if gpu is None else 'GPU'}.")
+    print(f"{card}, in {runtime.dtype}. Speech is on {speech.device}: {speech.reason}.")
     rows, most = [], {}
     for name, kind in (("batched", Batched), ("one by one", OneByOne)):
         way = kind(*(make(runtime.dtype).to(runtime.device) for make in (stand_ins.whisper, stand_ins.chat)), voice)

@@ -1,6 +1,7 @@
 """`stayline status`: the workers, their load and Redis's health, and what is wrong with them."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 
 from stayline.domain.limits import MIB
@@ -21,6 +22,8 @@ async def status(redis_url: str | None) -> None:
     print(table(("REDIS", "VERSION", "MEMORY", "APPEND-ONLY FILE", "REPLICAS"), *map(_redis_row, reports)))
     if workers := list(_worker_rows(pools)):
         print(f"\n{table(('WORKER', 'HOST', 'MODEL', 'CALLS', 'RESPONSES', 'STATE'), *workers)}")
+    if placements := list(_placement_rows(pools)):
+        print(f"\n{table(('WORKERS', 'SLOT', 'DEVICE', 'WHY'), *placements)}")
     problems = [*(problem for report in reports for problem in _redis_problems(report)), *_pool_problems(pools)]
     problems += _export_problems(backlog)
     print("", *problems or ["All is well."], sep="\n")
@@ -47,6 +50,14 @@ def _worker_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
             info = member.info
             loads = f"{len(member.running)} of {info.sessions}", f"{jobs_running.get(member.id, 0)} of {info.responses}"
             yield member.id, info.host, pool.model, *loads, "draining" if info.draining else "serving"
+
+
+def _placement_rows(pools: list[PoolView]) -> Iterator[tuple[str, ...]]:
+    """Workers of one host that run a slot in the same place share a row."""
+    workers = (member.info for pool in pools if pool.kind == "calls" for member in pool.members)
+    counts = Counter((info.host, slot, each) for info in workers for slot, each in info.placements.items())
+    for (host, slot, placement), count in counts.items():
+        yield f"{count} on {host}", slot, placement.device, placement.reason
 
 
 def _redis_problems(report: RedisInfo) -> Iterator[str]:

@@ -457,6 +457,10 @@ models: Callable[[Any], Any] = together(
 )
 
 engine = option("--engine", "cascade, echo, omni, minicpm-o, an installed plugin, or a dotted path.", default="cascade")
+vllm = option(
+    "--vllm", "Also run vLLM with this model, as the chat model. It needs a GPU and the 'vllm' extra.", metavar="MODEL"
+)
+sharing_workers = option("--workers", "How many workers share this machine.", type=click.IntRange(1, 64), default=1)
 
 worker: Callable[[Any], Any] = together(
     engine,

@@ -4,22 +4,27 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import secrets
 import shlex
 import shutil
+import subprocess
 import sysconfig
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stayline.domain.errors import StartupError
+from stayline.runtime.placement import Placement
 from stayline.runtime.sockets import free_ports
 from stayline.runtime.tasks import Background
 from stayline_cli.settings.presets import GPU_VLLM_ARGUMENTS, PRESETS
 from stayline_cli.up.children import Child
 from stayline_cli.up.readiness import answers
 from stayline_worker.inference import machine
+from stayline_worker.inference.gpu import nvidia
 from stayline_worker.inference.naming import model_name
 from stayline_worker.llm import gguf
 
@@ -38,6 +43,9 @@ _LLAMA_DEFAULTS = (
 )
 # Each slot's context is allocated at the start.
 _LLAMA_CONTEXT_TOKENS, _MAX_LLAMA_SLOTS = 4096, 32
+# A line of `--list-devices`. A library for the CPU, such as BLAS, is listed too, with no memory.
+_LLAMA_DEVICE = re.compile(r"^ +\w+: (.+) \((\d+) MiB, \d+ MiB free\)$", re.MULTILINE)
+_IN_VLLM = Placement("elsewhere", "vLLM runs it on the first GPU, and does not start without one")
 _FLAG_NEEDS_VLLM = "--vllm needs Stayline's 'vllm' extra, or vLLM's `vllm` command on PATH."
 _PRESET_NEEDS_VLLM = (
     "--preset gpu runs its chat model in vLLM: install Stayline's 'vllm' extra, set --llm-url to a vLLM that is"
@@ -56,10 +64,13 @@ class OwnChatServer:
     port: int
     # What may help if it cannot start.
     advice: str
+    # Says where it runs the model. That may block for a moment.
+    placement: Callable[[], Placement]
 
     async def start(self) -> None:
         """Return once it serves. There is no timeout: vLLM may download and compile for many minutes."""
         log.info("Starting %s", self.name)
+        (await asyncio.to_thread(self.placement)).log("chat")
         self.child.start()
         while self.child.status is None:
             if await answers(_HOST, self.port, "/health"):
@@ -75,6 +86,7 @@ class _ServerCommand:
     words: Sequence[str]
     key_variable: str
     advice: str
+    placement: Callable[[], Placement]
 
 
 def plan_chat_server(settings: dict[str, Any], workers: int = 1) -> tuple[OwnChatServer | None, dict[str, Any]]:
@@ -104,7 +116,7 @@ def plan_chat_server(settings: dict[str, Any], workers: int = 1) -> tuple[OwnCha
     words = [*command.words, "--host", _HOST, "--port", str(port)]
     # vLLM's engine is a process of its own, which would keep the GPU's memory after the server's death.
     child = Child(f"{command.name} server", words, {command.key_variable: key}, sweep=True)
-    server = OwnChatServer(command.name, child, port, command.advice)
+    server = OwnChatServer(command.name, child, port, command.advice, command.placement)
     return server, settings | {"llm_url": f"http://{_HOST}:{port}/v1", "llm_api_key": key}
 
 
@@ -112,7 +124,8 @@ def _vllm(model: str, arguments: Sequence[str], if_missing: str) -> _ServerComma
     if (program := find_program("vllm")) is None:
         raise StartupError(if_missing)
     advice = "If it lacks memory, use a smaller model, or set --max-model-len in --vllm-args."
-    return _ServerCommand("vLLM", [program, "serve", model, *_VLLM_DEFAULTS, *arguments], "VLLM_API_KEY", advice)
+    words = [program, "serve", model, *_VLLM_DEFAULTS, *arguments]
+    return _ServerCommand("vLLM", words, "VLLM_API_KEY", advice, lambda: _IN_VLLM)
 
 
 def _llama_cpp(model: str, arguments: Sequence[str], settings: dict[str, Any], workers: int) -> _ServerCommand:
@@ -132,7 +145,18 @@ def _llama_cpp(model: str, arguments: Sequence[str], settings: dict[str, Any], w
     }
     words = [program, *(str(word) for pair in sized.items() for word in pair), *_LLAMA_DEFAULTS, *arguments]
     advice = "An unknown architecture or argument needs a newer llama.cpp, and a lack of memory a smaller file."
-    return _ServerCommand("llama.cpp", words, "LLAMA_API_KEY", advice)
+    return _ServerCommand("llama.cpp", words, "LLAMA_API_KEY", advice, partial(_placement_in_llama_cpp, program))
+
+
+def _placement_in_llama_cpp(program: str) -> Placement:
+    """llama.cpp takes every GPU that its build can use, and otherwise the CPU without a word."""
+    try:
+        listed = subprocess.run([program, "--list-devices"], capture_output=True, text=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return Placement("elsewhere", "llama.cpp runs it, and does not list its devices")
+    if gpus := [name for name, mib in _LLAMA_DEVICE.findall(listed.stdout) if int(mib)]:
+        return Placement("gpu", f"llama.cpp finds {', '.join(gpus)}")
+    return Placement("cpu", "this build of llama.cpp finds no GPU", is_fallback=nvidia.driver() is not None)
 
 
 def _split(arguments: str | None, flag: str) -> list[str]:

@@ -16,6 +16,7 @@ import platformdirs
 from stayline_cli.settings.presets import PRESETS
 from stayline_cli.up.chat_server import find_program
 from stayline_worker.inference import machine
+from stayline_worker.inference.gpu import nvidia
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,6 @@ _MAX_FIRST_PHRASE_MS = 600
 # The threads of one model.
 _MAX_THREADS = 8
 _PROBE_WAIT_S = 120
-_ASK_FOR_GPUS = "import torch; print(*(torch.cuda.mem_get_info(n)[0] for n in range(torch.cuda.device_count())))"
 
 
 class _Needs(NamedTuple):
@@ -72,6 +72,7 @@ def _choose(flags: dict[str, Any], workers: int) -> tuple[str, str]:
         if find_program("vllm") and not _missing_model("gpu", flags):
             return "gpu", f"the GPU has {gpus[0] / _GIB:.0f} GiB free, and vLLM is installed"
         passed_over = "'gpu' needs vLLM and its model"
+    gpus = [free for free in gpus if free]
     for preset, needs in _NEEDS.items():
         fits, finding = _on_gpu(needs, gpus, workers) if gpus else _on_cpu(needs, flags, workers)
         if fits and not (missing := _missing_model(preset, flags)):
@@ -115,11 +116,11 @@ def _missing_model(preset: str, flags: dict[str, Any]) -> str | None:
 
 
 def _free_gpu_bytes(device: str) -> list[int]:
-    """Of each card that a worker may take. Only torch knows whether it can use them."""
-    if device == "cpu" or not (Path("/dev/nvidiactl").exists() or find_program("nvidia-smi")):
+    """Of each card, in CUDA's order. One that torch cannot use, or that `device` rules out, has none."""
+    if device == "cpu" or nvidia.driver() is None:
         return []
-    free = [int(number) for number in _numbers_from("-c", _ASK_FOR_GPUS)]
-    return free[int(named) :][:1] if (named := device.partition(":")[2]) else free
+    free, named = _numbers_from("-m", "stayline_worker.inference.gpu.torch_cards"), device.partition(":")[2]
+    return [int(count) if not named or index == int(named) else 0 for index, count in enumerate(free)]
 
 
 def _first_phrase_ms() -> float | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from stayline.domain.config import Capabilities
 from stayline.domain.errors import SessionGoneError
+from stayline.runtime.placement import Placement
 from stayline.store.calls.attachment import Identity, identify
 from stayline.store.redis.keys import PoolId, PoolKind
 from stayline.store.redis.shards import Shard, Store
@@ -25,6 +26,8 @@ class WorkerInfo(Struct, frozen=True):
     capabilities: Capabilities | None = None
     tool_servers: tuple[str, ...] = ()
     encryption_key_ids: tuple[str, ...] = ()
+    # By slot, such as "recognition".
+    placements: dict[str, Placement] = {}
 
     def slots(self, kind: PoolKind) -> int:
         return 0 if self.draining else {"calls": self.sessions, "responses": self.responses, "audio": self.audio}[kind]

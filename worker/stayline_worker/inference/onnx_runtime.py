@@ -9,7 +9,7 @@ from stayline_worker.inference import machine
 CORES = machine.cores()
 # The threads for one model. A small model gains nothing from more.
 THREADS = min(CORES, 8)
-_CUDA = "CUDAExecutionProvider"
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def session_options(threads: int) -> onnxruntime.SessionOptions:
@@ -28,9 +28,13 @@ def has_cuda() -> bool:
 
 
 def onnx_session(model: Path | bytes, *, threads: int, gpu: int | None = None) -> onnxruntime.InferenceSession:
+    if gpu is None:
+        return onnxruntime.InferenceSession(model, session_options(threads), providers=[_CPU])
+    onnxruntime.preload_dlls()  # CUDA's libraries are in Python packages, where the system's loader does not look.
     # By default cuDNN would time all its convolutions for each new length of input.
-    on_gpu = [] if gpu is None else [(_CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"})]
-    session = onnxruntime.InferenceSession(model, session_options(threads), providers=[*on_gpu, "CPUExecutionProvider"])
-    if on_gpu and _CUDA not in session.get_providers():
+    providers = [(_CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}), _CPU]
+    # By default a session moves to the CPU for good at its first failure on the GPU, even in the middle of a call.
+    session = onnxruntime.InferenceSession(model, session_options(threads), providers, enable_fallback=False)
+    if _CUDA not in session.get_providers():
         raise RuntimeError(f"ONNX Runtime cannot use the GPU cuda:{gpu}")
     return session

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from typing import Generic, Literal, TypeVar
 
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import EngineOptions
 
 Asked = TypeVar("Asked")
@@ -30,6 +31,12 @@ class Provider(ABC, Generic[Asked, Given]):
 
     def download(self) -> None:
         """Fetch the model's files unless they are cached. `stayline download` and each start call this."""
+
+    def placement(self) -> Placement:
+        """Where its model runs, or will once it has started. Raise `StartupError` if it cannot run where it must."""
+        if self.device:
+            return Placement(self.device, "its plugin has chosen that")
+        return Placement("elsewhere", "a server or a plugin runs it, and chooses the device")
 
     async def start(self) -> None:
         """Load the model. Raise `StartupError` for a cause that the operator can fix."""

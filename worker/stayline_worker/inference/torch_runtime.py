@@ -1,19 +1,16 @@
 """Where torch's models run, at what precision, and on how many threads."""
 
 import inspect
-import logging
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 import transformers
 
-from stayline_worker.engine import EngineOptions, StartupError
+from stayline_worker.engine import EngineOptions
+from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.onnx_runtime import CORES
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Runtime:
         torch.set_num_threads(min(max(CORES - 1, 1), 8))  # One core is left for speech and the event loop.
         # On Hopper torch prefers cuDNN's attention, which makes a new plan for each shape.
         torch.backends.cuda.enable_cudnn_sdp(False)
-        device = device_of(options.device, options.worker_number)
+        device = torch.device(choice.for_torch(options).device)
         return cls(device, _dtype_on(device), options.precision == "full")
 
     @property
@@ -40,27 +37,6 @@ class Runtime:
     @property
     def in_int8(self) -> bool:
         return not (self.is_exact or self.on_gpu)
-
-
-@cache
-def device_of(name: str, worker_number: int) -> torch.device:
-    if name == "cpu":
-        return torch.device("cpu")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if name == "auto" and not count:
-        if Path("/dev/nvidiactl").exists():
-            log.warning("This machine has an NVIDIA driver, but torch finds no GPU. To see why, set --device cuda.")
-        return torch.device("cpu")
-    index = int(name.partition(":")[2] or worker_number % max(count, 1))
-    try:
-        if 0 < count <= index:
-            raise RuntimeError(f"the last GPU is cuda:{count - 1}")
-        # A card that this build of torch has no kernels for is found out only by running one.
-        torch.ones(1, device=f"cuda:{index}").add(1).item()
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise StartupError(f"Cannot use the GPU cuda:{index}: {cause}. To do without it, set --device cpu.") from None
-    return torch.device("cuda", index)
 
 
 def _dtype_on(device: torch.device) -> torch.dtype:

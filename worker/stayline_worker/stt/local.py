@@ -10,8 +10,10 @@ import torchaudio
 from onnxruntime import RunOptions
 
 from stayline import audio
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import EngineOptions
 from stayline_worker.inference import files
+from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.inference.torch_runtime import Runtime
 from stayline_worker.stt import checkpoints
@@ -52,8 +54,13 @@ class LocalSTT(STT):
     def download(self) -> None:
         checkpoints.fetch(self._name)
 
+    def placement(self) -> Placement:
+        is_sherpas = sherpa.holds_model(sherpa.fetch(self._name, checkpoints.INSTEAD))
+        return choice.FOR_SHERPA if is_sherpas else choice.for_torch(self.options)
+
     async def start(self) -> None:
-        runtime, folder = Runtime.of(self.options), checkpoints.fetch(self._name)
+        runtime = Runtime.of(replace(self.options, device=self.placement().device))
+        folder = checkpoints.fetch(self._name)
         self.device, self._silero = "gpu" if runtime.on_gpu else "cpu", Silero()
         with files.explained(f"load the model {self._name!r}", checkpoints.INSTEAD):
             self._model = self._scheduler.load(partial(checkpoints.load, folder, self.options.language, runtime))

@@ -11,8 +11,10 @@ import numpy as np
 from stayline import audio
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion
 from stayline.language import code_of
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import EngineOptions
 from stayline_worker.inference import files
+from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.onnx_runtime import THREADS
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.inference.sherpa_trial import load_after_trial
@@ -41,6 +43,9 @@ class OnlineSherpa(STT):
         super().__init__(options)
         self._scheduler, self._folder = scheduler, folder
         self._rate = 8000 if folder.model_type == "t-one" else 16_000
+
+    def placement(self) -> Placement:
+        return choice.FOR_SHERPA
 
     async def start(self) -> None:
         folder = self._folder

@@ -33,6 +33,7 @@ class ListedVoice(NamedTuple):
     model: Path
     # Loads it, given the index of its GPU.
     load: Callable[[int | None], Speaker]
+    takes_gpu: bool = True
 
 
 class VoiceCatalog:
@@ -114,7 +115,7 @@ class VoiceCatalog:
         def voice(own_name: str, which: int | Path) -> ListedVoice:
             if not (spoken := locale or folder.locale_of(own_name)):
                 raise ValueError("its model does not say its language, so add that to the entry, as in @de")
-            return ListedVoice((own_name,), path, lambda _gpu: SherpaSpeaker(model(), which, spoken))
+            return ListedVoice((own_name,), path, lambda _gpu: SherpaSpeaker(model(), which, spoken), takes_gpu=False)
 
         if folder.clones and (recording := Path(speaker).expanduser()).is_file():
             return [voice(recording.stem, recording)]

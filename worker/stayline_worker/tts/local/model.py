@@ -1,14 +1,15 @@
 """Text to speech, by voices of any kind in this process."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from stayline.language import code_of
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import EngineOptions
-from stayline_worker.inference import files, onnx_runtime
+from stayline_worker.inference import files
+from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.naming import VoiceNames
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.tts.base import TTS, TTSRequest
@@ -16,8 +17,6 @@ from stayline_worker.tts.local.catalog import OTHER_VOICES, VoiceCatalog
 from stayline_worker.tts.local.piper import PiperSpeaker
 from stayline_worker.tts.local.scripts import foreign_to
 from stayline_worker.tts.local.speaker import Speaker, VoiceInput
-
-log = logging.getLogger(__name__)
 
 _KEPT_PIECES = 128
 # On a CPU one phrase already fills the cores, and a batch would only add its padding.
@@ -35,8 +34,21 @@ class LocalTTS(TTS):
     def download(self) -> None:
         VoiceCatalog(self.options.tts_voice)
 
+    def placement(self) -> Placement:
+        return self._placement
+
+    @cached_property
+    def _placement(self) -> Placement:
+        takes_gpu = [voice.takes_gpu for voice in VoiceCatalog(self.options.tts_voice).voices]
+        if not any(takes_gpu):
+            return choice.FOR_SHERPA
+        placement = choice.for_onnx(self.options)
+        if placement.gpu is None or all(takes_gpu):
+            return placement
+        return Placement(placement.device, f"{placement.reason}, but {choice.FOR_SHERPA.reason}")
+
     async def start(self) -> None:
-        gpu, tried = _gpu(self.options), set()
+        gpu, tried = self._placement.gpu, set()
         self.device = "cpu" if gpu is None else "gpu"
         self._speakers: dict[str, Speaker] = {}
         listed: dict[Speaker, str] = {}
@@ -99,15 +111,3 @@ class LocalTTS(TTS):
             step.result()
         finally:
             step.cancel()
-
-
-def _gpu(options: EngineOptions) -> int | None:
-    if options.device == "cpu" or (options.device == "auto" and not onnx_runtime.has_cuda()):
-        return None
-    from stayline_worker.inference.torch_runtime import device_of  # Imported late, since it imports torch.
-
-    device = device_of(options.device, options.worker_number)
-    if not onnx_runtime.has_cuda():
-        log.warning("Speech stays on the CPU: for %s it needs onnxruntime-gpu in the place of onnxruntime", device)
-        return None
-    return device.index
