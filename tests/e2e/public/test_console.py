@@ -64,7 +64,7 @@ async def test_a_version_and_variables_are_picked_and_nothing_that_would_be_igno
     hand_off = {f"{name}-inner": "For accounts."}
     await api.push(name, instructions="Old, at {{branch}}.", variables={"branch": "Elm Street"}, hand_off=hand_off)
     await api.push(name, instructions="New.", public={"origins": ["*"]})
-    async with console(browser, gateway := stack.gateways[0]) as page:
+    async with console(browser, gateway := stack.gateways[0], script=DEVICES) as page:
         await pick(page, name)
         tag = f'<script src="{gateway.http}/widget.js" data-agent="{name}" async></script>'
         await expect(page.get_by_label("Tag for your page")).to_have_value(tag)

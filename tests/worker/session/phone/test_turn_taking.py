@@ -76,6 +76,14 @@ class TestAToolsResult:
         assert driver.due
 
 
+def test_a_typed_message_is_answered_while_noise_keeps_a_turn_open():
+    driver = Driver()
+    driver.hear(noise(500))
+    driver.type("Can you hear me?")
+    driver.respond()
+    assert driver.request.messages[-1].text == "Can you hear me?"
+
+
 class TestExactWords:
     def test_they_wait_for_the_turn_and_its_answer(self):
         line = PhoneLine()

@@ -1,5 +1,6 @@
 """When the assistant may begin to speak: never over the caller, nor before it is known who has answered a call."""
 
+from stayline.domain.items import MessageItem
 from stayline.domain.response_config import Origin, ResponseConfig
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
@@ -25,7 +26,15 @@ def must_wait(data: SessionData, settings: ResponseConfig) -> bool:
     if settings.config.modality != "audio":
         return False
     is_for_machine = settings.origin in (Origin.VOICEMAIL, Origin.MENU)
-    return caller_is_speaking(data) or (is_line_taken(data) and not is_for_machine)
+    would_talk_over = caller_is_speaking(data) and not _answers_typed_message(data, settings)
+    return would_talk_over or (is_line_taken(data) and not is_for_machine)
+
+
+def _answers_typed_message(data: SessionData, settings: ResponseConfig) -> bool:
+    """A caller who types waits for the answer. What their microphone hears meanwhile may be noise that never ends."""
+    last = next(reversed(data.conversation), None)
+    is_typed = isinstance(last, MessageItem) and last.role == "user" and not last.audio
+    return is_typed and settings.origin is Origin.CLIENT and settings.answers_conversation
 
 
 def holds_response(data: SessionData) -> bool:
