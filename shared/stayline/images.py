@@ -2,12 +2,13 @@
 
 import hashlib
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
+from PIL import ExifTags, ImageOps
 from PIL import Image as Pillow
-from PIL import ImageOps
 
 from stayline.domain.errors import Refusal
 from stayline.domain.items import Image
@@ -18,6 +19,7 @@ from stayline.domain.limits import (
     MAX_IMAGE_SIDE,
     MAX_JPEG_SCANS,
     MAX_LOW_DETAIL_SIDE,
+    MAX_SENT_SIDE,
     MAX_WHOLLY_DECODED_PIXELS,
 )
 
@@ -25,9 +27,12 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
 _QUALITY = 85
 _START_OF_SCAN = b"\xff\xda"
 
+# Pillow warns of damaged metadata, with which a client could fill the log.
+warnings.filterwarnings("ignore", module="PIL")
 
-def check(data: bytes, param: str) -> tuple[int, int]:
-    """Return the width and the height, or refuse what would cost a gateway too much. Nothing is decoded."""
+
+def check(data: bytes, param: str) -> int:
+    """Return the number of pixels, or refuse what would cost a gateway too much. Nothing is decoded."""
     with _opened(data, param) as picture:
         is_progressive = "progressive" in picture.info
         is_baseline_jpeg = picture.format in ("JPEG", "MPO") and not is_progressive
@@ -36,7 +41,7 @@ def check(data: bytes, param: str) -> tuple[int, int]:
             raise Refusal("invalid_value", message, param)
         if is_progressive and data.count(_START_OF_SCAN) > MAX_JPEG_SCANS:
             raise Refusal("invalid_value", f"A progressive JPEG may have {MAX_JPEG_SCANS} scans.", param)
-        return picture.size
+        return picture.width * picture.height
 
 
 def decode(data: bytes, param: str, max_side: int = MAX_IMAGE_SIDE) -> Pillow.Image:
@@ -49,15 +54,18 @@ def decode(data: bytes, param: str, max_side: int = MAX_IMAGE_SIDE) -> Pillow.Im
         if picture.mode != (mode := "RGBA" if picture.has_transparency_data else "RGB"):
             picture = picture.convert(mode)
         picture.thumbnail((max_side, max_side))
-        upright = ImageOps.exif_transpose(picture).convert("RGBA")
-    return Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")
+        plain = Pillow.new("RGB", picture.size, "white")
+        plain.paste(picture, mask=picture if mode == "RGBA" else None)
+        # Only this tag is taken along: Pillow would write the others again, and fail on one of an odd type.
+        plain.getexif()[ExifTags.Base.Orientation] = opened.getexif().get(ExifTags.Base.Orientation, 1)
+    return ImageOps.exif_transpose(plain)
 
 
 def encode(picture: Pillow.Image, *, is_frame: bool = False) -> Image:
     """An RGB picture as a JPEG without metadata, shrunk until it is within the limit on bytes."""
     max_bytes = MAX_FRAME_JPEG_BYTES if is_frame else MAX_IMAGE_JPEG_BYTES
     while True:
-        picture.save(jpeg := io.BytesIO(), "JPEG", quality=_QUALITY, comment=b"")
+        picture.save(jpeg := io.BytesIO(), "JPEG", quality=_QUALITY)
         if len(data := jpeg.getvalue()) <= max_bytes:
             return Image(hashlib.sha256(data).hexdigest()[:24], *picture.size, is_frame=is_frame, data=data)
         picture = ImageOps.scale(picture, 0.9 * (max_bytes / len(data)) ** 0.5)
@@ -69,14 +77,27 @@ def prepare(sent: Image, param: str) -> Image:
     return replace(encode(picture, is_frame=sent.is_frame), detail=sent.detail)
 
 
+class _FileOfFewPieces(io.BytesIO):
+    """Pillow walks a file's chunks in Python, so one of a million empty chunks would take seconds."""
+
+    _reads_left = 50_000
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise OSError("too many chunks")
+        return super().read(size)
+
+
 @contextmanager
 def _opened(data: bytes, param: str) -> Iterator[Pillow.Image]:
     try:
-        with Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:
-            if picture.width * picture.height > MAX_IMAGE_PIXELS:
+        with Pillow.open(_FileOfFewPieces(data), formats=_FORMATS) as picture:
+            if picture.width * picture.height > MAX_IMAGE_PIXELS or max(picture.size) > MAX_SENT_SIDE:
                 raise Pillow.DecompressionBombError
             yield picture
     except (Pillow.DecompressionBombError, Pillow.DecompressionBombWarning):
-        raise Refusal("invalid_value", f"An image may have {MAX_IMAGE_PIXELS:,} pixels.", param) from None
+        message = f"An image may have {MAX_IMAGE_PIXELS:,} pixels, and {MAX_SENT_SIDE:,} on a side."
+        raise Refusal("invalid_value", message, param) from None
     except (OSError, ValueError, SyntaxError):
         raise Refusal("invalid_value", "An image is damaged, or is no JPEG, PNG, WebP or GIF.", param) from None

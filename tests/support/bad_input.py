@@ -89,12 +89,6 @@ BAD_INPUT = [
         "invalid_value",
         "item.content[0].image_url",
     ),
-    Case(
-        "image that is none",
-        _create(role="user", content=[{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]),
-        "invalid_value",
-        "item.content[0].image_url",
-    ),
     Case("output of no call", _create(type="function_call_output"), "missing_required_parameter", "item.call_id"),
     Case(
         "other conversation",

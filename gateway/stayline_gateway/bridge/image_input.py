@@ -66,7 +66,9 @@ class ImageInput:
             stacked = command.stacked and await self._image(command.stacked, "video_frames")
             return replace(command, image=image, stacked=stacked)
         except Refusal as refusal:
-            return commands.Invalid(of_event(refusal, command.event_id))
+            problem = of_event(refusal, command.event_id)
+            is_bad_frame = isinstance(command, commands.ShowFrame) and problem.code == "invalid_value"
+            return commands.Invalid(replace(problem, code="invalid_video_frames") if is_bad_frame else problem)
 
     async def _item(self, item: T, param: str) -> T:
         if not isinstance(item, MessageItem):
@@ -78,13 +80,15 @@ class ImageInput:
         return replace(item, content=tuple(content))
 
     async def _image(self, sent: Image, param: str) -> Image:
-        pixels, size = sent.width * sent.height, len(sent.data)
-        if not (self._count.try_consume(1) and self._pixels.try_consume(pixels) and self._bytes.try_consume(size)):
+        if not (self._count.try_consume(1) and self._bytes.try_consume(len(sent.data))):
             raise Refusal("rate_limit_exceeded", _TOO_FAST, param)
-        self._admitted_bytes += size
-        thread = _SMALL if pixels <= _SMALL_PIXELS else _LARGE
+        self._admitted_bytes += len(sent.data)
+        run = asyncio.get_running_loop().run_in_executor
         try:
             async with asyncio.timeout(IMAGE_WAIT_S):
-                return await asyncio.get_running_loop().run_in_executor(thread, images.prepare, sent, param)
+                pixels = await run(_SMALL, images.check, sent.data, param)
+                if not self._pixels.try_consume(pixels):
+                    raise Refusal("rate_limit_exceeded", _TOO_FAST, param)
+                return await run(_SMALL if pixels <= _SMALL_PIXELS else _LARGE, images.prepare, sent, param)
         except (TimeoutError, MemoryError):
             raise Refusal("server_busy", "The gateway has no room for this image now. Send it again.", param) from None

@@ -1,4 +1,4 @@
-"""Images on the wire. What is read here is only checked by its header: a gateway decodes it before it is stored."""
+"""Images on the wire. What is read here is the client's own file: a gateway decodes it before it is stored."""
 
 import base64
 import re
@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from stayline import images
-from stayline.domain.commands import Command, Invalid, ShowFrame
+from stayline.domain.commands import ClearView, Command, Invalid, ShowFrame
 from stayline.domain.errors import Refusal, of_event
 from stayline.domain.items import Image
 from stayline.domain.validation import Json, Name, base64_bytes, validate
@@ -18,8 +17,7 @@ _DATA_URL = re.compile(r"\Adata:[^,]{0,100};base64,", re.IGNORECASE)
 def read_image_url(url: str, detail: Literal["auto", "low", "high"], param: str) -> Image:
     if not (header := _DATA_URL.match(url)):
         raise Refusal("invalid_value", f"'{param}' must be a data URL in base64. No other URL is fetched.", param)
-    data = base64_bytes(url[header.end() :], param)
-    return Image("", *images.check(data, param), detail, data=data)
+    return Image(detail=detail, data=base64_bytes(url[header.end() :], param))
 
 
 class _WithFrames(Struct):
@@ -29,9 +27,12 @@ class _WithFrames(Struct):
 
 
 def read_frames(append: Json) -> list[Command]:
-    """The `video_frames` of an append. A bad one is refused by itself, so that the audio beside it is not lost."""
+    """The `video_frames` of an append. A bad one is refused by itself, so that the audio beside it is not lost.
+
+    An empty list without audio says that the camera is off.
+    """
     if not append.get("video_frames"):
-        return []
+        return [ClearView()] if append.get("video_frames") == [] and not append.get("audio") else []
     event_id = None
     try:
         sent = validate(append, _WithFrames)
@@ -42,8 +43,7 @@ def read_frames(append: Json) -> list[Command]:
 
 
 def _read_frame(encoded: str) -> Image:
-    data = base64_bytes(_DATA_URL.sub("", encoded, count=1), "video_frames")
-    return Image("", *images.check(data, "video_frames"), is_frame=True, data=data)
+    return Image(is_frame=True, data=base64_bytes(_DATA_URL.sub("", encoded), "video_frames"))
 
 
 def describe_image(image: Image) -> Json:

@@ -69,6 +69,10 @@ class ShowFrame(_Command, frozen=True):
     stacked: Image | None = None
 
 
+class ClearView(_Command, frozen=True):
+    """The camera or the shared screen has been switched off."""
+
+
 class AppendText(_Command, frozen=True):
     text: str
 
@@ -257,7 +261,7 @@ class SkippedStale(_Command, frozen=True):
     count: int
 
 
-_ForTurn = AppendAudio | ShowFrame | AppendText | EndTurn | ClearAudio | PressKey | Mute
+_ForTurn = AppendAudio | ShowFrame | ClearView | AppendText | EndTurn | ClearAudio | PressKey | Mute
 _ForDelegation = AppendNote | AddDelegateItem | RunDelegate
 _ForItem = CreateItem | RetrieveItem | DeleteItem | TruncateItem | AckPlayback
 _ForResponse = CreateResponse | CancelResponse | ClearOutput | BargeIn

@@ -37,7 +37,7 @@ MAX_METRICS_BYTES = 4 * KIB
 
 # Images: how many one message or one prompt may have, and the pixels of one as it is sent.
 MAX_IMAGES = 16
-MAX_IMAGE_PIXELS = 64_000_000
+MAX_IMAGE_PIXELS, MAX_SENT_SIDE = 64_000_000, 65_535
 # On a call, the pixels of any image but a baseline JPEG, which alone can be decoded at a fraction of its size.
 MAX_WHOLLY_DECODED_PIXELS, MAX_JPEG_SCANS = 25_000_000, 100
 # As it is stored and shown: its longer side, and its bytes. A camera's frame fits a data channel's message in base64.

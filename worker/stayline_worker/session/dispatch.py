@@ -86,6 +86,8 @@ class Dispatcher:
                 self.keypad.note_audio()
             case commands.ShowFrame():
                 sight.receive_frame(data, command)
+            case commands.ClearView():
+                sight.clear_view(data)
             case commands.AppendText(text):
                 self.turns.append_text(text)
             case commands.EndTurn():

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from stayline.domain import commands, events
 from stayline.domain.items import MessageItem, Text
 from stayline.domain.limits import MAX_HELD_FRAMES, MAX_IMAGES, MAX_UNFED_IMAGES
-from stayline_worker.engine import Judgement
+from stayline_worker.engine import Judgement, Notice, Problem
 from stayline_worker.session import needs
 from tests.support.clients.photos import colour_of, encoded, prepared
 from tests.support.sounds import noise, silence
@@ -150,6 +150,21 @@ class TestFrames:
         driver.hear(silence(age_ms))
         driver.type("This?") if is_typed else driver.hear(noise(300) + silence(700))
         assert shown(answer(driver).messages) == [expected]
+
+    def test_a_camera_that_is_switched_off_leaves_a_frame_only_to_the_turn_that_is_being_spoken(self):
+        driver = Driver(can=SEES)
+        driver.send(frame("red"), commands.ClearView())
+        assert speak(driver) == [[]]
+        assert speak(driver, frame("blue"), commands.ClearView()) == [[], ["blue"]]
+
+    def test_a_server_that_turns_out_not_to_see_is_reported_once(self):
+        driver = Driver(can=SEES)
+        driver.type("Hello.")
+        driver.respond()
+        for _ in range(2):
+            notice = Notice(Problem("invalid_input_modality", "It cannot see.", param="video_frames"))
+            driver.session.receive_result(driver.due, notice)
+        assert kinds(driver.send()) == ["Error"]
 
     def test_a_prompt_has_one_frame_which_keeps_its_place_while_the_view_is_the_same(self):
         driver = Driver(can=SEES)

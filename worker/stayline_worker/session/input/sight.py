@@ -10,7 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from stayline.audio import SAMPLES_PER_MS
-from stayline.domain import commands, events
+from stayline.domain import commands
 from stayline.domain.errors import Problem, Refusal
 from stayline.domain.items import Image, Item, MessageItem, Reference
 from stayline.domain.limits import MAX_UNFED_IMAGES, MAX_VIEW_AGE_MS
@@ -36,9 +36,7 @@ def frames_wanted(data: SessionData) -> int:
 
 def receive_frame(data: SessionData, command: commands.ShowFrame) -> None:
     if not can_see(data):
-        if not data.state.has_refused_video:
-            data.state.has_refused_video = True
-            data.emit(events.Error(Problem("invalid_input_modality", _CANNOT_SEE.format("video")), to=events.CALLER))
+        data.refuse_video(Problem("invalid_input_modality", _CANNOT_SEE.format("video"), param="video_frames"))
         return
     if runs.awaited_secret(data):  # A shared screen may show the keys.
         return
@@ -48,10 +46,20 @@ def receive_frame(data: SessionData, command: commands.ShowFrame) -> None:
     _queue(data, frames)
 
 
+def clear_view(data: SessionData) -> None:
+    if not _is_view_of_speech(data):
+        data.documents.view = None
+
+
+def _is_view_of_speech(data: SessionData) -> bool:
+    turn, view = data.state.open_turn, data.documents.view
+    return bool(turn.speech and view and view.position >= turn.open_start)
+
+
 def _is_view_settled(data: SessionData) -> bool:
     """What is shown after the caller's last word is not what they spoke of, and would void a reply begun early."""
-    turn, view = data.state.open_turn, data.documents.view
-    return bool(turn.speech and turn.speech.quiet_since is not None and view and view.position >= turn.open_start)
+    speech = data.state.open_turn.speech
+    return bool(speech and speech.quiet_since is not None) and _is_view_of_speech(data)
 
 
 def view_for(data: SessionData, start: int) -> tuple[Image, ...]:

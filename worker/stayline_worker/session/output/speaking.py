@@ -64,7 +64,9 @@ def add_phrase(data: SessionData, response: Response, phrase: Phrase) -> bool:
 
 def add_notice(data: SessionData, response: Response, notice: Notice) -> None:
     response.dropped_messages = notice.dropped_messages or response.dropped_messages
-    if notice.problem:
+    if notice.problem and notice.problem.param == "video_frames":
+        data.refuse_video(notice.problem)
+    elif notice.problem:
         data.emit(events.Error(notice.problem))
     with suppress(Refusal):  # What is too large or too deep to be stored and sent is left out.
         if notice.payload is not None:

@@ -10,6 +10,7 @@ from stayline.audio import SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.commands import AudioTiming
 from stayline.domain.config import Config
+from stayline.domain.errors import Problem
 from stayline.domain.items import Item, item_id_of
 from stayline.domain.limits import MAX_RETAINED_SPEECH_MS
 from stayline.domain.record_events import RecordEvent, Sound, record_events_of
@@ -123,6 +124,12 @@ class SessionData:
                 event.to = events.SIDEBANDS
             self.record_events += record_events_of(event, self.now_ms)
         self.events += emitted
+
+    def refuse_video(self, problem: Problem) -> None:
+        """Frames keep coming, and the client is told only of the first."""
+        if not self.state.has_refused_video:
+            self.state.has_refused_video = True
+            self.emit(events.Error(problem, to=events.CALLER))
 
     def overhear(self, pcm: bytes, timing: AudioTiming | None = None) -> None:
         """Give the caller's audio to the recording and to listeners, whatever becomes of it otherwise."""
