@@ -43,7 +43,7 @@ class Upkeep(Struct, frozen=True):
     record_events: bytes = b""
     sound: bytes = b""
     lacks_sound: bool = False
-    recorded_images: Mapping[str, bytes] = {}
+    recorded_images: Mapping[str, bytes | None] = {}
 
 
 class SideOutput(Struct, frozen=True):
@@ -129,7 +129,8 @@ def _arguments_of(upkeep: Upkeep) -> dict[str, object]:
         "events": upkeep.record_events and Blob(upkeep.record_events),
         "sound": upkeep.sound and Blob(upkeep.sound),
         "lacks_sound": upkeep.lacks_sound,
-        "recorded_images": {id_: Blob(data) for id_, data in upkeep.recorded_images.items()},
+        "recorded_images": {id_: Blob(data) for id_, data in upkeep.recorded_images.items() if data is not None},
+        "erased_images": [id_ for id_, data in upkeep.recorded_images.items() if data is None],
     }
     always = {"checkpoint": upkeep.checkpoint, "retention_floor": upkeep.retention_floor}
     return {**always, **{name: value for name, value in optional.items() if value}}

@@ -96,6 +96,16 @@ class TestUploads:
         driver.send(commands.DeleteItem("i39"))
         assert driver.session.take_changes().images == {prepared("red", (39, 8)).id: None}
 
+    def test_a_delete_erases_a_picture_from_the_record_once_no_item_has_it(self):
+        driver = Driver(can=SEES)
+        driver.session.start_recording()
+        driver.send(upload("red", item_id="first"), upload("red", item_id="second"))
+        driver.session.take_changes()
+        driver.send(commands.DeleteItem("first"))
+        assert driver.session.take_changes().recorded_images == {}
+        driver.send(commands.DeleteItem("second"))
+        assert driver.session.take_changes().recorded_images == {prepared("red").id: None}
+
     def test_a_retrieved_item_has_its_picture(self):
         driver = Driver(can=SEES)
         driver.send(upload("green", item_id="mine"))

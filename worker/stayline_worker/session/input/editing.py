@@ -117,6 +117,8 @@ class Editing:
         self._responses.forget_item(item_id)
         self._conversation.remove(item_id)
         self._data.held_turns.drop(item_id)
+        if by_client and state.recording:
+            self._data.images.erase_from_record(item, self._conversation)
         self._data.emit(events.ItemDeleted(item, by_client))
 
     def make_room(self) -> None:

@@ -58,7 +58,7 @@ class Changes(NamedTuple):
     sounds: list[Sound]
     # JPEGs by id: those that the session has begun to hold, with None for a dropped one; and those for the record.
     images: dict[str, bytes | None]
-    recorded_images: dict[str, bytes]
+    recorded_images: dict[str, bytes | None]
 
 
 def decode_documents(documents: Mapping[str, bytes]) -> Documents:

@@ -18,7 +18,7 @@ class HeldImages:
     def __init__(self) -> None:
         self._held: dict[str, bytes] = {}
         self._stored: set[str] = set()
-        self._for_record: dict[str, bytes] = {}
+        self._for_record: dict[str, bytes | None] = {}
 
     def restore(self, stored: Mapping[str, bytes]) -> None:
         self._held, self._stored = dict(stored), set(stored)
@@ -43,7 +43,13 @@ class HeldImages:
     def record(self, images: Iterable[Image]) -> None:
         self._for_record |= {image.id: self._held[image.id] for image in images}
 
-    def take_for_record(self) -> dict[str, bytes]:
+    def erase_from_record(self, deleted: Item, conversation: Conversation) -> None:
+        """An image that another item has too stays."""
+        if erased := {image.id for image in images_in([deleted])}:
+            self._for_record |= dict.fromkeys(sorted(erased - {image.id for image in images_in(conversation)}))
+
+    def take_for_record(self) -> dict[str, bytes | None]:
+        """The images for the record to keep, and None for each that it must erase."""
         taken, self._for_record = self._for_record, {}
         return taken
 
