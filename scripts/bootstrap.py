@@ -116,13 +116,8 @@ def environment() -> None:
             print(f".venv has Python {found}, so it is made again with one of {names}.", flush=True)
         if not run(uv, "venv", "--clear", "--python", PYTHON_RANGE, VENV):
             sys.exit(f"Could not create .venv: install one of Python {names}, or let uv download it.")
-    install = (uv, "pip", "install", "--python", VENV, "--constraint", "constraints.txt", "--compile-bytecode")
-    packages = ("--editable", ".[worker,webrtc,hosted]", "--group", "dev")
-    if sys.platform == "linux" and not shutil.which("nvidia-smi"):
-        if run(*install, "--torch-backend", "cpu", *packages):
-            return
-        print("PyTorch's CPU wheels are out of reach; taking the default ones, which are larger.", flush=True)
-    if not run(*install, *packages):
+    packages = ("--compile-bytecode", "--editable", ".[worker,webrtc,hosted]", "--group", "dev")
+    if not run(VENV / "bin" / "python", "scripts/install.py", uv, "auto", *packages):
         sys.exit("Could not install the Python packages: the cause is above.")
 
 
@@ -216,7 +211,7 @@ def pins() -> None:
     compile_ = (find_uv(), "pip", "compile", "--quiet", "--universal", "--no-header", "--no-annotate")
     compile_for = (*compile_, "--python-version", "3.11", "--output-file")
     extras = ("--extra=worker", "--extra=webrtc", "--extra=hosted")
-    if not run(*compile_for, "constraints.txt", "pyproject.toml", *extras, "--group=dev"):
+    if not run(*compile_for, "constraints.txt", "pyproject.toml", *extras, "--group=dev", "--group=gpu"):
         sys.exit(1)
     for name, packages in CLIENTS.items():
         pinned = REQUIREMENTS / f"{name}.txt"

@@ -1,9 +1,10 @@
 """The members that an engine may lack. A plugin needs no base class, so their defaults are filled in here, once."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 from stayline.audio_api import AudioOffer
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import CutShort, Engine, StartupError, ToolCall, Workload
 from stayline_worker.plugins.validation import validate_text_model
 from stayline_worker.text import Offer, Piece, Prompt
@@ -23,6 +24,8 @@ class OptionalMembers:
         self._engine = engine
         self.workload: Callable[[], Workload | None] = getattr(engine, "workload", lambda: None)
         self.overdue_ms: Callable[[], float] = getattr(engine, "overdue_ms", lambda: 0.0)
+        # Only the built-in engines say where their models run.
+        self.placements: Callable[[], Mapping[str, Placement]] = getattr(engine, "placements", dict)
         # Only the built-in engines lend their recognizer and their voice to the audio routes.
         self.audio_offer: AudioOffer = getattr(engine, "audio_offer", AudioOffer)()
 
