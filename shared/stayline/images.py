@@ -24,7 +24,7 @@ from stayline.domain.limits import (
 )
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF")
-_QUALITY = 85
+_QUALITIES = (85, 60, 35)
 _START_OF_SCAN = b"\xff\xda"
 
 # Pillow warns of damaged metadata, with which a client could fill the log.
@@ -62,12 +62,13 @@ def decode(data: bytes, param: str, max_side: int = MAX_IMAGE_SIDE) -> Pillow.Im
 
 
 def encode(picture: Pillow.Image, *, is_frame: bool = False) -> Image:
-    """An RGB picture as a JPEG without metadata, shrunk until it is within the limit on bytes."""
+    """An RGB picture as a JPEG within the limit on bytes. Quality goes before size, which keeps small text legible."""
     max_bytes = MAX_FRAME_JPEG_BYTES if is_frame else MAX_IMAGE_JPEG_BYTES
     while True:
-        picture.save(jpeg := io.BytesIO(), "JPEG", quality=_QUALITY)
-        if len(data := jpeg.getvalue()) <= max_bytes:
-            return Image(hashlib.sha256(data).hexdigest()[:24], *picture.size, is_frame=is_frame, data=data)
+        for quality in _QUALITIES:
+            picture.save(jpeg := io.BytesIO(), "JPEG", quality=quality)
+            if len(data := jpeg.getvalue()) <= max_bytes:
+                return Image(hashlib.sha256(data).hexdigest()[:24], *picture.size, is_frame=is_frame, data=data)
         picture = ImageOps.scale(picture, 0.9 * (max_bytes / len(data)) ** 0.5)
 
 

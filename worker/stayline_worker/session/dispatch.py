@@ -206,6 +206,7 @@ class Dispatcher:
         checks.check_response(self._data, settings)
         if not (command.out_of_band or command.verbatim):
             self.turns.end_before_response()
+            self.editing.before_response()
         if command.out_of_band:
             self.responses.start(settings)
         elif settings.config.streaming:

@@ -228,6 +228,45 @@ class TestFrames:
         assert [*map(colour_of, driver.session.take_changes().recorded_images.values())] == ["green", "blue"]
 
 
+class TestFramesAsMessages:
+    """As Pipecat and LiveKit send a camera."""
+
+    def film(self, driver, *colours, gap_ms=1000):
+        said = []
+        for colour in colours:
+            driver.wait(gap_ms)
+            said += driver.send(upload(colour))
+        return said
+
+    @pytest.mark.parametrize("gap_ms", [1000, 3333])
+    def test_a_turn_has_the_last_one_and_the_others_leave_no_trace(self, gap_ms):
+        driver = Driver(can=SEES)
+        said = self.film(driver, *["red"] * 9, gap_ms=gap_ms)
+        assert (kinds(said).count("ItemAdded"), kinds(said).count("ItemDeleted"), driver.history) == (9, 9, [])
+        driver.session.take_changes()
+        self.film(driver, "blue", gap_ms=gap_ms)
+        assert driver.session.take_changes().record_events == []
+        assert speak(driver, upload("green")) == [["green"]]
+
+    @pytest.mark.parametrize("gap_ms", [100, 8000])
+    def test_photos_of_one_size_are_no_video(self, gap_ms):
+        driver = Driver(can=SEES)
+        self.film(driver, *["red"] * 6, gap_ms=gap_ms)
+        assert speak(driver) == [*[["red"]] * 6, []]
+
+    def test_nor_are_images_that_are_each_asked_about(self):
+        driver = Driver(can=SEES)
+        for colour in ["red", "green", "blue"] * 2:
+            self.film(driver, colour)
+            assert answer(driver).messages[-1].images == (prepared(colour),)
+        assert len(driver.history) == 12
+
+    def test_a_response_without_a_turn_is_shown_the_last_one(self):
+        driver = Driver(can=SEES)
+        self.film(driver, *["red"] * 5, "white")
+        assert [each.images for each in answer(driver).messages] == [(prepared("white"),)]
+
+
 class TestStreams:
     @pytest.fixture
     def driver(self):

@@ -14,6 +14,7 @@ from stayline_worker.session.output.responses import Responses
 from stayline_worker.session.output.tools import runs
 from stayline_worker.session.state import call_language
 from stayline_worker.session.state.data import SessionData
+from stayline_worker.session.state.image_run import ImageRun, lone_image
 
 
 class Editing:
@@ -40,6 +41,8 @@ class Editing:
             case named:
                 previous_id = self._conversation.get(named, "previous_item_id").id
         item = replace(sight.take_in(data, item, "item.content"), id=item.id or data.new_id("item"))
+        if (image := lone_image(item)) and self._take_as_frame(item.id, image):
+            return
         if isinstance(item, MessageItem):
             sight.note_uploads(data, item.images)
         if isinstance(item, FunctionCall) and not item.call_id:
@@ -59,6 +62,33 @@ class Editing:
         elif isinstance(item, McpApproval):
             runs.receive_approval(data, item)
             utterances.fill_wait(data, fillers.holding_phrase(data))
+
+    def _take_as_frame(self, item_id: str, image: Image) -> bool:
+        """A camera's frame becomes the view, and its message is acknowledged and deleted at once."""
+        data, earlier = self._data, self._data.documents.image_run
+        data.documents.image_run = earlier.after(item_id, image, data.now_ms)
+        if not data.documents.image_run.is_video:
+            return False
+        for earlier_id in (each for each in earlier.item_ids if each in self._conversation):
+            self.delete(earlier_id, by_client=False)
+        frame = replace(image, is_frame=True)
+        sight.receive_frame(data, commands.ShowFrame(data.images.filled(frame)))
+        item = MessageItem(item_id, "user", (frame,))
+        data.emit_unrecorded(events.ItemAdded(item, self._conversation.last_id), events.ItemDeleted(item, False))
+        return True
+
+    def before_response(self) -> None:
+        """A client that asks for a response just after an image asks about that image, so it is no mere frame."""
+        data, run = self._data, self._data.documents.image_run
+        last = next(reversed(self._conversation), None)
+        if last and last.id in run.item_ids:
+            data.documents.image_run = ImageRun()
+        elif run.is_video and (last is None or (isinstance(last, MessageItem) and last.role != "user")):
+            for frame in sight.view_for(data, data.input_buffer.end):
+                item = MessageItem(data.new_id("item"), "user", (replace(frame, is_frame=False),))
+                sight.note_uploads(data, item.images)
+                self._conversation.insert(item, previous_id := self._conversation.last_id)
+                data.emit(events.ItemAdded(item, previous_id))
 
     def _check_id(self, item_id: str) -> None:
         speech = self._data.state.open_turn.speech

@@ -33,7 +33,7 @@ def must_wait(data: SessionData, settings: ResponseConfig) -> bool:
 def _answers_typed_message(data: SessionData, settings: ResponseConfig) -> bool:
     """A caller who types waits for the answer. What their microphone hears meanwhile may be noise that never ends."""
     last = next(reversed(data.conversation), None)
-    is_typed = isinstance(last, MessageItem) and last.role == "user" and not last.audio
+    is_typed = isinstance(last, MessageItem) and last.role == "user" and bool(last.words) and not last.audio
     return is_typed and settings.origin is Origin.CLIENT and settings.answers_conversation
 
 

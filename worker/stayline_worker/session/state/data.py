@@ -125,6 +125,11 @@ class SessionData:
             self.record_events += record_events_of(event, self.now_ms)
         self.events += emitted
 
+    def emit_unrecorded(self, *emitted: events.Event) -> None:
+        noted = len(self.record_events)
+        self.emit(*emitted)
+        del self.record_events[noted:]
+
     def refuse_video(self, problem: Problem) -> None:
         """Frames keep coming, and the client is told only of the first."""
         if not self.state.has_refused_video:

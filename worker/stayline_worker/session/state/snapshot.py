@@ -20,6 +20,7 @@ from stayline.domain.response_config import Origin, ResponseConfig
 from stayline.domain.served_tools import HeldCall
 from stayline.values.parameters import Path, Value, arguments_of, values_in
 from stayline_worker.session.state.foreground import Foreground
+from stayline_worker.session.state.image_run import ImageRun
 from stayline_worker.session.state.open_turn import OpenTurn
 from stayline_worker.session.state.phases import DelegationPhase, EndedPhase, PendingPhase
 from stayline_worker.session.state.response import Response
@@ -411,6 +412,7 @@ class Documents(Struct):
     # The latest frame that no turn has taken, and the images that a streaming engine has yet to be given.
     view: PlacedImage | None = None
     unfed_images: tuple[PlacedImage, ...] = ()
+    image_run: ImageRun = ImageRun()
 
     @property
     def next_run(self) -> ToolRun | None:
