@@ -89,5 +89,7 @@ def _pool_problems(pools: list[PoolView]) -> Iterator[str]:
 def _export_problems(backlog: exports.Backlog) -> Iterator[str]:
     for kind, count in zip(EXPORT_KINDS, backlog.failing, strict=True):
         if count:
-            waiting = f", and {backlog.sound_bytes // MIB} MiB of their audio wait in Redis" * (kind == "archive")
+            waiting = f", and {backlog.sound_bytes // MIB} MiB of their audio and images wait in Redis" * (
+                kind == "archive"
+            )
             yield f"The {kind} fails for {count} calls{waiting}: a gateway's log says why."

@@ -105,7 +105,9 @@ async def listen(api: CallsApi, call_id: str, sound: bool) -> None:
 def _lines_in(event: Json) -> Iterator[str]:
     """A spoken turn is shown once it has its words."""
     items = [event["item"]] if event["type"] == "conversation.item.done" else event.get("conversation", [])
-    yield from (text.line_of(item) for item in items if item["type"] != "message" or text.words_of(item))
+    for item in items:
+        if item["type"] != "message" or text.words_of(item) or text.has_upload(item):
+            yield text.line_of(item)
     if event["type"].endswith("input_audio_transcription.completed"):
         yield f"caller: {event['transcript']}"
     elif "end_reason" in event:
@@ -144,6 +146,28 @@ async def _until_played(speaker: Headset, *, but_ms: int) -> None:
         await asyncio.sleep(0.02)
 
 
+async def images(api: CallsApi, call_id: str, out: Path | None) -> None:
+    record = await api.ask("GET", call_id)
+    parts = {
+        f"{line}-{number}.jpg": part
+        for line, item in enumerate(text.lines_of(record), 1)
+        for number, part in enumerate(text.images_of(item), 1)
+    }
+    if not (kept := {name: part for name, part in parts.items() if part["kept"]}):
+        raise StartupError(
+            "None of that call's images was kept: see --record." if parts else "That call has no images."
+        )
+    out = out or Path(Path(record["id"]).name)
+    for name, part in kept.items():
+        jpeg = await api.image(call_id, part["image_id"])
+        with while_writing(out / name):
+            await asyncio.to_thread(out.mkdir, parents=True, exist_ok=True)
+            await asyncio.to_thread((out / name).write_bytes, jpeg)
+        print(out / name)
+    if len(kept) < len(parts):
+        print(f"Not kept: {len(parts) - len(kept)} of {len(parts)}.")
+
+
 async def scenario(api: CallsApi, call_id: str, out: Path | None) -> None:
     record = await api.ask("GET", call_id)
     out = out or Path(f"{Path(record['id']).name}.yaml")
@@ -151,6 +175,8 @@ async def scenario(api: CallsApi, call_id: str, out: Path | None) -> None:
         raise StartupError(f"{out} exists: name another file with --out.")
     if record["recording"] and record["status"] == "live":
         print("The call is live, so its audio is left out.")
+    if any(map(text.images_of, record["items"])):
+        print("A scenario has no images, so the call's are left out.")
     has_audio, sounds = record["recording"] and record["status"] == "ended", dict[str, str]()
     for item in record["items"] if has_audio else ():
         if item.get("role") == "user" and item.get("recording_ms") is not None and item["duration_ms"]:

@@ -16,6 +16,10 @@ class DialApi(ApiClient):
 class CallsApi(ApiClient):
     ROUTE = "/v1/realtime/calls"
 
+    async def image(self, call_id: str, image_id: str) -> bytes:
+        async with self._open("GET", call_id, "images", image_id) as answer:
+            return await answer.aread()
+
     async def frames(self, call_id: str, from_ms: int, duration_ms: int | None = None) -> AsyncIterator[bytes]:
         """A stretch of the recording, as stereo PCM, a second at a time."""
         first = _WAV_HEADER_BYTES + from_ms * STEREO_BYTES_PER_MS

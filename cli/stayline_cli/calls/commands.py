@@ -115,6 +115,15 @@ def recording(**given: Any) -> None:
 @calls.command()
 @_call_id
 @options.access
+@click.option("--out", type=Path, help="The folder for them.  [default: CALL_ID]")
+def images(**given: Any) -> None:
+    """Save a recorded call's pictures and video frames, each named for its line of `show`."""
+    _run("images", **given)
+
+
+@calls.command()
+@_call_id
+@options.access
 def delete(**given: Any) -> None:
     """Delete all that is kept of an ended call."""
     _run("delete", **given)

@@ -13,7 +13,17 @@ _SPEAKERS = {"user": "caller", "assistant": "assistant", "system": "system"}
 
 
 def words_of(item: Json) -> str:
-    return "\n".join(part.get("text") or part.get("transcript") or "" for part in item.get("content", ()))
+    parts = (part for part in item.get("content", ()) if part["type"] != "input_image")
+    return "\n".join(part.get("text") or part.get("transcript") or "" for part in parts)
+
+
+def images_of(item: Json) -> list[Json]:
+    return [part for part in item.get("content", ()) if part["type"] == "input_image"]
+
+
+def has_upload(item: Json) -> bool:
+    """Whether it has a picture that was sent on purpose, and is no frame of a camera."""
+    return any(image["source"] == "upload" for image in images_of(item))
 
 
 def lines_of(record: Json) -> list[Json]:
@@ -80,10 +90,17 @@ def record_of(record: Json) -> Iterator[str]:
 def line_of(item: Json) -> str:
     if item["type"] == "message":
         unheard = (item.get("said") or "")[len(words := words_of(item)) :].strip()
-        return f"{_SPEAKERS[item['role']]}: {words}" + (f" [not heard: {unheard}]" if unheard else "")
+        parts = [words, *map(_image, images_of(item)), unheard and f"[not heard: {unheard}]"]
+        return f"{_SPEAKERS[item['role']]}: {' '.join(filter(None, parts))}"
     result = item.get("output") or (item.get("error") or {}).get("message")
     call = f"{item['name']}({item['arguments']})" if "name" in item else item["type"]
     return f"tool: {call}" + (f" -> {result}" if result else "")
+
+
+def _image(part: Json) -> str:
+    """Only a record's part says whether it is kept."""
+    kind = "picture" if part["source"] == "upload" else "video frame"
+    return f"[{kind}, {part['width']}x{part['height']}" + ("]" if part.get("kept", True) else ", not kept]")
 
 
 def _timing(turn: Json) -> str:

@@ -17,7 +17,7 @@ from stayline.domain.errors import StartupError
 from stayline.domain.limits import MAX_CANNED_RESULTS, MAX_SPEECH_CHARS
 from stayline.domain.validation import Json
 from stayline.language.stock_phrases import BY_LANGUAGE
-from stayline_cli.calls.text import words_of
+from stayline_cli.calls.text import images_of, words_of
 
 _KEPT = (
     "instructions",
@@ -35,13 +35,15 @@ _CHECKED_WORDS = 6
 def scenario_of(record: Json, sounds: Mapping[str, str], agents: Sequence[AgentDefinition] = ()) -> Json:
     """`sounds` has the file of each spoken item whose audio there is. `agents` are the call's, if still stored."""
     messages = [item for item in record["items"] if item.get("role") in ("user", "assistant")]
+    greets = bool(messages) and messages[0]["role"] == "assistant"
+    # A message of images alone would hide from the next line that it has interrupted the reply before.
+    messages = [item for item in messages if item["content"] != images_of(item) or not item["content"]]
     calls = [item for item in record["items"] if item["type"] == "function_call" and item["response_id"]]
     lines = [
         _line(item, before, sounds.get(item["id"]))
         for before, item in zip([Json(), *messages], messages, strict=False)
         if item["role"] == "user"
     ]
-    greets = bool(messages) and messages[0]["role"] == "assistant"
     if not (any(lines) or greets):
         raise StartupError("Nothing was said on that call.")
     script = {"caller": [line for line in lines if line], "max_turns": min(max(len(lines) + 1, 12), 200)}

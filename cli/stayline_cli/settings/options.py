@@ -332,11 +332,11 @@ records: Callable[[Any], Any] = together(
         default=86_400,
     ),
     option("--archive", "Keep ended calls in this folder, or in s3://BUCKET/PREFIX.", metavar="URL"),
-    option("--record", "Also keep each call's audio there.", is_flag=True),
+    option("--record", "Also keep each call's audio and images there.", is_flag=True),
     option("--archive-retention-days", "Delete archived calls at this age.  [default: never]", type=_POSITIVE),
     option(
         "--max-archive-backlog",
-        "MiB of audio that may wait for the archive, in each shard.",
+        "MiB of audio and images that may wait for the archive, in each shard.",
         type=click.IntRange(1, 10**6),
         default=256,
     ),

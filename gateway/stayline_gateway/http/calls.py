@@ -34,12 +34,19 @@ from stayline_gateway.store_errors import NO_SUCH_CALL
 log = logging.getLogger(__name__)
 
 _NOT_RECORDED = Problem("recording_not_found", "This call was not recorded: see --record.")
+_NOT_KEPT = Problem("image_not_found", "This call has no such image, or it was not kept: see --record.")
 _NOT_ENDED = Problem("call_in_progress", "A call has its recording once it has ended.")
 _ENDED = Problem("call_ended", "The call has ended.")
 _NOT_READY = Problem("recording_not_ready", "The recording is not in the archive yet: try again.", "server_error")
 # How long a request waits for a worker to end a call, and for the recording of a call that has just ended.
 _HANGUP_WAIT_S, _RECORDING_WAIT_S, _POLL_S = 3.0, REQUEST_WAIT_S - 2, 0.05
 _DECLINED = 603
+# An image is a caller's own bytes: no browser may take it for a page, and no cache may keep it past a deletion.
+_IMAGE_HEADERS = {
+    "cache-control": "no-store",
+    "content-security-policy": "default-src 'none'; sandbox",
+    "x-content-type-options": "nosniff",
+}
 
 
 class _Query(Struct, forbid_unknown_fields=True):
@@ -67,6 +74,7 @@ def mount(api: Api, repository: CallRepository) -> None:
         ("GET", call, _retrieve),
         ("DELETE", call, _delete),
         ("GET", f"{call}/recording", _recording),
+        ("GET", call + "/images/{image_id}", _image),
         ("POST", f"{call}/recording/pause", partial(_pause, True)),
         ("POST", f"{call}/recording/resume", partial(_pause, False)),
         ("POST", f"{call}/hangup", _hang_up),
@@ -133,6 +141,15 @@ async def _retrieve(repository: CallRepository, request: ApiRequest, call_id: st
         raise CallError(NO_SUCH_CALL)
     request.surcharge(len(record) // 65_536)
     return Response(record, media_type="application/json")
+
+
+async def _image(repository: CallRepository, request: ApiRequest, call_id: str) -> Response:
+    image_id = request.http.path_params["image_id"]
+    if (jpeg := await repository.image(request.tenant, call_id, image_id)) is None:
+        raise CallError(_NOT_KEPT if await repository.summary(request.tenant, call_id) else NO_SUCH_CALL)
+    request.surcharge(len(jpeg) // 65_536)
+    headers = _IMAGE_HEADERS | {"content-disposition": f'inline; filename="{image_id}.jpg"'}
+    return Response(jpeg, headers=headers, media_type="image/jpeg")
 
 
 async def _delete(repository: CallRepository, request: ApiRequest, call_id: str) -> Json:

@@ -12,7 +12,8 @@ _CODES_BY_STATUS = {
     401: "invalid_api_key invalid_resume_token",
     403: "origin_not_allowed host_not_allowed invalid_signature insufficient_permissions tool_not_allowed "
     "agent_not_public proxy_not_trusted number_not_allowed",
-    404: "response_not_found item_not_found model_not_found call_not_found recording_not_found agent_not_found",
+    404: "response_not_found item_not_found model_not_found call_not_found recording_not_found agent_not_found "
+    "image_not_found",
     408: "request_timeout",
     409: "call_in_progress call_not_ringing call_not_answered call_ended session_resume_conflict "
     "version_in_use no_candidate no_earlier_version too_many_agents idempotency_conflict",

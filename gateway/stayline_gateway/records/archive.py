@@ -4,8 +4,9 @@ import asyncio
 import bisect
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,6 +23,7 @@ from stayline_gateway.auth.tenant import NAME
 RECORD, RECORDING, SUMMARY = "record.json", "recording.wav", "summary.json"
 # The sound of a call whose recording is not made yet.
 PARTS = "parts"
+IMAGES = "images"
 DAY, _CALL_ID = r"\d{4}-\d\d-\d\d", SESSION + "_[0-9a-f]{24}"
 # The smallest part of an upload that S3 takes.
 _PART_BYTES = 5 * MIB
@@ -61,6 +63,11 @@ def open_bucket(url: str) -> "Archive":
 
 def folder_of(tenant: str, call_id: str) -> str:
     return f"{tenant}/{_hour_of(order_of(call_id))}/{call_id}"
+
+
+def image_file(image_id: str) -> str:
+    """Its path within its call's folder."""
+    return f"{IMAGES}/{image_id}.jpg"
 
 
 def _hour_of(order: str) -> str:
@@ -123,15 +130,25 @@ class Archive:
         async with attempt(missing_ok=True):
             await self._store.delete_async(path)
 
+    async def _delete_each(self, paths: Sequence[str]) -> None:
+        for start in range(0, len(paths), _DELETED_AT_ONCE):
+            await asyncio.gather(*map(self._delete, paths[start : start + _DELETED_AT_ONCE]))
+
     async def clear_parts(self, folder: str) -> None:
-        parts = await self.paths(f"{folder}/{PARTS}")
-        for start in range(0, len(parts), _DELETED_AT_ONCE):
-            await asyncio.gather(*map(self._delete, parts[start : start + _DELETED_AT_ONCE]))
+        await self._delete_each(await self.paths(f"{folder}/{PARTS}"))
+
+    async def image_ids(self, folder: str) -> set[str]:
+        return {PurePosixPath(path).stem for path in await self.paths(f"{folder}/{IMAGES}")}
+
+    async def remove_images(self, folder: str, image_ids: Iterable[str]) -> None:
+        await self._delete_each([f"{folder}/{image_file(image_id)}" for image_id in image_ids])
 
     async def remove(self, folder: str) -> bool:
         """Remove all of a call, and return whether there was anything. See `Archiver.clean_up` for the order."""
         had_any = bool(await self.paths(folder))
-        for name in (RECORD, RECORDING, SUMMARY):
+        await self._delete(f"{folder}/{RECORD}")
+        await self.remove_images(folder, await self.image_ids(folder))
+        for name in (RECORDING, SUMMARY):
             await self._delete(f"{folder}/{name}")
         await self.clear_parts(folder)
         return had_any

@@ -15,7 +15,7 @@ from pathlib import Path
 from obstore.store import LocalStore
 
 from stayline_gateway import metrics
-from stayline_gateway.records.archive import DAY, PARTS, Archive, attempt
+from stayline_gateway.records.archive import DAY, IMAGES, PARTS, Archive, attempt
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +81,11 @@ def _subfolders(folder: Path) -> list[str]:
 def _sweep(folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder / PARTS)
-    for partial in folder.glob("*#*"):
+    for partial in folder.rglob("*#*"):
         partial.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+    for emptied in (folder / IMAGES, folder):
+        with contextlib.suppress(OSError):
+            emptied.rmdir()
 
 
 def _close_to_others(root: Path) -> None:

@@ -1,5 +1,7 @@
 """A call's record as the API gives it and the archive keeps it. docs/calls.md describes its fields."""
 
+from collections.abc import Iterable, Iterator
+
 import msgspec
 import orjson
 
@@ -34,7 +36,8 @@ def summarize(call_id: str, header: RecordHeader) -> Json:
     began_s = time_of(order_of(call_id))
     duration_ms = max((header.last_at if header.ended else header.now) - header.created_at, 0)
     is_recorded = header.archived or header.has_recording
-    recording = {"status": "ready" if is_recorded else "pending", "complete": not header.lacks_sound}
+    is_complete = not (header.lacks_sound or header.lacks_images)
+    recording = {"status": "ready" if is_recorded else "pending", "complete": is_complete}
     return {
         "id": call_id,
         "object": "realtime.call",
@@ -73,6 +76,8 @@ def describe(call_id: str, contents: Contents) -> Json:
     """The whole record. The work grows with the call's length, so run this on a thread."""
     history, encoder = history_of(contents), SIDEBAND.encoder(call_id)
     items = encoder.items([entry.item for entry in history.entries])
+    for part in _image_parts(items):
+        part["kept"] = part["image_id"] in history.kept_images
     cuts = cuts_of(history) if contents.header.max_backlog else {}
     usages = [msgspec.structs.astuple(ending.usage) for ending in history.endings.values()]
     return summarize(call_id, contents.header) | {
@@ -85,6 +90,14 @@ def describe(call_id: str, contents: Contents) -> Json:
         "complete": not contents.header.lacks_events,
         **(_of_agents(history) if contents.header.agent else {}),
     }
+
+
+def kept_images_in(record: Json) -> set[str]:
+    return {part["image_id"] for part in _image_parts(record["items"]) if part["kept"]}
+
+
+def _image_parts(items: Iterable[Json]) -> Iterator[Json]:
+    return (part for item in items for part in item.get("content", ()) if part["type"] == "input_image")
 
 
 def _of_agents(history: History) -> Json:

@@ -44,6 +44,8 @@ class History:
     outputs: dict[str, str] = field(default_factory=dict)
     answered_ms: dict[str, int] = field(default_factory=dict)
     config: Config | None = None
+    # The ids of the images whose bytes are kept. A turn with a card's number may show that card, and so keeps none.
+    kept_images: frozenset[str] = frozenset()
 
 
 def history_of(contents: Contents) -> History:
@@ -96,6 +98,8 @@ def history_of(contents: Contents) -> History:
         if isinstance(masked, FunctionOutput):
             history.outputs.setdefault(masked.call_id, masked.output)
             history.answered_ms.setdefault(masked.call_id, entry.at_ms)
+    secrets = (entry.item for entry in history.entries if entry.is_secret and isinstance(entry.item, MessageItem))
+    history.kept_images = contents.kept_images - {image.id for item in secrets for image in item.images}
     if contents.config:
         history.config = mask.config(msgspec.json.decode(contents.config, type=Config))
     return history

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import re
 import time
 from collections import ChainMap
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from stayline.store.redis.keys import order_at, order_of, shard_of
 from stayline.store.redis.shards import Shard, Store
 from stayline_gateway.auth.tenant import Tenant
 from stayline_gateway.auth.tenants import Tenants
-from stayline_gateway.records.archive import RECORD, SUMMARY, Archive, ArchiveError, cause_of, folder_of
+from stayline_gateway.records.archive import RECORD, SUMMARY, Archive, ArchiveError, cause_of, folder_of, image_file
 from stayline_gateway.records.describe import describe, summarize
 from stayline_gateway.records.outcomes import totals
 from stayline_gateway.records.outcomes.result import CallOutcome
@@ -30,6 +31,7 @@ from stayline_gateway.store_errors import NO_SUCH_CALL
 log = logging.getLogger(__name__)
 
 _LIVE = Problem("call_in_progress", "The call has not ended. Hang it up first.")
+_IMAGE_ID = re.compile("[0-9a-f]{1,64}")
 _SCANNED_AT_ONCE = 100
 # A search ends with what it has, well within the time that a request gets.
 _SCAN_S = 4.0
@@ -68,6 +70,16 @@ class CallRepository:
             contents = await StoredRecord.find(self.store, call_id, tenant.ids).contents()
             return orjson.dumps(await asyncio.to_thread(describe, call_id, contents))
         return await self._read(tenant, call_id, RECORD)
+
+    async def image(self, tenant: Tenant, call_id: str, image_id: str) -> bytes | None:
+        """The JPEG, if it is kept. One that a client has just deleted may still be in the archive, and is not given."""
+        if not _IMAGE_ID.fullmatch(image_id):
+            return None
+        with contextlib.suppress(SessionGoneError):
+            jpeg = await StoredRecord.find(self.store, call_id, tenant.ids).image(image_id)
+            if jpeg != b"":
+                return jpeg
+        return await self._read(tenant, call_id, image_file(image_id))
 
     async def _read(self, tenant: Tenant, call_id: str, name: str) -> bytes | None:
         if not self.archive or shard_of(call_id) is None:

@@ -88,6 +88,8 @@ MAX_SIDE_LOG_AGE_MS = 360_000
 MAX_GOODBYE_MS = 30_000
 # What a record has besides the conversation: its timings, and the items that were deleted.
 MAX_RECORD_EVENT_BYTES = 16 * MIB
+# The images that are kept with one recorded call.
+MAX_RECORDED_IMAGES = 2000
 # The calls on one page of a list, and how many are looked at for it.
 MAX_LISTED_CALLS, MAX_SCANNED_CALLS = 100, 2000
 # A call's outcome: how long it is tried for, the most of the transcript that a model is shown, and its summary.

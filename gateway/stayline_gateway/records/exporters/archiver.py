@@ -2,7 +2,7 @@
 
 While a call lasts, its sound moves from Redis into parts. At its end the parts become the recording, and the record
 follows once it has its outcome. Each step can be repeated, sound leaves Redis only once its part is stored, and the
-parts are removed only once the recording is there.
+parts are removed only once the recording is there. Its images move in the same way, each into a file of its own.
 """
 
 import asyncio
@@ -18,8 +18,8 @@ from stayline.domain.errors import SessionGoneError
 from stayline.domain.limits import MIB
 from stayline.domain.record_events import Sound, unpack_sound
 from stayline.store.calls.exports import ExportClaim, ExportTask
-from stayline_gateway.records.archive import PARTS, RECORD, RECORDING, SUMMARY, Archive, folder_of
-from stayline_gateway.records.describe import describe, summarize
+from stayline_gateway.records.archive import PARTS, RECORD, RECORDING, SUMMARY, Archive, folder_of, image_file
+from stayline_gateway.records.describe import describe, kept_images_in, summarize
 from stayline_gateway.records.exporters.base import UNTIL_THE_END_S, Exporter, ExportError, polling_wait_s
 from stayline_gateway.records.history import history_of
 from stayline_gateway.records.recording import MAX_BYTES, Recording
@@ -44,17 +44,24 @@ class Archiver(Exporter):
         header, folder = claim.header, folder_of(claim.header.tenant, task.record.id)
         if header.max_backlog:
             await self._move_sound(task, folder)
+            await self._move_images(task, folder)
         if not header.ended:
+            if header.has_erased_images:
+                stored = await self._archive.image_ids(folder)
+                await self._archive.remove_images(folder, stored - (await task.record.image_ids()).kept)
             return _MOVE_EVERY_S if header.max_backlog else UNTIL_THE_END_S
         if await self._archive.size_of(f"{folder}/{SUMMARY}") is None:
             lacks_sound = bool(header.lacks_sound)
             if header.max_backlog and not header.has_recording:
                 lacks_sound |= await self._write_recording(task, folder) >= MAX_BYTES
                 if header.awaits_outcome:
+                    await self._remove_unkept_images(task, folder)
                     await self._archive.clear_parts(folder)
                     await task.note_recording(lacks_sound=lacks_sound)
             if header.awaits_outcome:
                 return polling_wait_s(header.since_end_s)
+            if header.max_backlog:
+                await self._remove_unkept_images(task, folder)
             await self._write_record(task, folder, lacks_sound=lacks_sound)
         await self._archive.clear_parts(folder)
         return None
@@ -63,15 +70,20 @@ class Archiver(Exporter):
         """Take back a write that landed after the call was archived or deleted, since a bucket checks no fence.
 
         A deletion removes the record first and the summary last. So if both are there, either no deletion has begun or
-        one has yet to remove the summary, and only parts can be left over.
+        one has yet to remove the summary, and only parts and images that the record does not keep can be left over.
         """
         with contextlib.suppress(SessionGoneError):
             if not (await task.record.header()).archived:
                 return
         for owner in [tenant] if tenant else await self._archive.tenants():
             folder = folder_of(owner, task.record.id)
-            is_whole = all([await self._archive.size_of(f"{folder}/{name}") for name in (RECORD, SUMMARY)])
-            await (self._archive.clear_parts if is_whole else self._archive.remove)(folder)
+            record = await self._archive.read(f"{folder}/{RECORD}")
+            if record and await self._archive.size_of(f"{folder}/{SUMMARY}"):
+                stored = await self._archive.image_ids(folder)
+                await self._archive.remove_images(folder, stored - kept_images_in(orjson.loads(record)))
+                await self._archive.clear_parts(folder)
+            else:
+                await self._archive.remove(folder)
 
     async def _move_sound(self, task: ExportTask, folder: str) -> None:
         entries: list[_Entry] = []
@@ -92,6 +104,19 @@ class Archiver(Exporter):
         await task.renew()
         await self._archive.write(f"{folder}/{PARTS}/{name}", msgspec.msgpack.encode(entries))
         await task.advance("{}-{}".format(*last), freed_bytes=sum(len(data) for _, data in entries))
+
+    async def _move_images(self, task: ExportTask, folder: str) -> None:
+        for image_id in (await task.record.image_ids()).waiting:
+            if jpeg := await task.record.image(image_id):
+                await task.renew()
+                await self._archive.write(f"{folder}/{image_file(image_id)}", jpeg)
+                await task.note_archived_image(image_id)
+
+    async def _remove_unkept_images(self, task: ExportTask, folder: str) -> None:
+        """Only the whole of an ended call tells which of its turns have a card's number."""
+        if stored := await self._archive.image_ids(folder):
+            history = await asyncio.to_thread(history_of, await task.record.contents())
+            await self._archive.remove_images(folder, stored - history.kept_images)
 
     async def _write_recording(self, task: ExportTask, folder: str) -> int:
         """Return its size. A recording that is there is kept, since its parts may have gone."""

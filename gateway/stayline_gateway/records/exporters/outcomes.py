@@ -80,7 +80,7 @@ class OutcomeWriter(Exporter):
         if claim.position:
             progress = msgspec.json.decode(claim.position, type=OutcomeProgress)
         else:
-            if not (facts := await CallFacts.read(record)).callers_first_words:
+            if not (facts := await CallFacts.read(record)).has_callers_input:
                 return CallOutcome("skipped", "no_speech")
             if facts.end_reason in _ANSWERED_BY_MACHINE:
                 return CallOutcome("skipped", "machine_answered")

@@ -93,8 +93,7 @@ class Spans:
     def _content(self, side: str, message: Json | None) -> Json:
         if not (self._with_content and message):
             return {}
-        texts = (part.get("text") or part.get("transcript") or "" for part in message["content"])
-        parts = [{"type": "text", "content": text} for text in texts]
+        parts = list(map(_part, message["content"]))
         return {f"gen_ai.{side}.messages": orjson.dumps([{"role": message["role"], "parts": parts}]).decode()}
 
     def _span(
@@ -124,6 +123,13 @@ class Spans:
     def _context(self, key: str) -> SpanContext:
         call_id = self._record["id"]
         return SpanContext(trace_id_of(call_id), _hashed(f"{call_id} {key}", 8), False, TraceFlags(TraceFlags.SAMPLED))
+
+
+def _part(part: Json) -> Json:
+    """An image is only named. Its bytes are in no trace."""
+    if part["type"] == "input_image":
+        return {"type": "file", "modality": "image", "mime_type": "image/jpeg", "file_id": part["image_id"]}
+    return {"type": "text", "content": part.get("text") or part.get("transcript") or ""}
 
 
 def _usage(usage: Json | None) -> Json:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from stayline.domain.items import FunctionCall, Item, McpListing, MessageItem, ServerCall
+from stayline.domain.items import FunctionCall, Image, Item, McpListing, MessageItem, ServerCall
 from stayline.domain.validation import Json
 from stayline.store.calls.records import Contents, StoredRecord
 from stayline.values.parameters import arguments_of
@@ -62,6 +62,10 @@ class CallFacts:
         said = (item.text.strip() for item in items if isinstance(item, MessageItem) and item.role == "user")
         return next(filter(None, said), "")
 
+    @property
+    def has_callers_input(self) -> bool:
+        return bool(self.callers_first_words) or any(uploads_in(entry.item) for entry in self.history.entries)
+
     def _as_attempt(self, item: Item) -> ToolAttempt | None:
         if isinstance(item, FunctionCall):
             output = self.history.outputs.get(item.call_id)
@@ -77,3 +81,8 @@ def _reports_failure(output: str | None) -> bool:
     fields = arguments_of(output or "{}")
     denies_success = fields.get("ok") is False or fields.get("success") is False
     return bool(fields.get("error")) or denies_success or fields.get("status") in _FAILED
+
+
+def uploads_in(item: Item) -> list[Image]:
+    """The pictures that a caller has sent on purpose. A camera's frames tell nothing of what they wanted."""
+    return [image for image in item.images if not image.is_frame] if isinstance(item, MessageItem) else []

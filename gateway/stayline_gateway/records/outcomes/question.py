@@ -87,7 +87,8 @@ class Question:
     def _plain_summary(self) -> str:
         """What stands in for a summary of which nothing is left."""
         words = shorten(" ".join(self._facts.callers_first_words.split()), MAX_SUMMARY_CHARS // 2)
-        return f'The caller began with "{words}" {ending_of(self._facts)}'
+        opening = f'The caller began with "{words}"' if words else "The caller only sent pictures."
+        return f"{opening} {ending_of(self._facts)}"
 
     def outcome_in(self, response: Json) -> CallOutcome:
         """Raise `BadAnswer` unless the response has an outcome that fits the schema. Blocks."""

@@ -9,7 +9,7 @@ import orjson
 from stayline.domain import end_reasons
 from stayline.domain.items import MessageItem
 from stayline.domain.validation import Json
-from stayline_gateway.records.outcomes.facts import CallFacts, ToolAttempt
+from stayline_gateway.records.outcomes.facts import CallFacts, ToolAttempt, uploads_in
 
 # The most that is shown of one message, of a tool's arguments and of its result, as a share of the whole.
 _PART_SHARE = 1 / 12
@@ -39,7 +39,10 @@ class OutcomeTranscript:
                 yield _hand_off_line(hand_offs.popleft())
             if attempt := self._facts.tool_attempts.get((item := entry.item).id):
                 yield _TranscriptLine(self._tool_line(attempt), is_tool=True)
-            elif isinstance(item, MessageItem) and _is_dialogue(item):
+                continue
+            if count := len(uploads_in(item)):
+                yield _TranscriptLine(f"The caller sent {'a picture' if count == 1 else f'{count} pictures'}.")
+            if isinstance(item, MessageItem) and _is_dialogue(item):
                 words = self._part(item.own_text)
                 yield _TranscriptLine(f"{_SPEAKERS[item.role]}: {orjson.dumps(words).decode()}")
         yield from map(_hand_off_line, hand_offs)

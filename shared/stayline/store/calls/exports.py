@@ -24,6 +24,7 @@ class ExportClaim(Struct, frozen=True):
 class Backlog(Struct, frozen=True):
     # For each of `EXPORT_KINDS`, the calls whose latest attempt has failed.
     failing: list[int]
+    # With those of the images that wait.
     sound_bytes: int
 
 
@@ -44,6 +45,9 @@ class ExportTask:
     async def advance(self, position: str, *, freed_bytes: int = 0) -> None:
         """With `freed_bytes`, the position is an entry of the sound, which is deleted up to there."""
         await self._execute("advance_export", position=position, freed_bytes=freed_bytes)
+
+    async def note_archived_image(self, image_id: str) -> None:
+        await self._execute("note_archived_image", image_id=image_id)
 
     async def note_recording(self, *, lacks_sound: bool) -> None:
         """The recording is in the archive."""

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 from msgspec import Struct, field
 
 from stayline.domain.errors import SessionGoneError
-from stayline.domain.limits import MAX_RECORD_EVENT_BYTES
+from stayline.domain.limits import MAX_RECORD_EVENT_BYTES, MAX_RECORDED_IMAGES
 from stayline.store import migrate
 from stayline.store.memory import make_room
 from stayline.store.redis.batcher import Blob
@@ -31,7 +31,7 @@ class RecordPlan(Struct, frozen=True):
     ttl_ms: int
     metadata: bytes = b"{}"
     exports: tuple[ExportKind, ...] = ()
-    # How much sound may wait for the archive in the call's shard. With 0, the call is not recorded.
+    # How much of sound and images may wait for the archive in the call's shard. With 0, the call is not recorded.
     max_backlog_bytes: int = 0
     # Of a phone call, as JSON: its carrier and its numbers.
     phone: bytes = b""
@@ -44,6 +44,7 @@ class RecordPlan(Struct, frozen=True):
             "ttl_ms": self.ttl_ms,
             "max_backlog_bytes": self.max_backlog_bytes,
             "max_event_bytes": MAX_RECORD_EVENT_BYTES,
+            "max_images": MAX_RECORDED_IMAGES,
         }
         # A record outlasts its time for an export that has yet to send it somewhere, but not in order to be masked.
         plan = {"metadata": Blob(self.metadata), "pending": sum(kind != "mask" for kind in self.exports), **limits}
@@ -89,6 +90,9 @@ class RecordHeader(Struct, frozen=True):
     outcome_at: int = 0
     # Whether the recording is in the archive, which it may be before the rest.
     has_recording: int = 0
+    lacks_images: int = 0
+    # Whether a client has deleted an image that was kept, and which may therefore be in the archive.
+    has_erased_images: int = 0
 
     @property
     def awaits_outcome(self) -> bool:
@@ -112,6 +116,13 @@ class Contents(Struct, frozen=True):
     items: Sequence[bytes]
     events: Sequence[bytes]
     outcome_plan: bytes = b""
+    kept_images: frozenset[str] = frozenset()
+
+
+class ImageIds(NamedTuple):
+    kept: frozenset[str]
+    # Those of them that are not in the archive yet.
+    waiting: list[str]
 
 
 def keys_of(keys: Keys, call_id: str) -> list[str]:
@@ -160,8 +171,18 @@ class StoredRecord:
         reply = await self.shard.execute("read_record", self.keys, with_items=True, **self._scope)
         events = [data async for _, data in self.entries("events")]
         await self.header()  # Otherwise a deletion in between would pass for a call in which nothing happened.
-        items = migrate.items(reply.data["items"])
-        return Contents(reply.result(RecordHeader), reply.data["config"], items, events, reply.data["outcome_plan"])
+        header, items = reply.result(RecordHeader), migrate.items(reply.data["items"])
+        images = frozenset(reply.texts("kept_images"))
+        return Contents(header, reply.data["config"], items, events, reply.data["outcome_plan"], images)
+
+    async def image_ids(self) -> ImageIds:
+        reply = await self.shard.execute("list_record_images", self.keys, **self._scope)
+        return ImageIds(frozenset(reply.texts("kept")), reply.texts("waiting"))
+
+    async def image(self, image_id: str) -> bytes | None:
+        """The JPEG, which is empty once it has moved to the archive. None if the record does not keep it."""
+        reply = await self.shard.execute("read_record_image", self.keys, image_id=image_id, **self._scope)
+        return reply.data["jpeg"] if reply.result(dict[str, bool])["kept"] else None
 
     async def entries(self, stream: Literal["events", "sound"]) -> AsyncIterator[tuple[str, bytes]]:
         first = "-"

@@ -53,6 +53,11 @@ function ops.advance_export(keys, args)
   end
 end
 
+function ops.note_archived_image(keys, args)
+  check_fence(keys, args)
+  free_waiting_image(keys, args.session_id, args.image_id)
+end
+
 function ops.note_recording(keys, args)
   check_fence(keys, args)
   redis.call('HSET', keys.record, 'has_recording', 1, 'lacks_sound', args.lacks_sound and 1 or 0)

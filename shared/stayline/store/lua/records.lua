@@ -1,8 +1,11 @@
--- A call's record, which outlasts its session: a hash, its items, and streams of events and sound. See calls/records.py.
+-- A call's record, which outlasts its session: a hash, its items, streams of events and sound, and its images.
+-- See calls/records.py.
 
 -- How long a record is kept for exports that keep failing.
 local EXPORT_PATIENCE_MS = 3 * 24 * 3600 * 1000
 local FIRST_EXPORT_MS = 1000
+-- Images may fill only this share of the backlog, so that they cannot crowd out other calls' sound.
+local IMAGE_BACKLOG_SHARE = 0.75
 
 -- Until a worker's first commit, it expires with the session: a call that never began leaves nothing.
 local function open_record(keys, args)
@@ -10,7 +13,7 @@ local function open_record(keys, args)
   update(keys.record, {}, {
     tenant = args.tenant, model = args.model, dialect = args.dialect, metadata = blob(plan.metadata), created_at = now,
     lapses_at = now + args.ttl_ms, ttl_ms = plan.ttl_ms, pending = plan.pending, max_fact_bytes = plan.max_event_bytes,
-    max_backlog = plan.max_backlog_bytes, phone = plan.phone and blob(plan.phone),
+    max_backlog = plan.max_backlog_bytes, max_images = plan.max_images, phone = plan.phone and blob(plan.phone),
     agent = plan.agent and blob(plan.agent), outcome_plan = plan.outcome_plan and blob(plan.outcome_plan),
   })
   expire(keys.record, args.ttl_ms)
@@ -22,12 +25,16 @@ local function open_record(keys, args)
   end
 end
 
+local function keys_of_record(keys)
+  return { keys.record, keys.items, keys.events, keys.sound, keys.kept_images, keys.waiting_images }
+end
+
 local function keep_record(keys)
   local ttl_ms, lapses_at, ended_at, pending, archived = unpack(
     redis.call('HMGET', keys.record, 'ttl_ms', 'lapses_at', 'ended_at', 'pending', 'archived'))
   local kept_ms = pending ~= '0' and math.max(ttl_ms, EXPORT_PATIENCE_MS) or archived and 0 or ttl_ms
   local kept_until = math.max(lapses_at, (ended_at or lapses_at) + kept_ms)
-  expire_together({ keys.record, keys.items, keys.events, keys.sound }, kept_until - now)
+  expire_together(keys_of_record(keys), kept_until - now)
 end
 
 local function add_to_backlog(keys, session_id, bytes)
@@ -39,6 +46,34 @@ end
 local function clear_backlog(keys, session_id)
   local bytes = redis.call('HGET', keys.backlog, session_id)
   if bytes then add_to_backlog(keys, session_id, -bytes) end
+end
+
+local function backlog_has_room(keys, bytes, limit)
+  return (redis.call('HGET', keys.backlog, 'total') or 0) + bytes <= limit
+end
+
+-- The set `kept_images` has the id of each image of a record. Its JPEG is in `waiting_images` until it is archived.
+local function keep_image(keys, session_id, image_id, jpeg, max_backlog)
+  if redis.call('SISMEMBER', keys.kept_images, image_id) == 1 then return end
+  local max_images = tonumber(redis.call('HGET', keys.record, 'max_images')) or 0
+  local is_full = redis.call('SCARD', keys.kept_images) >= max_images
+  if is_full or not backlog_has_room(keys, #jpeg, max_backlog * IMAGE_BACKLOG_SHARE) then
+    return redis.call('HSET', keys.record, 'lacks_images', 1)
+  end
+  redis.call('SADD', keys.kept_images, image_id)
+  redis.call('HSET', keys.waiting_images, image_id, jpeg)
+  add_to_backlog(keys, session_id, #jpeg)
+end
+
+local function free_waiting_image(keys, session_id, image_id)
+  local bytes = redis.call('HSTRLEN', keys.waiting_images, image_id)
+  if redis.call('HDEL', keys.waiting_images, image_id) == 1 then add_to_backlog(keys, session_id, -bytes) end
+end
+
+local function erase_image(keys, session_id, image_id)
+  if redis.call('SREM', keys.kept_images, image_id) == 0 then return end
+  free_waiting_image(keys, session_id, image_id)
+  redis.call('HSET', keys.record, 'has_erased_images', 1)
 end
 
 -- A commit's share of the record. What is past a limit is left out, and the record says so.
@@ -58,12 +93,16 @@ local function write_record(keys, args)
   if args.lacks_sound then redis.call('HSET', keys.record, 'lacks_sound', 1) end
   if args.sound then
     local bytes = #blob(args.sound)
-    if (redis.call('HGET', keys.backlog, 'total') or 0) + bytes <= tonumber(max_backlog) then
+    if backlog_has_room(keys, bytes, tonumber(max_backlog)) then
       redis.call('XADD', keys.sound, id, 'd', blob(args.sound))
       add_to_backlog(keys, args.session_id, bytes)
     else
       redis.call('HSET', keys.record, 'lacks_sound', 1)
     end
+  end
+  for _, image_id in ipairs(args.erased_images or {}) do erase_image(keys, args.session_id, image_id) end
+  for image_id, position in pairs(args.recorded_images or {}) do
+    keep_image(keys, args.session_id, image_id, blob(position), tonumber(max_backlog))
   end
 end
 
@@ -92,7 +131,7 @@ local function header_of(keys, tenants)
   }
   local numbers = {
     'created_at', 'last_at', 'ended_at', 'lapses_at', 'max_backlog', 'archived', 'lacks_facts', 'lacks_sound',
-    'outcome_at', 'has_recording', 'answered_at',
+    'outcome_at', 'has_recording', 'answered_at', 'lacks_images', 'has_erased_images',
   }
   local header = { now = now, ended = has_ended(keys) }
   for i, value in ipairs(redis.call('HMGET', keys.record, unpack(names))) do header[names[i]] = value or '' end
@@ -115,7 +154,20 @@ function ops.read_record(keys, args)
   return header_of(keys, args.tenants), args.with_items and {
     config = redis.call('HGET', keys.record, 'config') or '', items = redis.call('HVALS', keys.items),
     outcome_plan = redis.call('HGET', keys.record, 'outcome_plan') or '',
+    kept_images = redis.call('SMEMBERS', keys.kept_images),
   } or nil
+end
+
+function ops.list_record_images(keys, args)
+  header_of(keys, args.tenants)
+  return nil, { kept = redis.call('SMEMBERS', keys.kept_images), waiting = redis.call('HKEYS', keys.waiting_images) }
+end
+
+function ops.read_record_image(keys, args)
+  header_of(keys, args.tenants)
+  return { kept = redis.call('SISMEMBER', keys.kept_images, args.image_id) == 1 }, {
+    jpeg = redis.call('HGET', keys.waiting_images, args.image_id) or '',
+  }
 end
 
 function ops.list_records(keys, args)
@@ -136,7 +188,7 @@ end
 function ops.tidy_record(keys, args)
   local pending = redis.call('HGET', keys.record, 'pending')
   if args.sheds and pending == '0' and redis.call('EXISTS', keys.session) == 0 then
-    redis.call('DEL', keys.record, keys.items, keys.events, keys.sound)
+    redis.call('DEL', unpack(keys_of_record(keys)))
   elseif pending then
     return { removed = false }
   end

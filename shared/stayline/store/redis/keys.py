@@ -117,6 +117,7 @@ class Keys:
     def record(self, session_id: str) -> dict[str, str]:
         """The keys that outlast a call."""
         suffixes = {"record": "record", "items": "items", "events": "facts", "sound": "sound"}
+        suffixes |= {"kept_images": "kept-images", "waiting_images": "waiting-images"}
         return {name: f"{self.prefix}{session_id}:{suffix}" for name, suffix in suffixes.items()}
 
     def delegated_jobs(self, session_id: str) -> str:
