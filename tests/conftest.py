@@ -35,7 +35,7 @@ SLOW = (
         "e2e/phone/",
         "e2e/live/",
         "e2e/test_admission",
-        "e2e/test_images",
+        "e2e/images/",
     ),
     *("cli/up/", "cli/bench/", "cli/admin/test_seeing", "gateway/auth/test_quotas", "gateway/console/"),
     *("worker/calls/test_simulation", "worker/session/test_properties", "worker/plugins/test_plugin"),

@@ -9,18 +9,12 @@ from openai import AsyncOpenAI
 from PIL import Image
 
 from stayline.domain.limits import BURST_S, IMAGES_PER_S, MAX_IMAGES
+from tests.e2e.images.conftest import SEEING
 from tests.support.clients.photos import colour_of, encoded, file_of, image_part, plain
 from tests.support.clients.wire import TRANSCRIPT_DELTA, OmniWire, append, of_type
-from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence
 
-SEEING = "tests.support.engines.Seeing"
-
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
-        yield deployment.start(gateways=2, engine=SEEING, worker_flags=("--max-sessions", 100))
+RESPOND = {"type": "response.create"}
 
 
 def message(*content, **fields):
@@ -32,9 +26,6 @@ async def answer(wire, *events):
     await wire.send(*events)
     await wire.until("response.done")
     return "".join(event["delta"] for event in of_type(wire.events[seen:], TRANSCRIPT_DELTA))
-
-
-RESPOND = {"type": "response.create"}
 
 
 async def test_openais_sdk_sends_a_picture(stack):
