@@ -1,5 +1,9 @@
 """The messages of a chat-completions request."""
 
+import base64
+from collections.abc import Iterable
+
+from stayline.domain.items import Image
 from stayline.domain.validation import Json
 
 Content = str | list[Json]
@@ -23,3 +27,21 @@ def tool_call(call_id: str, name: str, arguments: str, signature: str = "") -> J
 
 def as_parts(content: Content) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def data_url(image: Image) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(image.data).decode()}"
+
+
+def bytes_at(url: str) -> bytes:
+    """Of a data URL in base64."""
+    return base64.b64decode(url.partition(",")[2])
+
+
+def image_part(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": data_url(image), "detail": image.detail}}
+
+
+def image_urls(messages: Iterable[Json]) -> list[str]:
+    parts = (part for message in messages for part in as_parts(message.get("content") or ""))
+    return [part["image_url"]["url"] for part in parts if "image_url" in part]

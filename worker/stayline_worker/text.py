@@ -1,15 +1,16 @@
 """What an engine adds in order to serve the Responses API: a method `text_model`, which returns a `TextModel`."""
 
+import zlib
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from stayline.chat_messages import as_parts
+from stayline.chat_messages import as_parts, bytes_at
 from stayline.domain.validation import Json
 from stayline.language import split_reply_note
 from stayline.responses_api.offer import FEATURES, Offer, Tokens
 from stayline.responses_api.request import DelegatingCall
-from stayline_worker.engine import KNOWLEDGE_TAG, CutShort, Message, ToolCall
+from stayline_worker.engine import KNOWLEDGE_TAG, CutShort, Image, Message, ToolCall
 
 __all__ = ["FEATURES", "Offer", "Piece", "Prompt", "TextModel", "Tokens"]
 
@@ -55,15 +56,18 @@ class Piece:
 def as_conversation(prompt: Prompt) -> tuple[str, list[Message]]:
     """The instructions and the messages of a job that a call has delegated, as that call's engine would get them."""
     is_spoken, messages = prompt.delegated_by is not None and prompt.delegated_by.is_spoken, []
+    frames = prompt.delegated_by.frames if prompt.delegated_by else ()
     for message in prompt.messages:
-        text = " ".join(part.get("text", "") for part in as_parts(message.get("content") or ""))
+        parts = as_parts(message.get("content") or "")
+        text = " ".join(part["text"] for part in parts if "text" in part)
         made = (
             ToolCall(each["function"]["name"], each["function"]["arguments"], each["id"], each.get("signature", ""))
             for each in message.get("tool_calls", ())
         )
         text, reply_language = split_reply_note(text)
         call_id, typed = message.get("tool_call_id", ""), "" if is_spoken else text
-        messages.append(Message(message["role"], text, b"", tuple(made), call_id, typed, reply_language))
+        shown = tuple(_image_at(part["image_url"], frames) for part in parts if "image_url" in part)
+        messages.append(Message(message["role"], text, b"", tuple(made), call_id, typed, reply_language, images=shown))
     system = "\n\n".join(each.text.partition(KNOWLEDGE_TAG)[0].rstrip() for each in messages if each.role == "system")
     turns = []
     for each in messages:
@@ -72,6 +76,11 @@ def as_conversation(prompt: Prompt) -> tuple[str, list[Message]]:
         elif (at := each.text.find(KNOWLEDGE_TAG)) >= 0:  # A job joins neighbouring system messages.
             turns.append(Message("system", each.text[at:]))
     return system.rstrip(), turns
+
+
+def _image_at(part: Json, frames: Sequence[int]) -> Image:
+    is_frame = zlib.crc32(part["url"].encode()) in frames
+    return Image(detail=part["detail"], is_frame=is_frame, data=bytes_at(part["url"]))
 
 
 class TextModel(Protocol):

@@ -40,6 +40,8 @@ class Offer(Struct, frozen=True):
     max_output_tokens: int | None = None
     # The labels of the operator's tool servers.
     servers: frozenset[str] = frozenset()
+    # Even without the feature, it takes the images of a call's delegated job, and does without them if it must.
+    sees_in_calls: bool = False
 
     def limited_to(self, labels: Iterable[str] | None) -> "Offer":
         """As a tenant sees it that may use only these tool servers, or with None all."""

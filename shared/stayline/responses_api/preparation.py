@@ -53,7 +53,8 @@ def prepare(request: JobRequest, earlier: list[Json], items: list[Json], offer: 
 def _needs(request: JobRequest, prepared: PreparedRequest, messages: list[Json]) -> Iterator[tuple[str, str]]:
     yield from ((name, name) for name in request.sampling)
     wanted = {
-        ("images", "input"): has_images(messages),
+        # A call's delegate that cannot see is told so, and answers all the same.
+        ("images", "input"): has_images(messages) and not request.delegated_by,
         ("prefill", "input"): prepared.prefill,
         ("tools", "tools"): (request.tools or prepared.functions) and request.tool_choice != "none",
         ("tool_choice", "tool_choice"): choose((), request.tool_choice)[1],

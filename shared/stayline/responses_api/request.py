@@ -76,6 +76,8 @@ class DelegatingCall(Struct, frozen=True):
     approved: tuple[tuple[str, ...], ...] = ()
     # The code of the call's language.
     language: str | None = None
+    # The CRC-32 of each image's URL that is a camera's frame, and was not sent on purpose.
+    frames: tuple[int, ...] = ()
 
 
 class JobRequest(Struct):

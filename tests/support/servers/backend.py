@@ -87,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path.startswith((f"{self.server.base}/models", "/health")):
             self._answer(Plain(200, {"object": "list", "data": [self.server.model]}))
-        elif self.path == "/api/ps":
+        elif self.path in ("/api/ps", "/props"):
             self._beside(None)
         else:
             self._scripted(self.path)
@@ -103,7 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _beside(self, body):
         route = self.server.beside.get(self.path)
-        self._answer(Plain(200, route(body)) if route else failure(404))
+        answer = route(body) if route else failure(404)
+        self._answer(answer if isinstance(answer, Plain) else Plain(200, answer))
 
     def _scripted(self, asked):
         server = self.server

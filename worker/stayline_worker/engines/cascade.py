@@ -8,6 +8,7 @@ from stayline.audio_api import AudioOffer
 from stayline.domain.errors import Refusal
 from stayline.domain.events import Usage
 from stayline.domain.names import GENERIC_VOICES
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import (
     Capabilities,
     Config,
@@ -27,7 +28,7 @@ from stayline_worker.llm import calls
 from stayline_worker.llm.base import ChatRequest
 from stayline_worker.llm.jobs import ChatTextModel
 from stayline_worker.llm.wordless_turns import only_noise, resuming, with_silence_prompt
-from stayline_worker.plugins.providers import LLM_SEAM, TTS_SEAM
+from stayline_worker.plugins.providers import LLM_SEAM, TTS_SEAM, image_router
 from stayline_worker.tts.base import TTSRequest, speak
 from stayline_worker.tts.phrases import Phraser, sentences
 
@@ -47,16 +48,26 @@ class Cascade(HearingEngine):
         super().__init__(options)
         self._turn_cost: TurnCost | None = None
         self._llm = LLM_SEAM.load(options, self._model_scheduler)
+        self._router = image_router(options, self._llm, self._model_scheduler)
         self._tts = TTS_SEAM.load(options, self._add_scheduler("speech"))
+
+    def placements(self) -> dict[str, Placement]:
+        vision = {"vision": self._router.vision.placement()} if self._router.vision else {}
+        return super().placements() | {"chat": self._llm.placement(), **vision, "speech": self._tts.placement()}
 
     def download(self) -> None:
         super().download()
         self._llm.download()
+        if self._router.vision:
+            self._router.vision.download()
         self._tts.download()
 
     async def start(self) -> None:
+        self.placements()  # So that a GPU that cannot be used fails before the downloads.
         self.download()  # Before any model loads, so that a wrong name fails early.
         await self._llm.start()
+        if self._router.vision:
+            await self._router.vision.start()
         await self._tts.start()
         self._tts.load_reading_rules()
         self._language = self._language or self._tts.language
@@ -98,6 +109,7 @@ class Cascade(HearingEngine):
             finds_language=True,
             heard_languages=self._heard_languages,
             spoken_languages=self._tts.languages,
+            sees_images=self._router.seeing.sees_images,
             has_small_model=self._llm.is_small,
             meters_transcripts=self._meters_transcripts,
             meters_replies=LLM_SEAM.is_metered(self._llm, self.options) or self._meters_speech,
@@ -111,7 +123,7 @@ class Cascade(HearingEngine):
         return AudioOffer(transcribes=True, speaks=True)
 
     def text_model(self) -> ChatTextModel:
-        return ChatTextModel(self._llm, language=self.language_for(None))
+        return ChatTextModel(self._llm, language=self.language_for(None), vision=self._router.vision)
 
     async def _with_verdict(self, pcm: bytes, hearing: Hearing) -> Judgement:
         heard = await super()._with_verdict(pcm, hearing)
@@ -127,7 +139,7 @@ class Cascade(HearingEngine):
         return await speak(self._tts, TTSRequest(text, config.voice, config.speed, slack_ms=None))
 
     async def read_ahead(self, request: Request) -> None:
-        await self._llm.read_ahead(request)
+        await self._router.read_ahead(request)
 
     async def respond(self, request: Request) -> AsyncGenerator[calls.ResponsePart, None]:
         """A reply with letters that its voice cannot read is spoken without them, and then fails.
@@ -156,7 +168,10 @@ class Cascade(HearingEngine):
         usage, unplayed_ms, lead_ms = Usage(), request.slack_ms, 0
         request = replace(request, slack_ms=lambda: unplayed_ms() - lead_ms)
         language = request.language or self.language_for(None)
-        words = _verbatim(request) if request.verbatim else calls.respond(self._llm, request, language=language)
+        if request.verbatim:
+            words = _verbatim(request)
+        else:
+            words = calls.respond(*await self._router.route(request), language=language)
         async with aclosing(words) as parts:
             async for part in parts:
                 if isinstance(part, Notice) or request.config.modality == "text":

@@ -8,6 +8,7 @@ from functools import partial
 from stayline.audio_api import AudioOffer
 from stayline.domain.validation import Json, shorten
 from stayline.language import code_of, english_names, identification
+from stayline.runtime.placement import Placement
 from stayline.values.calendar import IS_LANGUAGE_PRESUMED, LANGUAGE
 from stayline_worker.engine import (
     BaseEngine,
@@ -58,6 +59,11 @@ class HearingEngine(BaseEngine):
     def _add_scheduler(self, name: str) -> Scheduler:
         self._schedulers.append(Scheduler(name, meter=self._meter))
         return self._schedulers[-1]
+
+    def placements(self) -> dict[str, Placement]:
+        """Where each slot's model runs. This loads none of them."""
+        detection = Placement("cpu", "its models are too small to gain from a GPU")
+        return {"detection": detection, "recognition": self._stt.placement()}
 
     def download(self) -> None:
         self._stt.download()

@@ -12,7 +12,7 @@ from stayline.domain.validation import Json
 from stayline_worker.engine import Capabilities, CutShort, EngineOptions, Phrase, Request, StartupError
 from stayline_worker.engines.hearing import HearingEngine
 from stayline_worker.inference.naming import VoiceNames, model_name
-from stayline_worker.llm import calls
+from stayline_worker.llm import LLM, calls
 from stayline_worker.llm.calls import ResponsePart
 from stayline_worker.llm.jobs import ChatTextModel
 from stayline_worker.llm.wordless_turns import with_silence_prompt
@@ -43,6 +43,7 @@ class Omni(HearingEngine):
         hearing = Capabilities(hears_audio=True, needs_words=False, judges_turns=True, takes_hints=True)
         hearing = msgspec.structs.replace(hearing, streams_turns=self._stt.streams)
         hearing = msgspec.structs.replace(hearing, finds_language=True, heard_languages=self._heard_languages)
+        hearing = msgspec.structs.replace(hearing, sees_images=self._chat.llm.sees_images)
         voices = self._chat.voices
         return msgspec.structs.replace(
             hearing, voices=voices.names, voice_aliases=voices.aliases, meters_transcripts=self._meters_transcripts
@@ -58,8 +59,8 @@ class Omni(HearingEngine):
 class OmniChat:
     """The chat model with its audio: the requests' further fields, and the timing of the words."""
 
-    def __init__(self, options: EngineOptions) -> None:
-        self.llm, self.voices = LLM_SEAM.load(options), VoiceNames(options.tts_voice)
+    def __init__(self, options: EngineOptions, llm: LLM | None = None) -> None:
+        self.llm, self.voices = llm or LLM_SEAM.load(options), VoiceNames(options.tts_voice)
 
     async def start(self) -> None:
         await self.llm.start()

@@ -19,6 +19,7 @@ from stayline.responses_api.preparation import PreparedRequest, approved_request
 from stayline.responses_api.request import JobRequest
 from stayline_worker.engine import CutShort, EngineError, ToolCall
 from stayline_worker.jobs import delegated
+from stayline_worker.llm.images import with_images_unseen
 from stayline_worker.plugins.optional import JobModel
 from stayline_worker.text import Piece, Prompt
 from stayline_worker.tools.call_items import call_fields, result_fields
@@ -135,6 +136,11 @@ class ToolLoop:
         prefill = [_as_message(self.prepared.prefill)] if self.prepared.prefill and progress.rounds else []
         earlier = [item for item in earlier if (item["type"], item["status"]) != ("reasoning", "incomplete")]
         messages = as_messages(request.instructions, [*self.prepared.context, *prefill, *earlier])
+        offer = self.model.offer
+        if request.delegated_by and not (
+            "images" in offer.features or (offer.sees_in_calls and not request.json_format)
+        ):
+            messages = [with_images_unseen(message) for message in messages]
         return Prompt(
             self.job_log.response["id"],
             messages,

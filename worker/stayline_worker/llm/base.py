@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import Enum
 from typing import Self
 
 import msgspec
@@ -15,6 +16,7 @@ from stayline_worker.engine import CutShort, Message, Notice, Request, ToolCall
 from stayline_worker.inference.provider import Provider
 from stayline_worker.llm.clock import now_of
 from stayline_worker.llm.history import as_chat, in_strict_order
+from stayline_worker.llm.images import within_limit
 from stayline_worker.text import Offer, Piece, Prompt
 
 # Stands in for minus infinity, which JSON lacks.
@@ -54,6 +56,10 @@ class ChatRequest(Prompt):
             extra_fields=extra_fields or {},
             now=now_of(call),
         )
+
+    def within_image_limit(self, limit: int) -> Self:
+        """In place of a call's other images, the model is told that it cannot see them."""
+        return replace(self, voice_call=self.voice_call and within_limit(self.voice_call, limit))
 
     @property
     def conversation(self) -> list[Json]:
@@ -107,6 +113,15 @@ class Delta(Piece):
 ChatEvent = Delta | ToolCall | Notice | CutShort
 
 
+class TurnKind(Enum):
+    """Whether the answer to a caller's words needs a look at their images."""
+
+    LOOK = "look"
+    # It does if the answer to the turn before did.
+    FOLLOW_UP = "follow_up"
+    OTHER = "other"
+
+
 class Diverged(Exception):
     """After a takeover the model had to write the reply again, and it did not begin with the text already `said`."""
 
@@ -123,6 +138,12 @@ class LLM(Provider[ChatRequest, ChatEvent]):
     is_vllm = False
     # What is known of its prompt beside a call's own words.
     boilerplate = ""
+    # Whether a call's messages may have images. Otherwise a client that sends one is told that the model cannot see.
+    sees_images = False
+    # Whether it has `kind_of_turn`, and should be shown a camera's frame only for a turn that needs that.
+    sorts_turns = False
+    # Whether a request with tools goes to a second model, which takes no images.
+    has_tool_model = False
 
     @abstractmethod
     def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
@@ -143,9 +164,15 @@ class LLM(Provider[ChatRequest, ChatEvent]):
         """The probability that someone who has said this has finished, or None if the model cannot tell."""
         return None
 
+    async def kind_of_turn(self, words: str, *, has_upload: bool) -> TurnKind:
+        """`has_upload` says that the words came with a picture that was sent on purpose."""
+        return TurnKind.LOOK
+
     async def stream(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         """After a takeover the model writes the reply again, and the part that was already `said` is skipped."""
         to_skip = request.said
+        if not self.sees_images:  # As a fallback, it gets the requests that were meant for a model that sees.
+            request = request.within_image_limit(0)
         async with aclosing(self.generate(request)) as events:
             async for event in events:
                 if to_skip and not isinstance(event, Notice):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 from stayline.audio.formats import NATIVE, AudioFormat, convert
-from stayline.chat_messages import add_message, tool_call
+from stayline.chat_messages import add_message, image_part, tool_call
 from stayline.domain.validation import Json
 from stayline.language import with_reply_note
 from stayline.values.parameters import arguments_of
@@ -66,7 +66,7 @@ def as_chat(messages: Sequence[Message]) -> list[Json]:
         elif message.role == "tool":
             fill_in_outputs()
             chat.append({"role": "user", "content": f"(The call {message.call_id} has now returned: {message.text})"})
-        elif message.text.strip() or message.audio or message.calls:
+        elif message.text.strip() or message.audio or message.images or message.calls:
             # Passages change with each turn, so in the system message they would void the prompt cache.
             role = "user" if message.is_knowledge else message.role
             if role != "system":
@@ -86,8 +86,10 @@ def _tool_call(call: ToolCall) -> Json:
 
 
 def _content(message: Message) -> str | list[Json]:
+    images = [image_part(image) for image in message.images]
     if not message.audio:
-        return with_reply_note(message.text.strip(), message.reply_language)
+        text = with_reply_note(message.text.strip(), message.reply_language)
+        return [*images, *([{"type": "text", "text": text}] if text else [])] if images else text
     wav = base64.b64encode(convert(message.audio, NATIVE, _TURN_AUDIO)).decode()
     typed = [{"type": "text", "text": message.typed}] if message.typed else []
-    return [*typed, {"type": "input_audio", "input_audio": {"data": wav, "format": "wav"}}]
+    return [*images, *typed, {"type": "input_audio", "input_audio": {"data": wav, "format": "wav"}}]

@@ -4,12 +4,16 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+from msgspec import structs
+
 from stayline.domain.config import Clock, Config, Tool
 from stayline.domain.validation import Json
-from stayline_worker.engine import CutShort, Notice, Phrase, Request, ToolCall
+from stayline.responses_api.messages import has_images
+from stayline_worker.engine import CutShort, Notice, Phrase, Refusal, Request, ToolCall
 from stayline_worker.llm import calls
 from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest, Delta, Diverged
 from stayline_worker.llm.clock import with_clock
+from stayline_worker.llm.image_routing import ImageRouter
 from stayline_worker.text import Piece, Prompt, Tokens, as_conversation
 
 _GO_ON = "Your reply was cut off. Go on from its last character, without repeating anything and without comment."
@@ -18,13 +22,17 @@ _SLACK_MS = 4000.0
 
 
 class ChatTextModel:
-    def __init__(self, model: LLM, fields: Json | None = None, language: str | None = None) -> None:
-        """`fields` are added to a remote model's requests."""
-        self._model, self._fields, self._language = model, fields or {}, language
-        self.offer = model.offer()
+    def __init__(
+        self, model: LLM, fields: Json | None = None, language: str | None = None, vision: LLM | None = None
+    ) -> None:
+        """`fields` are added to a remote model's requests. `vision` is a second model, for the jobs with images."""
+        self._router, self._fields, self._language = ImageRouter(model, vision), fields or {}, language
+        offer = model.offer()
+        features = offer.features | ({"images"} if vision else set())
+        self.offer = structs.replace(offer, features=features, sees_in_calls=self._router.seeing.sees_images)
 
     async def count_tokens(self, prompt: Prompt) -> int:
-        return await self._model.count_tokens(ChatRequest(**vars(prompt), extra_fields=self._fields))
+        return await self._model_for(prompt).count_tokens(ChatRequest(**vars(prompt), extra_fields=self._fields))
 
     async def complete(self, prompt: Prompt) -> AsyncGenerator[Piece | ToolCall | CutShort, None]:
         """If the reply diverges after a takeover, ask the model to go on. That works for prose, but not for JSON."""
@@ -43,9 +51,17 @@ class ChatTextModel:
                 request, earlier = _asking_to_go_on(request), request.used
 
     def _generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
-        if request.delegated_by and _is_for_a_call(request):
-            return _as_for_a_call(self._model, request, request.delegated_by.language or self._language)
-        return self._model.stream(request)
+        if request.delegated_by and not request.response_format:
+            return _as_for_a_call(self._router, request, request.delegated_by.language or self._language)
+        return self._model_for(request).stream(request)
+
+    def _model_for(self, job: Prompt) -> LLM:
+        if not ((vision := self._router.vision) and has_images(job.messages)):
+            return self._router.chat
+        # The offer is the chat model's, which may be a server's that can do more.
+        if lacking := job.sampling.keys() - vision.offer().features:
+            raise Refusal("unsupported_parameter", f"The model for images takes no '{min(lacking)}'.", min(lacking))
+        return vision
 
 
 def _asking_to_go_on(request: ChatRequest) -> ChatRequest:
@@ -55,16 +71,12 @@ def _asking_to_go_on(request: ChatRequest) -> ChatRequest:
     return replace(request, messages=[*request.messages, *turns], max_tokens=tokens_left, prefill="", said="")
 
 
-def _is_for_a_call(job: ChatRequest) -> bool:
-    """A call has no images and no format."""
-    if job.response_format:
-        return False
-    return all(isinstance(message.get("content") or "", str) for message in job.messages)
-
-
-async def _as_for_a_call(model: LLM, job: ChatRequest, language: str | None) -> AsyncGenerator[ChatEvent, None]:
+async def _as_for_a_call(
+    router: ImageRouter, job: ChatRequest, language: str | None
+) -> AsyncGenerator[ChatEvent, None]:
     """A job that a call has delegated is answered as that call would be: with the date, and its tool calls reviewed."""
-    request = ChatRequest.for_call(with_clock(_as_call(job), is_grounded=model.is_grounded), job.extra_fields)
+    model, call = await router.route(_as_call(job))
+    request = ChatRequest.for_call(with_clock(call, is_grounded=model.is_grounded), job.extra_fields)
     request = replace(request, reasoning_effort=job.reasoning_effort, delegated_by=job.delegated_by)
     async with aclosing(calls.reviewed(model, request, language)) as parts:
         async for part in parts:

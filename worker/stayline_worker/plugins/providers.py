@@ -23,6 +23,7 @@ from stayline_worker.inference.provider import Provider
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.inference.server_errors import is_requests_fault
 from stayline_worker.llm import LLM
+from stayline_worker.llm.image_routing import ImageRouter
 from stayline_worker.llm.remote.model import RemoteChat
 from stayline_worker.stt import STT, Hypothesis, STTRequest
 from stayline_worker.stt.remote import RemoteSTT
@@ -165,6 +166,13 @@ TTS_SEAM = Seam[TTS](
     lambda request: None if request.slack_ms is None else FIRST_WAIT_S,
     "stayline_worker.tts.hosted:HostedTTS",
 )
+
+
+def image_router(options: EngineOptions, chat: LLM, scheduler: Scheduler) -> ImageRouter:
+    """With the local model of `--vision-model`, if there is one, beside a chat model of any kind."""
+    if not options.vision_model:
+        return ImageRouter(chat)
+    return ImageRouter(chat, resolve_name("stayline_worker.llm.local.model:LocalVision")(options, scheduler))
 
 
 class WithFallback(Generic[P]):

@@ -1,5 +1,6 @@
 """A loaded checkpoint writes a reply one token a step, so that many replies can take turns. Everything here blocks."""
 
+import itertools
 import logging
 import math
 import re
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoConfig, AutoProcessor, AutoTokenizer, ProcessorMixin
+from transformers import AutoProcessor, AutoTokenizer, ProcessorMixin
 
 from stayline.domain.agents import HAND_OFF_PREFIX
 from stayline.domain.validation import Json
@@ -21,7 +22,9 @@ from stayline_worker.llm.clock import now_or_servers
 from stayline_worker.llm.local.choice import MAY_CALL, MUST_CALL, Choice
 from stayline_worker.llm.local.grammar import Grammars
 from stayline_worker.llm.local.grounding.check import Grounding
-from stayline_worker.llm.local.network import loading
+from stayline_worker.llm.local.images import ImageCache, PromptImages
+from stayline_worker.llm.local.network import checks, loading
+from stayline_worker.llm.local.network.eager import Eager
 from stayline_worker.llm.local.parroting import Parroting
 from stayline_worker.llm.local.prompt_cache import PromptCache, PromptCaches
 from stayline_worker.llm.local.prompts import Prompter
@@ -85,6 +88,8 @@ class Checkpoint:
         self.limits = _limits_on(runtime)
         self.is_small: bool = config.hidden_size <= _MAX_SMALL_WIDTH
         self.caches = PromptCaches(self.network, self.limits.cache_bytes)
+        # None for a model that takes no images.
+        self.images = ImageCache(self.network, processor) if processor and isinstance(self.network, Eager) else None
         stops = generation.eos_token_id
         self.stop_tokens = {self.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])} - {None}
         self.context_tokens: int = getattr(config, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
@@ -118,7 +123,7 @@ class Checkpoint:
 
 def _processor_for_images(folder: Path) -> Any:
     """None for a model that takes no images, or that needs a library for them which is not installed."""
-    if not hasattr(AutoConfig.from_pretrained(folder), "vision_config"):
+    if not checks.has_image_encoder(folder):
         return None
     try:
         return AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
@@ -139,6 +144,10 @@ def _grounding_for(checkpoint: Checkpoint, request: ChatRequest) -> Grounding | 
     call = request.voice_call
     if not (call and checkpoint.is_small and request.offered and call.config.check_arguments):
         return None
+    # A value may be read from a picture, which the caller's words cannot bear out. Such a value is read back instead.
+    since_last_call = itertools.takewhile(lambda message: not message.calls, reversed(call.messages))
+    if any(message.images for message in since_last_call):
+        return None
     return Grounding(call, now_or_servers(call).date(), request.language) if request.language in LEXICONS else None
 
 
@@ -148,11 +157,12 @@ class Generation:
     Grammars keep it to its format, and its tool calls to their schemas.
     """
 
-    def __init__(self, checkpoint: Checkpoint, request: ChatRequest) -> None:
+    def __init__(self, checkpoint: Checkpoint, request: ChatRequest, images: PromptImages | None = None) -> None:
+        """`images` has all those of the request."""
         self._checkpoint, self._request = checkpoint, request
         call, prompter, tools = request.voice_call, checkpoint.prompter, request.shown
         max_tokens = request.max_tokens or (_CALL_MAX_TOKENS if call else JOB_MAX_TOKENS)
-        self._images: Json = {}
+        self._images = images = images or {}
         self.dropped_messages = 0
         self._choice: Choice | None = None
         self.grounding, offered, must_call = _grounding_for(checkpoint, request), request.offered, request.must_call
@@ -171,10 +181,10 @@ class Generation:
                 tools = (choice := Choice(tools, prompter.encode_raw, barred)).tools
                 self._choice = choice if offered and not (must_call or request.said) else None
             self._prompt, self.dropped_messages = prompter.fitted(
-                call.config.instructions, call.messages, tools, request.now
+                call.config.instructions, call.messages, tools, request.now, images
             )
         else:
-            self._prompt, self._images = prompter.whole_prompt(request, tools, max_tokens)
+            self._prompt = prompter.whole_prompt(request, tools, max_tokens, images)
         self._max_tokens = min(max_tokens, checkpoint.context_tokens - len(self._prompt))
         self._reply = prompter.encode(request.said)
         self._returned_chars = len(self._text())
@@ -218,8 +228,14 @@ class Generation:
         return len(self._prompt) - len(self.cache) < self._checkpoint.limits.step_tokens
 
     @property
+    def has_images_to_encode(self) -> bool:
+        return any(
+            not each.is_encoded and each.key in self._prompt[len(self.cache) :] for each in self._images.values()
+        )
+
+    @property
     def can_share_step(self) -> bool:
-        has_one_unread = not (self._shared or self._images) and len(self.cache.align(self.tokens)) == 1
+        has_one_unread = not self._shared and len(self.cache.align(self.tokens)) == 1
         return has_one_unread and len(self.cache) <= self._checkpoint.limits.usual_tokens
 
     def delta(self, text: str) -> Delta:
@@ -234,9 +250,8 @@ class Generation:
         """Read one step's worth of tokens. Once all are read, return the logits for the next."""
         if not self._has_agents_part():
             return None
-        images, self._images = self._images, {}  # A prompt with images is read whole.
-        step_tokens = len(self.tokens) if images else self._checkpoint.limits.step_after(len(self.cache))
-        logits = self.cache.feed(self.tokens, step_tokens, **images)
+        step_tokens = self._checkpoint.limits.step_after(len(self.cache))
+        logits = self.cache.feed(self.tokens, step_tokens, *self._images.values())
         self.has_read_prompt = logits is not None
         return logits
 
@@ -248,7 +263,8 @@ class Generation:
         known = len(self._prompt) - self._checkpoint.prompter.unsaid_tokens
         self.cache.align(self._prompt)
         if (unread := known - len(self.cache)) > 0:
-            self.cache.feed(self._prompt, min(unread, self._checkpoint.limits.step_after(len(self.cache))))
+            step_tokens = min(unread, self._checkpoint.limits.step_after(len(self.cache)))
+            self.cache.feed(self._prompt, step_tokens, *self._images.values())
         self.has_read_prompt = len(self.cache) >= known
 
     def _has_agents_part(self) -> bool:

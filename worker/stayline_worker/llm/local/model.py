@@ -1,5 +1,6 @@
-"""Replies from local checkpoints: the chat model, and any that the operator has named for tools or for images."""
+"""Replies from local checkpoints: a chat model, and perhaps another for tools."""
 
+import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -8,19 +9,26 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from stayline.domain.limits import MAX_IMAGE_SIDE
 from stayline.responses_api.messages import has_images
-from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Notice, Request
+from stayline.runtime.placement import Placement
+from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Notice, Request, StartupError
 from stayline_worker.inference import files
+from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.inference.torch_runtime import Runtime
 from stayline_worker.llm import gguf
-from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest
+from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest, TurnKind
 from stayline_worker.llm.clock import with_clock
+from stayline_worker.llm.history import as_chat
+from stayline_worker.llm.images import images_in
+from stayline_worker.llm.local import turn_kinds
 from stayline_worker.llm.local.end_of_turn import TextTurnModel
 from stayline_worker.llm.local.generation import JOB_MAX_TOKENS, Checkpoint, Generation
 from stayline_worker.llm.local.grounding import hand_offs
+from stayline_worker.llm.local.images import PromptImages
 from stayline_worker.llm.local.interrupted import with_whole_sentences
-from stayline_worker.llm.local.network.checks import check_kind
+from stayline_worker.llm.local.network.checks import check_kind, has_image_encoder
 from stayline_worker.llm.local.prompts import UNSAID
 from stayline_worker.llm.tagged_calls import ToolCallParser
 from stayline_worker.llm.thoughts import ThinkTagSplitter
@@ -42,6 +50,10 @@ _INSTEAD_FOR_IMAGES = "Use a chat model that takes images, such as HuggingFaceTB
 _READ_AHEAD_SLACK_MS = 5000
 # A token is due this long before the caller needs it: the rest of its phrase must still be written and synthesized.
 _PHRASE_LEAD_MS = 1000
+# Encoding an image is dozens of steps. Other calls' tokens and transcripts go first, unless they take this long.
+_ENCODING_SLACK_MS = 500
+# On a CPU, a call's image is shrunk to this. A model that takes any size would need seconds for one step otherwise.
+_CPU_IMAGE_SIDE = 768
 # The longest input whose tokens are counted: about a million of them, which takes some seconds.
 _MAX_COUNTED_CHARS = 4 << 20
 
@@ -50,7 +62,7 @@ class LocalChat(LLM):
     def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
         super().__init__(options)
         self._scheduler = scheduler
-        # Reading an image or counting a long text is one step of seconds, for which no call may have to wait.
+        # Decoding a job's image or counting a long text is one step of seconds, for which no call may have to wait.
         self._long_steps = Scheduler("images and counting")
         self._model_name = options.llm_model or DEFAULT_LLM
         self.is_small = self._model_name == DEFAULT_LLM
@@ -60,9 +72,11 @@ class LocalChat(LLM):
         if gguf.is_named(self._model_name):  # The commands run such a file in llama.cpp, and never start this class.
             gguf.fetch(self._model_name, needs_template=False)
             return
-        chat_models(self.options)
-        if self.options.vision_model:
-            files.checkpoint(self.options.vision_model, _INSTEAD_FOR_IMAGES, check_kind)
+        if has_image_encoder(chat_models(self.options)[0]):
+            turn_kinds.fetch()
+
+    def placement(self) -> Placement:
+        return choice.for_torch(self.options)
 
     async def start(self) -> None:
         self._runtime = Runtime.of(self.options)
@@ -70,17 +84,22 @@ class LocalChat(LLM):
         log.info("Loading %s on %s", self._model_name, self._runtime.device)
         llm, tool_llm = chat_models(self.options)
         with files.explained(f"load the model {self._model_name!r}", _INSTEAD):
-            self._chat = self._tool_chat = self._image_chat = self._load(llm)
+            self._chat = self._tool_chat = self._load(llm)
             self._turn_model = TextTurnModel(self._chat)
         if tool_llm:
             with files.explained("load the model for tools", _INSTEAD_FOR_TOOLS):
                 self._tool_chat = self._load(tool_llm)
         self.is_grounded, self.boilerplate = self._tool_chat.is_small, self._tool_chat.prompter.boilerplate
-        if name := self.options.vision_model:
-            with files.explained(f"load the model {name!r}", _INSTEAD_FOR_IMAGES):
-                self._image_chat = self._load(files.checkpoint(name))
-                if not self._image_chat.prompter.sees_images:
-                    raise ValueError("it takes no images")
+        self.sees_images, self.has_tool_model = self._chat.images is not None, tool_llm is not None
+        if self.sees_images and self._looks_only_if_asked and (folder := turn_kinds.fetch()):
+            with files.explained("load the model that tells which turns are about a picture"):
+                self._turn_classifier = self._scheduler.load(partial(turn_kinds.TurnClassifier, folder))
+            self.sorts_turns = True
+
+    @property
+    def _looks_only_if_asked(self) -> bool:
+        """A CPU takes seconds for each new frame, and a small model talks of a picture whatever it is asked."""
+        return self.device == "cpu" or self._chat.is_small or self.has_tool_model
 
     def _load(self, folder: Path) -> Checkpoint:
         """Also take one step: the first is slow, and a model that cannot run should fail at startup."""
@@ -89,11 +108,14 @@ class LocalChat(LLM):
         return checkpoint
 
     def offer(self) -> Offer:
-        lacking = {"reasoning", "stop"} | (set() if self._image_chat.prompter.sees_images else {"images"})
+        lacking = {"reasoning", "stop"} | (set() if self.sees_images else {"images"})
         return Offer(FEATURES - lacking, temperature=0.0, max_output_tokens=JOB_MAX_TOKENS)
 
     async def turn_finished(self, transcript: str) -> float:
         return await self._scheduler.run(partial(self._turn_model.finished, transcript))
+
+    async def kind_of_turn(self, words: str, *, has_upload: bool) -> TurnKind:
+        return await self._scheduler.run(partial(self._turn_classifier.kind_of, words, has_upload=has_upload))
 
     async def read_ahead(self, call: Request) -> None:
         """Fill the call's prompt cache as far as the caller's next words are known.
@@ -101,25 +123,32 @@ class LocalChat(LLM):
         A busy worker leaves the last step's worth to the reply, which reads it for little more beside the turn.
         """
         shown = with_clock(call, is_grounded=self.is_grounded)
-        begun = Message("user", call.next_words + UNSAID)
+        begun = Message("user", call.next_words + UNSAID, images=call.next_images)
         request = self._for_model(ChatRequest.for_call(replace(shown, messages=[*shown.messages, begun])))
         is_busy = self._scheduler.meter.is_busy
-        begin = partial(Generation, self._checkpoint_for(request), request)
+        begin = partial(Generation, self._checkpoint_for(request), request, await self._images_of(request))
         generation = await self._scheduler.run(begin, slack_ms=_READ_AHEAD_SLACK_MS)
-        slack_ms = None if generation.is_long_to_read else _READ_AHEAD_SLACK_MS
         while not (generation.has_read_prompt or (is_busy and generation.is_one_step_from_read)):
-            await self._scheduler.run(generation.read_ahead, slack_ms=slack_ms)
+            is_long = generation.is_long_to_read or generation.has_images_to_encode
+            await self._scheduler.run(generation.read_ahead, slack_ms=None if is_long else _READ_AHEAD_SLACK_MS)
 
     async def count_tokens(self, request: ChatRequest) -> int:
-        encode = self._checkpoint_for(request).prompter.encode_job
-        encoded = await self._long_steps.run(partial(encode, request, request.shown, _MAX_COUNTED_CHARS))
-        return len(encoded.tokens)
+        encode, images = self._checkpoint_for(request).prompter.encode_job, await self._images_of(request)
+        return len(await self._long_steps.run(partial(encode, request, request.shown, _MAX_COUNTED_CHARS, images)))
+
+    async def _images_of(self, request: ChatRequest) -> PromptImages:
+        if not (self._chat.images and _has_images(request)):
+            return {}
+        if (call := request.voice_call) is None:
+            return await self._long_steps.run(partial(self._chat.images.prepared, request.messages, ""))
+        side = MAX_IMAGE_SIDE if self._runtime.on_gpu else _CPU_IMAGE_SIDE
+        return await asyncio.to_thread(self._chat.images.prepared, as_chat(call.messages), call.conversation_id, side)
 
     async def generate(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         request = self._for_model(request)
         checkpoint, call = self._checkpoint_for(request), request.voice_call
-        run = self._long_steps.run if has_images(request.messages) else partial(self._run, call=call)
-        generation = await run(partial(Generation, checkpoint, request))
+        run = partial(self._run, call=call)
+        generation = await run(partial(Generation, checkpoint, request, await self._images_of(request)))
         think_tags = ThinkTagSplitter(is_spoken=call is not None)
         if generation.dropped_messages and request.is_urgent:
             yield Notice(dropped_messages=generation.dropped_messages)
@@ -129,6 +158,8 @@ class LocalChat(LLM):
         while not (generation.complete or generation.out_of_tokens or parser.has_enough):
             if call and generation.is_long_to_read and not generation.has_read_prompt:
                 text = await self._scheduler.run(generation.step, slack_ms=None)
+            elif call and generation.has_images_to_encode:
+                text = await self._scheduler.run(generation.step, slack_ms=call.slack_ms() + _ENCODING_SLACK_MS)
             elif call and generation.has_read_prompt:
                 text = await step_beside_others(generation, slack_ms=_slack_ms(call))
             else:
@@ -160,18 +191,42 @@ class LocalChat(LLM):
         return await self._scheduler.run(step, slack_ms=_slack_ms(call) if call else None)
 
     def _for_model(self, request: ChatRequest) -> ChatRequest:
+        if not self.sees_images:
+            request = request.within_image_limit(0)
         if self._chat.is_small and not request.shown:
             request = with_whole_sentences(request)
         return hand_offs.hidden(request) if self.is_grounded else request
 
     def _checkpoint_for(self, request: ChatRequest) -> Checkpoint:
-        if has_images(request.messages):
-            return self._image_chat
+        if _has_images(request):
+            return self._chat
         # The model that made a tool call is also the one that knows what to make of its output. The other may say its
         # markup.
         call = request.voice_call
         roles = [m.role for m in call.messages] if call else [m["role"] for m in request.messages]
         return self._tool_chat if request.shown or "tool" in roles else self._chat
+
+
+class LocalVision(LocalChat):
+    """The model that `--vision-model` names."""
+
+    _looks_only_if_asked = True
+
+    def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
+        super().__init__(replace(options, llm_model=options.vision_model, tool_model=None, llm_context=None), scheduler)
+
+    def download(self) -> None:
+        files.checkpoint(self._model_name, _INSTEAD_FOR_IMAGES, check_kind)
+        turn_kinds.fetch()
+
+    async def start(self) -> None:
+        await super().start()
+        if not self.sees_images:
+            raise StartupError(f"Cannot load the model {self._model_name!r}: it takes no images. {_INSTEAD_FOR_IMAGES}")
+
+
+def _has_images(request: ChatRequest) -> bool:
+    return bool(images_in(request.voice_call.messages)) if request.voice_call else has_images(request.messages)
 
 
 def _slack_ms(call: Request) -> float:

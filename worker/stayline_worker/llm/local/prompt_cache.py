@@ -1,11 +1,14 @@
 """The keys and values of the tokens that a chat model has read. Losing them costs time and changes no reply."""
 
+import itertools
 import time
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 
+from stayline_worker.llm.local.images import PromptImage
+from stayline_worker.llm.local.network.eager import Eager
 from stayline_worker.llm.local.network.loading import Network
 
 _TTL_S = 300
@@ -43,11 +46,19 @@ class PromptCache:
         del self._tokens[known:]
         return tokens[len(self._tokens) :]
 
-    def feed(self, tokens: list[int], max_new: int, **images: torch.Tensor) -> torch.Tensor | None:
-        """Read up to `max_new` more of `tokens`. Once all are read, return the logits for the next."""
-        new = self.align(tokens)[:max_new]
+    def feed(self, tokens: list[int], max_new: int, *images: PromptImage) -> torch.Tensor | None:
+        """Read up to `max_new` more of `tokens`. Once all are read, return the logits for the next.
+
+        Where one of the `images` comes next, take a step of encoding it, or if that is done, read just that image.
+        """
+        unread = self.align(tokens)
+        image = next((each for each in images if each.key == unread[0]), None)
+        if image and not image.is_encoded:
+            image.encode()
+            return None
+        new = unread[: len(image.tokens)] if image else [*itertools.takewhile(lambda each: each >= 0, unread[:max_new])]
         self._mark_before(new)
-        logits = self._read(new, **images)
+        logits = self._read(new, image)
         return logits if len(self._tokens) == len(tokens) else None
 
     def begin_with(self, shared: "PromptCache", tokens: list[int], max_new: int) -> bool:
@@ -64,9 +75,13 @@ class PromptCache:
             self._network.mark(self._past)
         self._last_read = len(new)
 
-    def _read(self, new: list[int], **images: torch.Tensor) -> torch.Tensor:
+    def _read(self, new: list[int], image: PromptImage | None = None) -> torch.Tensor:
         try:
-            logits = self._network.forward(self._past, new, **images)
+            if image:
+                assert isinstance(self._network, Eager)
+                logits = self._network.forward(self._past, image.tokens, image.inputs)
+            else:
+                logits = self._network.forward(self._past, new)
         except Exception:
             self._clear()
             raise

@@ -4,17 +4,20 @@ import itertools
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any
 
 import msgspec
 import orjson
 
+from stayline.chat_messages import image_urls
 from stayline.domain.validation import Json
 from stayline.values.parameters import arguments_of
 from stayline_worker.engine import Message, Refusal, Tool
 from stayline_worker.llm import tagged_calls, thoughts
 from stayline_worker.llm.history import as_chat, in_strict_order
 from stayline_worker.llm.local import images
+from stayline_worker.llm.local.images import PromptImages
 from stayline_worker.text import Prompt
 
 # The words "voice assistant" are avoided: they make small models deny knowing what the caller has just said.
@@ -38,12 +41,7 @@ _MAX_CHARS_PER_TOKEN = 12
 _REPLY_TOKENS_AFTER_TRUNCATION = 1024
 # Stands for the words that the caller has yet to say, in a prompt that is read ahead.
 UNSAID = "..."
-
-
-class Encoded(NamedTuple):
-    tokens: list[int]
-    # What else the model needs in order to read the images among them.
-    images: Json
+_NO_IMAGES: PromptImages = MappingProxyType({})
 
 
 class Prompter:
@@ -61,7 +59,6 @@ class Prompter:
         self._has_system_role = self._takes("system", "user") or not self._takes("user")
         # Some templates state the date themselves, by this machine's clock, and the caller's may be another.
         self._date_forms = re.findall(r"""strftime_now\(["'](.*?)["']""", str(self._templater.chat_template))
-        self.sees_images = processor is not None
         added = tokenizer.added_tokens_decoder.values()
         markers = [str(token) for token in added if token.special or str(token).startswith("<")]
         self._markers = re.compile("|".join(map(re.escape, markers)) or "(?!)")
@@ -110,7 +107,12 @@ class Prompter:
         return self.fitted(instructions, messages, tools, now)[0]
 
     def fitted(
-        self, instructions: str, messages: Sequence[Message], tools: Sequence[Tool], now: datetime | None
+        self,
+        instructions: str,
+        messages: Sequence[Message],
+        tools: Sequence[Tool],
+        now: datetime | None,
+        prepared: PromptImages = _NO_IMAGES,
     ) -> tuple[list[int], int]:
         """A call's prompt, and how many old messages it leaves out. If the rest does not fit, raise `Refusal`."""
         rules_for_tools = [Message("system", _TOOL_RULES)] if tools else []
@@ -121,7 +123,7 @@ class Prompter:
 
         def rendered_from(start: int) -> list[int]:
             shown = [message for index, message in enumerate(messages) if index >= start or message.role == "system"]
-            return self._render(as_chat(shown), tools, now).tokens
+            return self._render(as_chat(shown), tools, prepared, now)
 
         room = self._call_tokens - 2 * _MIN_REPLY_TOKENS
         is_short = sum(len(message.text) for message in messages) < room * _MAX_CHARS_PER_TOKEN
@@ -131,9 +133,9 @@ class Prompter:
             raise self._too_long("The instructions, the tools and the last turn", needed)
         budget, room = max(room - len(rendered_from(len(messages))), 1), room - needed
         newest = start
-        for index in reversed(turns[self._steady_start([messages[index] for index in turns], budget) :]):
+        for index in reversed(turns[self._steady_start([messages[index] for index in turns], budget, prepared) :]):
             if index < newest:
-                if (room := room - self._cost(messages[index])) < 0:
+                if (room := room - self._cost(messages[index], prepared)) < 0:
                     break
                 start = index
         return least if start == newest else rendered_from(start), sum(index < start for index in turns)
@@ -145,11 +147,13 @@ class Prompter:
         others = (self.prompt(instructions, [Message("user", words)], tools, now) for words in ("A", "1"))
         return _common_start(prompt, *others)
 
-    def _cost(self, message: Message) -> int:
+    def _cost(self, message: Message, prepared: PromptImages) -> int:
         texts = (message.text, *(call.name + call.arguments for call in message.calls))
-        return sum(len(self.encode(text)) + _TOKENS_PER_MESSAGE for text in texts)
+        urls = image_urls(as_chat([message])) if message.images else ()
+        of_images = sum(len(prepared[url].tokens) + _TOKENS_PER_MESSAGE for url in urls)
+        return of_images + sum(len(self.encode(text)) + _TOKENS_PER_MESSAGE for text in texts)
 
-    def _steady_start(self, messages: Sequence[Message], budget: int) -> int:
+    def _steady_start(self, messages: Sequence[Message], budget: int, prepared: PromptImages) -> int:
         """The index of the first message to show. Whenever that changes, the prompt cache is lost.
 
         So it moves in strides of a third of the budget. It never moves for the caller's newest words, which have room
@@ -157,39 +161,41 @@ class Prompter:
         """
         first = end = next((n for n in range(len(messages), 0, -1) if messages[n - 1].role != "user"), 0)
         room = budget * 7 // 8
-        while first and (room := room - self._cost(messages[first - 1])) >= 0:
+        while first and (room := room - self._cost(messages[first - 1], prepared)) >= 0:
             first -= 1
         sizes = (len(message.text) // _CHARS_PER_TOKEN + _TOKENS_PER_MESSAGE for message in messages[:end])
         strides = [total * 3 // budget for total in itertools.accumulate(sizes, initial=0)]
         return next((n for n in range(first, end - 1) if not n or strides[n] > strides[n - 1]), 0)
 
-    def whole_prompt(self, job: Prompt, tools: Sequence[Tool], max_tokens: int) -> Encoded:
+    def whole_prompt(self, job: Prompt, tools: Sequence[Tool], max_tokens: int, prepared: PromptImages) -> list[int]:
         """A job's prompt, with nothing left out and no instructions of ours. Raise `Refusal` if it does not fit."""
         context = self._context_tokens
         room = context - (min(max_tokens, _REPLY_TOKENS_AFTER_TRUNCATION, context // 4) if job.may_truncate else 1)
-        if len((encoded := self.encode_job(job, tools, room * _MAX_CHARS_PER_TOKEN)).tokens) > room:
-            raise self._too_long("The instructions, the tools and the input", len(encoded.tokens))
-        return encoded
+        if len(tokens := self.encode_job(job, tools, room * _MAX_CHARS_PER_TOKEN, prepared)) > room:
+            raise self._too_long("The instructions, the tools and the input", len(tokens))
+        return tokens
 
-    def encode_job(self, job: Prompt, tools: Sequence[Tool], max_chars: int) -> Encoded:
+    def encode_job(self, job: Prompt, tools: Sequence[Tool], max_chars: int, prepared: PromptImages) -> list[int]:
         texts = [[images.text_of(message["content"]), message.get("tool_calls")] for message in job.messages]
         if (chars := len(orjson.dumps([texts, job.tools, job.prefill]))) > max_chars:
             raise self._too_long("The instructions, the tools and the input", f"over {chars // _MAX_CHARS_PER_TOKEN}")
-        encoded = self._render(job.messages, tools)
-        return encoded._replace(tokens=encoded.tokens + self.encode(job.prefill))
+        return self._render(job.messages, tools, prepared) + self.encode(job.prefill)
 
     def _too_long(self, what: str, tokens: object) -> Refusal:
         context = f"the model's context of {self._context_tokens} tokens must hold the reply too"
         return Refusal("context_length_exceeded", f"{what} take {tokens} tokens, and {context}.", "input")
 
-    def _render(self, messages: Sequence[Json], tools: Sequence[Tool], now: datetime | None = None) -> Encoded:
+    def _render(
+        self, messages: Sequence[Json], tools: Sequence[Tool], prepared: PromptImages, now: datetime | None = None
+    ) -> list[int]:
         messages = in_strict_order([each for each in map(self._for_template, messages) if each])
         described = msgspec.json.decode(self._escape(msgspec.json.encode(tools).decode()))
         if tools and not self._lists_tools:
             messages = tagged_calls.with_tools_described(messages, described)
         if not self._has_system_role and messages[0]["role"] == "system":
             messages = in_strict_order([messages[0] | {"role": "user"}, *messages[1:]])
-        pictures = images.taken_from(messages) if self._processor else []
+        shown = [prepared[url] for url in image_urls(messages)]
+        messages = [*map(images.for_template, messages)] if self._processor else messages
         listed = [{"type": "function", "function": tool} for tool in described if self._lists_tools]
         # A caller would wait in silence while a local model thinks. So it is asked not to, or its thoughts are ended.
         settings: Json = {"tools": listed or None, "enable_thinking": False}
@@ -198,9 +204,7 @@ class Prompter:
             text = text.replace(datetime.now().strftime(form), f"{now:{form}}", 1)
         if closing := thoughts.closing_for(text):
             text += f"\n{closing}\n\n"
-        if pictures:
-            return Encoded(*images.encode(self._processor, text, pictures))
-        return Encoded(self.encode_raw(text), {})
+        return images.tokens_of(text, shown, self.encode_raw)
 
     def _for_template(self, message: Json) -> Json | None:
         """With its text escaped."""

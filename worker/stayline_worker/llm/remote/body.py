@@ -10,6 +10,7 @@ from stayline.responses_api.offer import Sampling
 from stayline_worker.engine import Message, NamedTool, Request
 from stayline_worker.llm.base import ChatRequest
 from stayline_worker.llm.history import as_chat, in_strict_order
+from stayline_worker.llm.images import images_in
 from stayline_worker.llm.remote import signatures
 from stayline_worker.llm.remote.server import ChatServer
 
@@ -25,6 +26,8 @@ _PASSED_ON = frozenset(
 # We have no tokenizer for the model. At three characters a token, English leaves a quarter of the context to the reply.
 _CHARS_PER_TOKEN = 3
 _TEMPLATE_CHARS_PER_MESSAGE = 16
+# Models take from 64 to over 2,000 tokens for one. If this is too few, the server's refusal shortens the history.
+_CHARS_PER_IMAGE = 256 * _CHARS_PER_TOKEN
 
 
 def bodies(server: ChatServer, request: ChatRequest) -> Iterator[tuple[Json, int]]:
@@ -110,4 +113,5 @@ def _newest(messages: Sequence[Message], max_chars: int) -> list[Message]:
 
 def _size_chars(messages: Sequence[Message]) -> int:
     arguments = sum(len(call.arguments) for message in messages for call in message.calls)
-    return arguments + sum(len(message.text) + _TEMPLATE_CHARS_PER_MESSAGE for message in messages)
+    of_images = _CHARS_PER_IMAGE * len(images_in(messages))
+    return arguments + of_images + sum(len(message.text) + _TEMPLATE_CHARS_PER_MESSAGE for message in messages)

@@ -17,7 +17,8 @@ from stayline_worker.engine import EngineError, EngineOptions, Notice, Refusal, 
 from stayline_worker.inference import endpoint
 from stayline_worker.inference.server_errors import ModelServerError
 from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest, Delta, Diverged, skip_said
-from stayline_worker.llm.remote import signatures
+from stayline_worker.llm.images import images_in, within_limit
+from stayline_worker.llm.remote import image_support, signatures
 from stayline_worker.llm.remote.body import bodies, continues
 from stayline_worker.llm.remote.efforts import Effort, wanted_by
 from stayline_worker.llm.remote.payloads import payloads
@@ -65,7 +66,7 @@ class RemoteChat(LLM):
 
     async def _probe(self) -> None:
         await self._server.probe()
-        self.is_vllm = self._server.is_vllm
+        self.is_vllm, self.sees_images = self._server.is_vllm, self._server.sees_images
         self.is_metered = not (self.is_vllm or self._server.is_llama_cpp or self._server.is_ollama)
 
     async def _try_a_reply(self) -> None:
@@ -136,21 +137,41 @@ class RemoteChat(LLM):
         """Return the events up to the model's first token, and the rest to come. Only until then do we ask again."""
         try:
             async with asyncio.timeout(_CALL_WAIT_S if request.is_urgent else _JOB_WAIT_S):
-                for body, dropped in bodies(self._server, request):
-                    try:
-                        self._check_length(body)
-                        first, rest = await self._send(body, request)
-                        notices = [Notice(dropped_messages=dropped)] if dropped and request.is_urgent else []
-                        return [*notices, *first], rest
-                    except ModelServerError as error:
-                        failure = error if request.voice_call else _for_job(error, body)
-                        if error.problem.code != "context_length_exceeded":
-                            break
-                else:
-                    failure = await self._with_both_numbers(failure, body, request)
+                return await self._open_within_image_limit(request)
         except TimeoutError:
-            failure = ModelServerError("backend_timeout", "The model's server did not answer in time.")
-        raise failure
+            raise ModelServerError("backend_timeout", "The model's server did not answer in time.") from None
+
+    async def _open_within_image_limit(self, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
+        """An image stays in a call's history, so one that the server refuses would make every later turn fail."""
+        if not ((call := request.voice_call) and images_in(call.messages)):
+            return await self._open_within_context(request)
+        limit, cause = self._server.image_limit.current() if self.sees_images else (0, "Its model takes no images.")
+        refusal: ModelServerError | None = None
+        while True:
+            shown = within_limit(call, limit)
+            try:
+                first, rest = await self._open_within_context(replace(request, voice_call=shown))
+            except ModelServerError as error:
+                if (fewer := image_support.limit_to_try(error, len(images_in(shown.messages)))) is None:
+                    raise
+                limit, cause, refusal = fewer, str(error), error
+            else:
+                if refusal:
+                    self._server.image_limit.learn(refusal)
+                return [*image_support.notices(call, shown, cause), *first], rest
+
+    async def _open_within_context(self, request: ChatRequest) -> tuple[list[ChatEvent], _Batches]:
+        for body, dropped in bodies(self._server, request):
+            try:
+                self._check_length(body)
+                first, rest = await self._send(body, request)
+                notices = [Notice(dropped_messages=dropped)] if dropped and request.is_urgent else []
+                return [*notices, *first], rest
+            except ModelServerError as error:
+                failure = error if request.voice_call else _for_job(error, body)
+                if error.problem.code != "context_length_exceeded":
+                    raise failure from None
+        raise await self._with_both_numbers(failure, body, request)
 
     def _check_length(self, body: Json) -> None:
         """Refuse on behalf of a server that would not. Without its tokenizer, that is only for what cannot fit."""
@@ -174,7 +195,13 @@ class RemoteChat(LLM):
         stalls_s = iter([endpoint.FIRST_BYTE_WAIT_S] if request.is_urgent else [])
 
         async def attempt(sent: Json) -> tuple[list[ChatEvent], _Batches]:
-            return await anext(batches := self._exchange(sent, request, next(stalls_s, None))), batches
+            try:
+                return await anext(batches := self._exchange(sent, request, next(stalls_s, None))), batches
+            except ModelServerError as error:
+                # llama.cpp and Ollama refuse an image with a 500, which no further try can mend.
+                if has_images(sent["messages"]) and image_support.stated_limit(error) is not None:
+                    error.transient, error.param = False, "messages"
+                raise
 
         server, with_tools = self._server, "tools" in body
         wanted, ruled_out = wanted_by(request, server.features), set[Effort]()

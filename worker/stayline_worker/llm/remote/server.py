@@ -8,12 +8,16 @@ import time
 from functools import cached_property
 
 import orjson
+from PIL import Image
 
+from stayline import images
+from stayline.chat_messages import image_part
 from stayline.domain.validation import Json
 from stayline_worker.engine import EngineOptions, StartupError
 from stayline_worker.inference.endpoint import Endpoint
 from stayline_worker.inference.server_errors import ModelServerError
 from stayline_worker.llm.remote.efforts import Effort, Efforts
+from stayline_worker.llm.remote.image_support import ImageLimit, stated_limit
 from stayline_worker.llm.remote.payloads import get, token_count
 from stayline_worker.llm.remote.quirks import Quirks
 from stayline_worker.llm.thoughts import ThinkTagSplitter, closing_for
@@ -42,7 +46,9 @@ class ChatServer:
         assert options.llm_url is not None
         self.endpoint = Endpoint(options.llm_url, options.llm_api_key, flag, "chat_error", retries=retries)
         self.model = options.llm_model or ""
-        self.quirks, self.efforts = Quirks(), Efforts()
+        self.quirks, self.efforts, self.image_limit = Quirks(), Efforts(), ImageLimit()
+        # Whether its model takes images. None if it does not say.
+        self._says_it_sees: bool | None = None
         # False once it has refused a call's tools.
         self.takes_tools = True
         # Whether the model's template opens a tag for thoughts, with which a reply then begins. None if not known.
@@ -73,10 +79,31 @@ class ChatServer:
         # llama.cpp serves its one model under any name.
         named = (model for model in listed if self._is_ours(model["id"]))
         self._listing = next(named, listed[0] if len(listed) == 1 else {})
+        self._says_it_sees = await self._ask_whether_it_sees()
         if not self._has_said_so and (prompt := await self._sample_prompt({})):
             self.opens_thoughts, self._has_said_so = bool(closing_for(prompt)), True
             if self.opens_thoughts and (prompt := await self._sample_prompt(_thinking(False))):
                 self._can_skip_thoughts = not closing_for(prompt)
+
+    async def _ask_whether_it_sees(self) -> bool | None:
+        if self.is_llama_cpp:
+            return get(await self._ask_beside("props"), "modalities", dict).get("vision")  # type: ignore[no-any-return]
+        if self.is_ollama or self._is_third_partys_on_ollama:
+            listed = get(await self._ask_beside("api/show", {"model": self.model}), "capabilities", list)
+            return "vision" in listed if listed else None
+        if self.is_vllm:
+            content = [image_part(images.encode(Image.new("RGB", (64, 64))))]
+            body = {"model": self.model, "messages": [{"role": "user", "content": content}]}
+            try:
+                await self.endpoint.post("../tokenize", _TOKENIZE_WAIT_S, json=body)
+            except ModelServerError as error:
+                return False if stated_limit(error) == 0 else None
+        return None
+
+    @property
+    def sees_images(self) -> bool:
+        """A server of which nothing is known is tried. If it refuses, the call goes on without the images."""
+        return "images" in self.features if self._options.llm_features is not None else self._says_it_sees is not False
 
     def with_effort(self, body: Json, effort: Effort, *, thinks: bool | None) -> Json:
         """A server with a chat template may ignore `effort`, so the template too is told whether it `thinks`."""
@@ -175,7 +202,7 @@ class ChatServer:
                 raise StartupError(f"--llm-features has no {min(unknown)!r}: choose from {known}.")
             return features
         if not self.is_vllm:
-            return _BASIC_FEATURES
+            return _BASIC_FEATURES | ({"images"} if self._says_it_sees else set())
         # vLLM refuses what its model cannot do, with one exception: for gpt-oss it silently ignores a prefill.
         names = f"{self.model} {get(self._listing, 'root', str)}".lower()
         return FEATURES - {"prefill"} if "gpt-oss" in names else FEATURES

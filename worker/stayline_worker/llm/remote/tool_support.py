@@ -48,7 +48,7 @@ async def _whole(reply: AsyncGenerator[ChatEvent, None], spent: Tokens) -> tuple
                 whole = Delta(text, thoughts, [*whole.logprobs, *event.logprobs], spent + event.usage)
                 if len(text) + len(thoughts) > MAX_TEXT_CHARS:
                     break
-            elif not isinstance(event, Notice):
+            elif not isinstance(event, Notice) or event.problem:
                 rest.append(event)
     return whole, rest
 

@@ -51,6 +51,10 @@ def check_memory(folder: Path, runtime: Runtime) -> None:
         raise ValueError(f"its weights need {needed / 1e9:.1f} GB of {where}, and only {free / 1e9:.1f} GB are free")
 
 
+def has_image_encoder(folder: Path) -> bool:
+    return "vision_config" in _json_in(folder / "config.json")
+
+
 def quantization_of(folder: Path) -> str:
     """The method, such as "awq". Empty if the weights are not quantized."""
     settings = _json_in(folder / "config.json").get("quantization_config")

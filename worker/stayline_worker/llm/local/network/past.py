@@ -55,7 +55,8 @@ class Past:
     def __init__(self, config: Any) -> None:
         self.cache: Any = DynamicCache(config=config)
         self.length = 0
-        self.has_images = False
+        # In Qwen's models an image has fewer positions than tokens: so many fewer, by the length at its end.
+        self.positions_saved: dict[int, int] = {}
         self._marks: dict[int, dict[int, Any]] = {}
         for index, layer in enumerate(self.cache.layers):
             if type(layer) is DynamicSlidingWindowLayer:
@@ -91,6 +92,7 @@ class Past:
             if isinstance(layer, _FullLayer):
                 layer.cumulative_length = min(layer.cumulative_length, length)
         self.length = length
+        self.positions_saved = {end: saved for end, saved in self.positions_saved.items() if end <= length}
         return length
 
     def _recurrent_layers(self) -> dict[int, Any]:

@@ -199,7 +199,7 @@ def request(data: SessionData, _: RunJob) -> Json:
     ours: Json = {"check_arguments": data.config.check_arguments, "now": now and now.isoformat()}
     ours |= {"tool_servers": data.config.tool_rights.labels, "language": call_language.current(data)}
     ours |= {"is_spoken": confirming.is_spoken(data), "confirm": delegate_input.confirm_by_name(data.config)}
-    return data.documents.delegation.request | {"input": list(data.documents.delegate_input)} | ours
+    return data.documents.delegation.request | delegate_input.with_images(data) | ours
 
 
 def receive(data: SessionData, need: RunJob, result: Sequence[Json] | Problem) -> None:

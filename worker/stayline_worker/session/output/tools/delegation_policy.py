@@ -83,8 +83,7 @@ def takes_over(data: SessionData, response: Response, settings: ResponseConfig) 
         return data.documents.delegation.phase is not DelegationPhase.IDLE
     if isinstance(last, ServerCall) and last.is_agents:
         return last.has_ended if last.id in data.documents.delegation.calls else takes_next_turn(data)
-    is_turn = isinstance(last, MessageItem) and last.role == "user" and bool(last.text.strip())
-    return is_turn and takes_next_turn(data) and not settings.origin.follows_silence
+    return delegate_input.is_callers_turn(last) and takes_next_turn(data) and not settings.origin.follows_silence
 
 
 def _is_filler(item: object) -> bool:
