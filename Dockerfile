@@ -10,11 +10,13 @@ COPY pyproject.toml constraints.txt ./
 RUN uv pip install --constraint constraints.txt --requirement pyproject.toml
 
 FROM base AS worker
-# Empty for PyPI's own wheels, which are those for CUDA.
+# Empty for PyPI's own wheels, which are those for CUDA 13, or cu126 for CUDA 12.
 ARG TORCH_BACKEND=cpu
 # Further packages, such as livekit-plugins-gladia.
 ARG PLUGINS=
-RUN uv pip install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} --constraint constraints.txt --requirement pyproject.toml --extra worker --extra hosted $PLUGINS
+COPY scripts/install.py scripts/
+COPY worker/stayline_worker/inference/gpu/nvidia.py worker/stayline_worker/inference/gpu/
+RUN python scripts/install.py uv "$TORCH_BACKEND" --requirement pyproject.toml --extra worker --extra hosted $PLUGINS
 COPY . .
 RUN uv pip install --no-deps .
 ENV HF_HOME=/models

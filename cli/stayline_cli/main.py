@@ -60,9 +60,7 @@ async def _with_engine(
 @option("--redis-url", "A Redis to use instead of a private one.")
 @option("--data-dir", "Where the private Redis keeps its files.  [default: your data folder]", type=Path)
 @option("--redis-memory", "MiB that the private Redis may use.", type=click.IntRange(16), default=2048)
-@option(
-    "--vllm", "Also run vLLM with this model, as the chat model. It needs a GPU and the 'vllm' extra.", metavar="MODEL"
-)
+@options.vllm
 @options.worker
 @options.encryption_key
 @options.metrics_host
@@ -138,7 +136,7 @@ def worker(log_level: str, **flags: Any) -> None:
 
 @main.command()
 @options.local_models
-@option("--workers", "How many workers will share this machine.", type=click.IntRange(1, 64), default=1)
+@options.sharing_workers
 def download(workers: int, **models: Any) -> None:
     """Fetch the default engine's models ahead of their first use."""
     from stayline_cli.up.preset_choice import with_preset_chosen
@@ -149,6 +147,18 @@ def download(workers: int, **models: Any) -> None:
         loader.download(EngineOptions(**with_preset(with_preset_chosen(models, workers))))
 
     run("download", fetch())
+
+
+@main.command()
+@options.engine
+@options.models
+@options.vllm
+@options.sharing_workers
+def gpu(workers: int, **flags: Any) -> None:
+    """Show what the GPUs can do, and where each model would run and why. Exits 1 if one falls back to the CPU."""
+    from stayline_cli.admin.gpu import report
+
+    run("gpu", report(flags, workers))
 
 
 @main.command("check-engine")

@@ -74,8 +74,8 @@ async def test_an_image_waits_once_in_the_backlog_until_the_archive_has_it(recor
 
 async def test_images_leave_a_quarter_of_the_backlog_to_sound_and_the_record_says_so(recorded, repository, store):
     call = await recorded(len(RED.data) + len(GREEN.data))
-    await show(call, message("a", RED), images=[RED])
-    await show(call, message("b", GREEN), images=[GREEN])
+    await show(call, message("a", RED, GREEN), images=[RED])
+    await call.commit(recorded_images={GREEN.id: GREEN.data})
     await call.commit(sounds=[Sound(0, bytes(100))])
     assert await kept_by(repository, call) == ([True, False], False)
     assert await waiting_bytes(store) > len(RED.data) + 100

@@ -144,7 +144,10 @@ class Worker:
             capabilities=policy.capabilities,
             tool_servers=tuple(servers),
             encryption_key_ids=_key_ids(settings),
+            placements=dict(optional.placements()),
         )
+        for slot, placement in info.placements.items():
+            placement.log(slot)
         self._lease = Lease(LeaseSettings(settings.redis_url, model, self._id, offers, info), lambda: capacity.slots)
 
     def stop(self, within_s: float) -> None:
