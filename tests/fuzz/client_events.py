@@ -3,6 +3,7 @@
 import base64
 
 from stayline.audio.formats import NATIVE, AudioFormat, convert
+from tests.support.clients.photos import encoded, image_part, plain
 from tests.support.clients.wire import append, tool_output, user_text
 from tests.support.sounds import noise, silence
 
@@ -85,6 +86,8 @@ REALTIME = [
     *({"type": f"input_audio_buffer.{verb}"} for verb in ("commit", "commit", "clear")),
     *(user_text("hello", id="mine"), user_text("call f f"), user_text("recite 2"), tool_output("CALL", "out")),
     _create(role="user", content=[{"type": "input_text", "text": "t"}, {"type": "input_audio", "audio": _SOUND}]),
+    _create(role="user", content=[image_part(plain("red", (2, 2), "PNG"), detail="low")]),
+    append(noise(50), video_frames=[encoded(plain("blue", (2, 2), "PNG"))]),
     _create(role="assistant", content=[{"type": "output_audio", "transcript": "said"}]),
     _create(type="mcp_call", server_label="s", name="t", arguments="{}", output="o"),
     _create(type="mcp_approval_response", approval_request_id="ITEM", approve=False, reason="r"),

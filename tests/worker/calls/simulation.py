@@ -53,6 +53,10 @@ class RunnerClock:
         return self.wake is not None and not self.wake.is_set()
 
 
+def _seen(images):
+    return "".join(f" saw {zlib.crc32(image.data)}" for image in images)
+
+
 class Engine(BaseEngine):
     """Its every word depends on all that the session would tell it, so that any difference between two runs shows.
 
@@ -94,6 +98,7 @@ class Engine(BaseEngine):
             if not (rest := b"".join(message.audio for message in request.messages)[request.spoken_samples * 2 :]):
                 break
             context = "|".join(message.text for message in request.messages) + request.spoken_text
+            context += "".join(_seen(message.images) for message in request.messages)
             yield Phrase(f" said {zlib.crc32(context.encode())}", rest[:14_400])
         for tool in request.config.tools:
             yield ToolCall(tool.name, "{}")
@@ -104,7 +109,7 @@ class Engine(BaseEngine):
 
     async def append(self, unit):
         self._units += 1
-        return [Output(f" {self._units}", unit.audio, end_of_turn=unit.final)]
+        return [Output(f" {self._units}{_seen(unit.images)}", unit.audio, end_of_turn=unit.final)]
 
     async def receive(self):
         await asyncio.Future()
@@ -123,7 +128,7 @@ class Worker:
         self._simulation, self._ownership = simulation, ownership
         self.engine = Engine(lambda: simulation.session)
         self.read_to, self.crash, self.thaw, self.fenced = -1, None, asyncio.Event(), False
-        policy = Policy(self.engine, Capabilities(hears_audio=True, streams=True))
+        policy = Policy(self.engine, Capabilities(hears_audio=True, streams=True, sees_images=True))
         self.task = asyncio.create_task(runner.CallRunner(self, policy, _LIFETIMES, simulation.clock).run())
 
     def __getattr__(self, name):

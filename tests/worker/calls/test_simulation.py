@@ -10,6 +10,7 @@ from stayline.domain.config import ConfigPatch, ServerVad, Tool
 from stayline.domain.items import Audio, MessageItem
 from stayline.domain.limits import MAX_RETAINED_SPEECH_MS
 from stayline.store.redis.shards import open_store
+from tests.support.clients.photos import COLOURS, prepared
 from tests.support.processes import Deployment
 from tests.support.sounds import noise, silence
 from tests.worker.calls.simulation import CRASHES, Simulation
@@ -51,7 +52,7 @@ def random_script(seed, length=150):
 
 
 def duplex_script(seed):
-    """The same, with what a successor must also get right: converted and dropped audio, uploads, auto mode, calls."""
+    """The same, with what a successor must also get right: audio's formats, uploads, images, auto mode, calls."""
     chance = random.Random(seed)
     spoken = MessageItem("", "user", (Audio(),))
     extras = [
@@ -70,6 +71,10 @@ def duplex_script(seed):
     script = [commands.UpdateSession(ConfigPatch(duplex=True, turn_detection=None))]
     for step in random_script(seed):
         script += [step, chance.choice(extras)()] if chance.random() < 0.3 else [step]
+    for colour in chance.choices(list(COLOURS), k=24):
+        upload = commands.CreateItem(MessageItem("", "user", (prepared(colour),)))
+        frame = commands.ShowFrame(prepared(colour, is_frame=True))
+        script.insert(chance.randrange(1, len(script)), chance.choice([upload, frame, frame]))
     return script
 
 

@@ -13,6 +13,7 @@ from stayline.domain.errors import Problem
 from stayline.domain.items import Audio, FunctionOutput, MessageItem, Reference, unpack_items
 from stayline_worker.engine import CutShort, Judgement, Output, ToolCall
 from stayline_worker.session import needs
+from tests.support.clients.photos import prepared
 from tests.support.conformance import check_conformance
 from tests.support.sounds import noise, silence
 from tests.worker.session.driver import DUPLEX, Driver, typed
@@ -21,6 +22,7 @@ numbers = st.integers(1, 12)
 response_ids = numbers.map("resp_t_{}".format)
 item_ids = numbers.map("item_t_{}".format) | response_ids.map("item_{}".format)
 durations = st.sampled_from([1, 40, 130, 600])
+colours = st.sampled_from(["red", "blue"])
 client = st.one_of(
     durations.map(lambda ms: commands.AppendAudio(noise(ms))),
     durations.map(lambda ms: commands.AppendAudio(silence(ms))),
@@ -32,6 +34,8 @@ client = st.one_of(
     st.builds(typed, st.just("hi"), st.none() | item_ids, st.none() | item_ids),
     numbers.map(lambda number: commands.CreateItem(FunctionOutput("", f"call_t_{number}", "out"))),
     durations.map(lambda ms: commands.CreateItem(MessageItem("", "user", (Audio(),)), audio=noise(ms))),
+    colours.map(lambda colour: commands.CreateItem(MessageItem("", "user", (prepared(colour),)))),
+    colours.map(lambda colour: commands.ShowFrame(prepared(colour, is_frame=True))),
     st.builds(commands.DeleteItem, item_ids),
     st.builds(commands.RetrieveItem, item_ids),
     st.builds(commands.TruncateItem, item_ids, durations),
@@ -124,7 +128,7 @@ def on_the_wire(dialect, said):
 @settings(max_examples=300)
 @given(scripts(client, client), st.booleans(), st.booleans(), st.booleans())
 def test_responses_pair_up_and_every_event_has_the_sdks_types(script, hears_audio, judges_turns, starts_early):
-    can = {"starts_early": starts_early}
+    can = {"starts_early": starts_early, "sees_images": True}
     said = run(Driver(hears_audio=hears_audio, judges_turns=judges_turns, can=can), script)
     for dialect in (REALTIME, BETA):
         for wire in on_the_wire(dialect, said):
@@ -135,7 +139,7 @@ def test_responses_pair_up_and_every_event_has_the_sdks_types(script, hears_audi
 @given(scripts(client, duplex_client), st.booleans(), st.booleans())
 def test_in_the_duplex_dialects_each_response_has_one_terminal_event(script, streams, native):
     can = {"transcribes_stream": True, "chunk_period_ms": 1000} if native else {}
-    said = run(Driver(hears_audio=True, streams=streams, can=can, **DUPLEX), script)
+    said = run(Driver(hears_audio=True, streams=streams, can=can | {"sees_images": True}, **DUPLEX), script)
     ids = sorted(event.response_id for event in said if isinstance(event, events.ResponseCreated))
     projected = [wire["response_id"] for wire in on_the_wire(OMNI, said) if wire["type"] == "response.done"]
     # A response that has ended can still be cancelled once, while it plays.

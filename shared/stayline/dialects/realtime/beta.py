@@ -1,10 +1,13 @@
 """Where the beta dialect of OpenAI Realtime differs from GA."""
 
+from msgspec.structs import replace
+
 from stayline.dialects.realtime import encode
 from stayline.dialects.realtime.agent import describe_agent
 from stayline.dialects.realtime.settings import BETA_FORMATS
 from stayline.domain import events
 from stayline.domain.config import Config, NamedTool
+from stayline.domain.items import Item, MessageItem
 from stayline.domain.validation import Json
 
 
@@ -50,6 +53,10 @@ class BetaEncoder(encode.RealtimeEncoder):
             "output_audio_format": BETA_FORMATS[config.output_encoding],
             "temperature": config.temperature or 0.0,
         }
+
+    def _item(self, item: Item, audio: bytes = b"") -> Json:
+        """The SDK has no type for an image in this dialect, so the model sees it and the client does not."""
+        return super()._item(replace(item, content=tuple(item.words)) if isinstance(item, MessageItem) else item, audio)
 
     def _item_added(self, item: Json, previous_id: str | None) -> list[Json]:
         return [{"type": "conversation.item.created", "previous_item_id": previous_id, "item": item}]
