@@ -1,5 +1,5 @@
 # vLLM's images run as root. This is one of them with a user of its own.
-ARG BASE=vllm/vllm-openai:v0.33.0
+ARG BASE=vllm/vllm-openai:v0.36.0
 FROM $BASE
 # Python packages that the model needs and the image lacks.
 ARG PACKAGES=""
