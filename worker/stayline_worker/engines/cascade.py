@@ -66,8 +66,7 @@ class Cascade(HearingEngine):
         self.placements()  # So that a GPU that cannot be used fails before the downloads.
         self.download()  # Before any model loads, so that a wrong name fails early.
         await self._llm.start()
-        if self._router.vision:
-            await self._router.vision.start()
+        await self._router.start(self._model_scheduler)
         await self._tts.start()
         self._tts.load_reading_rules()
         self._language = self._language or self._tts.language
@@ -123,7 +122,7 @@ class Cascade(HearingEngine):
         return AudioOffer(transcribes=True, speaks=True)
 
     def text_model(self) -> ChatTextModel:
-        return ChatTextModel(self._llm, language=self.language_for(None), vision=self._router.vision)
+        return ChatTextModel(self._llm, language=self.language_for(None), router=self._router)
 
     async def _with_verdict(self, pcm: bytes, hearing: Hearing) -> Judgement:
         heard = await super()._with_verdict(pcm, hearing)

@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import Enum
 from typing import Self
 
 import msgspec
@@ -113,15 +112,6 @@ class Delta(Piece):
 ChatEvent = Delta | ToolCall | Notice | CutShort
 
 
-class TurnKind(Enum):
-    """Whether the answer to a caller's words needs a look at their images."""
-
-    LOOK = "look"
-    # It does if the answer to the turn before did.
-    FOLLOW_UP = "follow_up"
-    OTHER = "other"
-
-
 class Diverged(Exception):
     """After a takeover the model had to write the reply again, and it did not begin with the text already `said`."""
 
@@ -140,8 +130,8 @@ class LLM(Provider[ChatRequest, ChatEvent]):
     boilerplate = ""
     # Whether a call's messages may have images. Otherwise a client that sends one is told that the model cannot see.
     sees_images = False
-    # Whether it has `kind_of_turn`, and should be shown a camera's frame only for a turn that needs that.
-    sorts_turns = False
+    # Whether a camera's frame would slow or distract it so much that it gets one only for a turn about that frame.
+    looks_only_if_asked = False
     # Whether a request with tools goes to a second model, which takes no images.
     has_tool_model = False
 
@@ -163,10 +153,6 @@ class LLM(Provider[ChatRequest, ChatEvent]):
     async def turn_finished(self, transcript: str) -> float | None:
         """The probability that someone who has said this has finished, or None if the model cannot tell."""
         return None
-
-    async def kind_of_turn(self, words: str, *, has_upload: bool) -> TurnKind:
-        """`has_upload` says that the words came with a picture that was sent on purpose."""
-        return TurnKind.LOOK
 
     async def stream(self, request: ChatRequest) -> AsyncGenerator[ChatEvent, None]:
         """After a takeover the model writes the reply again, and the part that was already `said` is skipped."""

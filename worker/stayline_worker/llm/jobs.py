@@ -23,12 +23,12 @@ _SLACK_MS = 4000.0
 
 class ChatTextModel:
     def __init__(
-        self, model: LLM, fields: Json | None = None, language: str | None = None, vision: LLM | None = None
+        self, model: LLM, fields: Json | None = None, language: str | None = None, router: ImageRouter | None = None
     ) -> None:
-        """`fields` are added to a remote model's requests. `vision` is a second model, for the jobs with images."""
-        self._router, self._fields, self._language = ImageRouter(model, vision), fields or {}, language
+        """`fields` are added to a remote model's requests. `router` may have a second model, for images."""
+        self._router, self._fields, self._language = router or ImageRouter(model), fields or {}, language
         offer = model.offer()
-        features = offer.features | ({"images"} if vision else set())
+        features = offer.features | ({"images"} if self._router.vision else set())
         self.offer = structs.replace(offer, features=features, sees_in_calls=self._router.seeing.sees_images)
 
     async def count_tokens(self, prompt: Prompt) -> int:

@@ -18,7 +18,7 @@ from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.inference.torch_runtime import Runtime
 from stayline_worker.llm import gguf
-from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest, TurnKind
+from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest
 from stayline_worker.llm.clock import with_clock
 from stayline_worker.llm.history import as_chat
 from stayline_worker.llm.images import images_in
@@ -91,15 +91,8 @@ class LocalChat(LLM):
                 self._tool_chat = self._load(tool_llm)
         self.is_grounded, self.boilerplate = self._tool_chat.is_small, self._tool_chat.prompter.boilerplate
         self.sees_images, self.has_tool_model = self._chat.images is not None, tool_llm is not None
-        if self.sees_images and self._looks_only_if_asked and (folder := turn_kinds.fetch()):
-            with files.explained("load the model that tells which turns are about a picture"):
-                self._turn_classifier = self._scheduler.load(partial(turn_kinds.TurnClassifier, folder))
-            self.sorts_turns = True
-
-    @property
-    def _looks_only_if_asked(self) -> bool:
-        """A CPU takes seconds for each new frame, and a small model talks of a picture whatever it is asked."""
-        return self.device == "cpu" or self._chat.is_small or self.has_tool_model
+        # A CPU takes seconds for each new frame, and a small model talks of a picture whatever it is asked.
+        self.looks_only_if_asked = self.device == "cpu" or self._chat.is_small
 
     def _load(self, folder: Path) -> Checkpoint:
         """Also take one step: the first is slow, and a model that cannot run should fail at startup."""
@@ -113,9 +106,6 @@ class LocalChat(LLM):
 
     async def turn_finished(self, transcript: str) -> float:
         return await self._scheduler.run(partial(self._turn_model.finished, transcript))
-
-    async def kind_of_turn(self, words: str, *, has_upload: bool) -> TurnKind:
-        return await self._scheduler.run(partial(self._turn_classifier.kind_of, words, has_upload=has_upload))
 
     async def read_ahead(self, call: Request) -> None:
         """Fill the call's prompt cache as far as the caller's next words are known.
@@ -209,8 +199,6 @@ class LocalChat(LLM):
 
 class LocalVision(LocalChat):
     """The model that `--vision-model` names."""
-
-    _looks_only_if_asked = True
 
     def __init__(self, options: EngineOptions, scheduler: Scheduler) -> None:
         super().__init__(replace(options, llm_model=options.vision_model, tool_model=None, llm_context=None), scheduler)

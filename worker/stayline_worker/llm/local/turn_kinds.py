@@ -10,13 +10,13 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import transformers
 from tokenizers import Tokenizer
-from transformers import AutoModel
 
 from stayline_worker.inference import files
 from stayline_worker.inference.int8.bert import SentenceEmbedder
 from stayline_worker.inference.int8.graph import Floats
-from stayline_worker.llm.base import TurnKind
+from stayline_worker.llm.image_routing import TurnKind
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +25,9 @@ _MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _DEPTHS = (0, 6, 12)
 _RIDGE = 0.3
 # To look for nothing only costs time. Not to look costs the answer.
-_LOOK_BIAS = 0.2
+_LOOK_BIAS = 0.15
 # With a picture that has just been sent, words must score this as `other` in order not to be about it.
-_SURELY_OTHER = 0.8
+_SURELY_OTHER = 0.65
 _MAX_SENTENCES, _MAX_TOKENS, _MAX_CHARS = 4, 48, 1000
 _SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")  # noqa: RUF001
 
@@ -40,12 +40,20 @@ def fetch() -> Path | None:
     return None
 
 
+def load() -> "TurnClassifier | None":
+    if (folder := fetch()) is None:
+        return None
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    with files.explained(f"load the model {_MODEL!r}"):
+        return TurnClassifier(folder)
+
+
 class TurnClassifier:
     def __init__(self, folder: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_MAX_TOKENS, direction="left")
-        self._embedder = SentenceEmbedder(AutoModel.from_pretrained(folder), _DEPTHS)
+        self._embedder = SentenceEmbedder(transformers.AutoModel.from_pretrained(folder), _DEPTHS)
         listed = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
         examples = [(line, kind) for kind in TurnKind for line in listed[kind.value].splitlines()]
         embedded = np.stack([self._embed(line) for line, _ in examples])
@@ -55,7 +63,7 @@ class TurnClassifier:
         self._weights = np.linalg.solve(self._similarities(self._examples) + _RIDGE * np.eye(len(examples)), labels)
 
     def kind_of(self, words: str, *, has_upload: bool = False) -> TurnKind:
-        """A turn needs a look if any of its last sentences does."""
+        """A turn needs a look if any of its last sentences does. `has_upload` says that it came with a picture."""
         sentences = [each for each in _SENTENCE_GAP.split(words[-_MAX_CHARS:]) if any(map(str.isalnum, each))]
         kinds = {self._kind_of_sentence(each, has_upload) for each in sentences[-_MAX_SENTENCES:]}
         return next((kind for kind in TurnKind if kind in kinds), TurnKind.FOLLOW_UP)

@@ -67,6 +67,7 @@ class RemoteChat(LLM):
     async def _probe(self) -> None:
         await self._server.probe()
         self.is_vllm, self.sees_images = self._server.is_vllm, self._server.sees_images
+        self.looks_only_if_asked = self._server.is_slow_to_look
         self.is_metered = not (self.is_vllm or self._server.is_llama_cpp or self._server.is_ollama)
 
     async def _try_a_reply(self) -> None:

@@ -105,6 +105,11 @@ class ChatServer:
         """A server of which nothing is known is tried. If it refuses, the call goes on without the images."""
         return "images" in self.features if self._options.llm_features is not None else self._says_it_sees is not False
 
+    @property
+    def is_slow_to_look(self) -> bool:
+        """llama.cpp and Ollama take up to seconds for an image, during which they serve nobody else."""
+        return bool(self._says_it_sees) and not self.is_vllm
+
     def with_effort(self, body: Json, effort: Effort, *, thinks: bool | None) -> Json:
         """A server with a chat template may ignore `effort`, so the template too is told whether it `thinks`."""
         body = body | {"reasoning_effort": effort} if effort else body

@@ -9,6 +9,7 @@ import torch
 
 from stayline.domain.validation import Json
 from stayline_worker.inference import torch_runtime
+from stayline_worker.inference.onnx_runtime import THREADS
 from stayline_worker.llm.local.network.past import Past
 from stayline_worker.llm.local.network.stepwise import make_pausable
 
@@ -61,7 +62,13 @@ class Eager:
             return inputs
         encode = model.base_model.get_image_features
         wanted = {name: inputs[name] for name in inspect.signature(encode).parameters if name in inputs}
-        output = encode(**wanted, return_dict=True)
+        # Like a step of an int8 graph, and unlike one of a token, this is enough work for all the cores.
+        usual_threads = torch.get_num_threads()
+        torch.set_num_threads(THREADS)
+        try:
+            output = encode(**wanted, return_dict=True)
+        finally:
+            torch.set_num_threads(usual_threads)
         others = {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
         return others | {_ENCODED: {"image": output}}
 
