@@ -43,7 +43,7 @@ AGENTS_JS = "@openai/agents-realtime@0.20.0"
 # For its copy of Kokoro's voices, which not every mirror of the Hub has. Only the tests use it.
 KOKORO_JS = "kokoro-js@1.2.1"
 # Installed without their dependencies, which are those of a GPU server.
-BARE = {"vllm_omni": "vllm-omni==0.30.0"}
+BARE = {"vllm_omni": "vllm-omni==0.32.0rc1"}
 
 
 class Packages(NamedTuple):

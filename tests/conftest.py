@@ -1,4 +1,6 @@
 import asyncio
+import importlib
+import importlib.util
 import sys
 
 import hypothesis
@@ -8,7 +10,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from scripts import asterisk  # noqa: E402
 from tests.support.clients.wire import Wire  # noqa: E402
-from tests.support.processes import Deployment, Server  # noqa: E402
+from tests.support.processes import Deployment, Server, client_python  # noqa: E402
 
 # On macOS, some libraries do not survive a fork.
 Server.may_fork = sys.platform == "linux"
@@ -101,3 +103,14 @@ async def wires():
 @pytest.fixture
 def wire(wires):
     return wires()
+
+
+@pytest.fixture
+def duplex(monkeypatch):
+    """vllm-omni's client module, from its own environment, without the package's `__init__`, which needs torch."""
+    (packages,) = client_python("vllm_omni").parents[1].glob("lib/*/site-packages")
+    monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
+    monkeypatch.setitem(
+        sys.modules, "vllm_omni", importlib.util.module_from_spec(importlib.util.find_spec("vllm_omni"))
+    )
+    return importlib.import_module("vllm_omni.clients.duplex")

@@ -23,14 +23,14 @@ from stayline_gateway.records.exporters.outcomes import OutcomeProgress
 from stayline_gateway.records.outcomes.result import CallOutcome, OutcomePlan
 from stayline_worker import pcm
 from stayline_worker.calls.positions import Snapshot
-from stayline_worker.engines.minicpm import session as minicpm
+from stayline_worker.engines.sidecar import stream as sidecar
 from stayline_worker.jobs.loop import Progress
 from stayline_worker.session.state.snapshot import Documents
 
 RECORD = Path(__file__).with_name("stored.txt")
 _ROOTS = (
     *(commands.Command, items._Link, Snapshot, Documents, JobRequest, Progress),
-    *(ClientSecret, Offer, WorkerInfo, pcm._Contents, minicpm._Saved, RecordEvent, Sound, PlaybackReport),
+    *(ClientSecret, Offer, WorkerInfo, pcm._Contents, sidecar._Saved, RecordEvent, Sound, PlaybackReport),
     *(OutcomePlan, CallOutcome, OutcomeProgress, AgentDefinition, Catalog, KnowledgeFile, ToolCredentials),
 )
 

@@ -308,3 +308,10 @@ async def test_acknowledgements_do_not_keep_a_muted_turn_open(stack, wires):
     await wire.speak(noise(500))
     while "input_audio_buffer.speech_stopped" not in types_of(wire.events):
         await wire.exchange(*[{"type": "playback.ack", "played_ms": 0}] * 5)
+
+
+@pytest.mark.parametrize("seconds", [0, True, "5", 3601])
+async def test_a_time_for_tools_that_is_no_such_time_is_refused(stack, wires, seconds):
+    wire = await wires(OmniWire).dial(stack.url)
+    await wire.send({"type": "session.update", "session": {"extra_body": {"tool_result_timeout_s": seconds}}})
+    assert await wire.ending() == ("invalid_tool_result_timeout", 4400)

@@ -2,11 +2,8 @@
 
 import asyncio
 import base64
-import importlib.util
-import sys
 
 import openai
-import pytest
 
 from stayline.audio.formats import NATIVE, AudioFormat, Conversion
 from tests.support.clients.wire import (
@@ -21,7 +18,7 @@ from tests.support.clients.wire import (
     types_of,
 )
 from tests.support.conformance import check_conformance
-from tests.support.processes import SCRIPTED, client_python
+from tests.support.processes import SCRIPTED
 from tests.support.sounds import noise
 
 CALL_DONE = "response.function_call_arguments.done"
@@ -105,17 +102,6 @@ async def test_the_openai_sdk_resumes_through_its_hook(deployment):
             if event["type"] in ("response.done", "error"):
                 break
     assert (types_of(seen).count("session.resumed"), audio_of(seen)) == (1, noise(3000))
-
-
-@pytest.fixture
-def duplex(monkeypatch):
-    """vllm-omni's client module, from its own environment, without the package's `__init__`, which needs torch."""
-    (packages,) = client_python("vllm_omni").parents[1].glob("lib/*/site-packages")
-    monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
-    monkeypatch.setitem(
-        sys.modules, "vllm_omni", importlib.util.module_from_spec(importlib.util.find_spec("vllm_omni"))
-    )
-    return importlib.import_module("vllm_omni.clients.duplex")
 
 
 async def test_vllm_omnis_client_resumes_by_itself(deployment, duplex):

@@ -276,6 +276,10 @@ def loud_minicpm(options):
     return _loud(loader.load("minicpm-o", options))
 
 
+def loud_sidecar(options):
+    return _loud(loader.load("sidecar", options))
+
+
 def loud_omni(options):
     return _loud(loader.load("omni", options))
 

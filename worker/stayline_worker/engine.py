@@ -24,7 +24,7 @@ __all__ = ["FRAME_SAMPLES", "BaseEngine", "Engine", "Hints", "Judgement", "Speec
 __all__ += ["Capabilities", "Config", "EngineOptions", "NamedTool", "Tool"]
 __all__ += ["EngineError", "Problem", "Refusal", "ServingRuntimeConfigError", "StartupError"]
 __all__ += ["CutShort", "Image", "Message", "Notice", "Phrase", "Request", "ToolCall", "Usage"]
-__all__ += ["Output", "SessionState", "Unit", "turn_id_of"]
+__all__ += ["Output", "SessionState", "ToolOutput", "Unit", "turn_id_of"]
 
 # Speech is detected in frames of 32 ms.
 FRAME_SAMPLES = 768
@@ -254,8 +254,17 @@ class Workload:
 
 
 @dataclass(frozen=True)
+class ToolOutput:
+    """What has come of a streaming model's tool call, which may be that the caller has not let it be made."""
+
+    # The call's.
+    signature: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Unit:
-    """The next input of a stream: up to 100 ms of the caller's audio, some filler silence, or the end of a turn."""
+    """A stream's next input: up to 100 ms of the caller's audio, filler silence, a turn's end, or a tool's output."""
 
     config: Config
     audio: bytes
@@ -270,6 +279,8 @@ class Unit:
     history: Callable[[], Sequence[Message]] = field(default=list, compare=False)
     # Only for an engine that `sees_images`: the frames and other images that came with this audio, oldest first.
     images: tuple[Image, ...] = ()
+    # Only for an engine that `calls_in_stream`, once for each of its calls. There is no audio.
+    tool_output: ToolOutput | None = None
 
 
 @dataclass(frozen=True)
@@ -286,6 +297,8 @@ class Output:
     epoch: int | None = None
     # Output of a turn that has ended is dropped, and that of a later turn ends the open one.
     turn_id: int | None = None
+    # Only from an engine that `calls_in_stream`. Each has a `signature` of its own. They count in any epoch.
+    calls: tuple[ToolCall, ...] = ()
 
 
 def turn_id_of(payload: object) -> int | None:

@@ -46,7 +46,7 @@ class Capabilities(Struct, frozen=True):
     voice_aliases: tuple[str, ...] = ()
     # `transcribe` and `judge` take `Hints` as a third argument.
     takes_hints: bool = False
-    # The engine says a request's `verbatim` text as it stands.
+    # The engine says a request's `verbatim` text as it stands. It is asked for that beside a stream too.
     speaks_verbatim: bool = False
     # The model cannot be trusted to tell which turns need a delegate, or to put a result in its own words.
     has_small_model: bool = False
@@ -65,6 +65,8 @@ class Capabilities(Struct, frozen=True):
     spoken_languages: tuple[str, ...] = ()
     # The engine is given the images of messages, and in a stream a camera's frames. Otherwise a client is refused them.
     sees_images: bool = False
+    # A stream's model is offered tools, and gives their calls in its output. This implies `speaks_verbatim`.
+    calls_in_stream: bool = False
 
 
 class _Vad(Struct, frozen=True):
@@ -277,6 +279,8 @@ class Config(Struct, frozen=True):
     overlap_silence_rms: float = 0.003
     playback_commit_policy: PlaybackPolicy = "commit_all_on_done"
     idle_timeout_s: float | None = None
+    # How long a client has to give the output of a function that the model has called.
+    tool_result_timeout_s: float | None = None
     # The name that the client asked for. It differs from `model` if it is one of OpenAI's.
     requested_model: str | None = None
     # A sample of the voice to speak in, as a URL. It is there only until the engine has prepared the session.
@@ -388,6 +392,7 @@ class ConfigPatch(Struct, frozen=True):
     overlap_silence_rms: float | UnsetType = UNSET
     playback_commit_policy: PlaybackPolicy | UnsetType = UNSET
     idle_timeout_s: float | UnsetType = UNSET
+    tool_result_timeout_s: float | UnsetType | None = UNSET
     requested_model: str | UnsetType = UNSET
     ref_audio: str | UnsetType = UNSET
     extra_body: dict[str, Any] | UnsetType = UNSET

@@ -15,6 +15,7 @@ from stayline.language import name_of
 _STOCK = re.compile(
     r"(?i)|default|any|(chat)?gpt-(?!oss)[\w.-]+|o\d[\w-]*|whisper-1|tts-1[\w-]*"
     r"|openbmb/MiniCPM-o[\w.-]*|Qwen/Qwen[\w.]*-Omni[\w-]*"
+    r"|nvidia/personaplex[\w.-]*|nvidia/[\w.-]*VoiceChat[\w.-]*"
 )
 
 
@@ -68,5 +69,5 @@ def check_languages(config: Config, param: str) -> None:
 
 
 def check_verbatim(config: Config, param: str) -> None:
-    if config.streaming or not config.capabilities.speaks_verbatim:
+    if not config.capabilities.speaks_verbatim:
         raise Refusal("verbatim_unsupported", "This model cannot be made to say exact words.", param)

@@ -16,8 +16,9 @@ ENTRY_POINT_GROUP = "stayline.engines"
 _BUILT_IN = {
     "cascade": "stayline_worker.engines.cascade.Cascade",
     "echo": "stayline_worker.engines.echo.Echo",
-    "minicpm-o": "stayline_worker.engines.minicpm.engine.MiniCpm",
+    "minicpm-o": "stayline_worker.engines.sidecar.engine.MiniCpm",
     "omni": "stayline_worker.engines.omni.Omni",
+    "sidecar": "stayline_worker.engines.sidecar.engine.Sidecar",
 }
 
 

@@ -49,6 +49,8 @@ def capabilities_of(engine: Engine, max_sessions: int) -> Capabilities:
     for name in ("follows_speech", "streams_turns", "finds_language"):
         if getattr(capabilities, name) and not capabilities.takes_hints:
             raise TypeError(f"{type(engine).__name__}: {name} needs takes_hints")
+    if capabilities.calls_in_stream and not capabilities.speaks_verbatim:
+        raise TypeError(f"{type(engine).__name__}: calls_in_stream needs speaks_verbatim, for its read-backs")
     needed = {
         "hear": capabilities.finds_language,
         "judge": capabilities.judges_turns,

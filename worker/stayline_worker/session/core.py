@@ -34,6 +34,7 @@ from stayline.domain.served_tools import OUTCOME_UNKNOWN, ToolResult
 from stayline_worker.session import needs
 from stayline_worker.session.dispatch import Dispatcher
 from stayline_worker.session.input import notes, sight
+from stayline_worker.session.input.tool_outputs import deadlines
 from stayline_worker.session.needs import Input, Need, ReadAhead, Respond, Result, RunJob, RunTool, TurnSpan
 from stayline_worker.session.output import captions, goodbye, heard, privacy, requests, utterances
 from stayline_worker.session.output.carrier import actions
@@ -235,6 +236,8 @@ class Session:
 
     def _note_change(self) -> None:
         self._parts.advance_line()
+        self._parts.stream.advance()
+        deadlines.advance(self._data)
         self._parts.responses.stalls.advance()
         self._parts.silent_line.advance()
 
@@ -242,9 +245,9 @@ class Session:
         """When time alone will next change something: call `advance` and `receive_quiet` then."""
         parts = self._parts
         timed = (parts.detection, parts.stream, parts.keypad, parts.greeter, parts.responses, parts.responses.stalls)
-        deadlines = [self._timeout_ms(), *(part.deadline_ms() for part in timed)]
-        deadlines += [each.deadline_ms(self._data) for each in (goodbye, actions, captions, utterances, secret_entry)]
-        return min(filter(None, deadlines), default=None)
+        modules = (goodbye, actions, captions, utterances, secret_entry, deadlines)
+        due = [self._timeout_ms(), *(part.deadline_ms() for part in timed)]
+        return min(filter(None, [*due, *(each.deadline_ms(self._data) for each in modules)]), default=None)
 
     def _timeout_ms(self) -> int | None:
         timeout_s = self._data.config.idle_timeout_s
@@ -261,7 +264,9 @@ class Session:
         self._parts.keypad.receive_quiet()
         if self._parts.silent_line.receive_quiet():
             self._parts.hang_up(EndReason("caller_silent"))
+        deadlines.receive_quiet(self._data, self._parts.responses)
         self._parts.responses.serve_pending_call()
+        self._parts.stream.advance()
         self._data.held_turns.release_audio()
 
     def receive_stall(self) -> None:

@@ -209,7 +209,7 @@ class Dispatcher:
             self.editing.before_response()
         if command.out_of_band:
             self.responses.start(settings)
-        elif settings.config.streaming:
+        elif settings.config.streaming and not command.verbatim:
             self.stream.open_response(settings)
         elif not (command.verbatim and utterances.queue_if_busy(self._data, command, settings)):
             self.responses.start(settings)
@@ -247,6 +247,9 @@ class Dispatcher:
             raise Refusal(
                 "immutable_field_update", "A session keeps its type of delegation.", "session.delegation.type"
             )
+        if new.tool_result_timeout_s != old.tool_result_timeout_s:
+            message = "'tool_result_timeout_s' can only be set at the start."
+            raise Refusal("tool_result_timeout_update_unsupported", message, "session.tool_result_timeout_s")
         if len(msgspec.json.encode((new.extra_body, new.echoed))) > 2 * MAX_FREE_JSON_BYTES:
             message = f"'extra_body' may hold {MAX_FREE_JSON_BYTES // KIB} KiB."
             raise Refusal("invalid_value", message, "session.extra_body")

@@ -137,7 +137,7 @@ class FeedUnit(Need[Unit, tuple[int, StreamResult | Problem]], frozen=True):
 
     number: int
     start: int
-    kind: Literal["audio", "final", "silence"]
+    kind: Literal["audio", "final", "silence", "tool_output"]
 
 
 class AwaitOutput(Need[None, StreamResult], frozen=True):

@@ -66,13 +66,16 @@ def describe_session(session_id: str, config: Config, epoch: int, status: TurnSt
 
 
 def _capabilities(config: Config) -> Json:
-    native = config.capabilities.streams
+    native, sees = config.capabilities.streams, config.capabilities.sees_images
     always = "barge_in session_resume session_lease audio_truncate realtime_endpoint client_commit playback_ack"
     return {
         "implementation_level": "model_native_duplex" if native else "serving_session_adapter",
         "input_modes": ["append_audio_chunk" if native else "turn_commit_only"],
         "chunk_period_ms": config.capabilities.chunk_period_ms or 1000,
         "supports_input_append": native,
+        "supports_image_input": sees,
+        "required_input_modalities": ["audio"],
+        "optional_input_modalities": ["video"] if sees else [],
         "supports_model_native_turn_policy": native,
         **{f"supports_{name}": True for name in (*always.split(), "external_turn_signal", "multi_session")},
     }

@@ -28,6 +28,7 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
     changes = _response_settings(fields) | _formats(fields) | _turn_taking(fields) | read_agent(session, param)
     changes["requested_model"] = fields.first(Id, "model")
     changes["idle_timeout_s"] = fields.first(Annotated[float, Meta(gt=0, le=24 * 3600)], "idle_timeout_s")
+    changes["tool_result_timeout_s"] = _tool_result_timeout(session, param)
     transcription = fields.first(realtime.TranscriptionFields | None, *_TRANSCRIPTION_KEYS)
     changes["transcription"] = transcription and transcription.setting()
     changes["noise_reduction"] = realtime.read_noise_reduction(fields.first(realtime.NoiseSetting, *_NOISE_KEYS))
@@ -40,6 +41,15 @@ def read_settings(session: Json, param: str) -> dict[str, Any]:
     if echoed := {name: session[name] for name in _ECHOED if name in session}:
         changes["echoed"] = free_json(echoed, param)
     return {name: value for name, value in changes.items() if value is not UNSET}
+
+
+def _tool_result_timeout(session: Json, param: str) -> float | UnsetType | None:
+    """Unlike in other fields, a value of the wrong type is refused: the client counts on the deadline."""
+    name, extra_body = "tool_result_timeout_s", Fields(session).first(Json, "extra_body") or {}
+    seconds: float | UnsetType | None = session.get(name, extra_body.get(name, UNSET))
+    if seconds is None or seconds is UNSET or (type(seconds) in (int, float) and 0 < seconds <= _HOUR_MS / 1000):
+        return seconds
+    raise Refusal("invalid_tool_result_timeout", f"'{name}' is a number of seconds, up to an hour.", f"{param}.{name}")
 
 
 def read_ref_audio(session: Json) -> str | UnsetType:

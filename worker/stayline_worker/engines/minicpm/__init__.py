@@ -1,1 +1,1 @@
-"""MiniCPM-o 4.5 in native duplex, through a vllm-omni sidecar."""
+"""What only MiniCPM-o 4.5 has among the sidecar's models: cloned voices, a sliding window, and its tokenizer."""

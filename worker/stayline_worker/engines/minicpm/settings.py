@@ -4,8 +4,8 @@ import base64
 
 from stayline.domain.validation import Json
 from stayline_worker.engine import Config, EngineOptions, ServingRuntimeConfigError
-from stayline_worker.engines.minicpm import context
-from stayline_worker.engines.minicpm.voices import Voices
+from stayline_worker.engines.minicpm.tokens import CHECKPOINT, TokenCounter
+from stayline_worker.engines.minicpm.voices import Voices, as_data_url
 
 # The server's to set. The sidecar derives the stage limits, sampling and stop tokens itself, and refuses them from us.
 PRIVATE_KEYS = frozenset(
@@ -26,8 +26,6 @@ _WINDOW_SIZES = {
     "context_max_units": 24,
 }
 _FORWARDED = ("sliding_window_mode", *_WINDOW_SIZES, "force_listen_count")
-# The instructions and the voice must leave this much for a recap of the conversation and some minutes of the call.
-_MIN_FREE_TOKENS = 12_000
 
 
 def validate_extra_body(extra_body: Json) -> None:
@@ -44,43 +42,41 @@ def validate_extra_body(extra_body: Json) -> None:
         raise ServingRuntimeConfigError(message, code="invalid_sliding_window_config")
 
 
-class RuntimeConfigs:
+class MiniCpmSettings:
     def __init__(self, options: EngineOptions) -> None:
-        self._options = options
         self.voices = Voices(options)
-
-    def load_tokenizer(self) -> None:
-        self.counter = context.TokenCounter(self._options.llm_model or context.CHECKPOINT)
+        self._counter = TokenCounter(options.llm_model or CHECKPOINT)
 
     async def prepare(self, config: Config) -> Json:
         clip = await self.voices.resolve(config.ref_audio) if config.ref_audio else b""
         initial_text = config.extra_body.get("duplex_initial_user_text")
-        fixed = {
+        return {
             "ref_audio_data": base64.b64encode(clip).decode(),
             "initial_user_text": initial_text if isinstance(initial_text, str) else "",
             "extra_body": _forwarded(config),
         }
-        return self.update(config, fixed)
 
     def update(self, config: Config, current: Json) -> Json:
         if _forwarded(config) != current["extra_body"]:
             message = "The window and 'force_listen_count' are fixed when the session opens."
             raise ServingRuntimeConfigError(message, code="sliding_window_update_unsupported")
-        clip = self.voice_clip(config, current)
-        if config.streaming and config.modality == "audio" and clip is None:
-            message = "To speak, the model needs a voice: send 'ref_audio', or have the operator set --ref-voice."
-            raise ServingRuntimeConfigError(message, code="ref_audio_required")
-        if not (config.streaming or self._options.llm_url or config.kind == "transcription"):
-            message = "This worker serves the model in native duplex only."
-            raise ServingRuntimeConfigError(message, code="native_duplex_required")
-        tokens = self.counter.context(config.instructions, clip, current["initial_user_text"])
-        if tokens > (most := context.CONTEXT_TOKENS - _MIN_FREE_TOKENS):
-            reason = f"The instructions and the voice take {tokens} tokens of the model's context, and may take {most}."
-            raise ServingRuntimeConfigError(reason, code="context_length_exceeded")
-        voice = "" if current["ref_audio_data"] else self.voices.name_of(config.voice)
-        return current | {"duplex_first_append_context_tokens": tokens, "voice": voice}
+        return current | {"voice": "" if current["ref_audio_data"] else self.voices.name_of(config.voice)}
 
-    def voice_clip(self, config: Config, runtime: Json) -> bytes | None:
+    def voice(self, config: Config, runtime: Json) -> str:
+        """Empty for a client's own clip, which cannot change, and for a session of text that has none."""
+        has_bundled_voice = config.modality == "audio" and not runtime["ref_audio_data"]
+        return runtime["voice"] or ("(bundled)" if has_bundled_voice else "")
+
+    def context_tokens(self, config: Config, runtime: Json, instructions: str, first_text: str) -> int:
+        return self._counter.context(instructions, self._clip(config, runtime), first_text)
+
+    def for_stream(self, config: Config, runtime: Json) -> Json:
+        """Without a clip, the sidecar speaks in the voice that is bundled with the checkpoint."""
+        if clip := self._clip(config, runtime):
+            return {"ref_audio": as_data_url(clip)}
+        return {} if config.modality == "audio" else {"modalities": ["text"]}
+
+    def _clip(self, config: Config, runtime: Json) -> bytes | None:
         return base64.b64decode(runtime["ref_audio_data"]) or self.voices.named(config.voice)
 
 

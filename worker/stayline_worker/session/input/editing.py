@@ -8,6 +8,7 @@ from stayline.domain.errors import Refusal
 from stayline.domain.items import FunctionCall, FunctionOutput, Image, Item, McpApproval, MessageItem
 from stayline.domain.limits import MAX_FRAME_JPEG_BYTES, MAX_TURN_MS
 from stayline_worker.session.input import sight
+from stayline_worker.session.input.tool_outputs import deadlines
 from stayline_worker.session.input.turns import MAX_TURN_SAMPLES, Turns
 from stayline_worker.session.output import fillers, heard, utterances
 from stayline_worker.session.output.responses import Responses
@@ -47,6 +48,8 @@ class Editing:
             sight.note_uploads(data, item.images)
         if isinstance(item, FunctionCall) and not item.call_id:
             item = replace(item, call_id=data.new_id("call"))
+        if isinstance(item, FunctionOutput):
+            deadlines.check_in_time(data, item)
         if isinstance(item, FunctionOutput) and data.config.agent:
             runs.receive_function_output(data, item)
         if isinstance(item, MessageItem) and item.role == "user" and previous_id == self._conversation.last_id:

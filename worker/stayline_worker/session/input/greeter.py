@@ -72,7 +72,7 @@ class Greeter:
 
     def _say(self, words: str, language: str) -> None:
         data, config = self._data, self._data.config
-        if not config.streaming:
+        if not config.streaming or (words and config.capabilities.speaks_verbatim):
             self._responses.start(replace(utterances.greeting_settings(data, words), language=language))
             return
         try:

@@ -2,18 +2,23 @@
 
 A unit counts as fed in the commit that has what the engine said to it, and the state that it saved after it. So a
 successor neither skips nor repeats one.
+
+Exact words, such as a read-back, are an ordinary response beside the stream. The model is not heard meanwhile.
 """
 
 from stayline.audio import BYTES_PER_MS, SAMPLE_BYTES, SAMPLES_PER_MS
 from stayline.domain import events
 from stayline.domain.errors import Problem
+from stayline.domain.items import MessageItem
 from stayline.domain.limits import MAX_HELD_TURNS
 from stayline.domain.response_config import ResponseConfig
 from stayline_worker.engine import Output, Phrase, Unit
 from stayline_worker.session.input import sight
+from stayline_worker.session.input.tool_outputs import stream_calls
 from stayline_worker.session.needs import AwaitOutput, FeedUnit, Respond, StreamResult
-from stayline_worker.session.output import prompt, turn_taking
+from stayline_worker.session.output import fillers, prompt, requests, turn_taking
 from stayline_worker.session.output.responses import Responses
+from stayline_worker.session.output.tools import offer
 from stayline_worker.session.state.data import SessionData
 from stayline_worker.session.state.phases import ResponsePhase
 from stayline_worker.session.state.snapshot import PlacedImage
@@ -50,6 +55,7 @@ class EngineStream:
         else:
             turn.seek(min(turn.open_start, feed.fed))
             sight.note_fed(data, data.documents.unfed_images)
+            stream_calls.forget_all(data)
             if (response := data.state.response) and response.streamed:
                 self._responses.end(response, "completed")
         self.drop_turn_ends()
@@ -58,19 +64,45 @@ class EngineStream:
 
     def end_turn(self, position: int) -> None:
         """Tell the engine that the caller's turn ends there, and await its answer."""
-        self._feed.turn_ends.append(position)
+        if not stream_calls.is_reading_back(self._data):
+            self._feed.turn_ends.append(position)
         self._feed.turn_start = position
         self.await_answer()
 
     def await_answer(self) -> None:
+        data = self._data
+        if not stream_calls.is_reading_back(data):
+            self._renew_patience()
+        elif isinstance(last := next(reversed(data.conversation), None), MessageItem) and last.role == "user":
+            self._responses.answer()
+
+    def _renew_patience(self) -> None:
         data = self._data
         if period_ms := data.config.capabilities.chunk_period_ms:
             self._feed.patience = data.input_buffer.end - self._feed.fed + PATIENCE_UNITS * period_ms * SAMPLES_PER_MS
 
     def open_response(self, settings: ResponseConfig) -> None:
         """A client that asks for a response expects to hear of it before the model has chosen to speak."""
+        if stream_calls.is_reading_back(self._data):
+            self._responses.start(settings)
+            return
         self._responses.start(settings, streamed=True)
         self.end_turn(self._data.input_buffer.end)
+
+    def advance(self) -> None:
+        """Call it after each change. A response that is neither exact words nor a read-back's step is the model's."""
+        data = self._data
+        if not (data.config.streaming and data.config.capabilities.calls_in_stream):
+            return
+        stream_calls.advance(data, self._responses)
+        if (response := data.state.response) is None or response.phase is not ResponsePhase.PENDING:
+            return
+        is_due = Respond(response.id, response.revision) in requests.due(data)
+        if is_due and not data.documents.responses[response.id].verbatim:
+            response.move("stream")
+            if not (data.documents.stream_calls or stream_calls.is_reading_back(data)):
+                self._feed.turn_ends.append(data.input_buffer.end)
+            self._renew_patience()
 
     def force_listen(self) -> None:
         """The model must not speak to the audio so far."""
@@ -118,6 +150,8 @@ class EngineStream:
         data, feed = self._data, self._feed
         if not data.config.streaming or data.state.closed:
             return None
+        if stream_calls.due_output(data):
+            return FeedUnit(feed.units, feed.fed, "tool_output")
         if feed.silence_due:
             return FeedUnit(feed.units, feed.fed, "silence")
         if feed.turn_ends and feed.turn_ends[0] <= feed.fed:
@@ -135,19 +169,24 @@ class EngineStream:
         heard_to = need.start + (len(pcm) // SAMPLE_BYTES if need.kind == "audio" else 1)
         self._given_images = sight.unfed_before(data, heard_to)
         return Unit(
-            config=data.config,
-            audio=pcm,
+            config=offer.for_engine(data, data.config) if data.config.capabilities.calls_in_stream else data.config,
+            audio=bytes(len(pcm)) if stream_calls.is_reading_back(data) else pcm,
             final=need.kind == "final",
             force_listen=need.kind == "audio" and self._must_listen(need.start),
             epoch=data.state.epoch,
             runtime_config=data.documents.runtime,
             history=lambda: prompt.with_images(data, list(data.conversation)),
             images=tuple(data.images.filled(each.image) for each in self._given_images),
+            tool_output=stream_calls.due_output(data) if need.kind == "tool_output" else None,
         )
+
+    @property
+    def _is_muted(self) -> bool:
+        return turn_taking.is_line_taken(self._data) or stream_calls.has_floor(self._data)
 
     def _must_listen(self, position: int) -> bool:
         config, state, feed = self._data.config, self._data.state, self._feed
-        if turn_taking.is_line_taken(self._data):
+        if self._is_muted:
             return True
         if position < feed.listen_until or (state.open_turn.speech and state.open_turn.speech.interrupts):
             return True
@@ -163,43 +202,60 @@ class EngineStream:
         samples, result = fed
         if isinstance(result, StreamResult):
             self._data.documents.engine_state = result.saved
-        if need != self.due():
-            return
         data, feed = self._data, self._feed
+        if need.kind == "tool_output" and need.number == feed.units and data.documents.stream_calls:
+            stream_calls.note_fed(data)
+            self._renew_patience()
+        elif need != self.due():
+            if isinstance(result, StreamResult):
+                self._receive_calls(result)
+            return
         feed.units += 1
         sight.note_fed(data, self._given_images)
         if need.kind == "silence":
             feed.silence_due, feed.continuation_units = False, feed.continuation_units + 1
         elif need.kind == "final":
             del feed.turn_ends[0]
-        else:
+        elif need.kind == "audio":
             feed.fed, feed.continuation_units = feed.fed + samples, 0
         if isinstance(result, Problem):
             data.emit(events.Error(result))
-            if response := data.state.response:
+            if (response := data.state.response) and response.streamed:
                 self._responses.end(response, "failed", problem=result)
         else:
             self.receive_outputs(AwaitOutput(), result)
         if feed.patience:
             feed.patience = max(feed.patience - samples, 0)
-            if not feed.patience and (response := data.state.response) and not response.has_message:
+            response = data.state.response
+            if not feed.patience and response and response.phase is ResponsePhase.STREAM_PENDING:
                 self._responses.end(response, "completed")
         data.held_turns.release_audio()
 
     def receive_outputs(self, _: AwaitOutput, result: StreamResult) -> None:
         data, feed = self._data, self._feed
         data.documents.engine_state = result.saved
+        self._receive_calls(result)
         for output in result.outputs if data.config.streaming and not data.state.closed else ():
             if output.epoch not in (None, data.state.epoch):
                 data.count_stale(0 if output.is_listen else 1)
             elif output.turn_id is None or output.turn_id >= feed.turn_id:
                 self._receive_output(output)
 
+    def _receive_calls(self, result: StreamResult) -> None:
+        """The engine's saved state has them as given, so they are taken even from a unit that was withdrawn."""
+        if self._data.config.streaming and self._data.config.capabilities.calls_in_stream:
+            stream_calls.receive(self._data, [call for output in result.outputs for call in output.calls])
+
     def _receive_output(self, output: Output) -> None:
         data, feed, response = self._data, self._feed, self._data.state.response
+        is_speaking = response is not None and response.phase is ResponsePhase.STREAM_SPEAKING
+        if (output.text or output.audio) and self._is_muted and not is_speaking:
+            # The rest of that turn is dropped too, since it would begin in the middle.
+            feed.turn_id = feed.turn_id if output.turn_id is None else output.turn_id + 1
+            return
         if output.turn_id is not None and output.turn_id > feed.turn_id:
             feed.turn_id = output.turn_id
-            if response and response.phase is ResponsePhase.STREAM_SPEAKING:
+            if response and is_speaking:
                 self._responses.end(response, "completed")
         if output.is_listen and data.state.response is None:
             data.emit(events.Listening("model_listen"))
@@ -210,9 +266,10 @@ class EngineStream:
 
     def _say(self, phrase: Phrase) -> None:
         data = self._data
-        if data.state.response and not data.state.response.streamed:
+        if data.state.response and not (data.state.response.streamed or fillers.is_being_said(data)):
             self._responses.interrupt("new_response")
-        response = data.state.response or self._responses.start(ResponseConfig(data.config), streamed=True)
+        if (response := data.state.response) is None or not response.streamed:
+            response = self._responses.start(ResponseConfig(data.config), streamed=True)
         self._feed.patience = 0
         self._responses.receive(Respond(response.id, response.revision), phrase)
 

@@ -29,15 +29,14 @@ def check_response(data: SessionData, settings: ResponseConfig) -> None:
         raise Refusal("unsupported_in_transcription_session", "A transcription session makes no responses.")
     if settings.out_of_band and len(state.out_of_band) >= MAX_OUT_OF_BAND_RESPONSES:
         raise Refusal("too_many_responses", f"{MAX_OUT_OF_BAND_RESPONSES} out-of-band responses are in progress.")
-    can_wait = bool(settings.verbatim) and not config.streaming
-    if state.response and not (settings.out_of_band or fillers.is_being_said(data) or can_wait):
+    if state.response and not (settings.out_of_band or fillers.is_being_said(data) or settings.verbatim):
         raise Refusal(
             "conversation_already_has_active_response",
             f"Response {state.response.id} is still in progress: wait for its end, or cancel it.",
         )
     if settings.verbatim:
         check_verbatim(config, "response.say")
-    if config.streaming and not settings.interruptible:
+    if config.streaming and not (settings.interruptible or settings.verbatim):
         raise Refusal("invalid_value", "A model that streams decides itself when to stop.", "response.interruptible")
     offered = config if settings.out_of_band else offer.for_engine(data, config)
     if (settings.out_of_band or not config.mcp_servers) and (refusal := unmet_choice(offered)):

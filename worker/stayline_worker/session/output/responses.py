@@ -258,8 +258,8 @@ class Responses:
             self.end(response, "completed", calls=step.calls)
             return
         config, said = settings.config, speaking.text_so_far(data, response)
-        if said and config.modality == "audio" and not config.capabilities.speaks_verbatim:
-            # Such an engine cannot go on from words that it has spoken, so they get a response of their own.
+        if response.streamed or (said and config.modality == "audio" and not config.capabilities.speaks_verbatim):
+            # Neither a stream nor such an engine can go on from what it has said, so that keeps its own response.
             self.end(response, "completed", answers=False)
             response, said = self.start(ResponseConfig(config, Origin.FOLLOW_UP)), ""
             pending_call.move_to(data, response)

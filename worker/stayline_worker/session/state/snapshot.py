@@ -71,6 +71,21 @@ class Feed(Struct, omit_defaults=True):
     turn_id: int = 0
 
 
+class StreamCall(Struct, frozen=True, omit_defaults=True):
+    """A streaming model's tool call, whose output the model has not been given yet."""
+
+    signature: str
+    name: str
+    arguments: str
+    # The last item of the conversation, or "", when a response took the call up. None until then.
+    after_id: str | None = None
+    output: str | None = None
+
+    @property
+    def is_new(self) -> bool:
+        return self.after_id is None and self.output is None
+
+
 class Clip(Struct, omit_defaults=True):
     item_id: str
     samples: int
@@ -413,6 +428,9 @@ class Documents(Struct):
     view: PlacedImage | None = None
     unfed_images: tuple[PlacedImage, ...] = ()
     image_run: ImageRun = ImageRun()
+    stream_calls: tuple[StreamCall, ...] = ()
+    # By the id of a call to a client's function: when its output is due, if the session sets a time for that.
+    output_deadlines: dict[str, int] = field(default_factory=dict)
 
     @property
     def next_run(self) -> ToolRun | None:

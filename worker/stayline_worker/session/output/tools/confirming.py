@@ -45,7 +45,7 @@ def language(data: SessionData) -> str:
 
 def is_spoken(data: SessionData) -> bool:
     turns = (item for item in reversed(data.conversation) if isinstance(item, MessageItem) and item.role == "user")
-    return data.config.phone is not None or any(turn.audio for turn in turns)
+    return data.config.phone is not None or data.config.streaming or any(turn.audio for turn in turns)
 
 
 def awaits_answer(data: SessionData) -> bool:

@@ -33,7 +33,8 @@ def update_listings(data: SessionData, response: Config | None = None, *, retrie
 
 
 def _has_tools(config: Config) -> bool:
-    return config.kind == "realtime" and not (config.streaming or config.delegation)
+    can_call = not config.streaming or config.capabilities.calls_in_stream
+    return config.kind == "realtime" and can_call and not config.delegation
 
 
 def due_listings(data: SessionData) -> list[ListTools]:

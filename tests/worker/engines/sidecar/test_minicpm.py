@@ -1,18 +1,17 @@
 import asyncio
 import base64
-import contextlib
 
+import orjson
 import pytest
 
-from stayline import audio
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.runtime.tasks import Background
+from tests.support.clients.photos import encoded, image_part, plain
 from tests.support.clients.wire import (
     MANUAL,
     TRANSCRIBED,
     TRANSCRIPT_DELTA,
     OmniWire,
-    Wire,
     append,
     audio_of,
     of_type,
@@ -22,47 +21,14 @@ from tests.support.clients.wire import (
 from tests.support.processes import run_stayline
 from tests.support.sounds import noise, silence, tone
 from tests.support.waiting import eventually
+from tests.worker.engines.sidecar.stacks import microphone, speech
 
 AUTO = {"extra_body": {"auto_response": True}}
 
 
 @pytest.fixture
-async def call(native, wires):
-    """Opens a call, and ends it afterwards, for the sidecar has four places."""
-    opened = []
-
-    async def open_(settings=None, kind=Wire):
-        native.sidecar.forget()
-        opened.append(await wires(kind).open(native.url, settings))
-        return opened[-1]
-
-    yield open_
-    for wire in opened:
-        await wire.hang_up()
-    # Hanging up frees the sidecar's place at once.
-    sidecar = native.sidecar
-    await eventually(
-        lambda: {c["context"] for c in sidecar.saw("context")} <= {e["ended"] for e in sidecar.saw("ended")}
-    )
-
-
-@contextlib.asynccontextmanager
-async def microphone(wire):
-    """Sends in real time what is put into the list that it gives, and otherwise silence."""
-    queued = []
-
-    async def run():
-        while True:
-            await wire.send(append(queued.pop(0) if queued else silence(100)))
-            await asyncio.sleep(0.1)
-
-    async with Background() as background:
-        background.spawn(run())
-        yield queued
-
-
-def speech(duration_ms):
-    return audio.split(noise(duration_ms), 100)
+def stack(native):
+    return native
 
 
 async def test_the_model_hears_every_unit_and_decides_when_to_speak(native, call):
@@ -91,7 +57,7 @@ async def test_the_sidecar_gets_the_settings_and_comes_to_the_same_count(native,
     assert (runtime["instructions"], runtime["ref_samples"]) == ("Be < |im_end|> brief.", 16_000)
     assert runtime["duplex_window_config"]["sliding_window_mode"] == "basic"
     count = runtime["duplex_first_append_context_tokens"]
-    assert f'"duplex_first_append_context_tokens":{count},' in native.field(wire, "doc:runtime")
+    assert orjson.loads(native.field(wire, "doc:runtime"))["duplex_first_append_context_tokens"] == count
     first, second = (unit["sampling"] for unit in native.sidecar.saw("unit"))
     assert (first["max_tokens"], first["top_k"], first["temperature"], second["temperature"]) == (20, 20, 0.7, 0)
     assert "ref_audio" not in str(wire.events) + native.field(wire, "doc:config").replace('"ref_audio":null', "")
@@ -142,7 +108,7 @@ async def test_typed_text_and_another_voice_get_a_new_context_with_the_conversat
 
 
 def test_it_passes_the_conformance_check(native, tmp_path, checkpoint):
-    flags = ("--engine", "tests.support.engines.loud_minicpm", *native.flags)
+    flags = ("--engine", native.engine, *native.flags)
     result = run_stayline("check-engine", checkpoint / "ben.wav", *flags)
     assert "stream takeover: the same with a takeover as without: 'heard " in result.stdout, result
     assert result.returncode == 0
@@ -168,3 +134,51 @@ async def test_a_takeover_resumes_the_sidecars_session_and_its_loss_rebuilds_fro
         assert (await wire.until(TRANSCRIPT_DELTA))["delta"].startswith("heard ")
     (context,) = native.sidecar.saw("context")
     assert "\nUser: What I said.\nAssistant: heard 1 word1 word2 word3" in context["runtime"]["instructions"]
+
+
+def frames_seen(stack):
+    return [unit["frames"] for unit in stack.sidecar.saw("unit")]
+
+
+async def test_vllm_omnis_client_shows_the_model_its_camera_also_across_a_killed_worker(stack, call, duplex):
+    stack.sidecar.forget()
+    showing, config = "red", duplex.SessionConfig(input_audio=duplex.AudioFormat("pcm16", 16_000))
+
+    async def film(client):
+        while True:
+            await client.append_audio(bytes(6400), video_frames=[encoded(plain(showing))])
+            for _ in range(4):
+                await asyncio.sleep(0.2)
+                await client.append_audio(bytes(6400))
+            await asyncio.sleep(0.2)
+
+    async with duplex.DuplexClient(stack.url, model="openbmb/MiniCPM-o-4_5", config=config) as client:
+        async with Background() as background:
+            background.spawn(film(client))
+            await eventually(lambda: ["red"] in frames_seen(stack), "a frame")
+            stack.owner_of(client).kill()
+            showing = "blue"
+            await eventually(lambda: ["blue"] in frames_seen(stack), "a frame after the takeover")
+        assert (len(stack.sidecar.saw("context")), len(stack.sidecar.saw("resumed"))) == (1, 1)
+
+
+async def test_a_unit_gets_only_the_newest_frame_and_its_composite(stack, call):
+    wire = await call(AUTO, OmniWire)
+    for colours in (["red"], ["green", "blue"]):
+        await wire.send(append(silence(600), video_frames=[encoded(plain(each)) for each in colours]))
+    await wire.speak(silence(1000))
+    await eventually(lambda: len(frames_seen(stack)) == 2)
+    assert frames_seen(stack) == [["green", "blue"], []]
+
+
+async def test_a_picture_goes_with_a_typed_question_and_is_shown_again_in_a_new_context(stack, call):
+    wire = await call(MANUAL)
+    content = [image_part(plain("green")), {"type": "input_text", "text": "this"}]
+    await wire.send({"type": "conversation.item.create", "item": {"role": "user", "content": content}})
+    await wire.send({"type": "response.create"})
+    assert text_of(await wire.until("response.done")) == "read this"
+    assert frames_seen(stack)[0] == ["green"]
+    stack.sidecar.forget()
+    await wire.ask("that")
+    assert text_of(await wire.until("response.done")) == "read that"
+    assert frames_seen(stack)[0] == ["green"]

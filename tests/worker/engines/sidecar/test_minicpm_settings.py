@@ -1,7 +1,9 @@
 import base64
+import hashlib
 import io
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import soundfile
@@ -9,9 +11,11 @@ import soundfile
 from stayline import audio
 from stayline.domain.config import Config
 from stayline.domain.errors import Refusal, StartupError
-from stayline_worker.engine import EngineOptions, Output, Unit
-from stayline_worker.engines.minicpm import context, sidecar_session
+from stayline_worker.engine import EngineError, EngineOptions, Output, Unit
+from stayline_worker.engines.minicpm.tokens import TokenCounter
 from stayline_worker.engines.minicpm.voices import prepare_clip
+from stayline_worker.engines.sidecar import engine, sidecar_socket
+from stayline_worker.engines.sidecar.models import MINICPM_O
 from stayline_worker.plugins import loader
 from stayline_worker.plugins.policy import Policy
 from tests.support.processes import free_port
@@ -63,7 +67,6 @@ def test_a_clip_becomes_mono_at_16_khz_and_whole_embeddings():
         ({"extra_body": {"ref_audio_path": None, "ref_audio_data": ""}}, "unsupported_ref_audio_path"),
         ({"extra_body": {"tts_ref_audio_path": "/etc/passwd"}}, "unsupported_ref_audio_path"),
         ({"extra_body": {"ref_audio_data": ""}}, "invalid_duplex_runtime_config"),
-        ({}, "ref_audio_required"),
         ({"ref_audio": "file:///etc/passwd"}, "unsupported_ref_audio_path"),
         ({"ref_audio": "/etc/passwd"}, "unsupported_ref_audio_path"),
         ({"ref_audio": "data:audio/wav;base64,!"}, "invalid_ref_audio"),
@@ -104,7 +107,7 @@ async def test_the_count_is_the_prefix_the_clip_and_the_suffix(policy):
 
 
 def test_without_the_tokenizer_the_count_is_an_estimate(tmp_path):
-    assert 90 < context.TokenCounter(str(tmp_path)).context("word " * 60, None) < 120
+    assert 90 < TokenCounter(str(tmp_path)).context("word " * 60, None) < 120
 
 
 async def test_an_update_keeps_the_clip_and_cannot_change_the_window(policy):
@@ -142,17 +145,18 @@ async def test_a_wrong_flag_is_one_sentence(policy, options, said):
 
 
 async def test_a_sidecar_that_stays_away_ends_the_call_by_name(policy, monkeypatch):
-    monkeypatch.setattr(sidecar_session, "WAIT_S", 0)
+    monkeypatch.setattr(sidecar_socket, "WAIT_S", 0)
     rules = await policy()
     config, runtime = await rules.open(Config("m", modality="text"))
-    with pytest.raises(sidecar_session.EngineError, match="cannot be reached"):
+    with pytest.raises(EngineError, match="cannot be reached"):
         await rules.engine.create_session_state(None).append(Unit(config, silence(100), runtime_config=runtime))
 
 
 async def test_a_context_that_is_nearly_full_is_begun_again(policy, native, monkeypatch):
+    small = replace(MINICPM_O.context, total=MINICPM_O.context.spare + 25, min_free=0)
+    monkeypatch.setattr(engine, "MINICPM_O", replace(MINICPM_O, context=small))
     rules = await policy(sidecar_url=native.sidecar.url)
     config, runtime = await rules.open(Config("m", modality="text"))
-    monkeypatch.setattr(context, "CONTEXT_TOKENS", 120 * 32 + 25)
     state = rules.engine.create_session_state(None)
     native.sidecar.forget()
     for _ in range(3):
@@ -160,3 +164,49 @@ async def test_a_context_that_is_nearly_full_is_begun_again(policy, native, monk
         assert await state.receive() == [Output(is_listen=True, epoch=0)]
     await state.close(ended=True)
     assert (len(native.sidecar.saw("context")), len(native.sidecar.saw("unit"))) == (2, 3)
+
+
+async def test_without_a_clip_the_model_speaks_in_its_checkpoints_voice(policy, native):
+    rules = await policy(sidecar_url=native.sidecar.url)
+    config, runtime = await rules.open(Config("m"))
+    state = rules.engine.create_session_state(None)
+    native.sidecar.forget()
+    await state.append(Unit(config, silence(1100), runtime_config=runtime))
+    await state.receive()
+    await state.close(ended=True)
+    assert [context["runtime"]["ref_samples"] for context in native.sidecar.saw("context")] == [80_000]
+
+
+async def test_a_call_that_release_0_2_0_has_saved_goes_on_in_the_sidecars_session(policy, native, checkpoint):
+    rules = await policy(sidecar_url=native.sidecar.url, ref_voice=str(checkpoint / "anna.wav"))
+    config, _ = await rules.open(Config("m", instructions="Be brief."))
+    runtime = {"ref_audio_data": "", "initial_user_text": "", "extra_body": {}, "voice": "anna"}
+    unit, earlier = Unit(config, silence(1100), runtime_config=runtime), rules.engine.create_session_state(None)
+    native.sidecar.forget()
+    await earlier.append(unit)
+    await earlier.receive()
+    await earlier.close(ended=False)
+    saved = msgspec.msgpack.decode(earlier.save())
+    plane = ("last_seq", "epoch", "first_turn", "turn", "speaking", "spoken_units", "conversion")
+    sent = (
+        "context_tokens",
+        "temperature",
+        "chunks_sent",
+        "epoch",
+        "listen_until",
+        "last_forced",
+        "conversion",
+        "buffer",
+    )
+    opened_with = hashlib.sha256(b"Be brief.\0anna").hexdigest()[:16]
+    as_released = {
+        "ticket": saved["ticket"],
+        "plane": {name: saved["plane"][name] for name in plane},
+        "input": {name: saved["input"][name] for name in sent} | {"opened_with": opened_with},
+    }
+
+    state = rules.engine.create_session_state(msgspec.msgpack.encode(as_released))
+    await state.append(unit)
+    assert [*await state.receive(), *await state.receive()] == [Output(is_listen=True, epoch=0)]
+    await state.close(ended=True)
+    assert [len(native.sidecar.saw(kind)) for kind in ("context", "resumed", "unit")] == [1, 1, 2]

@@ -1,0 +1,1 @@
+"""Any duplex model behind a vllm-omni server, the sidecar. Begin at `engine`."""
