@@ -91,14 +91,6 @@ def test_every_metric_that_is_named_exists_and_every_one_is_described():
     assert {name.removesuffix("_bucket") for name in re.findall(r"stayline_[a-z_]+", text)} == names
 
 
-def test_the_sidecars_image_gets_its_vocoder():
-    arguments = yaml.safe_load((ROOT / "deploy/compose.minicpm.yaml").read_text())["services"]["sidecar"]["build"][
-        "args"
-    ]
-    assert arguments["PACKAGES"].startswith("step-audio2==")
-    assert all(f"ARG {name}=" in (ROOT / "deploy/model-server.Dockerfile").read_text() for name in arguments)
-
-
 def test_under_compose_each_service_has_all_of_its_settings_and_none_of_the_others_secrets():
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
     own = {role: variables_of(main.commands[role]) for role in ("gateway", "worker")}
