@@ -112,3 +112,9 @@ def test_the_gpu_presets_vllm_is_started_as_a_worker_would_start_it(compose):
     services = compose("gpu")
     assert services["vllm"]["command"][:5] == [PRESETS["gpu"]["llm"], *GPU_VLLM_ARGUMENTS]
     assert services["worker"]["environment"]["STAYLINE_PRESET"] == "gpu"
+
+
+@pytest.mark.parametrize("variant", ["gpu", "vllm"])
+def test_a_worker_that_is_given_a_gpu_has_the_build_for_it_and_insists_on_it(compose, variant):
+    worker = compose(variant)["worker"]
+    assert (worker["build"]["args"]["TORCH_BACKEND"], worker["environment"]["STAYLINE_DEVICE"]) == ("", "cuda")

@@ -4,46 +4,23 @@ import asyncio
 import itertools
 import os
 import random
-import re
-import shutil
 import signal
 import subprocess
 import sys
-from importlib.metadata import version
 
 import httpx2
 import pytest
 
-from scripts.bootstrap import find_program, find_uv
+from scripts.bootstrap import find_program
 from stayline.runtime.tasks import Background
 from stayline_cli.chaos.callers import EchoCaller
 from stayline_cli.chaos.checker import Tally
-from tests.support.processes import REDIS_SERVER, ROOT, Process, environment, free_port
+from tests.deploy.images import build
+from tests.support.processes import REDIS_SERVER, Process, free_port
 from tests.support.servers.dns import Dns
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all of 127.0.0.0/8 on loopback")
-
-
-def build(target, folder):
-    """Follow the Dockerfile's steps in an empty environment, with only the files that `.dockerignore` lets in."""
-    work, venv, uv = folder / "src", folder / "venv", os.path.abspath(find_uv())  # noqa: PTH100
-    work.mkdir(parents=True)
-    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, venv], check=True)
-    backend = "cpu" if version("torch").endswith("+cpu") else ""
-    variables = environment(VIRTUAL_ENV=str(venv), UV_LINK_MODE="symlink", TORCH_BACKEND=backend, PYTHONPATH="")
-    stages = {stage.split()[2]: stage for stage in (ROOT / "Dockerfile").read_text().split("\nFROM ")[1:]}
-    for verb, rest in re.findall(r"^(COPY|RUN uv) (.*)", stages["base"] + stages[target], re.M):
-        if verb == "RUN uv":
-            subprocess.run(["sh", "-c", f'"$0" {rest} --quiet', uv], cwd=work, env=variables, check=True)
-            continue
-        for name in (
-            re.findall("^!(.*)", (ROOT / ".dockerignore").read_text(), re.M) if rest == ". ." else rest.split()[:-1]
-        ):
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, work / name)
-    subprocess.run([uv, "pip", "check", "--quiet"], cwd=work, env=variables, check=True)
-    shutil.rmtree(work)
-    return venv / "bin"
 
 
 class Project:

@@ -1,4 +1,4 @@
-"""What we pass to vLLM, read by its own parser and request classes. STAYLINE_TEST_VLLM_PYTHON names a Python with it."""
+"""What we pass to vLLM, read by its own parser and classes. STAYLINE_TEST_VLLM_PYTHON names a Python that has it."""
 
 import json
 import os

@@ -58,6 +58,7 @@ def test_it_holds_a_call_without_torch(folder, deployment):
         (("up", "--port", free_port()), "worker"),
         (("download",), "worker"),
         (("check-engine",), "worker"),
+        (("gpu",), "worker"),
         (("bench", "latency", "in.wav", "--plot", "out.png"), "plot"),
     ],
     ids=lambda value: value[0],

@@ -39,7 +39,7 @@ def _machine() -> Iterator[str]:
     try:
         from stayline_worker.inference.gpu import onnx_trial, torch_cards
     except ImportError as error:
-        raise StartupError(f"Local models need Stayline's 'worker' extra: {error}.") from None
+        raise StartupError(f"A local model needs Stayline's 'worker' extra: {error}.") from None
 
     driver = nvidia.driver()
     installed = {f"{each.name} {each.version}" for each in distributions() if each.name.startswith("onnxruntime")}

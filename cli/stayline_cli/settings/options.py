@@ -399,7 +399,7 @@ local_models: Callable[[Any], Any] = together(
     _url("asr", "An OpenAI-compatible server for recognition, in place of a local model. ws:// streams to it."),
     option("--llm-model", "The chat model: a Hub name, a folder, a GGUF file, a plugin, or its name at --llm-url."),
     _url("llm", "An OpenAI-compatible server for chat, in place of a local model."),
-    option("--vision-model", "The local model for responses with images, if the chat model takes none."),
+    option("--vision-model", "A local model for the turns and responses about an image, beside any chat model."),
     option("--tool-model", "A local model that answers in the chat model's place where there are tools. Or 'none'."),
     option("--tts-voice", "Voices, the default first: Piper's, Kokoro's, sherpa-onnx's, a plugin's or --tts-url's."),
     _url("tts", "An OpenAI-compatible server for speech, in place of Piper."),

@@ -111,7 +111,7 @@ def plan_chat_server(settings: dict[str, Any], workers: int = 1) -> tuple[OwnCha
     else:
         return None, settings
     (port,) = free_ports(_HOST, 1)
-    # The key keeps other users of this machine off the model.
+    # The key keeps other users of this machine off the routes under /v1. vLLM asks for none at /invocations.
     key = secrets.token_urlsafe(24)
     words = [*command.words, "--host", _HOST, "--port", str(port)]
     # vLLM's engine is a process of its own, which would keep the GPU's memory after the server's death.

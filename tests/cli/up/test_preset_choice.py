@@ -46,6 +46,8 @@ def choose(monkeypatch, tmp_path, caplog):
         ({"gpus": [23], "has_vllm": True, "cores": 2}, "gpu", "23 GiB free"),
         ({"gpus": [23]}, "large", "'gpu' needs vLLM"),
         ({"gpus": [15, 15], "workers": 3}, "medium", "which has 7.5"),
+        ({"gpus": [0, 23], "has_vllm": True}, "large", "each worker has 23 GiB"),
+        ({"gpus": [0], "cores": 2}, "small", "needs 4 cores"),
         ({"gpus": [4]}, "small", "7 GiB of a GPU"),
     ],
 )

@@ -16,6 +16,7 @@ GIB = 1 << 30
 CUDA = "CUDAExecutionProvider"
 # By CUDA's version: the oldest driver, and the cards that torch's wheel has kernels for.
 _TORCH_BUILDS = {"13.2": (580, 7.5, 12.9), "12.6": (525, 5.0, 9.0)}
+_CUDA_OPTIONS = {"device_id", "cudnn_conv_algo_search", "cudnn_conv_use_max_workspace"}
 _NO_KERNEL = (
     "[ONNXRuntimeError] : 1 : FAIL : Non-zero status code returned while running Add node. Status Message: "
     "CUDA error cudaErrorNoKernelImageForDevice:no kernel image is available for execution on the device"
@@ -147,6 +148,7 @@ class Machine:
                 super().__init__(model, options, ["CPUExecutionProvider"])
                 wanted = next((each[1] for each in providers if each[0] == CUDA), None)
                 self._card, self._falls_back = wanted and machine.cards[wanted["device_id"]], enable_fallback
+                assert not wanted or wanted.keys() <= _CUDA_OPTIONS
                 if wanted and (missing := machine.missing_library or ("" if preloaded else "libcurand.so.10")):
                     self._card = None
                     failed = "FAIL : Failed to load library libonnxruntime_providers_cuda.so with error"

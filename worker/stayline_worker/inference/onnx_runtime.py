@@ -10,6 +10,9 @@ CORES = machine.cores()
 # The threads for one model. A small model gains nothing from more.
 THREADS = min(CORES, 8)
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# By default cuDNN would time all its convolutions for each new length of input, and take as much memory for them as it
+# likes, of the little that vLLM leaves.
+_CUDNN = {"cudnn_conv_algo_search": "HEURISTIC", "cudnn_conv_use_max_workspace": "0"}
 
 
 def session_options(threads: int) -> onnxruntime.SessionOptions:
@@ -31,8 +34,7 @@ def onnx_session(model: Path | bytes, *, threads: int, gpu: int | None = None) -
     if gpu is None:
         return onnxruntime.InferenceSession(model, session_options(threads), providers=[_CPU])
     onnxruntime.preload_dlls()  # CUDA's libraries are in Python packages, where the system's loader does not look.
-    # By default cuDNN would time all its convolutions for each new length of input.
-    providers = [(_CUDA, {"device_id": gpu, "cudnn_conv_algo_search": "HEURISTIC"}), _CPU]
+    providers = [(_CUDA, {"device_id": gpu, **_CUDNN}), _CPU]
     # By default a session moves to the CPU for good at its first failure on the GPU, even in the middle of a call.
     session = onnxruntime.InferenceSession(model, session_options(threads), providers, enable_fallback=False)
     if _CUDA not in session.get_providers():
