@@ -11,7 +11,7 @@ services:
       resources:
         reservations:
           devices:
-            - { driver: nvidia, count: 1, capabilities: [gpu] }
+            - { driver: nvidia, count: "${MODEL_SERVER_GPUS:-1}", capabilities: [gpu] }
     healthcheck:
       test: ["CMD", "python3", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/health')"]
       interval: 5s

@@ -450,13 +450,15 @@ models: Callable[[Any], Any] = together(
         metavar="SLOT,…",
         callback=_slots,
     ),
-    option("--sidecar-url", "For minicpm-o: the vllm-omni server."),
+    option("--sidecar-url", "For sidecar and minicpm-o: the vllm-omni server."),
     option("--ref-voice", "For minicpm-o: sound files of voices, each as NAME=FILE, with commas between."),
     option("--ref-audio-hosts", "For minicpm-o: the hosts from which a client's ref_audio may be fetched."),
     option("--engine-options", "A plugin's own settings, as a JSON object.", default="{}", callback=_json_object),
 )
 
-engine = option("--engine", "cascade, echo, omni, minicpm-o, an installed plugin, or a dotted path.", default="cascade")
+engine = option(
+    "--engine", "cascade, echo, omni, sidecar, minicpm-o, an installed plugin, or a dotted path.", default="cascade"
+)
 vllm = option(
     "--vllm", "Also run vLLM with this model, as the chat model. It needs a GPU and the 'vllm' extra.", metavar="MODEL"
 )

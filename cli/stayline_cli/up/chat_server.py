@@ -145,10 +145,11 @@ def _llama_cpp(model: str, arguments: Sequence[str], settings: dict[str, Any], w
     }
     words = [program, *(str(word) for pair in sized.items() for word in pair), *_LLAMA_DEFAULTS, *arguments]
     advice = "An unknown architecture or argument needs a newer llama.cpp, and a lack of memory a smaller file."
-    return _ServerCommand("llama.cpp", words, "LLAMA_API_KEY", advice, partial(_placement_in_llama_cpp, program))
+    placement = partial(_placement_in_llama_cpp, program, settings.get("device", "auto"))
+    return _ServerCommand("llama.cpp", words, "LLAMA_API_KEY", advice, placement)
 
 
-def _placement_in_llama_cpp(program: str) -> Placement:
+def _placement_in_llama_cpp(program: str, device: str) -> Placement:
     """llama.cpp takes every GPU that its build can use, and otherwise the CPU without a word."""
     try:
         listed = subprocess.run([program, "--list-devices"], capture_output=True, text=True, timeout=60, check=True)
@@ -156,7 +157,8 @@ def _placement_in_llama_cpp(program: str) -> Placement:
         return Placement("elsewhere", "llama.cpp runs it, and does not list its devices")
     if gpus := [name for name, mib in _LLAMA_DEVICE.findall(listed.stdout) if int(mib)]:
         return Placement("gpu", f"llama.cpp finds {', '.join(gpus)}")
-    return Placement("cpu", "this build of llama.cpp finds no GPU", is_fallback=nvidia.driver() is not None)
+    means_gpu = device.startswith("cuda") or (device == "auto" and nvidia.driver() is not None)
+    return Placement("cpu", "this build of llama.cpp finds no GPU", is_fallback=means_gpu)
 
 
 def _split(arguments: str | None, flag: str) -> list[str]:
