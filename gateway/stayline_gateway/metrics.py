@@ -42,6 +42,12 @@ RTP_JITTER = Histogram(
     buckets=(0.005, 0.01, 0.02, 0.04, 0.08, 0.16),
     registry=_REGISTRY,
 )
+VIDEO_FRAMES_DECODED = Counter(
+    "stayline_gateway_video_frames_decoded", "Frames of WebRTC video that were decoded.", registry=_REGISTRY
+)
+VIDEO_FRAMES_SHOWN = Counter(
+    "stayline_gateway_video_frames_shown", "Frames of WebRTC video that went to a call.", registry=_REGISTRY
+)
 
 TENANTS_FILE_VALID = Gauge(
     "stayline_gateway_tenants_file_valid", "0 while a change to --tenants is refused.", registry=_REGISTRY

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
 
 from stayline.audio import BYTES_PER_MS
 from stayline.domain import commands
@@ -15,14 +14,15 @@ from stayline.store.calls.log import Position
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge.caller_clock import CallerClock
+from stayline_gateway.bridge.camera import Camera
 from stayline_gateway.bridge.connection import Connection
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import AttachedCall
 from stayline_gateway.bridge.output.filters import LostTailFilter, StaleFilter
-from stayline_gateway.bridge.output.playout import Playout
 from stayline_gateway.bridge.output.playout_clock import PlayoutClock
 from stayline_gateway.bridge.output.sinks import PlayoutSink, Sink
 from stayline_gateway.bridge.quiet_moment import QuietMoment
+from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.transport import Departure, Disconnected, KeyPress, Message, Transport, Voice
 
 log = logging.getLogger(__name__)
@@ -36,14 +36,9 @@ _DRAIN_POLL_S = 0.05
 
 class CallerConnection(Connection):
     def __init__(
-        self,
-        transport: Transport,
-        context: GatewayContext,
-        call: AttachedCall,
-        playout: Playout | None = None,
-        on_receipt: Callable[[Receipt], None] | None = None,
+        self, transport: Transport, context: GatewayContext, call: AttachedCall, request: ConnectRequest
     ) -> None:
-        self._on_receipt, self._playout = on_receipt, playout
+        self._on_receipt, self._playout = request.on_receipt, (playout := request.playout)
         # The first is there once the transport has carried a `Voice`, and the second once the gateway drains.
         self._clock: CallerClock | None = None
         self._quiet_moment: QuietMoment | None = None
@@ -56,11 +51,13 @@ class CallerConnection(Connection):
         if playout:
             self._writer.played = lambda: playout.position
             playout.start(played, lambda report: self._put([report]), PlayoutClock(call.age_ms))
+        self._camera = request.video and Camera(request.video, context.rates, lambda command: self._put([command]))
 
     async def run(self, quota: CallQuota, *, input_acks: bool) -> None:
         try:
             with self._context.gatherer.counting_a_call():
-                await self.carry(self._watch_client(), quota.keep_renewed(), input_acks=input_acks)
+                of_camera = [self._camera.run()] if self._camera else []
+                await self.carry(self._watch_client(), quota.keep_renewed(), *of_camera, input_acks=input_acks)
         except Disconnected as disconnect:
             log.info("Call %s", "hung up" if disconnect.how >= Departure.HUNG_UP else f"dropped: {disconnect}")
             if disconnect.how is Departure.DROPPED:
@@ -73,6 +70,8 @@ class CallerConnection(Connection):
         if isinstance(message, Voice):
             if self._quiet_moment:
                 self._quiet_moment.hear(message, time.monotonic())
+            if self._camera:
+                self._camera.hear(message)
             self._clock = self._clock or CallerClock()
             timing = self._clock.time(message, self._call.age_ms())
             return [commands.AppendAudio(message.data, message.format.encoding, message.format.rate, timing=timing)]
@@ -81,6 +80,10 @@ class CallerConnection(Connection):
                 self._quiet_moment.note_keying(time.monotonic())
             return [commands.PressKey(message.key, int(time.time()))]
         return super()._decode(message)
+
+    async def _before(self, batch: list[commands.Command]) -> None:
+        if self._camera:
+            await self._camera.before(batch)
 
     async def _until_drained(self) -> None:
         """A socket's client sends again what was not stored, and so can move at any moment. Others cannot."""
@@ -108,6 +111,8 @@ class CallerConnection(Connection):
         super()._observe(receipt)
         if self._quiet_moment and receipt.awaits_secret:
             self._quiet_moment.note_keying(time.monotonic())
+        if self._camera:
+            self._camera.observe(receipt)
         if self._on_receipt:
             self._on_receipt(receipt)
 

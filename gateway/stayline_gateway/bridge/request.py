@@ -20,6 +20,7 @@ from stayline.store.calls.attachment import Receipt
 from stayline_gateway.auth.access import Grant
 from stayline_gateway.auth.quota import CallQuota
 from stayline_gateway.bridge.output.playout import Playout
+from stayline_gateway.bridge.transport import Video
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class ConnectRequest:
     wants_input_acks: bool = False
     # The playout of a transport that sends speech in real time, and not as events.
     playout: Playout | None = None
+    video: Video | None = None
     # Is shown the receipt of each write of input.
     on_receipt: Callable[[Receipt], None] | None = None
     # In place of the usual one, for a caller of an agent that is open to the public.

@@ -41,7 +41,7 @@ async def serve_call(transport: Transport, context: GatewayContext, request: Con
             call = await Handshake(transport, context, request, quota).run()
             log.info("Call %s, in the %s dialect", "resumed" if call.attachments > 1 else "opened", call.dialect.name)
             with metrics.CALLS.track_inprogress():
-                await CallerConnection(transport, context, call, request.playout, request.on_receipt).run(
+                await CallerConnection(transport, context, call, request).run(
                     quota, input_acks=request.wants_input_acks
                 )
         except SessionEnded:

@@ -9,6 +9,7 @@ import orjson
 
 from stayline.audio.formats import NATIVE, AudioFormat
 from stayline.domain.errors import Problem
+from stayline.domain.items import Image
 from stayline.domain.validation import Json
 
 
@@ -49,6 +50,22 @@ class KeyPress:
 
     def __len__(self) -> int:
         return len(self.key)
+
+
+class Video(Protocol):
+    """The caller's camera or shared screen, from a transport that carries it apart from events."""
+
+    # The bridge turns this off when the model cannot see. The sender is then asked for as little as it can send.
+    is_needed: bool
+
+    @property
+    def is_on(self) -> bool: ...
+
+    async def capture(self) -> Image | None:
+        """What is in view now, or None if that is not to be had in time. Raise `Refusal` if it cannot be decoded.
+
+        Only one capture may be under way, and none may follow one that was cancelled.
+        """
 
 
 class Ending(enum.Enum):

@@ -44,7 +44,7 @@ class JitterBuffer:
 
     def add(self, sequence_number: int, timestamp: int, payload: bytes, now: float) -> list[Voice]:
         """Return the audio that is ready."""
-        if self._next is None or (ahead := _signed(sequence_number - self._next, 16)) < -_MAX_MISORDER:
+        if self._next is None or (ahead := signed(sequence_number - self._next, 16)) < -_MAX_MISORDER:
             self._held, self._next, ahead = {}, sequence_number, 0
             self._timestamp = self._ticks = timestamp
         if ahead >= 0:
@@ -67,7 +67,7 @@ class JitterBuffer:
     def _decode(self, packet: _Held) -> Voice | None:
         if not packet.payload:  # Padding, with which a sender probes the link.
             return None
-        skipped_ticks = _signed(packet.timestamp - self._timestamp, 32)
+        skipped_ticks = signed(packet.timestamp - self._timestamp, 32)
         hole = max(skipped_ticks, 0) // _TICKS_PER_SAMPLE
         waited_s = max(packet.arrived_at - self._arrived_at, 0)
         filled = min(hole, MAX_HOLE_SAMPLES, int((waited_s + _HOLE_MARGIN_S) * SAMPLE_RATE))
@@ -82,6 +82,7 @@ class JitterBuffer:
         return Voice(pcm, timestamp_ms=begins_ms, lost_ms=lost // SAMPLES_PER_MS)
 
 
-def _signed(difference: int, bits: int) -> int:
+def signed(difference: int, bits: int) -> int:
+    """The difference between two counters that wrap around."""
     half = 1 << bits - 1
     return (difference + half) % (2 * half) - half

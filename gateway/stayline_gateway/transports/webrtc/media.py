@@ -1,4 +1,4 @@
-"""One client's audio, both ways, and whether that client can still hear us."""
+"""One client's audio, both ways, its video, and whether that client can still hear us."""
 
 import asyncio
 import time
@@ -12,6 +12,7 @@ from stayline_gateway.transports.webrtc.ice import IceLite
 from stayline_gateway.transports.webrtc.rtp import FRAME_MS, FRAME_SAMPLES, Receiver, Sender
 from stayline_gateway.transports.webrtc.sdp import SdpOffer, opus_type
 from stayline_gateway.transports.webrtc.secure import SecureLink
+from stayline_gateway.transports.webrtc.video.receiver import VideoReceiver
 
 # RTP has no acknowledgements, so probes stand in for them. While one is overdue, they go out twice as often.
 _PROBE_EVERY_S = 0.2
@@ -27,10 +28,15 @@ class MediaStreams:
         self.playout, self.sender = Playout(), Sender(opus_type(offer.speaker))
         self._receiver, self._wants_audio = Receiver(opus_type(offer.microphone)), offer.wants_audio
         self._ice, self._link, self._on_voice = ice, link, on_voice
+        self.video = VideoReceiver(offer.video, self.sender.ssrc, self._send_rtcp) if offer.video else None
         self._marks = deque([0], maxlen=_FRAMES_IN_CLIENT)
         self.answered_at = self._reported_at = time.monotonic()
         self._probed_at = 0.0
         self._answered = asyncio.Event()
+
+    def is_video(self, datagram: bytes) -> bool:
+        """By its RTP header, which is not encrypted. RTCP's packet types are no payload type that can be offered."""
+        return self.video is not None and datagram[0] >> 6 == 2 and datagram[1] & 0x7F == self.video.payload_type
 
     def receive(self, datagram: bytes) -> bool:
         """Return whether it is the client's own SRTP or SRTCP."""
@@ -39,6 +45,8 @@ class MediaStreams:
             return False
         if is_rtcp:
             self._receiver.receive_rtcp(packet, self.sender)
+        elif self.video and self.is_video(packet):
+            self.video.receive(packet, time.monotonic())
         else:
             for voice in self._receiver.receive(packet, time.monotonic()):
                 self._on_voice(voice)
@@ -54,11 +62,15 @@ class MediaStreams:
             self._ice.send(self._link.protect(self.sender.packet(pcm, frames_elapsed)))
         for voice in self._receiver.buffer.release(now):
             self._on_voice(voice)
+        if self.video:
+            self.video.tick(now)
         if now - self._probed_at >= _PROBE_EVERY_S / (2 if silent_s > _PROBE_EVERY_S else 1):
             self._probe(now)
         if now - self._reported_at >= _REPORT_EVERY_S:
             self._reported_at = now
-            self._ice.send(self._link.protect(self.sender.report(self._receiver.report()), is_rtcp=True))
+            self._send_rtcp(self.sender.report(self._receiver.report()))
+            if self.video:
+                self.video.report()
 
     async def ping(self) -> None:
         self._answered.clear()
@@ -66,13 +78,19 @@ class MediaStreams:
             self._probe(time.monotonic())
         await self._answered.wait()
 
+    def _send_rtcp(self, packet: bytes) -> None:
+        if self._link.is_open:
+            self._ice.send(self._link.protect(packet, is_rtcp=True))
+
     def _probe(self, now: float) -> None:
         self._probed_at = now
-        self._ice.probe(partial(self._note_answer, self._marks[0]))
+        self._ice.probe(partial(self._note_answer, self._marks[0], now))
 
-    def _note_answer(self, mark: int) -> None:
+    def _note_answer(self, mark: int, asked_at: float) -> None:
         """The first probe follows our last word of the handshake, so a client that answers it has the keys."""
         self.answered_at = time.monotonic()
         self._answered.set()
+        if self.video:
+            self.video.bitrate.note_round_trip(self.answered_at - asked_at)
         self.playout.confirm(mark)
         self.playout.resume()

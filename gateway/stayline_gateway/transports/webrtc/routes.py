@@ -106,7 +106,7 @@ class WebRtcApi:
 
     async def serve(self, call: "WebRtcTransport", transport: Transport, request: ConnectRequest) -> bool:
         """`transport` is the connection, or wraps it. Return at its first event, or False if the client has left."""
-        request = replace(request, playout=call.media.playout, is_relayed=True)
+        request = replace(request, playout=call.media.playout, video=call.media.video, is_relayed=True)
         serving = asyncio.create_task(serve_call(transport, self.context, request))
         self._tasks.add(serving)
         serving.add_done_callback(self._tasks.discard)

@@ -1,4 +1,4 @@
-"""One call's two RTP streams and their RTCP reports (RFC 3550), before encryption."""
+"""One call's two RTP streams of audio and their RTCP reports (RFC 3550), before encryption."""
 
 import contextlib
 import secrets
@@ -81,7 +81,7 @@ class Receiver:
     def receive_rtcp(self, data: bytes, sender: Sender) -> None:
         with contextlib.suppress(ValueError):
             for packet in RtcpPacket.parse(data):
-                if isinstance(packet, RtcpSrPacket):
+                if isinstance(packet, RtcpSrPacket) and packet.ssrc == self._ssrc:
                     self._last_report = (packet.sender_info.ntp_timestamp >> 16 & 0xFFFFFFFF, time.monotonic())
                 for report in getattr(packet, "reports", ()):
                     sender.note_report(report)
@@ -95,8 +95,14 @@ class Receiver:
         metrics.RTP_PACKETS.labels("in").inc(max(statistics.packets_expected - expected, 0))
         metrics.RTP_LOST.labels("in").inc(self.buffer.lost - lost)
         metrics.RTP_JITTER.labels("in").observe(statistics.jitter / opus.CLOCK_RATE)
-        stamp, came_at = self._last_report or (0, time.monotonic())
-        highest, delay = statistics.cycles + statistics.max_seq, int((time.monotonic() - came_at) * 65536)
-        losses = (min(statistics.fraction_lost, 255), statistics.packets_lost)
-        words = (value & 0xFFFFFFFF for value in (highest, statistics.jitter, stamp, delay))
-        return [RtcpReceiverInfo(self._ssrc, *losses, *words)]
+        return [reception_report(self._ssrc, statistics, self._last_report)]
+
+
+def reception_report(
+    ssrc: int, statistics: StreamStatistics, last_report: tuple[int, float] | None = None
+) -> RtcpReceiverInfo:
+    stamp, came_at = last_report or (0, time.monotonic())
+    highest, delay = statistics.cycles + (statistics.max_seq or 0), int((time.monotonic() - came_at) * 65536)
+    losses = (min(statistics.fraction_lost, 255), statistics.packets_lost)
+    words = (value & 0xFFFFFFFF for value in (highest, statistics.jitter, stamp, delay))
+    return RtcpReceiverInfo(ssrc, *losses, *words)

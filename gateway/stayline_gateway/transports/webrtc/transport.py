@@ -1,4 +1,4 @@
-"""One peer connection as a `Transport`: events on its data channel, and audio on RTP."""
+"""One peer connection as a `Transport`: events on its data channel, and audio and video on RTP."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from aiortc import RTCCertificate, RTCDataChannel
 
 from stayline.audio import SAMPLE_BYTES, SAMPLE_RATE
 from stayline.domain.errors import CallError, Problem
-from stayline.domain.limits import KIB, MIB, RTC_CONNECT_WAIT_S, RTC_SILENCE_WAIT_S
+from stayline.domain.limits import KIB, MIB, RTC_CONNECT_WAIT_S, RTC_SILENCE_WAIT_S, VIDEO_BITS_PER_S
 from stayline.runtime.tasks import cancel
 from stayline_gateway.auth.rates import TokenBucket
 from stayline_gateway.bridge.request import ConnectRequest
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 _MAX_INBOX_BYTES, _MESSAGE_OVERHEAD = 4 * MIB, KIB // 4
 _OVERFLOW = Problem("rate_limit_exceeded", "This connection sends far faster than real time.", "rate_limit_error")
 _MAX_DATAGRAMS_PER_S, _MAX_VOICE_BYTES_PER_S = 500, 2 * SAMPLE_RATE * SAMPLE_BYTES
+# Video has a budget of its own, so that it never costs a datagram of audio. A short packet counts as a longer one.
+_MAX_VIDEO_BYTES_PER_S, _MIN_VIDEO_PACKET_BYTES = 3 * VIDEO_BITS_PER_S // 8, 600
 # How long the last events have to reach a client that is still there.
 _LAST_EVENTS_WAIT_S, _LAST_EVENTS_POLL_S = 1.0, 0.01
 _CLOSE_SESSION = '{"type":"session.close"}'
@@ -58,6 +60,7 @@ class WebRtcTransport:
         self._arrived = asyncio.Event()
         self._failure: Exception | None = None
         self._datagrams, self._voice = TokenBucket(_MAX_DATAGRAMS_PER_S), TokenBucket(_MAX_VOICE_BYTES_PER_S)
+        self._video_bytes = TokenBucket(_MAX_VIDEO_BYTES_PER_S)
 
     # For the bridge
 
@@ -99,7 +102,7 @@ class WebRtcTransport:
 
     def receive_datagram(self, datagram: bytes, address: Address) -> None:
         """From an address that has proved the password. The first byte tells the protocols apart (RFC 7983)."""
-        if not self._datagrams.try_consume(1):
+        if not self._is_within_budget(datagram):
             return
         if datagram[0] < 4:
             self.ice.receive_answer(datagram, address)
@@ -125,6 +128,11 @@ class WebRtcTransport:
         """The bridge learns of it after all that came before."""
         self._failure = self._failure or failure
         self._arrived.set()
+
+    def _is_within_budget(self, datagram: bytes) -> bool:
+        if self.media.is_video(datagram):
+            return self._video_bytes.try_consume(max(len(datagram), _MIN_VIDEO_PACKET_BYTES))
+        return self._datagrams.try_consume(1)
 
     async def _connect(self) -> None:
         with contextlib.suppress(TimeoutError):

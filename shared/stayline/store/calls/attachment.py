@@ -1,5 +1,6 @@
 """An attachment: one client connection's exclusive right to append to a session's input."""
 
+import enum
 import secrets
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
@@ -94,6 +95,16 @@ class Identity(LogState, frozen=True):
         return msgspec.json.decode(self.played, type=Position) if self.played else None
 
 
+class FramesWanted(enum.IntEnum):
+    """What a session needs of its caller's camera."""
+
+    # The model cannot see.
+    NEVER = 0
+    WITH_TURNS = 1
+    # About one each second: the caller is speaking, or the model streams.
+    NOW = 2
+
+
 class Receipt(Struct, frozen=True, array_like=True):
     """The session's state after an append."""
 
@@ -109,6 +120,7 @@ class Receipt(Struct, frozen=True, array_like=True):
     awaits_secret: bool = False
     # The number of the action that the session asks of its carrier, or 0.
     carrier_action: int = 0
+    frames_wanted: FramesWanted = FramesWanted.NEVER
 
 
 async def identify(shard: Shard, session_id: str) -> Identity:

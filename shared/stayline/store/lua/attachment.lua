@@ -63,7 +63,9 @@ function ops.contest(keys, args)
   update(keys.session, {}, { contests = count + 1, contested_until = deadline, contester = args.attachment })
 end
 
-local FOR_APPEND = fields({ 'attachment', 'fence', 'owner', 'doc:awaits_secret', 'doc:carrier_action' }, {
+local FOR_APPEND = fields({
+  'attachment', 'fence', 'owner', 'doc:awaits_secret', 'doc:carrier_action', 'doc:frames_wanted',
+}, {
   'generation', 'epoch', 'closed', 'input_seq', 'guest_inputs', 'input_bytes', 'read_bytes', 'committed_at',
 })
 
@@ -97,6 +99,7 @@ function ops.append(keys, args)
     written, session.input_seq - session.guest_inputs, session.generation, session.epoch,
     session.input_bytes - session.read_bytes, now - session.committed_at, session.owner,
     session['doc:awaits_secret'] == '1', action:sub(1, 1) == '{' and cjson.decode(action).number or 0,
+    tonumber(session['doc:frames_wanted']) or 0,
   }
 end
 
