@@ -108,8 +108,6 @@ class Camera:
 
 
 def _is_typed_turn(command: commands.Command) -> bool:
-    return (
-        isinstance(command, commands.CreateItem)
-        and isinstance(command.item, MessageItem)
-        and command.item.role == "user"
-    )
+    """A message with images of its own is about those, and takes no frame."""
+    item = command.item if isinstance(command, commands.CreateItem) else None
+    return isinstance(item, MessageItem) and item.role == "user" and not item.images

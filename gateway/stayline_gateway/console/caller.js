@@ -15,13 +15,17 @@ const NO_MICROPHONE = {
 
 export const STATES = { connecting: "Connecting…", open: "Connected", resuming: "Connection lost. Resuming…", closed: "No call" };
 
-/** Its events are `change`, after which the controls should be drawn again, and `end`, with the `Call` in `detail`. */
+/**
+ * Its events are `change`, after which the controls should be drawn again; `end`, with the `Call` in `detail`; and
+ * `blind`, with the server's message, when the call's model cannot see the `video`.
+ */
 export class Caller extends EventTarget {
   #url;
   #transport;
   #views;
   // The call that is under way, with its conversation, speaker and microphone.
   #live = null;
+  #video = null;
 
   /** The `views` are a `transcript`, a `keypad` and a `banner`. */
   constructor(url, transport, views) {
@@ -47,6 +51,13 @@ export class Caller extends EventTarget {
 
   get speaker() {
     return this.#live?.speaker ?? null;
+  }
+
+  /** The MediaStream of a camera or a screen, or null, for this call and later ones. */
+  set video(stream) {
+    this.#video = stream;
+    if (this.call) this.call.video = stream;
+    if (stream && this.#live?.whyBlind) this.#noteBlind(this.#live.whyBlind);
   }
 
   /** Whether the browser keeps the call silent until the next click or key. */
@@ -135,25 +146,25 @@ export class Caller extends EventTarget {
   }
 
   #describe() {
-    const { call, microphone, isOpening, muted } = this.#live;
+    const { call, microphone, isOpening, muted, whyBlind } = this.#live;
     const { transcript, keypad } = this.#views;
     const connection = { ticket: call.ticket, resumes: call.resumes, transport: call.transport, at: Date.now() };
-    return { ...connection, typedOnly: !microphone && !isOpening, muted, lines: transcript.lines, entry: keypad.entry };
+    return { ...connection, typedOnly: !microphone && !isOpening, muted, whyBlind, lines: transcript.lines, entry: keypad.entry };
   }
 
   #resume(saved) {
     this.#views.transcript.replace(saved.lines);
     // A call that has fallen back does not wait for UDP again.
     this.#join({ ticket: saved.ticket, transport: saved.transport === "webrtc" ? this.#transport : "websocket" });
-    [this.call.resumes, this.#live.muted] = [saved.resumes, saved.muted];
+    [this.call.resumes, this.#live.muted, this.#live.whyBlind] = [saved.resumes, saved.muted, saved.whyBlind];
     if (saved.entry) this.#live.conversation.askForKeys(saved.entry);
     if (!saved.typedOnly) this.openMicrophone();
     this.sendTyped();
   }
 
   #join(options) {
-    const [call, speaker] = [new Call({ url: this.#url, ...options }), new Speaker()];
-    const conversation = new Conversation(call, speaker, this.#views);
+    const [call, speaker] = [new Call({ url: this.#url, video: this.#video, ...options }), new Speaker()];
+    const conversation = new Conversation(call, speaker, this.#views, (message) => this.#noteBlind(message));
     this.#live = { call, speaker, conversation, microphone: null, wantsMicrophone: false, isOpening: false, muted: false };
     speaker.context.addEventListener("statechange", () => this.#changed());
     call.addEventListener("route", () => this.#changed());
@@ -164,6 +175,12 @@ export class Caller extends EventTarget {
       this.#changed();
     });
     this.#changed();
+  }
+
+  /** The server says so only once in a call. */
+  #noteBlind(message) {
+    this.#live.whyBlind = message;
+    this.dispatchEvent(new CustomEvent("blind", { detail: message }));
   }
 
   #sendAudio(samples) {

@@ -4,7 +4,7 @@ import { attempt, banner, keepFresh, key, ui } from "./access.js";
 import { ask, download } from "./api.js";
 import { update } from "./dom.js";
 import { listen } from "./listener.js";
-import { aboutOf, agentOf, linesOf, rowOf } from "./record.js";
+import { aboutOf, agentOf, imagesOf, linesOf, rowOf } from "./record.js";
 
 const CALLS = "v1/realtime/calls";
 const REFRESH_MS = 2000;
@@ -13,7 +13,7 @@ const chosenId = () => (/^#\w+$/.test(location.hash) ? location.hash.slice(1) : 
 
 // The calls that are listed, and the id after which older ones follow.
 let [calls, olderAfter, hasPaged] = [[], null, false];
-// The call that is shown: its record, its recording once that has been asked for, and a sideband that listens to it.
+// The call that is shown: its record, its pictures, its recording once that has been asked for, and a sideband that listens to it.
 let shown = {};
 
 /** Add a filter that is typed as `name=value`. */
@@ -61,15 +61,33 @@ async function refreshCall() {
   if (ui.about.textContent !== aboutOf(record)) ui.about.textContent = aboutOf(record);
   [ui.live.hidden, ui.load.hidden] = [record.status !== "live", !isPlayable];
   update(ui.ofAgent, agentOf(record));
-  update(ui.lines, linesOf(record, isPlayable && play));
+  drawLines(own);
+  if (record.recording) own.fetching = Promise.resolve(own.fetching).then(() => fetchImages(own));
+}
+
+function drawLines({ record, imageUrls }) {
+  update(ui.lines, linesOf(record, record.recording?.status === "ready" && play, imageUrls));
+}
+
+/** Pictures are kept only with a recording. An `img` cannot send the key, so each is fetched. */
+async function fetchImages(own) {
+  for (const { image_id: id } of own.record.items.flatMap(imagesOf)) {
+    if (own !== shown || own.imageUrls.has(id)) continue;
+    const file = await download(`${CALLS}/${own.id}/images/${id}`, key()).catch(() => null);
+    if (own !== shown) return;
+    // One that was not kept has only its caption.
+    own.imageUrls.set(id, file && URL.createObjectURL(file));
+    drawLines(own);
+  }
 }
 
 function choose() {
   shown.sideband?.hangUp();
   ui.player.pause();
   URL.revokeObjectURL(ui.player.src);
+  shown.imageUrls?.forEach((url) => URL.revokeObjectURL(url));
   const last = shown.id;
-  shown = { id: chosenId() };
+  shown = { id: chosenId(), imageUrls: new Map() };
   [ui.call.hidden, ui.title.textContent, ui.about.textContent] = [!shown.id, shown.id, ""];
   ui.live.hidden = ui.load.hidden = ui.player.hidden = true;
   ui.lines.replaceChildren();

@@ -4,13 +4,16 @@ import { samplesOf } from "./stayline.js";
 import { isSpoken, lineOf } from "./transcript.js";
 
 // The ids of our own events, by which their refusals are known.
-const [INTERRUPT, ANSWER] = ["interrupt", "answer"];
+const [INTERRUPT, ANSWER, RETRIEVE] = ["interrupt", "answer", "retrieve"];
+// A call holds only its latest images.
+const MAX_RETRIEVED = 8;
 
 export class Conversation {
   #call;
   #speaker;
   #transcript;
   #keypad;
+  #onBlind;
   #turnEndedAt = null;
   #responding;
   #silencedItem = null;
@@ -19,7 +22,9 @@ export class Conversation {
   // Over WebRTC the server plays the speech out, and says when it does.
   #serverPlays;
 
-  constructor(call, speaker, { transcript, keypad }) {
+  /** `onBlind` gets the server's message if the model cannot see the video. */
+  constructor(call, speaker, { transcript, keypad }, onBlind) {
+    this.#onBlind = onBlind;
     this.#call = call;
     this.#speaker = speaker;
     this.#transcript = transcript;
@@ -35,9 +40,9 @@ export class Conversation {
     if (this.#serverPlays && this.#call.transport === "webrtc") this.#call.send({ type: "output_audio_buffer.clear", event_id: INTERRUPT });
     // The speaker stops only once the server has agreed, since some responses must be heard to the end.
     this.#truncate(this.#speaker.progress);
-    for (const { id, text } of lines) {
-      const item = { id, type: "message", role: "user", content: [{ type: "input_text", text }] };
-      this.#call.send({ type: "conversation.item.create", event_id: id, item });
+    for (const { id, text, images = [] } of lines) {
+      const content = [...images.map(({ url }) => ({ type: "input_image", image_url: url })), ...(text ? [{ type: "input_text", text }] : [])];
+      this.#call.send({ type: "conversation.item.create", event_id: id, item: { id, type: "message", role: "user", content } });
     }
     this.#askForAnswer();
     this.#turnEndedAt = performance.now();
@@ -45,6 +50,13 @@ export class Conversation {
 
   askForKeys(entry) {
     this.#keypad.open(entry, (key) => this.#call.send({ type: "input_audio_buffer.dtmf", key }));
+  }
+
+  /** An item names its images, and only a retrieved one has the pictures. */
+  #retrieveImages(lines) {
+    for (const { id } of lines.filter(({ id }) => this.#transcript.lacksImage(id)).slice(-MAX_RETRIEVED)) {
+      this.#call.send({ type: "conversation.item.retrieve", event_id: RETRIEVE, item_id: id });
+    }
   }
 
   #askForAnswer() {
@@ -73,6 +85,7 @@ export class Conversation {
       transcript.replaceSpoken(event.conversation.filter(isSpoken).map(lineOf));
       transcript.notice("Some of the call was lost on the way. This is what the server has of it.");
     }
+    if (event.gap || event.type === "session.resumed") this.#retrieveImages(transcript.lines);
     switch (event.type) {
       case "input_audio_buffer.speech_started":
         this.#isAnswerOwed = false;
@@ -82,7 +95,10 @@ export class Conversation {
         this.#turnEndedAt = performance.now();
         return;
       case "conversation.item.added":
-        return isSpoken(event.item) && transcript.set(event.item.id, { ...lineOf(event.item), delivery: null });
+        if (isSpoken(event.item)) transcript.set(event.item.id, { ...lineOf(event.item), delivery: null });
+        return this.#retrieveImages([event.item]);
+      case "conversation.item.retrieved":
+        return transcript.addImages(event.item);
       case "conversation.item.input_audio_transcription.completed":
         return transcript.set(id, { role: "user", text: event.transcript || "(no words)" });
       case "response.created":
@@ -121,7 +137,8 @@ export class Conversation {
   #refused(error) {
     const { code, event_id: id } = error;
     // A response may end while our interruption is on its way, or may be one that cannot be interrupted.
-    if (id === INTERRUPT || code === "call_hung_up") return;
+    if (id === INTERRUPT || id === RETRIEVE || code === "call_hung_up") return;
+    if (code === "invalid_input_modality" && !id) return this.#onBlind(error.message);
     if (id === ANSWER && code === "conversation_already_has_active_response") {
       this.#isAnswerOwed = true;
       return;

@@ -8,10 +8,13 @@ import { onSingleClick } from "./dom.js";
 import { Inspector } from "./inspector.js";
 import { Keypad } from "./keypad.js";
 import { Settings } from "./settings.js";
+import { imageUrlOf } from "./stayline.js";
 import { Transcript } from "./transcript.js";
+import { VideoInput } from "./video.js";
 
 const DROP_MS = 3000;
 const RETRY_MS = 2000;
+const MAX_CAPTION_BYTES = 30_000; // A message with a picture must fit a data channel's.
 const SERVER = new URL(".", location.href);
 const TRANSPORTS = { webrtc: "WebRTC", websocket: "WebSocket" };
 const DROP_HINTS = {
@@ -27,6 +30,9 @@ const agents = new AgentPicker(ui, (path) => ask(path, apiKey()), failed);
 const transcript = new Transcript(ui.transcript);
 const transport = new URLSearchParams(location.search).get("transport") ?? "auto";
 const caller = new Caller(SERVER, transport, { transcript, banner, keypad: new Keypad(ui.keypad) });
+const video = new VideoInput(banner);
+// The picture for the next message, as a data URL.
+let attachedUrl = "";
 // For a call to an agent: its `Inspector` once there is one, and what that had on the page before this.
 let watch = null;
 let starting = false;
@@ -89,6 +95,7 @@ async function start() {
 function refused(error) {
   banner.show("call", error.message);
   ui.message.value ||= transcript.unsent.map(({ text }) => text).join(" ");
+  attachedUrl ||= transcript.unsent.flatMap(({ images }) => images)[0]?.url ?? "";
   transcript.giveUpUnsent();
   ui.settings.open = true;
 }
@@ -136,6 +143,18 @@ function ended({ detail: call }) {
   // Messages wait for the next try only if this call failed to open.
   if (call.error && !call.session && transcript.unsent.length) return refreshIn(RETRY_MS);
   transcript.giveUpUnsent();
+  video.close();
+}
+
+async function attach(file) {
+  banner.clear("picture");
+  try {
+    attachedUrl = await imageUrlOf(file);
+  } catch {
+    banner.show("picture", `This browser cannot read ${file.name} as a picture.`);
+  }
+  render();
+  ui.message.focus();
 }
 
 function render() {
@@ -144,6 +163,9 @@ function render() {
   ui.state.textContent = STATES[document.body.dataset.state];
   ui.talk.textContent = call ? "End call" : "Start talking";
   Object.assign(ui.mute, { disabled: !microphone, ariaPressed: muted });
+  for (const source of ["camera", "screen"]) ui[source].ariaPressed = video.source === source;
+  ui.attached.hidden = !attachedUrl;
+  if (attachedUrl && ui.attachedImage.src !== attachedUrl) ui.attachedImage.src = attachedUrl;
   ui.asleep.hidden = !caller.isAsleep;
   ui.drop.disabled = !call;
   ui.inside.hidden = !watch?.inspector?.agent;
@@ -164,6 +186,24 @@ function animate() {
 
 caller.addEventListener("change", render);
 caller.addEventListener("end", ended);
+caller.addEventListener("blind", ({ detail }) => video.close(detail));
+video.addEventListener("change", () => {
+  Object.assign(ui.preview, { srcObject: video.stream, hidden: !video.stream });
+  caller.video = video.stream;
+  render();
+});
+for (const source of ["camera", "screen"]) ui[source].addEventListener("click", () => (video.source === source ? video.close() : video.open(source)));
+ui.screen.hidden = !VideoInput.canShareScreen;
+ui.attach.addEventListener("click", () => ui.file.click());
+ui.file.addEventListener("change", () => {
+  if (ui.file.files.length) attach(ui.file.files[0]);
+  ui.file.value = ""; // Or the same file could not be chosen again.
+});
+ui.message.addEventListener("paste", ({ clipboardData }) => {
+  // A copied range of a spreadsheet is a picture as well as a text.
+  if (clipboardData.files.length && !clipboardData.getData("text")) attach(clipboardData.files[0]);
+});
+ui.detach.addEventListener("click", () => ((attachedUrl = ""), render(), ui.message.focus()));
 onSingleClick(ui.talk, () => (caller.call ? caller.call.hangUp({ final: true }) : start()));
 ui.mute.addEventListener("click", () => (caller.muted = !caller.muted));
 ui.drop.addEventListener("click", () => caller.call.drop(DROP_MS));
@@ -171,9 +211,12 @@ ui.key.addEventListener("input", () => ((isKeyAccepted = false), refreshIn(300))
 ui.composer.addEventListener("submit", (event) => {
   event.preventDefault();
   const text = ui.message.value.trim();
-  if (!text) return;
-  transcript.addTyped(text);
-  ui.message.value = "";
+  if (!text && !attachedUrl) return;
+  if (attachedUrl && new Blob([JSON.stringify(text)]).size > MAX_CAPTION_BYTES) return banner.show("picture", "That text is too long to go with a picture.");
+  transcript.addTyped(text, attachedUrl);
+  ui.message.value = attachedUrl = "";
+  banner.clear("picture");
+  render();
   if (!caller.call) return start();
   settings.flush();
   sendTyped();
@@ -184,11 +227,13 @@ for (const type of ["online", "focus", "pageshow"]) addEventListener(type, () =>
 caller.outlastPage("stayline-call", {
   save() {
     settings.flush();
-    return { settings: settings.values, agent: agents.values, watch: watch && { saved: watch.inspector?.saved ?? watch.saved ?? {} } };
+    return { video: video.source, settings: settings.values, agent: agents.values, watch: watch && { saved: watch.inspector?.saved ?? watch.saved ?? {} } };
   },
   onResume(saved) {
     [settings.values, agents.values] = [saved.settings, saved.agent];
     follow(saved.watch);
+    if (saved.video === "camera") video.open("camera");
+    if (saved.video === "screen") banner.show("video", "The reload has ended the sharing of your screen. Press Screen to share it again.");
   },
 });
 ui.settings.open = matchMedia("(min-width: 52rem)").matches;

@@ -1,6 +1,7 @@
 // Draws calls and their records. All that comes from a record goes into the page as text, never as markup.
 
 import { create } from "./dom.js";
+import { figureOf } from "./transcript.js";
 
 const STAGES = {
   end_of_turn: "end of turn",
@@ -35,6 +36,8 @@ const metadataOf = (call) => pairsOf(call.metadata);
 const nameOf = (agent) => `${agent.name}@${agent.version}`;
 const startOf = (call) => new Date(call.created_at * 1000).toLocaleString();
 
+export const imagesOf = (item) => (item.content ?? []).filter(({ type }) => type === "input_image");
+
 export function rowOf(call) {
   const about = [stateOf(call), clock(call.duration_ms), ...metadataOf(call)].join(" · ");
   const link = element("a", "", element("span", call.status, startOf(call)), element("small", "", about));
@@ -64,17 +67,20 @@ export function agentOf(call) {
   return Object.entries(facts).flatMap(([term, text]) => (text ? [element("dt", "", term), element("dd", "", text)] : []));
 }
 
-/** Items, turns and events in the order of time. With `play`, each line that is in the recording gets a button. */
-export function linesOf(call, play) {
+/**
+ * Items, turns and events in the order of time. With `play`, each line that is in the recording gets a button.
+ * `imageUrls` has the pictures that were fetched, by their ids.
+ */
+export function linesOf(call, play, imageUrls) {
   const timed = [
-    ...call.items.filter((item) => item.type !== "function_call_output").map((item) => [item.at_ms, itemOf(item, play)]),
+    ...call.items.filter((item) => item.type !== "function_call_output").map((item) => [item.at_ms, itemOf(item, play, imageUrls)]),
     ...call.turns.filter((turn) => turn.stages.length).map((turn) => [turn.end_ms, turnOf(turn)]),
     ...call.events.filter((event) => event.type in EVENTS).map((event) => [event.at_ms, eventOf(event)]),
   ];
   return timed.sort(([a], [b]) => a - b).map(([, line]) => line);
 }
 
-function itemOf(item, play) {
+function itemOf(item, play, imageUrls) {
   let time = element("span", "", clock(item.at_ms));
   if (play && Number.isInteger(item.recording_ms)) {
     time = element("button", "", `▶ ${clock(item.recording_ms)}`);
@@ -86,11 +92,12 @@ function itemOf(item, play) {
     const text = item.name ? `${item.name}(${item.arguments})\n→ ${result}` : item.type;
     return element("li", "tool", time, element("div", "", element("small", "", "Tool"), element("p", "", text)));
   }
-  const heard = item.content.map((part) => part.text ?? part.transcript ?? "").join("\n");
+  const images = imagesOf(item).map((part) => figureOf(part.source, imageUrls.get(part.image_id)));
+  const heard = item.content.filter(({ type }) => type !== "input_image").map((part) => part.text ?? part.transcript ?? "").join("\n");
   const unheard = item.said?.slice(heard.length);
   const words = element("p", "", heard || (unheard ? "" : "(no words)"), ...(unheard ? [element("s", "", unheard)] : []));
   const notes = [SPEAKERS[item.role], unheard && "the struck words were not heard", item.deleted && "deleted later"];
-  return element("li", item.role, time, element("div", "", element("small", "", notes.filter(Boolean).join(" · ")), words));
+  return element("li", item.role, time, element("div", "", element("small", "", notes.filter(Boolean).join(" · ")), element("div", "images", ...images), words));
 }
 
 function turnOf(turn) {

@@ -9,6 +9,10 @@ const RTP_POLL_MS = 100;
 const TRANSPORTS = ["websocket", "webrtc", "auto"];
 const MAX_DELAY_MS = 2000;
 const MAX_UNCONFIRMED_CHARS = 12 << 20;
+const VIDEO_FRAMES_PER_S = 10; // A gateway takes one a second at most, and waits for the next.
+// In base64, with room for the rest of its event, an image of this size fits a data channel's message.
+const MAX_IMAGE_CHARS = 230_000;
+const MAX_IMAGE_SIDE = 1536;
 const AUDIO = "input_audio_buffer.append";
 // A ticket leaves out audio, which would not fit in a page's storage, and keys, which may be a secret.
 const NOT_IN_TICKET = /"type":"input_audio_buffer\.(append|dtmf)"/;
@@ -37,6 +41,9 @@ export class Call extends EventTarget {
   #mayFallBack;
   #iceServers;
   #microphone;
+  #video = null;
+  // What sends the video's frames over a socket.
+  #frames = new FrameSender((event) => this.#enqueue(JSON.stringify(event)));
   #resumeTimeoutMs;
   #link = null;
   #timer = 0;
@@ -52,7 +59,7 @@ export class Call extends EventTarget {
   #attempts = 0;
   #lostAt = Date.now();
 
-  constructor({ url = location.origin, apiKey = "", model = "", ticket = null, resumeTimeoutMs = 300_000, callId = "", audio = false, transport = "websocket", microphone = null, speaker = null, iceServers = [] } = {}) {
+  constructor({ url = location.origin, apiKey = "", model = "", ticket = null, resumeTimeoutMs = 300_000, callId = "", audio = false, transport = "websocket", microphone = null, video = null, speaker = null, iceServers = [] } = {}) {
     super();
     this.#url = new URL(url);
     this.#url.pathname = this.#url.pathname.replace(/(\/v1(\/realtime)?)?\/*$/, "/v1/realtime");
@@ -67,6 +74,7 @@ export class Call extends EventTarget {
     this.#inherited = ticket?.unconfirmed ?? [];
     this.#isNew = !ticket;
     this.#choose(transport);
+    this.video = video;
     this.#dial();
   }
 
@@ -88,11 +96,23 @@ export class Call extends EventTarget {
     this.#link.useMicrophone?.(stream);
   }
 
+  /** The MediaStream of a camera or a screen that the model is shown, or null. It can be set at any time. */
+  get video() {
+    return this.#video;
+  }
+
+  set video(stream) {
+    this.#video = stream;
+    this.#link?.useVideo?.(stream);
+    this.#frames.watch(this.transport === "websocket" && this.state !== "closed" ? stream : null);
+  }
+
   /** Go on over "websocket", over "webrtc", or with "auto" over WebRTC where that works. */
   moveTo(transport) {
     if (this.state === "closed") throw new Error("The call is over.");
     this.#choose(transport);
     this.#retry(0);
+    this.video = this.#video;
   }
 
   /** The server gets the event exactly once, whatever happens to the connection. */
@@ -101,6 +121,11 @@ export class Call extends EventTarget {
     const json = JSON.stringify(event);
     if (this.#outboxChars + json.length > MAX_UNCONFIRMED_CHARS) throw new Error("Too much is waiting to be sent.");
     if (this.transport === "webrtc" && !PeerLink.fits(json)) throw new Error("That event is too large for WebRTC.");
+    if (makesTurn(event)) this.#frames.send();
+    this.#enqueue(json);
+  }
+
+  #enqueue(json) {
     this.#outbox.push(json);
     this.#outboxChars += json.length;
     if (this.state === "open") this.#write(this.#outbox.length - 1);
@@ -111,6 +136,7 @@ export class Call extends EventTarget {
     const bytes = new Uint8Array(samples.buffer, samples.byteOffset, samples.byteLength);
     const audio = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
     this.send({ type: AUDIO, audio });
+    if (this.#outboxChars < MAX_UNCONFIRMED_CHARS / 4) this.#frames.hear(samples); // The rest is kept for audio.
   }
 
   /** Lose the connection for a while, as a phone in a tunnel does. */
@@ -153,7 +179,7 @@ export class Call extends EventTarget {
       onUnserved: (isFinal, error) => this.#unserved(isFinal, error),
     };
     if (this.transport === "webrtc") {
-      const media = { microphone: this.#microphone, speaker: (this.speaker ??= new Audio()), iceServers: this.#iceServers };
+      const media = { microphone: this.#microphone, video: this.#video, speaker: (this.speaker ??= new Audio()), iceServers: this.#iceServers };
       this.#link = new PeerLink(request, media, handlers);
     } else {
       this.#link = new SocketLink(request, handlers);
@@ -177,6 +203,7 @@ export class Call extends EventTarget {
     }
     this.#lastSeq = event.server_event_seq ?? event.gap?.last_seq ?? this.#lastSeq;
     this.session = event.session ?? this.session;
+    if (event.error?.code === "invalid_input_modality") this.#frames.watch(null);
     if (event.resume_token) {
       this.#token = event.resume_token;
       // A call that was opened by an offer and has fallen back is still new to the page.
@@ -236,6 +263,7 @@ export class Call extends EventTarget {
 
   #close(error) {
     if (this.state === "closed") return;
+    this.#frames.watch(null);
     this.#link.close({ isHangUp: true });
     clearTimeout(this.#timer);
     this.error = error;
@@ -282,6 +310,7 @@ class SocketLink {
 class PeerLink {
   #peer;
   #audio;
+  #video;
   #channel;
   #closed = new AbortController();
   #watch = 0;
@@ -291,9 +320,13 @@ class PeerLink {
     return new Blob([json]).size < 262_100;
   }
 
-  constructor(request, { microphone, speaker, iceServers }, handlers) {
+  constructor(request, { microphone, video, speaker, iceServers }, handlers) {
     this.#peer = new RTCPeerConnection({ iceServers, bundlePolicy: "max-bundle" });
     this.#audio = this.#peer.addTransceiver(microphone?.getAudioTracks()[0] ?? "audio");
+    // The section is offered even without a track, so that one can come later. Naming a stream says that it is there.
+    const track = video?.getVideoTracks()[0];
+    const sendEncodings = [{ maxFramerate: VIDEO_FRAMES_PER_S }];
+    this.#video = this.#peer.addTransceiver(track ?? "video", { direction: "sendonly", streams: track ? [video] : [], sendEncodings });
     this.#channel = this.#peer.createDataChannel("oai-events");
     this.#channel.onmessage = ({ data }) => {
       this.#watch ||= this.#watchPackets(() => handlers.onLost(false));
@@ -326,7 +359,10 @@ class PeerLink {
     if (status === 201) {
       const sdp = await answer.text();
       onAnswer(answer.headers.get("Stayline-Resume-Token"));
-      return this.#peer.setRemoteDescription({ type: "answer", sdp });
+      await this.#peer.setRemoteDescription({ type: "answer", sdp });
+      // A model needs few frames, but sharp ones. A browser that cannot be told so still has its call.
+      const { sender } = this.#video;
+      return sender.setParameters({ ...sender.getParameters(), degradationPreference: "maintain-resolution" }).catch(() => {});
     }
     const { error } = await answer.json();
     if ([404, 405, 501].includes(status) || error.code === "unsupported_session_resume") onUnserved(true, error);
@@ -350,6 +386,10 @@ class PeerLink {
     if (!this.#closed.signal.aborted) this.#audio.sender.replaceTrack(stream?.getAudioTracks()[0] ?? null);
   }
 
+  useVideo(stream) {
+    if (!this.#closed.signal.aborted && this.#video.currentDirection !== "stopped") this.#video.sender.replaceTrack(stream?.getVideoTracks()[0] ?? null);
+  }
+
   /** An event that cannot be sent stays unconfirmed, and goes over the next connection. */
   send(json) {
     if (this.#channel.readyState === "open") this.#channel.send(json);
@@ -364,6 +404,94 @@ class PeerLink {
     this.#audio.receiver.track.stop();
     this.#channel.close();
     setTimeout(() => this.#peer.close(), CHANNEL_MS);
+  }
+}
+
+/** Sends a video's frames as events, for a socket: before a turn that is typed or committed, and each second of sound. */
+class FrameSender {
+  static #SOUND_PEAK = 300;
+  // As in the gateway: views are compared in squares of this side, whose levels may differ by so much noise.
+  static #SQUARE_PIXELS = 4;
+  static #MAX_NOISE_LEVELS = 14;
+
+  #emit;
+  #player = null;
+  #sentAt = -Infinity;
+  // The last frame that was sent, and its levels.
+  #last = null;
+
+  constructor(emit) {
+    this.#emit = emit;
+  }
+
+  watch(stream) {
+    if (stream === (this.#player?.srcObject ?? null)) return;
+    if (this.#player) this.#player.srcObject = null;
+    this.#player = stream && Object.assign(document.createElement("video"), { srcObject: stream, muted: true, playsInline: true });
+    this.#player?.play().catch(() => {}); // It is interrupted if the stream is changed at once.
+    this.#sentAt = -Infinity;
+    this.#withdraw();
+  }
+
+  hear(samples) {
+    if (!this.#player || performance.now() - this.#sentAt < 1000) return;
+    if (samples.some((sample) => sample > FrameSender.#SOUND_PEAK) && this.send()) this.#sentAt = performance.now();
+  }
+
+  /** Return whether there was a frame. A view that has not changed is sent as the same file, which a model has cached. */
+  send() {
+    const player = this.#player;
+    const track = player?.srcObject.getVideoTracks()[0];
+    if (!(track?.readyState === "live" && track.enabled && player.videoWidth)) return this.#withdraw();
+    const view = drawn(player, player.videoWidth, player.videoHeight, MAX_IMAGE_SIDE);
+    const small = drawn(view, view.width, view.height, Math.max(view.width, view.height) / FrameSender.#SQUARE_PIXELS);
+    const levels = small.getContext("2d").getImageData(0, 0, small.width, small.height).data;
+    const old = this.#last?.levels;
+    const isSame = old?.length === levels.length && levels.every((level, index) => Math.abs(level - old[index]) <= FrameSender.#MAX_NOISE_LEVELS);
+    if (!isSame) this.#last = { levels, frame: jpegOf(view).split(",")[1] };
+    this.#emit({ type: AUDIO, audio: "", video_frames: [this.#last.frame] });
+    this.#sentAt = -Infinity;
+    return true;
+  }
+
+  /** The server would otherwise give the next turn the last frame that it has. */
+  #withdraw() {
+    if (this.#last) this.#emit({ type: AUDIO, audio: "", video_frames: [] });
+    this.#last = null;
+    return false;
+  }
+}
+
+/** Whether an event ends a turn that takes a frame. A message with images of its own takes none. */
+function makesTurn({ type, item }) {
+  const isTyped = type === "conversation.item.create" && item?.role === "user" && !item.content?.some?.((part) => part?.type === "input_image");
+  return isTyped || type === "input_audio_buffer.commit";
+}
+
+/** A canvas with the picture on white, no larger than `maxSide`. */
+function drawn(picture, width, height, maxSide) {
+  const scale = Math.min(maxSide / Math.max(width, height), 1);
+  const canvas = Object.assign(document.createElement("canvas"), { width: Math.ceil(width * scale), height: Math.ceil(height * scale) });
+  const context = Object.assign(canvas.getContext("2d", { willReadFrequently: true }), { fillStyle: "white", imageSmoothingQuality: "high" });
+  context.fillRect(0, 0, canvas.width, canvas.height);
+  context.drawImage(picture, 0, 0, canvas.width, canvas.height);
+  return canvas;
+}
+
+function jpegOf(canvas) {
+  const url = canvas.toDataURL("image/jpeg", 0.85);
+  if (url.length <= MAX_IMAGE_CHARS) return url;
+  const side = Math.max(canvas.width, canvas.height) * 0.9 * Math.sqrt(MAX_IMAGE_CHARS / url.length);
+  return jpegOf(drawn(canvas, canvas.width, canvas.height, side));
+}
+
+/** A picture's file as the `image_url` of an `input_image` part: upright, and small enough for either transport. */
+export async function imageUrlOf(file) {
+  const bitmap = await createImageBitmap(file);
+  try {
+    return jpegOf(drawn(bitmap, bitmap.width, bitmap.height, MAX_IMAGE_SIDE));
+  } finally {
+    bitmap.close();
   }
 }
 

@@ -1,17 +1,20 @@
 // The conversation on the page. What is said is inserted as text, never as HTML.
 
-import { create } from "./dom.js";
+import { create, update } from "./dom.js";
 
 const MAX_LINES = 500;
 const SPEAKERS = { user: "You", assistant: "Assistant", notice: "Notice" };
 // The roles of the lines that tell how an agent works.
 const DETAILS = { tool: "Tool call", readBack: "Read-back", state: "State", handOff: "Hand-off", failure: "Failure" };
+const IMAGES = { video: "What the model saw", upload: "Attached picture" };
 const DELIVERIES = { waiting: "sending…", failed: "not sent" };
 
 export class Transcript {
   #list;
   #showsLatency;
   #lines = new Map();
+  // The pictures that the server has given, by their ids. They are not in the lines, which must fit a page's storage.
+  #imageUrls = new Map();
 
   constructor(list, { showsLatency = true } = {}) {
     [this.#list, this.#showsLatency] = [list, showsLatency];
@@ -19,7 +22,7 @@ export class Transcript {
     new ResizeObserver(() => (list.scrollTop = list.scrollHeight)).observe(list);
   }
 
-  /** The lines as plain data, which `replace` can restore. */
+  /** The lines as plain data, which `replace` can restore. Each of a line's `images` has a `source`, and an `id` or a `url`. */
   get lines() {
     return [...this.#list.children].map(({ dataset }) => this.#lines.get(dataset.id)).map(({ element, ...line }) => line);
   }
@@ -30,9 +33,23 @@ export class Transcript {
   }
 
   /** Its id will be that of its item. */
-  addTyped(text) {
+  addTyped(text, imageUrl = "") {
     const id = `typed_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(36)}`;
-    this.set(id, { role: "user", text, delivery: "waiting" });
+    this.set(id, { role: "user", text, images: imageUrl ? [{ source: "upload", url: imageUrl }] : [], delivery: "waiting" });
+  }
+
+  /** Whether the line has an image whose picture is not here. */
+  lacksImage(id) {
+    return Boolean(this.get(id)?.images?.some((image) => !image.url && !this.#imageUrls.has(image.id)));
+  }
+
+  /** Take the pictures of a retrieved item. */
+  addImages({ content = [] }) {
+    for (const { image_id: id, image_url: url } of content) if (url) this.#imageUrls.set(id, url);
+    const lines = [...this.#lines.values()].filter(({ images }) => images?.length);
+    const shown = new Set(lines.flatMap(({ images }) => images.map(({ id }) => id)));
+    for (const id of this.#imageUrls.keys()) if (!shown.has(id)) this.#imageUrls.delete(id);
+    for (const line of lines) this.#drawImages(line);
   }
 
   /** Mark the typed lines that wait as never sent. */
@@ -61,7 +78,7 @@ export class Transcript {
     return this.#lines.get(id);
   }
 
-  /** Add a line, or change some of its fields: role, text, result, status, latencyMs, interrupted, broken, delivery. */
+  /** Add a line, or change some of its fields: role, text, images, result, status, latencyMs, interrupted, broken, delivery. */
   set(id, fields) {
     // What the server says now comes before the typed lines that it does not have yet.
     const isFromServer = !this.#lines.has(id) && isSpoken(fields) && !fields.delivery;
@@ -86,7 +103,7 @@ export class Transcript {
     // Someone who has scrolled back is left there, until they speak again or something goes wrong.
     const follow = list.scrollHeight - list.scrollTop - list.clientHeight < 60 || (isNew && ["user", "notice"].includes(fields.role));
     if (isNew) {
-      const element = list.insertBefore(create("li", {}, create("small"), create("p")), next);
+      const element = list.insertBefore(create("li", {}, create("small"), create("div", { className: "images" }), create("p")), next);
       element.dataset.id = id;
       this.#lines.set(id, { id, text: "", element });
     }
@@ -98,7 +115,7 @@ export class Transcript {
     if (follow) list.scrollTop = list.scrollHeight;
   }
 
-  #draw({ element, role, text, result, status, latencyMs, interrupted, broken, delivery }) {
+  #draw({ element, role, text, images = [], result, status, latencyMs, interrupted, broken, delivery }) {
     const latency = this.#showsLatency && latencyMs !== undefined && `answered in ${(latencyMs / 1000).toFixed(2)} s`;
     const notes = [SPEAKERS[role] ?? DETAILS[role], status, latency, interrupted && "interrupted", broken && "partly lost", DELIVERIES[delivery]];
     const words = (text.trim() || "…") + (result === undefined ? "" : `\n→ ${result}`);
@@ -106,7 +123,20 @@ export class Transcript {
     element.toggleAttribute("data-waiting", delivery === "waiting");
     extend(element.firstChild, notes.filter(Boolean).join(" · "));
     extend(element.lastChild, words);
+    element.lastChild.hidden = !text.trim() && images.some(({ source }) => source === "upload");
+    this.#drawImages({ element, images });
   }
+
+  #drawImages({ element, images }) {
+    const figures = images.map(({ id, url, source }) => figureOf(source, this.#imageUrls.get(id) ?? url));
+    update(element.querySelector(".images"), figures);
+  }
+}
+
+/** An image of a message, by the `source` of its part. Without a `src`, only its caption is shown. */
+export function figureOf(source, src) {
+  const caption = create("figcaption", {}, IMAGES[source]);
+  return create("figure", {}, ...(src ? [create("img", { src, alt: "" })] : []), caption);
 }
 
 /** Set a text by adding to it where that is possible, since a screen reader says whatever is added. */
@@ -122,6 +152,7 @@ export function isSpoken(item) {
 
 /** The transcript line for such an item. */
 export function lineOf({ id, role, status, content }) {
-  const text = content.map((part) => part.transcript ?? part.text ?? "").join(" ");
-  return { id, role, text, broken: role === "user" && status === "incomplete" };
+  const text = content.map((part) => part.transcript ?? part.text ?? "").join(" ").trimEnd();
+  const images = content.filter(({ type }) => type === "input_image").map(({ image_id: id, source }) => ({ id, source }));
+  return { id, role, text, images, broken: role === "user" && status === "incomplete" };
 }

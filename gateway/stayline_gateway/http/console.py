@@ -13,7 +13,8 @@ _HEADERS = {
     "cache-control": "no-cache",
     "x-content-type-options": "nosniff",
     "content-security-policy": (
-        "default-src 'self'; media-src blob:; frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
+        "default-src 'self'; img-src 'self' blob: data:; media-src blob:; "
+        "frame-ancestors 'none'; form-action 'none'; base-uri 'none'"
     ),
     # So that a page of any origin can import the modules. Its origin is checked when it opens a call.
     "access-control-allow-origin": "*",

@@ -58,6 +58,13 @@ def fitted(event: bytes, max_bytes: int) -> bytes:
         return event
     parsed: Json = orjson.loads(event)
     omitted: list[str] = []
+    # A retrieved message's audio goes first, so that its words and its image may stay.
+    item = parsed.get("item")
+    for index, part in enumerate(item.get("content", ()) if isinstance(item, dict) else ()):
+        if part.get("audio"):
+            part["audio"] = ""
+            omitted.append(f"item.content[{index}].audio")
+            event = orjson.dumps(parsed | {"omitted": omitted})
     while len(event) > max_bytes:
         holder, path = parsed, []
         while True:
