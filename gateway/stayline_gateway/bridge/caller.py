@@ -81,7 +81,7 @@ class CallerConnection(Connection):
             return [commands.PressKey(message.key, int(time.time()))]
         return super()._decode(message)
 
-    async def _before(self, batch: list[commands.Command]) -> None:
+    async def _before_queueing(self, batch: list[commands.Command]) -> None:
         if self._camera:
             await self._camera.before(batch)
 

@@ -39,8 +39,6 @@ class Camera:
         self._due, self._capturing = asyncio.Event(), asyncio.Lock()
         # When a frame was last captured for speech that is still to come or to end.
         self._captured_at = -math.inf
-        # When the caller last typed, unless a response has been asked for since.
-        self._typed_at: float | None = None
         self._background_db = _MIN_BACKGROUND_DB
         self._has_refused = False
 
@@ -71,16 +69,10 @@ class Camera:
         self._background_db = max(min(level_db, risen_db), _MIN_BACKGROUND_DB)
 
     async def before(self, batch: Sequence[commands.Command]) -> None:
-        """Put a frame before the commands of one event, if they make a turn or ask for the answer to a typed one."""
-        is_typed = any(map(_is_typed_turn, batch))
-        is_due = is_typed or any(isinstance(each, commands.EndTurn) for each in batch)
-        if self._typed_at is not None and any(isinstance(each, commands.CreateResponse) for each in batch):
-            is_due, self._typed_at = is_due or time.monotonic() - self._typed_at > _FRAME_EVERY_S, None
-        if is_due and self._wanted is not FramesWanted.NEVER:
+        """Put a frame before the commands of one event, if they make a turn."""
+        if self._wanted is not FramesWanted.NEVER and any(map(_makes_turn, batch)):
             await self._show()
             self._captured_at = -math.inf
-        if is_typed:
-            self._typed_at = time.monotonic()
 
     @property
     def _is_of_use(self) -> bool:
@@ -107,7 +99,8 @@ class Camera:
                 self._video.is_needed = self._wanted is not FramesWanted.NEVER
 
 
-def _is_typed_turn(command: commands.Command) -> bool:
+def _makes_turn(command: commands.Command) -> bool:
     """A message with images of its own is about those, and takes no frame."""
     item = command.item if isinstance(command, commands.CreateItem) else None
-    return isinstance(item, MessageItem) and item.role == "user" and not item.images
+    is_typed = isinstance(item, MessageItem) and item.role == "user" and not item.images
+    return is_typed or isinstance(command, commands.EndTurn)

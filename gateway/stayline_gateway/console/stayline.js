@@ -10,6 +10,7 @@ const TRANSPORTS = ["websocket", "webrtc", "auto"];
 const MAX_DELAY_MS = 2000;
 const MAX_UNCONFIRMED_CHARS = 12 << 20;
 const VIDEO_FRAMES_PER_S = 10; // A gateway takes one a second at most, and waits for the next.
+const FRAME_EVERY_MS = 950; // Over a socket.
 // In base64, with room for the rest of its event, an image of this size fits a data channel's message.
 const MAX_IMAGE_CHARS = 230_000;
 const MAX_IMAGE_SIDE = 1536;
@@ -136,7 +137,8 @@ export class Call extends EventTarget {
     const bytes = new Uint8Array(samples.buffer, samples.byteOffset, samples.byteLength);
     const audio = btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
     this.send({ type: AUDIO, audio });
-    if (this.#outboxChars < MAX_UNCONFIRMED_CHARS / 4) this.#frames.hear(samples); // The rest is kept for audio.
+    // On a link that is too slow for both, the frames give way to the audio.
+    if (this.#outboxChars < MAX_IMAGE_CHARS) this.#frames.sendIfDue();
   }
 
   /** Lose the connection for a while, as a phone in a tunnel does. */
@@ -203,6 +205,7 @@ export class Call extends EventTarget {
     }
     this.#lastSeq = event.server_event_seq ?? event.gap?.last_seq ?? this.#lastSeq;
     this.session = event.session ?? this.session;
+    if (event.type === "conversation.item.added" && event.item.role === "user") this.#frames.noteTurn();
     if (event.error?.code === "invalid_input_modality") this.#frames.watch(null);
     if (event.resume_token) {
       this.#token = event.resume_token;
@@ -407,9 +410,8 @@ class PeerLink {
   }
 }
 
-/** Sends a video's frames as events, for a socket: before a turn that is typed or committed, and each second of sound. */
+/** Sends a video's frames as events, for a socket: before a turn that is typed or committed, and each second of audio. */
 class FrameSender {
-  static #SOUND_PEAK = 300;
   // As in the gateway: views are compared in squares of this side, whose levels may differ by so much noise.
   static #SQUARE_PIXELS = 4;
   static #MAX_NOISE_LEVELS = 14;
@@ -433,9 +435,13 @@ class FrameSender {
     this.#withdraw();
   }
 
-  hear(samples) {
-    if (!this.#player || performance.now() - this.#sentAt < 1000) return;
-    if (samples.some((sample) => sample > FrameSender.#SOUND_PEAK) && this.send()) this.#sentAt = performance.now();
+  sendIfDue() {
+    if (performance.now() - this.#sentAt >= FRAME_EVERY_MS && this.send()) this.#sentAt = performance.now();
+  }
+
+  /** A turn has taken the last frame, so the next one, however short, needs another. */
+  noteTurn() {
+    this.#sentAt = -Infinity;
   }
 
   /** Return whether there was a frame. A view that has not changed is sent as the same file, which a model has cached. */
@@ -450,7 +456,6 @@ class FrameSender {
     const isSame = old?.length === levels.length && levels.every((level, index) => Math.abs(level - old[index]) <= FrameSender.#MAX_NOISE_LEVELS);
     if (!isSame) this.#last = { levels, frame: jpegOf(view).split(",")[1] };
     this.#emit({ type: AUDIO, audio: "", video_frames: [this.#last.frame] });
-    this.#sentAt = -Infinity;
     return true;
   }
 

@@ -159,7 +159,7 @@ RTC_SILENCE_WAIT_S = 20.0
 # frames a second that a call is shown, and how long a typed or committed turn waits for one.
 VIDEO_BITS_PER_S = 1_000_000
 MAX_VIDEO_PIXELS, MAX_VIDEO_FRAME_BYTES = 4096 * 2304, 2 * MIB
-MAX_FRAMES_PER_S, FRAME_WAIT_S = 2, 1.0
+MAX_FRAMES_PER_S, FRAME_WAIT_S = 2, 2.0
 
 # Phone calls: a carrier's request, and a frame of its stream; the targets of transfers; the keys in one message.
 MAX_CARRIER_BYTES = 64 * KIB
