@@ -62,7 +62,9 @@ _REDIS_UP = Gauge("stayline_redis_up", "Whether every shard has answered this sc
 _FAILING = Gauge(
     "stayline_chores_failing", "Calls for which the latest attempt has failed.", ["kind"], registry=_REGISTRY
 )
-_BACKLOG = Gauge("stayline_archive_backlog_bytes", "Sound in Redis that waits for the archive.", registry=_REGISTRY)
+_BACKLOG = Gauge(
+    "stayline_archive_backlog_bytes", "Sound and images in Redis that wait for the archive.", registry=_REGISTRY
+)
 _POOL = {
     name: Gauge(f"stayline_pool_{name}", f"{meaning}, over all workers.", ["model", "kind"], registry=_REGISTRY)
     for name, meaning in {

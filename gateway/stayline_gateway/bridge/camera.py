@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from stayline import audio
 from stayline.domain import commands
 from stayline.domain.errors import Refusal
-from stayline.domain.items import MessageItem
+from stayline.domain.items import Image, MessageItem
 from stayline.domain.limits import MAX_FRAME_JPEG_BYTES, MAX_FRAMES_PER_S, MAX_UNREAD_BYTES
 from stayline.store.calls.attachment import FramesWanted, Receipt
 from stayline_gateway import metrics
@@ -40,7 +40,7 @@ class Camera:
         # When a frame was last captured for speech that is still to come or to end.
         self._captured_at = -math.inf
         self._background_db = _MIN_BACKGROUND_DB
-        self._has_refused = False
+        self._has_view = self._has_refused = False
 
     async def run(self) -> None:
         while await self._due.wait():
@@ -54,7 +54,9 @@ class Camera:
         self._is_backed_up = receipt.unread_bytes > MAX_UNREAD_BYTES - MAX_FRAME_JPEG_BYTES
         if self._wanted is not FramesWanted.NEVER:
             self._video.is_needed = True
-        if self._wanted is FramesWanted.NOW:
+        if not self._video.is_on:
+            self._clear_view()
+        elif self._wanted is FramesWanted.NOW:
             self._capture_after(_FRAME_EVERY_S)
         elif self._wanted is FramesWanted.NEVER:
             self._capture_after(_SOUND_EVERY_S)  # One frame has the session say that its model cannot see.
@@ -85,18 +87,29 @@ class Camera:
 
     async def _show(self) -> None:
         async with self._capturing:
-            if not (self._is_of_use and self._frames.try_consume(1)):
+            if self._is_of_use and not self._frames.try_consume(1):
                 return
-            try:
-                image = await self._video.capture()
-            except Refusal as refusal:
-                if not self._has_refused:
-                    self._put(commands.Invalid(refusal.problem))
-                image, self._has_refused = None, True
-            if image and not self._awaits_secret:
-                metrics.VIDEO_FRAMES_SHOWN.inc()
-                self._put(commands.ShowFrame(image))
-                self._video.is_needed = self._wanted is not FramesWanted.NEVER
+            if not (self._is_of_use and (image := await self._capture())):
+                self._clear_view()
+                return
+            metrics.VIDEO_FRAMES_SHOWN.inc()
+            self._put(commands.ShowFrame(image))
+            self._has_view, self._video.is_needed = True, self._wanted is not FramesWanted.NEVER
+
+    async def _capture(self) -> Image | None:
+        try:
+            return await self._video.capture()
+        except Refusal as refusal:
+            if not self._has_refused:
+                self._has_refused = True
+                self._put(commands.Invalid(refusal.problem))
+            return None
+
+    def _clear_view(self) -> None:
+        """The session would otherwise give the next turn the last frame that it has."""
+        if self._has_view:
+            self._has_view = False
+            self._put(commands.ClearView())
 
 
 def _makes_turn(command: commands.Command) -> bool:

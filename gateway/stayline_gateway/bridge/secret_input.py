@@ -8,7 +8,9 @@ from stayline.store.calls.attachment import Receipt
 
 
 class SecretInput:
-    """Encrypts every key. While a secret is awaited it also blanks the audio, which may have the keys' tones."""
+    """Encrypts every key. While a secret is awaited it also blanks the audio, which may have the keys' tones, and drops
+    frames, which may show the keys.
+    """
 
     def __init__(self, cipher: Cipher) -> None:
         self._cipher = cipher
@@ -22,4 +24,6 @@ class SecretInput:
             return replace(command, key="", encrypted=self._cipher.encrypt(command.key.encode()))
         if isinstance(command, commands.AppendAudio) and self._is_awaited:
             return replace(command, audio=bytes(len(command.audio)), is_blanked=True)
+        if isinstance(command, commands.ShowFrame) and self._is_awaited:
+            return commands.ClearView(event_id=command.event_id)
         return command

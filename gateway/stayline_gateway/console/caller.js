@@ -193,7 +193,7 @@ export class Caller extends EventTarget {
   }
 
   #wake() {
-    for (const device of [this.speaker, this.microphone]) device?.context.resume();
+    for (const device of [this.speaker, this.microphone]) device?.context.resume().catch(() => {}); // The call may end first.
     this.call?.speaker?.play().catch(() => {}); // `isAsleep` says that it is still silent.
   }
 

@@ -62,21 +62,20 @@ async function refreshCall() {
   [ui.live.hidden, ui.load.hidden] = [record.status !== "live", !isPlayable];
   update(ui.ofAgent, agentOf(record));
   drawLines(own);
-  if (record.recording) own.fetching = Promise.resolve(own.fetching).then(() => fetchImages(own));
+  own.fetching = Promise.resolve(own.fetching).then(() => attempt("images", () => fetchImages(own)));
 }
 
 function drawLines({ record, imageUrls }) {
   update(ui.lines, linesOf(record, record.recording?.status === "ready" && play, imageUrls));
 }
 
-/** Pictures are kept only with a recording. An `img` cannot send the key, so each is fetched. */
+/** An `img` cannot send the key, so each picture is fetched. */
 async function fetchImages(own) {
-  for (const { image_id: id } of own.record.items.flatMap(imagesOf)) {
-    if (own !== shown || own.imageUrls.has(id)) continue;
-    const file = await download(`${CALLS}/${own.id}/images/${id}`, key()).catch(() => null);
+  for (const { image_id: id, kept } of own.record.items.flatMap(imagesOf)) {
+    if (!kept || own !== shown || own.imageUrls.has(id)) continue;
+    const file = await download(`${CALLS}/${own.id}/images/${id}`, key());
     if (own !== shown) return;
-    // One that was not kept has only its caption.
-    own.imageUrls.set(id, file && URL.createObjectURL(file));
+    own.imageUrls.set(id, URL.createObjectURL(file));
     drawLines(own);
   }
 }
@@ -92,7 +91,7 @@ function choose() {
   ui.live.hidden = ui.load.hidden = ui.player.hidden = true;
   ui.lines.replaceChildren();
   ui.ofAgent.replaceChildren();
-  banner.clear("action");
+  for (const cause of ["action", "images"]) banner.clear(cause);
   drawList();
   (shown.id ? ui.title : ui.list.querySelector(`a[href="#${last}"]`))?.focus();
   attempt("call", refreshCall);

@@ -92,7 +92,7 @@ function itemOf(item, play, imageUrls) {
     const text = item.name ? `${item.name}(${item.arguments})\n→ ${result}` : item.type;
     return element("li", "tool", time, element("div", "", element("small", "", "Tool"), element("p", "", text)));
   }
-  const images = imagesOf(item).map((part) => figureOf(part.source, imageUrls.get(part.image_id)));
+  const images = imagesOf(item).map((part) => figureOf(part.source, imageUrls.get(part.image_id), part.kept ? "" : "not kept"));
   const heard = item.content.filter(({ type }) => type !== "input_image").map((part) => part.text ?? part.transcript ?? "").join("\n");
   const unheard = item.said?.slice(heard.length);
   const words = element("p", "", heard || (unheard ? "" : "(no words)"), ...(unheard ? [element("s", "", unheard)] : []));

@@ -414,7 +414,7 @@ class PeerLink {
 class FrameSender {
   // As in the gateway: views are compared in squares of this side, whose levels may differ by so much noise.
   static #SQUARE_PIXELS = 4;
-  static #MAX_NOISE_LEVELS = 14;
+  static #MAX_NOISE_LEVELS = 18;
 
   #emit;
   #player = null;
@@ -483,9 +483,13 @@ function drawn(picture, width, height, maxSide) {
   return canvas;
 }
 
+/** Small text stays legible at a lower quality, but not at a smaller size. */
 function jpegOf(canvas) {
-  const url = canvas.toDataURL("image/jpeg", 0.85);
-  if (url.length <= MAX_IMAGE_CHARS) return url;
+  let url;
+  for (const quality of [0.85, 0.6, 0.4]) {
+    url = canvas.toDataURL("image/jpeg", quality);
+    if (url.length <= MAX_IMAGE_CHARS) return url;
+  }
   const side = Math.max(canvas.width, canvas.height) * 0.9 * Math.sqrt(MAX_IMAGE_CHARS / url.length);
   return jpegOf(drawn(canvas, canvas.width, canvas.height, side));
 }

@@ -134,8 +134,8 @@ export class Transcript {
 }
 
 /** An image of a message, by the `source` of its part. Without a `src`, only its caption is shown. */
-export function figureOf(source, src) {
-  const caption = create("figcaption", {}, IMAGES[source]);
+export function figureOf(source, src, note = "") {
+  const caption = create("figcaption", {}, [IMAGES[source], note].filter(Boolean).join(" · "));
   return create("figure", {}, ...(src ? [create("img", { src, alt: "" })] : []), caption);
 }
 

@@ -17,6 +17,7 @@ from tests.support.waiting import eventually
 
 expect.set_options(timeout=60_000)
 DEVICES = Path(__file__).with_name("devices.js").read_text()
+CAMERA = Path(__file__).with_name("camera.js").read_text()
 # It makes `call` and `events`. It connects to the gateway that `gateway` names, as through a load balancer.
 MODULE = """async (options) => {
   const { Call } = await import("/console/stayline.js"), { fetch } = window;
@@ -47,7 +48,7 @@ async def chromium(*flags):
 @contextlib.asynccontextmanager
 async def console(browser, gateway, *, microphone=True, script="", path="", **settings):
     """A page that fails its test if it throws, or asks for anything that is not the gateway's."""
-    settings["bypass_csp"] = script == DEVICES  # The console's policy would refuse the recorder's worker.
+    settings["bypass_csp"] = DEVICES in script  # The console's policy would refuse the recorder's worker.
     context = await browser.new_context(permissions=["microphone"] if microphone else [], **settings)
     page, faults = await context.new_page(), []
     page.on("pageerror", faults.append)

@@ -70,7 +70,11 @@ class RtcWire(Wire):
             await self.socket.wait_closed()
         self.peer = Peer(self.hear)
         self.socket = _Channel(self.peer)
+        self.add_tracks()
         return await self.peer.offer()
+
+    def add_tracks(self):
+        """For a subclass that sends more than its voice."""
 
     async def take_answer(self, sdp):
         if self.path:

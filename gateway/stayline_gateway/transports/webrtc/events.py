@@ -59,8 +59,8 @@ def fitted(event: bytes, max_bytes: int) -> bytes:
     parsed: Json = orjson.loads(event)
     omitted: list[str] = []
     # A retrieved message's audio goes first, so that its words and its image may stay.
-    item = parsed.get("item")
-    for index, part in enumerate(item.get("content", ()) if isinstance(item, dict) else ()):
+    is_retrieved = parsed["type"] == "conversation.item.retrieved"
+    for index, part in enumerate(parsed["item"].get("content", ()) if is_retrieved else ()):
         if part.get("audio"):
             part["audio"] = ""
             omitted.append(f"item.content[{index}].audio")

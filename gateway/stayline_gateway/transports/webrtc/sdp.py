@@ -16,6 +16,7 @@ from aiortc.sdp import MediaDescription, SessionDescription, parameters_to_sdp
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_CHANNEL_MESSAGE_BYTES, MAX_OFFER_LINES, VIDEO_BITS_PER_S
 from stayline_gateway.transports.webrtc.addresses import Address
+from stayline_gateway.transports.webrtc.video import orientation
 from stayline_gateway.transports.webrtc.video.payloads import DEPACKETIZERS
 
 SCTP_PORT = 5000
@@ -49,6 +50,11 @@ class VideoOffer:
     def has_track(self) -> bool:
         """A browser names no stream for a transceiver whose track may come later."""
         return not (self.section.msid or "-").startswith("-")
+
+    @property
+    def orientation_id(self) -> int:
+        """Of the header extension, or 0 if it is not offered."""
+        return next((each.id for each in self.section.rtp.headerExtensions if each.uri == orientation.URI), 0)
 
 
 @dataclass(frozen=True)
@@ -214,7 +220,6 @@ def _audio(offer: SdpOffer, section: MediaDescription, ssrc: int) -> list[str]:
 
 
 def _video(video: VideoOffer) -> list[str]:
-    """No header extension is accepted. Without the one for orientation, a phone turns its pictures upright itself."""
     codec, number, kilobits = video.codec, video.codec.payloadType, VIDEO_BITS_PER_S // 1000
     # Chromium and Safari would begin with a small, blurred picture. Firefox obeys `max-fr`, and others `framerate`.
     parameters = codec.parameters | {"x-google-start-bitrate": kilobits}
@@ -226,6 +231,7 @@ def _video(video: VideoOffer) -> list[str]:
         f"b=TIAS:{VIDEO_BITS_PER_S}",
         "a=recvonly",
         "a=rtcp-mux",
+        *([f"a=extmap:{video.orientation_id} {orientation.URI}"] if video.orientation_id else []),
         f"a=rtpmap:{number} {codec}",
         f"a=fmtp:{number} {parameters_to_sdp(parameters)}",
         *(f"a=rtcp-fb:{number} {kind}" for kind in _VIDEO_FEEDBACK),

@@ -25,20 +25,21 @@ def answer_to(text):
 
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\n"])
-def test_video_is_rejected_and_the_rest_is_answered(line_end):
+def test_each_section_is_answered(line_end):
     answer = SessionDescription.parse(answer_to(line_end.join(OFFER)))
     assert [(each.kind, each.port, each.rtp.muxId) for each in answer.media] == [
         ("audio", 9, "0"),
-        ("video", 0, "1"),
+        ("video", 9, "1"),
         ("application", 9, "2"),
     ]
-    assert (answer.media[0].fmt, answer.group[0].items) == ([111], ["0", "2"])
+    assert (answer.media[0].fmt, answer.group[0].items) == ([111], ["0", "1", "2"])
 
 
 SECTIONS = {
     "audio": ["m=audio {} UDP/TLS/RTP/SAVPF 111", "a=rtpmap:111 opus/48000/2"],
     "pcmu": ["m=audio {} UDP/TLS/RTP/SAVPF 0"],
     "video": ["m=video {} UDP/TLS/RTP/SAVPF 96", "a=rtpmap:96 H264/90000", "a=fmtp:96 packetization-mode=1"],
+    "av1": ["m=video {} UDP/TLS/RTP/SAVPF 45", "a=rtpmap:45 AV1/90000"],
     "data": ["m=application {} UDP/DTLS/SCTP webrtc-datachannel", "a=sctp-port:5000"],
 }
 
@@ -58,15 +59,18 @@ def offer_of(sections, bundle):
 @pytest.mark.parametrize(
     ("sections", "bundle", "answered", "answered_bundle"),
     [
-        ("video, audio, data", "0 1 2", "inactive sendrecv data", "0 1 2"),
+        ("video, audio, data", "0 1 2", "recvonly sendrecv data", "0 1 2"),
+        ("av1, audio, av1", "0 1 2", "inactive sendrecv -", "0 1"),
+        ("video recvonly, audio, video", "0 1 2", "inactive sendrecv recvonly", "0 1 2"),
+        ("audio, video msid:-, video msid:camera", "0 1 2", "sendrecv - recvonly", "0 2"),
         (
             "video, video bundle-only, audio bundle-only, data bundle-only",
             "0 1 2 3",
-            "inactive - sendrecv data",
+            "recvonly - sendrecv data",
             "0 2 3",
         ),
-        ("data, video, audio", "0 1 2", "data - sendrecv", "0 2"),
-        ("audio, video, data", "1 2 0", "sendrecv inactive data", "1 2 0"),
+        ("data, video, audio", "0 1 2", "data recvonly sendrecv", "0 1 2"),
+        ("audio, video, data", "1 2 0", "sendrecv recvonly data", "1 2 0"),
         ("video, audio, data", "1 2", "- sendrecv data", "1 2"),
         ("pcmu, audio", "0 1", "inactive sendrecv", "0 1"),
         ("audio stopped, data stopped, audio, data", "2 3", "- - sendrecv data", "2 3"),
@@ -83,6 +87,20 @@ def test_sections_in_any_order_are_answered_on_the_transport_of_their_bundle(
     assert " ".join((each.direction or "data") if each.port else "-" for each in answer.media) == answered
     assert " ".join(mid for group in answer.group for mid in group.items) == answered_bundle
     assert read_offer(offer).ice.ufrag == f"mid{(answered_bundle or '1')[0]}"
+
+
+def test_video_is_answered_in_its_first_codec_that_is_served_with_limits_and_its_orientation():
+    video = [
+        *("m=video 9 UDP/TLS/RTP/SAVPF 45 97 102 96", "a=mid:1", "a=extmap:13 urn:3gpp:video-orientation"),
+        *("a=rtpmap:96 VP8/90000", "a=rtpmap:45 AV1/90000", "a=rtpmap:97 rtx/90000", "a=rtpmap:102 H264/90000"),
+        "a=fmtp:102 packetization-mode=1;profile-level-id=640c1f",
+    ]
+    text = answer_to("\n".join([*OFFER[:13], *video]))
+    (codec,) = (section := SessionDescription.parse(text).media[1]).rtp.codecs
+    assert (codec.payloadType, codec.parameters["profile-level-id"]) == (102, "640c1f")
+    assert {(each.type, each.parameter) for each in codec.rtcpFeedback} >= {("nack", None), ("nack", "pli")}
+    assert [each.id for each in section.rtp.headerExtensions] == [13]
+    assert "c=IN IP4 0.0.0.0\r\nb=AS:1000\r\n" in text  # Firefox takes the lines of a section only in SDP's order.
 
 
 @pytest.mark.parametrize(
@@ -123,6 +141,15 @@ def test_an_event_is_fitted_and_keeps_its_type_and_number(fields):
     got = orjson.loads(sent := fitted(event, 4096))
     assert (len(sent) <= 4096, got["type"], got["server_event_seq"]) == (True, "response.done", 12)
     assert ("omitted" in got) == (len(event) > 4096)
+
+
+def test_a_retrieved_message_that_is_too_large_loses_its_audio_before_its_image():
+    content = [{"type": "input_audio", "audio": "a" * 2000}, {"type": "input_image", "image_url": "i" * 3000}]
+    got = orjson.loads(
+        fitted(orjson.dumps({"type": "conversation.item.retrieved", "item": {"content": content}}), 4096)
+    )
+    assert got["item"]["content"] == [{"type": "input_audio", "audio": ""}, content[1]]
+    assert got["omitted"] == ["item.content[0].audio"]
 
 
 @pytest.fixture

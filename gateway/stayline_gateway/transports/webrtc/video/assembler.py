@@ -19,6 +19,7 @@ _MAX_NACKED = 128
 class _Held(NamedTuple):
     packet: RtpPacket
     arrived_at: float
+    orientation: int | None
 
 
 class FrameAssembler:
@@ -33,17 +34,19 @@ class FrameAssembler:
         self._payloads: list[bytes] = []
         self._bytes = self._timestamp = 0
         self._follows_loss = True
+        # A sender need state it only with a key frame, and when it changes.
+        self._orientation = 0
 
     @property
     def is_between_frames(self) -> bool:
         return not (self._held or self._payloads)
 
-    def add(self, packet: RtpPacket, now: float) -> Iterator[EncodedFrame | None]:
+    def add(self, packet: RtpPacket, now: float, orientation: int | None = None) -> Iterator[EncodedFrame | None]:
         if abs(ahead := signed(packet.sequence_number - self._next, 16)) > _MAX_SPAN:
             self._held, self._next, ahead = {}, packet.sequence_number, 0
             yield self._lose()
         if ahead >= 0:
-            self._held.setdefault(self._next + ahead, _Held(packet, now))
+            self._held.setdefault(self._next + ahead, _Held(packet, now, orientation))
         yield from self.release(now)
 
     def release(self, now: float) -> Iterator[EncodedFrame | None]:
@@ -53,9 +56,9 @@ class FrameAssembler:
                     return
                 self._next = min(self._held)
                 yield self._lose()
-            packet, self._next = self._held.pop(self._next).packet, self._next + 1
+            (packet, _, orientation), self._next = self._held.pop(self._next), self._next + 1
             if packet.payload:  # Otherwise it is padding, with which a sender probes the link.
-                yield from self._append(packet)
+                yield from self._append(packet, orientation)
 
     def to_ask_for(self, now: float) -> list[int]:
         """The sequence numbers for a NACK, if one is due."""
@@ -65,9 +68,11 @@ class FrameAssembler:
         missing = [number & 0xFFFF for number in range(self._next, max(self._held)) if number not in self._held]
         return sorted(missing[:_MAX_NACKED])
 
-    def _append(self, packet: RtpPacket) -> Iterator[EncodedFrame | None]:
+    def _append(self, packet: RtpPacket, orientation: int | None) -> Iterator[EncodedFrame | None]:
         if self._payloads and packet.timestamp != self._timestamp:  # The sender has set no marker.
             yield self._finish()
+        if orientation is not None:
+            self._orientation = orientation
         self._payloads.append(packet.payload)
         self._bytes, self._timestamp = self._bytes + len(packet.payload), packet.timestamp
         if self._bytes > MAX_VIDEO_FRAME_BYTES or len(self._payloads) > MAX_VIDEO_FRAME_BYTES // 256:
@@ -79,7 +84,7 @@ class FrameAssembler:
         payloads, follows_loss = self._payloads, self._follows_loss
         self._payloads, self._bytes, self._follows_loss = [], 0, False
         try:
-            return self._depacketizer.join(payloads, follows_loss=follows_loss)
+            return self._depacketizer.join(payloads, follows_loss=follows_loss)._replace(orientation=self._orientation)
         except ValueError:
             return None
 

@@ -14,6 +14,7 @@ class EncodedFrame(NamedTuple):
     data: bytes
     # A key frame can be decoded alone. Any other needs all the frames since the last key frame.
     is_key: bool
+    orientation: int = 0
 
 
 class Depacketizer(Protocol):

@@ -12,12 +12,14 @@ from stayline import images
 from stayline.domain.errors import Refusal
 from stayline.domain.items import Image
 from stayline.domain.limits import MAX_IMAGE_SIDE, MAX_VIDEO_PIXELS
+from stayline_gateway.transports.webrtc.video.orientation import upright
+from stayline_gateway.transports.webrtc.video.payloads import EncodedFrame
 
 # FFmpeg checks the pixels before it allocates a picture, and fails on damage that it would otherwise paint over.
 _DECODER_OPTIONS = {"max_pixels": str(MAX_VIDEO_PIXELS), "err_detect": "explode", "threads": "1"}
 # Two views are compared by the mean levels, of 255, of squares with this side. A sensor's noise averages out in a
 # square, and one changed character of small text does not.
-_SQUARE_PIXELS, _MAX_NOISE_LEVELS = 4, 14
+_SQUARE_PIXELS, _MAX_NOISE_LEVELS = 4, 18
 # In video, black is 16. A browser sends that for a track that is disabled.
 _MAX_BLACK_LEVEL = 18
 
@@ -29,26 +31,28 @@ class PictureDecoder:
         self._decoder = decoder
         self._image: Image | None = None
         self._levels: list[NDArray[np.int16]] = []
+        self._orientation = 0
 
-    def decode(self, frames: Sequence[bytes]) -> Image | None:
+    def decode(self, frames: Sequence[EncodedFrame]) -> Image | None:
         """The last of `frames`, which begin with a key frame. None if it is black.
 
         A view that has not changed gives the very same image again, for which a model's cache holds.
         """
-        frame = self._last_of(frames)
+        frame, orientation = self._last_of(frames), frames[-1].orientation
         levels = _levels_of(frame)
         if levels[0].max() <= _MAX_BLACK_LEVEL:
             return None
-        if not (self._image and all(map(_is_alike, levels, self._levels))):
-            self._image, self._levels = images.encode(_picture_of(frame), is_frame=True), levels
+        if not (self._image and orientation == self._orientation and all(map(_is_alike, levels, self._levels))):
+            self._image = images.encode(upright(_picture_of(frame), orientation), is_frame=True)
+            self._levels, self._orientation = levels, orientation
         return self._image
 
-    def _last_of(self, frames: Sequence[bytes]) -> av.VideoFrame:
+    def _last_of(self, frames: Sequence[EncodedFrame]) -> av.VideoFrame:
         context = av.CodecContext.create(self._decoder, "r")
         assert isinstance(context, av.VideoCodecContext)
         context.options, last = dict(_DECODER_OPTIONS), None
         try:
-            for packet in (*map(av.Packet, frames), None):
+            for packet in (*(av.Packet(frame.data) for frame in frames), None):
                 *_, last = last, *context.decode(packet)
         except av.FFmpegError:
             last = None

@@ -24,6 +24,7 @@ from stayline_gateway.transports.webrtc.rtp import reception_report
 from stayline_gateway.transports.webrtc.sdp import VideoOffer
 from stayline_gateway.transports.webrtc.video.assembler import FrameAssembler
 from stayline_gateway.transports.webrtc.video.bitrate import MIN_BITS_PER_S, BitrateControl
+from stayline_gateway.transports.webrtc.video.orientation import orientation_in
 from stayline_gateway.transports.webrtc.video.payloads import DEPACKETIZERS, Depacketizer, EncodedFrame
 from stayline_gateway.transports.webrtc.video.pictures import PictureDecoder
 
@@ -49,7 +50,7 @@ class _Stream:
         self.ssrc, self.statistics = first.ssrc, StreamStatistics(_CLOCK_RATE)
         self.assembler = FrameAssembler(depacketizer, first.sequence_number)
         # A key frame and all the frames since, or nothing.
-        self.frames: list[bytes] = []
+        self.frames: list[EncodedFrame] = []
         self.began_at = self.frame_at = now
         # Between its last two frames. Until it has had two, it counts as sparse.
         self.interval_s, self._has_had_frame = _MAX_SILENCE_S, False
@@ -67,10 +68,11 @@ class _Stream:
             self.interval_s = now - self.frame_at
         self.frame_at, self._has_had_frame = now, True
         has_room = len(self.frames) < (_MAX_KEPT_IF_SPARSE if self.is_sparse else _MAX_KEPT)
+        has_room &= sum(len(each.data) for each in self.frames) < MAX_VIDEO_FRAME_BYTES
         if frame and frame.is_key:
-            self.frames = [frame.data]
-        elif frame and self.frames and has_room and sum(map(len, self.frames)) < MAX_VIDEO_FRAME_BYTES:
-            self.frames.append(frame.data)
+            self.frames = [frame]
+        elif frame and self.frames and has_room:
+            self.frames.append(frame)
         else:
             self.frames = []
 
@@ -81,6 +83,7 @@ class VideoReceiver:
     def __init__(self, offer: VideoOffer, own_ssrc: int, send_rtcp: Callable[[bytes], None]) -> None:
         self.payload_type, self._own_ssrc, self._send_rtcp = offer.codec.payloadType, own_ssrc, send_rtcp
         self._depacketizer = DEPACKETIZERS[offer.codec.mimeType.lower()]
+        self._orientation_id = offer.orientation_id
         self._pictures = PictureDecoder(self._depacketizer.decoder)
         self.bitrate, self.is_needed = BitrateControl(), True
         self._stream: _Stream | None = None
@@ -104,7 +107,7 @@ class VideoReceiver:
         metrics.VIDEO_FRAMES_DECODED.inc(len(frames))
         return await asyncio.get_running_loop().run_in_executor(_DECODING, self._decode, frames)
 
-    async def _present_frames(self) -> list[bytes]:
+    async def _present_frames(self) -> list[EncodedFrame]:
         began = now = time.monotonic()
         while self.is_on and now < began + FRAME_WAIT_S:
             if stream := self._stream:
@@ -118,7 +121,7 @@ class VideoReceiver:
             now = time.monotonic()
         return []
 
-    def _decode(self, frames: list[bytes]) -> Image | None:
+    def _decode(self, frames: list[EncodedFrame]) -> Image | None:
         began = time.thread_time()
         try:
             return self._pictures.decode(frames)
@@ -130,6 +133,7 @@ class VideoReceiver:
     def receive(self, data: bytes, now: float) -> None:
         try:
             packet = rtp.RtpPacket.parse(data)
+            orientation = orientation_in(data, self._orientation_id)
         except ValueError:
             return
         stream = self._stream
@@ -141,7 +145,7 @@ class VideoReceiver:
         if packet.payload:
             self._packet_at = now
         stream.statistics.add(packet)
-        self._take(stream, stream.assembler.add(packet, now), now)
+        self._take(stream, stream.assembler.add(packet, now, orientation), now)
 
     def tick(self, now: float) -> None:
         if not (stream := self._stream):
