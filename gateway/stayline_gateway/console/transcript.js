@@ -20,6 +20,8 @@ export class Transcript {
     [this.#list, this.#showsLatency] = [list, showsLatency];
     // Keep the last line in view when the list is resized, as when a phone's keyboard comes up.
     new ResizeObserver(() => (list.scrollTop = list.scrollHeight)).observe(list);
+    // And when a picture has loaded, unless the user had scrolled back.
+    list.addEventListener("load", ({ target }) => isNearEnd(list, target.height) && (list.scrollTop = list.scrollHeight), { capture: true });
   }
 
   /** The lines as plain data, which `replace` can restore. Each of a line's `images` has a `source`, and an `id` or a `url`. */
@@ -101,7 +103,7 @@ export class Transcript {
     const list = this.#list;
     const isNew = !this.#lines.has(id);
     // Someone who has scrolled back is left there, until they speak again or something goes wrong.
-    const follow = list.scrollHeight - list.scrollTop - list.clientHeight < 60 || (isNew && ["user", "notice"].includes(fields.role));
+    const follow = isNearEnd(list) || (isNew && ["user", "notice"].includes(fields.role));
     if (isNew) {
       const element = list.insertBefore(create("li", {}, create("small"), create("div", { className: "images" }), create("p")), next);
       element.dataset.id = id;
@@ -131,6 +133,10 @@ export class Transcript {
     const figures = images.map(({ id, url, source }) => figureOf(source, this.#imageUrls.get(id) ?? url));
     update(element.querySelector(".images"), figures);
   }
+}
+
+function isNearEnd(list, marginPx = 0) {
+  return list.scrollHeight - list.scrollTop - list.clientHeight < 60 + marginPx;
 }
 
 /** An image of a message, by the `source` of its part. Without a `src`, only its caption is shown. */

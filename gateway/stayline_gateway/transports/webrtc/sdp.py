@@ -54,7 +54,7 @@ class VideoOffer:
     @property
     def orientation_id(self) -> int:
         """Of the header extension, or 0 if it is not offered."""
-        return next((each.id for each in self.section.rtp.headerExtensions if each.uri == orientation.URI), 0)
+        return next((each.id for each in self.section.extmap if each.uri == orientation.URI and each.id < 256), 0)
 
 
 @dataclass(frozen=True)

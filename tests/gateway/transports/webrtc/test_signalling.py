@@ -99,7 +99,7 @@ def test_video_is_answered_in_its_first_codec_that_is_served_with_limits_and_its
     (codec,) = (section := SessionDescription.parse(text).media[1]).rtp.codecs
     assert (codec.payloadType, codec.parameters["profile-level-id"]) == (102, "640c1f")
     assert {(each.type, each.parameter) for each in codec.rtcpFeedback} >= {("nack", None), ("nack", "pli")}
-    assert [each.id for each in section.rtp.headerExtensions] == [13]
+    assert [each.id for each in section.extmap] == [13]
     assert "c=IN IP4 0.0.0.0\r\nb=AS:1000\r\n" in text  # Firefox takes the lines of a section only in SDP's order.
 
 
