@@ -13,15 +13,15 @@ from stayline.store.calls.attachment import Receipt
 from stayline.store.calls.log import Position
 from stayline_gateway import metrics
 from stayline_gateway.auth.quota import CallQuota
-from stayline_gateway.bridge.caller_clock import CallerClock
-from stayline_gateway.bridge.camera import Camera
 from stayline_gateway.bridge.connection import Connection
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.handshake import AttachedCall
+from stayline_gateway.bridge.media.caller_clock import CallerClock
+from stayline_gateway.bridge.media.camera import Camera
+from stayline_gateway.bridge.media.quiet_moment import QuietMoment
 from stayline_gateway.bridge.output.filters import LostTailFilter, StaleFilter
 from stayline_gateway.bridge.output.playout_clock import PlayoutClock
 from stayline_gateway.bridge.output.sinks import PlayoutSink, Sink
-from stayline_gateway.bridge.quiet_moment import QuietMoment
 from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.transport import Departure, Disconnected, KeyPress, Message, Transport, Voice
 

@@ -12,7 +12,7 @@ from stayline.runtime.cipher import Cipher
 from stayline.runtime.tasks import Background
 from stayline.store.calls.attachment import FramesWanted, Receipt
 from stayline_gateway.auth import rates
-from stayline_gateway.bridge import camera
+from stayline_gateway.bridge.media import camera
 from stayline_gateway.bridge.secret_input import SecretInput
 from stayline_gateway.bridge.transport import Voice
 from tests.support.clients.photos import prepared

@@ -6,7 +6,7 @@ import soundfile
 
 from stayline import audio
 from stayline.audio.formats import G711_RATE, NATIVE, AudioFormat, convert
-from stayline_gateway.bridge.quiet_moment import QuietMoment
+from stayline_gateway.bridge.media.quiet_moment import QuietMoment
 from stayline_gateway.bridge.transport import Voice
 from tests.support.sounds import noise, silence, tone
 

@@ -6,7 +6,7 @@ import pytest
 from stayline.audio import SAMPLES_PER_MS, split
 from stayline.domain import commands, record_events
 from stayline.store.calls.records import Contents
-from stayline_gateway.bridge.caller_clock import CallerClock
+from stayline_gateway.bridge.media.caller_clock import CallerClock
 from stayline_gateway.bridge.transport import Voice
 from stayline_gateway.records.history import history_of
 from stayline_gateway.records.recording import Recording

@@ -16,7 +16,7 @@ _MAX_SPAN = 1024
 _MAX_NACKED = 128
 
 
-class _Held(NamedTuple):
+class _HeldPacket(NamedTuple):
     packet: RtpPacket
     arrived_at: float
     orientation: int | None
@@ -28,7 +28,7 @@ class FrameAssembler:
     def __init__(self, depacketizer: Depacketizer, first_number: int) -> None:
         self._depacketizer, self._next = depacketizer, first_number
         # By sequence number, counted on past 16 bits.
-        self._held: dict[int, _Held] = {}
+        self._held: dict[int, _HeldPacket] = {}
         self._nacked_at = 0.0
         # The frame that has begun.
         self._payloads: list[bytes] = []
@@ -46,7 +46,7 @@ class FrameAssembler:
             self._held, self._next, ahead = {}, packet.sequence_number, 0
             yield self._lose()
         if ahead >= 0:
-            self._held.setdefault(self._next + ahead, _Held(packet, now, orientation))
+            self._held.setdefault(self._next + ahead, _HeldPacket(packet, now, orientation))
         yield from self.release(now)
 
     def release(self, now: float) -> Iterator[EncodedFrame | None]:
