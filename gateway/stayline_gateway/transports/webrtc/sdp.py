@@ -10,22 +10,18 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aiortc import RTCDtlsParameters, RTCRtpCodecParameters, RTCSctpCapabilities
+from aiortc import RTCDtlsParameters, RTCSctpCapabilities
 from aiortc.sdp import MediaDescription, SessionDescription, parameters_to_sdp
 
 from stayline.domain.errors import Refusal
-from stayline.domain.limits import MAX_CHANNEL_MESSAGE_BYTES, MAX_OFFER_LINES, VIDEO_BITS_PER_S
+from stayline.domain.limits import MAX_CHANNEL_MESSAGE_BYTES, MAX_OFFER_LINES
 from stayline_gateway.transports.webrtc.addresses import Address
-from stayline_gateway.transports.webrtc.video import orientation
-from stayline_gateway.transports.webrtc.video.payloads import DEPACKETIZERS
+from stayline_gateway.transports.webrtc.video.offer import VideoOffer, answer_video, choose_video
 
 SCTP_PORT = 5000
 # RFC 8841's limit for a peer that states none. Below the other, even an error might not fit.
 _DEFAULT_MESSAGE_BYTES, _MIN_MESSAGE_BYTES = 65_536, 4096
 _ICE_TOKEN = re.compile(r"[\x21-\x7e]{4,256}")
-# What we tell a video's sender: to repeat a packet, to make a key frame, and its bitrate.
-_VIDEO_FEEDBACK = ("nack", "nack pli", "goog-remb")
-_VIDEO_FRAMES_PER_S = 10
 # By whether we send, and whether we receive.
 _DIRECTIONS = {
     (True, True): "sendrecv",
@@ -39,22 +35,6 @@ _DIRECTIONS = {
 class Credentials:
     ufrag: str
     password: str
-
-
-@dataclass(frozen=True)
-class VideoOffer:
-    section: MediaDescription
-    codec: RTCRtpCodecParameters
-
-    @property
-    def has_track(self) -> bool:
-        """A browser names no stream for a transceiver whose track may come later."""
-        return not (self.section.msid or "-").startswith("-")
-
-    @property
-    def orientation_id(self) -> int:
-        """Of the header extension, or 0 if it is not offered."""
-        return next((each.id for each in self.section.extmap if each.uri == orientation.URI and each.id < 256), 0)
 
 
 @dataclass(frozen=True)
@@ -116,7 +96,7 @@ def read_offer(text: str) -> SdpOffer:
     data = next((each for each in channels if each in bundle), None)
     if channels and not data:
         raise _invalid("its audio and its data channel must be in one BUNDLE group")
-    video = _video_of(bundle, opus_type(microphone))
+    video = choose_video([each for each in bundle if each.kind == "video" and _sends(each)], opus_type(microphone))
     offer = SdpOffer(session.media, bundle, bool(group), microphone, speaker, data, video, *_transport_of(bundle[0]))
     if offer.max_message_bytes < _MIN_MESSAGE_BYTES or not 0 <= offer.sctp_port < 1 << 16:
         raise _invalid(f"its data channel needs a valid port, and messages of at least {_MIN_MESSAGE_BYTES} bytes")
@@ -143,19 +123,6 @@ def _bundle_of(
     groups = (dict.fromkeys(map(str, group.items)) for group in session.group if group.semantic == "BUNDLE")
     bundles = ([by_mid[mid] for mid in mids if mid in by_mid] for mids in groups)
     return next((bundle for bundle in bundles if section in bundle), [])
-
-
-def _video_of(bundle: Sequence[MediaDescription], audio_type: int) -> VideoOffer | None:
-    """The first section that sends in a codec that is served, and its first such codec. One with a track wins."""
-    offers = [
-        VideoOffer(section, codec)
-        for section in bundle
-        if section.kind == "video" and _sends(section)
-        for number in section.fmt
-        for codec in section.rtp.codecs
-        if codec.payloadType == number != audio_type and codec.mimeType.lower() in DEPACKETIZERS
-    ]
-    return max(offers, key=lambda each: each.has_track, default=None)
 
 
 def _transport_of(first: MediaDescription) -> tuple[Credentials, RTCDtlsParameters]:
@@ -201,7 +168,7 @@ def _accept(offer: SdpOffer, section: MediaDescription, ssrc: int) -> list[str]:
     if section is offer.data:
         return _data(section)
     if offer.video and section is offer.video.section:
-        return _video(offer.video)
+        return answer_video(offer.video)
     return _inactive(section) if section is offer.bundle[0] else []
 
 
@@ -216,26 +183,6 @@ def _audio(offer: SdpOffer, section: MediaDescription, ssrc: int) -> list[str]:
         f"a=rtpmap:{number} opus/48000/2",
         f"a=fmtp:{number} minptime=10;useinbandfec=1",
         *(["a=msid:stayline voice", f"a=ssrc:{ssrc} cname:stayline"] if speaks else []),
-    ]
-
-
-def _video(video: VideoOffer) -> list[str]:
-    codec, number, kilobits = video.codec, video.codec.payloadType, VIDEO_BITS_PER_S // 1000
-    # Chromium and Safari would begin with a small, blurred picture. Firefox obeys `max-fr`, and others `framerate`.
-    parameters = codec.parameters | {"x-google-start-bitrate": kilobits}
-    if codec.name.upper() == "VP8":
-        parameters["max-fr"] = _VIDEO_FRAMES_PER_S
-    return [
-        f"m=video 9 {video.section.profile} {number}",
-        f"b=AS:{kilobits}",
-        f"b=TIAS:{VIDEO_BITS_PER_S}",
-        "a=recvonly",
-        "a=rtcp-mux",
-        *([f"a=extmap:{video.orientation_id} {orientation.URI}"] if video.orientation_id else []),
-        f"a=rtpmap:{number} {codec}",
-        f"a=fmtp:{number} {parameters_to_sdp(parameters)}",
-        *(f"a=rtcp-fb:{number} {kind}" for kind in _VIDEO_FEEDBACK),
-        f"a=framerate:{_VIDEO_FRAMES_PER_S}",
     ]
 
 

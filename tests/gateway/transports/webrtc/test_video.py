@@ -18,9 +18,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_VIDEO_FRAME_BYTES, VIDEO_BITS_PER_S
-from stayline_gateway.transports.webrtc.sdp import VideoOffer
 from stayline_gateway.transports.webrtc.video.assembler import REPAIR_WAIT_S, FrameAssembler
 from stayline_gateway.transports.webrtc.video.bitrate import BitrateControl
+from stayline_gateway.transports.webrtc.video.offer import VideoOffer
 from stayline_gateway.transports.webrtc.video.orientation import orientation_in
 from stayline_gateway.transports.webrtc.video.payloads import DEPACKETIZERS, EncodedFrame
 from stayline_gateway.transports.webrtc.video.pictures import PictureDecoder

@@ -21,9 +21,9 @@ from stayline.runtime.tasks import pause
 from stayline_gateway import metrics
 from stayline_gateway.auth.rates import TokenBucket
 from stayline_gateway.transports.webrtc.rtp import reception_report
-from stayline_gateway.transports.webrtc.sdp import VideoOffer
 from stayline_gateway.transports.webrtc.video.assembler import FrameAssembler
 from stayline_gateway.transports.webrtc.video.bitrate import MIN_BITS_PER_S, BitrateControl
+from stayline_gateway.transports.webrtc.video.offer import VideoOffer
 from stayline_gateway.transports.webrtc.video.orientation import orientation_in
 from stayline_gateway.transports.webrtc.video.payloads import DEPACKETIZERS, Depacketizer, EncodedFrame
 from stayline_gateway.transports.webrtc.video.pictures import PictureDecoder
