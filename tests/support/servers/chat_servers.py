@@ -8,9 +8,17 @@ import json
 
 from tests.support.servers.backend import DONE, Plain, calls, delta, failure, says
 
+IMAGE_TOKENS = 500
+
+
+def images_in(body):
+    parts = (part for each in body["messages"] if isinstance(each["content"], list) for part in each["content"])
+    return [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+
 
 def prompt_tokens(body):
-    return sum(len(str(message["content"]).split()) + 1 for message in body["messages"])
+    words = sum(len(str(message["content"]).split()) + 1 for message in body["messages"])
+    return words + IMAGE_TOKENS * len(images_in(body))
 
 
 def template_complaint(messages):
@@ -45,6 +53,8 @@ class ChatServer:
     opening = "<|im_start|>assistant\n"
     # Whether its model has thoughts before its words, unless it is asked not to in a way that the server heeds.
     can_think = False
+    # How many images its model takes in one prompt.
+    max_images = 100
 
     def __init__(self, backend):
         backend.model, backend.default = {"id": "model", **self.listing()}, self.answer
@@ -52,7 +62,7 @@ class ChatServer:
 
     def answer(self, body):
         messages = body["messages"][: -1 if body.get("continue_final_message") else None]
-        if refusal := self.refusal(body):
+        if refusal := self.too_many_images(body) or self.refusal(body):
             return refusal
         if complaint := template_complaint(messages):
             return self.template_error(complaint)
@@ -65,6 +75,12 @@ class ChatServer:
         limit = self.limit(body) or len(self.words)
         thoughts = [delta(reasoning="Hmm.")] if self.can_think and self.thinks(body) else []
         return thoughts + says(*self.words[:limit], finish_reason="length" if limit < len(self.words) else "stop")
+
+    def too_many_images(self, body):
+        return self.image_error() if len(images_in(body)) > self.max_images else None
+
+    def image_error(self):
+        return self.template_error("content must be a string")
 
     def thinks(self, body):
         return body.get("chat_template_kwargs", {}).get("enable_thinking", True)
@@ -89,7 +105,13 @@ class Vllm(ChatServer):
     def __init__(self, backend):
         super().__init__(backend)
         pieces = lambda: ["Hi", self.opening.replace("\n", "Ċ")]  # noqa: E731
-        backend.beside = {"/tokenize": lambda body: {"count": prompt_tokens(body), "token_strs": pieces()}}
+        counted = lambda body: {"count": prompt_tokens(body), "token_strs": pieces()}  # noqa: E731
+        backend.beside = {"/tokenize": lambda body: self.too_many_images(body) or counted(body)}
+
+    def image_error(self):
+        if not self.max_images:
+            return self.template_error("model is not a multimodal model")
+        return self.template_error(f"At most {self.max_images} image(s) may be provided in one prompt.")
 
     def listing(self):
         return {"owned_by": "vllm", "max_model_len": self.context}
@@ -118,7 +140,12 @@ class LlamaCpp(ChatServer):
         backend.beside = {
             "/apply-template": lambda body: {"prompt": "word " * (prompt_tokens(body) - 1) + self.opening},
             "/tokenize": lambda body: {"tokens": [1] * len(body["content"].split())},
+            "/props": lambda _: {"modalities": {"vision": self.max_images > 0, "audio": False}},
         }
+
+    def image_error(self):
+        hint = "hint: if this is unexpected, you may need to provide the mmproj"
+        return failure(500, f"image input is not supported - {hint}", "server_error")
 
     def listing(self):
         return {"owned_by": "llamacpp", "meta": {"n_ctx": self.context}}
@@ -136,6 +163,15 @@ class LlamaCpp(ChatServer):
 class Ollama(ChatServer):
     """Its requests have no `tool_choice`."""
 
+    def __init__(self, backend):
+        super().__init__(backend)
+        backend.beside = {"/api/show": lambda _: {"capabilities": ["completion", *["vision"][: self.max_images]]}}
+
+    def image_error(self):
+        if self.max_images:
+            return failure(500, "vision model only supports a single image per message")
+        return failure(500, "failed to process inputs: this model is missing data required for image input")
+
     def listing(self):
         return {"id": "model:latest", "owned_by": "library"}
 
@@ -152,6 +188,9 @@ class Ollama(ChatServer):
 
 
 class LmStudio(ChatServer):
+    def image_error(self):
+        return Plain(400, {"error": "Model does not support images. Please use a model that does."})
+
     def refusal(self, body):
         if isinstance(body.get("tool_choice"), dict):
             return Plain(400, {"error": "Invalid tool_choice type: 'object'. Supported string values: none, auto"})
@@ -166,6 +205,10 @@ class LmStudio(ChatServer):
 
 class OpenAi(ChatServer):
     """As for its reasoning models."""
+
+    def image_error(self):
+        message = "Invalid content type. image_url is only supported by certain models."
+        return failure(400, message, "invalid_request_error")
 
     def refusal(self, body):
         if "max_tokens" in body:
@@ -265,6 +308,9 @@ class Gemini(ChatServer):
 
 class OpenRouter(Gemini):
     """With Gemini behind it."""
+
+    def image_error(self):
+        return Plain(404, {"error": {"message": "No endpoints found that support image input", "code": 404}})
 
     def signed(self, call):
         detail = {"type": "reasoning.encrypted", "data": self.signature, "format": "google-gemini-v1", "id": call["id"]}

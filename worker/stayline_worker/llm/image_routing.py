@@ -92,6 +92,8 @@ class ImageRouter:
     def _for_looking(self, call: Request) -> Request:
         """No sentence from an agent's files takes the answer's place. A model without the tools gets only words."""
         call = replace(call, messages=take_quote(call.messages)[1])
+        if any(map(has_upload, open_turn(call.messages))):  # "This" is then the upload, and not what the camera shows.
+            call = without_frames(call)
         if not self._is_apart(call):
             return call
         words = [replace(each, calls=()) for each in call.messages if each.role != "tool"]

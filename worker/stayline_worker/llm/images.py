@@ -8,7 +8,7 @@ from stayline.domain.validation import Json
 from stayline_worker.engine import Image, Message, Request
 
 # A model that is asked about a picture which it has not been given makes one up.
-_UNSEEN_UPLOAD = "(The user has sent a picture that you cannot see. Never guess what it shows. If asked, say so.)"
+_UNSEEN_UPLOAD = '(A picture was sent here, but you cannot see it. If asked about it, say: "Sorry, I cannot see it.")'
 _UNSEEN_FRAME = "(You cannot see the user's camera or screen. Never guess what it shows. If asked, say so.)"
 
 

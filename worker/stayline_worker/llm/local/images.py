@@ -19,6 +19,7 @@ from stayline_worker.llm.local.network.stepwise import Stepwise
 
 _TTL_S = 300
 _CACHE_BYTES = 256 * MIB
+_MIN_SIDE, _MAX_ASPECT = 32, 20
 
 
 class PromptImage:
@@ -26,6 +27,9 @@ class PromptImage:
 
     def __init__(self, network: Eager, processor: Any, url: str, max_side: int) -> None:
         picture = images.decode(bytes_at(url), "input", max_side)
+        # Processors fail at a sliver, and such an image would stay in its call's history.
+        shortest = max(max(picture.size) // _MAX_ASPECT, _MIN_SIDE)
+        picture = picture.resize((max(picture.width, shortest), max(picture.height, shortest)))
         # An image is one tile: on a CPU each takes a second or two.
         whole = {"do_image_splitting": False} if hasattr(processor.image_processor, "do_image_splitting") else {}
         # What a chat template writes for an image, and the tokens that the processor puts in its place.

@@ -12,7 +12,7 @@ from typing import TypeVar
 from stayline.domain.limits import MAX_IMAGE_SIDE
 from stayline.responses_api.messages import has_images
 from stayline.runtime.placement import Placement
-from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Notice, Request, StartupError
+from stayline_worker.engine import Config, CutShort, EngineOptions, Message, Notice, Refusal, Request, StartupError
 from stayline_worker.inference import files
 from stayline_worker.inference.gpu import choice
 from stayline_worker.inference.scheduler import Scheduler
@@ -21,7 +21,7 @@ from stayline_worker.llm import gguf
 from stayline_worker.llm.base import LLM, ChatEvent, ChatRequest
 from stayline_worker.llm.clock import with_clock
 from stayline_worker.llm.history import as_chat
-from stayline_worker.llm.images import images_in
+from stayline_worker.llm.images import images_in, without_frames
 from stayline_worker.llm.local import turn_kinds
 from stayline_worker.llm.local.end_of_turn import TextTurnModel
 from stayline_worker.llm.local.generation import JOB_MAX_TOKENS, Checkpoint, Generation
@@ -138,7 +138,7 @@ class LocalChat(LLM):
         request = self._for_model(request)
         checkpoint, call = self._checkpoint_for(request), request.voice_call
         run = partial(self._run, call=call)
-        generation = await run(partial(Generation, checkpoint, request, await self._images_of(request)))
+        generation = await run(partial(_begin, checkpoint, request, await self._images_of(request)))
         think_tags = ThinkTagSplitter(is_spoken=call is not None)
         if generation.dropped_messages and request.is_urgent:
             yield Notice(dropped_messages=generation.dropped_messages)
@@ -211,6 +211,16 @@ class LocalVision(LocalChat):
         await super().start()
         if not self.sees_images:
             raise StartupError(f"Cannot load the model {self._model_name!r}: it takes no images. {_INSTEAD_FOR_IMAGES}")
+
+
+def _begin(checkpoint: Checkpoint, request: ChatRequest, images: PromptImages) -> Generation:
+    """A camera's frame gives way if the turn does not fit the model's context with it."""
+    try:
+        return Generation(checkpoint, request, images)
+    except Refusal:
+        if not ((call := request.voice_call) and any(image.is_frame for image in images_in(call.messages))):
+            raise
+        return Generation(checkpoint, replace(request, voice_call=without_frames(call)), images)
 
 
 def _has_images(request: ChatRequest) -> bool:

@@ -210,7 +210,8 @@ class ChatServer:
             return _BASIC_FEATURES | ({"images"} if self._says_it_sees else set())
         # vLLM refuses what its model cannot do, with one exception: for gpt-oss it silently ignores a prefill.
         names = f"{self.model} {get(self._listing, 'root', str)}".lower()
-        return FEATURES - {"prefill"} if "gpt-oss" in names else FEATURES
+        lacking = {"prefill": "gpt-oss" in names, "images": self._says_it_sees is False}
+        return frozenset(feature for feature in FEATURES if not lacking.get(feature))
 
     async def count_tokens(self, body: Json) -> int:
         """The length of the prompt that a chat request would make. 0 if the server cannot tell without running it."""

@@ -30,12 +30,16 @@ async def forced_call(generate: _Generate, request: ChatRequest) -> list[ChatEve
     """Return a reply that has a call. One that lacks it is thrown away, and the model is held to a JSON schema."""
     names = [tool["name"] for tool in request.offered]
     delta, rest = await _whole(generate(request), Tokens())
+    problems = [event for event in rest if isinstance(event, Notice) and event.problem]
     if not _is_settled(rest, names):
         delta, rest = await _whole(generate(_as_json(request)), delta.usage)
         rest, delta = rest if _is_settled(rest, names) else _written_calls(delta.text), replace(delta, text="")
     if not _is_settled(rest, names):
         raise EngineError("invalid_tool_call", "The model called no tool, though 'tool_choice' says that it must.")
-    return [delta, *(event for event in rest if not isinstance(event, ToolCall) or event.name in names)]
+    endings = (
+        each for each in rest if isinstance(each, CutShort) or (isinstance(each, ToolCall) and each.name in names)
+    )
+    return [*problems, delta, *endings]
 
 
 async def _whole(reply: AsyncGenerator[ChatEvent, None], spent: Tokens) -> tuple[Delta, list[ChatEvent]]:
@@ -48,7 +52,7 @@ async def _whole(reply: AsyncGenerator[ChatEvent, None], spent: Tokens) -> tuple
                 whole = Delta(text, thoughts, [*whole.logprobs, *event.logprobs], spent + event.usage)
                 if len(text) + len(thoughts) > MAX_TEXT_CHARS:
                     break
-            elif not isinstance(event, Notice) or event.problem:
+            else:
                 rest.append(event)
     return whole, rest
 

@@ -53,6 +53,8 @@ class Stepwise(Generic[T]):
         with self._turn:
             try:
                 result.set_result(self._forward())
+            except _AbandonedError:
+                pass
             except Exception as error:
                 result.set_exception(error)
             self._result, self._is_running = None, False
