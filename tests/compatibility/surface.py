@@ -50,6 +50,7 @@ FLAGS_SHOWN_IN = {
     "worker": _WORKER,
     "check-engine": _WORKER,
     "download": ("running.md#`stayline download`",),
+    "gpu": ("running.md#`stayline gpu`",),
     "talk": ("running.md#`stayline talk",),
     "test": ("testing.md", "phone.md"),
     "calls": ("calls.md#Looking at calls", "testing.md#From a call"),
