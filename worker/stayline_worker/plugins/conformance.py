@@ -315,15 +315,19 @@ class _Checks:
             raise _NotApplicable("it does not stream")
         units = [Unit(config, pcm, runtime_config=runtime) for pcm in audio.split(self._question, _UNIT_MS)]
         units.append(Unit(config, b"", final=True, runtime_config=runtime))
-        plain, again, taken_over = [await self._stream(units, at) for at in (None, None, len(units) // 2)]
+        runs = [await self._stream(units, at) for at in (None, None, len(units) // 2)]
+        plain, again, taken_over = map(_joined, runs)
         _require(any(plain), "it said nothing. A real model needs a spoken question")
+        if any(output.cut_short for output in runs[-1]):
+            _require(any(taken_over), "after a takeover it says nothing")
+            return f"it says that a takeover breaks its turn off, and went on to say {_described(*taken_over)}"
         if plain != again:
             _require(any(taken_over), "after a takeover it says nothing")
             return f"it never says the same twice, and went on to say {_described(*taken_over)}"
         _require(taken_over == plain, f"it said {_described(*plain)}, but with a takeover {_described(*taken_over)}")
         return f"the same with a takeover as without: {_described(*taken_over)}"
 
-    async def _stream(self, units: Sequence[Unit], take_over_at: int | None) -> tuple[str, bytes]:
+    async def _stream(self, units: Sequence[Unit], take_over_at: int | None) -> list[Output]:
         """A model with a `chunk_period_ms` is fed in real time, and then fed silence until its turn ends."""
         stream, period_ms = (
             _CommittedStream(self.engine.create_session_state(None)),
@@ -335,13 +339,14 @@ class _Checks:
                 if index == take_over_at:
                     await stream.close(ended=False)
                     stream = _CommittedStream(self._successor.create_session_state(stream.saved), stream.outputs)
-                if index >= len(units) and (not period_ms or any(output.end_of_turn for output in stream.outputs)):
+                has_answered = any(output.end_of_turn and not output.cut_short for output in stream.outputs)
+                if index >= len(units) and (not period_ms or has_answered):
                     break
                 stream.commit(await stream.state.append(unit))
                 await asyncio.sleep(_UNIT_MS / 1000 if period_ms else 0)
         finally:
             await stream.close(ended=True)
-        return _joined(stream.outputs)
+        return stream.outputs
 
 
 class _CommittedStream:

@@ -3,6 +3,8 @@
 Each counts the stretches of sound that it has heard, and answers "heard N" when one has ended. Words in its
 instructions change that: with "long" it goes on for a long time, and with `call:JSON` it makes that tool call first,
 and says "told" and the tool's output when it has that. Its speech is the constant 0.25.
+
+With "fail", PersonaPlex's stages fail. With "flood", it answers with more audio at once than the sidecar will hold.
 """
 
 import base64
@@ -144,10 +146,13 @@ class PersonaPlex(_Lockstep):
         self.audio, self.text = np.zeros(0, np.float32), ""
 
     def step(self, prompt, fence):
+        if "fail" in self.instructions:
+            raise RuntimeError("out of memory")
         loud, ends_turn = self.hear(prompt)
         if ends_turn:
             self.say(answer(self.heard, self.instructions))
-        self.audio = np.concatenate([self.audio, speech(1920) * bool(self.speech)])
+        frames = 1000 if ends_turn and "flood" in self.instructions else 1
+        self.audio = np.concatenate([self.audio, speech(1920 * frames) * bool(self.speech)])
         self.text += self.speech.pop(0) if self.speech else ""
         return {"loud": loud}, [StageResult(1, {"audio": self.audio, "sr": 24_000, "text": self.text})]
 

@@ -8,7 +8,7 @@ import pytest
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.runtime.tasks import Background
 from stayline_worker.engines.sidecar.discovery import discover
-from tests.support.clients.wire import of_type, tool_output
+from tests.support.clients.wire import MANUAL, of_type, tool_output
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
 from tests.worker.engines.sidecar.stacks import BOOK, BOOKING, microphone, next_words, speech, stack_for
@@ -78,6 +78,13 @@ async def test_the_sidecar_fills_in_no_silence_and_a_worker_can_start_while_it_i
     await wire.speak(noise(200) + silence(1600))
     assert await next_words(wire) == "heard 1 word1"
     assert [unit["loud"] for unit in stack.sidecar.saw("unit")][4:10] == [False, *[True] * 5]
+
+
+async def test_a_committed_turn_is_heard_in_one_piece(stack, call):
+    wire = await call(MANUAL)
+    await wire.ask(noise(400))
+    assert await next_words(wire) == "heard 1 word1"
+    assert not any(unit["loud"] for unit in stack.sidecar.saw("unit")[6:])
 
 
 async def test_a_sixth_tool_is_refused(call):

@@ -1,9 +1,11 @@
 """A lockstep model that has no turns, no tools, and no session to resume."""
 
 import asyncio
+import contextlib
 import importlib
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from tests.support.clients.photos import image_part, plain
@@ -105,3 +107,21 @@ async def test_vllm_omnis_preset_for_it_holds_a_call(stack, call, duplex):
         said = asyncio.ensure_future(client.wait_for("response.output_audio_transcript.done", timeout_s=30))
         await client.stream_pcm(convert(noise(400) + silence(1600), NATIVE, AudioFormat("f32", 24_000)), realtime=False)
         assert (await said).text == "heard 1 word1"
+
+
+async def test_a_session_that_the_sidecar_ends_for_backpressure_is_rebuilt(stack, call):
+    wire = await call({"instructions": "flood"})
+    async with microphone(wire) as queued:
+        queued += speech(300)
+        await eventually(lambda: len(stack.sidecar.saw("context")) == 2)
+        await wire.stored()
+    assert "The sidecar reports output_backpressure" in stack.owner_of(wire).log
+
+
+async def test_a_model_that_fails_again_and_again_ends_the_call(stack, call):
+    stack.expects_traceback = True
+    wire = await call({"instructions": "fail"})
+    with contextlib.suppress(ConnectionClosed):
+        async with microphone(wire):
+            await asyncio.shield(ending := asyncio.ensure_future(wire.ending()))
+    assert ((await ending)[0], len(stack.sidecar.saw("context"))) == ("backend_error", 3)

@@ -1,10 +1,14 @@
 """A streaming model's tool calls, and the exact words that are said beside it."""
 
+import random
+
 import pytest
 
 from stayline.domain import commands, events
-from stayline.domain.config import Greeting, Phone, Tool
+from stayline.domain.agents import Agent, HttpEndpoint, ToolRules
+from stayline.domain.config import Greeting, HoldingPhrase, Phone, Tool
 from stayline.domain.items import FunctionOutput
+from stayline.domain.served_tools import ToolResult
 from stayline_worker.engine import Output, ToolCall, ToolOutput
 from stayline_worker.session import needs
 from tests.support.sounds import noise, silence
@@ -138,6 +142,19 @@ def test_a_call_is_taken_from_a_unit_that_was_withdrawn():
     assert "4" in driver.request.verbatim
 
 
+def test_an_http_tools_output_reaches_the_model_whose_answer_ends_the_holding_phrase():
+    agent = Agent("hours", 1, {"get_hours": ToolRules(HttpEndpoint("http://backend.test/tools"))})
+    driver = calling(tools=(Tool("get_hours", confirm="never"),), agent=agent, holding_phrase=HoldingPhrase("Wait.", 0))
+    says(driver, Output(calls=(ToolCall("get_hours", "{}", signature="first"),)))
+    driver.session.begin_tool_call()
+    driver.wait(10)
+    assert (driver.request.verbatim, outputs_fed(driver)) == ("Wait.", [])
+    driver.session.receive_result(driver.need(needs.RunTool), ToolResult("Until ten.", failed=False))
+    assert outputs_fed(driver) == [ToolOutput("first", "Until ten.")]
+    assert "Interrupted" not in kinds(says(driver, Output("Until ten.", noise(300)), Output(end_of_turn=True)))
+    assert "ResponseCreated" not in kinds(driver.keep_quiet(1000))
+
+
 def test_on_the_phone_the_model_is_offered_the_hang_up_and_says_its_own_goodbye():
     driver = calling(tools=(), phone=Phone(may_hang_up=True))
     driver.send(commands.Presence(attached=True, gateway="one"))
@@ -159,3 +176,59 @@ def test_exact_words_are_said_whole_while_the_model_is_muted(asked):
     driver.send()
     assert says(driver, Output("Hello!", noise(300))) == []
     assert (play(driver), driver.history) == ("This call is recorded.", ["This call is recorded."])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_in_any_order_a_call_is_made_only_on_a_yes_to_its_read_back_and_the_model_is_told_of_each_once(seed):
+    chance, driver = random.Random(seed), calling()
+    written, told, heard, unanswered = [], [], [], []
+
+    def call():
+        written.append(str(len(written)))
+        return says(driver, Output(calls=(ToolCall("book_table", '{"people":4}', signature=written[-1]),)))
+
+    def transcribe(words=None):
+        if not driver.need(needs.TranscribeTurn):
+            return []
+        heard.append(
+            words or chance.choice(["Yes.", "Yes.", "No.", "No, five people.", "Cancel that.", "Are you open?"])
+        )
+        return driver.transcribe(heard[-1])
+
+    def voice():
+        if not driver.due:
+            return []
+        heard.append(driver.request.verbatim)
+        assert heard[-1], "the engine is asked for nothing but exact words"
+        return driver.say(heard[-1], 200) + driver.finish()
+
+    def feed():
+        told.extend(output.signature for output in outputs_fed(driver))
+        return driver.send()
+
+    def answer_call():
+        return driver.send(commands.CreateItem(FunctionOutput("", unanswered.pop(), "booked"))) if unanswered else []
+
+    def act(step):
+        for issued in (event for event in step() if isinstance(event, events.CallIssued)):
+            before_yes = heard[: len(heard) - heard[::-1].index("Yes.")]
+            assert any(issued.item.arguments[-2] in words for words in before_yes)
+            unanswered.append(issued.item.call_id)
+            heard.clear()
+
+    def speak():
+        return driver.hear(noise(300)) + driver.hear(silence(1000))
+
+    steps = [*[speak, transcribe, voice, feed] * 3, answer_call, lambda: driver.hear(noise(300))]
+    steps += [lambda: driver.keep_quiet(chance.choice([300, 9000])), lambda: says(driver, Output(end_of_turn=True))] * 2
+    steps += [lambda: says(driver, Output("Well.", noise(100))), lambda: driver.send(commands.CancelResponse())]
+    steps += [lambda: driver.send(commands.CreateResponse()), lambda: call() if len(written) < 12 else []]
+    for _ in range(200):
+        act(chance.choice(steps))
+    for _ in range(40):
+        act(speak)
+        while driver.need(needs.TranscribeTurn):
+            act(lambda: transcribe("Cancel that."))
+        for step in (lambda: says(driver, Output(end_of_turn=True)), voice, answer_call, feed):
+            act(step)
+    assert sorted(told) == sorted(written)

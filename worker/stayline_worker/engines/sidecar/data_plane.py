@@ -62,9 +62,9 @@ class DataPlane(Struct):
     new_calls: list[ModelCall] = field(default_factory=list)
     open_calls: list[str] = field(default_factory=list)
 
-    def restart(self) -> list[Output]:
-        """The sidecar's session is over. Return the end of the turn that the model was in, if any."""
-        outputs = [self._end_turn(cut_short=True)] if self.speaking else []
+    def restart(self, *, is_lost: bool) -> list[Output]:
+        """The sidecar's session is over. That breaks off the model's speech, and if it is lost also its listening."""
+        outputs = [self._end_turn(cut_short=True)] if self.speaking or is_lost else []
         self.first_turn = self.turn = self.turn + 1
         self.last_seq, self.spoken_units, self.open_calls = 0, 0, []
         return outputs

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from msgspec.structs import replace
 
 from stayline.domain.validation import Json
+from stayline.runtime.placement import Placement
 from stayline_worker.engine import (
     Capabilities,
     Config,
@@ -75,6 +76,9 @@ class Sidecar(HearingEngine):
         options = self.options
         is_asked_for = options.tts_url or options.tts_model or (options.tts_voice and not options.llm_url)
         return self._model.is_native and bool(self._model.max_tools or is_asked_for)
+
+    def placements(self) -> dict[str, Placement]:
+        return super().placements() | ({"speech": self._voice.placement()} if self._voice else {})
 
     def capabilities(self, *, max_sessions: int) -> Capabilities:
         model, settings = self._model, self._settings

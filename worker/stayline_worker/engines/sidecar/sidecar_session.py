@@ -48,16 +48,19 @@ class SidecarSession:
         """The socket, after a resume if need be. None if the sidecar has no session for us."""
         async with self._connecting:
             if self._socket is None and (ticket := self.ticket):
-                await self._resume(ticket) if ticket.token else self._forget()
+                await self._resume(ticket)
             return self._socket
 
     async def _resume(self, ticket: Ticket) -> None:
+        if not ticket.token:
+            self._forget(is_lost=True)
+            return
         try:
             self._socket = await with_retries(lambda: SidecarSocket.resume(self._url, ticket, self.plane.last_seq))
             self.ticket, self._new_token = self._socket.ticket, True
         except SessionRefused as refusal:
             log.warning("The sidecar has lost a session (%s); it will be rebuilt", refusal.code)
-            self._forget()
+            self._forget(is_lost=True)
 
     async def open(self, settings: Json) -> SidecarSocket:
         """End the current session, if any, and open another."""
@@ -71,7 +74,7 @@ class SidecarSession:
     async def close(self, *, ended: bool) -> None:
         socket, self._socket = self._socket, None
         if ended:
-            self._forget()
+            self._forget(is_lost=False)
         if socket and ended:
             await socket.end()
         elif socket:
@@ -82,9 +85,9 @@ class SidecarSession:
         if socket is self._socket:
             self._socket, self._events = None, []
 
-    def _forget(self) -> None:
+    def _forget(self, *, is_lost: bool) -> None:
         self.ticket, self._events = None, []
-        self._backlog += self.plane.restart()
+        self._backlog += self.plane.restart(is_lost=is_lost)
 
     async def receive(self) -> list[Output]:
         while True:
@@ -125,5 +128,5 @@ class SidecarSession:
                 self.failure = error if error.code in _FATAL_CODES else self.failure
             elif event["type"] in _SESSION_END_EVENTS:
                 self.lose(socket)
-                self._forget()
+                self._forget(is_lost=True)
         return outputs

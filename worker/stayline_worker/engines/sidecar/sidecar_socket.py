@@ -99,6 +99,9 @@ class SidecarSocket:
             socket.ticket = Ticket(socket.session["id"], answer.get("resume_token") or "")
             return socket
         except BaseException as error:
+            # A session that nobody will resume would keep its place for 30 s, and an interruption cancels a reply.
+            if expected == "session.created" and isinstance(error, asyncio.CancelledError):
+                await socket.end()
             socket.drop()
             raise ConnectionLost("no answer") if isinstance(error, TimeoutError) else error from None
 

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 # sent in chunks of about this length, and a lockstep model's frames behind a few samples, which keep a part waiting.
 _CHUNK_MS, _LEAD_IN_SAMPLES = 100, 16
 _FLOAT_BYTES = 4
+# In which a lockstep model can begin its answer to a turn that a client has ended.
+_ANSWER_SILENCE = bytes(1000 * audio.BYTES_PER_MS)
 # Neither side has spoken for this long, so a new context loses no question.
 _LULL_MS = 2000
 # The call ends when the model has failed in so many sessions in a row, each time within so many units.
@@ -100,8 +102,9 @@ class NativeSession:
         if unit.epoch != self._input.epoch:
             self._input = replace(self._input, epoch=unit.epoch, listen_until=self._input.chunks_sent + 1)
         buffer = PcmBuffer.restore(self._input.buffer)
-        conversion, samples = self._input.conversion.feed(unit.audio)
-        if unit.final:
+        pads_frames = unit.final and self._model.is_lockstep
+        conversion, samples = self._input.conversion.feed(_ANSWER_SILENCE if pads_frames else unit.audio)
+        if unit.final and not pads_frames:
             samples = self._padding(buffer)
         while reservation := buffer.prepare_append(
             self._payload(samples) | {"force_listen": unit.force_listen},
@@ -125,12 +128,8 @@ class NativeSession:
         return {"audio": encoded, "format": "pcm_f32le", "sample_rate_hz": self._model.input_rate_hz}
 
     def _padding(self, buffer: PcmBuffer) -> bytes:
-        """Silence in which the model can begin its answer to a turn that has ended."""
-        second_bytes = self._model.input_rate_hz * _FLOAT_BYTES
-        if self._model.is_lockstep:
-            return bytes(second_bytes)
-        # It completes the model's unit, and is one unit longer if the model is forced to listen during this one.
-        sent, chunk_bytes = self._input.chunks_sent, second_bytes * self._chunk_ms // 1000
+        """Silence that completes the model's unit, and one unit more if it is forced to listen during this one."""
+        sent, chunk_bytes = self._input.chunks_sent, self._model.input_rate_hz * self._chunk_ms // 1000 * _FLOAT_BYTES
         unit_bytes, unit_start = self._chunks_per_unit * chunk_bytes, sent - sent % self._chunks_per_unit
         forced = max(self._input.last_forced, self._input.listen_until - 1) >= unit_start
         return bytes(unit_bytes - (sent * chunk_bytes + buffer.pending_byte_count) % unit_bytes + forced * unit_bytes)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from stayline.domain.items import MessageItem
+from stayline.domain.items import FunctionCall, McpApprovalRequest, MessageItem, ServerCall
 from stayline.domain.response_config import ResponseConfig
 from stayline.values.parameters import arguments_of
-from stayline_worker.engine import Message, ToolCall, ToolOutput
+from stayline_worker.engine import ToolCall, ToolOutput
 from stayline_worker.session.needs import ReplyEnd, Respond
 from stayline_worker.session.output import fillers, prompt, requests, turn_taking
 from stayline_worker.session.output.responses import Responses
@@ -97,14 +97,12 @@ def _take_up(data: SessionData, responses: Responses, new: Sequence[StreamCall])
 def _output_of(data: SessionData, call: StreamCall) -> str | None:
     """None while the tool is at work."""
     since = list(itertools.takewhile(lambda item: item.id != call.after_id, reversed(data.conversation)))[::-1]
-    messages = prompt.as_messages(since)
-    if (made := next((it for each in messages for it in each.calls if it.signature == call.signature), None)) is None:
+    calls = (item for item in since if isinstance(item, FunctionCall | ServerCall | McpApprovalRequest))
+    if (made := next((item for item in calls if item.signature == call.signature), None)) is None:
         turns = [item.text for item in since if isinstance(item, MessageItem) and item.role == "user"]
         return f'{_UNCONFIRMED} They said: "{turns[-1]}"' if turns else _UNCONFIRMED
-    if (output := _output_in(messages, made)) is None or arguments_of(made.arguments) == arguments_of(call.arguments):
+    call_id = made.call_id if isinstance(made, FunctionCall) else made.id
+    output = next((message.text for message in prompt.as_messages(since) if message.call_id == call_id), None)
+    if output is None or arguments_of(made.arguments) == arguments_of(call.arguments):
         return output
     return f"(The caller corrected the arguments to {made.arguments}.) {output}"
-
-
-def _output_in(messages: Sequence[Message], call: ToolCall) -> str | None:
-    return next((each.text for each in messages if each.role == "tool" and each.call_id == call.call_id), None)
