@@ -8,10 +8,13 @@ import orjson
 from stayline import audio
 from stayline.audio.formats import NATIVE, AudioFormat, convert
 from stayline.runtime.tasks import Background
+from tests.support.calls import Api, words_of
+from tests.support.clients.phones import PHONE_FLAGS, ULAW, Twilio
 from tests.support.clients.wire import append, text_of
 from tests.support.processes import ROOT, Deployment, Process, client_python, free_port
 from tests.support.servers.backend import Backend, Plain
 from tests.support.sounds import noise, silence, tone
+from tests.support.waiting import eventually
 
 BOOK = {
     "type": "function",
@@ -82,6 +85,32 @@ async def microphone(wire):
     async with Background() as background:
         background.spawn(run())
         yield queued
+
+
+async def check_a_recorded_phone_call(stack):
+    """A caller speaks and is answered, and the record and the recording have both sides."""
+    flags = (*PHONE_FLAGS, "--archive", stack.folder / "archive", "--record")
+    gateway = await asyncio.to_thread(lambda: stack.gateway(*flags).ready())
+    api, phone = Api(gateway), Twilio([gateway]).dial()
+    call_id = await phone.answered()
+    phone.handset.say(noise(500))
+
+    async def has_both_sides():
+        said = [(item["role"], words_of(item)) for item in (await api.record(call_id))["items"]]
+        return ("user", "What I said.") in said and any(words.startswith("heard 1") for _, words in said)
+
+    await eventually(has_both_sides, "a turn and its answer")
+    await eventually(lambda: loud_ms(convert(bytes(phone.handset.played), ULAW, NATIVE)) >= 400, "speech")
+    await phone.hang_up()
+    await phone.last_verb()
+    caller, assistant = await api.channels(call_id)
+    assert loud_ms(caller) >= 400
+    assert loud_ms(assistant) >= 100
+    gateway.kill()
+
+
+def loud_ms(pcm):
+    return sum(20 for frame in audio.split(pcm, 20) if audio.rms(frame) > 0.02)
 
 
 def speech(duration_ms):

@@ -21,7 +21,7 @@ from tests.support.clients.wire import (
 from tests.support.processes import run_stayline
 from tests.support.sounds import noise, silence, tone
 from tests.support.waiting import eventually
-from tests.worker.engines.sidecar.stacks import microphone, speech
+from tests.worker.engines.sidecar.stacks import check_a_recorded_phone_call, microphone, speech
 
 AUTO = {"extra_body": {"auto_response": True}}
 
@@ -182,3 +182,8 @@ async def test_a_picture_goes_with_a_typed_question_and_is_shown_again_in_a_new_
     await wire.ask("that")
     assert text_of(await wire.until("response.done")) == "read that"
     assert frames_seen(stack)[0] == ["green"]
+
+
+@pytest.mark.usefixtures("call")
+async def test_it_holds_a_phone_call_which_is_recorded(stack):
+    await check_a_recorded_phone_call(stack)

@@ -11,7 +11,15 @@ from stayline_worker.engines.sidecar.discovery import discover
 from tests.support.clients.wire import MANUAL, of_type, tool_output
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
-from tests.worker.engines.sidecar.stacks import BOOK, BOOKING, microphone, next_words, speech, stack_for
+from tests.worker.engines.sidecar.stacks import (
+    BOOK,
+    BOOKING,
+    check_a_recorded_phone_call,
+    microphone,
+    next_words,
+    speech,
+    stack_for,
+)
 
 CALLED = "response.function_call_arguments.done"
 
@@ -105,3 +113,8 @@ async def test_vllm_omnis_preset_for_it_holds_a_call_whose_tool_times_out(stack,
         assert (await client.wait_for("error", timeout_s=30)).code == "tool_result_timeout"
         await eventually(lambda: outputs_told(stack))
     assert "no result in time" in outputs_told(stack)[0]
+
+
+@pytest.mark.usefixtures("call")
+async def test_it_holds_a_phone_call_which_is_recorded(stack):
+    await check_a_recorded_phone_call(stack)

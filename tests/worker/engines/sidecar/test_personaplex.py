@@ -12,7 +12,14 @@ from tests.support.clients.photos import image_part, plain
 from tests.support.clients.wire import MANUAL, TRANSCRIBED, TRANSCRIPT_DELTA, OmniWire, audio_of, of_type, text_of
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
-from tests.worker.engines.sidecar.stacks import BOOK, microphone, next_words, speech, stack_for
+from tests.worker.engines.sidecar.stacks import (
+    BOOK,
+    check_a_recorded_phone_call,
+    microphone,
+    next_words,
+    speech,
+    stack_for,
+)
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +132,8 @@ async def test_a_model_that_fails_again_and_again_ends_the_call(stack, call):
         async with microphone(wire):
             await asyncio.shield(ending := asyncio.ensure_future(wire.ending()))
     assert ((await ending)[0], len(stack.sidecar.saw("context"))) == ("backend_error", 3)
+
+
+@pytest.mark.usefixtures("call")
+async def test_it_holds_a_phone_call_which_is_recorded(stack):
+    await check_a_recorded_phone_call(stack)

@@ -9,7 +9,7 @@ from tests.support.clients.photos import image_part, plain
 from tests.support.clients.wire import AUDIO_DELTA, MANUAL, audio_of, of_type, text_of, tool_output, user_text
 from tests.support.sounds import noise, silence
 from tests.support.waiting import eventually
-from tests.worker.engines.sidecar.stacks import BOOK, BOOKING, next_words, stack_for
+from tests.worker.engines.sidecar.stacks import BOOK, BOOKING, check_a_recorded_phone_call, next_words, stack_for
 
 CALLED = "response.function_call_arguments.done"
 
@@ -112,3 +112,8 @@ async def test_vllm_omnis_client_has_its_turn_ended_by_semantic_vad(stack, call,
         said = asyncio.ensure_future(client.wait_for("response.output_audio_transcript.done", timeout_s=30))
         await client.stream_pcm(noise(600) + silence(4000), realtime=False)
         assert (await said).text == "heard 1 word1"
+
+
+@pytest.mark.usefixtures("call")
+async def test_it_holds_a_phone_call_which_is_recorded(stack):
+    await check_a_recorded_phone_call(stack)
