@@ -16,6 +16,7 @@ from stayline_cli.chaos import tones
 from tests.support.calls import Api
 from tests.support.clients import photos
 from tests.support.clients.browser import CAMERA, DEVICES, chromium, console, lines, module, speak, type_in, until
+from tests.support.clients.live import LiveRtc
 from tests.support.clients.webrtc import LossyPath, RtcWire
 from tests.support.processes import SCRIPTED, WEBRTC, Deployment
 from tests.support.waiting import eventually
@@ -92,6 +93,10 @@ class CameraWire(RtcWire):
         await eventually(sees, colour)
 
 
+class LiveCameraWire(LiveRtc, CameraWire):
+    pass
+
+
 async def metric(gateway, name):
     return float(re.search(rf"^stayline_gateway_{name}_total (\S+)", await Api(gateway).metrics(), re.M)[1])
 
@@ -135,6 +140,23 @@ async def test_a_typed_a_very_short_and_a_committed_turn_each_get_a_frame_and_no
     await wire.ask(bytes(48_000))
     assert await wire.frames_of_turn() == [(320, 240)]
     assert await metric(stack.gateways[0], "video_frames_decoded") - decoded < 20  # Of thirty each second.
+
+
+async def test_a_turn_that_is_spoken_while_no_worker_listens_has_its_frame(stack, wires):
+    wire = await wires(CameraWire).open(stack.url)
+    stack.workers[0].signal_all(signal.SIGSTOP)
+    try:
+        wire.say(tones.say(range(1)) + bytes(48_000))
+        await wire.said()
+    finally:
+        stack.workers[0].signal_all(signal.SIGCONT)
+    assert await wire.frames_of_turn() == [(320, 240)]
+
+
+async def test_a_live_call_has_a_camera_too(stack, wires):
+    wire = await wires(LiveCameraWire).start(stack.gateways[0])
+    wire.say(tones.say(range(5)))
+    await wire.until_said("I see red 320x240.")
 
 
 async def test_frames_come_whole_through_loss_and_reordering(stack, wires):
