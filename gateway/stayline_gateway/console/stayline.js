@@ -9,7 +9,7 @@ const RTP_POLL_MS = 100;
 const TRANSPORTS = ["websocket", "webrtc", "auto"];
 const MAX_DELAY_MS = 2000;
 const MAX_UNCONFIRMED_CHARS = 12 << 20;
-const VIDEO_FRAMES_PER_S = 10; // A gateway takes one a second at most, and waits for the next.
+const VIDEO_FRAMES_PER_S = 10; // A gateway needs few, but a typed turn waits for the next.
 const FRAME_EVERY_MS = 950; // Over a socket.
 // In base64, with room for the rest of its event, an image of this size fits a data channel's message.
 const MAX_IMAGE_CHARS = 230_000;
@@ -184,7 +184,7 @@ export class Call extends EventTarget {
       const media = { microphone: this.#microphone, video: this.#video, speaker: (this.speaker ??= new Audio()), iceServers: this.#iceServers };
       this.#link = new PeerLink(request, media, handlers);
     } else {
-      this.#link = new SocketLink(request, handlers);
+      this.#link = new SocketLink(request, handlers, this.#frames.ready);
     }
     this.#expectWithin(GREETING_MS);
   }
@@ -213,6 +213,8 @@ export class Call extends EventTarget {
       if (this.#isNew) [event.type, this.#isNew] = ["session.created", false];
       this.resumes += event.type === "session.resumed";
       this.#attempts = 0;
+      // What was typed before the video had its first picture gets that now.
+      if (this.state === "connecting" && this.#frames.send()) this.#outbox.unshift(this.#outbox.pop());
       if (this.state === "connecting") this.#takeOver(event.last_received_client_event_seq ?? 0);
       this.#confirm(event.last_received_client_event_seq ?? 0);
       this.#outbox.forEach((_, index) => this.#write(index));
@@ -279,11 +281,11 @@ export class Call extends EventTarget {
   }
 }
 
-/** One WebSocket. No handler is called after `close`. */
+/** One WebSocket. No handler is called before `ready` has resolved, or after `close`. */
 class SocketLink {
   #socket;
 
-  constructor({ url: base, apiKey, token, lastSeq }, { onMessage, onLost }) {
+  constructor({ url: base, apiKey, token, lastSeq }, { onMessage, onLost }, ready) {
     const url = new URL(base);
     url.protocol = url.protocol.replace("http", "ws");
     // A caller's token goes in the first message, where no proxy logs it. A sideband's is nothing without the key.
@@ -295,8 +297,8 @@ class SocketLink {
     const socket = (this.#socket = new WebSocket(url, apiKey && !sendsToken ? ["realtime", key] : ["realtime"]));
     const resume = { type: "session.resume", resume_token: token, last_received_server_event_seq: lastSeq };
     socket.onopen = () => sendsToken && socket.send(JSON.stringify(resume));
-    socket.onmessage = ({ data }) => onMessage(data);
-    socket.onclose = ({ code }) => onLost(code >= 4000 || code === 1009);
+    socket.onmessage = ({ data }) => ready.then(() => socket.onmessage && onMessage(data));
+    socket.onclose = ({ code }) => ready.then(() => socket.onclose && onLost(code >= 4000 || code === 1009));
   }
 
   send(json) {
@@ -416,6 +418,8 @@ class FrameSender {
   static #SQUARE_PIXELS = 4;
   static #MAX_NOISE_LEVELS = 18;
 
+  /** Resolves once the video has a picture, or has had its time for that. */
+  ready = Promise.resolve();
   #emit;
   #player = null;
   #sentAt = -Infinity;
@@ -431,6 +435,7 @@ class FrameSender {
     if (this.#player) this.#player.srcObject = null;
     this.#player = stream && Object.assign(document.createElement("video"), { srcObject: stream, muted: true, playsInline: true });
     this.#player?.play().catch(() => {}); // It is interrupted if the stream is changed at once.
+    if (stream) this.ready = new Promise((resolve) => ((this.#player.onloadeddata = resolve), setTimeout(resolve, FRAME_EVERY_MS)));
     this.#sentAt = -Infinity;
     this.#withdraw();
   }

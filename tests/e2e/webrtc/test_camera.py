@@ -169,17 +169,6 @@ async def test_frames_come_whole_through_loss_and_reordering(stack, wires):
         path.loss = 0
 
 
-async def test_a_flood_of_video_costs_no_audio(stack, wires):
-    wire = await wires(CameraWire).open(stack.url)
-    transport, kind = wire.peer.connection.sctp.transport, int(re.search(r"m=video 9 \S+ (\d+)", wire.answer.text)[1])
-    wire.say(tones.say(range(15)))
-    for number in range(30_000):  # Twice what a connection may send at once of all other datagrams.
-        await transport._send_rtp(bytes([0x80, kind]) + number.to_bytes(2) + bytes(7) + b"\1\0\1")
-        await asyncio.sleep(0.003 if number % 40 == 0 else 0)
-    await wire.until("input_audio_buffer.speech_stopped")
-    assert (await wire.until("conversation.item.added"))["item"]["status"] == "completed"
-
-
 async def test_a_model_that_cannot_see_says_so_once_and_nothing_more_is_decoded(deployment, wires):
     deployment.start(engine=SCRIPTED, gateway_flags=WEBRTC)
     wire = await wires(CameraWire).open(deployment.url)
@@ -278,6 +267,14 @@ async def test_the_console_shows_what_the_model_saw_and_so_does_the_record(stack
     async with console(browser, stack.gateways[0], path=path) as page:
         await expect(page.locator("figcaption")).to_have_text(["What the model saw"] * 2 + ["Attached picture"])
         await until(page, widths)
+
+
+async def test_over_a_socket_the_message_that_starts_the_call_has_a_frame(stack, browser):
+    async with console(browser, stack.gateways[0], script=CAMERA, path="/?transport=websocket") as page:
+        await page.evaluate("show('red', 640, 360)")
+        await page.get_by_role("button", name="Camera").click()
+        await type_in(page, "What is this?")
+        await expect(lines(page, "assistant")).to_have_text("I see red 640x360.")
 
 
 async def test_the_console_says_why_there_is_no_picture(deployment, browser, tmp_path):

@@ -10,14 +10,18 @@ import time
 import av
 import numpy as np
 import pytest
-from aiortc import RTCRtpCodecParameters, rtp
+from aiortc import RTCCertificate, RTCRtpCodecParameters, rtp
 from aiortc.sdp import MediaDescription
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
+from stayline.dialects import REALTIME
 from stayline.domain.errors import Refusal
 from stayline.domain.limits import MAX_VIDEO_FRAME_BYTES, VIDEO_BITS_PER_S
+from stayline_gateway.bridge.request import ConnectRequest
+from stayline_gateway.transports.webrtc.sdp import read_offer
+from stayline_gateway.transports.webrtc.transport import WebRtcTransport
 from stayline_gateway.transports.webrtc.video.assembler import REPAIR_WAIT_S, FrameAssembler
 from stayline_gateway.transports.webrtc.video.bitrate import BitrateControl
 from stayline_gateway.transports.webrtc.video.offer import VideoOffer
@@ -25,6 +29,7 @@ from stayline_gateway.transports.webrtc.video.orientation import orientation_in
 from stayline_gateway.transports.webrtc.video.payloads import DEPACKETIZERS, EncodedFrame
 from stayline_gateway.transports.webrtc.video.pictures import PictureDecoder
 from stayline_gateway.transports.webrtc.video.receiver import VideoReceiver
+from tests.gateway.transports.webrtc.test_signalling import OFFER
 from tests.support.clients.photos import colour_of
 from tests.support.waiting import eventually
 
@@ -266,3 +271,17 @@ def test_a_sender_is_told_its_bitrate_and_to_send_little_to_a_model_that_cannot_
     link.receiver.is_needed = False
     link.receiver.report()
     assert [rtp.unpack_remb_fci(each.fci) for each in link.feedback] == [(VIDEO_BITS_PER_S, [7]), (50_000, [7])]
+
+
+async def test_a_flood_of_video_takes_nothing_from_the_budget_for_other_datagrams():
+    sent, answered, address = [], [], ("127.0.0.1", 9)
+    offer, certificate = read_offer("\n".join(OFFER)), RTCCertificate.generateCertificate()
+    call = WebRtcTransport(offer, certificate, lambda data, _: sent.append(data), None, ConnectRequest(REALTIME, None))
+    call.ice.selected = address
+    for _ in range(50):
+        call.ice.probe(lambda: answered.append(True))
+    for _ in range(50_000):
+        call.receive_datagram(b"\x80\x60" + bytes(20), address)
+    for probe in sent:
+        call.receive_datagram(b"\1\1" + probe[2:], address)
+    assert len(answered) == 50
