@@ -96,7 +96,7 @@ async def main(deployment: Deployment, film: Path, turns: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--turns", type=int, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder), shows_logs=False) as deployment:
         write_film(film := Path(folder) / "camera.y4m")
