@@ -119,13 +119,13 @@ async def test_a_chat_model_that_sees_keeps_its_uploads_and_gets_a_frame_only_if
 
 async def test_an_upload_is_read_ahead_at_once_and_a_frame_once_the_words_are_about_it(router):
     filming = replace(request([]), next_images=(prepared("red", is_frame=True),))
-    for words in ("", "I would like to book a table"):
+    for words in ("", "What is this", "I would like to book a table"):
         await router.read_ahead(replace(filming, next_words=words))
     assert router.vision.read == []
     await router.read_ahead(replace(filming, next_words="Can you see what I am holding"))
     await router.read_ahead(request([sent("red", "blue", text="")]))
     assert router.vision.read == [1, 2]
-    assert router.chat.read == [0] * 4
+    assert router.chat.read == [0] * 5
 
 
 async def test_a_job_goes_to_the_vision_model_just_if_it_has_an_image(router):

@@ -21,6 +21,8 @@ from stayline_worker.llm.quotes import take_quote
 
 # So many follow-ups in a row are traced back to the turn that they follow.
 _MAX_TURNS_BACK = 6
+# About five words, in any script. Of shorter beginnings, such as "What is the", one in six seems to need a look.
+_MIN_BEGINNING_BYTES = 24
 _QUESTION = "What is in this picture?"
 
 
@@ -101,7 +103,8 @@ class ImageRouter:
 
     async def _will_be_about_images(self, call: Request) -> bool:
         messages = [*call.messages, Message("user", call.next_words, images=call.next_images)]
-        has_begun = call.next_words or any(map(has_upload, _turns_newest_first(messages)[0]))
+        has_words = len(call.next_words.encode()) >= _MIN_BEGINNING_BYTES
+        has_begun = has_words or any(map(has_upload, _turns_newest_first(messages)[0]))
         return bool(has_begun and images_in(messages)) and await self._is_about_images(messages)
 
     async def _is_about_images(self, messages: Sequence[Message]) -> bool:
