@@ -96,6 +96,12 @@ async def test_words_that_come_with_an_upload_are_about_it_unless_they_plainly_a
     assert (model.name, call.messages[-1].text) == ("vision", "What is in this picture?")
 
 
+async def test_the_same_question_about_a_new_frame_is_not_shown_its_earlier_answer(router):
+    before = [Message("user", "I am Ana."), REPLY, Message("user", "What is this?"), Message("assistant", "A circle.")]
+    _, call = await router.route(request([*before, asked := filmed("blue", "And what is this?")]))
+    assert list(call.messages) == [*before[:2], asked]
+
+
 async def test_tools_and_their_outputs_are_the_chat_models(router):
     asked = filmed("red", "What is this?")
     assert await routed(router, asked, tools=TOOLS, tool_choice="required") == ("chat", 0)

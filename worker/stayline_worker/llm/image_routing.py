@@ -13,6 +13,7 @@ from typing import Protocol
 
 from msgspec import structs
 
+from stayline.values.words import words_of
 from stayline_worker.engine import Message, Request
 from stayline_worker.inference.scheduler import Scheduler
 from stayline_worker.llm.base import LLM
@@ -96,6 +97,7 @@ class ImageRouter:
         call = replace(call, messages=take_quote(call.messages)[1])
         if any(map(has_upload, open_turn(call.messages))):  # "This" is then the upload, and not what the camera shows.
             call = without_frames(call)
+        call = replace(call, messages=_without_answers_to_old_views(call.messages))
         if not self._is_apart(call):
             return call
         words = [replace(each, calls=()) for each in call.messages if each.role != "tool"]
@@ -129,6 +131,20 @@ def _with_question(call: Request) -> Request:
     if last.role != "user" or any(each.text.strip() for each in open_turn(call.messages) if each.role == "user"):
         return call
     return replace(call, messages=[*call.messages[:-1], replace(last, text=_QUESTION)])
+
+
+def _without_answers_to_old_views(messages: Sequence[Message]) -> list[Message]:
+    """Asked the same of a new frame, a small model says its earlier answer again. So it is not shown that exchange."""
+    place = next((at for at, each in enumerate(messages) if any(image.is_frame for image in each.images)), 0)
+    asked, kept, is_repeated = set(words_of(messages[place].text)) if place else set(), [], False
+    for each in messages[:place]:
+        if each.role == "user":
+            words = set(words_of(each.text))
+            is_repeated = not each.images and len(words & asked) > len(words ^ asked)
+        is_speech = each.role in ("user", "assistant") and not each.calls
+        if not (is_repeated and is_speech):
+            kept.append(each)
+    return [*kept, *messages[place:]]
 
 
 def _turns_newest_first(messages: Sequence[Message]) -> list[list[Message]]:
