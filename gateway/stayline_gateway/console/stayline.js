@@ -392,7 +392,13 @@ class PeerLink {
   }
 
   useVideo(stream) {
-    if (!this.#closed.signal.aborted && this.#video.currentDirection !== "stopped") this.#video.sender.replaceTrack(stream?.getVideoTracks()[0] ?? null);
+    const { sender, currentDirection } = this.#video;
+    if (this.#closed.signal.aborted || currentDirection === "stopped") return;
+    if (stream || !sender.track) return sender.replaceTrack(stream?.getVideoTracks()[0] ?? null);
+    // A gateway cannot tell a video that has ended from a still screen, so the last frame is black.
+    const canvas = document.createElement("canvas");
+    const context = canvas.getContext("2d");
+    sender.replaceTrack(canvas.captureStream().getVideoTracks()[0]).then(() => context.fillRect(0, 0, canvas.width, canvas.height));
   }
 
   /** An event that cannot be sent stays unconfirmed, and goes over the next connection. */

@@ -1,11 +1,11 @@
 """Images on the wire. What is read here is the client's own file: a gateway decodes it before it is stored."""
 
-import base64
 import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from stayline.chat_messages import data_url
 from stayline.domain.commands import ClearView, Command, Invalid, ShowFrame
 from stayline.domain.errors import Refusal, of_event
 from stayline.domain.items import Image
@@ -50,5 +50,5 @@ def describe_image(image: Image) -> Json:
     """An `input_image` part. Only a retrieved item has the picture itself."""
     part = {"type": "input_image", "detail": image.detail, "image_id": image.id}
     about = {"width": image.width, "height": image.height, "source": "video" if image.is_frame else "upload"}
-    url = {"image_url": f"data:image/jpeg;base64,{base64.b64encode(image.data).decode()}"} if image.data else {}
+    url = {"image_url": data_url(image)} if image.data else {}
     return part | about | url

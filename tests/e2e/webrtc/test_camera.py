@@ -291,3 +291,22 @@ async def test_the_console_says_why_there_is_no_picture(deployment, browser, tmp
             await page.get_by_role("button", name="Camera").click()
             await expect(page.get_by_role("alert")).to_contain_text("model cannot see")
             await expect(page.get_by_label("What you are showing")).to_be_hidden()
+
+
+async def test_a_source_that_was_drawn_once_ends_on_a_black_frame(stack, browser):
+    """Such a source may be silent for half a minute and still be on, so its silence does not say that it is off."""
+    page = await camera_call(browser, stack.gateways[0], transport="webrtc")
+    await page.evaluate("""async () => {
+      const { replaceTrack } = RTCRtpSender.prototype;
+      RTCRtpSender.prototype.replaceTrack = function (track) {
+        return replaceTrack.call((window.sender = this), track);
+      };
+      const canvas = document.createElement("canvas"), context = canvas.getContext("2d");
+      await new Promise((resolve) => setTimeout(resolve, 500, (call.video = canvas.captureStream())));
+      context.fillStyle = "blue";
+      context.fillRect(0, 0, canvas.width, canvas.height);
+    }""")
+    await until_it_sees(page, "blue")
+    await page.evaluate("call.video = null")
+    await until(page, "sender.track?.canvas?.getContext('2d').getImageData(0, 0, 1, 1).data.join() === '0,0,0,255'")
+    await until_it_sees(page, None)
