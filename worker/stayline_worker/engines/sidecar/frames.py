@@ -3,11 +3,11 @@
 import base64
 from collections.abc import Sequence
 
+from stayline.domain.limits import MAX_UNFED_IMAGES
 from stayline_worker.engine import Image, Unit
 
 # The sidecar takes no more with one unit. It queues what comes faster than its units, and would show it ever later.
 _PER_UNIT = 2
-_MAX_WAITING = 8
 # The sidecar takes 4,000,000 characters of base64.
 _MAX_BYTES = 3_000_000
 
@@ -27,7 +27,7 @@ class FrameQueue:
         for image in images:
             if not (image.is_frame or image.id in self.waiting):
                 self._pictures[image.id] = image
-                self.waiting = [*self.waiting, image.id][-_MAX_WAITING:]
+                self.waiting = [*self.waiting, image.id][-MAX_UNFED_IMAGES:]
 
     def show_again(self, unit: Unit) -> None:
         """For a new context: the newest pictures, and what the camera showed with the last message."""
