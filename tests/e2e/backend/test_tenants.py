@@ -89,7 +89,8 @@ async def test_another_tenant_finds_nothing_on_any_route(stack, attempt):
 async def test_a_reader_can_look_on_every_route_and_do_nothing_else_on_any(attempt):
     statuses = {route: await attempt(READER, *route) for route in ROUTES}
     expected = {route: 200 if route[0] == "GET" else 403 for route in ROUTES}
-    assert statuses == expected | {("GET", CALLS + "/{call_id}/recording"): 409}
+    not_there = {("GET", CALLS + "/{call_id}/recording"): 409, ("GET", CALLS + "/{call_id}/images/{image_id}"): 404}
+    assert statuses == expected | not_there
 
 
 async def test_a_bare_keys_history_follows_it_and_outlasts_it_and_redis(deployment, wires, tmp_path):

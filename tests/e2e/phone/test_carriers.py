@@ -190,9 +190,9 @@ async def test_an_error_frame_is_logged_as_text_and_the_stream_goes_on(stack, di
 
 
 async def test_numbers_stay_text(stack, api, dial):
-    odd = '"><Dial>\n+1900</Dial>é${SHELL(x)}'
+    odd = '"><Dial>\n+19005550123</Dial>é${SHELL(x)}'
     assert (await api.record(await dial(stack.gateways, From=odd).answered()))["phone"]["from"] == odd
-    assert "1900" not in stack.logs
+    assert "9005550123" not in stack.logs
 
 
 async def test_keys_are_events_and_reach_only_a_model_that_is_to_hear_them(stack, api, dial, join):
