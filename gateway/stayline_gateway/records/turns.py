@@ -79,7 +79,7 @@ def _add_response(turn: _Turn, history: History, response_id: str, output: list[
         return
     recognized = (stage.end_ms or 0 for stage in turn.stages if stage.name == "recognition")
     turn.add(Stage("first_token", response_id, max([began_ms, *(at for at in recognized if at <= token_ms)]), token_ms))
-    if "first_audio" in times:
+    if times.get("first_audio", -1) >= token_ms:  # Any audio before the first token is a holding phrase.
         turn.add(Stage("first_audio", response_id, token_ms, times["first_audio"]))
     for entry in output:
         if isinstance(item := entry.item, FunctionCall):

@@ -207,3 +207,9 @@ class StoredCall:
         await exporter.perform(NotingTask(self.record, exporter.KIND))
         assert (self._redis.zscore(queue, self.id) is not None) == bool(waits)
         return waits[0] if waits else None
+
+
+# A model that is slow to begin, and is covered for by a holding phrase.
+HELD_ITEMS = [typed("reply", "One moment. Yes.", "assistant")]
+HELD_EVENTS = [began(0, "r1"), ItemBegan(2010, "reply", "r1"), Milestone(2050, "first_audio", "r1")]
+HELD_EVENTS += [Milestone(5000, "first_token", "r1"), ended(5200, "r1")]

@@ -2,7 +2,17 @@ from stayline.domain.items import FunctionCall, FunctionOutput, ServerCall
 from stayline.domain.record_events import CallerSpoke, ItemBegan, ItemRemoved, Milestone
 from stayline_gateway.records.history import history_of
 from stayline_gateway.records.turns import describe_turns
-from tests.gateway.records.calls import WEATHER_EVENTS, WEATHER_ITEMS, began, contents_of, ended, spoken, typed
+from tests.gateway.records.calls import (
+    HELD_EVENTS,
+    HELD_ITEMS,
+    WEATHER_EVENTS,
+    WEATHER_ITEMS,
+    began,
+    contents_of,
+    ended,
+    spoken,
+    typed,
+)
 
 
 def turns_of(events, items=()):
@@ -82,6 +92,12 @@ def test_a_tool_that_has_not_answered_keeps_its_turn_open_for_a_holding_phrase()
     assert turn["response_ids"] == ["r1", "hold"]
     assert turn["tools_ms"] is None
     assert turn["wait_ms"] == 2050
+
+
+def test_a_holding_phrase_before_the_first_token_ends_the_wait_and_is_no_stage():
+    (turn,) = turns_of(HELD_EVENTS, HELD_ITEMS)
+    assert turn["wait_ms"] == 2050
+    assert turn["stages"] == [{"name": "first_token", "subject": "r1", "start_ms": 0, "end_ms": 5000}]
 
 
 def test_each_use_of_an_id_has_its_own_turn_with_its_own_times():
