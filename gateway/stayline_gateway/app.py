@@ -22,7 +22,17 @@ from stayline_gateway.auth.rates import InputRates
 from stayline_gateway.auth.tenants import Tenants
 from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.drain import Drain
-from stayline_gateway.http import agents, calls, client_secrets, console, errors, models, monitoring, statistics
+from stayline_gateway.http import (
+    agents,
+    caller_hangup,
+    calls,
+    client_secrets,
+    console,
+    errors,
+    models,
+    monitoring,
+    statistics,
+)
 from stayline_gateway.http.audio.routes import AudioApi
 from stayline_gateway.http.responses.routes import ResponsesApi
 from stayline_gateway.http.routing import Api
@@ -95,6 +105,7 @@ class Gateway:
         monitoring.mount_metrics(self.monitoring, store, only_direct=False)
         if serves_metrics:
             monitoring.mount_metrics(app, store, only_direct=True)
+        caller_hangup.mount(app, store)
         console.mount(app)
         models.mount(api, store)
         client_secrets.mount(api, store, self._agents, settings.default_model)

@@ -5,7 +5,10 @@ import hmac
 import re
 import secrets
 
+from stayline.domain.errors import Problem
+
 SECRET_PREFIX = "ek_"
+BAD_TOKEN = Problem("invalid_resume_token", "This resume token is not valid.", param="resume_token")
 
 
 def digest(secret: str) -> str:

@@ -32,7 +32,6 @@ from stayline_gateway.store_errors import SESSION_GONE, store_deadline
 
 # A contest is a resume that cuts off a client which is still connected. After this many close together, resumes fail.
 _MAX_CONTESTS = 5
-_BAD_TOKEN = Problem("invalid_resume_token", "This resume token is not valid.", param="resume_token")
 
 
 @dataclass(frozen=True)
@@ -133,12 +132,12 @@ class Handshake:
         is_other_tenant = isinstance(grant, Grant) and identity.tenant not in grant.tenant.ids
         is_other_route = identity.public_agent != self.quota.public_agent
         if is_other_tenant or is_other_route or not credentials.token_matches(token, identity.token_hash):
-            raise CallError(_BAD_TOKEN)
+            raise CallError(credentials.BAD_TOKEN)
 
     async def _take_up(self, session_id: str, token: str, cursor: int) -> AttachedCall:
         is_phone = bool(self.request.phone_call_id)
         if (shard := self.context.store.shard_of(session_id)) is None:
-            raise CallError(_BAD_TOKEN)
+            raise CallError(credentials.BAD_TOKEN)
         async with store_deadline(CONNECT_WAIT_S):
             while True:
                 identity = await identify(shard, session_id)

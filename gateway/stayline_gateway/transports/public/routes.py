@@ -1,4 +1,4 @@
-"""The routes under /public/ID, which open or resume a call to one agent, and can do nothing else.
+"""The routes under /public/ID, which open, resume or end a call to one agent, and can do nothing else.
 
 They take no key. In its place they check the page's origin against the agent's own list, so `--allow-origin` neither
 holds here nor is widened for any other route. docs/widget.md describes them.
@@ -31,7 +31,7 @@ from stayline_gateway.bridge.context import GatewayContext
 from stayline_gateway.bridge.opening import CONNECT_WAIT_S
 from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.bridge.serve import serve_call
-from stayline_gateway.http import bodies
+from stayline_gateway.http import bodies, caller_hangup
 from stayline_gateway.http.routing import answers_errors
 from stayline_gateway.settings import GatewaySettings
 from stayline_gateway.store_errors import problem_of, store_deadline
@@ -82,6 +82,12 @@ class PublicApi:
         app.router.add_websocket_route(path, self._serve_socket)
         offers = Route(f"{path}/calls", self._answer_offer, methods=["POST", "OPTIONS"], middleware=[ANY_ORIGIN])
         app.router.routes.append(offers)
+        app.add_route(f"{path}/hangup", self._hang_up, ["POST"])
+
+    @answers_errors
+    async def _hang_up(self, http: Request) -> Response:
+        self._charge(self._proxies.client_of(http))
+        return await caller_hangup.answer(self._context.store, http)
 
     async def _serve_socket(self, socket: WebSocket) -> None:
         """A refusal comes as an event, because a browser does not show a page why an upgrade has failed."""
