@@ -8,12 +8,21 @@ export const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map(
 export const banner = new Banner(ui.alert);
 export const key = () => ui.key.value.trim();
 
+const clearers = [];
+
+/** Have `clear` take all that a key has fetched off the page, when the key is edited or refused. */
+export function onKeyGone(clear) {
+  clearers.push(clear);
+  ui.key.addEventListener("input", clear);
+}
+
 /** Show what goes wrong for as long as it does. */
 export async function attempt(cause, action) {
   try {
     await action();
     banner.clear(cause);
   } catch (error) {
+    if (error instanceof KeyError) clearers.forEach((clear) => clear());
     if (error instanceof KeyError && ui.keyField.hidden) {
       ui.keyField.hidden = false;
       ui.key.focus();

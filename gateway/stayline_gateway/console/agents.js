@@ -1,6 +1,6 @@
 // The Agents page: one agent's figures over time, with its versions side by side. The address keeps what is chosen.
 
-import { attempt, keepFresh, key, ui } from "./access.js";
+import { attempt, keepFresh, key, onKeyGone, ui } from "./access.js";
 import { ask } from "./api.js";
 import { Chart, COLOURS } from "./chart.js";
 import { create, update } from "./dom.js";
@@ -104,6 +104,11 @@ ui.filters.onchange = ui.key.onchange = ({ target }) => {
   [statistics, ui.report.hidden, ui.compare.hidden, ui.note.textContent] = [null, true, true, "Loading…"];
   attempt("figures", refresh);
 };
+onKeyGone(() => {
+  refreshes++;
+  [agents, statistics, ui.note.textContent] = [[], null, ""];
+  ui.filters.hidden = ui.report.hidden = ui.compare.hidden = true;
+});
 
 for (const [name, value] of new URLSearchParams(location.search)) {
   if (FILTERS.includes(name) && [...ui[name].options].some((option) => option.value === value)) ui[name].value = value;

@@ -81,6 +81,11 @@ export class Speaker {
     return this.#queue.size > 0;
   }
 
+  /** How many samples' time is left until all that is queued has been played. */
+  get unplayedSamples() {
+    return Math.max(this.#endsAt - this.#now, 0);
+  }
+
   play(itemId, samples) {
     if (!samples.length) return;
     if (itemId !== this.#itemId) [this.#itemId, this.#itemSamples] = [itemId, 0];
@@ -99,7 +104,7 @@ export class Speaker {
   /** The item that is playing and how much of it has been played, or null. */
   get progress() {
     if (!this.playing) return null;
-    const played = Math.max(this.#itemSamples - Math.max(this.#endsAt - this.#now, 0), 0);
+    const played = Math.max(this.#itemSamples - this.unplayedSamples, 0);
     return { itemId: this.#itemId, playedMs: Math.floor((played * 1000) / SAMPLE_RATE) };
   }
 

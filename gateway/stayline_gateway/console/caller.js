@@ -4,6 +4,7 @@
 import { Microphone, Speaker } from "./audio.js";
 import { Conversation } from "./conversation.js";
 import { Call } from "./stayline.js";
+import { keepForNextPage } from "./tab-storage.js";
 
 const PROMPT_MS = 500; // A microphone that is already allowed opens sooner.
 const NO_MICROPHONE = {
@@ -12,6 +13,7 @@ const NO_MICROPHONE = {
   NotReadableError: "The microphone cannot be read. Another program may be using it.",
   InsecureError: "A browser gives the microphone only to a page on HTTPS or on localhost.",
 };
+const TRANSCRIPT_CUT = { id: "cut", role: "notice", text: "The transcript was too long to keep. The call goes on." };
 
 export const STATES = { connecting: "Connecting…", open: "Connected", resuming: "Connection lost. Resuming…", closed: "No call" };
 
@@ -122,49 +124,59 @@ export class Caller extends EventTarget {
   }
 
   /**
-   * Carry a call over to the tab's next page, in `sessionStorage` under `name`, and take up one that is there now.
-   * `save` gives the owner's own data, and `onResume` gets that back. A call that was left over `maxAgeMs` ago is dropped.
+   * Carry a call over to the tab's next page, under `name`, and take up one that is there now. `save` gives the owner's
+   * own data, and `onResume` gets that back. A call that was left over `maxAgeMs` ago is ended.
    */
   outlastPage(name, { save, onResume, maxAgeMs = Infinity }) {
-    // The resume ticket is stored only between pages, so that a duplicated tab cannot take over the call.
-    addEventListener("pagehide", ({ persisted }) => {
-      if (!this.call?.ticket) return;
-      store(name, { own: save(), ...this.#describe() });
-      // A page that the browser keeps for its Back button must not come back with a connection of its own.
-      if (persisted) this.call.hangUp();
+    // Only a page of this origin can take the call up. A browser that has these says whether the next page is one.
+    const canTell = "onpageswap" in window && "navigation" in window;
+    let isLeaving = canTell;
+    addEventListener("pageswap", ({ activation }) => (isLeaving = canTell && !activation));
+    addEventListener("pageshow", () => (isLeaving = canTell));
+    keepForNextPage(name, {
+      save: ({ persisted }) => {
+        // Without a connection, the next page may be the browser's own error page, and the one after that ours again.
+        if (!this.call?.ticket || (isLeaving && this.call.state === "open")) {
+          this.call?.hangUp({ final: true, isLeaving: true });
+          return [];
+        }
+        const saved = { own: save(), ...this.#describe() };
+        // A page that the browser keeps for its Back button must not come back with a connection of its own.
+        if (persisted) this.call.hangUp();
+        return [saved, { ...saved, lines: [TRANSCRIPT_CUT] }];
+      },
+      // Nothing is awaited between taking the ticket and having a call, so the next reload always finds one to store.
+      restore: (saved) => {
+        if (this.#live) return;
+        if (Date.now() - saved.at > maxAgeMs) return new Call({ url: this.#url, ticket: saved.ticket }).hangUp({ final: true });
+        this.#resume(saved);
+        onResume(saved.own);
+        this.#changed();
+      },
     });
-    // Nothing is awaited between taking the ticket and having a call, so the next reload always finds one to store.
-    const takeUp = () => {
-      const saved = takeStored(name);
-      if (!saved || this.#live || Date.now() - saved.at > maxAgeMs) return;
-      this.#resume(saved);
-      onResume(saved.own);
-      this.#changed();
-    };
-    addEventListener("pageshow", takeUp);
-    takeUp();
   }
 
   #describe() {
-    const { call, microphone, isOpening, muted, whyBlind } = this.#live;
+    const { call, conversation, wantsMicrophone, muted, whyBlind } = this.#live;
     const { transcript, keypad } = this.#views;
-    const connection = { ticket: call.ticket, resumes: call.resumes, transport: call.transport, at: Date.now() };
-    return { ...connection, typedOnly: !microphone && !isOpening, muted, whyBlind, lines: transcript.lines, entry: keypad.entry };
+    const connection = { ...conversation.saved, resumes: call.resumes, transport: call.transport, at: Date.now() };
+    return { ...connection, typedOnly: !wantsMicrophone, muted, whyBlind, lines: transcript.lines, entry: keypad.entry };
   }
 
   #resume(saved) {
     this.#views.transcript.replace(saved.lines);
     // A call that has fallen back does not wait for UDP again.
-    this.#join({ ticket: saved.ticket, transport: saved.transport === "webrtc" ? this.#transport : "websocket" });
+    const transport = saved.transport === "webrtc" ? this.#transport : "websocket";
+    this.#join({ ticket: saved.ticket, transport }, saved);
     [this.call.resumes, this.#live.muted, this.#live.whyBlind] = [saved.resumes, saved.muted, saved.whyBlind];
     if (saved.entry) this.#live.conversation.askForKeys(saved.entry);
     if (!saved.typedOnly) this.openMicrophone();
     this.sendTyped();
   }
 
-  #join(options) {
+  #join(options, saved = null) {
     const [call, speaker] = [new Call({ url: this.#url, video: this.#video, ...options }), new Speaker()];
-    const conversation = new Conversation(call, speaker, this.#views, (message) => this.#noteBlind(message));
+    const conversation = new Conversation(call, speaker, this.#views, (message) => this.#noteBlind(message), saved);
     this.#live = { call, speaker, conversation, microphone: null, wantsMicrophone: false, isOpening: false, muted: false };
     speaker.context.addEventListener("statechange", () => this.#changed());
     call.addEventListener("route", () => this.#changed());
@@ -209,26 +221,5 @@ export class Caller extends EventTarget {
 
   #changed() {
     this.dispatchEvent(new Event("change"));
-  }
-}
-
-function store(name, saved) {
-  const cut = [{ id: "cut", role: "notice", text: "The transcript was too long to keep. The call goes on." }];
-  for (const lines of [saved.lines, cut]) {
-    try {
-      return sessionStorage.setItem(name, JSON.stringify({ ...saved, lines }));
-    } catch {
-      // The storage is full, or this page may not use it.
-    }
-  }
-}
-
-function takeStored(name) {
-  try {
-    const saved = JSON.parse(sessionStorage.getItem(name));
-    sessionStorage.removeItem(name);
-    return saved;
-  } catch {
-    return null; // A sandboxed page, or one whose cookies are blocked, has no storage.
   }
 }

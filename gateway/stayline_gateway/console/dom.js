@@ -17,14 +17,26 @@ export function onSingleClick(button, act) {
   });
 }
 
-/** Change only the children that differ, so that a refresh takes away neither the focus nor a selection. */
+/**
+ * Change only the children that differ, so that a refresh takes away neither the focus nor a selection. Children are
+ * matched by their `data-key` if they have one, and otherwise by their places.
+ */
 export function update(parent, children) {
+  const keyOf = (child, index) => child.dataset.key ?? index;
+  const olds = new Map([...parent.children].map((child, index) => [keyOf(child, index), child]));
+  const keys = new Set(children.map(keyOf));
+  for (const [key, old] of olds) if (!keys.has(key)) old.remove();
   children.forEach((child, index) => {
-    const old = parent.children[index];
-    if (old?.isEqualNode(child)) return;
+    const old = olds.get(keyOf(child, index));
     const hadFocus = old?.contains(document.activeElement);
-    old ? old.replaceWith(child) : parent.append(child);
-    if (hadFocus) child.querySelector("a, button")?.focus();
+    const kept = old?.isEqualNode(child) ? old : child;
+    if (kept !== old) old?.remove();
+    if (parent.children[index] !== kept) parent.insertBefore(kept, parent.children[index] ?? null);
+    if (hadFocus && kept !== old) kept.querySelector("a, button")?.focus({ preventScroll: true });
   });
-  while (parent.children.length > children.length) parent.lastChild.remove();
+}
+
+/** Whether an element is scrolled to its end, or nearly. */
+export function isNearEnd(element, marginPx = 0) {
+  return element.scrollHeight - element.scrollTop - element.clientHeight < 60 + marginPx;
 }

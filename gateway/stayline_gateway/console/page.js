@@ -9,12 +9,14 @@ import { Inspector } from "./inspector.js";
 import { Keypad } from "./keypad.js";
 import { Settings } from "./settings.js";
 import { imageUrlOf } from "./stayline.js";
+import { keepForNextPage } from "./tab-storage.js";
 import { Transcript } from "./transcript.js";
 import { VideoInput } from "./video.js";
 
 const DROP_MS = 3000;
 const RETRY_MS = 2000;
-const MAX_CAPTION_BYTES = 30_000; // A message with a picture must fit a data channel's.
+// A message, alone or with a picture, must fit a data channel's and the server's limit on a text.
+const [MAX_MESSAGE_BYTES, MAX_CAPTION_BYTES] = [128_000, 30_000];
 const SERVER = new URL(".", location.href);
 const TRANSPORTS = { webrtc: "WebRTC", websocket: "WebSocket" };
 const DROP_HINTS = {
@@ -25,7 +27,7 @@ const DROP_HINTS = {
 const ui = Object.fromEntries([...document.querySelectorAll("[id]")].map((element) => [element.id, element]));
 const apiKey = () => ui.key.value.trim();
 const banner = new Banner(ui.alert);
-const settings = new Settings(ui);
+const settings = new Settings(ui, banner, () => refreshIn(0));
 const agents = new AgentPicker(ui, (path) => ask(path, apiKey()), failed);
 const transcript = new Transcript(ui.transcript);
 const transport = new URLSearchParams(location.search).get("transport") ?? "auto";
@@ -35,7 +37,8 @@ const video = new VideoInput(banner);
 let attachedUrl = "";
 // For a call to an agent: its `Inspector` once there is one, and what that had on the page before this.
 let watch = null;
-let starting = false;
+// While a call's client secret is asked for: a value that stands for this try.
+let starting = null;
 let isKeyAccepted = false;
 let retryTimer = 0;
 
@@ -70,7 +73,7 @@ function failed(error) {
 
 async function start() {
   if (caller.call || starting) return;
-  starting = true;
+  const mine = (starting = Symbol());
   banner.clear("call");
   render();
   try {
@@ -78,16 +81,26 @@ async function start() {
     // Trade the API key for a client secret: a key may have characters that a subprotocol cannot.
     const request = agent ?? { session: { ...settings.take(), model: ui.model.value || null } };
     const secret = await ask("v1/realtime/client_secrets", apiKey(), request);
+    if (starting !== mine) return;
     isKeyAccepted = true;
     caller.start(secret.value);
     follow(agent && {});
     sendTyped();
     caller.openMicrophone();
   } catch (error) {
+    if (starting !== mine) return;
+    ui.settings.open ||= error instanceof RefusedError;
     if (error instanceof RefusedError) refused(error);
     else failed(error);
   }
-  starting = false;
+  starting = null;
+  render();
+}
+
+function end() {
+  starting = null;
+  if (caller.call) return caller.call.hangUp({ final: true });
+  transcript.giveUpUnsent();
   render();
 }
 
@@ -97,7 +110,6 @@ function refused(error) {
   ui.message.value ||= transcript.unsent.map(({ text }) => text).join(" ");
   attachedUrl ||= transcript.unsent.flatMap(({ images }) => images)[0]?.url ?? "";
   transcript.giveUpUnsent();
-  ui.settings.open = true;
 }
 
 function follow(newWatch) {
@@ -106,6 +118,8 @@ function follow(newWatch) {
   settings.follow(watch ? null : caller.call);
   agents.isLocked = true;
   caller.call.addEventListener("state", inspect);
+  // Another worker may have other voices.
+  caller.call.addEventListener("route", () => refreshIn(0));
 }
 
 /** Join an agent's call over a sideband, as soon as its id and the key are there. */
@@ -140,10 +154,14 @@ function ended({ detail: call }) {
   settings.follow(null);
   banner.clear("sideband");
   if (call.error) banner.show("call", call.error.message);
-  // Messages wait for the next try only if this call failed to open.
-  if (call.error && !call.session && transcript.unsent.length) return refreshIn(RETRY_MS);
+  // Messages wait for the next try only if this call failed to open, and another may not.
+  if (call.error && !call.session && transcript.unsent.length) return mayPass(call.error) ? refreshIn(RETRY_MS) : refused(call.error);
   transcript.giveUpUnsent();
   video.close();
+}
+
+function mayPass({ code, type }) {
+  return code === "connection_lost" || (["server_error", "rate_limit_error"].includes(type) && code !== "webrtc_unsupported");
 }
 
 async function attach(file) {
@@ -161,7 +179,7 @@ function render() {
   const { call, microphone, muted } = caller;
   document.body.dataset.state = call?.state ?? (starting ? "connecting" : "closed");
   ui.state.textContent = STATES[document.body.dataset.state];
-  ui.talk.textContent = call ? "End call" : "Start talking";
+  ui.talk.textContent = call || starting ? "End call" : "Start talking";
   Object.assign(ui.mute, { disabled: !microphone, ariaPressed: muted });
   for (const source of ["camera", "screen"]) ui[source].ariaPressed = video.source === source;
   ui.attached.hidden = !attachedUrl;
@@ -204,18 +222,25 @@ ui.message.addEventListener("paste", ({ clipboardData }) => {
   if (clipboardData.files.length && !clipboardData.getData("text")) attach(clipboardData.files[0]);
 });
 ui.detach.addEventListener("click", () => ((attachedUrl = ""), render(), ui.message.focus()));
-onSingleClick(ui.talk, () => (caller.call ? caller.call.hangUp({ final: true }) : start()));
+onSingleClick(ui.talk, () => (caller.call || starting ? end() : start()));
+// On a narrow screen, the settings open below what is in view.
+ui.settings.firstElementChild.addEventListener("click", () => requestAnimationFrame(() => ui.settings.scrollIntoView({ block: "nearest" })));
 ui.mute.addEventListener("click", () => (caller.muted = !caller.muted));
 ui.drop.addEventListener("click", () => caller.call.drop(DROP_MS));
 ui.key.addEventListener("input", () => ((isKeyAccepted = false), refreshIn(300)));
+ui.message.addEventListener("input", () => banner.clear("message"));
 ui.composer.addEventListener("submit", (event) => {
   event.preventDefault();
   const text = ui.message.value.trim();
   if (!text && !attachedUrl) return;
-  if (attachedUrl && new Blob([JSON.stringify(text)]).size > MAX_CAPTION_BYTES) return banner.show("picture", "That text is too long to go with a picture.");
+  const [bytes, maxBytes] = [new Blob([JSON.stringify(text)]).size, attachedUrl ? MAX_CAPTION_BYTES : MAX_MESSAGE_BYTES];
+  if (bytes > maxBytes) {
+    const what = attachedUrl ? "to go with a picture" : "to send";
+    return banner.show("message", `That text is too long ${what}: it has ${Math.ceil(bytes / 1000)} kB, and may have ${maxBytes / 1000} kB.`);
+  }
   transcript.addTyped(text, attachedUrl);
   ui.message.value = attachedUrl = "";
-  banner.clear("picture");
+  for (const cause of ["picture", "message"]) banner.clear(cause);
   render();
   if (!caller.call) return start();
   settings.flush();
@@ -224,13 +249,25 @@ ui.composer.addEventListener("submit", (event) => {
 // An agent may have been pushed while another window had the focus.
 for (const type of ["online", "focus", "pageshow"]) addEventListener(type, () => refreshIn(0));
 
+keepForNextPage("stayline-form", {
+  save() {
+    // A call that goes on carries its own lines over.
+    const unsent = caller.call?.ticket ? [] : transcript.unsent.map((line) => ({ ...line, isQueued: false }));
+    const form = { settings: settings.values, agent: agents.values, message: ui.message.value };
+    return [{ ...form, attachedUrl, unsent }, form];
+  },
+  restore(saved) {
+    [settings.values, agents.values, ui.message.value] = [saved.settings, saved.agent, saved.message];
+    attachedUrl = saved.attachedUrl ?? "";
+    if (saved.unsent?.length) transcript.replace(saved.unsent);
+  },
+});
 caller.outlastPage("stayline-call", {
   save() {
     settings.flush();
-    return { video: video.source, settings: settings.values, agent: agents.values, watch: watch && { saved: watch.inspector?.saved ?? watch.saved ?? {} } };
+    return { video: video.source, watch: watch && { saved: watch.inspector?.saved ?? watch.saved ?? {} } };
   },
   onResume(saved) {
-    [settings.values, agents.values] = [saved.settings, saved.agent];
     follow(saved.watch);
     if (saved.video === "camera") video.open("camera");
     if (saved.video === "screen") banner.show("video", "The reload has ended the sharing of your screen. Press Screen to share it again.");

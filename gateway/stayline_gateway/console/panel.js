@@ -4,6 +4,7 @@ import { Banner } from "./banner.js";
 import { Caller, STATES } from "./caller.js";
 import { create, onSingleClick } from "./dom.js";
 import { Keypad } from "./keypad.js";
+import { keepForNextPage } from "./tab-storage.js";
 import { Transcript } from "./transcript.js";
 
 const TAG = "stayline-widget";
@@ -86,9 +87,17 @@ class Panel {
     ui.composer.addEventListener("submit", (event) => (event.preventDefault(), this.#send()));
     for (const type of ["resize", "scroll"]) window.visualViewport?.addEventListener(type, () => this.#fitToKeyboard());
 
+    keepForNextPage(`stayline-widget-draft ${url}`, { save: () => this.#draft(), restore: (text) => (ui.message.value = text) });
     const save = () => ({ isShown: !ui.panel.hidden });
     caller.outlastPage(`stayline-widget ${url}`, { save, onResume: ({ isShown }) => isShown && this.#show(true), maxAgeMs: MAX_AWAY_MS });
     this.#render();
+  }
+
+  /** What was typed and is in no call that can go on. */
+  #draft() {
+    const unsent = this.#caller.call?.ticket ? [] : this.#transcript.unsent.map(({ text }) => text);
+    const text = [...unsent, this.#ui.message.value].join(" ").trim();
+    return text ? [text] : [];
   }
 
   #start() {

@@ -1,6 +1,7 @@
 // Draws calls and their records. All that comes from a record goes into the page as text, never as markup.
 
 import { create } from "./dom.js";
+import { explain } from "./explanations.js";
 import { figureOf } from "./transcript.js";
 
 const STAGES = {
@@ -25,10 +26,13 @@ const NO_OUTCOME = {
   timeout: "No model answered in time.",
   invalid_answer: "The model's answers did not fit the schema.",
 };
+// The times are shown in tenths of a second.
+const UNNOTICED_MS = 100;
 const SPEAKERS = { user: "Caller", assistant: "Assistant", system: "System" };
 
 const element = (tag, className, ...children) => create(tag, { className }, ...children);
 const clock = (ms) => `${Math.floor(ms / 60_000)}:${String(Math.floor(ms / 1000) % 60).padStart(2, "0")}`;
+const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
 const stateOf = (call) => call.end_reason?.replaceAll("_", " ") ?? (call.connected ? "live" : "live, caller away");
 const textOf = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 const pairsOf = (values, sign = "=") => Object.entries(values ?? {}).map(([name, value]) => name + sign + textOf(value));
@@ -43,13 +47,22 @@ export function rowOf(call) {
   const link = element("a", "", element("span", call.status, startOf(call)), element("small", "", about));
   if (call.agent) link.append(element("small", "", [nameOf(call.agent), ...pairsOf(call.outcome)].join(" · ")));
   link.href = `#${call.id}`;
-  return element("li", "", link);
+  const row = element("li", "", link);
+  row.dataset.key = call.id;
+  return row;
 }
 
 export function aboutOf(call) {
   const facts = [startOf(call), clock(call.duration_ms), stateOf(call), call.model, `${call.usage.total_tokens} tokens`];
   const isWhole = call.complete && call.recording?.complete !== false;
-  return [facts.join(" · "), ...metadataOf(call), ...(isWhole ? [] : ["Part of this call was past a limit, and is missing."])].join("\n");
+  const notes = [!isWhole && "Part of this call was past a limit, and is missing.", whyNoRecording(call)];
+  return [facts.join(" · "), ...metadataOf(call), ...notes.filter(Boolean)].join("\n");
+}
+
+function whyNoRecording({ recording, status }) {
+  if (!recording) return "There is no recording: calls are recorded only where --archive and --record are set.";
+  if (recording.status === "ready") return "";
+  return status === "live" ? "The recording can be played once the call has ended." : "The recording is still being stored.";
 }
 
 /** The terms and descriptions for a call to an agent. */
@@ -75,6 +88,7 @@ export function linesOf(call, play, imageUrls) {
   const timed = [
     ...call.items.filter((item) => item.type !== "function_call_output").map((item) => [item.at_ms, itemOf(item, play, imageUrls)]),
     ...call.turns.filter((turn) => turn.stages.length).map((turn) => [turn.end_ms, turnOf(turn)]),
+    ...call.responses.filter(({ status }) => status === "failed").map((response) => [response.end_ms, failureOf(response)]),
     ...call.events.filter((event) => event.type in EVENTS).map((event) => [event.at_ms, eventOf(event)]),
   ];
   return timed.sort(([a], [b]) => a - b).map(([, line]) => line);
@@ -110,8 +124,23 @@ function turnOf(turn) {
   const legend = Object.entries(STAGES)
     .filter(([name]) => turn[`${name}_ms`] !== null)
     .map(([name, label]) => element("span", `legend ${name}`, `${label} ${turn[`${name}_ms`]} ms `));
-  const wait = element("span", "", turn.wait_ms === null ? "" : `${(turn.wait_ms / 1000).toFixed(1)} s wait`);
-  return element("li", "turn", wait, element("div", "", bar, element("small", "", ...legend)));
+  const wait = element("span", "", turn.wait_ms === null ? "" : `${seconds(turn.wait_ms)} wait`);
+  return element("li", "turn", wait, element("div", "", bar, element("small", "", ...legend), element("small", "", differenceIn(turn, length))));
+}
+
+/** Why the stages, which take `lengthMs` from first to last, do not add up to the wait. */
+function differenceIn(turn, lengthMs) {
+  if (turn.wait_ms === null) return "";
+  if (lengthMs > turn.wait_ms + UNNOTICED_MS) {
+    return `The wait ended with the first words, such as a holding phrase. The stages go on to the answer, after ${seconds(lengthMs)}.`;
+  }
+  const restMs = Object.keys(STAGES).reduce((rest, name) => rest - turn[`${name}_ms`], turn.wait_ms);
+  return restMs > UNNOTICED_MS ? `${seconds(restMs)} of the wait was in no stage, as when a reply waits for another or for a worker.` : "";
+}
+
+function failureOf({ end_ms: at, reason: code }) {
+  const text = `The reply failed. ${explain({ code, message: `Its error was ${code}, of which the worker's log says more.` })}`;
+  return element("li", "event failure", element("span", "", clock(at)), element("small", "", text));
 }
 
 function eventOf(event) {

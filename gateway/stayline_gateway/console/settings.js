@@ -1,6 +1,7 @@
 // The settings form. During a call an edit is sent as it is made, and the form says when the server has applied it.
 
 const TYPING_PAUSE_MS = 250;
+const MAX_BYTES = 250_000; // An update must fit a data channel's message.
 const EVENT_ID = "settings";
 const FIELDS = ["model", "voice", "turns", "instructions"];
 const TURN_DETECTION = {
@@ -11,14 +12,18 @@ const TURN_DETECTION = {
 
 export class Settings {
   #ui;
+  #banner;
+  #onAnswered;
   #models = [];
   #call = null;
   #edited = false;
   #timer = 0;
   #unanswered = 0;
 
-  constructor(ui) {
-    this.#ui = ui;
+  /** `onAnswered` should have the models offered again: a call accepts any voice that there was when it began. */
+  constructor(ui, banner, onAnswered) {
+    [this.#ui, this.#banner, this.#onAnswered] = [ui, banner, onAnswered];
+    for (const field of [ui.model, ui.voice]) field.addEventListener("input", () => banner.clear("voice"));
     ui.model.addEventListener("input", () => this.#listVoices());
     for (const field of [ui.voice, ui.turns, ui.instructions]) field.addEventListener("input", () => this.#edit());
   }
@@ -38,9 +43,13 @@ export class Settings {
   /** Offer the entries of `/v1/models`. A call keeps its model, even while no worker has it. */
   offer(models) {
     if (this.#call && !models.some(({ id }) => id === this.#ui.model.value)) return;
+    const { voice } = this.values;
     this.#models = models;
     fill(this.#ui.model, models.map(({ id }) => new Option(id)));
     this.#listVoices();
+    if (voice === this.values.voice) return;
+    this.#banner.show("voice", `The server no longer has the voice “${voice}”, so the default voice speaks.`);
+    this.#edit();
   }
 
   /** The session that the form describes. Edits made after this are sent to the call that `follow` is given. */
@@ -64,7 +73,12 @@ export class Settings {
   flush() {
     clearTimeout(this.#timer);
     if (!this.#call || !this.#edited) return;
-    this.#call.send({ type: "session.update", event_id: EVENT_ID, session: this.take() });
+    const session = this.take();
+    if (new Blob([JSON.stringify(session)]).size > MAX_BYTES) {
+      this.#ui.applied.textContent = `Not applied: the instructions may have ${MAX_BYTES / 1000} kB.`;
+      return;
+    }
+    this.#call.send({ type: "session.update", event_id: EVENT_ID, session });
     this.#unanswered++;
   }
 
@@ -80,6 +94,7 @@ export class Settings {
     if (!this.#unanswered || (type !== "session.updated" && error?.event_id !== EVENT_ID)) return;
     if (--this.#unanswered || this.#edited) return;
     this.#ui.applied.textContent = error ? `Not applied: ${error.message}` : "Applied to this call.";
+    this.#onAnswered();
   }
 
   #listVoices() {

@@ -8,6 +8,7 @@ const RTP_SILENCE_MS = 500; // A gateway sends 50 packets a second, even of sile
 const RTP_POLL_MS = 100;
 const TRANSPORTS = ["websocket", "webrtc", "auto"];
 const MAX_DELAY_MS = 2000;
+const CLOSE_WAIT_MS = 1000; // For `session.close` to arrive, behind the events before it.
 const MAX_UNCONFIRMED_CHARS = 12 << 20;
 const VIDEO_FRAMES_PER_S = 10; // A gateway needs few, but a typed turn waits for the next.
 const FRAME_EVERY_MS = 950; // Over a socket.
@@ -57,6 +58,8 @@ export class Call extends EventTarget {
   // What the ticket's page could not confirm, as pairs of a number and JSON. What it never sent has no number.
   #inherited;
   #isNew;
+  // A final hang-up has come before the call's token, so the link stays until that has.
+  #endsAtToken = false;
   #attempts = 0;
   #lostAt = Date.now();
 
@@ -146,10 +149,24 @@ export class Call extends EventTarget {
     if (this.state === "open") this.#retry(durationMs);
   }
 
-  /** With `final`, the call cannot be resumed, so its record and its webhook need not wait for that. */
-  hangUp({ final = false } = {}) {
-    if (final && this.state === "open") this.send({ type: "session.close" });
+  /**
+   * With `final`, the call cannot be resumed, so its record and its webhook need not wait for that. The server is told
+   * even if there is no connection just now. With `isLeaving` it is told at once, for a page that is about to close.
+   */
+  hangUp({ final = false, isLeaving = false } = {}) {
+    if (this.state === "closed") return;
+    const isOpen = this.state === "open";
+    if (final && isOpen) this.#enqueue(JSON.stringify({ type: "session.close" }));
+    if (final && !this.#url.searchParams.has("call_id")) {
+      if (this.#token) endCall(this.#url, this.#token, isOpen && !isLeaving ? CLOSE_WAIT_MS : 0, this.#resumeTimeoutMs);
+      else this.#endsAtToken = true;
+    }
     this.#close(null);
+  }
+
+  #endLate(token) {
+    if (token) endCall(this.#url, token, 0, this.#resumeTimeoutMs);
+    this.#link.close({ isHangUp: true });
   }
 
   #choose(transport) {
@@ -166,6 +183,7 @@ export class Call extends EventTarget {
     const handlers = {
       onMessage: (data) => {
         const event = JSON.parse(data);
+        if (this.#endsAtToken) return this.#endLate(event.resume_token);
         lastError = event.type === "error" ? event.error : null;
         this.#expectWithin(SILENCE_MS);
         // An error without a number is about this connection, which is about to close.
@@ -175,6 +193,7 @@ export class Call extends EventTarget {
       },
       onLost: (isFinal, error = lastError) => this.#lost(isFinal, error),
       onAnswer: (token) => {
+        if (this.#endsAtToken) return this.#endLate(token);
         this.#token = token;
         this.#expectWithin(CHANNEL_MS, () => this.#unserved(this.state === "connecting", NO_UDP));
       },
@@ -242,8 +261,10 @@ export class Call extends EventTarget {
 
   /** WebRTC is not to be had, though a socket may be. */
   #unserved(isFinal, error) {
-    if (this.#mayFallBack) this.moveTo("websocket");
-    else this.#lost(isFinal, error);
+    if (this.#mayFallBack && this.state !== "closed") return this.moveTo("websocket");
+    // The offer has opened a call that nobody can take up.
+    if (isFinal && this.#isNew && this.#token) endCall(this.#url, this.#token, 0, this.#resumeTimeoutMs);
+    this.#lost(isFinal, error);
   }
 
   #lost(isFinal, error) {
@@ -269,8 +290,9 @@ export class Call extends EventTarget {
   #close(error) {
     if (this.state === "closed") return;
     this.#frames.watch(null);
-    this.#link.close({ isHangUp: true });
     clearTimeout(this.#timer);
+    if (this.#endsAtToken) this.#expectWithin(GREETING_MS, () => this.#endLate(null));
+    else this.#link.close({ isHangUp: true });
     this.error = error;
     this.#enter("closed");
   }
@@ -279,6 +301,24 @@ export class Call extends EventTarget {
     this.state = state;
     this.dispatchEvent(new Event("state"));
   }
+}
+
+/** End a call over HTTP, beginning after `delayMs`. It is tried for `forMs`, and a try that has begun outlasts the page. */
+async function endCall(base, token, delayMs, forMs) {
+  const url = new URL(`${base.pathname}/hangup`, base.origin.replace(/^ws/, "http"));
+  const request = { method: "POST", body: token, keepalive: true };
+  const giveUpAt = Date.now() + forMs;
+  let isOver = false;
+  const post = async () => {
+    const answer = await fetch(url, { ...request, signal: AbortSignal.timeout(GREETING_MS) }).catch(() => null);
+    isOver ||= answer?.status < 429 || Date.now() > giveUpAt;
+  };
+  globalThis.addEventListener?.("pagehide", post);
+  for (let waitMs = delayMs; !isOver; waitMs = MAX_DELAY_MS) {
+    if (waitMs) await new Promise((resolve) => setTimeout(resolve, waitMs));
+    await post();
+  }
+  globalThis.removeEventListener?.("pagehide", post);
 }
 
 /** One WebSocket. No handler is called before `ready` has resolved, or after `close`. */

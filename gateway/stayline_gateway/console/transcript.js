@@ -1,6 +1,6 @@
 // The conversation on the page. What is said is inserted as text, never as HTML.
 
-import { create, update } from "./dom.js";
+import { create, isNearEnd, update } from "./dom.js";
 
 const MAX_LINES = 500;
 const SPEAKERS = { user: "You", assistant: "Assistant", notice: "Notice" };
@@ -133,10 +133,6 @@ export class Transcript {
     const figures = images.map(({ id, url, source }) => figureOf(source, this.#imageUrls.get(id) ?? url));
     update(element.querySelector(".images"), figures);
   }
-}
-
-function isNearEnd(list, marginPx = 0) {
-  return list.scrollHeight - list.scrollTop - list.clientHeight < 60 + marginPx;
 }
 
 /** An image of a message, by the `source` of its part. Without a `src`, only its caption is shown. */

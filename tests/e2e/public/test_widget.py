@@ -85,6 +85,20 @@ async def test_a_call_outlives_its_gateway_a_reload_and_a_link(stack, api, name,
     gateway.kill()
 
 
+async def test_a_draft_outlives_a_reload_and_a_visitor_who_leaves_the_site_ends_the_call(api, name, origin, widget):
+    await api.push(name, greeting="Hello.", public={"origins": [origin]})
+    async with widget(script=DEVICES) as page:
+        await page.get_by_label("Message").fill("half a thou")
+        await page.reload()
+        await button(page, "Talk to us").click()
+        await expect(page.get_by_label("Message")).to_have_value("half a thou")
+        await button(page, "Start call").click()
+        await expect(lines(page, "assistant")).to_have_text("Hello.")
+        (call_id,) = await api.ids(agent=name)
+        await page.goto(origin.replace("127.0.0.1", "localhost"))
+        assert (await api.ended(call_id))["end_reason"] == "caller_hung_up"
+
+
 async def test_a_pin_is_keyed_in_through_a_reload_and_never_shown_or_kept(stack, api, name, origin, widget, tools):
     await api.push(name, tools=tools, holding_phrase=None, public={"origins": [origin]})
     async with widget(transport="websocket", script=SPY) as page:
@@ -144,6 +158,14 @@ async def test_it_says_why_a_call_is_refused_or_ended(api, name, origin, widget,
         await type_in(page, "hello")
         await expect(page.get_by_role("alert")).to_have_text("The call has reached its limit of 2 seconds.")
         await expect_refusal("try again in 60 minutes")
+
+
+async def test_a_proxys_answer_for_a_server_that_is_starting_is_told_in_a_sentence(widget):
+    async with widget(transport="webrtc", script=DEVICES) as page:
+        answer = {"status": 500, "body": "Internal Server Error", "headers": {"access-control-allow-origin": "*"}}
+        await page.route("**/v1/realtime/calls*", lambda route: route.fulfill(**answer))
+        await button(page, "Start call").click()
+        await expect(page.get_by_role("alert")).to_contain_text("The assistant cannot be reached.")
 
 
 @pytest.mark.parametrize(("width", "height"), [(320, 568), (667, 375)])

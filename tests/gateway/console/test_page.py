@@ -7,44 +7,9 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.support.clients.browser import chromium, console, lines, type_in
-from tests.support.processes import Deployment
+from tests.gateway.console.conftest import SPY, alert, start
+from tests.support.clients.browser import console, lines, type_in
 from tests.support.waiting import eventually
-
-# A microphone that hums when the test says so, and a note of what is played and sent.
-SPY = """
-navigator.mediaDevices.getUserMedia = async () => {
-  const context = new AudioContext(), sink = context.createMediaStreamDestination();
-  const tone = new OscillatorNode(context), gain = new GainNode(context, { gain: 0 });
-  tone.connect(gain).connect(sink);
-  tone.start();
-  window.hum = (level) => (gain.gain.value = level);
-  return sink.stream;
-};
-Object.assign(window, { played: [], stopped: 0, cuts: [] });
-const { start, stop } = AudioBufferSourceNode.prototype, { send } = WebSocket.prototype;
-AudioBufferSourceNode.prototype.start = function (at) {
-  played.push([at * 24000, this.buffer.length]);
-  start.call(this, at);
-};
-AudioBufferSourceNode.prototype.stop = function () { stopped++; stop.call(this); };
-WebSocket.prototype.send = function (text) {
-  if (text.includes("truncate")) cuts.push(JSON.parse(text));
-  send.call(this, text);
-};
-"""
-
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory):
-    with Deployment(tmp_path_factory.mktemp("stack")) as deployment:
-        yield deployment.start(gateways=2, engine="tests.support.engines.Voiced", worker_flags=("--max-sessions", 100))
-
-
-@pytest.fixture
-async def browser():
-    async with chromium() as browser:
-        yield browser
 
 
 async def test_playback_is_gapless_and_speech_stops_it_and_says_how_much_was_heard(stack, browser):
@@ -137,15 +102,6 @@ async def test_the_module_delivers_each_event_once_to_a_page_of_an_allowed_origi
     assert await page.evaluate(program, other.http) == [[], 0, "connection_lost"]
 
 
-def alert(page):
-    return page.get_by_role("alert", include_hidden=True)
-
-
-async def start(page):
-    await page.get_by_role("button", name="Start talking").click()
-    await expect(page.get_by_role("status")).to_have_text("Connected")
-
-
 async def test_voice_turn_taking_and_instructions_apply_as_they_are_edited(stack, browser):
     async with console(browser, stack.gateways[0], script=SPY) as page:
         await expect(page.get_by_label("Voice").locator("option")).to_have_text(["Default", "ava", "john"])
@@ -197,10 +153,13 @@ async def test_on_a_phone_the_newest_line_and_the_banner_are_in_view(stack, brow
             await expect(lines(page, "assistant").last).to_have_text(f"line {number}")
         await page.locator("#transcript").evaluate("list => list.scrollTo(0, 0)")
         await type_in(page, "refuse")
-        await page.get_by_role("button", name="Drop my connection").scroll_into_view_if_needed()
         await expect(lines(page, "notice")).to_be_in_viewport(ratio=0.9)
         for always in (alert(page), page.get_by_label("Message"), page.get_by_role("button", name="End call")):
             await expect(always).to_be_in_viewport(ratio=0.99)
+        await page.get_by_text("Settings", exact=True).click()
+        await expect(page.locator("#settings")).to_be_in_viewport(ratio=0.5)
+        await (drop := page.get_by_role("button", name="Drop my connection")).scroll_into_view_if_needed()
+        await expect(drop).to_be_in_viewport(ratio=0.99)
 
 
 async def test_reloads_in_a_row_keep_the_call_even_while_the_microphone_opens(stack, browser):
@@ -249,3 +208,52 @@ async def test_a_key_that_was_pasted_with_more_than_itself_is_named(stack, brows
             await page.get_by_label("API key").fill(pasted)
             await expect(alert(page)).to_contain_text(said)
             await expect(alert(page)).to_contain_text("API key")
+
+
+async def test_a_reload_keeps_the_form_without_a_call_and_tries_a_failed_microphone_again(stack, browser):
+    busy_once = """if (!sessionStorage.hasFailed) navigator.mediaDevices.getUserMedia = async () => {
+      sessionStorage.hasFailed = true;
+      throw new DOMException("", "NotReadableError");
+    };"""
+    async with console(browser, stack.gateways[0], script=SPY + busy_once) as page:
+        await page.get_by_label("Voice").select_option("john")
+        await page.get_by_label("Instructions").fill("Be brief.")
+        await page.route("**/client_secrets", lambda route: route.abort())
+        await type_in(page, "settings")
+        await page.get_by_label("Message").fill("half a thou")
+        await page.reload()
+        await expect(page.get_by_label("Message")).to_have_value("half a thou")
+        await page.unroute("**/client_secrets")
+        for setting in ("Be brief.", '"voice":"john"'):
+            await expect(lines(page, "assistant")).to_contain_text(setting)
+
+        await expect(alert(page)).to_contain_text("The microphone cannot be read")
+        await page.reload()
+        await expect(page.get_by_role("button", name="Mute")).to_be_enabled()
+
+
+async def test_a_text_that_is_too_long_and_a_voice_that_has_gone_are_named(stack, browser):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await start(page)
+        await type_in(page, text := "語" * 90_000)
+        await expect(alert(page)).to_have_text("That text is too long to send: it has 271 kB, and may have 128 kB.")
+        assert await page.get_by_label("Message").input_value() == text
+        await page.get_by_label("Message").fill("")
+
+        await page.get_by_label("Voice").select_option("john")
+        await expect(page.locator("#applied")).to_have_text("Applied to this call.")
+        models = {"data": [{"id": "scripted", "voices": ["ava"]}]}
+        await page.route("**/v1/models", lambda route: route.fulfill(json=models))
+        await page.get_by_label("Instructions").fill("Be brief.")
+        await expect(alert(page)).to_contain_text("no longer has the voice “john”")
+        await type_in(page, "settings")
+        await expect(lines(page, "assistant")).to_contain_text('"voice":"default"')
+
+
+async def test_a_model_that_hangs_is_named_for_as_long_as_it_does(stack, browser):
+    async with console(browser, stack.gateways[0], script=SPY) as page:
+        await type_in(page, "hang")
+        await expect(alert(page)).to_contain_text("The model is slow to answer")
+        await type_in(page, "again")
+        await expect(lines(page, "assistant")).to_have_text("again")
+        await expect(alert(page)).to_be_empty()
