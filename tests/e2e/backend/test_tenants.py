@@ -18,11 +18,11 @@ from tests.support.waiting import eventually
 
 ACME, READER, BETA = "sk-acme", "sk-reader", "sk-beta"
 TENANTS = {"acme": {"keys": [ACME, {"key": READER, "role": "read"}]}, "beta": {"keys": [BETA]}}
-# Those under /v1 that take a key: all but the carriers'.
+# Those under /v1 that take a key: all but the carriers', and the hang-up that takes a resume token.
 ROUTES = [
     (method, name.removeprefix("route "))
     for name, methods in surface.routes()
-    if name.startswith("route /v1/") and not re.search("/phone/|/fork|/content", name)
+    if name.startswith("route /v1/") and not re.search("/phone/|/fork|/content|/realtime/hangup", name)
     for method in methods
     if method not in ("HEAD", "OPTIONS")
 ]

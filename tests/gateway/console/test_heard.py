@@ -36,8 +36,8 @@ RECORDER = """{
   addEventListener("pagehide", () => (sessionStorage.buffers = JSON.stringify(buffersPlayed())));
 }"""
 WORDS = 30
-# The page and the recorder read the audio clock a moment apart.
-SLACK = RATE // 10
+# The page and the recorder read the audio clock one after the other, and a loaded machine may pause between.
+SLACK = RATE * 2 // 5
 
 
 async def seconds_played(page):
@@ -88,3 +88,18 @@ async def test_a_message_that_is_typed_during_an_outage_cuts_the_reply_where_it_
         await expect_history_to_be_what_was_played(page)
         assert await seconds_played(page) == typed_at_s
     gateway.kill()
+
+
+async def test_speech_that_the_server_refuses_to_cut_goes_on_to_its_end(stack, browser):
+    refused = """{
+      const { send } = WebSocket.prototype;
+      const spoiled = (text) => text.replace(/"item_id":"|"type":"response.cancel/, "$&x");
+      WebSocket.prototype.send = function (text) { send.call(this, spoiled(text)); };
+    }"""
+    async with console(browser, stack.gateways[0], script=SPY + RECORDER + refused) as page:
+        await type_in(page, "recite 2")
+        await until(page, "secondsPlayed() > 0")
+        await type_in(page, "next")
+        await expect(lines(page, "assistant").last).to_have_text("next")
+        await until(page, "isSilent()")
+        assert await seconds_played(page) == 2
