@@ -54,6 +54,8 @@ def open_bucket(url: str) -> "Archive":
         # Plain HTTP is only used if AWS_ENDPOINT_URL asks for it.
         "client_options": {"allow_http": True, "connect_timeout": timedelta(seconds=3)},
         "retry_config": {"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
+        # Otherwise even one object is deleted with `DeleteObjects`, which some stores lack.
+        "disable_bulk_delete": True,
     }
     try:
         return Archive(S3Store(parts.netloc, prefix=parts.path.strip("/") or None, **options))
