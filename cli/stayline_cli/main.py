@@ -84,6 +84,7 @@ def up(workers: int, redis_url: str | None, data_dir: Path | None, redis_memory:
 @options.metrics_host
 @options.drain_delay
 @options.gateway_drain_timeout
+@options.balancer_url
 @options.logging
 def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
     """Run a gateway, which serves the sockets."""
@@ -114,6 +115,7 @@ def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
 @options.encryption_key
 @options.metrics_host
 @options.drain_timeout
+@options.drain_alone
 @options.logging
 def worker(log_level: str, **flags: Any) -> None:
     """Run a worker, which serves the conversations."""

@@ -1,10 +1,17 @@
 """How a gateway that is stopping sends its clients to other gateways."""
 
 import asyncio
+import logging
 import math
 import time
 
+import httpx2
+
 from stayline.domain.errors import CallError, Problem
+
+log = logging.getLogger(__name__)
+
+_ASK_BALANCER_EVERY_S = 0.5
 
 
 class Drain:
@@ -28,8 +35,26 @@ class Drain:
         if time.monotonic() - self._started_at >= grace_s:
             raise CallError(Problem("draining", "This gateway is stopping.", "server_error"))
 
+    async def hurry_if_last(self, balancer_url: str) -> None:
+        """End the wait for quiet moments once the balancer has no ready gateway.
+
+        No call could then move without a gap, and the wait would keep the other callers from this gateway's successor.
+        """
+        async with httpx2.AsyncClient(trust_env=False) as client:
+            while await _may_have_ready_gateway(client, balancer_url):  # noqa: ASYNC110 (only the balancer knows)
+                await asyncio.sleep(_ASK_BALANCER_EVERY_S)
+        log.info("No other gateway is ready, so no call waits for a quiet moment")
+        self.overdue.set()
+
     async def run(self) -> None:
         self._started_at = time.monotonic()
         self.started.set()
         while self._tasks:
             await asyncio.wait(self._tasks)
+
+
+async def _may_have_ready_gateway(client: httpx2.AsyncClient, balancer_url: str) -> bool:
+    try:
+        return (await client.get(f"{balancer_url}/readyz")).status_code != httpx2.codes.SERVICE_UNAVAILABLE
+    except httpx2.HTTPError as error:
+        return not isinstance(error, httpx2.ConnectError)

@@ -68,6 +68,8 @@ async def serve(settings: GatewaySettings, records: RecordSettings, phone: Phone
             log.info("Gateway listens on %s:%d", *listener.getsockname()[:2])
             await gateway.stopping.wait()
             await pause(interrupted, settings.drain_delay)
+            if settings.balancer_url:
+                background.spawn(gateway.drain.hurry_if_last(settings.balancer_url))
             asyncio.get_running_loop().call_later(settings.drain_timeout, gateway.drain.overdue.set)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(gateway.drain.run(), max(settings.drain_timeout, FINISH_WAIT_S) + _CLOSE_WAIT_S)
@@ -84,7 +86,8 @@ def _media_port(settings: GatewaySettings, tcp_port: int) -> "AbstractAsyncConte
 
     udp = addresses.bind(settings.host, settings.webrtc_port, tcp_port)
     log.info("WebRTC is on UDP port %d", udp.getsockname()[1])
-    return MediaPort(udp, addresses.resolve(settings.webrtc_address, udp), settings.max_webrtc_calls).serving()
+    announced = addresses.resolve(settings.webrtc_address, udp, settings.webrtc_mapped_ports)
+    return MediaPort(udp, announced, settings.max_webrtc_calls).serving()
 
 
 def _uvicorn_config(app: FastAPI) -> uvicorn.Config:

@@ -59,9 +59,11 @@ class GatewaySettings:
     drain_delay: float
     # How long after that a phone or WebRTC call may wait for a quiet moment in which to move.
     drain_timeout: float = 0
+    balancer_url: str | None = None
     # None for the same number as `port`.
     webrtc_port: int | None = None
     webrtc_address: Sequence[str] = ()
+    webrtc_mapped_ports: str | None = None
     max_webrtc_calls: int = 0
     tenants: Path | None = None
     allow_host: Sequence[str] = ()

@@ -125,6 +125,19 @@ async def test_sigterm_without_a_peer_that_has_room_serves_on_and_takes_no_new_c
     assert await (await wires().dial(deployment.url)).ending() == ("resource_exhausted", 1013)
 
 
+async def test_sigterm_without_drain_alone_serves_on_only_while_a_peer_may_yet_have_room(deployment, wires):
+    deployment.start(workers=2, worker_flags=("--drain-timeout", 3600, "--max-sessions", 1, "--drain-alone", "false"))
+    calls = [await mid_call(wires(), deployment.url) for _ in range(2)]
+    first, second = map(deployment.owner_of, calls)
+    first.signal(signal.SIGTERM)
+    await assert_goes_on(calls[0])
+    assert first.alive
+    second.signal(signal.SIGTERM)
+    await eventually(lambda: (first.popen.poll(), second.popen.poll()) == (0, 0), "both to end")
+    deployment.worker("--max-sessions", 2)
+    await assert_goes_on(calls[1])
+
+
 async def test_sigterm_takes_a_call_back_from_a_peer_that_claimed_room_and_then_died(deployment, wire):
     deployment.start(worker_flags=("--drain-timeout", 3600))
     await mid_call(wire, deployment.url)

@@ -319,6 +319,11 @@ gateway: Callable[[Any], Any] = together(
         metavar="HOST[:PORT[-PORT]]",
     ),
     option(
+        "--webrtc-mapped-ports",
+        "For a --webrtc-address without a port: the ports, of which one is mapped to this gateway.",
+        metavar="PORT[-PORT]",
+    ),
+    option(
         "--max-webrtc-calls", "WebRTC calls on one gateway. 0 turns WebRTC off.", type=click.IntRange(0), default=40
     ),
 )
@@ -496,6 +501,17 @@ metrics_host = option("--metrics-host", "The address of the ports for /metrics."
 
 drain_timeout = option(
     "--drain-timeout", "Seconds to serve on after SIGTERM while no peer has room.", type=_SECONDS, default=60.0
+)
+drain_alone = option(
+    "--drain-alone",
+    "Serve on after SIGTERM even as the last worker. Turn it off if its successor starts only once it has ended.",
+    type=click.BOOL,
+    default=True,
+)
+balancer_url = option(
+    "--balancer-url",
+    "The load balancer. While that has no other gateway, a drain waits for no quiet moment.",
+    callback=_public_url,
 )
 gateway_drain_timeout = option(
     "--drain-timeout", "Seconds that a phone or WebRTC call may wait for a quiet moment.", type=_SECONDS, default=20.0

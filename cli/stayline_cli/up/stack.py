@@ -107,7 +107,7 @@ def _check_ports(settings: dict[str, Any], workers: int) -> None:
         check_exposure(listener, has_keys=has_keys, allow_keyless=settings["allow_keyless"], public_url=public_url)
     if settings["max_webrtc_calls"]:
         with addresses.bind(settings["host"], settings["webrtc_port"], 0) as udp:
-            addresses.resolve(settings["webrtc_address"], udp)
+            addresses.resolve(settings["webrtc_address"], udp, settings["webrtc_mapped_ports"])
     for number in range(workers if settings["metrics_port"] else 0):
         listen(settings["metrics_host"], settings["metrics_port"] + number, "--metrics-port").close()
 

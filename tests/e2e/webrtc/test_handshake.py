@@ -32,6 +32,13 @@ async def test_the_answer_names_the_call_and_its_token(caller):
     assert "useinbandfec=1" in caller.answer.text
 
 
+async def test_firefox_is_told_at_once_that_it_cannot_reach_a_gateway_on_loopback(stack):
+    offer = re.sub("a=candidate.*\n", "", await an_offer()).replace("o=-", "o=mozilla...THIS_IS_SDPARTA-99.0")
+    status, code, message = await refusal(stack.gateways[0].url, offer)
+    assert (status, code) == (501, "webrtc_unsupported")
+    assert "Firefox makes no WebRTC connection to a loopback address" in message
+
+
 async def test_the_sdk_creates_a_call_whose_tools_its_sideband_answers(stack, rtc):
     tools = [{"type": "function", "name": "book", "parameters": {"type": "object"}}]
     async with openai.AsyncOpenAI(

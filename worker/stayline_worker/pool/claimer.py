@@ -74,6 +74,10 @@ class Claimer:
     def start(self) -> list[asyncio.Task[None]]:
         return [self._background.spawn(self._watch(pool, wake)) for pool, wake in self.pools.items()]
 
+    @property
+    def may_move_all(self) -> bool:
+        return all(runner.may_move for runner in self._runners.values())
+
     def drain(self) -> None:
         self._draining = True
         self.notify()

@@ -23,7 +23,7 @@ from stayline.runtime.tasks import Background, cancel, pause
 from stayline.store.agents import read_knowledge
 from stayline.store.calls.ownership import Ownership
 from stayline.store.gathering import Gatherer
-from stayline.store.overview import WorkerInfo
+from stayline.store.overview import WorkerInfo, workers_of
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import PoolId, PoolKind
 from stayline.store.redis.shards import Store, open_store
@@ -51,6 +51,7 @@ log = logging.getLogger(__name__)
 
 # A commit may wait this long for each call on the worker, and in all, to be written with the others.
 _GATHER_PER_CALL_S, _MAX_GATHER_S = 0.002, 0.04
+_LOOK_FOR_PEERS_EVERY_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class WorkerSettings:
     metrics_port: int | None
     admission: Literal["measured", "fixed"] = "measured"
     encryption_key: Sequence[str] = field(default=(), repr=False)
+    drain_alone: bool = True
 
 
 async def serve(engine_name: str, options: EngineOptions, settings: WorkerSettings) -> None:
@@ -99,6 +101,7 @@ class Worker:
     ) -> None:
         self._model = model = settings.model_name or policy.engine.adapter_id
         self._id = f"{os.getpid()}-{secrets.token_hex(6)}"
+        self._store, self._drains_alone = store, settings.drain_alone
         self._deadline: float | None = None
         self._changed = asyncio.Event()
         self._background, self._http_tools = Background(), HttpTools()
@@ -168,10 +171,23 @@ class Worker:
             while self._deadline is None:
                 await pause(self._changed, 3600)
             log.info("Worker %s is stopping, with %d calls", self._id, len(self._claimers[0]))
+            if not self._drains_alone:
+                background.spawn(self._stop_if_last())
             while any(self._claimers) and time.monotonic() < self._deadline:
                 await pause(self._changed, self._deadline - time.monotonic())
             await cancel(claiming)
             await asyncio.gather(*(claimer.hand_over_all() for claimer in self._claimers))
+
+    async def _stop_if_last(self) -> None:
+        """End the drain once all of the model's workers are draining, and no tool call is running here."""
+        while True:
+            with contextlib.suppress(StoreError):
+                is_last = all(info.draining for info in await workers_of(self._store, self._model))
+                if is_last and all(claimer.may_move_all for claimer in self._claimers):
+                    log.info("No other worker is running, so the calls wait in Redis for the next")
+                    self.stop(0)
+                    return
+            await asyncio.sleep(_LOOK_FOR_PEERS_EVERY_S)
 
     async def is_ready(self) -> bool:
         """Whether this worker takes calls: it is not draining, and each shard that is up knows of its lease."""

@@ -18,8 +18,8 @@ from stayline.runtime.tasks import Background
 from stayline_gateway import metrics
 from stayline_gateway.bridge.request import ConnectRequest
 from stayline_gateway.store_errors import INTERNAL_ERROR
-from stayline_gateway.transports.webrtc import addresses
-from stayline_gateway.transports.webrtc.addresses import Address
+from stayline_gateway.transports.webrtc.addresses import Address, is_loopback
+from stayline_gateway.transports.webrtc.candidates import Candidates
 from stayline_gateway.transports.webrtc.rtp import FRAME_MS
 from stayline_gateway.transports.webrtc.sdp import read_offer, write_answer
 from stayline_gateway.transports.webrtc.transport import WebRtcTransport
@@ -33,11 +33,17 @@ _BINDING_REQUEST, _SHORTEST_DATAGRAM = b"\x00\x01", 12
 # An address stays with a call for this long after its last answer, so that a forged source cannot take it away.
 _ADDRESS_HOLD_S = 1.0
 _MAX_UNSENT_BYTES = 1 << 20
+_LOOPBACK_ONLY = Problem(
+    "webrtc_unsupported",
+    "Firefox makes no WebRTC connection to a loopback address, and this gateway has no other. Use a WebSocket or"
+    " another browser, or serve on another address: see --host and --webrtc-address.",
+    "server_error",
+)
 
 
 class MediaPort(asyncio.DatagramProtocol):
     def __init__(self, udp: socket.socket, announced: Sequence[Address], max_calls: int) -> None:
-        self._udp, self._announced, self._max_calls = udp, announced, max_calls
+        self._udp, self._candidates, self._max_calls = udp, Candidates(udp, announced), max_calls
         self._by_ufrag: dict[str, WebRtcTransport] = {}
         self._by_address: dict[Address, WebRtcTransport] = {}
         self._certificate = RTCCertificate.generateCertificate()
@@ -50,6 +56,7 @@ class MediaPort(asyncio.DatagramProtocol):
         with contextlib.closing(self._socket):
             async with Background() as background:
                 background.spawn(self._keep_time())
+                background.spawn(self._candidates.find_mapped_port())
                 yield self
 
     def accept(
@@ -59,12 +66,13 @@ class MediaPort(asyncio.DatagramProtocol):
         if len(self._by_ufrag) >= self._max_calls:
             message = f"This gateway holds its {self._max_calls} WebRTC calls: try again, for another gateway."
             raise CallError(Problem("gateway_full", message, "server_error"))
-        offer = read_offer(sdp)
+        offer, candidates = read_offer(sdp), self._candidates.for_request(*hosts)
+        if not offer.reaches_loopback and all(is_loopback(ip) for ip, _ in candidates):
+            raise CallError(_LOOPBACK_ONLY)
         if self._certificate.expires - datetime.datetime.now(datetime.UTC) < datetime.timedelta(days=1):
             self._certificate = RTCCertificate.generateCertificate()
         call = WebRtcTransport(offer, self._certificate, self._send, has_given_up, request)
         fingerprint = next(each.value for each in self._certificate.getFingerprints() if each.algorithm == "sha-256")
-        candidates = self._announced or addresses.guess(self._udp, *hosts)
         answer = write_answer(offer, call.ice.local, fingerprint, call.media.sender.ssrc, candidates)
         self._by_ufrag[call.ice.local.ufrag] = call
         self._has_calls.set()
@@ -83,6 +91,8 @@ class MediaPort(asyncio.DatagramProtocol):
             self._receive_check(data, addr)
         elif len(data) >= _SHORTEST_DATAGRAM and (call := self._by_address.get(addr)):
             _guarded(call, call.receive_datagram, data, addr)
+        else:
+            self._candidates.receive_datagram(data)
 
     def _receive_check(self, data: bytes, address: Address) -> None:
         try:

@@ -22,6 +22,7 @@ SCTP_PORT = 5000
 # RFC 8841's limit for a peer that states none. Below the other, even an error might not fit.
 _DEFAULT_MESSAGE_BYTES, _MIN_MESSAGE_BYTES = 65_536, 4096
 _ICE_TOKEN = re.compile(r"[\x21-\x7e]{4,256}")
+_LOOPBACK_CANDIDATE = re.compile(r"^a=candidate:(?:\S+ ){4}(?:127\.|::1 )", re.MULTILINE)
 # By whether we send, and whether we receive.
 _DIRECTIONS = {
     (True, True): "sendrecv",
@@ -50,6 +51,7 @@ class SdpOffer:
     video: VideoOffer | None
     ice: Credentials
     dtls: RTCDtlsParameters
+    reaches_loopback: bool
 
     @property
     def wants_audio(self) -> bool:
@@ -97,7 +99,11 @@ def read_offer(text: str) -> SdpOffer:
     if channels and not data:
         raise _invalid("its audio and its data channel must be in one BUNDLE group")
     video = choose_video([each for each in bundle if each.kind == "video" and _sends(each)], opus_type(microphone))
-    offer = SdpOffer(session.media, bundle, bool(group), microphone, speaker, data, video, *_transport_of(bundle[0]))
+    ice, dtls = _transport_of(bundle[0])
+    # Firefox pairs a loopback address only with one of its own, and has none unless a preference is changed.
+    is_firefox = (session.origin or "").startswith("mozilla")
+    reaches_loopback = not is_firefox or bool(_LOOPBACK_CANDIDATE.search(text))
+    offer = SdpOffer(session.media, bundle, bool(group), microphone, speaker, data, video, ice, dtls, reaches_loopback)
     if offer.max_message_bytes < _MIN_MESSAGE_BYTES or not 0 <= offer.sctp_port < 1 << 16:
         raise _invalid(f"its data channel needs a valid port, and messages of at least {_MIN_MESSAGE_BYTES} bytes")
     return offer

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from stayline.domain.errors import Refusal, StartupError
 from stayline_gateway.transports.webrtc import addresses
+from stayline_gateway.transports.webrtc.candidates import Candidates
 from stayline_gateway.transports.webrtc.events import fitted
 from stayline_gateway.transports.webrtc.sdp import Credentials, read_offer, write_answer
 
@@ -171,6 +172,45 @@ def test_addresses_as_they_are_typed(udp):
 def test_a_bad_address_names_its_flag(udp, typed):
     with pytest.raises(StartupError, match="--webrtc-address"):
         addresses.resolve([typed], udp)
+
+
+def test_an_address_without_a_port_has_the_mapped_ports(udp):
+    found = addresses.resolve(["203.0.113.7", "203.0.113.8:5"], udp, "7-8")
+    assert found == [("203.0.113.7", 7), ("203.0.113.7", 8), ("203.0.113.8", 5)]
+    with pytest.raises(StartupError, match="--webrtc-mapped-ports"):
+        addresses.resolve([], udp, "7:8")
+
+
+def test_a_public_name_that_the_machine_lists_as_loopback_is_refused(udp, monkeypatch):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: [(None, None, None, "", ("127.0.1.1", 0))])
+    with pytest.raises(StartupError, match="give this machine's public address"):
+        addresses.resolve(["voice.example.com"], udp)
+
+
+def test_a_container_that_is_published_on_loopback_names_its_own_address_first():
+    published = [("127.0.0.1", 7), ("127.0.0.1", 8)]
+    with socket.socket(type=socket.SOCK_DGRAM) as unbound:
+        assert Candidates(unbound, published).for_request("localhost", "172.18.0.2") == [("172.18.0.2", 0), *published]
+        assert Candidates(unbound, [("203.0.113.7", 7)]).for_request("localhost", "172.18.0.2") == [("203.0.113.7", 7)]
+
+
+def test_a_strangers_datagram_rules_out_no_port(udp):
+    candidates = Candidates(udp, published := [("203.0.113.7", 7), ("203.0.113.7", 8)])
+    candidates.receive_datagram(b"\xff" + bytes(16))
+    assert candidates.for_request("localhost", "127.0.0.1") == published
+
+
+@pytest.mark.parametrize(
+    ("origin", "address", "reaches"),
+    [
+        ("-", "192.0.2.1", True),
+        ("mozilla...THIS_IS_SDPARTA-99.0", "192.0.2.1", False),
+        ("mozilla...THIS_IS_SDPARTA-99.0", "127.0.0.1", True),
+    ],
+)
+def test_firefox_reaches_loopback_only_from_loopback(origin, address, reaches):
+    text = "\n".join([*OFFER, f"a=candidate:0 1 UDP 2122252543 {address} 5000 typ host"])
+    assert read_offer(text.replace("o=-", f"o={origin}")).reaches_loopback == reaches
 
 
 def test_a_gateway_on_every_address_announces_those_that_the_request_used():
