@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from stayline.runtime.process import run
+from stayline.runtime.process import run, then_exit
 from stayline_cli.agents.commands import agents
 from stayline_cli.bench.commands import bench
 from stayline_cli.calls.commands import calls
@@ -106,7 +106,7 @@ def gateway(log_level: str, phone_file: Path | None, **settings: Any) -> None:
             directory,
         )
 
-    run("gateway", start(), log_level)
+    run("gateway", then_exit(start()), log_level)
 
 
 @main.command()
@@ -131,9 +131,7 @@ def worker(log_level: str, **flags: Any) -> None:
     async def start(engine: str, engine_options: Any, **own: Any) -> None:
         await serve(engine, engine_options, WorkerSettings(lifetimes=lifetimes, **own))
 
-    run("worker", _with_engine(flags, start, own_flags), log_level)
-    # A model may still be in mid-step on its thread, and torch aborts if the interpreter shuts down under it.
-    os._exit(0)
+    run("worker", then_exit(_with_engine(flags, start, own_flags)), log_level)
 
 
 @main.command()

@@ -1,6 +1,7 @@
 """How a gateway that is stopping sends its clients to other gateways."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -36,13 +37,14 @@ class Drain:
             raise CallError(Problem("draining", "This gateway is stopping.", "server_error"))
 
     async def hurry_if_last(self, balancer_url: str) -> None:
-        """End the wait for quiet moments once the balancer has no ready gateway.
+        """End the wait for quiet moments once the balancer has no ready gateway, or does not answer.
 
         No call could then move without a gap, and the wait would keep the other callers from this gateway's successor.
         """
         async with httpx2.AsyncClient(trust_env=False) as client:
-            while await _may_have_ready_gateway(client, balancer_url):  # noqa: ASYNC110 (only the balancer knows)
-                await asyncio.sleep(_ASK_BALANCER_EVERY_S)
+            with contextlib.suppress(httpx2.HTTPError):
+                while (await client.get(f"{balancer_url}/readyz")).is_success:  # noqa: ASYNC110 (it sends no event)
+                    await asyncio.sleep(_ASK_BALANCER_EVERY_S)
         log.info("No other gateway is ready, so no call waits for a quiet moment")
         self.overdue.set()
 
@@ -51,10 +53,3 @@ class Drain:
         self.started.set()
         while self._tasks:
             await asyncio.wait(self._tasks)
-
-
-async def _may_have_ready_gateway(client: httpx2.AsyncClient, balancer_url: str) -> bool:
-    try:
-        return (await client.get(f"{balancer_url}/readyz")).status_code != httpx2.codes.SERVICE_UNAVAILABLE
-    except httpx2.HTTPError as error:
-        return not isinstance(error, httpx2.ConnectError)

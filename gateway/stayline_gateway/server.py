@@ -18,6 +18,7 @@ from stayline.runtime.sockets import listen
 from stayline.runtime.tasks import Background, pause
 from stayline.store.redis.shards import open_store
 from stayline_gateway.app import Gateway
+from stayline_gateway.drain import Drain
 from stayline_gateway.http.job_reader import FINISH_WAIT_S
 from stayline_gateway.settings import GatewaySettings, PhoneSettings, RecordSettings, check_exposure, is_loopback
 from stayline_gateway.transports.phone.agents import Directory
@@ -71,10 +72,17 @@ async def serve(settings: GatewaySettings, records: RecordSettings, phone: Phone
             if settings.balancer_url:
                 background.spawn(gateway.drain.hurry_if_last(settings.balancer_url))
             asyncio.get_running_loop().call_later(settings.drain_timeout, gateway.drain.overdue.set)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(gateway.drain.run(), max(settings.drain_timeout, FINISH_WAIT_S) + _CLOSE_WAIT_S)
+            ends = [background.spawn(gateway.drain.run()), background.spawn(_until_out_of_time(gateway.drain))]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             server.should_exit = True
             await serving
+
+
+async def _until_out_of_time(drain: Drain) -> None:
+    """Return when a drain has had its time for jobs, for quiet moments, and then for the last writes."""
+    await asyncio.sleep(FINISH_WAIT_S)
+    await drain.overdue.wait()
+    await asyncio.sleep(_CLOSE_WAIT_S)
 
 
 def _media_port(settings: GatewaySettings, tcp_port: int) -> "AbstractAsyncContextManager[MediaPort | Problem]":

@@ -5,7 +5,7 @@ import gc
 import os
 import resource
 import sys
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 from stayline.domain.errors import StartupError
@@ -31,6 +31,17 @@ def run(role: str, main: Coroutine[Any, Any, None], log_level: str | None = None
         sys.exit(os.EX_CONFIG)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+async def then_exit(serving: Awaitable[None]) -> None:
+    """End the process as soon as a server has stopped, without waiting for its threads.
+
+    Closing the event loop would wait for each pending DNS lookup, such as those for a Redis whose container is gone.
+    And a model may still be in mid-step, where torch aborts if the interpreter shuts down under it.
+    """
+    await serving
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def _allow_more_open_files() -> None:

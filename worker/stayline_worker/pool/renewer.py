@@ -12,7 +12,7 @@ import msgspec
 
 from stayline.domain.errors import StoreError
 from stayline.domain.limits import FROZEN_WORKER_WAIT_S
-from stayline.runtime.process import run
+from stayline.runtime.process import run, then_exit
 from stayline.runtime.tasks import Background
 from stayline.store.pool import Pool
 from stayline.store.redis.keys import PoolId
@@ -142,4 +142,4 @@ if __name__ == "__main__":
     # A signal to the whole process group is for the worker. The renewer ends when its pipe closes.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    run("lease", _Process().run())
+    run("lease", then_exit(_Process().run()))

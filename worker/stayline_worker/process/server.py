@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 
 # A commit may wait this long for each call on the worker, and in all, to be written with the others.
 _GATHER_PER_CALL_S, _MAX_GATHER_S = 0.002, 0.04
-_LOOK_FOR_PEERS_EVERY_S = 0.25
+_LOOK_FOR_PEERS_EVERY_S, _LOOK_FOR_PEERS_WAIT_S = 0.25, 3.0
 
 
 @dataclass(frozen=True)
@@ -179,15 +179,21 @@ class Worker:
             await asyncio.gather(*(claimer.hand_over_all() for claimer in self._claimers))
 
     async def _stop_if_last(self) -> None:
-        """End the drain once all of the model's workers are draining, and no tool call is running here."""
+        """End the drain once no peer is serving, and no tool call is running here."""
         while True:
-            with contextlib.suppress(StoreError):
-                is_last = all(info.draining for info in await workers_of(self._store, self._model))
-                if is_last and all(claimer.may_move_all for claimer in self._claimers):
-                    log.info("No other worker is running, so the calls wait in Redis for the next")
-                    self.stop(0)
-                    return
+            has_peer = await self._has_serving_peer()
+            if has_peer is None or (not has_peer and all(claimer.may_move_all for claimer in self._claimers)):
+                break
             await asyncio.sleep(_LOOK_FOR_PEERS_EVERY_S)
+        log.info("No other worker can take the calls, so they wait in Redis for the next")
+        self.stop(0)
+
+    async def _has_serving_peer(self) -> bool | None:
+        """None if Redis does not answer, as when it is replaced too. No call is served then, nor a result stored."""
+        with contextlib.suppress(TimeoutError, StoreError):
+            async with asyncio.timeout(_LOOK_FOR_PEERS_WAIT_S):
+                return any(not info.draining for info in await workers_of(self._store, self._model))
+        return None
 
     async def is_ready(self) -> bool:
         """Whether this worker takes calls: it is not draining, and each shard that is up knows of its lease."""

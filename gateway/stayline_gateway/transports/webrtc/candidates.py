@@ -59,7 +59,7 @@ class Candidates:
             await asyncio.sleep(wait_s)
             if self._mapped_port:
                 return
-        log.info("No probe has shown which UDP port leads here, so clients are told of all %d", len(self._probes))
+        log.info("No probe has shown which UDP port leads here, so answers name all %d", len(self._probes))
 
     def _send_probes(self, host: str) -> None:
         with socket.socket(self._udp.family, socket.SOCK_DGRAM) as sender:

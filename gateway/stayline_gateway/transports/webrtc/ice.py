@@ -25,6 +25,7 @@ class IceLite:
         self.found = asyncio.Event()
         self._probes: dict[bytes, tuple[Address, Callable[[], None]]] = {}
         self._challenged_at = 0.0
+        self._has_sent = False
         self._tie_breaker = secrets.randbits(64)
 
     def answer_check(self, request: stun.Message, address: Address) -> bool:
@@ -43,11 +44,16 @@ class IceLite:
 
     def send(self, datagram: bytes) -> None:
         if self.selected:
+            self._has_sent = True
             self._send_to(datagram, self.selected)
 
     def follow(self, address: Address) -> None:
         """The client's media now comes from there. A source can be forged, so ours follows only once it answers."""
-        if (now := time.monotonic()) - self._challenged_at > _CHALLENGE_EVERY_S:
+        if not self._has_sent:
+            # A client with several networks may begin DTLS on another than that of its first check, and an answer
+            # that went the other way would be repeated only after a second.
+            self.selected = address
+        elif (now := time.monotonic()) - self._challenged_at > _CHALLENGE_EVERY_S:
             self._challenged_at = now
             self._probe(address, lambda: setattr(self, "selected", address))
 

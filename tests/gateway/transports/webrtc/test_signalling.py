@@ -2,6 +2,7 @@ import socket
 
 import orjson
 import pytest
+from aioice import stun
 from aiortc.sdp import SessionDescription
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from stayline.domain.errors import Refusal, StartupError
 from stayline_gateway.transports.webrtc import addresses
 from stayline_gateway.transports.webrtc.candidates import Candidates
 from stayline_gateway.transports.webrtc.events import fitted
+from stayline_gateway.transports.webrtc.ice import IceLite
 from stayline_gateway.transports.webrtc.sdp import Credentials, read_offer, write_answer
 
 TRANSPORT = ["a=ice-ufrag:abcd", f"a=ice-pwd:{'p' * 22}", "a=fingerprint:sha-256 AA:BB", "a=setup:actpass"]
@@ -192,6 +194,22 @@ def test_a_container_that_is_published_on_loopback_names_its_own_address_first()
     with socket.socket(type=socket.SOCK_DGRAM) as unbound:
         assert Candidates(unbound, published).for_request("localhost", "172.18.0.2") == [("172.18.0.2", 0), *published]
         assert Candidates(unbound, [("203.0.113.7", 7)]).for_request("localhost", "172.18.0.2") == [("203.0.113.7", 7)]
+
+
+def test_the_handshake_is_answered_where_it_came_from_and_later_only_an_address_that_answers_is_followed():
+    sent = []
+    ice = IceLite(Credentials("theirs", "p" * 22), lambda datagram, address: sent.append((datagram, address)))
+    check = stun.Message(stun.Method.BINDING, stun.Class.REQUEST)
+    check.add_message_integrity(ice.local.password.encode())
+    first, second = ("192.0.2.1", 7), ("192.0.2.2", 7)
+    for address in (first, second):
+        assert ice.answer_check(stun.parse_message(bytes(check)), address)
+    ice.follow(second)
+    ice.send(b"handshake")
+    assert sent[-1] == (b"handshake", second)
+    ice.follow(first)
+    ice.send(b"media")
+    assert sent[-1] == (b"media", second)
 
 
 def test_a_strangers_datagram_rules_out_no_port(udp):
