@@ -2,11 +2,19 @@
 name: stayline
 
 x-environment: &environment
-  STAYLINE_REDIS_URL: redis://redis:6379
+  STAYLINE_REDIS_URL: ${STAYLINE_REDIS_URL:-redis://redis:6379}
   STAYLINE_LOG_FORMAT: ${STAYLINE_LOG_FORMAT:-json}
+  STAYLINE_METRICS_HOST: ${STAYLINE_METRICS_HOST:-0.0.0.0}
+
+# An engine's default may be 1,024 open files. The balancer needs two for each of its 8,000 connections.
+x-ulimits: &ulimits
+  nofile: { soft: 16384, hard: 16384 }
 
 x-stayline: &stayline
   networks: [default, store]
+  # This machine: for a Redis or a tool's backend that runs on it, and for a gateway to find its UDP port.
+  extra_hosts: ["host.docker.internal:host-gateway"]
+  ulimits: *ulimits
   depends_on:
     redis:
       condition: service_healthy
@@ -19,6 +27,7 @@ services:
     user: redis
     command: [redis-server, --appendonly, "yes", --appendfsync, "no", --auto-aof-rewrite-percentage, "50", --rdbcompression, "no", --save, "", --maxmemory, "${REDIS_MAXMEMORY:-2gb}", --maxmemory-policy, noeviction]
     networks: [store]
+    ulimits: *ulimits
     volumes:
       - redis:/data
     healthcheck:
@@ -33,13 +42,15 @@ services:
     command: [haproxy, -db, -f, /etc/stayline/haproxy.cfg]
     volumes:
       - ./deploy/haproxy.cfg:/etc/stayline/haproxy.cfg:ro
-    # This machine only, so it is safe without a key. deploy/compose.public.yaml opens it, and insists on one.
+    # This machine only, so it is safe without a key. deploy/compose.public.yaml adds TLS, and insists on a key.
     ports:
-      - "127.0.0.1:${PORT:-8000}:8000"
-    depends_on: [gateway]
+      - "127.0.0.1:${PORT:-${STAYLINE_PORT:-8000}}:8000"
+    ulimits: *ulimits
     healthcheck:
       test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:8000/readyz"]
       interval: 5s
+      # It stays healthy while its gateways are replaced, or `up --wait` would fail.
+      retries: 30
     restart: unless-stopped
 
   gateway:
@@ -53,15 +64,18 @@ services:
         required: false
     environment:
       <<: *environment
+      # Where the balancer finds it. A STAYLINE_PORT in `.env` is the balancer's published port.
       STAYLINE_HOST: 0.0.0.0
       STAYLINE_PORT: 8000
       STAYLINE_API_KEY: ${STAYLINE_API_KEY:-}
-      STAYLINE_ALLOW_KEYLESS: "true"
+      STAYLINE_ALLOW_KEYLESS: ${STAYLINE_ALLOW_KEYLESS:-true}
+      # Compose starts no new container until the old ones have stopped, so the last gateway must not keep its calls.
+      STAYLINE_BALANCER_URL: ${STAYLINE_BALANCER_URL:-http://balancer:8000}
       # The balancer. With a proxy of your own in front of that, it is 2.
       STAYLINE_TRUSTED_PROXIES: ${STAYLINE_TRUSTED_PROXIES:-1}
-      STAYLINE_WEBRTC_ADDRESS: 127.0.0.1:${WEBRTC_PORTS:-8100-8131}
-      STAYLINE_METRICS_HOST: 0.0.0.0
-      STAYLINE_GATEWAY_METRICS_PORT: 9100
+      STAYLINE_WEBRTC_ADDRESS: ${STAYLINE_WEBRTC_ADDRESS:-127.0.0.1}
+      STAYLINE_WEBRTC_MAPPED_PORTS: ${WEBRTC_PORTS:-${STAYLINE_WEBRTC_MAPPED_PORTS:-8100-8131}}
+      STAYLINE_GATEWAY_METRICS_PORT: ${STAYLINE_GATEWAY_METRICS_PORT:-9100}
       # The workers' secrets.
       STAYLINE_ASR_API_KEY: ""
       STAYLINE_ASR_FALLBACK_API_KEY: ""
@@ -71,9 +85,9 @@ services:
       STAYLINE_TTS_FALLBACK_API_KEY: ""
       STAYLINE_ENGINE_OPTIONS: ""
       HF_TOKEN: ""
-    # For WebRTC. Each gateway gets one of these and cannot know which, so it announces them all.
+    # For WebRTC. Each gateway gets one of these.
     ports:
-      - "127.0.0.1:${WEBRTC_PORTS:-8100-8131}:8000/udp"
+      - "127.0.0.1:${WEBRTC_PORTS:-${STAYLINE_WEBRTC_MAPPED_PORTS:-8100-8131}}:${STAYLINE_WEBRTC_PORT:-8000}/udp"
     volumes:
       # For STAYLINE_ARCHIVE=/calls, and for STAYLINE_AGENT=/agents.
       - calls:/calls
@@ -85,6 +99,7 @@ services:
     healthcheck:
       test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
       interval: 5s
+      start_period: 1m
     # Longer than --drain-delay, --drain-timeout and the last writes together.
     stop_grace_period: 30s
 
@@ -101,8 +116,9 @@ services:
     environment:
       <<: *environment
       STAYLINE_ENGINE: ${STAYLINE_ENGINE:-cascade}
-      STAYLINE_METRICS_HOST: 0.0.0.0
-      STAYLINE_METRICS_PORT: 9100
+      STAYLINE_METRICS_PORT: ${STAYLINE_METRICS_PORT:-9100}
+      # Compose starts no new container until the old ones have stopped, so the last worker must not wait for a peer.
+      STAYLINE_DRAIN_ALONE: ${STAYLINE_DRAIN_ALONE:-false}
       # A worker runs models, plugins and tools, so of `.env` it is given only these.
       STAYLINE_ADMISSION:
       STAYLINE_ASR_API_KEY:
@@ -168,10 +184,8 @@ services:
     volumes:
       - models:/models
       - keys:/home/stayline/.local/share/stayline
-    # For an HTTP tool whose backend runs on this machine.
-    extra_hosts: ["host.docker.internal:host-gateway"]
     healthcheck:
-      test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:9100/readyz')"]
+      test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:${STAYLINE_METRICS_PORT:-9100}/readyz')"]
       interval: 5s
       timeout: 5s
       # The first start downloads the models.

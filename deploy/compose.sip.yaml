@@ -24,14 +24,19 @@ services:
     healthcheck:
       test: ["CMD", "asterisk", "-C", "/tmp/asterisk/asterisk.conf", "-rx", "core waitfullybooted"]
       interval: 10s
+    ulimits:
+      nofile: { soft: 16384, hard: 16384 }
     init: true
     restart: unless-stopped
 
   gateway:
     environment:
       STAYLINE_ASTERISK_PASSWORD: *password
-      STAYLINE_ASTERISK_API_URL: http://asterisk:8088
+      STAYLINE_ASTERISK_API_URL: ${STAYLINE_ASTERISK_API_URL:-http://asterisk:8088}
       STAYLINE_ALLOW_DIAL: ${STAYLINE_ALLOW_DIAL:-}
       STAYLINE_PHONE_FILE: /etc/stayline/phone.yaml
     volumes:
-      - ${PHONE_FILE:-./examples/phone.yaml}:/etc/stayline/phone.yaml:ro
+      - type: bind
+        source: ${PHONE_FILE:-${STAYLINE_PHONE_FILE:-examples/phone.yaml}}
+        target: /etc/stayline/phone.yaml
+        read_only: true

@@ -19,7 +19,7 @@ services:
     environment:
       # A worker that cannot use the GPU ends, and says why.
       STAYLINE_DEVICE: ${STAYLINE_DEVICE:-cuda}
-      STAYLINE_LLM_URL: http://vllm:8000/v1
+      STAYLINE_LLM_URL: ${STAYLINE_LLM_URL:-http://vllm:8000/v1}
     deploy:
       resources:
         reservations:

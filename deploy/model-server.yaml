@@ -7,6 +7,8 @@ services:
     environment:
       HF_TOKEN: ${HF_TOKEN:-}
     shm_size: 4gb
+    ulimits:
+      nofile: { soft: 16384, hard: 16384 }
     deploy:
       resources:
         reservations:

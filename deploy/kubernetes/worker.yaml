@@ -30,6 +30,8 @@ spec:
               valueFrom: { secretKeyRef: { name: stayline, key: encryption-key, optional: true } }
             - { name: STAYLINE_REDIS_URL, value: "redis://:$(REDIS_PASSWORD)@stayline-redis" }
             - { name: STAYLINE_LOG_FORMAT, value: json }
+            # The pool that the autoscaler below watches. Without this, a pool is named after its chat model.
+            - { name: STAYLINE_MODEL_NAME, value: cascade }
             # Left to choose, a pod would go by its whole node, and not by what it requests.
             - { name: STAYLINE_PRESET, value: small }
             - { name: STAYLINE_METRICS_HOST, value: 0.0.0.0 }

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -5,7 +6,7 @@ import orjson
 import pytest
 
 from scripts.bootstrap import find_program
-from tests.support.processes import ROOT, environment
+from tests.support.processes import ROOT
 
 
 @pytest.fixture
@@ -19,7 +20,8 @@ def compose(tmp_path):
             word for name in ("compose.yaml", *(f"deploy/compose.{o}.yaml" for o in overrides)) for word in ("-f", name)
         ]
         command = [*find_program("docker-compose"), *files, "config", "--format", "json"]
-        result = subprocess.run(command, cwd=tmp_path, env=environment(**variables), capture_output=True, text=True)
+        others = {name: value for name, value in os.environ.items() if not name.startswith("STAYLINE_")}
+        result = subprocess.run(command, cwd=tmp_path, env=others | variables, capture_output=True, text=True)
         if result.returncode:
             raise ValueError(result.stderr)
         return orjson.loads(result.stdout)["services"]

@@ -18,6 +18,8 @@ from stayline_worker import metrics as worker_metrics
 from tests.support.processes import ROOT
 
 VARIANTS = sorted(path.name.split(".")[1] for path in ROOT.glob("deploy/compose.*.yaml"))
+REQUIRED = {"STAYLINE_API_KEY": "k", "PUBLIC_HOST": "voice.example.com", "STAYLINE_ASTERISK_PASSWORD": "p"}
+BALANCERS_CONNECTIONS = int(re.search(r"maxconn (\d+)", (ROOT / "deploy/haproxy.cfg").read_text())[1])
 MANIFESTS = [
     document
     for name in yaml.safe_load((ROOT / "deploy/kubernetes/kustomization.yaml").read_text())["resources"]
@@ -42,18 +44,21 @@ def check_settings(role, variables, grace_s):
 @pytest.mark.parametrize(
     "overrides", [c for n in range(len(VARIANTS) + 1) for c in itertools.combinations(VARIANTS, n)], ids="+".join
 )
-def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer_and_udp(compose, overrides):
-    services = compose(*overrides, STAYLINE_API_KEY="k", REF_VOICE="./voice.wav", STAYLINE_ASTERISK_PASSWORD="p")
+def test_every_variant_is_valid_and_can_scale_and_publishes_no_plain_http_beyond_loopback(compose, overrides):
+    services = compose(*overrides, **REQUIRED)
     published = {(name, port["protocol"]): port for name, each in services.items() for port in each.get("ports", ())}
+    assert published.pop(("balancer", "tcp"))["host_ip"] == "127.0.0.1"
     if "sip" in overrides:
         assert published.pop(("asterisk", "udp"))["host_ip"] == "127.0.0.1"
-    assert published.keys() == {("balancer", "tcp"), ("gateway", "udp")}
+    assert published.keys() == {("gateway", "udp"), *([("tls", "tcp")] if "public" in overrides else [])}
     assert {port.get("host_ip") for port in published.values()} == {None if "public" in overrides else "127.0.0.1"}
-    announced = services["gateway"]["environment"]["STAYLINE_WEBRTC_ADDRESS"]
-    assert announced == f"127.0.0.1:{published['gateway', 'udp']['published']}"
+    settings = services["gateway"]["environment"]
+    assert settings["STAYLINE_WEBRTC_ADDRESS"] == ("voice.example.com" if "public" in overrides else "127.0.0.1")
+    assert settings["STAYLINE_WEBRTC_MAPPED_PORTS"] == published["gateway", "udp"]["published"]
     assert list(services["redis"]["networks"]) == ["store"]
     for service in services.values():
         assert ("healthcheck" in service, "container_name" in service) == (True, False)
+        assert service["ulimits"]["nofile"]["soft"] > 2 * BALANCERS_CONNECTIONS
         if build := service.get("build"):
             file = ROOT / "Dockerfile" if "target" in build else Path(build["context"], build["dockerfile"])
             assert "\nUSER 10001\n" in file.read_text().split(f" AS {build.get('target')}\n")[-1].split("\n\n")[0]
@@ -64,13 +69,39 @@ def test_every_variant_is_valid_and_can_scale_and_publishes_only_the_balancer_an
             check_settings(service["command"][1], service["environment"], int(minutes) * 60 + int(seconds))
 
 
-def test_a_public_server_insists_on_a_key_and_settings_come_from_a_file(compose, tmp_path):
+def test_a_public_server_insists_on_a_key_and_a_host_name_and_settings_come_from_a_file(compose, tmp_path):
     with pytest.raises(ValueError, match="needs a key"):
-        compose("public")
+        compose("public", PUBLIC_HOST="voice.example.com")
+    with pytest.raises(ValueError, match="needs its host name"):
+        compose("public", STAYLINE_API_KEY="k")
     (tmp_path / ".env").write_bytes(b"STAYLINE_API_KEY=one two\r\nSTAYLINE_MAX_SESSIONS=3\r\n")
-    services = compose("public")
+    services = compose("public", PUBLIC_HOST="voice.example.com")
     assert services["gateway"]["environment"]["STAYLINE_API_KEY"] == "one two"
     assert services["worker"]["environment"]["STAYLINE_MAX_SESSIONS"] == "3"
+
+
+@pytest.mark.parametrize("variant", [None, *VARIANTS])
+def test_each_setting_in_the_env_file_is_honoured(compose, tmp_path, variant):
+    own = {role: variables_of(main.commands[role]) for role in ("gateway", "worker")}
+    given = {name: str(20_000 + number) for number, name in enumerate(sorted(own["gateway"] | own["worker"]))}
+    (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in given.items()))
+    services = compose(*filter(None, [variant]), PUBLIC_HOST="voice.example.com")
+    overridden = {name for role in own for name in own[role] if services[role]["environment"][name] != given[name]}
+    its_own = {"public": {"STAYLINE_ALLOW_KEYLESS"}, "sip": {"STAYLINE_PHONE_FILE"}}.get(variant, set())
+    assert overridden == {"STAYLINE_HOST", "STAYLINE_PORT", *its_own}
+    assert services["balancer"]["ports"][0]["published"] == given["STAYLINE_PORT"]
+    assert str(services["gateway"]["ports"][0]["target"]) == given["STAYLINE_WEBRTC_PORT"]
+    assert f":{given['STAYLINE_METRICS_PORT']}/" in services["worker"]["healthcheck"]["test"][-1]
+    if variant == "sip":
+        assert str(tmp_path / given["STAYLINE_PHONE_FILE"]) in [v["source"] for v in services["gateway"]["volumes"]]
+
+
+def test_the_autoscaler_watches_the_workers_pool_whatever_their_chat_model():
+    of_workers = {each["kind"]: each["spec"] for each in MANIFESTS if each["metadata"]["name"] == "stayline-worker"}
+    (container,) = of_workers["Deployment"]["template"]["spec"]["containers"]
+    (metric,) = of_workers["HorizontalPodAutoscaler"]["metrics"]
+    watched = metric["external"]["metric"]["selector"]["matchLabels"]["model"]
+    assert {"name": "STAYLINE_MODEL_NAME", "value": watched} in container["env"]
 
 
 @pytest.mark.parametrize("manifest", MANIFESTS, ids=lambda m: f"{m['kind']}-{m['metadata']['name']}")
