@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: up check test test-sip lint install clients redis programs recordings pins
+.PHONY: up check test test-docker test-sip lint install clients redis programs recordings pins
 
 up: install redis  ## Serve on port 8000. Pass flags as ARGS="--engine echo".
 	@exec $(BIN)/stayline up $(ARGS)
@@ -13,6 +13,10 @@ check: lint redis  ## The lint, and the tests that need no models and cause no f
 test: install clients redis programs recordings  ## Run every test, with branch coverage. Pass pytest's arguments as ARGS.
 	$(BIN)/stayline download --preset small
 	$(PYTEST) --cov $(ARGS)
+
+test-docker: install redis  ## The Compose files on your Docker engine. After `make test`, ARGS="-m models" runs the worker's image.
+	DOCKER_HOST=$$(docker context inspect --format '{{.Endpoints.docker.Host}}') \
+		$(BIN)/pytest tests/deploy/docker --timeout 1800 -m "not models" $(ARGS)
 
 test-sip: install redis programs  ## The tests with a real Asterisk, which is taken from Debian unstable.
 	$(BIN)/python scripts/asterisk.py

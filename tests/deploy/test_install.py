@@ -1,13 +1,15 @@
 """Which builds of torch and ONNX Runtime `make install` and the worker's image get."""
 
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from scripts import install
+from scripts.bootstrap import find_uv
 from stayline_worker.inference.gpu import nvidia
-from tests.deploy.images import build
 from tests.support.hardware.gpus import GTX_1080, K80, RTX_4090, RTX_5090, T4, Machine, looking_anew
 from tests.support.processes import ROOT, environment
 
@@ -90,9 +92,14 @@ def test_the_packages_of_another_build_are_removed_first(installing, machine, in
     assert first == f"uninstall {removed}" if removed else first.startswith("install")
 
 
-def test_a_gpu_workers_image_has_all_the_libraries_of_onnxruntime_gpu_but_the_drivers(tmp_path):
+def test_the_build_for_a_gpu_has_all_the_libraries_of_onnxruntime_gpu_but_the_drivers(tmp_path):
     """With the real wheels. The provider for CUDA is loaded as far as it can be on this machine."""
-    python = build("worker", tmp_path, torch_backend="") / "python"
+    uv, python = Path(find_uv()).absolute(), tmp_path / "venv/bin/python"
+    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, tmp_path / "venv"], check=True)
+    command = [python, "scripts/install.py", uv, "", "--quiet", ".[worker,hosted]"]
+    subprocess.run(command, cwd=ROOT, env=environment(UV_LINK_MODE="symlink", PYTHONPATH=""), check=True)
+    unmet = subprocess.run([uv, "pip", "check", "--python", python], capture_output=True, text=True, check=False).stderr
+    assert re.findall(r"The package `(.*?)` requires `([\w-]+)", unmet) == [("piper-tts", "onnxruntime")]
     asking = "from stayline_worker.inference.gpu import onnx_trial; print(onnx_trial.problem_with(0))"
     done = subprocess.run(
         [python, "-c", asking], env=environment(PYTHONPATH=""), capture_output=True, text=True, check=True
