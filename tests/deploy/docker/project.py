@@ -17,6 +17,8 @@ from tests.support.processes import ROOT, free_port
 
 # For a command that starts containers on a busy machine. A first build has no limit but the test's own.
 COMMAND_WAIT_S = 150
+# The override files of a public server. Asterisk's image can be built only where Debian unstable can be had.
+PUBLIC_SERVER = ("public",) if os.environ.get("STAYLINE_TEST_WITHOUT_SIP") else ("public", "sip")
 
 
 class Project:
@@ -103,5 +105,5 @@ def free_range(count):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, Project(Path(folder), "public", "sip") as project:
+    with tempfile.TemporaryDirectory() as folder, Project(Path(folder), *PUBLIC_SERVER) as project:
         asyncio.run(project.build())

@@ -13,7 +13,7 @@ import websockets
 
 from stayline_cli.chaos import tones
 from tests.deploy.docker.callers import call_by_first_candidate
-from tests.deploy.docker.project import Project, free_range
+from tests.deploy.docker.project import PUBLIC_SERVER, Project, free_range
 from tests.support.calls import bearer
 from tests.support.clients.sip import PHONE_PASSWORD, SipPhone
 from tests.support.clients.webrtc import RtcWire
@@ -50,7 +50,7 @@ def issuer():
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, issuer):
-    with Project(folder := tmp_path_factory.mktemp("project"), "public", "sip") as project:
+    with Project(folder := tmp_path_factory.mktemp("project"), *PUBLIC_SERVER) as project:
         certificate = issuer.issue_cert(HOST)
         certificate.cert_chain_pems[0].write_to_path(folder / "chain.pem")
         certificate.private_key_pem.write_to_path(folder / "key.pem")
@@ -116,6 +116,7 @@ async def test_the_redis_that_is_named_in_the_env_file_holds_everything(project)
     assert int(await project.compose("exec", "-T", "redis", "redis-cli", "dbsize")) == 0
 
 
+@pytest.mark.skipif("sip" not in PUBLIC_SERVER, reason="STAYLINE_TEST_WITHOUT_SIP is set")
 async def test_a_softphone_hears_its_echo(project):
     async with SipPhone(SimpleNamespace(address=("127.0.0.1", 5060))) as phone:
         assert await phone.ring().outcome() == 200
