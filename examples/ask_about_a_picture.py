@@ -1,4 +1,4 @@
-"""Asks about a picture over the Realtime API: `python examples/with_a_picture.py photo.jpg "What is this?"`."""
+"""Asks about a picture over the Realtime API: `python examples/ask_about_a_picture.py photo.jpg "What is this?"`."""
 
 import base64
 import os
