@@ -28,7 +28,9 @@ PLAN = OutcomePlan({"properties": FIELDS | {"tags": {"type": "array", "items": {
 BOOKED = CallOutcome("completed", values={"result": "booked", "happy": True, "name": "Okafor", "tags": ["a", "a"]})
 
 
-def query(since=NOW - 3 * DAY_S, until=NOW + 60, bucket="day", zone="UTC", test_calls="exclude"):
+def query(since=NOW - 3 * DAY_S, until=None, bucket="day", zone="UTC", test_calls="exclude"):
+    """`NOW` is when the tests were collected, and another hour may have begun since."""
+    until = until or int(time.time()) + 60
     return StatisticsQuery("desk", since, until, bucket, ZoneInfo(zone), test_calls)
 
 
