@@ -1,5 +1,6 @@
 """The items of a conversation, and the form in which they are stored."""
 
+import enum
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -78,6 +79,16 @@ class Image(Struct, frozen=True, tag="image", omit_defaults=True):
     is_frame: bool = False
     # The JPEG, upright and without metadata. A stored item lacks it: each image is stored once, under its id.
     data: bytes = b""
+
+
+class FramesWanted(enum.IntEnum):
+    """What a session needs of its caller's camera."""
+
+    # The model cannot see.
+    NEVER = 0
+    WITH_TURNS = 1
+    # About one each second: the caller is speaking, or the model streams.
+    NOW = 2
 
 
 Part = Text | Audio | Image

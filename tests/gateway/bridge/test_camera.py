@@ -6,11 +6,11 @@ import pytest
 from stayline import audio
 from stayline.domain import commands
 from stayline.domain.errors import Refusal
-from stayline.domain.items import MessageItem, Text
+from stayline.domain.items import FramesWanted, MessageItem, Text
 from stayline.domain.limits import BURST_S, MAX_UNREAD_BYTES, PUBLIC_NON_AUDIO_PER_S
 from stayline.runtime.cipher import Cipher
 from stayline.runtime.tasks import Background
-from stayline.store.calls.attachment import FramesWanted, Receipt
+from stayline.store.calls.attachment import Receipt
 from stayline_gateway.auth import rates
 from stayline_gateway.bridge.media import camera
 from stayline_gateway.bridge.secret_input import SecretInput

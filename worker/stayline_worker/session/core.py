@@ -27,7 +27,7 @@ from stayline.domain.agents import Agent
 from stayline.domain.config import Config
 from stayline.domain.end_reasons import EndReason
 from stayline.domain.errors import Problem, Refusal, of_event
-from stayline.domain.items import Item
+from stayline.domain.items import FramesWanted, Item
 from stayline.domain.limits import KIB
 from stayline.domain.record_events import Incident
 from stayline.domain.served_tools import OUTCOME_UNKNOWN, ToolResult
@@ -333,7 +333,7 @@ class Session:
         return [agent for agent in (self._data.config.agent, *members) if agent]
 
     @property
-    def frames_wanted(self) -> int:
+    def frames_wanted(self) -> FramesWanted:
         return sight.frames_wanted(self._data)
 
     @property

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from stayline import audio
 from stayline.domain import commands
 from stayline.domain.errors import Refusal
-from stayline.domain.items import Image, MessageItem
+from stayline.domain.items import FramesWanted, Image, MessageItem
 from stayline.domain.limits import MAX_FRAME_JPEG_BYTES, MAX_FRAMES_PER_S, MAX_UNREAD_BYTES
-from stayline.store.calls.attachment import FramesWanted, Receipt
+from stayline.store.calls.attachment import Receipt
 from stayline_gateway import metrics
 from stayline_gateway.auth.rates import InputRates, TokenBucket
 from stayline_gateway.bridge.transport import Video, Voice

@@ -1,6 +1,5 @@
 """An attachment: one client connection's exclusive right to append to a session's input."""
 
-import enum
 import secrets
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from stayline.domain.carrier_actions import CarrierAction
+from stayline.domain.items import FramesWanted
 from stayline.store.calls.log import LogState, Position, Repair
 from stayline.store.calls.records import RecordPlan, indexes_of, keys_of
 from stayline.store.memory import require_room
@@ -93,16 +93,6 @@ class Identity(LogState, frozen=True):
 
     def read_played(self) -> Position | None:
         return msgspec.json.decode(self.played, type=Position) if self.played else None
-
-
-class FramesWanted(enum.IntEnum):
-    """What a session needs of its caller's camera."""
-
-    # The model cannot see.
-    NEVER = 0
-    WITH_TURNS = 1
-    # About one each second: the caller is speaking, or the model streams.
-    NOW = 2
 
 
 class Receipt(Struct, frozen=True, array_like=True):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from stayline.audio import SAMPLES_PER_MS
 from stayline.domain import commands
 from stayline.domain.errors import Problem, Refusal
-from stayline.domain.items import Image, Item, MessageItem, Reference
+from stayline.domain.items import FramesWanted, Image, Item, MessageItem, Reference
 from stayline.domain.limits import MAX_UNFED_IMAGES, MAX_VIEW_AGE_MS
 from stayline_worker.session.output.tools import runs
 from stayline_worker.session.state.data import SessionData
@@ -27,11 +27,10 @@ def can_see(data: SessionData) -> bool:
     return data.config.capabilities.sees_images and data.config.kind == "realtime"
 
 
-def frames_wanted(data: SessionData) -> int:
-    """For the gateway: 0 for none, 1 for one before each turn that is typed or committed, 2 for one each second."""
+def frames_wanted(data: SessionData) -> FramesWanted:
     if not can_see(data):
-        return 0
-    return 2 if data.config.streaming or data.state.open_turn.speech else 1
+        return FramesWanted.NEVER
+    return FramesWanted.NOW if data.config.streaming or data.state.open_turn.speech else FramesWanted.WITH_TURNS
 
 
 def receive_frame(data: SessionData, command: commands.ShowFrame) -> None:
